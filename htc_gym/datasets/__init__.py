@@ -1,0 +1,1 @@
+"""Named data sets, one module each: where it lives and how it is read."""

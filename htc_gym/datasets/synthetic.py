@@ -1,0 +1,65 @@
+"""A generated corpus of any size and shape, for tests and scale runs. Its scores say nothing about real text."""
+
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from htc_gym.corpus import Corpus, Documents, Split
+from htc_gym.taxonomy import Taxonomy, indicator
+
+_WORDS_PER_LABEL = 4
+_COMMON_WORDS = 500
+
+
+class Shape(BaseModel):
+    """The `data_options` of HTC-Synthetic-v0."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    labels: int = Field(40, ge=1)
+    depth: int = Field(3, ge=1)
+    second_parents: float = Field(0.0, ge=0, le=1)
+    documents: int = Field(1000, ge=1)
+    max_paths: int = Field(2, ge=1)
+    words: int = Field(30, ge=1)
+    noise: float = Field(0.6, ge=0, le=1)
+    seed: int = Field(0, ge=0)
+
+    @model_validator(mode="after")
+    def _has_a_label_for_each_level(self) -> Self:
+        if self.depth > self.labels:
+            raise ValueError(f"a depth of {self.depth} needs at least as many labels, not {self.labels}")
+        return self
+
+
+def load(shape: Shape, split_seed: int) -> Corpus:
+    rng = np.random.default_rng(shape.seed)
+    taxonomy = _taxonomy(shape, rng)
+    # A long tail of rare labels, as in real corpora.
+    popularity = rng.permutation(1 / np.sqrt(np.arange(1, shape.labels + 1)))
+    drawn = rng.choice(shape.labels, (shape.documents, shape.max_paths), p=popularity / popularity.sum())
+    counts = rng.integers(1, shape.max_paths + 1, shape.documents)
+    gold = taxonomy.close(indicator([row[:count] for row, count in zip(drawn, counts, strict=True)], shape.labels))
+
+    # Each word belongs to one of the document's labels or, as noise, to any label or to none.
+    size = (shape.documents, shape.words)
+    owners = gold.indices[rng.integers(gold.indptr[:-1, None], gold.indptr[1:, None], size)]
+    words = _COMMON_WORDS + owners * _WORDS_PER_LABEL + rng.integers(_WORDS_PER_LABEL, size=size)
+    noise = rng.integers(_COMMON_WORDS + shape.labels * _WORDS_PER_LABEL, size=size)
+    words = np.where(rng.random(size) < shape.noise, noise, words)
+    texts = [" ".join(f"w{word}" for word in row) for row in words.tolist()]
+    documents = Documents([str(row) for row in range(shape.documents)], texts)
+    return Corpus.from_splits(taxonomy, Split(documents, gold), split_seed=split_seed)
+
+
+def _taxonomy(shape: Shape, rng: np.random.Generator) -> Taxonomy:
+    growth = shape.labels ** (np.arange(1, shape.depth + 1) / shape.depth)
+    sizes = 1 + np.floor((shape.labels - shape.depth) * growth / growth.sum()).astype(int)
+    top, *lower = np.split(np.arange(shape.labels), np.cumsum(sizes)[:-1])
+    edges = [("", f"L{label}") for label in top]
+    for above, level in zip([top, *lower], lower, strict=False):
+        for label in level:
+            count = min(len(above), 1 + (rng.random() < shape.second_parents))
+            edges += [(f"L{parent}", f"L{label}") for parent in rng.choice(above, count, replace=False)]
+    return Taxonomy(edges)

@@ -1,0 +1,21 @@
+"""The one exception that users are meant to catch."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A file, setting or argument cannot be used. The message names the cause, and the file and line if any."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that names the nearest of `known`, or nothing if none is near."""
+    by_folded = {name.casefold(): name for name in known}
+    nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1)
+    return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
+
+
+def unknown(kind: str, word: str, known: Iterable[str]) -> InputError:
+    """The error for a name outside a short list of choices."""
+    choices = list(known)
+    return InputError(f"unknown {kind} {word!r}: choose from {', '.join(choices)}.{suggest(word, choices)}")
