@@ -1,1 +1,26 @@
+"""Hierarchical text classification by reinforcement learning. Importing this registers the env ids."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from htc_gym.envs.registration import register, register_built_in
+from htc_gym.errors import InputError
+
+if TYPE_CHECKING:
+    from htc_gym.classifier import HTCClassifier, load
+    from htc_gym.taxonomy import Taxonomy
+
 __version__ = "0.1.0"
+__all__ = ["HTCClassifier", "InputError", "Taxonomy", "load", "register"]
+
+# Imported on first use, so that `import htc_gym` stays quick and loads no torch.
+_LAZY = {"HTCClassifier": "classifier", "load": "classifier", "Taxonomy": "taxonomy"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'htc_gym' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"htc_gym.{_LAZY[name]}"), name)
+
+
+register_built_in()

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -42,10 +42,6 @@ class Documents:
 
         vectors = None if self.vectors is None else self.vectors[np.asarray(rows, np.int64)]
         return Documents([self.ids[row] for row in rows], pick(self.texts), pick(self.text_pairs), vectors)
-
-    def batches(self, size: int) -> Iterator["Documents"]:
-        for start in range(0, len(self), size):
-            yield self.take(range(start, min(start + size, len(self))))
 
     def full_texts(self) -> list[str]:
         """Each text, followed by the other half of its pair if it has one."""

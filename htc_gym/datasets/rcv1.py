@@ -59,5 +59,7 @@ def _fetch(subset: str) -> tuple[list[str], Split]:
         ) from None
     finally:
         socket.setdefaulttimeout(previous)
-    documents = Documents([str(name) for name in bunch.sample_id], vectors=sparse.csr_array(bunch.data, dtype=np.float32))
+    documents = Documents(
+        [str(name) for name in bunch.sample_id], vectors=sparse.csr_array(bunch.data, dtype=np.float32)
+    )
     return [str(code) for code in bunch.target_names], Split(documents, sparse.csr_array(bunch.target, dtype=bool))

@@ -3,19 +3,18 @@
 from typing import Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
 from htc_gym.corpus import Corpus, Documents, Split
+from htc_gym.settings import Settings
 from htc_gym.taxonomy import Taxonomy, indicator
 
 _WORDS_PER_LABEL = 4
 _COMMON_WORDS = 500
 
 
-class Shape(BaseModel):
+class Shape(Settings):
     """The `data_options` of HTC-Synthetic-v0."""
-
-    model_config = ConfigDict(extra="forbid")
 
     labels: int = Field(40, ge=1)
     depth: int = Field(3, ge=1)

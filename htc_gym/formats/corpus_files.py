@@ -28,7 +28,9 @@ def read_rows(path: Path, labelled: bool = True) -> Rows:
         raise InputError(f"{path}: {'expected a file, but this is a folder' if path.is_dir() else 'no such file'}")
     reader = _READERS.get(plain_name(path).suffix)
     if reader is None:
-        raise InputError(f"{path}: unknown format. The name must end in {', '.join(_READERS)}, then .gz, .bz2 or .xz if compressed")
+        raise InputError(
+            f"{path}: unknown format. The name must end in {', '.join(_READERS)}, then .gz, .bz2 or .xz if compressed"
+        )
     rows = reader(path, labelled)
     if labelled and not len(rows.documents):
         raise InputError(f"{path}: the file is empty: it holds no documents")
@@ -58,7 +60,9 @@ def _split_files(folder: Path) -> dict[str, Path]:
         name = plain_name(file)
         if name.stem in SPLITS and name.suffix in _READERS:
             if name.stem in files:
-                raise InputError(f"{folder}: both {files[name.stem].name} and {file.name} could be the {name.stem} split")
+                raise InputError(
+                    f"{folder}: both {files[name.stem].name} and {file.name} could be the {name.stem} split"
+                )
             files[name.stem] = file
     if "train" not in files:
         raise InputError(f"{folder}: a corpus folder needs a train file, such as train.jsonl or train.svm")

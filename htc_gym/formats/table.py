@@ -47,7 +47,10 @@ def _find_header(path: Path, lines: list[str], required: Sequence[str]) -> tuple
         raise InputError(f"{path}: the file is empty")
     for number, line in enumerate(islice(lines, _HEADER_WITHIN_LINES), 1):
         # A header of one column fits every delimiter, so the one that gives the most columns wins.
-        headers = {mark: [*map(_column, next(csv.reader([line], delimiter=mark, skipinitialspace=True)))] for mark in _DELIMITERS}
+        headers = {
+            mark: [*map(_column, next(csv.reader([line], delimiter=mark, skipinitialspace=True)))]
+            for mark in _DELIMITERS
+        }
         for delimiter, header in sorted(headers.items(), key=lambda item: -len(item[1])):
             if set(required) <= set(header):
                 if repeated := [name for name in header if name and header.count(name) > 1]:

@@ -1,0 +1,3 @@
+from htc_gym.cli import main
+
+main(prog_name="htc-gym")

@@ -1,0 +1,82 @@
+"""A trained encoder and agent together: what a run folder holds, and what predicts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from htc_gym.agents.base import Agent
+from htc_gym.agents.calibration import Calibration
+from htc_gym.agents.registry import agent_class
+from htc_gym.corpus import Documents, Split
+from htc_gym.encoders.base import Features
+from htc_gym.encoders.registry import make_encoder
+from htc_gym.envs.rules import target_labels
+from htc_gym.errors import InputError
+from htc_gym.metrics import score_predictions
+from htc_gym.progress import track
+from htc_gym.runs.folder import SavedRun, read_run, write_run
+from htc_gym.taxonomy import Taxonomy
+
+_BATCH = 512
+
+
+@dataclass
+class Model:
+    agent: Agent
+    calibration: Calibration = field(default_factory=Calibration)
+    results: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def taxonomy(self) -> Taxonomy:
+        return self.agent.encoder.taxonomy
+
+    def predict(self, documents: Documents) -> Iterator[dict[str, float]]:
+        """Each document's labels, in taxonomy order, with their scores."""
+        for placed, logits in self._decide(documents):
+            for row, scores in zip(placed, self._scores(logits), strict=True):
+                yield {self.taxonomy.labels[label]: float(scores[label]) for label in np.flatnonzero(row)}
+
+    def evaluate(self, split: Split) -> dict[str, float]:
+        placed = sparse.vstack([sparse.csr_array(placed) for placed, _ in self._decide(split.documents)])
+        return score_predictions(placed, target_labels(self.taxonomy, self.agent.config, split.gold))
+
+    def calibrate(self, features: Features, gold: sparse.csr_array) -> None:
+        """Fit the scores to how often the labels predicted for held-out documents are right."""
+        chosen, right = [], []
+        for start in range(0, gold.shape[0], _BATCH):
+            placed, logits = self.agent.predict(features[start : start + _BATCH])
+            chosen.append(self.taxonomy.cap_by_parents(logits)[placed])
+            right.append(gold[start : start + _BATCH].toarray()[placed])
+        self.calibration = Calibration.fit(np.concatenate(chosen), np.concatenate(right))
+
+    def write(self, folder: Path) -> None:
+        agent, encoder = self.agent, self.agent.encoder
+        # With every option spelled out, so that a later change of a default cannot change this model.
+        config = agent.config.model_copy(update={"encoder_options": encoder.options.model_dump(mode="json")})
+        state = {"agent": agent.get_state(), "calibration": self.calibration._asdict()}
+        write_run(SavedRun(config, self.taxonomy, encoder.get_state(), state, self.results), folder)
+
+    @classmethod
+    def load(cls, folder: Path, device: str = "auto") -> "Model":
+        run = read_run(folder)
+        config = run.config.model_copy(update={"device": device})
+        encoder = make_encoder(config, run.taxonomy)
+        try:
+            encoder.set_state(run.encoder)
+            agent = agent_class(config.agent)(config, encoder)
+            agent.set_state(run.agent["agent"])
+            return cls(agent, Calibration(**run.agent["calibration"]), run.results)
+        except (KeyError, RuntimeError) as error:
+            raise InputError(f"{folder} is damaged: its files do not fit together ({error})") from None
+
+    def _decide(self, documents: Documents) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for start in track(range(0, len(documents), _BATCH), "predicting"):
+            batch = documents.take(range(start, min(start + _BATCH, len(documents))))
+            yield self.agent.predict(self.agent.encoder.transform(batch))
+
+    def _scores(self, logits: np.ndarray) -> np.ndarray:
+        return self.calibration.probabilities(self.taxonomy.cap_by_parents(logits))

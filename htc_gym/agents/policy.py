@@ -1,0 +1,49 @@
+"""What the self-critical trainer needs from a network."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from torch import Tensor, nn
+
+
+class Encoded(NamedTuple):
+    """What a policy works out once for a batch of B documents, whatever is placed later."""
+
+    features: Tensor
+    label_logits: Tensor  # (B, K): how likely each candidate is to be gold
+    candidates: Tensor | None = None  # (B, K): the labels that the policy considers, or None for all L
+
+
+class View(NamedTuple):
+    """S states of episodes on that batch."""
+
+    documents: Tensor  # (S,): positions in the batch
+    current: Tensor  # (S,)
+    placed: Tensor  # bool (S, K)
+    mask: Tensor  # bool (S, K + 1), with STOP last
+
+
+class Policy(nn.Module, ABC):
+    """Attributes:
+    supervised: Whether it has supervised losses, and so a pre-training stage.
+    reinforced: Whether it has a policy-gradient stage.
+    """
+
+    supervised = True
+    reinforced = True
+
+    @abstractmethod
+    def encode(self, observations: dict[str, Tensor]) -> Encoded:
+        """Read the document part of a batch of observations."""
+
+    @abstractmethod
+    def action_logits(self, encoded: Encoded, view: View) -> Tensor:
+        """`(S, K + 1)` logits before masking. They may not be random, since rollouts are scored a second time."""
+
+    def pretrained_logits(self, encoded: Encoded, view: View) -> Tensor:
+        """The logits to act on while only the supervised stage has run."""
+        return self.action_logits(encoded, view)
+
+    def supervised_losses(self, encoded: Encoded, gold: Tensor) -> dict[str, Tensor]:
+        """`supervised_loss`, which is minimised, and any parts of it worth a curve."""
+        return {}

@@ -1,0 +1,85 @@
+"""The agents that the self-critical trainer trains. They differ only in their network."""
+
+from abc import abstractmethod
+from functools import partial
+
+import numpy as np
+import torch
+
+from htc_gym.agents import hilap
+from htc_gym.agents.base import Agent, Stage
+from htc_gym.agents.policy import Policy
+from htc_gym.agents.rollout import roll_out
+from htc_gym.agents.trainer import Trainer
+from htc_gym.arrays import Backend
+from htc_gym.devices import resolve_device, seeded
+from htc_gym.encoders.base import Encoder, Features
+from htc_gym.envs.rules import Rules
+from htc_gym.envs.task import Task
+from htc_gym.runs.config import TrainConfig
+from htc_gym.runs.store import State
+from htc_gym.runs.tracking import Tracker
+
+
+class PolicyAgent(Agent):
+    def __init__(self, config: TrainConfig, encoder: Encoder) -> None:
+        super().__init__(config, encoder)
+        self._backend = Backend(resolve_device(config.device))
+        self._rules = Rules(encoder.taxonomy, config, self._backend)
+        # Built on the CPU, so that a seed gives the same starting weights on every device.
+        with seeded(config.seed, torch.device("cpu")):
+            self.policy = self.network().to(self._backend.device).eval()
+        self._reinforced = False
+
+    @abstractmethod
+    def network(self) -> Policy: ...
+
+    def fit(self, task: Task, tracker: Tracker) -> list[Stage]:
+        trainer = Trainer(self.policy, task, self.config, self._backend, tracker)
+        with seeded(self.config.seed, self._backend.device):
+            stages = [trainer.pretrain()]
+            if self.policy.reinforced and self.config.rl_epochs:
+                stages.append(trainer.reinforce())
+                self._reinforced = True
+        self.policy.eval()
+        return stages
+
+    @torch.no_grad()
+    def predict(self, features: Features) -> tuple[np.ndarray, np.ndarray]:
+        rows = self._backend.arange(features.shape[0])
+        encoded = self.policy.encode(self.encoder.observer(features, self._backend)(rows))
+        state = self._rules.start(len(rows))
+        logits_of = self.policy.action_logits if self._reinforced else self.policy.pretrained_logits
+        roll_out(logits_of, encoded, state, partial(self._rules.step, state))
+        logits = encoded.label_logits
+        if encoded.candidates is not None:
+            logits = logits.new_full(state.placed.shape, -torch.inf).scatter(1, encoded.candidates, logits)
+        return state.placed.cpu().numpy(), logits.cpu().numpy()
+
+    def get_state(self) -> State:
+        weights = {name: tensor.cpu().numpy() for name, tensor in self.policy.state_dict().items()}
+        return {"weights": weights, "reinforced": self._reinforced}
+
+    def set_state(self, state: State) -> None:
+        self.policy.load_state_dict({name: torch.tensor(array) for name, array in state["weights"].items()})
+        self._reinforced = state["reinforced"]
+
+
+class FlatAgent(PolicyAgent):
+    def network(self) -> Policy:
+        return hilap.Flat(self.encoder, self.config, self._backend)
+
+
+class SupervisedHiLAPAgent(PolicyAgent):
+    def network(self) -> Policy:
+        return hilap.SupervisedHiLAP(self.encoder, self.config, self._backend)
+
+
+class HiLAPAgent(PolicyAgent):
+    def network(self) -> Policy:
+        return hilap.HiLAP(self.encoder, self.config, self._backend)
+
+
+class SelfCriticalAgent(PolicyAgent):
+    def network(self) -> Policy:
+        return hilap.ResidualHiLAP(self.encoder, self.config, self._backend)

@@ -1,0 +1,104 @@
+"""One training run from settings to a scored model."""
+
+import time
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from htc_gym.agents.base import Stage
+from htc_gym.agents.inferred_limits import infer_limits
+from htc_gym.agents.model import Model
+from htc_gym.agents.registry import agent_class
+from htc_gym.corpus import SPLITS, Corpus, Split
+from htc_gym.datasets.loading import load_corpus
+from htc_gym.devices import resolve_device
+from htc_gym.envs.task import Task
+from htc_gym.errors import InputError
+from htc_gym.progress import log
+from htc_gym.runs import folder
+from htc_gym.runs.config import TrainConfig
+from htc_gym.runs.layering import merge
+from htc_gym.runs.tracking import Tracker
+from htc_gym.settings import validate
+
+
+def resolve_config(settings: Mapping[str, Any]) -> TrainConfig:
+    """The user's settings over the agent's defaults."""
+    asked = validate(TrainConfig, settings)
+    defaults = agent_class(asked.agent).defaults(settings.get("encoder"))
+    # A reward of the user's replaces the agent's whole, so that `cost=0.02` means the same here as in an env.
+    if "reward" in settings:
+        defaults.pop("reward", None)
+    config = validate(TrainConfig, merge(defaults, settings))
+    if config.encoder == "index":
+        raise InputError("the index encoder gives an agent nothing to read: it is for policies of your own in an env")
+    resolve_device(config.device)
+    return config
+
+
+def train(config: TrainConfig, out: Path | None = None, corpus: Corpus | None = None) -> Model:
+    """Train on `corpus`, or else on the data that `config` names, and write the run to `out` if one is given."""
+    started = time.perf_counter()
+    if out is not None:
+        folder.require_unused(out)
+    corpus = load_corpus(config) if corpus is None else corpus
+    _report_corpus(corpus)
+    config = config.model_copy(update=infer_limits(config, corpus.taxonomy, corpus.train.gold))
+
+    task = _encoded_task(config, corpus)
+    model = Model(agent_class(config.agent)(config, task.encoder))
+    # Only now, so that a mistake in the data or the settings leaves nothing behind.
+    if out is not None:
+        folder.create(out)
+    with closing(Tracker(out and out / "tensorboard")) as tracker:
+        tracker.log_config(config)
+        stages = model.agent.fit(task, tracker)
+    if len(corpus.dev):
+        model.calibrate(task.features("dev"), task.gold("dev"))
+    model.results = {
+        "documents": {name: len(corpus.split(name)) for name in SPLITS},
+        "stages": [stage._asdict() for stage in stages],
+        "training_seconds": time.perf_counter() - started,
+    }
+    if len(corpus.test):
+        model.results["test"] = model.evaluate(corpus.test)
+    if config.refit:
+        model = _refit(model, corpus, stages)
+    if out is not None:
+        model.write(out)
+    return model
+
+
+def _report_corpus(corpus: Corpus) -> None:
+    sizes = " / ".join(f"{len(corpus.split(name)):,}" for name in SPLITS)
+    log.info("%s train / dev / test documents, %d labels", sizes, len(corpus.taxonomy))
+    if not corpus.train.gold.nnz:
+        raise InputError("no training document has a label")
+    if unlabelled := np.count_nonzero(corpus.train.gold.sum(axis=1) == 0):
+        log.warning("%d training document(s) have no label. Their F1 is 0 whatever is predicted", unlabelled)
+    if corpus.train.documents.kind == "texts" and (empty := corpus.train.documents.full_texts().count("")):
+        log.warning("%d training document(s) have no text", empty)
+
+
+def _encoded_task(config: TrainConfig, corpus: Corpus) -> Task:
+    task = Task(config, corpus)
+    log.info("Encoding with %s", config.encoder)
+    task.features("train")
+    return task
+
+
+def _refit(model: Model, corpus: Corpus, stages: list[Stage]) -> Model:
+    """Train again on every split, for the epochs that dev chose. The scores and the calibration are kept."""
+    log.info("Refitting on all %d documents", len(corpus))
+    everything = Split.join([corpus.split(name) for name in SPLITS])
+    nothing = everything.take(np.arange(0))
+    task = _encoded_task(model.agent.config, Corpus(corpus.taxonomy, everything, nothing, nothing))
+    chosen = {"rl_epochs": 0} | {
+        "epochs" if stage.name == "supervised" else "rl_epochs": stage.epochs for stage in stages
+    }
+    agent = type(model.agent)(model.agent.config.model_copy(update=chosen), task.encoder)
+    agent.fit(task, Tracker())
+    return Model(agent, model.calibration, model.results)

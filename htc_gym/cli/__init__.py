@@ -1,0 +1,48 @@
+"""The `htc-gym` command. Each subcommand imports the library only when it runs, so that `--help` is quick."""
+
+import logging
+import sys
+from typing import Any
+
+import click
+
+from htc_gym import __version__
+from htc_gym.cli.evaluate import evaluate
+from htc_gym.cli.inspect import inspect
+from htc_gym.cli.predict import predict
+from htc_gym.cli.train import train
+from htc_gym.errors import InputError
+from htc_gym.progress import log, printable
+
+
+class _BadInput(click.ClickException):
+    exit_code = 2
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        handler, level = logging.StreamHandler(sys.stderr), log.level
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly, as `htc-gym predict ... | head` needs.
+        except (InputError, OSError) as error:
+            raise _BadInput(printable(str(error))) from None
+        finally:
+            log.removeHandler(handler)
+            log.setLevel(level)
+
+
+@click.group(
+    cls=_Commands,
+    commands=[train, evaluate, predict, inspect],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(__version__)
+def main() -> None:
+    """File documents into a label hierarchy.
+
+    DATA is an env id such as HTC-HPO-v0, an env definition (TOML), a corpus folder or one file.
+    """

@@ -1,0 +1,31 @@
+"""`htc-gym evaluate`."""
+
+import json
+from pathlib import Path
+
+import click
+
+from htc_gym.cli.shared import PATH, device_option, json_option, score_table
+from htc_gym.progress import log
+
+
+@click.command()
+@click.argument("run", type=PATH)
+@click.argument("data", required=False)
+@click.option("--split", type=click.Choice(["train", "dev", "test"]), help="The default is test, or all of a new file.")
+@json_option
+@device_option
+def evaluate(run: Path, data: str | None, split: str | None, as_json: bool, device: str | None) -> None:
+    """Score RUN on DATA, or on the data that it was trained on."""
+    from htc_gym.agents.held_out import held_out
+    from htc_gym.agents.model import Model
+
+    model = Model.load(run, device or "auto")
+    name, documents = held_out(model.agent.config, model.taxonomy, data, split)
+    if data is None and model.agent.config.refit:
+        log.warning("This run was refitted on all its data, so these are training scores. Its run.json has fair ones")
+    scores = model.evaluate(documents)
+    if as_json:
+        click.echo(json.dumps(scores | {"split": name, "documents": len(documents)}))
+    else:
+        click.echo(score_table({f"{name}, {len(documents):,} documents": scores}))

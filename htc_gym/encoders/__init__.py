@@ -1,0 +1,1 @@
+"""Encoders turn documents into the document part of an observation."""

@@ -1,0 +1,65 @@
+"""What every encoder provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+from gymnasium import spaces
+from scipy import sparse
+
+from htc_gym.arrays import Array, Backend, Ragged
+from htc_gym.corpus import Documents, Split
+from htc_gym.runs.store import State
+from htc_gym.settings import Settings, validate
+from htc_gym.taxonomy import Taxonomy
+
+Features = np.ndarray | sparse.csr_array
+"""One row a document, in the form that is cheapest to keep."""
+
+Observer = Callable[[Array], dict[str, Array]]
+"""Row numbers to the document part of a batch of observations."""
+
+
+class Encoder(ABC):
+    """Fitted on the training split, then applied to any documents.
+
+    Attributes:
+        Options: The settings that `encoder_options` may hold.
+        cached: Whether fitting is slow enough to keep its result on disk.
+    """
+
+    Options: ClassVar[type[Settings]] = Settings
+    cached: ClassVar[bool] = False
+
+    def __init__(self, taxonomy: Taxonomy, options: dict[str, Any], device: str) -> None:
+        self.taxonomy = taxonomy
+        self.options: Any = validate(self.Options, options, "encoder_options")
+        self.device = device
+
+    @abstractmethod
+    def fit(self, train: Split) -> Features:
+        """Learn from `train`, and return its features. No row of them may draw on that document's own gold."""
+
+    @abstractmethod
+    def transform(self, documents: Documents) -> Features:
+        """The features of documents that `fit` has not seen."""
+
+    @abstractmethod
+    def spaces(self) -> dict[str, spaces.Box]:
+        """The keys that this encoder adds to an observation."""
+
+    @abstractmethod
+    def get_state(self) -> State:
+        """All that `fit` learned."""
+
+    @abstractmethod
+    def set_state(self, state: State) -> None:
+        """Take what `get_state` gave, in place of fitting."""
+
+    def observer(self, features: Features, backend: Backend) -> Observer:
+        if isinstance(features, np.ndarray):
+            table = backend.array(features)
+            return lambda rows: {"document": table[rows]}
+        ragged = Ragged(features, backend)
+        return lambda rows: {"document": ragged.dense(rows)}

@@ -1,0 +1,44 @@
+"""Slow results kept on disk by a hash of all that they depend on. Deleting the cache loses only time."""
+
+import hashlib
+import json
+import shutil
+import tempfile
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from htc_gym.datasets.home import data_home
+from htc_gym.errors import InputError
+from htc_gym.progress import log
+from htc_gym.runs.store import State, load_state, save_state
+
+
+def cached(kind: str, key: Any, compute: Callable[[], State]) -> State:
+    """The state stored for `key`, which is any JSON value, or else the result of `compute`, now stored."""
+    folder = data_home() / "cache" / f"{kind}-{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]}"
+    try:
+        if folder.exists():
+            return load_state(folder, "state")
+    except (InputError, OSError):
+        shutil.rmtree(folder, ignore_errors=True)
+    state = compute()
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        # Renamed into place, since several worker processes may fill the same entry at once.
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            (draft := Path(scratch, "entry")).mkdir()
+            save_state(state, draft, "state")
+            draft.rename(folder)
+    except OSError as error:
+        if not folder.exists():
+            log.warning("Could not cache features in %s: %s", folder.parent, error.strerror)
+    return state
+
+
+@cache
+def encoders_digest() -> str:
+    """A hash of the encoders' source, so that no version is served what another computed."""
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()

@@ -1,0 +1,50 @@
+"""`sparse`: a document's tf-idf or given vector, as padded indices and values."""
+
+import numpy as np
+from gymnasium import spaces
+from pydantic import PositiveInt
+from scipy import sparse
+
+from htc_gym.arrays import Backend, Ragged
+from htc_gym.corpus import Documents, Split
+from htc_gym.encoders.base import Encoder, Features, Observer
+from htc_gym.encoders.vectoriser import Vectoriser
+from htc_gym.runs.store import State
+from htc_gym.settings import Settings
+
+
+class SparseEncoder(Encoder):
+    class Options(Settings):
+        vocabulary: PositiveInt = 100_000
+        max_entries: PositiveInt = 512
+
+    def fit(self, train: Split) -> Features:
+        self._vectoriser, vectors = Vectoriser.fit(train.documents, "words", self.options.vocabulary)
+        return self._keep_largest(vectors)
+
+    def transform(self, documents: Documents) -> Features:
+        return self._keep_largest(self._vectoriser.transform(documents))
+
+    def spaces(self) -> dict[str, spaces.Box]:
+        shape = (self.options.max_entries,)
+        return {
+            "indices": spaces.Box(0, self._vectoriser.width, shape, np.int64),
+            "values": spaces.Box(-1, 1, shape, np.float32),
+        }
+
+    def observer(self, features: Features, backend: Backend) -> Observer:
+        ragged = Ragged(features, backend)
+        return lambda rows: dict(zip(("indices", "values"), ragged.padded(rows, self.options.max_entries), strict=True))
+
+    def get_state(self) -> State:
+        return self._vectoriser.state
+
+    def set_state(self, state: State) -> None:
+        self._vectoriser = Vectoriser(state)
+
+    def _keep_largest(self, vectors: sparse.csr_array) -> sparse.csr_array:
+        for row in np.flatnonzero(np.diff(vectors.indptr) > self.options.max_entries):
+            values = vectors.data[vectors.indptr[row] : vectors.indptr[row + 1]]
+            values[np.argsort(-np.abs(values), kind="stable")[self.options.max_entries :]] = 0
+        vectors.eliminate_zeros()
+        return vectors

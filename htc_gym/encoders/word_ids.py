@@ -1,0 +1,51 @@
+"""`word-ids`: a document's first words as numbers, for a policy that learns its own embeddings."""
+
+from collections import Counter
+
+import numpy as np
+from gymnasium import spaces
+from pydantic import PositiveInt
+
+from htc_gym.corpus import Documents, Split
+from htc_gym.encoders.base import Encoder, Features
+from htc_gym.encoders.tokens import tokenize
+from htc_gym.errors import InputError
+from htc_gym.runs.store import State
+from htc_gym.settings import Settings
+
+UNKNOWN = 1
+
+
+class WordIdsEncoder(Encoder):
+    """0 is padding, 1 is an unknown word, and the training words follow from the most frequent down."""
+
+    class Options(Settings):
+        max_tokens: PositiveInt = 256
+        vocabulary: PositiveInt = 30_000
+
+    def fit(self, train: Split) -> Features:
+        counts = Counter(word for text in _texts(train.documents) for word in tokenize(text))
+        self.set_state({"vocabulary": [word for word, _ in counts.most_common(self.options.vocabulary)]})
+        return self.transform(train.documents)
+
+    def transform(self, documents: Documents) -> Features:
+        ids = np.zeros((len(documents), self.options.max_tokens), np.int32)
+        for row, text in zip(ids, _texts(documents), strict=True):
+            words = tokenize(text)[: len(row)]
+            row[: len(words)] = [self._ids.get(word, UNKNOWN) for word in words]
+        return ids
+
+    def spaces(self) -> dict[str, spaces.Box]:
+        return {"document": spaces.Box(0, UNKNOWN + len(self._ids), (self.options.max_tokens,), np.int32)}
+
+    def get_state(self) -> State:
+        return {"vocabulary": list(self._ids)}
+
+    def set_state(self, state: State) -> None:
+        self._ids = {word: i for i, word in enumerate(state["vocabulary"], UNKNOWN + 1)}
+
+
+def _texts(documents: Documents) -> list[str]:
+    if documents.kind != "texts":
+        raise InputError("the word-ids encoder needs texts, but these documents are vectors. Use sparse or lsa")
+    return documents.full_texts()

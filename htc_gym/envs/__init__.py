@@ -1,0 +1,1 @@
+"""The labelling environment in all its forms."""

@@ -1,0 +1,67 @@
+"""Many episodes stepped together, on NumPy or torch: the core of every batched environment."""
+
+from htc_gym.arrays import Array, Backend, Ragged
+from htc_gym.envs.rules import Rules
+from htc_gym.envs.task import Task
+
+
+class EpisodeBatch:
+    """Nothing restarts by itself: a finished row stays put and pays 0 until it is restarted."""
+
+    def __init__(self, task: Task, split: str, backend: Backend) -> None:
+        self.backend = backend
+        self.documents = task.split(split).documents
+        self.observe_documents = task.encoder.observer(task.features(split), backend)
+        self.rules = Rules(task.taxonomy, task.config, backend)
+        self.reward = task.reward(backend)
+        gold = task.gold(split)
+        self.all_gold = Ragged(gold, backend)
+        self._all_wanted = backend.array(gold @ backend.to_numpy(self.reward.worth), backend.real)
+        self._all_sizes = backend.array(gold.sum(axis=1))
+
+    def start(self, document_rows: Array) -> None:
+        """Begin one episode for each of these rows of the split."""
+        count = len(document_rows)
+        self.rows = self.backend.arange(count)
+        self.document_rows = self.backend.copy(document_rows)
+        self.gold = self.all_gold.dense(document_rows)
+        self.state = self.rules.start(count)
+        self._found, self._wrong, self._paid = self.backend.zeros((3, count), self.backend.real)
+
+    def restart(self, rows: Array, document_rows: Array) -> None:
+        self.document_rows[rows] = document_rows
+        self.gold[rows] = self.all_gold.dense(document_rows)
+        self.rules.restart(self.state, rows)
+        self._found[rows] = self._wrong[rows] = self._paid[rows] = 0
+
+    def step(self, actions: Array) -> tuple[Array, Array]:
+        """Take one action a row. Returns the rewards, and which rows an illegal action ended."""
+        active, legal = ~self.state.done, self.rules.legal(self.state, self.rows, actions)
+        self.advance(self.rows, actions)
+        due = active & legal if self.reward.stepwise else active & legal & self.state.done
+        paid = self.backend.xp.where(due, self.scores(), self._paid)
+        rewards, self._paid = paid - self._paid, paid
+        return rewards, active & ~legal
+
+    def advance(self, rows: Array, actions: Array) -> None:
+        """Take actions in some rows without paying, for a caller that needs only the final `scores`."""
+        rows, labels = self.rules.step(self.state, rows, actions)
+        right = self.gold[rows, labels]
+        self.backend.add_at(self._found, rows, self.reward.worth[labels] * right)
+        self.backend.add_at(self._wrong, rows, self.reward.penalty[labels] * ~right)
+
+    def scores(self) -> Array:
+        if self.reward.function is not None:
+            return self.reward.score(self.state.placed, self.gold)
+        return self.reward.from_totals(self._found, self._wrong, self._all_wanted[self.document_rows], self.state.count)
+
+    def f1(self, rows: Array) -> Array:
+        sizes = self.state.count[rows] + self._all_sizes[self.document_rows[rows]]
+        return 2 * (self.state.placed[rows] & self.gold[rows]).sum(1) / sizes.clip(1)
+
+    def observe(self, rows: Array) -> dict[str, Array]:
+        placed = self.state.placed[rows].view(self.backend.xp.int8)
+        return self.observe_documents(self.document_rows[rows]) | {
+            "placed": placed,
+            "current": self.state.current[rows],
+        }

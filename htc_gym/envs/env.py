@@ -1,0 +1,158 @@
+"""The Gymnasium environment."""
+
+import textwrap
+from typing import Any, Literal
+
+import gymnasium as gym
+import numpy as np
+
+from htc_gym.arrays import NUMPY
+from htc_gym.envs import spaces
+from htc_gym.envs.episode import Episode
+from htc_gym.envs.order import Shuffle, asked_rows
+from htc_gym.envs.render import render_episode
+from htc_gym.envs.task import Task
+from htc_gym.errors import InputError, unknown
+from htc_gym.progress import printable
+from htc_gym.runs.config import EnvConfig
+from htc_gym.settings import validate
+
+Observation = dict[str, Any]
+
+
+class HTCEnv(gym.Env[Observation, np.int64]):
+    """One episode files one document into a hierarchy of L labels, one label a step.
+
+    Actions:
+        `Discrete(L + 1)`. `i < L` places `taxonomy.labels[i]`, and L is STOP. STOP and every unplaced child of
+        the root or of a placed label are legal. On a DAG, placing a label also places its missing ancestors,
+        unless `ancestors="any"`. The limits `max_labels`, `min_labels` and `paths` only narrow the mask, which
+        is never empty.
+
+    Observations:
+        A dict of `document` (as the encoder gives it; `sparse` gives `indices` and `values` instead), `placed`
+        (`MultiBinary(L)`) and `current` (the last label chosen, or L at the root). A document's own gold never
+        enters it.
+
+    Rewards:
+        The score after the action minus the score before it, starting from 0, so the undiscounted return is the
+        final score. The default score is F1 against the gold labels, and 0 for a document with none.
+
+    End of an episode:
+        STOP or an illegal action terminates it. An illegal action pays 0. Nothing truncates it.
+
+    Info:
+        `action_mask` (int8) always. At the end also `labels` (the ids placed), `f1`, `document_id`, and
+        `illegal_action` if that was the cause.
+
+    Args:
+        split: "train", "dev" or "test".
+        on_illegal: "end" the episode, or "raise" an `InputError` and leave the episode as it was.
+        render_mode: "ansi" renders the placed sub-tree and the open choices.
+        **settings: The task: `data`, `encoder`, `reward`, the limits and the rest of docs/settings.md.
+    """
+
+    metadata = {"render_modes": ["ansi"], "render_fps": 1}  # noqa: RUF012
+
+    def __init__(
+        self,
+        split: str = "train",
+        on_illegal: Literal["end", "raise"] = "end",
+        render_mode: str | None = None,
+        **settings: Any,
+    ) -> None:
+        if on_illegal not in ("end", "raise"):
+            raise unknown("on_illegal", on_illegal, ["end", "raise"])
+        if render_mode not in (None, *self.metadata["render_modes"]):
+            raise unknown("render_mode", str(render_mode), self.metadata["render_modes"])
+        task = Task(validate(EnvConfig, settings))
+        self.taxonomy = task.taxonomy
+        self.documents = task.split(split).documents
+        self.render_mode = render_mode
+        self._observe_document = task.encoder.observer(task.features(split), NUMPY)
+        self.observation_space = spaces.observation_space(task.encoder)
+        self.action_space = spaces.action_space(task.encoder)
+
+        self._raise_on_illegal = on_illegal == "raise"
+        self._all_gold = task.gold(split)
+        self._reward = task.reward()
+        self._worth, self._penalty = self._reward.worth.tolist(), self._reward.penalty.tolist()
+        self._episode = Episode(task.taxonomy, task.config)
+        self._order = Shuffle(len(self.documents))
+        self._row: int | None = None
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Observation, dict]:
+        """Start on the next document of a seeded shuffle, or on the split's row `options["document"]`."""
+        super().reset(seed=seed)
+        if seed is not None:
+            self._order.restart()
+        rows = asked_rows(options, len(self.documents), 1)
+        if rows is None:
+            rows = self._order.draw(1, self.np_random)
+        self._row = row = int(rows[0])
+        self._document = {key: batch[0] for key, batch in self._observe_document(rows).items()}
+        ends = self._all_gold.indptr
+        self._gold = set(self._all_gold.indices[ends[row] : ends[row + 1]].tolist())
+        self._wanted = sum([self._worth[label] for label in self._gold])
+        self._found = self._wrong = self._paid = 0.0
+        self._episode.restart()
+        return self._observe(), {"action_mask": self._episode.mask.copy()}
+
+    def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        episode, action = self._episode, int(action)
+        if self._row is None:
+            raise gym.error.ResetNeeded("call reset() before step()")
+        illegal = not episode.done and not (0 <= action <= episode.stop and episode.mask[action])
+        if illegal and self._raise_on_illegal:
+            raise InputError(f"illegal action {action}: the legal ones are {np.flatnonzero(episode.mask).tolist()}")
+
+        due = not (illegal or episode.done) and (self._reward.stepwise or action == episode.stop)
+        if illegal or episode.done or action == episode.stop:
+            episode.finish()
+        else:
+            for label in episode.place(action):
+                if label in self._gold:
+                    self._found += self._worth[label]
+                else:
+                    self._wrong += self._penalty[label]
+        reward = 0.0
+        if due:
+            score = self._score()
+            reward, self._paid = score - self._paid, score
+
+        info: dict[str, Any] = {"action_mask": episode.mask.copy()}
+        if episode.done:
+            info["labels"] = [self.taxonomy.labels[label] for label in sorted(episode.labels)]
+            info["f1"] = 2 * len(self._gold.intersection(episode.labels)) / (len(self._gold) + len(episode.labels) or 1)
+            info["document_id"] = self.documents.ids[self._row]
+            if illegal:
+                info["illegal_action"] = True
+        return self._observe(), reward, episode.done, False, info
+
+    def action_masks(self) -> np.ndarray:
+        """The legal actions, bool `(L + 1,)`, under the name that sb3-contrib looks for."""
+        return self._episode.mask.astype(bool)
+
+    def render(self) -> Any:
+        if self.render_mode is None or self._row is None:
+            return None
+        title = f"document {self.documents.ids[self._row]}"
+        if self.documents.texts is not None:
+            title += f": {textwrap.shorten(self.documents.texts[self._row][:1000], 100)}"
+        episode = self._episode
+        return "\n".join(
+            [printable(title), *render_episode(self.taxonomy, episode.placed, episode.mask, episode.done), ""]
+        )
+
+    def _observe(self) -> Observation:
+        observation = {"placed": self._episode.placed.copy(), "current": np.int64(self._episode.current)}
+        for key, value in self._document.items():
+            observation[key] = value.copy()
+        return observation
+
+    def _score(self) -> float:
+        if self._reward.function is None:
+            return self._reward.from_totals(self._found, self._wrong, self._wanted, len(self._episode.labels))
+        gold = np.zeros((1, len(self.taxonomy)), bool)
+        gold[0, list(self._gold)] = True
+        return float(self._reward.score(self._episode.placed[None].astype(bool), gold)[0])

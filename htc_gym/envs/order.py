@@ -1,0 +1,43 @@
+"""The order in which an environment serves documents."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from htc_gym.errors import InputError, unknown
+
+
+class Shuffle:
+    """Every document once in a random order, then again in another."""
+
+    def __init__(self, documents: int) -> None:
+        self._documents = documents
+        self.restart()
+
+    def restart(self) -> None:
+        self._left = np.empty(0, np.int64)
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        while len(self._left) < count:
+            self._left = np.concatenate([self._left, rng.permutation(self._documents)])
+        drawn, self._left = self._left[:count], self._left[count:]
+        return drawn
+
+
+def asked_rows(options: dict[str, Any] | None, documents: int, count: int) -> np.ndarray | None:
+    """The `count` rows that `reset(options={"document": ...})` asks for, if it does."""
+    for key in options or ():
+        if key != "document":
+            raise unknown("reset option", key, ["document"])
+    if not options:
+        return None
+    asked = options["document"]
+    asked = asked.tolist() if hasattr(asked, "tolist") else asked
+    try:
+        rows = np.broadcast_to([operator.index(row) for row in np.ravel(asked)], count).astype(np.int64)
+    except (TypeError, ValueError):
+        raise InputError(f"`document` must be a row number, or one for each env, not {asked!r}") from None
+    if (outside := (rows < 0) | (rows >= documents)).any():
+        raise InputError(f"there is no document {rows[outside][0]}: the split has rows 0 to {documents - 1}")
+    return rows

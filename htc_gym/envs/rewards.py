@@ -1,0 +1,89 @@
+"""The score of a set of placed labels. Rewards are its differences, or its final value."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from htc_gym.arrays import NUMPY, Array, Backend
+from htc_gym.errors import InputError
+from htc_gym.runs.config import RewardConfig
+from htc_gym.runs.user_code import import_object
+from htc_gym.taxonomy import Taxonomy
+
+
+class Reward:
+    """A weighted F-score or the user's function, less any costs.
+
+    Attributes:
+        worth: What each label counts for when it is gold, whether found or missed.
+        penalty: What each label counts for when it is placed wrongly.
+    """
+
+    def __init__(
+        self, config: RewardConfig, taxonomy: Taxonomy, train_gold: sparse.csr_array, backend: Backend = NUMPY
+    ) -> None:
+        self.stepwise = config.paid == "stepwise"
+        self.function = _as_callable(config.function)
+        self._backend = backend
+        self._beta_squared, self._cost, self._budget = config.beta**2, config.cost, config.budget
+
+        weights = np.ones(len(taxonomy))
+        for label, weight in config.weights.items():
+            try:
+                weights[taxonomy.find(label)] = weight
+            except InputError as error:
+                raise InputError(f"reward.weights: {error}") from None
+        frequency = train_gold.sum(axis=0)
+        rarity = np.maximum(frequency, 1.0) ** -config.rarity
+        if frequency.any():
+            rarity /= np.average(rarity, weights=frequency)
+        self.worth = backend.array(weights * rarity, backend.real)
+        self.penalty = backend.array(weights, backend.real)
+
+    def score(self, placed: Array, gold: Array) -> Array:
+        """`(N,)` scores of bool `(N, L)` label sets."""
+        if self.function is not None:
+            return self._charge(self._call(self.function, placed, gold), placed.sum(1))
+        found, wrong = ((placed & gold) * self.worth).sum(1), ((placed & ~gold) * self.penalty).sum(1)
+        return self.from_totals(found, wrong, (gold * self.worth).sum(1), placed.sum(1))
+
+    def from_totals(self, found: Any, wrong: Any, wanted: Any, count: Any) -> Any:
+        """The built-in score from running totals, as numbers or as arrays.
+
+        Args:
+            found: The worth of the gold labels placed.
+            wrong: The penalty of the other labels placed.
+            wanted: The worth of all gold labels.
+            count: How many labels are placed.
+        """
+        whole = self._beta_squared * wanted + found + wrong
+        return self._charge((1 + self._beta_squared) * found / (whole + (whole == 0)), count)
+
+    def _charge(self, score: Any, count: Any) -> Any:
+        if self._cost:
+            score = score - self._cost * count
+        if self._budget is not None:
+            # A label can add at most 1 to an F-score, so one over the budget never pays.
+            score = score - (count - self._budget) * (count > self._budget)
+        return score
+
+    def _call(self, function: Callable[..., Any], placed: Array, gold: Array) -> Array:
+        # Copies, so that the function cannot change the episode.
+        scores = np.array(function(*(self._backend.to_numpy(sets).copy() for sets in (placed, gold))), np.float64)
+        if scores.shape != (len(placed),):
+            raise InputError(
+                f"a reward function must return shape ({len(placed)},), one score a row, not {scores.shape}"
+            )
+        if not np.isfinite(scores).all():
+            raise InputError("the reward function returned NaN or infinity. It must also score rows with no labels")
+        return self._backend.array(scores, self._backend.real)
+
+
+def _as_callable(function: Callable[..., Any] | str | None) -> Callable[..., Any] | None:
+    if not isinstance(function, str):
+        return function
+    if not callable(found := import_object(function)):
+        raise InputError(f"the reward {function!r} is not a function")
+    return found

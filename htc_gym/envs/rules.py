@@ -1,0 +1,128 @@
+"""The rules of labelling, over a batch of episodes on NumPy or torch.
+
+With L labels, action `i < L` places label i and action L is STOP. L also stands for the root.
+"""
+
+from dataclasses import dataclass
+
+from scipy import sparse
+
+from htc_gym.arrays import NUMPY, Array, Backend, Ragged
+from htc_gym.runs.config import Limits
+from htc_gym.taxonomy import Taxonomy
+
+
+@dataclass
+class State:
+    placed: Array  # bool (N, L)
+    mask: Array  # bool (N, L + 1): the legal actions, and STOP alone once finished
+    current: Array  # int64 (N,): the last label chosen
+    count: Array  # int64 (N,): how many labels are placed
+    done: Array  # bool (N,)
+
+
+def adds_ancestors(taxonomy: Taxonomy, limits: Limits) -> bool:
+    """Whether placing a label can place others. On a tree its ancestors are always there already."""
+    return limits.ancestors == "all" and not taxonomy.is_tree
+
+
+def target_labels(taxonomy: Taxonomy, limits: Limits, gold: sparse.csr_array) -> sparse.csr_array:
+    """The gold that episodes are scored against: closed over ancestors, except under `any` on a DAG."""
+    return taxonomy.close(gold) if limits.ancestors == "all" or taxonomy.is_tree else gold
+
+
+class Rules:
+    """Changes a `State` in place. Without limits, a step touches only the labels that it places and opens."""
+
+    def __init__(self, taxonomy: Taxonomy, limits: Limits, backend: Backend = NUMPY) -> None:
+        self.stop = len(taxonomy)
+        self.backend = backend
+        self._limits = limits
+        self._children = Ragged(taxonomy.children, backend)
+        self._lineage = Ragged(taxonomy.lineage, backend) if adds_ancestors(taxonomy, limits) else None
+        first = self._blank(1)
+        self._open_children(first, backend.arange(1), first.current)
+        self._narrow(first, backend.arange(1))
+        self.first_mask = first.mask[0]
+
+    def start(self, episodes: int) -> State:
+        state = self._blank(episodes)
+        state.mask[:] = self.first_mask
+        return state
+
+    def restart(self, state: State, rows: Array) -> None:
+        state.placed[rows] = False
+        state.mask[rows] = self.first_mask
+        state.current[rows] = self.stop
+        state.count[rows] = 0
+        state.done[rows] = False
+
+    def legal(self, state: State, rows: Array, actions: Array) -> Array:
+        inside = actions.clip(0, self.stop)
+        return state.mask[rows, inside] & (inside == actions)
+
+    def step(self, state: State, rows: Array, actions: Array) -> tuple[Array, Array]:
+        """Take one action in each of `rows`, and return the rows and labels of all that was newly placed.
+
+        STOP or an illegal action finishes a row. Nothing else is legal after that, so a finished row stays put.
+        """
+        places = self.legal(state, rows, actions) & (actions != self.stop)
+        finished = rows[~places]
+        state.done[finished] = True
+        state.mask[finished] = False
+        state.mask[finished, self.stop] = True
+
+        rows, chosen = rows[places], actions[places]
+        new_rows, new_labels = rows, chosen
+        if self._lineage is None:
+            state.count[rows] += 1
+        else:
+            owners, new_labels = self._unplaced_lineage(state, rows, chosen)
+            new_rows = rows[owners]
+            state.count[rows] += self.backend.xp.bincount(owners, minlength=len(rows))
+        state.current[rows] = chosen
+        state.placed[new_rows, new_labels] = True
+        if self._limits.paths == "one":
+            state.mask[rows] = False
+            self._open_children(state, rows, chosen)
+        else:
+            state.mask[new_rows, new_labels] = False
+            self._open_children(state, new_rows, new_labels)
+        self._narrow(state, rows)
+        return new_rows, new_labels
+
+    def _blank(self, episodes: int) -> State:
+        zeros, xp = self.backend.zeros, self.backend.xp
+        return State(
+            placed=zeros((episodes, self.stop), xp.bool),
+            mask=zeros((episodes, self.stop + 1), xp.bool),
+            current=zeros(episodes, xp.int64) + self.stop,
+            count=zeros(episodes, xp.int64),
+            done=zeros(episodes, xp.bool),
+        )
+
+    def _unplaced_lineage(self, state: State, rows: Array, labels: Array) -> tuple[Array, Array]:
+        assert self._lineage is not None
+        owners, lineage = self._lineage.pairs(labels)
+        missing = ~state.placed[rows[owners], lineage]
+        return owners[missing], lineage[missing]
+
+    def _open_children(self, state: State, rows: Array, labels: Array) -> None:
+        owners, children = self._children.pairs(labels)
+        rows = rows[owners]
+        state.mask[rows, children] = ~state.placed[rows, children]
+
+    def _narrow(self, state: State, rows: Array) -> None:
+        """Apply the limits. An action over `max_labels` stays over it, since the placed set only grows."""
+        xp, most = self.backend.xp, self._limits.max_labels
+        if most is not None and self._lineage is None:
+            state.mask[rows[state.count[rows] >= most]] = False
+        elif most is not None:
+            at, labels = xp.where(state.mask[rows, : self.stop])
+            owners, _ = self._unplaced_lineage(state, rows[at], labels)
+            over = state.count[rows[at]] + xp.bincount(owners, minlength=len(at)) > most
+            state.mask[rows[at[over]], labels[over]] = False
+        state.mask[rows, self.stop] = True
+        if self._limits.min_labels:
+            short = rows[state.count[rows] < self._limits.min_labels]
+            state.mask[short, self.stop] = ~state.mask[short, : self.stop].any(1)

@@ -1,0 +1,44 @@
+"""A corpus with its encoder, rules and reward: all that environments and agents are built from."""
+
+from scipy import sparse
+
+from htc_gym.arrays import NUMPY, Backend
+from htc_gym.corpus import Corpus, Split
+from htc_gym.datasets.loading import load_corpus
+from htc_gym.encoders.base import Features
+from htc_gym.encoders.registry import fit_encoder, make_encoder
+from htc_gym.envs.rewards import Reward
+from htc_gym.envs.rules import target_labels
+from htc_gym.errors import InputError
+from htc_gym.runs.config import EnvConfig
+
+
+class Task:
+    """Building one checks the settings. The slow part, fitting the encoder, waits until features are asked for."""
+
+    def __init__(self, config: EnvConfig, corpus: Corpus | None = None) -> None:
+        self.config = config
+        self.corpus = load_corpus(config) if corpus is None else corpus
+        self.taxonomy = self.corpus.taxonomy
+        self.encoder = make_encoder(config, self.taxonomy)
+        self._features: dict[str, Features] = {}
+        self.reward()
+
+    def split(self, name: str) -> Split:
+        if not len(split := self.corpus.split(name)):
+            raise InputError(f"the {name} split is empty: the corpus is too small to hold any documents out")
+        return split
+
+    def gold(self, split: str) -> sparse.csr_array:
+        return target_labels(self.taxonomy, self.config, self.split(split).gold)
+
+    def features(self, split: str) -> Features:
+        documents = self.split(split).documents
+        if not self._features:
+            self._features["train"] = fit_encoder(self.encoder, self.corpus.train)
+        if split not in self._features:
+            self._features[split] = self.encoder.transform(documents)
+        return self._features[split]
+
+    def reward(self, backend: Backend = NUMPY) -> Reward:
+        return Reward(self.config.reward, self.taxonomy, self.gold("train"), backend)

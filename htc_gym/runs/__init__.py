@@ -1,0 +1,1 @@
+"""Settings, the saved-run format and tracking. Nothing here knows an agent or an encoder."""

@@ -1,0 +1,67 @@
+"""Settings from TOML files and `KEY=VALUE` strings, and how one source overrides another."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from htc_gym.errors import InputError
+from htc_gym.formats.text import read_text
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """The settings in a TOML file. Paths in it are relative to the file."""
+    try:
+        settings = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path}: not valid TOML: {error}") from None
+    return anchor_paths(settings, path.parent)
+
+
+def anchor_paths(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """`settings` with every path made absolute, so that they mean the same from any working directory."""
+
+    def anchor(path: str | Path) -> str:
+        return str((folder / Path(path).expanduser()).resolve())
+
+    def anchor_code(name: Any) -> Any:
+        file, _, attribute = name.rpartition(":") if isinstance(name, str) else ("", "", "")
+        return f"{anchor(file)}:{attribute}" if file.endswith(".py") else name
+
+    anchored = dict(settings)
+    for key, value in settings.items():
+        if key in ("data", "taxonomy") and isinstance(value, str | Path):
+            anchored[key] = anchor(value)
+        elif key == "reward" and isinstance(value, dict):
+            anchored[key] = {name: anchor_code(item) for name, item in value.items()}
+        elif key in ("reward", "agent", "encoder"):
+            anchored[key] = anchor_code(value)
+    return anchored
+
+
+def parse_assignment(assignment: str) -> dict[str, Any]:
+    """`a.b=2` as `{"a": {"b": 2}}`. A value is read as TOML, `none` is None, and anything else is a string."""
+    key, sign, text = (part.strip() for part in assignment.partition("="))
+    if not sign or not key:
+        raise InputError(f"expected KEY=VALUE, but found {assignment!r}")
+    value: Any
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        value = None if text.lower() in ("none", "null") else text
+    # A label's id, the third part of reward.weights.ID, may hold dots itself.
+    for part in reversed(key.split(".", 2)):
+        value = {part: value}
+    return value
+
+
+def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Later layers override earlier ones, and tables are merged key by key."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            earlier = merged.get(key)
+            if key == "reward" and earlier is not None and not isinstance(earlier, dict):
+                earlier = {"function" if callable(earlier) else "name": earlier}
+            merged[key] = merge(earlier, value) if isinstance(earlier, dict) and isinstance(value, dict) else value
+    return merged
