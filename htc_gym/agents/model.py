@@ -22,6 +22,7 @@ from htc_gym.runs.folder import SavedRun, read_run, write_run
 from htc_gym.taxonomy import Taxonomy
 
 _BATCH = 512
+_DECIMALS = 4
 
 
 @dataclass
@@ -37,21 +38,24 @@ class Model:
     def predict(self, documents: Documents) -> Iterator[dict[str, float]]:
         """Each document's labels, in taxonomy order, with their scores."""
         for placed, logits in self._decide(documents):
-            for row, scores in zip(placed, self._scores(logits), strict=True):
-                yield {self.taxonomy.labels[label]: float(scores[label]) for label in np.flatnonzero(row)}
+            scores = self.calibration.probabilities(self.taxonomy.cap_by_parents(logits)).round(_DECIMALS)
+            for row, chances in zip(placed, scores, strict=True):
+                yield {self.taxonomy.labels[label]: float(chances[label]) for label in np.flatnonzero(row)}
 
-    def evaluate(self, split: Split) -> dict[str, float]:
-        placed = sparse.vstack([sparse.csr_array(placed) for placed, _ in self._decide(split.documents)])
+    def evaluate(self, split: Split, features: Features | None = None) -> dict[str, float]:
+        """The metrics on `split`. Its `features` spare encoding it, where they are at hand."""
+        placed = sparse.vstack([sparse.csr_array(placed) for placed, _ in self._decide(split.documents, features)])
         return score_predictions(placed, target_labels(self.taxonomy, self.agent.config, split.gold))
 
-    def calibrate(self, features: Features, gold: sparse.csr_array) -> None:
+    def calibrate(self, split: Split, features: Features) -> None:
         """Fit the scores to how often the labels predicted for held-out documents are right."""
-        chosen, right = [], []
-        for start in range(0, gold.shape[0], _BATCH):
-            placed, logits = self.agent.predict(features[start : start + _BATCH])
-            chosen.append(self.taxonomy.cap_by_parents(logits)[placed])
-            right.append(gold[start : start + _BATCH].toarray()[placed])
-        self.calibration = Calibration.fit(np.concatenate(chosen), np.concatenate(right))
+        placed, logits = [], []
+        for batch, batch_logits in self._decide(split.documents, features):
+            placed.append(sparse.csr_array(batch))
+            logits.append(self.taxonomy.cap_by_parents(batch_logits)[batch])
+        if len(chosen := np.concatenate(logits)):
+            gold = target_labels(self.taxonomy, self.agent.config, split.gold)
+            self.calibration = Calibration.fit(chosen, gold[sparse.vstack(placed).nonzero()])
 
     def write(self, folder: Path) -> None:
         agent, encoder = self.agent, self.agent.encoder
@@ -73,10 +77,11 @@ class Model:
         except (KeyError, RuntimeError) as error:
             raise InputError(f"{folder} is damaged: its files do not fit together ({error})") from None
 
-    def _decide(self, documents: Documents) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _decide(
+        self, documents: Documents, features: Features | None = None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for start in track(range(0, len(documents), _BATCH), "predicting"):
-            batch = documents.take(range(start, min(start + _BATCH, len(documents))))
-            yield self.agent.predict(self.agent.encoder.transform(batch))
-
-    def _scores(self, logits: np.ndarray) -> np.ndarray:
-        return self.calibration.probabilities(self.taxonomy.cap_by_parents(logits))
+            rows = np.arange(start, min(start + _BATCH, len(documents)))
+            yield self.agent.predict(
+                self.agent.encoder.transform(documents.take(rows)) if features is None else features[rows]
+            )

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from htc_gym.envs.task import Task
+
 
 class Encoded(NamedTuple):
     """What a policy works out once for a batch of B documents, whatever is placed later."""
@@ -24,13 +26,18 @@ class View(NamedTuple):
 
 
 class Policy(nn.Module, ABC):
-    """Attributes:
-    supervised: Whether it has supervised losses, and so a pre-training stage.
-    reinforced: Whether it has a policy-gradient stage.
+    """Scores actions, in two steps so that a document is read once for all its episodes.
+
+    Attributes:
+        supervised: Whether it has supervised losses, and so a pre-training stage.
+        reinforced: Whether it has a policy-gradient stage.
     """
 
     supervised = True
     reinforced = True
+
+    def prepare(self, task: Task) -> None:
+        """Take what is needed from the training data, before any training."""
 
     @abstractmethod
     def encode(self, observations: dict[str, Tensor]) -> Encoded:

@@ -2,18 +2,21 @@
 
 from abc import abstractmethod
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 
 from htc_gym.agents import hilap
 from htc_gym.agents.base import Agent, Stage
+from htc_gym.agents.placement import PlacementPolicy
 from htc_gym.agents.policy import Policy
 from htc_gym.agents.rollout import roll_out
 from htc_gym.agents.trainer import Trainer
 from htc_gym.arrays import Backend
 from htc_gym.devices import resolve_device, seeded
 from htc_gym.encoders.base import Encoder, Features
+from htc_gym.encoders.evidence.encoder import EvidenceEncoder
 from htc_gym.envs.rules import Rules
 from htc_gym.envs.task import Task
 from htc_gym.runs.config import TrainConfig
@@ -35,6 +38,7 @@ class PolicyAgent(Agent):
     def network(self) -> Policy: ...
 
     def fit(self, task: Task, tracker: Tracker) -> list[Stage]:
+        self.policy.prepare(task)
         trainer = Trainer(self.policy, task, self.config, self._backend, tracker)
         with seeded(self.config.seed, self._backend.device):
             stages = [trainer.pretrain()]
@@ -81,5 +85,15 @@ class HiLAPAgent(PolicyAgent):
 
 
 class SelfCriticalAgent(PolicyAgent):
+    """The placement policy on evidence, and on any other encoder HiLAP with the flat logits added."""
+
+    @classmethod
+    def defaults(cls, encoder: str | None) -> dict[str, Any]:
+        if encoder is not None and encoder.partition(":")[0] != "evidence":
+            return {}
+        return {"encoder": "evidence", "reward": "rare", "rl_epochs": 6, "rl_learning_rate": 3e-3}
+
     def network(self) -> Policy:
+        if isinstance(self.encoder, EvidenceEncoder):
+            return PlacementPolicy(self.encoder.taxonomy, self.encoder.shortlist_size, self._backend)
         return hilap.ResidualHiLAP(self.encoder, self.config, self._backend)

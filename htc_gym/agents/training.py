@@ -57,14 +57,14 @@ def train(config: TrainConfig, out: Path | None = None, corpus: Corpus | None = 
         tracker.log_config(config)
         stages = model.agent.fit(task, tracker)
     if len(corpus.dev):
-        model.calibrate(task.features("dev"), task.gold("dev"))
+        model.calibrate(corpus.dev, task.features("dev"))
     model.results = {
         "documents": {name: len(corpus.split(name)) for name in SPLITS},
         "stages": [stage._asdict() for stage in stages],
         "training_seconds": time.perf_counter() - started,
     }
     if len(corpus.test):
-        model.results["test"] = model.evaluate(corpus.test)
+        model.results["test"] = model.evaluate(corpus.test, task.features("test"))
     if config.refit:
         model = _refit(model, corpus, stages)
     if out is not None:

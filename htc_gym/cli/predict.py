@@ -20,5 +20,4 @@ def predict(run: Path, file: Path, device: str | None) -> None:
     documents = read_rows(file, labelled=False).documents
     model = Model.load(run, device or "auto")
     for name, scores in zip(documents.ids, model.predict(documents), strict=True):
-        rounded = {label: round(score, 4) for label, score in scores.items()}
-        click.echo(json.dumps({"id": name, "labels": list(scores), "scores": rounded}))
+        click.echo(json.dumps({"id": name, "labels": list(scores), "scores": scores}))

@@ -42,3 +42,9 @@ def encoders_digest() -> str:
     """A hash of the encoders' source, so that no version is served what another computed."""
     sources = sorted(Path(__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+def model_version(model: str) -> list[Any]:
+    """What identifies a model in a cache key. A folder may be trained again under the same name."""
+    files = sorted(Path(model).iterdir()) if Path(model).is_dir() else []
+    return [model, *([file.name, file.stat().st_size, file.stat().st_mtime_ns] for file in files)]

@@ -1,11 +1,8 @@
 """Encoders by name."""
 
-from htc_gym.corpus import Split, matrix_digest
-from htc_gym.encoders.base import Encoder, Features
-from htc_gym.encoders.cache import cached, encoders_digest
+from htc_gym.encoders.base import Encoder
 from htc_gym.errors import InputError, unknown
 from htc_gym.runs.config import EnvConfig
-from htc_gym.runs.store import State
 from htc_gym.runs.user_code import import_object
 from htc_gym.taxonomy import Taxonomy
 
@@ -28,25 +25,3 @@ def make_encoder(config: EnvConfig, taxonomy: Taxonomy) -> Encoder:
     if colon and "model" not in encoder_class.Options.model_fields:
         raise InputError(f"the {name} encoder takes no model, but was given {model!r}")
     return encoder_class(taxonomy, config.encoder_options | ({"model": model} if colon else {}), config.device)
-
-
-def fit_encoder(encoder: Encoder, train: Split) -> Features:
-    """Fit `encoder`, or take its result from the cache, and return the training features."""
-    if not encoder.cached:
-        return encoder.fit(train)
-
-    def fit() -> State:
-        features = encoder.fit(train)
-        return {"encoder": encoder.get_state(), "features": features}
-
-    key = [
-        encoders_digest(),
-        encoder.options.model_dump(mode="json"),
-        train.documents.fingerprint,
-        matrix_digest(train.gold).hex(),
-        encoder.taxonomy.edges,
-        encoder.taxonomy.names,
-    ]
-    state = cached(type(encoder).__name__, key, fit)
-    encoder.set_state(state["encoder"])
-    return state["features"]

@@ -6,7 +6,8 @@ from htc_gym.arrays import NUMPY, Backend
 from htc_gym.corpus import Corpus, Split
 from htc_gym.datasets.loading import load_corpus
 from htc_gym.encoders.base import Features
-from htc_gym.encoders.registry import fit_encoder, make_encoder
+from htc_gym.encoders.features import SplitFeatures
+from htc_gym.encoders.registry import make_encoder
 from htc_gym.envs.rewards import Reward
 from htc_gym.envs.rules import target_labels
 from htc_gym.errors import InputError
@@ -21,7 +22,7 @@ class Task:
         self.corpus = load_corpus(config) if corpus is None else corpus
         self.taxonomy = self.corpus.taxonomy
         self.encoder = make_encoder(config, self.taxonomy)
-        self._features: dict[str, Features] = {}
+        self._features = SplitFeatures(self.encoder, self.corpus)
         self.reward()
 
     def split(self, name: str) -> Split:
@@ -33,11 +34,7 @@ class Task:
         return target_labels(self.taxonomy, self.config, self.split(split).gold)
 
     def features(self, split: str) -> Features:
-        documents = self.split(split).documents
-        if not self._features:
-            self._features["train"] = fit_encoder(self.encoder, self.corpus.train)
-        if split not in self._features:
-            self._features[split] = self.encoder.transform(documents)
+        self.split(split)
         return self._features[split]
 
     def reward(self, backend: Backend = NUMPY) -> Reward:

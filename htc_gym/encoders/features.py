@@ -1,0 +1,53 @@
+"""The features of a corpus's splits, each computed once."""
+
+from htc_gym.corpus import Corpus, matrix_digest
+from htc_gym.encoders.base import Encoder, Features
+from htc_gym.encoders.cache import cached, encoders_digest, model_version
+from htc_gym.runs.store import State
+
+
+class SplitFeatures:
+    """Fits `encoder` on first use. A slow encoder and its features are kept on disk."""
+
+    def __init__(self, encoder: Encoder, corpus: Corpus) -> None:
+        self._encoder, self._corpus = encoder, corpus
+        self._known: dict[str, Features] = {}
+
+    def __getitem__(self, split: str) -> Features:
+        if not self._known:
+            self._known["train"] = self._fit()
+        if split not in self._known:
+            self._known[split] = self._transform(split)
+        return self._known[split]
+
+    def _fit(self) -> Features:
+        encoder, train = self._encoder, self._corpus.train
+        if not encoder.cached:
+            return encoder.fit(train)
+        state = cached(type(encoder).__name__, self._key(), self._fit_state)
+        # Also after a fresh fit, so that a run is the same whether or not the cache held it.
+        encoder.set_state(state["encoder"])
+        return state["features"]
+
+    def _fit_state(self) -> State:
+        features = self._encoder.fit(self._corpus.train)
+        return {"encoder": self._encoder.get_state(), "features": features}
+
+    def _transform(self, split: str) -> Features:
+        encoder, documents = self._encoder, self._corpus.split(split).documents
+        if not encoder.cached:
+            return encoder.transform(documents)
+        key = [*self._key(), documents.fingerprint]
+        return cached(type(encoder).__name__, key, lambda: {"features": encoder.transform(documents)})["features"]
+
+    def _key(self) -> list[object]:
+        options, train = self._encoder.options.model_dump(mode="json"), self._corpus.train
+        return [
+            encoders_digest(),
+            options,
+            options.get("model") and model_version(options["model"]),
+            train.documents.fingerprint,
+            matrix_digest(train.gold).hex(),
+            self._corpus.taxonomy.edges,
+            self._corpus.taxonomy.names,
+        ]
