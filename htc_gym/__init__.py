@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from htc_gym._version import __version__ as __version__
 from htc_gym.envs.registration import register, register_built_in
 from htc_gym.errors import InputError
 
@@ -10,7 +11,6 @@ if TYPE_CHECKING:
     from htc_gym.classifier import HTCClassifier, load
     from htc_gym.taxonomy import Taxonomy
 
-__version__ = "0.1.0"
 __all__ = ["HTCClassifier", "InputError", "Taxonomy", "load", "register"]
 
 # Imported on first use, so that `import htc_gym` stays quick and loads no torch.

@@ -13,7 +13,7 @@ class SparseLayer(nn.Module):
 
     def __init__(self, width: int, size: int, dropout: float) -> None:
         super().__init__()
-        self.bag = nn.EmbeddingBag(width, size, mode="sum")
+        self.bag = nn.EmbeddingBag(width, size, mode="sum", sparse=True)
         nn.init.normal_(self.bag.weight, std=0.02)
         self.bias = nn.Parameter(torch.zeros(size))
         self.dropout = nn.Dropout(dropout)

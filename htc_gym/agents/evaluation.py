@@ -23,3 +23,8 @@ def score_episodes(env: EpisodeBatch, play: Callable[[EpisodeBatch], None], batc
 
 def describe_scores(scores: Mapping[str, float]) -> str:
     return "Micro-F1 {micro_f1:.3f}, Macro-F1 {macro_f1:.3f}, Samples-F1 {samples_f1:.3f}".format_map(scores)
+
+
+def eval_tags(scores: Mapping[str, float]) -> dict[str, float]:
+    """Dev scores under the TensorBoard tags that every agent shares."""
+    return {f"eval/{name}": value for name, value in scores.items()}

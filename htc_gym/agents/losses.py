@@ -24,5 +24,5 @@ def reinforce_loss(log_probabilities: Tensor, advantages: Tensor, episodes: int)
 
 
 def entropy(log_probabilities: Tensor) -> Tensor:
-    """The mean entropy of `(S, actions)` distributions."""
-    return -(log_probabilities.exp() * log_probabilities).sum(1).mean()
+    """The mean entropy of `(S, actions)` distributions. softmax is exp here, but far faster on masked actions."""
+    return -(log_probabilities.softmax(1) * log_probabilities).sum(1).mean()

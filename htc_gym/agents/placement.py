@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
+from torch.nn.functional import embedding_bag, pad
 
 from htc_gym.agents.policy import Encoded, Policy, View
 from htc_gym.arrays import Backend, Ragged
@@ -31,11 +31,8 @@ class PlacementPolicy(Policy):
         self._candidates = candidates
         self._lineage = Ragged(taxonomy.lineage, backend)
         self.register_buffer("facts", torch.zeros(len(taxonomy), _LABEL_FACTS))
-        self.label = _network(_LABEL_FACTS + 7, 1 + _TRAITS)
-        self.state = _network(3 * _MASSES + 3, 1 + _TRAITS)
-        with torch.no_grad():
-            self.label[-1].weight[0] = self.label[-1].bias[0] = 0
-            self.state[-1].weight[:] = self.state[-1].bias[:] = 0
+        self.label = _network(_LABEL_FACTS + 4 + _MASSES, silent_outputs=1)
+        self.state = _network(2 * _MASSES + 3, silent_outputs=1 + _TRAITS)
         self.log_sharpness = nn.Parameter(torch.tensor(_SHARPNESS).log())
 
     def prepare(self, task: Task) -> None:
@@ -69,28 +66,34 @@ class PlacementPolicy(Policy):
         totals = masses.sum(1, keepdim=True).log1p().expand_as(masses)
         own = torch.stack([logits / 3, 2 * chances - 1, *((part + 0.01).log() for part in below)], -1)
         appeal, traits = self.label(torch.cat([own, facts, totals], -1)).split([1, _TRAITS], -1)
-        features = torch.cat([appeal + logits[..., None], traits, masses], -1)
-        return Encoded(features, chances.double().logit(), candidates)
+        sharp = self.log_sharpness.exp() * torch.cat([appeal + logits[..., None], traits], -1)
+        return Encoded(torch.cat([sharp, masses], -1).mT.contiguous(), chances.double().logit(), candidates)
 
     def action_logits(self, encoded: Encoded, view: View) -> Tensor:
-        appeal, traits, masses = (
-            part.index_select(0, view.documents) for part in encoded.features.split([1, _TRAITS, _MASSES], -1)
+        features = encoded.features  # (B, 1 + traits + masses, K)
+        summary = _summarise(features[:, -_MASSES:].detach(), view)
+        stop, wanted = self.state(summary).split([1, _TRAITS], -1)
+        # A weighted sum of the document's rows, which embedding_bag takes without copying them for each state.
+        rows = view.documents[:, None] * features.shape[1] + torch.arange(1 + _TRAITS, device=features.device)
+        logits = embedding_bag(
+            rows, features.flatten(0, 1), mode="sum", per_sample_weights=pad(wanted, (1, 0), value=1)
         )
-        stop, wanted = self.state(_summarise(masses.detach(), view)).split([1, _TRAITS], -1)
-        logits = appeal[..., 0] + (traits * wanted[:, None]).sum(-1)
-        return self.log_sharpness.exp() * (pad(logits, (0, 1)) + pad(stop, (logits.shape[1], 0)))
+        return torch.cat([logits, self.log_sharpness.exp() * stop], 1)
 
 
 def _summarise(masses: Tensor, view: View) -> Tensor:
-    """`(S, summary)` from the `(S, K, masses)` of the candidates: chance, worth times chance, and doubt."""
-    count = view.placed.sum(1, keepdim=True).float()
-    chosen = torch.stack([view.placed, ~view.placed, view.mask[:, :-1]], 1).float()
-    placed, left, open_now = (chosen @ masses).unbind(1)
-    expected_f1 = 2 * placed[:, :1] / (count + placed[:, :1] + left[:, :1] + _TINY)
-    return torch.cat(
-        [placed.log1p(), left.log1p(), open_now.log1p(), count.log1p(), (count == 0).float(), 2 * expected_f1 - 1], 1
-    )
+    """`(S, summary)` from the `(B, masses, K)` of the candidates: chance, worth times chance, and doubt."""
+    chosen = view.placed.float()
+    count = chosen.sum(1, keepdim=True)
+    placed = (masses.index_select(0, view.documents) * chosen[:, None]).sum(2)
+    total = masses.sum(2)[view.documents]
+    expected_f1 = 2 * placed[:, :1] / (count + total[:, :1] + _TINY)
+    return torch.cat([placed.log1p(), (total - placed).log1p(), count.log1p(), count == 0, 2 * expected_f1 - 1], 1)
 
 
-def _network(inputs: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(inputs, _HIDDEN), nn.Tanh(), nn.Linear(_HIDDEN, outputs))
+def _network(inputs: int, silent_outputs: int) -> nn.Sequential:
+    """Gives a logit and traits. The first `silent_outputs` start at 0, so that training starts from the evidence."""
+    first, last = nn.Linear(inputs, _HIDDEN), nn.Linear(_HIDDEN, 1 + _TRAITS)
+    with torch.no_grad():
+        last.weight[:silent_outputs] = last.bias[:silent_outputs] = 0
+    return nn.Sequential(first, nn.Tanh(), last)

@@ -91,7 +91,7 @@ class SelfCriticalAgent(PolicyAgent):
     def defaults(cls, encoder: str | None) -> dict[str, Any]:
         if encoder is not None and encoder.partition(":")[0] != "evidence":
             return {}
-        return {"encoder": "evidence", "reward": "rare", "rl_epochs": 6, "rl_learning_rate": 3e-3}
+        return {"encoder": "evidence", "reward": "rare", "rl_epochs": 2, "rl_learning_rate": 0.01}
 
     def network(self) -> Policy:
         if isinstance(self.encoder, EvidenceEncoder):

@@ -39,32 +39,23 @@ def roll_out(
     Returns:
         The sampled choices, or None if there were none.
     """
-    batch, stop = len(encoded.features), state.placed.shape[1]
-    actions_by_column = None
+    batch, offered = len(encoded.features), None
     if encoded.candidates is not None:
-        actions_by_column = torch.nn.functional.pad(encoded.candidates, (0, 1), value=stop)
+        offered = torch.nn.functional.pad(encoded.candidates, (0, 1), value=state.placed.shape[1])
     rows = torch.arange(len(state.done), device=state.done.device)
     steps = []
     while len(rows):
-        documents = rows % batch
-        if actions_by_column is None:
-            view = View(documents, state.current[rows], state.placed[rows], state.mask[rows])
-        else:
-            offered = actions_by_column[documents]
-            placed, mask = state.placed[rows[:, None], offered[:, :-1]], state.mask[rows[:, None], offered]
-            view = View(documents, state.current[rows], placed, mask)
+        view = _view(state, rows, rows % batch, offered)
         logits = mask_logits(logits_of(encoded, view), view.mask)
-        columns = logits.argmax(1)
-        free = view.mask.any(1)
-        sampled = torch.nonzero((rows >= batch) & free)[:, 0]
-        if len(sampled):
-            columns[sampled] = torch.multinomial(logits[sampled].softmax(1), 1)[:, 0]
-            steps.append((rows[sampled], *(part[sampled] for part in view), columns[sampled]))
-        actions = columns
-        if actions_by_column is not None:
-            actions = actions_by_column[documents, columns]
-            # `min_labels` can outlast the candidates, and then the first legal label must do.
-            actions[~free] = state.mask[rows[~free]].byte().argmax(1)
+        greedy = int((rows < batch).sum())
+        columns = torch.cat([logits[:greedy].argmax(1), _sample(logits[greedy:])])
+        if greedy < len(rows):
+            steps.append([part[greedy:] for part in (rows, *view, columns)])
+        actions = columns if offered is None else offered[view.documents, columns]
+        # `min_labels` can outlast the candidates. The first legal label must do then, and no logit gets the credit.
+        stuck = torch.nonzero(~view.mask.gather(1, columns[:, None])[:, 0])[:, 0]
+        if len(stuck):
+            actions = actions.index_put((stuck,), state.mask[rows[stuck]].byte().argmax(1))
         advance(rows, actions)
         rows = rows[~state.done[rows]]
     if not steps:
@@ -76,3 +67,18 @@ def roll_out(
 def mask_logits(logits: Tensor, mask: Tensor) -> Tensor:
     # Finite, since entropy over -inf logits is NaN.
     return logits.masked_fill(~mask, -1e9)
+
+
+def _view(state: State, rows: Tensor, documents: Tensor, offered: Tensor | None) -> View:
+    if offered is None:
+        return View(documents, state.current[rows], state.placed[rows], state.mask[rows])
+    actions, labels = offered.index_select(0, documents), state.placed.shape[1]
+    placed = state.placed.take(actions[:, :-1] + rows[:, None] * labels)
+    return View(documents, state.current[rows], placed, state.mask.take(actions + rows[:, None] * (labels + 1)))
+
+
+def _sample(logits: Tensor) -> Tensor:
+    """With one random number a row, where torch.multinomial draws one for every action."""
+    cumulative = logits.softmax(1).cumsum(1)
+    wanted = (1 - torch.rand_like(cumulative[:, :1])) * cumulative[:, -1:]
+    return torch.searchsorted(cumulative, wanted)[:, 0]

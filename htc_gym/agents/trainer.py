@@ -11,7 +11,8 @@ from torch import Tensor
 
 from htc_gym.agents import losses
 from htc_gym.agents.base import Stage
-from htc_gym.agents.evaluation import describe_scores, score_episodes
+from htc_gym.agents.evaluation import describe_scores, eval_tags, score_episodes
+from htc_gym.agents.optimizers import Optimizer
 from htc_gym.agents.policy import Encoded, Policy
 from htc_gym.agents.rollout import mask_logits, roll_out
 from htc_gym.arrays import Backend
@@ -23,10 +24,13 @@ from htc_gym.runs.config import TrainConfig
 from htc_gym.runs.tracking import Tracker
 
 # Small corpora get smaller batches, so that an epoch still moves the weights.
-_FEWEST_UPDATES_AN_EPOCH = 32
+_FEWEST_UPDATES_AN_EPOCH = 64
+# A new network sits on a plateau at first, which early stopping must not take for the end.
+_UPDATES_BEFORE_STOPPING = 600
 _EVALUATION_BATCH = 512
 
 Measures = dict[str, Tensor]
+Step = Callable[[Tensor], Measures]
 
 
 def policy_gradient(policy: Policy, encoded: Encoded, env: EpisodeBatch, rows: Tensor, rollouts: int) -> Measures:
@@ -52,11 +56,13 @@ class Trainer:
         self._policy, self._config, self._tracker = policy, config, tracker
         self._env = EpisodeBatch(task, "train", backend)
         self._dev = EpisodeBatch(task, "dev", backend) if len(task.corpus.dev) else None
+        documents = len(task.corpus.train)
+        self._batches = max(math.ceil(documents / config.batch_size), min(documents, _FEWEST_UPDATES_AN_EPOCH))
         self._steps = 0
 
     def pretrain(self) -> Stage:
-        config = self._config
-        return self._run("supervised", self._supervised_step, config.epochs, config.learning_rate, reinforced=False)
+        epochs = self._config.epochs if self._policy.supervised else 0
+        return self._run("supervised", self._supervised_step, epochs, self._config.learning_rate, reinforced=False)
 
     def reinforce(self) -> Stage:
         config = self._config
@@ -75,7 +81,9 @@ class Trainer:
         config = self._config
         encoded = self._policy.encode(self._env.observe_documents(rows))
         measures = policy_gradient(self._policy, encoded, self._env, rows, config.rollouts)
-        loss = measures["train/policy_loss"] - config.entropy_weight * measures["train/entropy"]
+        loss = measures["train/policy_loss"]
+        if config.entropy_weight:
+            loss = loss - config.entropy_weight * measures["train/entropy"]
         if self._policy.supervised:
             measures |= self._supervised_losses(encoded, self._env.gold[: len(rows)])
             loss = loss + config.supervised_weight * measures["train/supervised_loss"]
@@ -85,53 +93,41 @@ class Trainer:
     def _supervised_losses(self, encoded: Encoded, gold: Tensor) -> Measures:
         return {f"train/{name}": loss for name, loss in self._policy.supervised_losses(encoded, gold).items()}
 
-    def _run(self, name: str, step: Callable[[Tensor], Measures], epochs: int, rate: float, reinforced: bool) -> Stage:
+    def _run(self, name: str, step: Step, epochs: int, rate: float, reinforced: bool) -> Stage:
         """Train for up to `epochs`, and keep the weights with the best dev return: the last, if there is no dev."""
         policy, config = self._policy, self._config
-        optimizer = torch.optim.Adam(policy.parameters(), rate, weight_decay=config.weight_decay, fused=True)
         best, weights = Stage(name, 0, self._evaluate(reinforced)), copy.deepcopy(policy.state_dict())
         if not self._steps:
-            self._tracker.log({f"eval/{key}": value for key, value in best.dev.items()}, 0)
-        for epoch in range(1, 1 + epochs * (reinforced or policy.supervised)):
+            self._tracker.log(eval_tags(best.dev), 0)
+        optimizer = Optimizer(policy, rate, config.weight_decay, updates=epochs * self._batches)
+        for epoch in range(1, epochs + 1):
             title = f"{name} epoch {epoch}/{epochs}"
             curves = self._epoch(title, step, optimizer)
             dev = self._evaluate(reinforced)
-            self._tracker.log(curves | {f"eval/{key}": value for key, value in dev.items()}, self._steps)
-            log.info("%s: loss %.3f%s", title, curves["train/loss"], (dev and f", dev {describe_scores(dev)}") or "")
-            # A model that still predicts nothing has not stalled, only not yet begun.
-            if (
-                not dev
-                or dev["mean_reward"] > best.dev["mean_reward"]
-                or dev["mean_reward"] == best.dev["mean_reward"] == 0
-            ):
+            self._tracker.log(curves | eval_tags(dev), self._steps)
+            log.info("%s: loss %.3f%s", title, curves["train/loss"], f", dev {describe_scores(dev)}" if dev else "")
+            if not dev or dev["mean_reward"] >= best.dev["mean_reward"]:
                 best, weights = Stage(name, epoch, dev), copy.deepcopy(policy.state_dict())
-            elif epoch - best.epochs >= config.patience:
+            elif epoch - best.epochs >= config.patience and epoch * self._batches >= _UPDATES_BEFORE_STOPPING:
                 break
         policy.load_state_dict(weights)
         return best
 
-    def _epoch(
-        self, title: str, step: Callable[[Tensor], Measures], optimizer: torch.optim.Optimizer
-    ) -> dict[str, float]:
+    def _epoch(self, title: str, step: Step, optimizer: Optimizer) -> dict[str, float]:
         self._policy.train()
         documents, started, steps_before = len(self._env.documents), time.perf_counter(), self._steps
-        size = min(self._config.batch_size, math.ceil(documents / _FEWEST_UPDATES_AN_EPOCH))
         means: dict[str, float] = defaultdict(float)
-        for rows in track(torch.randperm(documents).to(self._env.backend.device).split(size), title):
+        for rows in track(torch.randperm(documents).to(self._env.backend.device).tensor_split(self._batches), title):
             measures = step(rows)
-            optimizer.zero_grad()
-            measures["train/loss"].backward()
-            optimizer.step()
+            optimizer.descend(measures["train/loss"])
             for tag, value in measures.items():
                 means[tag] += value.item() * len(rows) / documents
             if not math.isfinite(means["train/loss"]):
                 raise InputError(f"{title}: the loss is no longer finite. Lower the learning rate")
         seconds = time.perf_counter() - started
-        return {
-            **means,
-            "time/documents_per_second": documents / seconds,
-            "time/fps": (self._steps - steps_before) / seconds,
-        }
+        means["time/documents_per_second"] = documents / seconds
+        means["time/fps"] = (self._steps - steps_before) / seconds
+        return dict(means)
 
     @torch.no_grad()
     def _evaluate(self, reinforced: bool) -> dict[str, float]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from htc_gym import __version__
+from htc_gym._version import __version__
 from htc_gym.cli.evaluate import evaluate
 from htc_gym.cli.inspect import inspect
 from htc_gym.cli.predict import predict

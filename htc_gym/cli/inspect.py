@@ -15,6 +15,8 @@ from htc_gym.cli.shared import json_option, taxonomy_option
 @json_option
 def inspect(data: str | None, taxonomy: Path | None, as_json: bool) -> None:
     """Describe DATA, or a taxonomy alone."""
+    import numpy as np
+
     from htc_gym.corpus import SPLITS
     from htc_gym.datasets.loading import load_corpus
     from htc_gym.envs.definitions import settings_for
@@ -26,7 +28,7 @@ def inspect(data: str | None, taxonomy: Path | None, as_json: bool) -> None:
     if data is not None:
         corpus = load_corpus(validate(TrainConfig, settings_for(data) | ({"taxonomy": taxonomy} if taxonomy else {})))
         tree, sizes = corpus.taxonomy, {name: len(corpus.split(name)) for name in SPLITS}
-        counts = sum(tree.close(corpus.split(name).gold).sum(axis=0) for name in SPLITS)
+        counts = np.sum([tree.close(corpus.split(name).gold).sum(axis=0) for name in SPLITS], axis=0)
         about = {
             "documents": len(corpus),
             "splits": sizes,

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
@@ -14,7 +14,7 @@ from htc_gym.runs.store import State
 from htc_gym.settings import Settings, validate
 from htc_gym.taxonomy import Taxonomy
 
-Features = np.ndarray | sparse.csr_array
+Features: TypeAlias = np.ndarray | sparse.csr_array
 """One row a document, in the form that is cheapest to keep."""
 
 Observer = Callable[[Array], dict[str, Array]]

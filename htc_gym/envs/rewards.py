@@ -36,11 +36,11 @@ class Reward:
             except InputError as error:
                 raise InputError(f"reward.weights: {error}") from None
         frequency = train_gold.sum(axis=0)
-        rarity = np.maximum(frequency, 1.0) ** -config.rarity
-        if frequency.any():
-            rarity /= np.average(rarity, weights=frequency)
+        # Macro-F1 weighs a label by the inverse of its frequency, and `rarity` mixes that share in.
+        rarity = 1 + config.rarity * frequency.mean() / np.maximum(frequency, 1)
         self.worth = backend.array(weights * rarity, backend.real)
-        self.penalty = backend.array(weights, backend.real)
+        # At full weight, a wrong guess would cancel the reason to risk a rare label. At none, any hint would do.
+        self.penalty = backend.array(weights * np.cbrt(rarity), backend.real)
 
     def score(self, placed: Array, gold: Array) -> Array:
         """`(N,)` scores of bool `(N, L)` label sets."""

@@ -18,14 +18,14 @@ from htc_gym.datasets.loading import CorpusConfig
 from htc_gym.errors import unknown
 from htc_gym.settings import Settings
 
-_NAMED_REWARDS = {"rare": {"rarity": 0.35}, "macro": {"rarity": 0.7}}
+_NAMED_REWARDS = {"rare": {"rarity": 0.12}, "macro": {"rarity": 0.3}}
 
 
 class RewardConfig(Settings):
     """How a set of placed labels is scored, and when the score is paid."""
 
     beta: PositiveFloat = 1.0
-    rarity: float = Field(0.0, ge=0, le=2)
+    rarity: NonNegativeFloat = 0.0
     weights: dict[str, NonNegativeFloat] = Field(default_factory=dict)
     cost: NonNegativeFloat = 0.0
     budget: PositiveInt | None = None

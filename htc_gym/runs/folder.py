@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from htc_gym import __version__
+from htc_gym._version import __version__
 from htc_gym.errors import InputError
 from htc_gym.formats.taxonomy_tsv import read_taxonomy, write_taxonomy
 from htc_gym.runs.config import TrainConfig

@@ -9,8 +9,10 @@ from htc_gym.progress import track
 
 FOLDS = 4
 _HIDDEN, _MESSAGE, _COMPANY = 64, 16, 32
-_BATCH, _EPOCHS, _MOST_STEPS = 32, 5, 1200
-_LEARNING_RATE, _WEIGHT_DECAY = 5e-3, 0.05
+_EPOCHS, _FEWEST_STEPS, _LARGEST_BATCH = 5, 300, 64
+# Document-label pairs that one network trains on at most, which bounds the time whatever the corpus.
+_MOST_PAIRS = 1_600_000
+_LEARNING_RATE, _WEIGHT_DECAY = 7e-3, 0.05
 # With fewer documents there is nothing for a network to learn but noise, and the blend stands as it is.
 _FEWEST_DOCUMENTS = 200
 
@@ -36,7 +38,7 @@ class _Network(nn.Module):
         hidden = silu(self.first(lists.features) + own / 2)  # (N, K, H)
         messages = []
         for relation, part in zip((PARENT, CHILD, SIBLING), hidden.split(_MESSAGE, -1), strict=False):
-            weights = (lists.relations == relation) * (chances.mT + 0.05)  # (N, K, K)
+            weights = torch.where(lists.relations == relation, chances.mT + 0.05, 0)  # (N, K, K)
             messages.append(weights @ part / (weights.sum(2, keepdim=True) + 0.5))
         summary = chances.mT @ hidden / (chances.sum(1, keepdim=True) + 1)  # (N, 1, H)
         hidden = silu(self.second(torch.cat([hidden, *messages], -1)) + self.summary(summary))
@@ -79,7 +81,8 @@ class Calibrator(nn.Module):
 
 
 def _train(network: nn.Module, lists: Shortlists, gold: Tensor, rows: Tensor, title: str) -> None:
-    batches = torch.cat([rows[torch.randperm(len(rows))] for _ in range(_EPOCHS)]).split(_BATCH)[:_MOST_STEPS]
+    order = torch.cat([rows[torch.randperm(len(rows))] for _ in range(_EPOCHS)])[: _MOST_PAIRS // gold.shape[1]]
+    batches = order.split(min(_LARGEST_BATCH, max(16, len(order) // _FEWEST_STEPS)))
     optimizer = torch.optim.AdamW(network.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, _LEARNING_RATE, len(batches), pct_start=0.1)
     for batch in track(batches, title):

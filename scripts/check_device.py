@@ -1,0 +1,107 @@
+"""Checks a device against the CPU and times rollouts on both. It uses generated data, and needs no network.
+
+    python scripts/check_device.py --device cuda
+
+It exits with 1 if the two disagree.
+"""
+
+import argparse
+import os
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from htc_gym.agents.model import Model
+from htc_gym.agents.registry import agent_class
+from htc_gym.agents.trainer import policy_gradient
+from htc_gym.agents.training import resolve_config, train
+from htc_gym.arrays import Backend
+from htc_gym.datasets.loading import load_corpus
+from htc_gym.devices import resolve_device
+from htc_gym.envs.batch import EpisodeBatch
+from htc_gym.envs.task import Task
+
+CASES = [
+    ("self-critical", "evidence"),
+    ("self-critical", "sparse"),
+    ("hilap", "lsa"),
+    ("hilap-sl", "word-ids"),
+    ("flat", "sparse"),
+]
+
+
+def agrees(settings: dict, device: str, scratch: Path) -> bool:
+    """Training on both must score alike, and a model trained on the device must predict the same on the CPU."""
+    models = []
+    for name, where in (("cpu", "cpu"), ("device", device)):
+        os.environ["HTC_GYM_DATA"] = str(scratch / f"{name}-cache")  # Each side computes its own features.
+        models.append(train(resolve_config(settings | {"device": where}), scratch / name))
+    documents = load_corpus(models[0].agent.config).test.documents
+    pairs = list(
+        zip(models[1].predict(documents), Model.load(scratch / "device", "cpu").predict(documents), strict=True)
+    )
+    same = np.mean([a.keys() == b.keys() for a, b in pairs])
+    gap = max((abs(a[label] - b[label]) for a, b in pairs for label in a.keys() & b.keys()), default=0)
+    on_cpu, on_device = (model.results["test"]["samples_f1"] for model in models)
+    passed = same >= 0.99 and gap < 0.01 and abs(on_cpu - on_device) < 0.05
+    print(
+        f"{'ok' if passed else 'FAIL'} {settings['agent']} on {settings['encoder']}: Samples-F1 {on_cpu:.3f} on cpu, "
+        f"{on_device:.3f} on {device}. Moved to the CPU: {same:.1%} the same labels, scores within {gap:.4f}"
+    )
+    return passed
+
+
+def episodes_per_second(settings: dict, saved: Path, device: str, batch: int) -> float:
+    """Rollouts of a trained policy with their backward pass."""
+    config = resolve_config(settings | {"device": device})
+    task, backend = Task(config), Backend(resolve_device(device))
+    env = EpisodeBatch(task, "train", backend)
+    agent = agent_class(config.agent)(config, task.encoder)
+    agent.set_state(Model.load(saved, "cpu").agent.get_state())
+    rows, seconds = backend.arange(batch) % len(env.documents), []
+    for _ in range(5):
+        started = time.perf_counter()
+        encoded = agent.policy.encode(env.observe_documents(rows))
+        policy_gradient(agent.policy, encoded, env, rows, config.rollouts)["train/policy_loss"].backward()
+        if backend.device.type != "cpu":
+            torch.accelerator.synchronize()
+        seconds.append(time.perf_counter() - started)
+    return batch * (1 + config.rollouts) / np.median(seconds)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--documents", type=int, default=4000)
+    parser.add_argument(
+        "--batches", type=int, nargs="+", default=[128, 2048], help="documents a batch, for the timings"
+    )
+    arguments = parser.parse_args()
+    device = str(resolve_device(arguments.device))
+    shape = {"labels": 100, "depth": 4, "second_parents": 0.1, "documents": arguments.documents}
+    results = []
+    for agent, encoder in CASES:
+        settings = {
+            "dataset": "synthetic",
+            "data_options": shape,
+            "agent": agent,
+            "encoder": encoder,
+            "epochs": 10,
+            "rl_epochs": 2,
+        }
+        with tempfile.TemporaryDirectory() as scratch:
+            results.append(agrees(settings, device, Path(scratch)))
+            for batch in arguments.batches if agent in ("self-critical", "hilap") else []:
+                rates = (
+                    f"{episodes_per_second(settings, Path(scratch, 'device'), name, batch):,.0f} on {name}"
+                    for name in ("cpu", device)
+                )
+                print(f"    episodes a second, {batch} documents a batch: {', '.join(rates)}")
+    raise SystemExit(not all(results))
+
+
+if __name__ == "__main__":
+    main()

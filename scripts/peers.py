@@ -1,0 +1,87 @@
+"""Runs one peer for benchmark.py. It imports nothing of htc-gym, so that it can live in an environment of its own.
+
+Usage: peers.py METHOD FOLDER. It reads the splits from FOLDER and writes the dev and test scores back there.
+"""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.pipeline import make_pipeline, make_union
+from sklearn.preprocessing import Normalizer
+
+SPLITS = ("train", "dev", "test")
+
+
+def load_matrix(path: Path) -> sparse.csr_matrix:
+    matrix = sparse.csr_matrix(sparse.load_npz(path), dtype=np.float64)
+    return sparse.csr_matrix((matrix.data, matrix.indices, matrix.indptr), matrix.shape)  # liblinear wants int32.
+
+
+def features(folder: Path, characters: bool) -> list[sparse.csr_matrix]:
+    if (folder / "train.npz").exists():
+        return [load_matrix(folder / f"{name}.npz") for name in SPLITS]
+    texts = [json.loads((folder / f"{name}.json").read_text()) for name in SPLITS]
+    vectoriser = TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True)
+    if characters:
+        runs = TfidfVectorizer(analyzer="char_wb", ngram_range=(4, 4), min_df=2, sublinear_tf=True)
+        vectoriser = make_pipeline(make_union(vectoriser, runs), Normalizer())
+    return [vectoriser.fit_transform(texts[0]), *map(vectoriser.transform, texts[1:])]
+
+
+def linear_svc(train, gold):
+    from sklearn.multiclass import OneVsRestClassifier
+    from sklearn.svm import LinearSVC
+
+    used = gold.getnnz(axis=0) > 0
+    model = OneVsRestClassifier(LinearSVC(C=0.5, random_state=0), n_jobs=-1).fit(train, gold[:, used].toarray())
+
+    def score(vectors):
+        margins = np.full((vectors.shape[0], len(used)), -9.0)
+        margins[:, used] = model.decision_function(vectors)
+        return margins
+
+    return score
+
+
+def libmultilabel(train, gold):
+    from libmultilabel import linear
+
+    np.random.seed(0)
+    return linear.train_thresholding(gold, train, verbose=False).predict_values
+
+
+def napkinxc(train, gold):
+    from napkinxc.models import PLT
+
+    model = PLT(str(Path(sys.argv[2]) / "plt"), seed=0)
+    model.fit(train.astype(np.float32), [row.indices.tolist() for row in gold])
+
+    def score(vectors):
+        chances = np.zeros((vectors.shape[0], gold.shape[1]))
+        for row, pairs in zip(chances, model.predict_proba(vectors.astype(np.float32), top_k=50), strict=True):
+            for label, chance in pairs:
+                row[label] = chance
+        return chances
+
+    return score
+
+
+def main() -> None:
+    method, folder = sys.argv[1], Path(sys.argv[2])
+    fit = {"svc": linear_svc, "svc-characters": linear_svc, "libmultilabel": libmultilabel, "napkinxc": napkinxc}[
+        method
+    ]
+    started = time.perf_counter()
+    train, dev, test = features(folder, characters=method == "svc-characters")
+    score = fit(train, load_matrix(folder / "gold.npz"))
+    seconds = time.perf_counter() - started
+    np.savez(folder / "scores.npz", dev=np.asarray(score(dev)), test=np.asarray(score(test)), seconds=seconds)
+
+
+if __name__ == "__main__":
+    main()

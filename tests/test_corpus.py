@@ -1,0 +1,40 @@
+import pytest
+
+from htc_gym.corpus import SPLITS, Corpus, Documents, Split
+from htc_gym.taxonomy import Taxonomy, indicator
+
+TAXONOMY = Taxonomy([("", "a")])
+
+
+def split_of(ids, text=None):
+    ids = list(map(str, ids))
+    return Split(Documents(ids, [text or name for name in ids]), indicator([[0]] * len(ids), 1))
+
+
+def homes(corpus):
+    return {name: split for split in SPLITS for name in corpus.split(split).documents.ids}
+
+
+def test_missing_splits_take_their_shares():
+    corpus = Corpus.from_splits(TAXONOMY, split_of(range(10_000)))
+    assert [len(corpus.split(name)) / 10_000 for name in SPLITS] == pytest.approx([0.7, 0.1, 0.2], abs=0.015)
+    corpus = Corpus.from_splits(TAXONOMY, split_of(range(10_000)), test=split_of("x"))
+    assert (len(corpus.dev), len(corpus.test)) == (pytest.approx(1000, abs=100), 1)
+
+
+def test_a_document_keeps_its_split_when_others_come_and_move():
+    small = homes(Corpus.from_splits(TAXONOMY, split_of(range(300))))
+    assert small.items() <= homes(Corpus.from_splits(TAXONOMY, split_of(reversed(range(500))))).items()
+    assert small != homes(Corpus.from_splits(TAXONOMY, split_of(range(300)), split_seed=1))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_ten_documents_fill_every_split(seed):
+    corpus = Corpus.from_splits(TAXONOMY, split_of(range(10)), split_seed=seed)
+    assert all(len(corpus.split(name)) for name in SPLITS)
+    assert len(homes(corpus)) == 10
+
+
+def test_a_text_in_two_splits_only_warns(caplog):
+    assert len(Corpus.from_splits(TAXONOMY, split_of("a", "same"), split_of("b", "same"), split_of("c"))) == 3
+    assert "1 text(s) appear in more than one split" in caplog.text
