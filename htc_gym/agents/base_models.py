@@ -38,7 +38,7 @@ class WordBag(SparseLayer):
 class DenseLayer(nn.Module):
     def __init__(self, width: int, size: int, dropout: float) -> None:
         super().__init__()
-        self.layers = nn.Sequential(nn.Linear(width, size), nn.ReLU(), nn.Dropout(dropout / 2))
+        self.layers = nn.Sequential(nn.Linear(width, size), nn.ReLU(), nn.Dropout(dropout))
         # Inputs have about unit length rather than unit variance, which the default scale assumes.
         nn.init.normal_(self.layers[0].weight, std=0.3)  # type: ignore[arg-type]
 

@@ -66,6 +66,10 @@ class Trainer:
 
     def reinforce(self) -> Stage:
         config = self._config
+        # Some dropout keeps memorised documents uncertain. Too much teaches the policy to hedge where it need not.
+        for part in self._policy.modules():
+            if isinstance(part, torch.nn.Dropout):
+                part.p = config.rl_dropout
         return self._run(
             "policy gradient", self._mixed_step, config.rl_epochs, config.rl_learning_rate, reinforced=True
         )

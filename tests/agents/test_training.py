@@ -63,7 +63,7 @@ def test_rewards_alone_teach_the_papers_network(shop):
         rl_epochs=12,
         patience=12,
         rl_learning_rate=0.005,
-        dropout=0,
+        rl_dropout=0,
     )
     start, end = (stage["dev"]["samples_f1"] for stage in model.results["stages"])
     assert end > max(0.8, start + 0.15)
