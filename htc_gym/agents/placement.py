@@ -67,7 +67,7 @@ class PlacementPolicy(Policy):
         own = torch.stack([logits / 3, 2 * chances - 1, *((part + 0.01).log() for part in below)], -1)
         appeal, traits = self.label(torch.cat([own, facts, totals], -1)).split([1, _TRAITS], -1)
         sharp = self.log_sharpness.exp() * torch.cat([appeal + logits[..., None], traits], -1)
-        return Encoded(torch.cat([sharp, masses], -1).mT.contiguous(), chances.double().logit(), candidates)
+        return Encoded(torch.cat([sharp, masses], -1).mT.contiguous(), chances.logit(), candidates)
 
     def action_logits(self, encoded: Encoded, view: View) -> Tensor:
         features = encoded.features  # (B, 1 + traits + masses, K)

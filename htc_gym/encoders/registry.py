@@ -1,5 +1,7 @@
 """Encoders by name."""
 
+from pathlib import Path
+
 from htc_gym.encoders.base import Encoder
 from htc_gym.errors import InputError, unknown
 from htc_gym.runs.config import EnvConfig
@@ -24,4 +26,6 @@ def make_encoder(config: EnvConfig, taxonomy: Taxonomy) -> Encoder:
     encoder_class = import_object(_ENCODERS[name])
     if colon and "model" not in encoder_class.Options.model_fields:
         raise InputError(f"the {name} encoder takes no model, but was given {model!r}")
-    return encoder_class(taxonomy, config.encoder_options | ({"model": model} if colon else {}), config.device)
+    # A run keeps the full path of a model's folder among its options, and so loads from any working directory.
+    named = {"model": str(Path(model).resolve()) if model and Path(model).is_dir() else model} if colon else {}
+    return encoder_class(taxonomy, named | config.encoder_options, config.device)

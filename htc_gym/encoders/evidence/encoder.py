@@ -1,6 +1,6 @@
 """The encoder itself: documents to signals, to a shortlist, to calibrated chances."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from htc_gym.encoders.evidence.signals import CHUNK, Points, Signals
 from htc_gym.encoders.pretrained import SentenceEmbedder
 from htc_gym.encoders.vectoriser import Vectoriser, unit_rows
 from htc_gym.errors import InputError
+from htc_gym.progress import track
 from htc_gym.runs.store import State
 from htc_gym.settings import Settings
 from htc_gym.taxonomy import Taxonomy
@@ -66,12 +67,8 @@ class EvidenceEncoder(Encoder):
         self._state["blend"] = fit_blend(signals_of(sample), gold[sample].toarray())
         self._prepare_shortlister()
         chunks = np.split(np.arange(len(kept)), range(CHUNK, len(kept), CHUNK))
-        parts = [
-            [part.float() if part.is_floating_point() else part for part in self._shortlister(signals_of(rows))]
-            for rows in chunks
-        ]
-        lists = Shortlists(*map(torch.cat, zip(*parts, strict=True)))
-        del parts, signals_of
+        lists = self._shortlist_all(signals_of, chunks)
+        del signals_of
 
         with seeded(0, torch.device("cpu")), torch.enable_grad():
             self._calibrator = Calibrator(len(self.taxonomy), lists.features.shape[2]).to(self._device)
@@ -87,8 +84,9 @@ class EvidenceEncoder(Encoder):
     def transform(self, documents: Documents) -> Features:
         vectors = _join([vectoriser.transform(documents) for vectoriser in self._vectorisers])
         points = Points(vectors, self._embedder.embed(documents.full_texts()) if self._embedder else None)
-        parts = []
-        for start in range(0, len(documents), CHUNK):
+        parts, starts = [], range(0, len(documents), CHUNK)
+        # A few chunks are one batch of a caller that shows its own progress.
+        for start in track(starts, "weighing evidence") if len(starts) > 2 else starts:
             lists = self._shortlister(self._signals(points.take(slice(start, start + CHUNK))))
             parts.append(self._chances(lists.labels, self._calibrator(lists)))
         return sparse.vstack(parts, format="csr")
@@ -127,6 +125,16 @@ class EvidenceEncoder(Encoder):
             names = Points(vectors, self._embedder.embed_cached(named) if self._embedder else None)
         train = Points(_join([vectors for _, vectors in fitted]), embeddings)
         return {"vectorisers": [vectoriser.state for vectoriser in self._vectorisers], "train": train, "names": names}
+
+    def _shortlist_all(self, signals_of: Callable[[np.ndarray], Tensor], chunks: list[np.ndarray]) -> Shortlists:
+        """In float32, filled in place for the same reason as the neighbours in `Signals.fit`."""
+        whole: list[Tensor] = []
+        for rows in track(chunks, "shortlisting"):
+            parts = [part.float() if part.is_floating_point() else part for part in self._shortlister(signals_of(rows))]
+            whole = whole or [part.new_empty(sum(map(len, chunks)), *part.shape[1:]) for part in parts]
+            for kept, part in zip(whole, parts, strict=True):
+                kept[rows] = part
+        return Shortlists(*whole)
 
     def _prepare_signals(self) -> None:
         state = self._state

@@ -76,14 +76,16 @@ class Signals:
         margins, svm_coefficients = svm.fit_svms(self._train.vectors, self._gold >= 0.5)
         count, seen = len(self._gold), min(len(self._gold), kernel_documents)
         scores = torch.empty_like(self._gold)
-        neighbours = []
+        # Made up front: small results kept between the chunks' large scratch arrays would pin gigabytes of heap.
+        shape = (count, 1 + (self._train.embeddings is not None), min(_NEIGHBOURS, count))
+        closeness, nearest = scores.new_empty(shape), scores.new_empty(shape, dtype=torch.int64)
 
         def kernel_rows(start: int, end: int) -> Tensor:
             cosines = self._to_train(self._train.take(slice(start, end)))
             kernel = _kernel([part[:, :seen] for part in cosines])
             for part in cosines:
                 part.diagonal(start).fill_(-torch.inf)
-            neighbours.append(_nearest(cosines))
+            closeness[start:end], nearest[start:end] = _nearest(cosines)
             return kernel
 
         gram = self._gold.new_empty(seen, seen)
@@ -94,8 +96,6 @@ class Signals:
         for start in track(range(seen, count, CHUNK), "comparing documents"):
             scores[start : start + CHUNK] = kernel_rows(start, start + CHUNK) @ ridge_coefficients
         self._svm, self._ridge = svm_coefficients.double(), ridge_coefficients.double()
-
-        closeness, nearest = map(torch.cat, zip(*neighbours, strict=True))
         return lambda rows: self._stack(
             self._train.take(rows), margins[rows], scores[rows], closeness[rows], nearest[rows]
         )
