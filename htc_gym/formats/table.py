@@ -34,6 +34,8 @@ def read_table(path: Path, required: Sequence[str]) -> Iterator[tuple[int, dict[
         if any(cells[len(header) :]):
             cause = f"{len(cells)} cells under {len(header)} columns. Quote any cell that holds {delimiter!r}"
             raise line_error(path, line, cause)
+        if any(cells) and len(cells) <= header.index(required[0]):
+            raise line_error(path, line, f"the row ends before its {required[0]!r} cell")
         if any(cells) and [_column(cell) for cell in cells] != header:
             yield line, dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
 

@@ -3,10 +3,13 @@
 import csv
 from pathlib import Path
 
-from htc_gym.errors import InputError
+from htc_gym.errors import InputError, suggest
 from htc_gym.formats.table import read_table
 from htc_gym.formats.text import line_error
-from htc_gym.taxonomy import Taxonomy
+from htc_gym.progress import log
+from htc_gym.taxonomy import Taxonomy, clean_label
+
+_MOST_WARNINGS = 5
 
 
 def read_taxonomy(path: Path) -> Taxonomy:
@@ -17,6 +20,11 @@ def read_taxonomy(path: Path) -> Taxonomy:
         edges.append((row["parent"], row["child"]))
         if row.get("name"):
             names[row["child"]] = row["name"]
+    children = {clean_label(child) for _, child in edges}
+    parents = {clean_label(parent) for parent, _ in edges}
+    # Where the file marks its top level with empty parents, a parent that it never lists is probably a typo.
+    for stray in sorted(parents - children - {""})[:_MOST_WARNINGS] if "" in parents else []:
+        log.warning("%s: the parent %r is never a child, so it is top-level.%s", path, stray, suggest(stray, children))
     try:
         return Taxonomy(edges, names)
     except InputError as error:

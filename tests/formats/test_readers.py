@@ -80,8 +80,15 @@ def test_a_tab_separated_text_may_start_with_a_quotation_mark(tmp_path):
     assert read(tmp_path, "a.tsv", 'text\tlabels\n"Hi" he said\tA\n')[1] == ['"Hi" he said']
 
 
+def test_a_misspelt_parent_gets_a_warning(tmp_path, caplog):
+    read(tmp_path, "taxonomy.tsv", "parent,child\nshoes,boots\n")
+    assert not caplog.text
+    read(tmp_path, "taxonomy.tsv", "parent,child\n,shoes\nSHOES,boots\n")
+    assert "'SHOES' is never a child, so it is top-level. Did you mean 'shoes'?" in caplog.text
+
+
 def test_plain_text_gives_a_document_for_every_line(tmp_path):
-    (tmp_path / "a.txt").write_text("one\n\nthree\n")
+    (tmp_path / "a.txt").write_text("one\n\nthree\n \n")
     assert read_rows(tmp_path / "a.txt", labelled=False).documents.texts == ["one", "", "three"]
 
 
@@ -97,6 +104,7 @@ def test_plain_text_gives_a_document_for_every_line(tmp_path):
         ("a.csv", "text,labels\na,b\nc,d,e\n", "line 3: 3 cells under 2 columns"),
         ("a.csv", 'text,labels\n"a,b\nc,d\n', "line 2: a quoted cell"),
         ("a.csv", b"PK\3\4\0\0", "not a text file"),
+        ("a.csv", "id,text,labels\n1,a,b\nTotal\n", "line 3: the row ends before its 'text' cell"),
         ("a.svm", "A 0:1", "indices start at 1"),
         ("a.svm", "A 1:1\nA 1:x", "line 2: expected index:value"),
         ("a.svm", "A 1:nan", "not a finite"),
