@@ -8,16 +8,20 @@ from htc_gym.envs.registration import register, register_built_in
 from htc_gym.errors import InputError
 
 if TYPE_CHECKING:
+    from htc_gym import sb3, wrappers
+    from htc_gym.agents.evaluation import evaluate
     from htc_gym.classifier import HTCClassifier, load
     from htc_gym.taxonomy import Taxonomy
 
-__all__ = ["HTCClassifier", "InputError", "Taxonomy", "load", "register"]
+__all__ = ["HTCClassifier", "InputError", "Taxonomy", "evaluate", "load", "register", "sb3", "wrappers"]
 
 # Imported on first use, so that `import htc_gym` stays quick and loads no torch.
-_LAZY = {"HTCClassifier": "classifier", "load": "classifier", "Taxonomy": "taxonomy"}
+_LAZY = {"HTCClassifier": "classifier", "load": "classifier", "Taxonomy": "taxonomy", "evaluate": "agents.evaluation"}
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("sb3", "wrappers"):
+        return importlib.import_module(f"htc_gym.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module 'htc_gym' has no attribute {name!r}")
     return getattr(importlib.import_module(f"htc_gym.{_LAZY[name]}"), name)

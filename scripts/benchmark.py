@@ -31,6 +31,7 @@ PEERS = {
     "svc": ("LinearSVC, tuned", np.linspace(-0.8, 0.2, 21)),
     "svc-characters": ("LinearSVC with character 4-grams too, tuned", np.linspace(-0.8, 0.2, 21)),
     "libmultilabel": ("LibMultiLabel thresholding", [0]),
+    "libmultilabel-intercept": ("LibMultiLabel thresholding with an intercept", [0]),
     "napkinxc": ("napkinXC PLT, tuned", np.linspace(0.1, 0.6, 21)),
 }
 
@@ -116,7 +117,7 @@ def main() -> None:
     parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=PEERS)
     parser.add_argument("--agents", nargs="*", default=[], help="agents to run beside the default one")
     parser.add_argument("--model", help="also run evidence:MODEL on corpora of texts")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=3, help="0 runs only the peers")
     arguments = parser.parse_args()
     for data in arguments.data:
         settings = settings_for(data)
@@ -129,6 +130,8 @@ def main() -> None:
             for method in arguments.peers:
                 if texts or method != "svc-characters":
                     run_peer(method, arguments.peer_python, corpus, folder)
+            if not arguments.seeds:
+                continue
             run_ours(settings, arguments.seeds, folder, timed=True)
             run_ours(settings | {"reward": "macro"}, arguments.seeds, folder, timed=False)
             if texts and arguments.model:

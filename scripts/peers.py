@@ -6,6 +6,7 @@ Usage: peers.py METHOD FOLDER. It reads the splits from FOLDER and writes the de
 import json
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -48,11 +49,11 @@ def linear_svc(train, gold):
     return score
 
 
-def libmultilabel(train, gold):
+def libmultilabel(train, gold, options):
     from libmultilabel import linear
 
     np.random.seed(0)
-    return linear.train_thresholding(gold, train, verbose=False).predict_values
+    return linear.train_thresholding(gold, train, options=options, verbose=False).predict_values
 
 
 def napkinxc(train, gold):
@@ -73,9 +74,13 @@ def napkinxc(train, gold):
 
 def main() -> None:
     method, folder = sys.argv[1], Path(sys.argv[2])
-    fit = {"svc": linear_svc, "svc-characters": linear_svc, "libmultilabel": libmultilabel, "napkinxc": napkinxc}[
-        method
-    ]
+    fit = {
+        "svc": linear_svc,
+        "svc-characters": linear_svc,
+        "libmultilabel": partial(libmultilabel, options=""),
+        "libmultilabel-intercept": partial(libmultilabel, options="-B 1"),
+        "napkinxc": napkinxc,
+    }[method]
     started = time.perf_counter()
     train, dev, test = features(folder, characters=method == "svc-characters")
     score = fit(train, load_matrix(folder / "gold.npz"))

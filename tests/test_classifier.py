@@ -40,9 +40,9 @@ def test_a_run_loads_without_importing_its_reward(tmp_path, monkeypatch):
 
 
 def test_a_lambda_is_a_reward(tmp_path):
-    model = HTCClassifier(reward=lambda placed, gold: placed.sum(1), settings={"rl_learning_rate": 0.05}).fit(
-        TEXTS, LABELS
-    )
+    model = HTCClassifier(
+        reward=lambda placed, gold: placed.sum(1), settings={"rl_learning_rate": 0.05, "rl_epochs": 6}
+    ).fit(TEXTS, LABELS)
     model.save(tmp_path)
     assert htc_gym.load(tmp_path).predict(["mud"]) == [["boots", "sandals", "tents"]]
 

@@ -27,7 +27,6 @@ from htc_gym.runs.tracking import Tracker
 _FEWEST_UPDATES_AN_EPOCH = 64
 # A new network sits on a plateau at first, which early stopping must not take for the end.
 _UPDATES_BEFORE_STOPPING = 600
-_EVALUATION_BATCH = 512
 
 Measures = dict[str, Tensor]
 Step = Callable[[Tensor], Measures]
@@ -143,4 +142,4 @@ class Trainer:
             encoded = policy.encode(env.observe_documents(env.document_rows))
             roll_out(policy.action_logits if reinforced else policy.pretrained_logits, encoded, env.state, env.advance)
 
-        return score_episodes(self._dev, play, _EVALUATION_BATCH)
+        return score_episodes(self._dev, play)

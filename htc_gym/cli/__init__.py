@@ -1,5 +1,6 @@
 """The `htc-gym` command. Each subcommand imports the library only when it runs, so that `--help` is quick."""
 
+import io
 import logging
 import sys
 from typing import Any
@@ -21,6 +22,8 @@ class _BadInput(click.ClickException):
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # A label may not fit a pipe's encoding on Windows.
         handler, level = logging.StreamHandler(sys.stderr), log.level
         log.addHandler(handler)
         log.setLevel(logging.INFO)

@@ -25,7 +25,5 @@ def evaluate(run: Path, data: str | None, split: str | None, as_json: bool, devi
     if data is None and model.agent.config.refit:
         log.warning("This run was refitted on all its data, so these are training scores. Its run.json has fair ones")
     scores = model.evaluate(documents)
-    if as_json:
-        click.echo(json.dumps(scores | {"split": name, "documents": len(documents)}))
-    else:
-        click.echo(score_table({f"{name}, {len(documents):,} documents": scores}))
+    log.info("Scored %d documents", len(documents))
+    click.echo(json.dumps(scores) if as_json else score_table({name: scores}))

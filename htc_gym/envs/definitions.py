@@ -31,3 +31,8 @@ def settings_for(source: str | os.PathLike[str]) -> dict[str, Any]:
     if (base := str(settings.pop("base"))) not in ours:
         raise InputError(f"{name}: {unknown('base env id', base, ours)}")
     return merge(settings_for(base), settings)
+
+
+def task_settings(source: str | os.PathLike[str], overrides: dict[str, Any]) -> dict[str, Any]:
+    """The settings of `source` under keyword arguments, each of which replaces a setting whole, as in `gym.make`."""
+    return settings_for(source) | overrides

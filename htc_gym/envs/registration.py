@@ -29,4 +29,4 @@ def register_built_in() -> None:
 
 
 def _register(env_id: str, settings: dict[str, Any]) -> None:
-    gym.register(env_id, ENTRY_POINT, kwargs=settings)
+    gym.register(env_id, ENTRY_POINT, vector_entry_point="htc_gym.envs.vector:HTCVectorEnv", kwargs=settings)

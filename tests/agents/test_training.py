@@ -64,6 +64,7 @@ def test_rewards_alone_teach_the_papers_network(shop):
         patience=12,
         rl_learning_rate=0.005,
         rl_dropout=0,
+        entropy_weight=0.05,
     )
     start, end = (stage["dev"]["samples_f1"] for stage in model.results["stages"])
     assert end > max(0.8, start + 0.15)

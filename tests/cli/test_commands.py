@@ -75,9 +75,10 @@ def test_evaluate_agrees_with_training_and_takes_other_data(run, tmp_path):
     def scores(*arguments):
         return json.loads(succeed("evaluate", run, *arguments, "--json").stdout)
 
-    assert scores().items() >= json.loads((run / "run.json").read_text())["results"]["test"].items()
-    assert scores("--split", "train")["documents"] == 60
-    assert scores(write_jsonl(tmp_path / "new.jsonl", shop_rows(33, 5)))["documents"] == 33
+    assert scores() == json.loads((run / "run.json").read_text())["results"]["test"]
+    assert "Scored 60 documents" in succeed("evaluate", run, "--split", "train").stderr
+    new = write_jsonl(tmp_path / "new.jsonl", shop_rows(33, 5))
+    assert "Scored 33 documents" in succeed("evaluate", run, new).stderr
     reordered = write_corpus(tmp_path / "other", SHOP[::-1], train=shop_rows(3), test=shop_rows(20, 2))
     assert scores(reordered) == scores()
 
@@ -86,9 +87,10 @@ def test_one_file_trains_and_is_scored_on_its_own_held_out_rows(tmp_path):
     lines = [f"{row['text']},{'|'.join('Shop > ' + label for label in row['labels'])}" for row in shop_rows(50)]
     (data := tmp_path / "items.csv").write_text("\n".join(["text,labels", *lines]))
     succeed("train", data, "--out", tmp_path / "run")
-    scores = json.loads(succeed("evaluate", tmp_path / "run", data, "--json").stdout)
-    assert scores["documents"] < 20
-    assert scores["samples_f1"] > 0.9
+    result = succeed("evaluate", tmp_path / "run", data, "--json")
+    held_out = json.loads((tmp_path / "run" / "run.json").read_text())["results"]["documents"]["test"]
+    assert f"Scored {held_out} documents" in result.stderr
+    assert json.loads(result.stdout)["samples_f1"] > 0.9
 
 
 def test_flags_override_the_recipe_which_overrides_the_definition(shop, tmp_path):

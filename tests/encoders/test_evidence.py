@@ -6,7 +6,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import roc_auc_score
 from sklearn.svm import LinearSVC
 
-from htc_gym import InputError, Taxonomy
+from htc_gym import HTCClassifier, InputError, Taxonomy, load
 from htc_gym.corpus import Corpus, Documents, Split
 from htc_gym.datasets import synthetic
 from htc_gym.encoders.evidence import kernel_ridge, svm
@@ -116,6 +116,14 @@ def test_a_sentence_encoder_adds_to_the_evidence(shop, tiny_model):
         np.testing.assert_allclose(
             embedded.encoder.transform(Documents([text], [text])).toarray()[0], together[row], atol=1e-4
         )
+
+
+def test_a_run_finds_its_model_folder_from_any_directory(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tiny_model.parent)
+    model = HTCClassifier(encoder=f"evidence:{tiny_model.name}").fit(SHOP_WORDS.values(), SHOP_WORDS.keys())
+    model.save(tmp_path)
+    monkeypatch.chdir("/")
+    assert load(tmp_path).predict(["mud hike"]) == [["boots"]]
 
 
 def test_a_model_that_cannot_be_loaded_is_named(shop, tmp_path):

@@ -1,0 +1,35 @@
+"""The batched environment on a torch device."""
+
+import os
+from typing import Any
+
+from gymnasium.vector import AutoresetMode
+
+from htc_gym.arrays import Array, Backend
+from htc_gym.devices import resolve_device
+from htc_gym.envs.definitions import task_settings
+from htc_gym.envs.vector import HTCVectorEnv
+from htc_gym.runs.config import EnvConfig
+
+
+class TorchEnv(HTCVectorEnv):
+    """The vector env with its state, masks, rewards and observations as tensors that stay on `device`.
+
+    Finished rows stay put unless `autoreset_mode` says otherwise. Info has no `document_id`, which no tensor can
+    hold, and `final_obs` is one batch of observations.
+
+    Args:
+        data: An env id, an env definition, a corpus folder or a file.
+        num_envs: The number of rows.
+        **arguments: Those of the vector env, such as `device`, `split` or `encoder`.
+    """
+
+    def __init__(self, data: str | os.PathLike[str], /, num_envs: int = 1, **arguments: Any) -> None:
+        super().__init__(num_envs, **task_settings(data, {"autoreset_mode": AutoresetMode.DISABLED} | arguments))
+        self.device = self._backend.device
+
+    def _choose_backend(self, config: EnvConfig) -> Backend:
+        return Backend(resolve_device(config.device))
+
+    def _final_observations(self, ended: Array) -> Any:
+        return self._batch.observe(self._batch.rows)

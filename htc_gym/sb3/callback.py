@@ -1,0 +1,59 @@
+"""Evaluation during SB3 training."""
+
+import inspect
+import os
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.callbacks import BaseCallback
+
+from htc_gym.agents.evaluation import eval_tags, open_split, score_policy
+
+
+class F1Callback(BaseCallback):
+    """Scores the greedy policy on every document of a split, under the `eval/` tags that `htc-gym train` uses.
+
+    It passes masks to an algorithm that takes them, which SB3's own `EvalCallback` does not.
+
+    Args:
+        data: An env id, an env definition, a corpus folder or a file.
+        eval_freq: Env steps between evaluations, counted over all envs. The start and the end are scored too.
+        split: The split to score.
+        **settings: The same settings as the training env's, such as `encoder`.
+
+    Attributes:
+        scores: The latest metrics.
+    """
+
+    def __init__(
+        self, data: str | os.PathLike[str], /, eval_freq: int = 10_000, split: str = "dev", **settings: Any
+    ) -> None:
+        super().__init__()
+        self._episodes = open_split(data, split, settings)
+        self._eval_freq, self._last = eval_freq, 0
+        self.scores: dict[str, float] = {}
+
+    def _on_training_start(self) -> None:
+        self._evaluate()
+
+    def _on_step(self) -> bool:
+        if self.num_timesteps - self._last >= self._eval_freq:
+            self._evaluate()
+        return True
+
+    def _on_training_end(self) -> None:
+        self._evaluate()
+
+    def _evaluate(self) -> None:
+        takes_masks = "action_masks" in inspect.signature(self.model.predict).parameters
+        normaliser = self.model.get_vec_normalize_env()
+
+        def policy(observations: Any, masks: np.ndarray) -> np.ndarray:
+            extra: dict[str, Any] = {"action_masks": masks} if takes_masks else {}
+            observations = normaliser.normalize_obs(observations) if normaliser else observations
+            return self.model.predict(observations, deterministic=True, **extra)[0]
+
+        self.scores, self._last = score_policy(policy, self._episodes), self.num_timesteps
+        for tag, value in eval_tags(self.scores).items():
+            self.logger.record(tag, value)
+        self.logger.dump(self.num_timesteps)

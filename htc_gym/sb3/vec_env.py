@@ -1,0 +1,69 @@
+"""The batched environment behind SB3's VecEnv interface."""
+
+import os
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AutoresetMode
+from stable_baselines3.common.vec_env import VecEnv, VecMonitor
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
+
+from htc_gym.envs.definitions import task_settings
+from htc_gym.envs.vector import HTCVectorEnv
+
+
+def make_vec_env(data: str | os.PathLike[str], /, n_envs: int = 1, seed: int | None = None, **arguments: Any) -> VecEnv:
+    """A monitored VecEnv that steps all its rows at once and gives MaskablePPO its masks.
+
+    Args:
+        data: An env id, an env definition, a corpus folder or a file.
+        n_envs: The number of rows.
+        seed: Seeds the order of the documents.
+        **arguments: Those of the env, such as `split`, `encoder` or `reward`.
+    """
+    env = _VecEnv(HTCVectorEnv(n_envs, autoreset_mode=AutoresetMode.SAME_STEP, **task_settings(data, arguments)))
+    if seed is not None:
+        env.seed(seed)
+    return VecMonitor(env)
+
+
+class _VecEnv(VecEnv):
+    def __init__(self, env: HTCVectorEnv) -> None:
+        self._env = env
+        super().__init__(env.num_envs, env.single_observation_space, env.single_action_space)
+
+    def reset(self) -> VecEnvObs:
+        options = {key: [row.get(key) for row in self._options] for key in set().union(*self._options)}
+        observations, _ = self._env.reset(seed=self._seeds[0], options=options)
+        self._reset_seeds()
+        self._reset_options()
+        return observations
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._actions = actions
+
+    def step_wait(self) -> VecEnvStepReturn:
+        observations, rewards, ended, _, info = self._env.step(self._actions)
+        infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
+        for row in np.flatnonzero(ended):
+            infos[row] = {key: info["final_info"][key][row].item() for key in ("f1", "illegal_action", "document_id")}
+            infos[row] |= {"terminal_observation": info["final_obs"][row], "TimeLimit.truncated": False}
+        return observations, rewards.astype(np.float32), ended, infos
+
+    def close(self) -> None:
+        self._env.close()
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        return [getattr(self._env, attr_name) for _ in self._get_indices(indices)]
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        raise NotImplementedError("the rows are one env, and have no attributes of their own")
+
+    def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
+        if method_name != "action_masks":
+            raise NotImplementedError("the rows are one env, and action_masks is their only method")
+        return list(self._env.action_masks()[list(self._get_indices(indices))])
+
+    def env_is_wrapped(self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None) -> list[bool]:
+        return [False for _ in self._get_indices(indices)]

@@ -1,0 +1,60 @@
+"""Wrappers that put observations and masks where other RL libraries look for them."""
+
+from typing import Any, Literal
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from htc_gym.errors import unknown
+
+__all__ = ["FlatObservation", "MaskInObservation"]
+
+# Each library's key for the observation, its key for the mask, and the mask's type.
+_STYLES: dict[str, tuple[str, str, Any]] = {
+    "rllib": ("observations", "action_mask", np.float32),
+    "tianshou": ("obs", "mask", np.bool),
+    "torchrl": ("observation", "action_mask", np.bool),
+}
+
+
+class MaskInObservation(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
+    """Adds the action mask to the observation.
+
+    Args:
+        env: One of our envs, wrapped or not.
+        style: "rllib" gives `{"observations", "action_mask"}`, and "tianshou" `{"obs", "mask"}`. "torchrl" adds
+            `action_mask` to a dict observation, and gives `{"observation", "action_mask"}` for a flat one.
+    """
+
+    def __init__(self, env: gym.Env, style: Literal["rllib", "tianshou", "torchrl"] = "rllib") -> None:
+        if style not in _STYLES:
+            raise unknown("style", style, _STYLES)
+        gym.utils.RecordConstructorArgs.__init__(self, style=style)
+        super().__init__(env)
+        self._key, self._mask_key, self._dtype = _STYLES[style]
+        self._merge = style == "torchrl" and isinstance(env.observation_space, spaces.Dict)
+        self._masks = env.get_wrapper_attr("action_masks")
+        mask_space = spaces.Box(0, 1, self._masks().shape, self._dtype)
+        self.observation_space = spaces.Dict(self._arrange(env.observation_space, mask_space))
+
+    def observation(self, observation: Any) -> dict[str, Any]:
+        return self._arrange(observation, self._masks().astype(self._dtype))
+
+    def _arrange(self, observation: Any, mask: Any) -> dict[str, Any]:
+        return {**(observation if self._merge else {self._key: observation}), self._mask_key: mask}
+
+
+class FlatObservation(gym.wrappers.TransformObservation):
+    """One float32 vector: `current` one-hot (L + 1), then the document, then `placed` (L).
+
+    The order is that of the sorted keys, so with the `sparse` encoder it is `current`, `indices`, `placed`, `values`.
+    """
+
+    def __init__(self, env: gym.Env) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self)
+        inner = env.observation_space
+        flat = spaces.flatten_space(inner)
+        assert isinstance(flat, spaces.Box)
+        space = spaces.Box(flat.low.astype(np.float32), flat.high.astype(np.float32), dtype=np.float32)
+        super().__init__(env, lambda observation: np.asarray(spaces.flatten(inner, observation), np.float32), space)
