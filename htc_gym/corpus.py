@@ -128,6 +128,12 @@ class Corpus:
             raise unknown("split", name, SPLITS)
         return getattr(self, name)
 
+    def require(self, name: str) -> Split:
+        """A split that holds documents."""
+        if not len(split := self.split(name)):
+            raise InputError(f"the {name} split is empty: the corpus is too small to hold any documents out")
+        return split
+
     def _warn_of_shared_texts(self) -> None:
         if self.train.documents.kind == "texts":
             seen = Counter(text for name in SPLITS for text in set(self.split(name).documents.full_texts()) if text)

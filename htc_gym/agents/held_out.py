@@ -28,8 +28,7 @@ def held_out(config: TrainConfig, taxonomy: Taxonomy, data: str | None, split: s
         raise InputError(f"the data of this run {where}: give DATA to score it on")
 
     corpus, name = load_corpus(source), split or "test"
-    if not len(found := corpus.split(name)):
-        raise InputError(f"the {name} split is empty: the corpus is too small to hold any documents out")
+    found = corpus.require(name)
     used = set(found.gold.indices.tolist())
     columns = [[taxonomy.find(label)] if i in used else [] for i, label in enumerate(corpus.taxonomy.labels)]
     return name, Split(found.documents, found.gold @ indicator(columns, len(taxonomy)))

@@ -10,7 +10,6 @@ from htc_gym.encoders.features import SplitFeatures
 from htc_gym.encoders.registry import make_encoder
 from htc_gym.envs.rewards import Reward
 from htc_gym.envs.rules import target_labels
-from htc_gym.errors import InputError
 from htc_gym.runs.config import EnvConfig
 
 
@@ -26,15 +25,13 @@ class Task:
         self.reward()
 
     def split(self, name: str) -> Split:
-        if not len(split := self.corpus.split(name)):
-            raise InputError(f"the {name} split is empty: the corpus is too small to hold any documents out")
-        return split
+        return self.corpus.require(name)
 
     def gold(self, split: str) -> sparse.csr_array:
         return target_labels(self.taxonomy, self.config, self.split(split).gold)
 
     def features(self, split: str) -> Features:
-        self.split(split)
+        self.corpus.require(split)
         return self._features[split]
 
     def reward(self, backend: Backend = NUMPY) -> Reward:
