@@ -84,6 +84,26 @@ class Ragged:
         result[owners, self._columns[entries]] = self._values[entries]
         return result
 
+    def among(self, rows: Array, columns: Array) -> tuple[Array, Array]:
+        """The entries of `(B, R)` rows that lie in the `(B, K)` columns beside them, which ascend.
+
+        Each comes as its position in the flat `rows`, and its position in the flat `columns`.
+        """
+        keys = (columns + self._backend.arange(len(columns))[:, None] * self._width).reshape(-1)
+        owners, found = self.pairs(rows.reshape(-1))
+        wanted = owners // rows.shape[1] * self._width + found
+        places = self._backend.xp.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+        there = keys[places] == wanted
+        return owners[there], places[there]
+
+    def links(self, rows: Array, columns: Array | None = None) -> Array:
+        """Bool `(B, R, K)`: where `among` finds an entry. The columns are by default the rows."""
+        columns = rows if columns is None else columns
+        owners, places = self.among(rows, columns)
+        result = self._backend.zeros((*rows.shape, columns.shape[1]), self._backend.xp.bool)
+        result.reshape(-1)[owners * columns.shape[1] + places % columns.shape[1]] = True
+        return result
+
     def joined(self, rows: Array) -> tuple[Array, Array]:
         """The values of `rows` end to end, and how many each row has."""
         return self._values[self._entries(rows)[1]], self._lengths[rows]

@@ -15,7 +15,7 @@ from htc_gym.agents.training import resolve_config, train
 from htc_gym.corpus import Corpus
 from htc_gym.errors import InputError
 from htc_gym.formats.in_memory import documents_of, rows_from
-from htc_gym.formats.rows import separate
+from htc_gym.formats.rows import survey
 from htc_gym.formats.taxonomies import as_taxonomy
 from htc_gym.runs import folder
 from htc_gym.taxonomy import Taxonomy
@@ -68,11 +68,12 @@ class HTCClassifier(BaseEstimator):
         config = resolve_config(given | (self.settings or {}))
         source = config.taxonomy if self.taxonomy is None else self.taxonomy
         taxonomy = None if source is None else as_taxonomy(source)
-        (rows,) = separate([rows_from(X, y, config, taxonomy, self.levels)], config, taxonomy)
-        if not any(rows.labels):
+        rows = rows_from(X, y, config, taxonomy, self.levels)
+        separators, (labels,) = survey([[rows]], config, taxonomy)
+        if not labels:
             raise InputError("no document has a label")
-        taxonomy = taxonomy or Taxonomy.from_paths(label for labels in rows.labels for label in labels)
-        split = rows.to_split(taxonomy, config.skip_unknown_labels)
+        taxonomy = taxonomy or Taxonomy.from_paths(labels)
+        split = rows.apart(separators).to_split(taxonomy, config.skip_unknown_labels)
         corpus = Corpus.from_splits(taxonomy, split, test=split.take(np.arange(0)), split_seed=config.split_seed)
         return self._adopt(train(config, corpus=corpus))
 
@@ -88,15 +89,14 @@ class HTCClassifier(BaseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """`(documents, labels)` chances, in the order of `classes_`. A label's is never above its parent's."""
         check_is_fitted(self)
-        batches = self._model.score_batches(documents_of(X, self._model.agent.config))
-        return np.concatenate([np.empty((0, len(self.classes_))), *(scores for _, scores in batches)])
+        return self._model.all_scores(documents_of(X, self._model.agent.config))
 
     def score(self, X: Any, y: Any) -> float:
         """Samples-F1. A label that `fit` never met counts as missed."""
         check_is_fitted(self)
         config, taxonomy = self._model.agent.config, self._model.taxonomy
-        split, wider = labelled_for(taxonomy, rows_from(X, y, config, taxonomy, self.levels), config)
-        return self._model.evaluate(split, wider=wider)["samples_f1"]
+        splits, wider = labelled_for(taxonomy, [rows_from(X, y, config, taxonomy, self.levels)], config)
+        return self._model.evaluate(next(splits), wider=wider)["samples_f1"]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a run folder, which must not hold anything yet."""

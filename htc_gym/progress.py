@@ -1,19 +1,38 @@
 """Messages and progress bars, both on stderr."""
 
 import logging
-from collections.abc import Iterable, Sequence
-from typing import TypeVar
+import sys
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from typing import Any, TypeVar
 
-T = TypeVar("T")
+from htc_gym.processes import is_first
+
+T, Batch = TypeVar("T"), TypeVar("Batch", bound=Sized)
 
 log = logging.getLogger("htc_gym")
 
 
 def track(items: Iterable[T], description: str) -> Iterable[T]:
     """Show a bar while `items` are consumed, if stderr is a terminal and the work takes more than a moment."""
+    return _bar(items, desc=description) if _shows_bars() else items
+
+
+def count_documents(batches: Iterable[Batch], description: str) -> Iterator[Batch]:
+    """As `track`, for batches of an unknown number of documents."""
+    with _bar(desc=description, unit=" documents", disable=not _shows_bars()) as bar:
+        for batch in batches:
+            yield batch
+            bar.update(len(batch))
+
+
+def _shows_bars() -> bool:
+    return is_first() and sys.stderr is not None and sys.stderr.isatty()
+
+
+def _bar(*arguments: Any, **options: Any) -> Any:
     from tqdm import tqdm
 
-    return tqdm(items, desc=description, leave=False, delay=0.3, disable=None)
+    return tqdm(*arguments, leave=False, delay=0.5, **options)
 
 
 def printable(text: str) -> str:

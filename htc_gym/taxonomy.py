@@ -59,6 +59,7 @@ class Taxonomy:
         names: The name of each label, in the same order.
         index: Each id's position in `labels`.
         children: Sparse bool `(L + 1, L)`. Row L is the root.
+        parents: Sparse bool `(L, L)`, without the root.
         lineage: Sparse bool `(L, L)`: each label with all its ancestors.
         levels: The longest path from the root to each label, 1 for the top level.
         derived: Whether documents' labels spelled it out, so that other documents may bring more.
@@ -117,6 +118,7 @@ class Taxonomy:
                         f"the labels have more than {limits.ANCESTOR_LINKS:,} ancestors in all, which is the limit"
                     )
         self.children = indicator([graph.succ[label] for label in range(root + 1)], root)
+        self.parents = self.children[:-1].T.tocsr()
         self.lineage = indicator(lineage[:root], root)
 
     def _cycle(self, graph: nx.DiGraph) -> str:

@@ -90,7 +90,7 @@ def episodes_per_second(settings: dict, saved: Path, device: str, batch: int) ->
     rows, seconds = backend.arange(batch) % len(env.documents), []
     for _ in range(5):
         started = time.perf_counter()
-        encoded = agent.policy.encode(env.read_documents(rows))
+        encoded = agent.policy.encode(agent.policy.reader(env.encoder, env.features, env.backend)(rows))
         policy_gradient(agent.policy, encoded, env, rows, config.rollouts)["train/policy_loss"].backward()
         if backend.device.type != "cpu":
             torch.accelerator.synchronize()

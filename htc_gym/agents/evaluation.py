@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from htc_gym.arrays import NUMPY
+from htc_gym.arrays import NUMPY, Array
 from htc_gym.envs.batch import EpisodeBatch
 from htc_gym.envs.definitions import Source, task_settings
 from htc_gym.envs.task import Task
 from htc_gym.errors import InputError
 from htc_gym.metrics import score_predictions
+from htc_gym.processes import shared_map
 
 BatchPolicy = Callable[[dict[str, np.ndarray], np.ndarray], Any]
 
@@ -39,7 +40,8 @@ def open_split(data: Source, split: str, settings: dict[str, Any]) -> EpisodeBat
 
 
 def score_policy(policy: BatchPolicy, env: EpisodeBatch) -> dict[str, float]:
-    def play(env: EpisodeBatch) -> None:
+    def play(document_rows: Array) -> tuple[sparse.csr_array, Array]:
+        env.start(document_rows)
         while len(rows := env.rows[~env.state.done]):
             chosen = policy(env.observe(rows), env.state.mask[rows])
             if isinstance(chosen, tuple):
@@ -50,22 +52,22 @@ def score_policy(policy: BatchPolicy, env: EpisodeBatch) -> dict[str, float]:
                     f"the policy must return {len(rows)} integer actions, not {actions.dtype} of shape {actions.shape}"
                 )
             env.advance(rows, actions.astype(np.int64))
+        return sparse.csr_array(env.state.placed), env.scores()
 
     return score_episodes(env, play)
 
 
-def score_episodes(env: EpisodeBatch, play: Callable[[EpisodeBatch], None]) -> dict[str, float]:
-    """The metrics and the mean return of one episode on each document. `play` finishes the episodes that are begun."""
-    rows, total = env.backend.arange(len(env.documents)), 0.0
-    placed, gold = [], []
-    for start in range(0, len(rows), _BATCH):
-        env.start(rows[start : start + _BATCH])
-        play(env)
-        total += float(env.scores().sum())
-        placed.append(sparse.csr_array(env.backend.to_numpy(env.state.placed)))
-        gold.append(sparse.csr_array(env.backend.to_numpy(env.gold)))
-    scores = score_predictions(sparse.vstack(placed), sparse.vstack(gold), env.ordered)
-    return scores | {"mean_reward": total / len(rows)}
+def score_episodes(env: EpisodeBatch, play: Callable[[Array], tuple[sparse.csr_array, Array]]) -> dict[str, float]:
+    """The metrics and the mean return of one episode on each document. `play` gives some rows' labels and returns."""
+    rows = env.backend.arange(len(env.documents))
+
+    def batch(start: int) -> tuple[sparse.csr_array, float]:
+        placed, returns = play(rows[start : start + _BATCH])
+        return placed, float(returns.sum())
+
+    placed, totals = zip(*shared_map(batch, range(0, len(rows), _BATCH)), strict=True)
+    scores = score_predictions(sparse.vstack(placed), env.sparse_gold, env.ordered)
+    return scores | {"mean_reward": sum(totals) / len(rows)}
 
 
 def dev_merit(scores: Mapping[str, float]) -> float:

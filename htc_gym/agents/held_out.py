@@ -1,19 +1,17 @@
 """The documents to score a trained model on, with the labels that it has never met."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from htc_gym.corpus import Split
-from htc_gym.datasets.loading import CorpusConfig, load_corpus
+from htc_gym.datasets.loading import CorpusConfig, load_split
 from htc_gym.envs.definitions import settings_for
 from htc_gym.errors import InputError
-from htc_gym.formats.documents import read_rows
+from htc_gym.formats.documents import RowStream
 from htc_gym.formats.options import ReadOptions
-from htc_gym.formats.rows import Rows, separate
+from htc_gym.formats.rows import Rows, labelled_batches, survey
 from htc_gym.health import warn_of_unseen
 from htc_gym.runs.config import TrainConfig
 from htc_gym.settings import validate
@@ -27,8 +25,8 @@ def held_out(
     data: str | None,
     split: str | None,
     flags: Mapping[str, Any],
-) -> tuple[str, Split, Taxonomy]:
-    """The name and the documents of a split of `data`, or of the run's own data, and the taxonomy of their gold.
+) -> tuple[str, Iterator[Split], Taxonomy]:
+    """The name and the batches of a split of `data`, or of the run's own data, and the taxonomy of their gold.
 
     That is the run's, with any new labels after its own. The split is test by default. A single file that the run was
     not trained on is taken whole.
@@ -46,35 +44,34 @@ def held_out(
         if (source.dataset, source.data) == (config.dataset, config.data):
             source = validate(TrainConfig, own | settings)
         elif split is None and source.data is not None and source.data.is_file():
-            return "all", *labelled_for(taxonomy, _read(source.data, source, config, text_columns), source)
+            return "all", *labelled_for(taxonomy, _stream(source.data, source, config, text_columns), source)
 
-    corpus, name = load_corpus(source), split or "test"
-    found, theirs = corpus.require(name), corpus.taxonomy
-    used = {theirs.labels[label] for label in np.unique(theirs.close(found.gold).indices)}
+    theirs, used, parts = load_split(source, name := split or "test")
     wider = _widened(taxonomy, [edge for edge in theirs.edges if edge[1] in used and not taxonomy.matches(edge[1])])
-    columns = [[wider.find(label)] if label in used else [] for label in theirs.labels]
-    return name, Split(found.documents, found.gold @ indicator(columns, len(wider))), wider
+    columns = indicator([[wider.find(label)] if label in used else [] for label in theirs.labels], len(wider))
+    return name, (Split(part.documents, part.gold @ columns) for part in parts), wider
 
 
-def labelled_for(taxonomy: Taxonomy, rows: Rows, options: ReadOptions) -> tuple[Split, Taxonomy]:
-    """A label outside a taxonomy that the user gave is an error. One outside a derived taxonomy is only new."""
-    (rows,) = separate([rows], options, taxonomy)
-    new = {label for labels in rows.labels for label in labels if not taxonomy.matches(label)}
+def labelled_for(taxonomy: Taxonomy, parts: Iterable[Rows], options: ReadOptions) -> tuple[Iterator[Split], Taxonomy]:
+    """A label outside a taxonomy that the user gave is an error. One outside a derived taxonomy is only new.
+
+    `parts` are gone through twice, since the first batch must be scored over all the labels.
+    """
+    separators, (labels,) = survey([parts], options, taxonomy)
+    new = {label for label in labels if not taxonomy.matches(label)}
     if new and taxonomy.derived and not options.skip_unknown_labels:
         taxonomy = _widened(taxonomy, Taxonomy.from_paths(new).edges)
-    split = rows.to_split(taxonomy, options.skip_unknown_labels)
-    if not len(split):
-        raise InputError(f"{rows.path}: no document is left to score")
-    return split, taxonomy
+    return labelled_batches(parts, separators, labels, taxonomy, options.skip_unknown_labels), taxonomy
 
 
-def _read(path: Path, source: ReadOptions, trained: ReadOptions, text_columns: Sequence[str]) -> Rows:
+def _stream(path: Path, source: ReadOptions, trained: ReadOptions, text_columns: Sequence[str]) -> RowStream:
     """With the label columns that training was told of, if the file has them and the flags name no others."""
     told = {"label_column": trained.label_column, "level_column": trained.level_column}
     if any(told.values()) and not (source.label_column or source.level_column):
         with suppress(InputError):
-            return read_rows(path, source.model_copy(update=told), remembered=text_columns)
-    return read_rows(path, source, remembered=text_columns)
+            next(iter(stream := RowStream(path, source.model_copy(update=told), remembered=text_columns)))
+            return stream
+    return RowStream(path, source, remembered=text_columns)
 
 
 def _widened(taxonomy: Taxonomy, edges: Sequence[tuple[str, str]]) -> Taxonomy:

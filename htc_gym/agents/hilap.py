@@ -56,6 +56,7 @@ class HiLAP(Flat):
     """`s = ReLU(W1 ReLU(W2 [document; current label]))`, and each action's logit is its embedding times `s`."""
 
     reinforced = True
+    takes_frontier = True
 
     def __init__(self, encoder: Encoder, config: TrainConfig, backend: Backend) -> None:
         super().__init__(encoder, config, backend)
@@ -79,8 +80,12 @@ class HiLAP(Flat):
         # Rollouts of a document mostly visit the same labels, so each distinct state is computed once.
         distinct, inverse = torch.unique(view.documents * (self._root + 1) + view.current, return_inverse=True)
         states = self._states(encoded, distinct // (self._root + 1), distinct % (self._root + 1))
-        actions = torch.cat([self.labels.weight[:-1], self.stop])  # (L + 1, C)
-        return (states @ actions.T).index_select(0, inverse)
+        if view.actions is None:
+            return (states @ torch.cat([self.labels.weight[:-1], self.stop]).T).index_select(0, inverse)
+        rows, columns = torch.where(view.mask[:, :-1])
+        legal = (states.index_select(0, inverse[rows]) * self.labels(view.actions[rows, columns])).sum(1)
+        logits = legal.new_zeros(view.placed.shape).index_put((rows, columns), legal)
+        return torch.cat([logits, (states @ self.stop.T).index_select(0, inverse)], 1)
 
     def pretrained_actor(self, encoded: Encoded) -> Actor:
         """Top-down: a label is placed if the state of a placed parent gives it a probability above 0.5."""
@@ -129,4 +134,9 @@ class ResidualHiLAP(HiLAP):
 
     def action_logits(self, encoded: Encoded, view: View) -> Tensor:
         assert encoded.label_logits is not None
-        return super().action_logits(encoded, view) + pad(encoded.label_logits, (0, 1)).index_select(0, view.documents)
+        if view.actions is None:
+            flat = encoded.label_logits.index_select(0, view.documents)
+        else:
+            places = view.documents[:, None] * self._root + view.actions[:, :-1]
+            flat = encoded.label_logits.flatten().index_select(0, places.flatten()).view(places.shape)
+        return super().action_logits(encoded, view) + pad(flat, (0, 1))

@@ -1,15 +1,17 @@
 """A trained encoder and agent together: what a run folder holds, and what predicts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from htc_gym.agents.base import Agent
 from htc_gym.agents.calibration import Calibration
+from htc_gym.agents.decisions import Decisions, decisions, from_dense
 from htc_gym.agents.references import OracleAgent
 from htc_gym.agents.registry import agent_class, is_user_agent
 from htc_gym.corpus import Documents, Split
@@ -18,6 +20,7 @@ from htc_gym.encoders.registry import is_user_encoder, make_encoder
 from htc_gym.envs.rules import target_labels
 from htc_gym.errors import InputError
 from htc_gym.metrics import score_predictions
+from htc_gym.processes import shared_map
 from htc_gym.progress import track
 from htc_gym.runs.config import TrainConfig
 from htc_gym.runs.folder import SavedRun, read_run, write_run
@@ -37,6 +40,13 @@ def user_code(config: TrainConfig) -> dict[str, Any]:
     return {key: name for key, name in named.items() if name}
 
 
+class Judgement(NamedTuple):
+    predicted: sparse.csr_array
+    gold: sparse.csr_array
+    logits: np.ndarray  # Of the labels predicted
+    inconsistent: int
+
+
 @dataclass
 class Model:
     agent: Agent
@@ -51,40 +61,48 @@ class Model:
     def text_columns(self) -> list[str]:
         return self.results.get("text_columns", [])
 
-    def score_batches(self, documents: Documents) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The labels placed, bool `(N, L)`, and every label's score."""
-        for placed, logits in self._decide(documents):
-            yield placed, self.calibration.probabilities(self.taxonomy.cap_by_parents(logits)).round(_DECIMALS)
-
     def predict(self, documents: Documents) -> Iterator[dict[str, float]]:
         """Each document's labels, in taxonomy order, with their scores."""
-        for placed, scores in self.score_batches(documents):
-            for row, chances in zip(placed, scores, strict=True):
-                yield {self.taxonomy.labels[label]: float(chances[label]) for label in np.flatnonzero(row)}
+        for decided in self._decide(documents):
+            logits, labels = decided.logits, self.taxonomy.labels
+            names = [labels[label] for label in logits.indices.tolist()]
+            scores = self._scores(logits.data).tolist()
+            for start, end in pairwise(logits.indptr.tolist()):
+                yield dict(zip(names[start:end], scores[start:end], strict=True))
+
+    def all_scores(self, documents: Documents) -> np.ndarray:
+        """`(N, L)`: also for the labels that are not placed."""
+        scores = np.empty((len(documents), len(self.taxonomy)))
+        for rows in _batches(len(documents)):
+            _, logits = self.agent.predict(self.agent.encoder.transform(documents.take(rows)))
+            scores[rows] = self._scores(self.taxonomy.cap_by_parents(logits))
+        return scores
+
+    def judge(self, split: Split, features: Features | None = None, wider: Taxonomy | None = None) -> Judgement:
+        """The labels predicted for `split`, beside its gold. Its `features` spare encoding it, where they are at hand.
+
+        `wider` is the taxonomy of its gold, where that has new labels after the model's own. They count as missed.
+        """
+        gold = target_labels(wider or self.taxonomy, self.agent.config, split.gold)
+        if isinstance(agent := self.agent, OracleAgent):  # No other agent sees the gold.
+            known = gold[:, : len(self.taxonomy)]
+            parts = [from_dense(agent, *agent.place_gold(known[rows])) for rows in _batches(len(split))]
+        else:
+            parts = list(self._decide(split.documents, features))
+        logits = sparse.vstack([part.logits for part in parts], format="csr")
+        predicted = sparse.csr_array((np.ones(logits.nnz, bool), logits.indices, logits.indptr), gold.shape)
+        return Judgement(predicted, gold, logits.data, sum(part.inconsistent for part in parts))
 
     def evaluate(
         self, split: Split, features: Features | None = None, wider: Taxonomy | None = None
     ) -> dict[str, float]:
-        """The metrics on `split`. Its `features` spare encoding it, where they are at hand.
-
-        `wider` is the taxonomy of its gold, where that has new labels after the model's own. They count as missed.
-        """
-        config = self.agent.config
-        gold = target_labels(wider or self.taxonomy, config, split.gold)
-        split = Split(split.documents, gold[:, : len(self.taxonomy)])
-        placed = sparse.vstack([sparse.csr_array(placed) for placed, _ in self.decide_on(split, features)])
-        placed.resize(gold.shape)
-        return score_predictions(placed, gold, config.ordered)
+        judged = self.judge(split, features, wider)
+        return score_predictions(judged.predicted, judged.gold, self.agent.config.ordered)
 
     def calibrate(self, split: Split, features: Features) -> None:
         """Fit the scores to how often the labels predicted for held-out documents are right."""
-        placed, logits = [], []
-        for batch, batch_logits in self.decide_on(split, features):
-            placed.append(sparse.csr_array(batch))
-            logits.append(self.taxonomy.cap_by_parents(batch_logits)[batch])
-        if len(chosen := np.concatenate(logits)):
-            gold = target_labels(self.taxonomy, self.agent.config, split.gold)
-            self.calibration = Calibration.fit(chosen, gold[sparse.vstack(placed).nonzero()])
+        if (judged := self.judge(split, features)).predicted.nnz:
+            self.calibration = Calibration.fit(judged.logits, judged.gold[judged.predicted.nonzero()])
 
     def write(self, folder: Path) -> None:
         agent, encoder = self.agent, self.agent.encoder
@@ -113,17 +131,16 @@ class Model:
         except (KeyError, TypeError, RuntimeError) as error:
             raise InputError(f"{folder} is damaged: its files do not fit together ({error})") from None
 
-    def decide_on(self, split: Split, features: Features | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The labels placed and the labels' logits, a batch at a time. Only the oracle sees the gold."""
-        if isinstance(self.agent, OracleAgent):
-            return (self.agent.place_gold(split.gold[start : start + _BATCH]) for start in range(0, len(split), _BATCH))
-        return self._decide(split.documents, features)
+    def _decide(self, documents: Documents, features: Features | None = None) -> Iterator[Decisions]:
+        def batch(rows: np.ndarray) -> Decisions:
+            encoded = self.agent.encoder.transform(documents.take(rows)) if features is None else features[rows]
+            return decisions(self.agent, encoded)
 
-    def _decide(
-        self, documents: Documents, features: Features | None = None
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for start in track(range(0, len(documents), _BATCH), "predicting"):
-            rows = np.arange(start, min(start + _BATCH, len(documents)))
-            yield self.agent.predict(
-                self.agent.encoder.transform(documents.take(rows)) if features is None else features[rows]
-            )
+        return shared_map(batch, _batches(len(documents)))
+
+    def _scores(self, logits: np.ndarray) -> np.ndarray:
+        return self.calibration.probabilities(logits).round(_DECIMALS)
+
+
+def _batches(count: int) -> Iterable[np.ndarray]:
+    return track([np.arange(start, min(start + _BATCH, count)) for start in range(0, count, _BATCH)], "predicting")

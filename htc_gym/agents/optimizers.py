@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn, optim
 
+from htc_gym.processes import group
 from htc_gym.runs.store import State
 
 _WARM_UP_SHARE = 0.06
@@ -27,7 +28,8 @@ class Optimizer:
             part for part in network.modules() if isinstance(part, nn.EmbeddingBag | nn.Embedding) and part.sparse
         ]
         for table in tables:
-            table.sparse = table.weight.device.type != "mps"  # Sparse gradients are not safe to assume there.
+            # Sparse gradients are not safe to assume on MPS, and NCCL cannot sum them.
+            table.sparse = table.weight.is_cpu or (table.weight.is_cuda and group.size == 1)
         lazy = {table.weight for table in tables if table.sparse}
         pretrained = [part for part in network.modules() if hasattr(part, "rate_share")]
         shares = {weights: part.rate_share for part in pretrained for weights in part.parameters()}
@@ -59,8 +61,8 @@ class Optimizer:
         if self._clipped:
             nn.utils.clip_grad_norm_(self._clipped, 1)
         for optimizer in self._optimizers:
-            for group in optimizer.param_groups:
-                group["lr"] = rate if group["share"] is None else rate * group["share"] * warmth
+            for members in optimizer.param_groups:
+                members["lr"] = rate if members["share"] is None else rate * members["share"] * warmth
             optimizer.step()
 
     def descend(self, loss: Tensor) -> None:

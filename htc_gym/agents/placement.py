@@ -1,11 +1,13 @@
 """The default policy: it acts on evidence, and knows what it has placed."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding_bag, pad
 
 from htc_gym.agents.policy import Encoded, Policy, View
 from htc_gym.arrays import Backend, Ragged
+from htc_gym.encoders.base import Encoder, Features, Observer
 from htc_gym.envs.task import Task
 from htc_gym.taxonomy import Taxonomy
 
@@ -46,21 +48,26 @@ class PlacementPolicy(Policy):
         facts = [(worth + _TINY).log(), (penalty + _TINY).log(), share / 2 + 2, 4 * ease - 2, levels.log(), fan.log1p()]
         self.facts.copy_(torch.stack(facts, 1))
 
+    def reader(self, encoder: Encoder, features: Features, backend: Backend) -> Observer:
+        """Each document's shortlist, with nothing of width L."""
+        assert not isinstance(features, np.ndarray)
+        parts = {"labels": features.indices.astype(np.int64), "chances": features.data}
+        tables = {key: backend.array(part.reshape(-1, self._candidates)) for key, part in parts.items()}
+        return lambda rows: {key: backend.take(table, rows) for key, table in tables.items()}
+
     def encode(self, observations: dict[str, Tensor]) -> Encoded:
-        evidence = observations["document"]  # (B, L)
-        chances, candidates = evidence.topk(self._candidates)  # (B, K)
+        if (evidence := observations.get("document")) is None:
+            candidates, chances = observations["labels"], observations["chances"]  # (B, K)
+        else:
+            candidates = evidence.topk(self._candidates).indices.sort().values
+            chances = evidence.gather(1, candidates)
         facts = self.facts[candidates]
         logits, gain = chances.logit(_TINY), chances * facts[..., 0].exp()
         # What a label leads to: a doubtful parent may be the way to a valuable child.
-        owners, above = self._lineage.pairs(candidates.flatten())
-        places, gains = owners // self._candidates * evidence.shape[1] + above, gain.flatten()[owners]
+        owners, above = self._lineage.among(candidates, candidates)
+        gains = gain.take(owners)
         below = [
-            torch.zeros_like(evidence)
-            .view(-1)
-            .scatter_reduce_(0, places, gains, way)
-            .view_as(evidence)
-            .gather(1, candidates)
-            for way in ("amax", "sum")
+            gain.new_zeros(gain.numel()).scatter_reduce_(0, above, gains, way).view_as(gain) for way in ("amax", "sum")
         ]
         masses = torch.stack([chances, gain, chances * (1 - chances)], -1)  # (B, K, masses)
         totals = masses.sum(1, keepdim=True).log1p().expand_as(masses)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from htc_gym.arrays import Backend
+from htc_gym.encoders.base import Encoder, Features, Observer
 from htc_gym.envs.task import Task
 
 
@@ -14,7 +16,7 @@ class Encoded(NamedTuple):
 
     features: Tensor
     label_logits: Tensor | None  # (B, K): how likely each candidate is to be gold, if the policy says
-    candidates: Tensor | None = None  # (B, K): the labels that the policy considers, or None for all L
+    candidates: Tensor | None = None  # (B, K): the labels that the policy considers, in order, or None for all L
     flat_loss: Callable[[Tensor], Tensor] | None = None  # From gold to the base model's own loss
 
 
@@ -25,6 +27,7 @@ class View(NamedTuple):
     current: Tensor  # (S,)
     placed: Tensor  # bool (S, K)
     mask: Tensor  # bool (S, K + 1), with STOP last
+    actions: Tensor | None = None  # (S, K + 1): what each column stands for, where that differs between states
 
 
 Actor = Callable[[Encoded, View], Tensor]
@@ -37,13 +40,19 @@ class Policy(nn.Module, ABC):
     Attributes:
         supervised: Whether it has supervised losses, and so a pre-training stage.
         reinforced: Whether it has a policy-gradient stage.
+        takes_frontier: Whether `action_logits` can score a view's own `actions`.
     """
 
     supervised = True
     reinforced = True
+    takes_frontier = False
 
     def prepare(self, task: Task) -> None:
         """Take what is needed from the training data, before any training."""
+
+    def reader(self, encoder: Encoder, features: Features, backend: Backend) -> Observer:
+        """Documents in the form that `encode` takes most cheaply: whole, even where an observation is cut."""
+        return encoder.reader(features, backend)
 
     @abstractmethod
     def encode(self, observations: dict[str, Tensor]) -> Encoded:

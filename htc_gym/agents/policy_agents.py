@@ -28,6 +28,7 @@ class PolicyAgent(EpisodicAgent):
     """`falls_back` is whether it returns to its supervised stage where that did better on dev."""
 
     falls_back: ClassVar[bool] = False
+    shares_training: ClassVar[bool] = True
 
     def __init__(self, config: TrainConfig, encoder: Encoder) -> None:
         super().__init__(config, encoder, resolve_device(config.device))
@@ -58,7 +59,7 @@ class PolicyAgent(EpisodicAgent):
         return stages
 
     def actor(self, features: Features) -> tuple[Actor, Encoded]:
-        documents = self.encoder.reader(features, self._backend)(self._backend.arange(features.shape[0]))
+        documents = self.policy.reader(self.encoder, features, self._backend)(self._backend.arange(features.shape[0]))
         encoded = self.policy.encode(documents)
         logits_of = self.policy.action_logits if self._reinforced else self.policy.pretrained_actor(encoded)
         return logits_of, encoded

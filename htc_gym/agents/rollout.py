@@ -1,15 +1,20 @@
 """Playing a batch of episodes to the end, all at once."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from htc_gym.agents.boards import Board, FrontierBoard, LabelBoard, ShortlistBoard
 from htc_gym.agents.policy import Actor, Encoded, View
-from htc_gym.envs.rules import Rules, State
+from htc_gym.envs.batch import EpisodeBatch
+from htc_gym.envs.rules import Rules
+
+# Up to this many labels, scoring them all is quicker than picking out the open ones.
+FRONTIER_LABELS = 600
 
 
 class Choices(NamedTuple):
@@ -20,50 +25,50 @@ class Choices(NamedTuple):
     columns: Tensor
 
 
+class Played(NamedTuple):
+    board: Board
+    choices: Choices | None
+    returns: Tensor  # (copies, B)
+
+
 @torch.no_grad()
-def roll_out(
-    logits_of: Actor,
-    encoded: Encoded,
-    state: State,
-    advance: Callable[[Tensor, Tensor], Any],
-) -> Choices | None:
-    """Finish every episode in `state`, dropping each from the work as it ends.
+def roll_out(logits_of: Actor, encoded: Encoded, board: Board) -> Choices | None:
+    """Finish every episode on `board`, and return the sampled choices if there were any.
 
-    With B encoded documents, episode i labels document `i % B`. The first B episodes are greedy, and any others
-    are sampled.
-
-    Args:
-        logits_of: The policy.
-        encoded: The documents.
-        state: Fresh episodes.
-        advance: Takes rows and their actions, and changes `state`.
-
-    Returns:
-        The sampled choices, or None if there were none.
+    With B encoded documents, the first B episodes are greedy and any others are sampled.
     """
-    batch, offered = len(encoded.features), None
-    if encoded.candidates is not None:
-        offered = torch.nn.functional.pad(encoded.candidates, (0, 1), value=state.placed.shape[1])
-    rows = torch.arange(len(state.done), device=state.done.device)
     steps = []
-    while len(rows):
-        view = _view(state, rows, rows % batch, offered)
+    while len(rows := board.rows):
+        view = board.view()
         logits = mask_logits(logits_of(encoded, view), view.mask)
-        greedy = int((rows < batch).sum())
-        columns = torch.cat([logits[:greedy].argmax(1), _sample(logits[greedy:])])
-        if greedy < len(rows):
-            steps.append([part[greedy:] for part in (rows, *view, columns)])
-        actions = columns if offered is None else offered[view.documents, columns]
-        # `min_labels` can outlast the candidates. The first legal label must do then, and no logit gets the credit.
-        stuck = torch.nonzero(~view.mask.gather(1, columns[:, None])[:, 0])[:, 0]
-        if len(stuck):
-            actions = actions.index_put((stuck,), state.mask[rows[stuck]].byte().argmax(1))
-        advance(rows, actions)
-        rows = rows[~state.done[rows]]
-    if not steps:
-        return None
-    episodes, *parts, columns = map(torch.cat, zip(*steps, strict=True))
-    return Choices(episodes, View(*parts), columns)
+        if (greedy := int((rows < len(encoded.features)).sum())) == len(rows):
+            columns = logits.argmax(1)
+        else:
+            columns = torch.cat([logits[:greedy].argmax(1), _sample(logits[greedy:])])
+            sampled = View(*(part if part is None else part[greedy:] for part in view))  # type: ignore[arg-type]
+            steps.append(Choices(rows[greedy:], sampled, columns[greedy:]))
+        board.advance(view, columns)
+    return _join(steps) if steps else None
+
+
+def play(
+    logits_of: Actor, encoded: Encoded, env: EpisodeBatch, rows: Tensor, copies: int = 1, frontier: bool = False
+) -> Played:
+    """Roll out `copies` episodes on each of `rows` on the cheapest board, and score them.
+
+    `frontier` is whether `logits_of` can score a view's own actions.
+    """
+    if ShortlistBoard.fits(encoded, env.rules):
+        assert encoded.candidates is not None
+        short = ShortlistBoard(encoded.candidates, env.rules, copies)
+        choices = roll_out(logits_of, encoded, short)
+        chosen = short.chosen.view(copies, len(rows), -1)
+        return Played(short, choices, env.shortlist_scores(rows, encoded.candidates, chosen))
+    env.start(rows.repeat(copies))
+    board = LabelBoard(encoded, env.state, env.advance)
+    if frontier and env.rules.stop > FRONTIER_LABELS:
+        board = FrontierBoard(encoded, env.state, env.advance, env.rules)
+    return Played(board, roll_out(logits_of, encoded, board), env.scores().view(copies, len(rows)))
 
 
 @torch.no_grad()
@@ -87,9 +92,9 @@ def decide(logits_of: Actor, encoded: Encoded, rules: Rules) -> tuple[np.ndarray
         logits[rows, labels] = logits[rows, labels].maximum(logits[rows, chosen[rows]])
 
     if encoded.label_logits is None:
-        roll_out(noting_margins, encoded, state, advance)
+        roll_out(noting_margins, encoded, LabelBoard(encoded, state, advance))
     else:
-        roll_out(logits_of, encoded, state, partial(rules.step, state))
+        roll_out(logits_of, encoded, LabelBoard(encoded, state, partial(rules.step, state)))
         given = encoded.label_logits
         logits = given if encoded.candidates is None else logits.scatter(1, encoded.candidates, given)
     return state.placed.cpu().numpy(), logits.cpu().numpy()
@@ -100,12 +105,16 @@ def mask_logits(logits: Tensor, mask: Tensor) -> Tensor:
     return logits.masked_fill(~mask, -1e9)
 
 
-def _view(state: State, rows: Tensor, documents: Tensor, offered: Tensor | None) -> View:
-    if offered is None:
-        return View(documents, state.current[rows], state.placed[rows], state.mask[rows])
-    actions, labels = offered.index_select(0, documents), state.placed.shape[1]
-    placed = state.placed.take(actions[:, :-1] + rows[:, None] * labels)
-    return View(documents, state.current[rows], placed, state.mask.take(actions + rows[:, None] * (labels + 1)))
+def _join(steps: list[Choices]) -> Choices:
+    """Frontiers differ in width. A narrow one gets masked columns in front, so that STOP stays last."""
+    width = max(step.view.mask.shape[1] for step in steps)
+    parts = []
+    for episodes, view, columns in steps:
+        extra = width - view.mask.shape[1]
+        wide = [pad(part, (extra, 0)) if extra and part.dim() == 2 else part for part in view if part is not None]
+        parts.append([episodes, columns + extra, *wide])
+    episodes, columns, *joined = map(torch.cat, zip(*parts, strict=True))
+    return Choices(episodes, View(*joined), columns)
 
 
 def _sample(logits: Tensor) -> Tensor:

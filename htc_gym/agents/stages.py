@@ -6,15 +6,16 @@ import zlib
 from collections.abc import Callable
 
 import torch
+from scipy import sparse
+from torch import Tensor
 
 from htc_gym.agents.base import Stage
 from htc_gym.agents.evaluation import describe_scores, dev_merit, eval_tags, score_episodes
 from htc_gym.agents.optimizers import Optimizer
 from htc_gym.agents.policy import Policy
-from htc_gym.agents.rollout import roll_out
+from htc_gym.agents.rollout import play
 from htc_gym.devices import seeded
 from htc_gym.encoders.networks.base import load_weights, weights_of
-from htc_gym.envs.batch import EpisodeBatch
 from htc_gym.envs.task import Task
 from htc_gym.envs.torch_env import TorchEnv
 from htc_gym.errors import InputError
@@ -85,11 +86,13 @@ class Stages:
     def _evaluate(self, name: str) -> dict[str, float]:
         if self._dev is None:
             return {}
-        policy = self._policy.eval()
+        policy, env = self._policy.eval(), self._dev
+        read = policy.reader(env.encoder, env.features, env.backend)
 
-        def play(env: EpisodeBatch) -> None:
-            encoded = policy.encode(env.read_documents(env.document_rows))
+        def greedy(rows: Tensor) -> tuple[sparse.csr_array, Tensor]:
+            encoded = policy.encode(read(rows))
             logits_of = policy.pretrained_actor(encoded) if name == SUPERVISED else policy.action_logits
-            roll_out(logits_of, encoded, env.state, env.advance)
+            board, _, returns = play(logits_of, encoded, env, rows, 1, name != SUPERVISED and policy.takes_frontier)
+            return board.placed(), returns
 
-        return score_episodes(self._dev, play)
+        return score_episodes(env, greedy)

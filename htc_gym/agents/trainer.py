@@ -3,8 +3,8 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable
-from functools import partial
+from contextlib import nullcontext
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -12,13 +12,16 @@ from torch import Tensor
 from htc_gym.agents import losses
 from htc_gym.agents.base import Stage
 from htc_gym.agents.optimizers import Optimizer
+from htc_gym.agents.parallel import Measures, SharedSteps, Step
 from htc_gym.agents.policy import Encoded, Policy
-from htc_gym.agents.rollout import mask_logits, roll_out
+from htc_gym.agents.rollout import mask_logits, play
 from htc_gym.agents.stages import SUPERVISED, Stages
+from htc_gym.devices import seeded
 from htc_gym.encoders.networks.base import Network
 from htc_gym.envs.batch import EpisodeBatch
 from htc_gym.envs.task import Task
 from htc_gym.envs.torch_env import TorchEnv
+from htc_gym.processes import group
 from htc_gym.progress import track
 from htc_gym.runs.config import TrainConfig
 from htc_gym.runs.tracking import Tracker
@@ -26,17 +29,11 @@ from htc_gym.runs.tracking import Tracker
 # Small corpora get smaller batches, so that an epoch still moves the weights.
 _FEWEST_UPDATES_AN_EPOCH = 64
 
-Measures = dict[str, Tensor]
-Step = Callable[[Tensor], tuple[Measures, int]]
-"""From a batch of rows to the loss, with what to log beside it, and the env steps taken."""
-
 
 def policy_gradient(policy: Policy, encoded: Encoded, env: EpisodeBatch, rows: Tensor, rollouts: int) -> Measures:
     """Play one greedy and `rollouts` sampled episodes on each of `rows`, for the loss and what to log beside it."""
-    env.start(rows.repeat(1 + rollouts))
-    choices = roll_out(policy.action_logits, encoded, env.state, env.advance)
+    _, choices, returns = play(policy.action_logits, encoded, env, rows, 1 + rollouts, policy.takes_frontier)
     assert choices is not None
-    returns = env.scores().view(1 + rollouts, len(rows))
     advantages = losses.self_critical_advantages(returns).flatten()[choices.episodes]
     log_probabilities = mask_logits(policy.action_logits(encoded, choices.view), choices.view.mask).log_softmax(1)
     chosen = log_probabilities.gather(1, choices.columns[:, None])[:, 0]
@@ -53,6 +50,7 @@ class Trainer:
     def __init__(self, policy: Policy, task: Task, config: TrainConfig, tracker: Tracker) -> None:
         self._policy, self._config = policy, config
         self._env = TorchEnv(task).episodes
+        self._read = policy.reader(task.encoder, self._env.features, self._env.backend)
         self.stages = Stages(policy, task, config, tracker)
         documents = len(task.corpus.train)
         self._batches = max(math.ceil(documents / config.batch_size), min(documents, _FEWEST_UPDATES_AN_EPOCH))
@@ -69,21 +67,26 @@ class Trainer:
                 part.dropout.p = config.rl_dropout
         return self.stages.run("policy gradient", epoch, config.rl_epochs, self._batches, config.rl_learning_rate)
 
+    @cached_property
+    def _shared(self) -> SharedSteps:
+        """Not before the optimizer, which decides whose gradients are sparse."""
+        return SharedSteps(self._policy)
+
     def _supervised_step(self, rows: Tensor) -> tuple[Measures, int]:
         gold = self._env.all_gold.dense(rows)
-        measures = self._supervised_losses(self._policy.encode(self._env.read_documents(rows)), gold)
+        measures = self._supervised_losses(self._policy.encode(self._read(rows)), gold)
         # As many steps as placing the gold labels and stopping would take, so that both stages share an axis.
         return measures | {"train/loss": measures["train/supervised_loss"]}, int(gold.sum()) + len(rows)
 
     def _mixed_step(self, rows: Tensor) -> tuple[Measures, int]:
         config = self._config
-        encoded = self._policy.encode(self._env.read_documents(rows))
+        encoded = self._policy.encode(self._read(rows))
         measures = policy_gradient(self._policy, encoded, self._env, rows, config.rollouts)
         loss = measures["train/policy_loss"]
         if config.entropy_weight:
             loss = loss - config.entropy_weight * measures["train/entropy"]
         if self._policy.supervised:
-            measures |= self._supervised_losses(encoded, self._env.gold[: len(rows)])
+            measures |= self._supervised_losses(encoded, self._env.all_gold.dense(rows))
             loss = loss + config.supervised_weight * measures["train/supervised_loss"]
         steps = round(float(measures["rollout/ep_len_mean"]) * config.rollouts * len(rows))
         return measures | {"train/loss": loss}, steps
@@ -95,12 +98,17 @@ class Trainer:
         self._policy.train()
         documents, started, steps = len(self._env.documents), time.perf_counter(), 0
         means: dict[str, float] = defaultdict(float)
-        for rows in track(torch.randperm(documents).to(self._env.backend.device).tensor_split(self._batches), title):
-            measures, taken = step(rows)
-            optimizer.descend(measures["train/loss"])
-            steps += taken
-            for tag, value in measures.items():
-                means[tag] += value.item() * len(rows) / documents
-            if not math.isfinite(means["train/loss"]):
-                break
+        device = self._env.backend.device
+        batches = torch.randperm(documents).to(device).tensor_split(self._batches)
+        # All processes have drawn the same batches. Their dropout and rollouts must differ.
+        with seeded(torch.initial_seed() ^ group.rank, device) if group.rank else nullcontext():
+            for rows in track(batches, title):
+                loss, measures, taken = self._shared(step, rows)
+                optimizer.descend(loss)
+                steps += taken
+                for tag, value in measures.items():
+                    means[tag] += value * len(rows) / documents
+                if not math.isfinite(means["train/loss"]):
+                    break
+        self._shared.align()
         return dict(means) | {"time/documents_per_second": documents / (time.perf_counter() - started)}, steps

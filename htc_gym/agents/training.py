@@ -22,6 +22,7 @@ from htc_gym.encoders.registry import encoder_class
 from htc_gym.envs.task import Task
 from htc_gym.errors import InputError
 from htc_gym.health import label_counts, report_health, warn_of_unseen
+from htc_gym.processes import group, is_first, wait_for_all
 from htc_gym.progress import log
 from htc_gym.runs import folder
 from htc_gym.runs.config import TrainConfig
@@ -46,6 +47,8 @@ def resolve_config(settings: Mapping[str, Any]) -> TrainConfig:
     config = validate(TrainConfig, merge(defaults, settings))
     if config.encoder == "index":
         raise InputError("the index encoder gives an agent nothing to read: it is for policies of your own in an env")
+    if group.size > 1 and not getattr(agent, "shares_training", False):
+        raise InputError(f"the {config.agent} agent trains in one process, so leave torchrun out")
     resolve_device(config.device)
     return config
 
@@ -83,8 +86,10 @@ def train(config: TrainConfig, out: Path | None = None, corpus: Corpus | None = 
     task = _encoded_task(config, corpus)
     model = Model(_new_agent(config, task))
     # Only now, so that a mistake in the data or the settings leaves nothing behind.
-    if out is not None:
+    wait_for_all()
+    if out is not None and is_first():
         begin(out, config, corpus)
+    wait_for_all()
     checkpoints = out and out / folder.CHECKPOINTS
     with closing(Tracker(out and out / "tensorboard", checkpoints)) as tracker:
         tracker.log_config(config)
@@ -105,7 +110,8 @@ def train(config: TrainConfig, out: Path | None = None, corpus: Corpus | None = 
         model.results["test"] = model.evaluate(corpus.test, task.features("test"))
     if config.refit:
         model = _refit(model, corpus, stages, Tracker(None, checkpoints and checkpoints / "refit"))
-    if out is not None:
+    wait_for_all()  # Writing deletes the checkpoints.
+    if out is not None and is_first():
         model.write(out)
     return model
 

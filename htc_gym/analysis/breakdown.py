@@ -9,7 +9,6 @@ from scipy import sparse
 from htc_gym.agents.model import Model
 from htc_gym.corpus import Split
 from htc_gym.encoders.base import Features
-from htc_gym.envs.rules import target_labels
 from htc_gym.metrics import score_predictions
 from htc_gym.taxonomy import Taxonomy
 
@@ -28,15 +27,8 @@ class Outcome:
     @classmethod
     def of(cls, model: Model, split: Split, taxonomy: Taxonomy, features: Features | None = None) -> "Outcome":
         """`taxonomy` is the gold's: the model's, with any new labels after its own."""
-        gold = target_labels(taxonomy, model.agent.config, split.gold)
-        parts, inconsistent = [], 0
-        for placed, logits in model.decide_on(Split(split.documents, gold[:, : len(model.taxonomy)]), features):
-            parts.append(sparse.csr_array(placed))
-            if model.agent.adds_ancestors:
-                inconsistent += int((model.taxonomy.close(logits > 0).sum(axis=1) > (logits > 0).sum(1)).sum())
-        predicted = sparse.vstack(parts, format="csr")
-        predicted.resize(gold.shape)
-        return cls(taxonomy, predicted, gold, inconsistent / len(split))
+        judged = model.judge(split, features, taxonomy)
+        return cls(taxonomy, judged.predicted, judged.gold, judged.inconsistent / len(split))
 
     def document_f1(self) -> np.ndarray:
         return _ratio(2 * (self.predicted * self.gold).sum(axis=1), self.predicted.sum(axis=1) + self.gold.sum(axis=1))

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from htc_gym.agents.boards import LabelBoard
 from htc_gym.agents.episodic import EpisodicAgent
 from htc_gym.agents.model import Model
 from htc_gym.agents.policy import Encoded, View
@@ -42,7 +43,7 @@ def explain(model: Model, document: Documents) -> dict[str, Any]:
         chosen, placed = [*labels, None][int(actions)], agent.rules.step(state, rows, actions)[1].tolist()
         steps[-1] |= {"chosen": chosen, "ancestors": [labels[label] for label in placed if labels[label] != chosen]}
 
-    roll_out(noting, encoded, state, advance)
+    roll_out(noting, encoded, LabelBoard(encoded, state, advance))
     return {
         "steps": steps,
         "stopped": _reason(model, steps[-1], int(state.count[0])),

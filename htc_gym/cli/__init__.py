@@ -17,6 +17,7 @@ from htc_gym.cli.report import report
 from htc_gym.cli.search import search
 from htc_gym.cli.train import train
 from htc_gym.errors import InputError
+from htc_gym.processes import launched
 from htc_gym.progress import log, printable
 
 
@@ -48,8 +49,13 @@ class _Commands(click.Group):
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """File documents into a label hierarchy.
 
     DATA is an env id such as HTC-HPO-v0, an env definition (TOML), a corpus folder or one file.
     """
+    if launched() > 1 and context.invoked_subcommand not in ("train", "predict", "evaluate"):
+        raise InputError(
+            f"{context.invoked_subcommand} runs in one process. Only train, predict and evaluate take torchrun"
+        )

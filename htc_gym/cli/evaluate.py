@@ -6,14 +6,9 @@ from typing import Any
 
 import click
 
-from htc_gym.cli.shared import (
-    PATH,
-    given,
-    json_option,
-    score_table,
-    scoring_options,
-)
-from htc_gym.progress import log
+from htc_gym.cli.shared import PATH, given, json_option, score_table, scoring_options, sharing
+from htc_gym.processes import is_first
+from htc_gym.progress import count_documents, log
 
 
 @click.command()
@@ -27,11 +22,19 @@ def evaluate(
     """Score RUN on DATA, or on the data that it was trained on."""
     from htc_gym.agents.held_out import held_out
     from htc_gym.agents.model import Model
+    from htc_gym.metrics import Tally
 
-    model = Model.load(run, device or "auto", trust_code)
-    name, documents, wider = held_out(model.agent.config, model.taxonomy, model.text_columns, data, split, given(flags))
-    if data is None and model.agent.config.refit:
-        log.warning("This run was refitted on all its data, so these are training scores. Its run.json has fair ones")
-    scores = model.evaluate(documents, wider=wider)
-    log.info("Scored %d documents", len(documents))
-    click.echo(json.dumps(scores) if as_json else score_table({name: scores}))
+    with sharing(device):
+        model = Model.load(run, device or "auto", trust_code)
+        config = model.agent.config
+        name, parts, wider = held_out(config, model.taxonomy, model.text_columns, data, split, given(flags))
+        if data is None and config.refit:
+            log.warning(
+                "This run was refitted on all its data, so these are training scores. Its run.json has fair ones"
+            )
+        tally = Tally(len(wider), config.ordered)
+        for part in count_documents(parts, "scoring"):
+            tally.add(*model.judge(part, wider=wider)[:2])
+        log.info("Scored %d documents", tally.documents)
+        if is_first():
+            click.echo(json.dumps(tally.scores()) if as_json else score_table({name: tally.scores()}))

@@ -1,13 +1,15 @@
 """`htc-gym predict`."""
 
+from collections import deque
 from pathlib import Path
 from typing import Any
 
 import click
 
-from htc_gym.cli.shared import PATH, device_option, given, text_options, trust_option
+from htc_gym.cli.shared import PATH, device_option, given, sharing, text_options, trust_option
 from htc_gym.errors import InputError
-from htc_gym.progress import log
+from htc_gym.processes import is_first, launched
+from htc_gym.progress import count_documents, log
 
 
 @click.command()
@@ -20,21 +22,27 @@ from htc_gym.progress import log
 def predict(run: Path, file: Path, out: Path | None, device: str | None, trust_code: bool, **flags: Any) -> None:
     """Label the documents in FILE, or on standard input, as JSON Lines in input order."""
     from htc_gym.agents.model import Model
-    from htc_gym.formats.documents import read_rows
+    from htc_gym.formats.documents import RowStream
     from htc_gym.formats.options import ReadOptions
     from htc_gym.formats.predictions import check_output, json_lines, write_predictions
     from htc_gym.settings import validate
 
     options = validate(ReadOptions, given(flags))
     if out is not None:
-        check_output(out, 0)
+        check_output(out)
         if out.exists() and file.exists() and out.samefile(file):
             raise InputError(f"{out} is the input, and would be lost. Choose another name for --out")
-    model = Model.load(run, device or "auto", trust_code)
-    documents = read_rows(file, options, labelled=False, remembered=model.text_columns).documents
-    if out is None:
-        for line in json_lines(documents, model.predict(documents)):
-            click.echo(line)
-    else:
-        write_predictions(out, documents, model.predict(documents), model.taxonomy)
-        log.info("Wrote %d prediction(s) to %s", len(documents), out)
+    if launched() > 1 and not file.is_file():
+        raise InputError("under torchrun every process reads FILE, so it must be a file and no pipe")
+    with sharing(device):
+        model = Model.load(run, device or "auto", trust_code)
+        stream = RowStream(file, options, labelled=False, remembered=model.text_columns)
+        parts = count_documents((rows.documents for rows in stream), "predicting")
+        batches = ((documents, list(model.predict(documents))) for documents in parts)
+        if not is_first():
+            deque(batches, 0)
+        elif out is None:
+            for batch in batches:
+                click.echo("".join(json_lines([batch])), nl=False)
+        else:
+            log.info("Wrote %d prediction(s) to %s", write_predictions(out, batches, model.taxonomy), out)

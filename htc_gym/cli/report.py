@@ -28,16 +28,18 @@ def report(
     from htc_gym.agents.model import Model
     from htc_gym.analysis.breakdown import Outcome, break_down
     from htc_gym.analysis.pages import run_page
+    from htc_gym.corpus import Split
     from htc_gym.formats.output import write_whole
 
     model = Model.load(run, device or "auto", trust_code)
     config = model.agent.config
-    name, scored, wider = held_out(config, model.taxonomy, model.text_columns, data, split, given(flags))
+    name, parts, wider = held_out(config, model.taxonomy, model.text_columns, data, split, given(flags))
+    scored = Split.join(list(parts))
     outcome = Outcome.of(model, scored, wider)
     # Without the training data, the scored documents say how popular each label is.
     popularity = outcome.gold.sum(axis=0)
     with suppress(InputError):
-        _, train, its_taxonomy = held_out(config, wider, model.text_columns, None, "train", {})
+        _, (train,), its_taxonomy = held_out(config, wider, model.text_columns, None, "train", {})
         popularity = its_taxonomy.close(train.gold).sum(axis=0)[: len(wider)]
     found = break_down(outcome, popularity, config.ordered)
     is_json = out.suffix.lower() == ".json"

@@ -1,10 +1,15 @@
 """Options and output that several commands have in common."""
 
-from collections.abc import Callable, Mapping
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
+
+from htc_gym.processes import is_first, joined
+from htc_gym.progress import log
 
 PATH = click.Path(path_type=Path)
 
@@ -77,6 +82,15 @@ training_options = _together(
     ),
     setting_options,
 )
+
+
+@contextmanager
+def sharing(device: str | None) -> Iterator[None]:
+    """Join torchrun's other processes, if there are any. Only the first one talks."""
+    with joined(device or "auto"):
+        if not is_first():
+            log.setLevel(logging.ERROR)
+        yield
 
 
 def given(flags: Mapping[str, Any]) -> dict[str, Any]:

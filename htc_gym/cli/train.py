@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from htc_gym.cli.shared import PATH, gather_settings, score_table, training_options
+from htc_gym.cli.shared import PATH, gather_settings, score_table, sharing, training_options
+from htc_gym.processes import is_first
 from htc_gym.progress import log, printable
 
 if TYPE_CHECKING:
@@ -28,18 +29,21 @@ def train(data: str, out: Path, resume: bool, **arguments: Any) -> None:
     if not resume:
         folder.require_unused(out)
     settings = gather_settings(data, **arguments)
-    if settings.pop("grid", None):
-        log.info("Leaving the recipe's grid aside: `htc-gym search` tries it")
 
     from htc_gym.agents.training import train_or_resume
     from htc_gym.datasets.loading import load_corpus
 
-    try:
-        model = train_or_resume(settings, out)
-    except (KeyboardInterrupt, OSError):
-        if folder.is_unfinished(out):
-            log.warning("Stopped. The same command with --resume goes on from the last checkpoint in %s", out)
-        raise
+    with sharing(settings.get("device")):
+        if settings.pop("grid", None):
+            log.info("Leaving the recipe's grid aside: `htc-gym search` tries it")
+        try:
+            model = train_or_resume(settings, out)
+        except (KeyboardInterrupt, OSError):
+            if folder.is_unfinished(out):
+                log.warning("Stopped. The same command with --resume goes on from the last checkpoint in %s", out)
+            raise
+        if not is_first():
+            return
     config = model.agent.config
     if config.agent != "oracle":
         _show_examples(model, load_corpus(config).test)

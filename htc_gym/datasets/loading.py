@@ -2,17 +2,18 @@
 
 import json
 import os
+from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field, InstanceOf, field_serializer, field_validator
 
-from htc_gym.corpus import SPLITS, Corpus
+from htc_gym.corpus import SPLITS, Corpus, Split
 from htc_gym.datasets import hpo, nyt, rcv1, synthetic, xnli, yelp
 from htc_gym.datasets.home import advice, data_home
 from htc_gym.errors import InputError
-from htc_gym.formats.corpus_files import read_corpus, split_files, taxonomy_file
+from htc_gym.formats.corpus_files import read_corpus, split_files, stream_split, taxonomy_file
 from htc_gym.formats.options import ReadOptions
 from htc_gym.formats.taxonomies import as_taxonomy
 from htc_gym.settings import Settings, validate
@@ -45,11 +46,34 @@ class CorpusConfig(ReadOptions):
 def load_corpus(config: CorpusConfig) -> Corpus:
     """Read `config.data` if there is one, else the named data set. Envs over unchanged files share one corpus."""
     corpus = _load(config)
-    if config.ordered and corpus.taxonomy.depth > 1:
-        raise InputError("ordered=true makes the labels a scale, so the taxonomy must be flat")
-    if config.ordered and any((corpus.split(name).gold.sum(axis=1) > 1).any() for name in SPLITS):
-        raise InputError("ordered=true makes the labels a scale, so a document may have only one")
+    for name in SPLITS:
+        _checked(corpus.split(name), corpus.taxonomy, config)
     return corpus
+
+
+def load_split(config: CorpusConfig, name: str) -> tuple[Taxonomy, set[str], Iterator[Split]]:
+    """The taxonomy, the ids that a split uses with their ancestors, and the split in batches.
+
+    The dev or test file of a corpus folder is streamed. Any other split is held whole.
+    """
+    data = config.data and config.data.expanduser()
+    has_file = data and data.is_dir() and name != "train" and name in split_files(data) and not config.data_options
+    if data and has_file and not _publisher(data, config.dataset):
+        given = _given_taxonomy(data, config.taxonomy, config.dataset)
+        taxonomy, listed, parts = stream_split(data, name, given, config.reading())
+    else:
+        corpus = load_corpus(config)
+        taxonomy, listed, parts = corpus.taxonomy, [*set(corpus.require(name).gold.indices)], iter([corpus.split(name)])
+    used = {taxonomy.labels[label] for label in taxonomy.lineage[listed].indices}
+    return taxonomy, used, (_checked(part, taxonomy, config) for part in parts)
+
+
+def _checked(split: Split, taxonomy: Taxonomy, config: CorpusConfig) -> Split:
+    if config.ordered and taxonomy.depth > 1:
+        raise InputError("ordered=true makes the labels a scale, so the taxonomy must be flat")
+    if config.ordered and (split.gold.sum(axis=1) > 1).any():
+        raise InputError("ordered=true makes the labels a scale, so a document may have only one")
+    return split
 
 
 def _load(config: CorpusConfig) -> Corpus:
@@ -92,10 +116,13 @@ def _read(
         return publisher.read(data, validate(publisher.Options, json.loads(options), "data_options"), split_seed)
     if json.loads(options):
         raise InputError("data_options shape a generated corpus or a publisher's own files, and apply to no other data")
-    given = None if taxonomy is None else as_taxonomy(taxonomy)
-    if dataset == "xnli" and given is None and not (data.is_dir() and taxonomy_file(data)):
-        given = xnli.taxonomy()
-    return read_corpus(data, given, split_seed, reading)
+    return read_corpus(data, _given_taxonomy(data, taxonomy, dataset), split_seed, reading)
+
+
+def _given_taxonomy(data: Path, taxonomy: Path | Taxonomy | None, dataset: str | None) -> Taxonomy | None:
+    if taxonomy is not None:
+        return as_taxonomy(taxonomy)
+    return xnli.taxonomy() if dataset == "xnli" and not (data.is_dir() and taxonomy_file(data)) else None
 
 
 def _publisher(folder: Path, dataset: str | None) -> Any:

@@ -1,7 +1,9 @@
 """What every encoder provides."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from itertools import chain
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -10,6 +12,8 @@ from scipy import sparse
 
 from htc_gym.arrays import Array, Backend, Ragged
 from htc_gym.corpus import Documents, Split
+from htc_gym.processes import group, shared_map
+from htc_gym.progress import track
 from htc_gym.runs.config import TrainConfig
 from htc_gym.runs.store import State
 from htc_gym.settings import Settings, validate
@@ -17,6 +21,8 @@ from htc_gym.taxonomy import Taxonomy
 
 if TYPE_CHECKING:
     from htc_gym.encoders.networks.base import Network
+
+_PART = 4096
 
 Features: TypeAlias = np.ndarray | sparse.csr_array
 """One row a document, in the form that is cheapest to keep."""
@@ -83,3 +89,17 @@ class Encoder(ABC):
             return lambda rows: {"document": backend.take(table, rows)}
         ragged = Ragged(features, backend)
         return lambda rows: {"document": ragged.dense(rows)}
+
+
+def in_parts(encode: Callable[[Documents], Features], documents: Documents, title: str) -> Features:
+    """`encode(documents)` a part at a time, which bounds its scratch memory and lets processes share the work."""
+    parts = np.array_split(np.arange(len(documents)), group.size * math.ceil(len(documents) / _PART / group.size) or 1)
+    parts = [rows for rows in parts if len(rows)] or parts[:1]
+    encoded = shared_map(lambda rows: encode(documents.take(rows)), track(parts, title))
+    first = next(encoded)
+    if not isinstance(first, np.ndarray):
+        return sparse.vstack([first, *encoded], format="csr")
+    whole = np.empty((len(documents), *first.shape[1:]), first.dtype)
+    for rows, part in zip(parts, chain([first], encoded), strict=True):
+        whole[rows] = part
+    return whole

@@ -11,6 +11,7 @@ from typing import Any
 
 from htc_gym.datasets.home import data_home
 from htc_gym.errors import InputError
+from htc_gym.processes import gather
 from htc_gym.progress import log
 from htc_gym.runs.store import State, load_state, save_state
 
@@ -18,11 +19,14 @@ from htc_gym.runs.store import State, load_state, save_state
 def cached(kind: str, key: Any, compute: Callable[[], State]) -> State:
     """The state stored for `key`, which is any JSON value, or else the result of `compute`, now stored."""
     folder = data_home() / "cache" / f"{kind}-{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]}"
+    stored = None
     try:
-        if folder.exists():
-            return load_state(folder, "state")
+        stored = load_state(folder, "state") if folder.exists() else None
     except (InputError, OSError):
         shutil.rmtree(folder, ignore_errors=True)
+    # Processes may share the computing, so all do it or none does.
+    if all(gather(stored is not None)) and stored is not None:
+        return stored
     state = compute()
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)

@@ -1,7 +1,9 @@
 """The features of a corpus's splits, each computed once."""
 
+from functools import partial
+
 from htc_gym.corpus import Corpus, matrix_digest
-from htc_gym.encoders.base import Encoder, Features
+from htc_gym.encoders.base import Encoder, Features, in_parts
 from htc_gym.encoders.cache import cached, encoders_digest, model_version
 from htc_gym.runs.store import State
 
@@ -38,7 +40,8 @@ class SplitFeatures:
         if not encoder.cached:
             return encoder.transform_split(documents)
         key = [*self._key(), documents.fingerprint]
-        return cached(type(encoder).__name__, key, lambda: {"features": encoder.transform(documents)})["features"]
+        encode = partial(in_parts, encoder.transform, documents, f"encoding {split}")
+        return cached(type(encoder).__name__, key, lambda: {"features": encode()})["features"]
 
     def _key(self) -> list[object]:
         options, train = self._encoder.options.model_dump(mode="json"), self._corpus.train

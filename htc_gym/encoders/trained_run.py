@@ -9,7 +9,7 @@ from gymnasium import spaces
 from htc_gym.arrays import Backend
 from htc_gym.corpus import Documents, Split
 from htc_gym.devices import resolve_device, seeded
-from htc_gym.encoders.base import Encoder, Features
+from htc_gym.encoders.base import Encoder, Features, in_parts
 from htc_gym.encoders.networks.base import load_weights
 from htc_gym.encoders.registry import is_user_encoder, make_encoder
 from htc_gym.errors import InputError
@@ -41,7 +41,7 @@ class RunEncoder(Encoder):
             )
         config = run.config.model_dump(mode="json")
         self.set_state({"config": config, "edges": run.taxonomy.edges, "encoder": run.encoder, "weights": base})
-        return self.transform(train.documents)
+        return in_parts(self.transform, train.documents, "embedding")
 
     @torch.no_grad()
     def transform(self, documents: Documents) -> Features:

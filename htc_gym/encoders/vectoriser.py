@@ -1,30 +1,30 @@
 """Documents as sparse vectors of unit length: tf-idf for texts, and given vectors as they are."""
 
-from collections.abc import Callable
-from itertools import pairwise
+from array import array
+from collections import Counter
+from collections.abc import Iterable
+from functools import cache
+from itertools import chain, pairwise, repeat
 
 import numpy as np
 from scipy import sparse
-from sklearn.feature_extraction.text import CountVectorizer
 
 from htc_gym.corpus import Documents
+from htc_gym.encoders.base import in_parts
 from htc_gym.encoders.tokens import tokenize
 from htc_gym.errors import InputError
 from htc_gym.runs.store import State
 
 _SMALL_CORPUS = 1000
+_REMEMBERED_WORDS = 200_000
 
 
-def _words(text: str) -> list[str]:
-    words = tokenize(text)
-    return [*words, *map(" ".join, pairwise(words))]
+def _words(words: list[str]) -> Iterable[str]:
+    return chain(words, map(" ".join, pairwise(words)))
 
 
-def _characters(text: str) -> list[str]:
-    return [word[i : i + 4] for word in map(" {} ".format, tokenize(text)) for i in range(max(1, len(word) - 3))]
-
-
-_ANALYSERS: dict[str, Callable[[str], list[str]]] = {"words": _words, "characters": _characters}
+def _runs(word: str) -> list[str]:
+    return [f" {word} "[i : i + 4] for i in range(max(1, len(word) - 1))]
 
 
 class Vectoriser:
@@ -32,11 +32,10 @@ class Vectoriser:
 
     def __init__(self, state: State) -> None:
         self.state = state
-        self._counter = None
-        if "vocabulary" in state:
-            analyser = _ANALYSERS[state["terms"]]
-            self._counter = CountVectorizer(analyzer=analyser, vocabulary=state["vocabulary"], dtype=np.float32)
-        self.width = len(state["idf" if self._counter else "columns"])
+        self._reads_texts = "vocabulary" in state
+        self.width = len(state["idf" if self._reads_texts else "columns"])
+        self._columns = {term: column for column, term in enumerate(state.get("vocabulary", []))}
+        self._runs_of: dict[str, bytes] = {}
 
     @classmethod
     def fit(cls, documents: Documents, terms: str, max_width: int) -> tuple["Vectoriser", sparse.csr_array]:
@@ -49,43 +48,70 @@ class Vectoriser:
             fitted = cls({"columns": columns})
             return fitted, fitted.transform(documents)
 
-        counter = CountVectorizer(analyzer=_ANALYSERS[terms], dtype=np.float32)
         texts = documents.full_texts()
-        if not any(map(tokenize, texts)):
+        counts, runs = Counter[str](), cache(_runs)
+        for words in map(tokenize, texts):
+            counts.update(set(_words(words) if terms == "words" else chain.from_iterable(map(runs, words))))
+        if not counts:
             raise InputError("the training texts hold no words")
-        counts = sparse.csr_array(counter.fit_transform(texts))
-        frequency = np.bincount(counts.indices)
         # A term seen once is mostly noise, but a small corpus has little else.
-        common = len(frequency) if len(texts) < _SMALL_CORPUS else np.count_nonzero(frequency > 1) or len(frequency)
-        kept = _most_common(frequency, min(int(common), max_width))
-        vocabulary = sorted(counter.vocabulary_)
+        repeated = [] if len(texts) < _SMALL_CORPUS else [term for term, count in counts.items() if count > 1]
+        vocabulary = sorted(repeated or counts)
+        frequency = np.array([counts[term] for term in vocabulary])
+        kept = _most_common(frequency, max_width)
         idf = (np.log((1 + len(texts)) / (1 + frequency[kept])) + 1).astype(np.float32)
         fitted = cls({"terms": terms, "vocabulary": [vocabulary[i] for i in kept], "idf": idf})
-        return fitted, fitted._weigh(counts[:, kept])
+        return fitted, in_parts(fitted.transform, documents, f"counting {terms}")
 
     def transform(self, documents: Documents) -> sparse.csr_array:
-        expected = "texts" if self._counter else "vectors"
-        if documents.kind != expected:
-            raise InputError(f"the model was trained on {expected}, but these documents are {documents.kind}")
-        if self._counter:
-            return self._weigh(sparse.csr_array(self._counter.transform(documents.full_texts())))
-        assert documents.vectors is not None
-        vectors, columns = documents.vectors, self.state["columns"]
-        # By search, since indexing columns takes memory for each of what may be 2**31 hashed features.
-        found = np.searchsorted(columns, vectors.indices).clip(max=self.width - 1)
+        return transform_all([self], documents)[0]
+
+    def _of_vectors(self, vectors: sparse.csr_array) -> sparse.csr_array:
+        columns, found = self.state["columns"], vectors.indices
+        if columns[-1] != self.width - 1:
+            # By search, since indexing columns takes memory for each of what may be 2**31 hashed features.
+            found = np.searchsorted(columns, found)
+        found = found.clip(max=self.width - 1).astype(np.int32)
         values = vectors.data * (columns[found] == vectors.indices)
-        known = sparse.csr_array((values, found, vectors.indptr.copy()), (len(documents), self.width))
+        known = sparse.csr_array((values, found, vectors.indptr.astype(np.int32)), (vectors.shape[0], self.width))
         known.eliminate_zeros()
         return unit_rows(known)
 
-    def _weigh(self, counts: sparse.csr_array) -> sparse.csr_array:
-        counts.sort_indices()
-        counts.data = (1 + np.log(counts.data)) * self.state["idf"][counts.indices]
-        return unit_rows(counts)
+    def _of_words(self, texts: list[list[str]]) -> sparse.csr_array:
+        # Each text's columns as the bytes of int32, with -1 for an unknown term.
+        if self.state["terms"] == "words":
+            packed = [self._packed(_words(words)) for words in texts]
+        else:
+            # Most words come again, so their runs are remembered. A new dict leaves other threads theirs.
+            runs = self._runs_of = self._runs_of if len(self._runs_of) < _REMEMBERED_WORDS else {}
+            runs.update({word: self._packed(_runs(word)) for word in set(chain(*texts)).difference(runs)})
+            packed = [b"".join(map(runs.__getitem__, words)) for words in texts]
+        columns = np.frombuffer(b"".join(packed), np.intc)
+        rows = np.arange(len(texts)).repeat([len(part) // columns.itemsize for part in packed])
+        keys, counts = np.unique((rows << 32 | columns)[columns >= 0], return_counts=True)
+        ends, columns = np.searchsorted(keys, np.arange(len(texts) + 1) << 32), keys.astype(np.int32)
+        values = (1 + np.log(counts, dtype=np.float32)) * self.state["idf"][columns]
+        return unit_rows(sparse.csr_array((values, columns, ends.astype(np.int32)), (len(texts), self.width)))
+
+    def _packed(self, terms: Iterable[str]) -> bytes:
+        return array("i", map(self._columns.get, terms, repeat(-1))).tobytes()
+
+
+def transform_all(vectorisers: list[Vectoriser], documents: Documents) -> list[sparse.csr_array]:
+    """Each one's vectors, with the texts cut into words only once."""
+    expected = "texts" if vectorisers[0]._reads_texts else "vectors"
+    if documents.kind != expected:
+        raise InputError(f"the model was trained on {expected}, but these documents are {documents.kind}")
+    if documents.vectors is not None:
+        return [vectoriser._of_vectors(documents.vectors) for vectoriser in vectorisers]
+    texts = list(map(tokenize, documents.full_texts()))
+    return [vectoriser._of_words(texts) for vectoriser in vectorisers]
 
 
 def unit_rows(vectors: sparse.csr_array) -> sparse.csr_array:
-    lengths = np.sqrt(vectors.astype(np.float64).power(2).sum(axis=1)).repeat(np.diff(vectors.indptr))
+    sizes = np.diff(vectors.indptr)
+    squares = np.add.reduceat(np.square(vectors.data, dtype=np.float64), vectors.indptr[:-1][sizes > 0])
+    lengths = np.sqrt(squares).repeat(sizes[sizes > 0])
     values = (vectors.data / lengths).astype(np.float32)
     return sparse.csr_array((values, vectors.indices, vectors.indptr), vectors.shape)
 

@@ -15,22 +15,17 @@ class EpisodeBatch:
         self.backend = backend
         self.documents = task.split(split).documents
         self.ordered = task.config.ordered
-        self._encoder, self._features = task.encoder, task.features(split)
+        self.encoder, self.features = task.encoder, task.features(split)
         self.rules = Rules(task.taxonomy, task.config, backend)
         self.reward = task.reward(backend)
-        gold = task.gold(split)
+        gold = self.sparse_gold = task.gold(split)
         self.all_gold = Ragged(gold, backend)
         self._all_wanted = backend.array(gold @ backend.to_numpy(self.reward.worth), backend.real)
         self._all_sizes = backend.array(gold.sum(axis=1))
 
     @cached_property
     def observe_documents(self) -> Observer:
-        return self._encoder.observer(self._features, self.backend)
-
-    @cached_property
-    def read_documents(self) -> Observer:
-        """As the encoder's own network takes them: whole, even where an observation is cut."""
-        return self._encoder.reader(self._features, self.backend)
+        return self.encoder.observer(self.features, self.backend)
 
     def start(self, document_rows: Array) -> None:
         """Begin one episode for each of these rows of the split."""
@@ -56,9 +51,11 @@ class EpisodeBatch:
         rewards, self._paid = paid - self._paid, paid
         return rewards, active & ~legal
 
-    def advance(self, rows: Array, actions: Array) -> None:
-        """Take actions in some rows without paying, for a caller that needs only the final `scores`."""
-        self._tally(*self.rules.step(self.state, rows, actions))
+    def advance(self, rows: Array, actions: Array) -> tuple[Array, Array]:
+        """As `Rules.step`, without paying, for a caller that needs only the final `scores`."""
+        placed = self.rules.step(self.state, rows, actions)
+        self._tally(*placed)
+        return placed
 
     def _tally(self, rows: Array, labels: Array) -> None:
         right = self.backend.array(self.gold.take(rows * self.rules.stop + labels), self.backend.real)
@@ -70,6 +67,19 @@ class EpisodeBatch:
         if self.reward.function is not None:
             return self.reward.score(self.state.placed, self.gold)
         return self.reward.from_totals(self._found, self._wrong, self._all_wanted[self.document_rows], self.state.count)
+
+    def shortlist_scores(self, document_rows: Array, labels: Array, placed: Array) -> Array:
+        """The scores of episodes played elsewhere, which placed the bool `(copies, B, K)` of these `(B, K)` labels."""
+        if self.reward.function is not None:
+            gold = self.all_gold.dense(document_rows)
+            whole = self.backend.zeros((len(placed), *gold.shape), placed.dtype)
+            whole[:, self.backend.arange(len(gold))[:, None], labels] = placed
+            gold = self.backend.xp.tile(gold, (len(placed), 1))
+            return self.reward.score(whole.reshape(gold.shape), gold).reshape(placed.shape[:2])
+        right = self.all_gold.links(document_rows[:, None], labels)[:, 0]
+        found = (placed * (self.reward.worth[labels] * right)).sum(2)
+        wrong = (placed * (self.reward.penalty[labels] * ~right)).sum(2)
+        return self.reward.from_totals(found, wrong, self._all_wanted[document_rows], placed.sum(2))
 
     def f1(self, rows: Array) -> Array:
         sizes = self.state.count[rows] + self._all_sizes[self.document_rows[rows]]

@@ -39,14 +39,17 @@ def target_labels(taxonomy: Taxonomy, limits: Limits, gold: sparse.csr_array) ->
 
 
 class Rules:
-    """Changes a `State` in place. Without limits, a step touches only the labels that it places and opens."""
+    """Changes a `State` in place. A step touches only the labels that it places, opens or closes, unless it ends
+    the episode or meets a limit.
+    """
 
     def __init__(self, taxonomy: Taxonomy, limits: Limits, backend: Backend = NUMPY) -> None:
         self.stop = len(taxonomy)
         self.backend = backend
-        self._limits = limits
-        self._children = Ragged(taxonomy.children, backend)
-        self._lineage = Ragged(taxonomy.lineage, backend) if adds_ancestors(taxonomy, limits) else None
+        self.limits = limits
+        self.children = Ragged(taxonomy.children, backend)
+        self.parents, self.top = Ragged(taxonomy.parents, backend), backend.array(taxonomy.children[-1:].toarray()[0])
+        self.lineage = Ragged(taxonomy.lineage, backend) if adds_ancestors(taxonomy, limits) else None
         first = self._blank(1)
         self._open_children(first, backend.arange(1), first.current)
         self._narrow(first, backend.arange(1))
@@ -81,16 +84,18 @@ class Rules:
 
         rows, chosen = rows[places], actions[places]
         new_rows, new_labels = rows, chosen
-        if self._lineage is None:
+        if self.lineage is None:
             state.count[rows] += 1
         else:
             owners, new_labels = self._unplaced_lineage(state, rows, chosen)
             new_rows = rows[owners]
             state.count[rows] += self.backend.xp.bincount(owners, minlength=len(rows))
+        last = state.current[rows]
         state.current[rows] = chosen
         state.placed[new_rows, new_labels] = True
-        if self._limits.paths == "one":
-            state.mask[rows] = False
+        if self.limits.paths == "one":
+            owners, closed = self.children.pairs(last)
+            state.mask[rows[owners], closed] = False
             self._open_children(state, rows, chosen)
         else:
             state.mask[new_rows, new_labels] = False
@@ -109,13 +114,13 @@ class Rules:
         )
 
     def _unplaced_lineage(self, state: State, rows: Array, labels: Array) -> tuple[Array, Array]:
-        assert self._lineage is not None
-        owners, lineage = self._lineage.pairs(labels)
+        assert self.lineage is not None
+        owners, lineage = self.lineage.pairs(labels)
         missing = ~state.placed[rows[owners], lineage]
         return owners[missing], lineage[missing]
 
     def _open_children(self, state: State, rows: Array, labels: Array) -> None:
-        owners, children = self._children.pairs(labels)
+        owners, children = self.children.pairs(labels)
         rows = rows[owners]
         # By flat position, which is about twice as fast as by row and column.
         positions = rows * self.stop + children
@@ -123,8 +128,8 @@ class Rules:
 
     def _narrow(self, state: State, rows: Array) -> None:
         """Apply the limits. An action over `max_labels` stays over it, since the placed set only grows."""
-        xp, most = self.backend.xp, self._limits.max_labels
-        if most is not None and self._lineage is None:
+        xp, most = self.backend.xp, self.limits.max_labels
+        if most is not None and self.lineage is None:
             state.mask[rows[state.count[rows] >= most]] = False
         elif most is not None:
             at, labels = xp.where(state.mask[rows, : self.stop])
@@ -132,6 +137,6 @@ class Rules:
             over = state.count[rows[at]] + xp.bincount(owners, minlength=len(at)) > most
             state.mask[rows[at[over]], labels[over]] = False
         state.mask[rows, self.stop] = True
-        if self._limits.min_labels:
-            short = rows[state.count[rows] < self._limits.min_labels]
+        if self.limits.min_labels:
+            short = rows[state.count[rows] < self.limits.min_labels]
             state.mask[short, self.stop] = ~state.mask[short, : self.stop].any(1)

@@ -26,6 +26,7 @@ class Task:
         self.taxonomy = self.corpus.taxonomy
         self.encoder = make_encoder(config, self.taxonomy)
         self._features = SplitFeatures(self.encoder, self.corpus)
+        self._gold: dict[str, sparse.csr_array] = {}
         self.reward()
 
     @classmethod
@@ -41,7 +42,9 @@ class Task:
         return self.corpus.require(name)
 
     def gold(self, split: str) -> sparse.csr_array:
-        return target_labels(self.taxonomy, self.config, self.split(split).gold)
+        if split not in self._gold:
+            self._gold[split] = target_labels(self.taxonomy, self.config, self.split(split).gold)
+        return self._gold[split]
 
     def features(self, split: str) -> Features:
         self.corpus.require(split)

@@ -101,6 +101,12 @@ def find_columns(
     return table, Columns(texts, pair, name, labels if labelled else [], are_levels)
 
 
+def with_new_columns(table: Table, columns: Columns) -> Columns:
+    """For a later batch of JSON records, which may be the first to have an id or a second text."""
+    pair = table.first(_PAIRS) if columns.pair is None else columns.pair
+    return columns._replace(pair=pair, id=table.first(_IDS) if columns.id is None else columns.id)
+
+
 def _label_columns(table: Table, options: ReadOptions) -> tuple[list[int], bool]:
     if options.level_column and options.label_column:
         raise InputError("give --label-column or --level-column, not both")

@@ -1,17 +1,19 @@
 """A corpus from a folder or from one file."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
-from htc_gym.corpus import Corpus
+from htc_gym.corpus import Corpus, Split
 from htc_gym.errors import InputError
-from htc_gym.formats.documents import SUFFIXES, read_rows
+from htc_gym.formats.documents import SUFFIXES, RowStream, read_rows
 from htc_gym.formats.options import ReadOptions
-from htc_gym.formats.rows import separate
+from htc_gym.formats.rows import labelled_batches, survey
 from htc_gym.formats.taxonomies import read_taxonomy
 from htc_gym.formats.text import plain_name
-from htc_gym.taxonomy import Taxonomy
+from htc_gym.taxonomy import Label, Taxonomy
 
 _SPLIT_OF = {"train": "train", "test": "test"} | dict.fromkeys(["dev", "val", "valid", "validation"], "dev")
 
@@ -21,6 +23,30 @@ def read_corpus(
 ) -> Corpus:
     """Read a corpus folder or one file. With no taxonomy given or in the folder, the labels' paths make one."""
     options = options or ReadOptions()
+    files, taxonomy = _files(path, taxonomy)
+    rows = {name: read_rows(file, options) for name, file in files.items()}
+    separators, found = survey([[part] for part in rows.values()], options, taxonomy)
+    taxonomy = taxonomy or _derived(path, found)
+    splits = {
+        name: part.apart(separators).to_split(taxonomy, options.skip_unknown_labels) for name, part in rows.items()
+    }
+    corpus = Corpus.from_splits(taxonomy, splits["train"], splits.get("dev"), splits.get("test"), split_seed)
+    return replace(corpus, text_columns=rows["train"].text_columns)
+
+
+def stream_split(
+    folder: Path, name: str, taxonomy: Taxonomy | None, options: ReadOptions
+) -> tuple[Taxonomy, list[int], Iterator[Split]]:
+    """The taxonomy that `read_corpus` would find, and the labels and batches of a split with a file of its own."""
+    files, taxonomy = _files(folder, taxonomy)
+    streams = {split: RowStream(file, options) for split, file in files.items()}
+    separators, found = survey(streams.values(), options, taxonomy)
+    taxonomy, labels = taxonomy or _derived(folder, found), found[list(streams).index(name)]
+    batches = labelled_batches(streams[name], separators, labels, taxonomy, options.skip_unknown_labels)
+    return taxonomy, [position for label in labels for position in taxonomy.matches(label)], batches
+
+
+def _files(path: Path, taxonomy: Taxonomy | None) -> tuple[dict[str, Path], Taxonomy | None]:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
     files = split_files(path) if path.is_dir() else {"train": path}
@@ -28,19 +54,16 @@ def read_corpus(
         raise InputError(f"{path}: a corpus folder needs a train file, such as train.jsonl or train.csv")
     if taxonomy is None and path.is_dir() and (found := taxonomy_file(path)):
         taxonomy = read_taxonomy(found)
-    rows = dict(
-        zip(files, separate([read_rows(file, options) for file in files.values()], options, taxonomy), strict=True)
-    )
-    if taxonomy is None:
-        if not (paths := {label for part in rows.values() for labels in part.labels for label in labels}):
-            raise InputError(f"{path}: no document has a label")
-        try:
-            taxonomy = Taxonomy.from_paths(paths)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
-    splits = {name: part.to_split(taxonomy, options.skip_unknown_labels) for name, part in rows.items()}
-    corpus = Corpus.from_splits(taxonomy, splits["train"], splits.get("dev"), splits.get("test"), split_seed)
-    return replace(corpus, text_columns=rows["train"].text_columns)
+    return files, taxonomy
+
+
+def _derived(path: Path, found: list[set[Label]]) -> Taxonomy:
+    if not any(found):
+        raise InputError(f"{path}: no document has a label")
+    try:
+        return Taxonomy.from_paths(chain(*found))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
 
 
 def split_files(folder: Path) -> dict[str, Path]:

@@ -2,54 +2,53 @@
 
 import csv
 import re
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 from htc_gym import limits
 from htc_gym.errors import InputError
-from htc_gym.formats.table import HEADER_WITHIN_ROWS, Known, Row, Table, find_header, under_header
-from htc_gym.formats.text import line_error, split_lines
+from htc_gym.formats.table import HEADER_WITHIN_ROWS, Known, Row, check_width, find_header
+from htc_gym.formats.text import line_error, numbered_lines
 
 _SAMPLE_LINES = 2000
 
 
-def read_delimited(
-    path: Path, text: str, known: Known, delimiter: str | None = None, keep_blank: bool = False
-) -> Table:
-    delimiter, rows = delimited_rows(path, text, known, delimiter)
-    return under_header(path, rows, known, delimiter, keep_blank)
+def delimited_rows(
+    path: Path, chunks: Iterable[str], known: Known, delimiter: str | None = None
+) -> tuple[str, Iterator[Row]]:
+    """The delimiter, and every row with the line that it starts on. `chunks` are gone through several times."""
+    first = next(numbered_lines(path, chunks), (1, ""))[1]
+    hint = re.fullmatch(r'"?sep=([^"\n])"?\s*', first)  # Excel's own note
 
+    def lines() -> Iterator[str]:
+        return ("\n" if hint and number == 1 else line + "\n" for number, line in numbered_lines(path, chunks))
 
-def delimited_rows(path: Path, text: str, known: Known, delimiter: str | None = None) -> tuple[str, list[Row]]:
-    """The delimiter, and every row with the line that it starts on."""
-    lines = [line + "\n" for line in split_lines(path, text.rstrip("\n"))]
-    if hint := re.fullmatch(r'"?sep=([^"\n])"?\s*', lines[0]):  # Excel's own note
-        delimiter, lines[0] = delimiter or hint[1], "\n"
     csv.field_size_limit(limits.LINE_CHARACTERS)
     # Between equals, the file's name decides.
-    marks = ",\t;|" if ".csv" in path.name.lower() else "\t,;|"
-    delimiter = delimiter or max(marks, key=lambda mark: _fitness(path, lines, mark, known))
-    try:
-        return delimiter, list(_rows(path, lines, delimiter, csv.QUOTE_MINIMAL))
-    except InputError:
-        with suppress(InputError):
-            # Stray spaces after closing quotes
-            padding = re.compile(rf'(?<=[^"]") +(?={re.escape(delimiter)}|\n)')
-            return delimiter, list(_rows(path, [padding.sub("", line) for line in lines], delimiter, csv.QUOTE_MINIMAL))
-        # Tab-separated files are often written with no quoting, so that a quotation mark is only a character.
-        if delimiter != "\t":
-            raise
-        return delimiter, list(_rows(path, lines, delimiter, csv.QUOTE_NONE))
+    marks, top = ",\t;|" if ".csv" in path.name.lower() else "\t,;|", list(islice(lines(), _SAMPLE_LINES))
+    mark = delimiter or (hint[1] if hint else max(marks, key=lambda mark: _fitness(path, top, mark, known)))
+    padding = re.compile(rf'(?<=[^"]") +(?={re.escape(mark)}|\n)')  # Stray spaces after closing quotes
+    errors = []
+    for source in (lines, lambda: (padding.sub("", line) for line in lines())):
+        try:
+            deque(_rows(path, source(), mark, csv.QUOTE_MINIMAL), 0)
+            return mark, _rows(path, source(), mark, csv.QUOTE_MINIMAL)
+        except InputError as error:
+            errors.append(error)
+    # Tab-separated files are often written with no quoting, so that a quotation mark is only a character.
+    if mark != "\t":
+        raise errors[0]
+    return mark, _rows(path, lines(), mark, csv.QUOTE_NONE)
 
 
 def _fitness(path: Path, lines: list[str], delimiter: str, known: Known) -> tuple[float, ...]:
     """First by the header that a delimiter finds, and then by how evenly it cuts the rows."""
     rows: list[Row] = []
     with suppress(InputError):
-        found = _rows(path, lines[:_SAMPLE_LINES], delimiter, csv.QUOTE_MINIMAL, strict=False)
+        found = _rows(path, lines, delimiter, csv.QUOTE_MINIMAL, strict=False)
         rows.extend(islice((row for row in found if any(row[1])), 3 * HEADER_WITHIN_ROWS))
     if not rows:
         return (0, 0, 0)
@@ -63,13 +62,12 @@ def _fitness(path: Path, lines: list[str], delimiter: str, known: Known) -> tupl
     return (0, 1 if tabbed else even * (even > 0.6), tabbed)
 
 
-def _rows(path: Path, lines: list[str], delimiter: str, quoting: int, strict: bool = True) -> Iterator[Row]:
+def _rows(path: Path, lines: Iterable[str], delimiter: str, quoting: int, strict: bool = True) -> Iterator[Row]:
     reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=delimiter != " ", strict=strict)  # type: ignore[arg-type]
     line = 1
     try:
         for cells in reader:
-            if len(cells) > limits.COLUMNS:
-                raise line_error(path, line, f"more than {limits.COLUMNS:,} columns, which is the limit")
+            check_width(path, len(cells), line)
             yield line, [cell.strip() for cell in cells]
             line = reader.line_num + 1
     except csv.Error as error:

@@ -1,22 +1,22 @@
 """One file of documents, in whichever format its name or its content shows."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from htc_gym.errors import InputError
 from htc_gym.formats import line_formats
 from htc_gym.formats.columns import known_columns
-from htc_gym.formats.delimited import read_delimited
+from htc_gym.formats.delimited import delimited_rows
 from htc_gym.formats.excel import sheet_rows
 from htc_gym.formats.lyrl2004 import read_lyrl2004
 from htc_gym.formats.options import Format, ReadOptions
 from htc_gym.formats.parquet import read_parquet
-from htc_gym.formats.records import read_json_table
+from htc_gym.formats.records import json_tables
 from htc_gym.formats.rows import Rows, rows_of
 from htc_gym.formats.svmlight import read_svmlight
-from htc_gym.formats.table import Known, Table, column_name, under_header
-from htc_gym.formats.text import STDIN, plain_name, read_text
+from htc_gym.formats.table import Known, NotDocuments, Table, column_name, under_header
+from htc_gym.formats.text import STDIN, Text, plain_name
 
 # None leaves it to the content.
 SUFFIXES: dict[str, Format | None] = {
@@ -30,6 +30,7 @@ SUFFIXES: dict[str, Format | None] = {
 }
 _SAVE_AS = {".xls": "xlsx", ".ods": "xlsx", ".numbers": "xlsx", ".doc": "text", ".docx": "text", ".pdf": "text"}
 _SNIFFED_CHARACTERS, _SNIFFED_LINES = 2**20, 50
+_BATCH = 4096
 _FEATURES = re.compile(r"(?:^|\s)\d+:[-+.\deE]+(?:\s+#.*)?$")
 
 
@@ -37,41 +38,75 @@ def read_rows(
     path: Path, options: ReadOptions | None = None, labelled: bool = True, remembered: Sequence[str] = ()
 ) -> Rows:
     """`remembered` are the text columns that a model was trained on, which are taken if the file has them."""
-    options = options or ReadOptions()
-    if path != STDIN and (path.is_dir() or not path.exists()):
-        raise InputError(f"{path}: {'expected a file, but this is a folder' if path.is_dir() else 'no such file'}")
-    suffix, known = plain_name(path).suffix, known_columns(options, remembered)
-    if suffix in _SAVE_AS and not options.format:
-        raise InputError(f"{path}: unknown format. Save it as {_SAVE_AS[suffix]}")
-    kind = options.format or SUFFIXES.get(suffix)
-    text = "" if kind in ("xlsx", "parquet", "lyrl2004") else read_text(path, options.encoding)
-    kind = kind or _sniff(text, known, labelled, options)
-    if kind == "svmlight":
-        rows = read_svmlight(path, text)
-    else:
-        rows = rows_of(_read_table(path, text, kind, options, known, labelled), options, labelled, remembered)
-    if labelled and not len(rows.documents):
-        raise InputError(f"{path}: the file is empty: it holds no documents")
-    return rows
+    return next(iter(RowStream(path, options, labelled, remembered, whole=True)))
 
 
-def _read_table(path: Path, text: str, kind: Format, options: ReadOptions, known: Known, labelled: bool) -> Table:
-    match kind:
-        case "xlsx":
-            return under_header(path, sheet_rows(path, known, options.sheet), known, keep_blank=not labelled)
-        case "parquet":
-            return read_parquet(path)
-        case "json":
-            return read_json_table(path, text)
-        case "fasttext":
-            return line_formats.read_fasttext(path, text)
-        case "libmultilabel":
-            return line_formats.read_libmultilabel(path, text)
-        case "lyrl2004":
-            return read_lyrl2004(path, labelled)
-        case "csv" if text.strip():
-            return read_delimited(path, text, known, options.delimiter, keep_blank=not labelled)
-    return line_formats.read_bare(path, text, labelled and bool(text.strip()))
+class RowStream:
+    """A file's rows in batches, as often as they are asked for. Columns are detected from the first batch."""
+
+    def __init__(
+        self,
+        path: Path,
+        options: ReadOptions | None = None,
+        labelled: bool = True,
+        remembered: Sequence[str] = (),
+        whole: bool = False,
+    ) -> None:
+        options = options or ReadOptions()
+        if path != STDIN and (path.is_dir() or not path.exists()):
+            raise InputError(f"{path}: {'expected a file, but this is a folder' if path.is_dir() else 'no such file'}")
+        suffix, known = plain_name(path).suffix, known_columns(options, remembered)
+        if suffix in _SAVE_AS and not options.format:
+            raise InputError(f"{path}: unknown format. Save it as {_SAVE_AS[suffix]}")
+        kind = options.format or SUFFIXES.get(suffix)
+        self._text: Iterable[str] = [] if kind in ("xlsx", "parquet", "lyrl2004") else Text(path, options.encoding)
+        if whole:
+            self._text = list(self._text)
+        top = ""
+        for chunk in self._text:
+            if len(top := top + chunk) >= _SNIFFED_CHARACTERS and not top.isspace():
+                break
+        self._kind = kind or _sniff(top, known, labelled, options)
+        self._path, self._options, self._labelled, self._remembered = path, options, labelled, remembered
+        self._known, self._size, self._blank, self._read_before = (
+            known,
+            None if whole else _BATCH,
+            not top.strip(),
+            False,
+        )
+
+    def __iter__(self) -> Iterator[Rows]:
+        if self._kind == "svmlight":
+            parts = read_svmlight(self._path, self._text, self._size)
+        else:
+            parts = rows_of(self._tables(), self._options, self._labelled, self._remembered, self._read_before)
+        self._read_before = True
+        for rows in parts:
+            if self._labelled and not len(rows.documents):
+                raise InputError(f"{self._path}: the file is empty: it holds no documents")
+            yield rows
+
+    def _tables(self) -> Iterator[Table]:
+        path, text, known, size, options = self._path, self._text, self._known, self._size, self._options
+        match self._kind:
+            case "xlsx":
+                return under_header(path, sheet_rows(path, known, options.sheet), known, "", not self._labelled, size)
+            case "parquet":
+                return read_parquet(path, size)
+            case "json":
+                return json_tables(path, text, size)
+            case "fasttext":
+                return line_formats.read_fasttext(path, text, size)
+            case "libmultilabel":
+                return line_formats.read_libmultilabel(path, text, size)
+            case "lyrl2004":
+                return read_lyrl2004(path, self._labelled, size)
+            case "csv" if not self._blank:
+                delimiter, rows = delimited_rows(path, text, known, options.delimiter)
+                return under_header(path, rows, known, delimiter, not self._labelled, size)
+        if self._labelled and not self._blank:
+            raise NotDocuments(f"{path}: it holds one text a line and no labels, so it serves only for `predict`")
+        return line_formats.read_bare(path, text, size)
 
 
 def _sniff(text: str, known: Known, labelled: bool, options: ReadOptions) -> Format:

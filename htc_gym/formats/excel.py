@@ -8,9 +8,8 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from htc_gym import limits
 from htc_gym.errors import InputError, unknown
-from htc_gym.formats.table import Known, Row, find_header
+from htc_gym.formats.table import Known, Row, check_width, find_header
 from htc_gym.formats.text import check_unpacked, read_bytes
 from htc_gym.progress import log
 
@@ -66,8 +65,7 @@ def _rows(path: Path, typed: Any, computed: Any, most: int) -> list[Row]:
     rows, formulas, size = [], False, 0
     for line, cells in zip(range(1, most + 1), typed.iter_rows(), strict=False):
         check_unpacked(path, size := size + len(cells))
-        if len(cells) > limits.COLUMNS:
-            raise InputError(f"{path}: more than {limits.COLUMNS:,} columns, which is the limit")
+        check_width(path, len(cells), line)
         formulas = formulas or any(cell.data_type == "f" for cell in cells)
         rows.append((line, [_shown(cell) for cell in cells]))
     if formulas:

@@ -32,7 +32,7 @@ def documents_of(X: Any, options: ReadOptions) -> Documents:
         raise InputError("expected a list or column of texts, or a sparse matrix. Put a single text in a list")
     if hasattr(X, "columns") and len(X.columns) > 1:
         table = Table(Path("X"), [*map(str, X.columns)], list(enumerate(cell_of(np.asarray(X, object)), 1)))
-        found = rows_of(table, options, labelled=False).documents
+        found = next(rows_of([table], options, labelled=False)).documents
         return Documents([str(row) for row in range(len(found))], found.texts, found.text_pairs)
     texts, pairs = [], []
     for row, cell in enumerate(cell_of(np.asarray(X, object) if hasattr(X, "columns") else X)):

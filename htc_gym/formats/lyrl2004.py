@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from htc_gym.errors import InputError
-from htc_gym.formats.table import Row, Table
+from htc_gym.formats.table import Table, batches
 from htc_gym.formats.text import line_error, stream_lines
 
 
@@ -43,14 +43,12 @@ def find_qrels(folder: Path) -> Path | None:
     return next((path for path in found if "topic" in path.name.lower() or len(found) == 1), None)
 
 
-def read_lyrl2004(path: Path, labelled: bool) -> Table:
+def read_lyrl2004(path: Path, labelled: bool, size: int | None) -> Iterator[Table]:
     """A token file with the assignments beside it, or those with the token files beside them."""
     is_qrels = ".qrels" in path.name.lower()
     files, qrels = (sorted(path.parent.glob("*.dat*")), path) if is_qrels else ([path], find_qrels(path.parent))
     if not files or (labelled and qrels is None):
         raise InputError(f"{path}: the token files (*.dat) and rcv1-v2.topics.qrels must be in one folder")
     codes = read_qrels(qrels) if labelled and qrels else {}
-    rows: list[Row] = [
-        (line, [name, text, codes.get(name, [])]) for file in files for line, name, text in read_tokens(file)
-    ]
-    return Table(path, ["id", "text", "labels"], rows)
+    rows = ((line, [name, text, codes.get(name, [])]) for file in files for line, name, text in read_tokens(file))
+    return (Table(path, ["id", "text", "labels"], batch) for batch in batches(rows, size))

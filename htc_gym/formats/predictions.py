@@ -13,7 +13,8 @@ from htc_gym.errors import InputError
 from htc_gym.formats.output import replacing
 from htc_gym.taxonomy import Taxonomy
 
-Predictions = Iterable[dict[str, float]]
+Batches = Iterable[tuple[Documents, list[dict[str, float]]]]
+"""Documents, each with its labels' scores."""
 
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".xlsx")
 _SHEET_ROWS, _CELL_CHARACTERS = 2**20 - 1, 32_767
@@ -21,40 +22,55 @@ _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]")
 _NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 
 
-def json_lines(documents: Documents, predictions: Predictions) -> Iterator[str]:
-    for name, scores in zip(documents.ids, predictions, strict=True):
-        yield json.dumps({"id": name, "labels": list(scores), "scores": scores})
+def json_lines(batches: Batches) -> Iterator[str]:
+    for documents, predictions in batches:
+        for name, scores in zip(documents.ids, predictions, strict=True):
+            yield json.dumps({"id": name, "labels": list(scores), "scores": scores}) + "\n"
 
 
-def check_output(path: Path, documents: int) -> None:
-    if (suffix := path.suffix.lower()) not in _SUFFIXES:
+def check_output(path: Path) -> None:
+    if path.suffix.lower() not in _SUFFIXES:
         raise InputError(f"{path}: the name must end in one of {', '.join(_SUFFIXES)}")
-    if suffix == ".xlsx" and documents > _SHEET_ROWS:
-        raise InputError(f"{path}: a sheet holds at most {_SHEET_ROWS:,} documents. Write CSV instead")
 
 
-def write_predictions(path: Path, documents: Documents, predictions: Predictions, taxonomy: Taxonomy) -> None:
-    check_output(path, len(documents))
-    suffix, rows = path.suffix.lower(), _rows(documents, predictions, taxonomy)
+def write_predictions(path: Path, batches: Batches, taxonomy: Taxonomy) -> int:
+    """Write each batch as it comes, and return the number of documents."""
+    check_output(path)
+    suffix, count = path.suffix.lower(), 0
+
+    def counted() -> Batches:
+        nonlocal count
+        for documents, predictions in batches:
+            if (count := count + len(documents)) > _SHEET_ROWS and suffix == ".xlsx":
+                raise InputError(f"{path}: a sheet holds at most {_SHEET_ROWS:,} documents. Write CSV instead")
+            yield documents, predictions
+
     with replacing(path) as file:
         if suffix == ".xlsx":
-            _write_sheet(file, rows)
+            _write_sheet(file, _rows(counted(), taxonomy))
         elif suffix in (".csv", ".tsv"):
-            _write_delimited(file, rows, "," if suffix == ".csv" else "\t")
+            _write_delimited(file, _rows(counted(), taxonomy), "," if suffix == ".csv" else "\t")
         elif suffix == ".json":
-            file.write(("[\n" + ",\n".join(json_lines(documents, predictions)) + "\n]\n").encode())
+            file.write(b"[")
+            file.writelines(f"{',' * bool(at)}\n{line[:-1]}".encode() for at, line in enumerate(json_lines(counted())))
+            file.write(b"\n]\n")
         else:
-            file.writelines(f"{line}\n".encode() for line in json_lines(documents, predictions))
+            file.writelines(line.encode() for line in json_lines(counted()))
+    return count
 
 
-def _rows(documents: Documents, predictions: Predictions, taxonomy: Taxonomy) -> Iterator[list[str]]:
-    given = {"id": documents.ids, "text": documents.texts, "text_pair": documents.text_pairs}
-    columns = {name: column for name, column in given.items() if column is not None}
+def _rows(batches: Batches, taxonomy: Taxonomy) -> Iterator[list[str]]:
     named = any(not label.endswith(name) for label, name in zip(taxonomy.labels, taxonomy.names, strict=True))
-    yield [*columns, "labels", *["names"] * named, "scores"]
-    for *cells, scores in zip(*columns.values(), predictions, strict=True):
-        names = [taxonomy.names[taxonomy.index[label]] for label in scores]
-        yield [*cells, *map(" | ".join, [scores, *[names] * named, map(str, scores.values())])]
+    titles: list[str] = []
+    for documents, predictions in batches:
+        given = {"id": documents.ids, "text": documents.texts, "text_pair": documents.text_pairs}
+        if not titles:
+            titles = [title for title, column in given.items() if column is not None]
+            yield [*titles, "labels", *["names"] * named, "scores"]
+        columns = [given[title] or [""] * len(documents) for title in titles]
+        for *cells, scores in zip(*columns, predictions, strict=True):
+            names = [taxonomy.names[taxonomy.index[label]] for label in scores]
+            yield [*cells, *map(" | ".join, [scores, *[names] * named, map(str, scores.values())])]
 
 
 def _write_delimited(file: BinaryIO, rows: Iterable[list[str]], delimiter: str) -> None:

@@ -4,13 +4,14 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from htc_gym import limits
 from htc_gym.errors import InputError
-from htc_gym.formats.table import Table, column_name
-from htc_gym.formats.text import line_error, split_lines, stream_lines
+from htc_gym.formats.table import Table, batches, column_name
+from htc_gym.formats.text import line_error, long_line, stream_lines
 
 TOO_NESTED = f"nested more than {limits.NESTING} deep, which is the limit"
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
@@ -18,25 +19,71 @@ _GAP = re.compile(r"[\s\ufeff]*")
 _STRING_OR_BRACKET = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|([\[{])|([\]}])')
 
 
-def json_values(path: Path, text: str) -> list[tuple[int, Any]]:
+def json_values(path: Path, chunks: Iterable[str]) -> Iterator[tuple[int, Any]]:
     """Each value in the text, or each item of its one array, with the line that it starts on."""
-    at = _skip(text, 0)
-    in_array = text.startswith("[", at)
-    if not in_array and len(text) > limits.LINE_CHARACTERS and "\n" in text.strip():
-        split_lines(path, text)  # Only to refuse a line that is too long.
-    values, line, counted, at = [], 1, 0, _skip(text, at + in_array)
-    while at < len(text) and not (in_array and text[at] == "]"):
-        line, counted = line + text.count("\n", counted, at), at
-        value, end = decode(path, text, at, line)
-        values.append((line, value))
-        at = _skip(text, end)
-        if text.startswith(",", at):
-            at = _skip(text, at + 1)
-        elif in_array and not text.startswith("]", at):
+    cursor, long = _Cursor(path, chunks), None
+    in_array, opening = cursor.takes("["), cursor.line
+    while (ahead := cursor.ahead()) and not (in_array and ahead == "]"):
+        line = cursor.line
+        value, size = cursor.value()
+        # A whole file may be on one line, but not one record among others.
+        long = line if size > limits.LINE_CHARACTERS and cursor.line == line and not in_array else long
+        if long and line > opening:
+            raise long_line(path, long)
+        yield line, value
+        if not cursor.takes(",") and in_array:
             break
-    if in_array and text[at:].strip() != "]":
-        raise line_error(path, 1 + text.count("\n", 0, at), "not valid JSON: expected one array, or one object a line")
-    return values
+    if in_array and (not cursor.takes("]") or cursor.ahead()):
+        raise line_error(path, cursor.line, "not valid JSON: expected one array, or one object a line")
+
+
+class _Cursor:
+    """A place in a text that comes in chunks, of which only the part still to be read is held."""
+
+    def __init__(self, path: Path, chunks: Iterable[str]) -> None:
+        self._path, self._chunks, self._text, self._at, self.line = path, iter(chunks), "", 0, 1
+
+    def ahead(self) -> str:
+        """The next character after any space, or nothing at the end."""
+        while True:
+            self._move(_GAP.match(self._text, self._at).end())  # type: ignore[union-attr]
+            if self._at < len(self._text) or not self._extend():
+                return self._text[self._at : self._at + 1]
+
+    def takes(self, mark: str) -> bool:
+        found = self.ahead() == mark
+        self._at += found
+        return found
+
+    def value(self) -> tuple[Any, int]:
+        """The next value, and its length."""
+        while True:
+            try:
+                value, end = decode(self._path, self._text, self._at, self.line)
+            except InputError:
+                if self._extend():
+                    continue
+                raise
+            # A number may go on in the next chunk, even after its point or its exponent's sign.
+            if end + 2 < len(self._text) or not self._extend():
+                size = end - self._at
+                self._move(end)
+                return value, size
+
+    def _move(self, to: int) -> None:
+        self.line += self._text.count("\n", self._at, to)
+        self._at = to
+
+    def _extend(self) -> bool:
+        """At least double what is left, so that a large value is tried only a few times."""
+        parts, wanted = [self._text[self._at :]], len(self._text) - self._at
+        for chunk in self._chunks:
+            parts.append(chunk)
+            if (wanted := wanted - len(chunk)) < 0:
+                break
+        if len(parts) > 1:
+            self._text, self._at = "".join(parts), 0
+        return len(parts) > 1
 
 
 def decode(path: Path, text: str, at: int, line: int) -> tuple[Any, int]:
@@ -66,17 +113,20 @@ def stream_records(path: Path, *keys: str) -> Iterator[tuple[int, dict[str, Any]
         yield line, cell_of(record)
 
 
-def read_json_table(path: Path, text: str) -> Table:
-    values = json_values(path, text)
-    if len(values) == 1 and isinstance(values[0][1], dict):
-        values = [(values[0][0], record) for record in _unwrap(path, values[0][1])]
-    return table_of(path, [(line, {"text": value} if isinstance(value, str) else value) for line, value in values])
-
-
-def table_of(path: Path, records: Iterable[tuple[int, Any]]) -> Table:
-    """A column for every key. A record without one has None there, which tells it from an empty value."""
-    name_of, fields = lru_cache(None)(column_name), []
+def json_tables(path: Path, chunks: Iterable[str], size: int | None) -> Iterator[Table]:
+    """A column for every key met so far. A record without one has None there, which tells it from an empty value."""
+    values = json_values(path, chunks)
+    top = list(islice(values, 2))
+    if len(top) == 1 and isinstance(top[0][1], dict):
+        top = [(top[0][0], record) for record in _unwrap(path, top[0][1])]
     names: dict[str, str] = {}
+    for batch in batches(chain(top, values), size):
+        yield table_of(path, [(line, {"text": item} if isinstance(item, str) else item) for line, item in batch], names)
+
+
+def table_of(path: Path, records: Iterable[tuple[int, Any]], names: dict[str, str] | None = None) -> Table:
+    """`names` holds the keys of earlier records, which keep their columns, and gains any new ones."""
+    name_of, fields, names = lru_cache(None)(column_name), [], {} if names is None else names
     for line, record in records:
         if not isinstance(record, Mapping):
             raise line_error(path, line, 'expected an object such as {"text": "...", "labels": ["..."]}')
@@ -130,7 +180,3 @@ def _unwrap(path: Path, record: dict[str, Any]) -> Iterator[Any]:
         yield from (dict(zip(record, row, strict=True)) for row in zip(*lists, strict=True))
     else:
         yield record
-
-
-def _skip(text: str, at: int) -> int:
-    return _GAP.match(text, at).end()  # type: ignore[union-attr]

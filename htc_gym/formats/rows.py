@@ -1,17 +1,17 @@
 """What every document reader returns, and how its labels become gold."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from htc_gym.corpus import Documents, Split
 from htc_gym.errors import InputError
-from htc_gym.formats.columns import find_columns
+from htc_gym.formats.columns import Columns, find_columns, with_new_columns
 from htc_gym.formats.options import ReadOptions
 from htc_gym.formats.separators import Separators, as_list
 from htc_gym.formats.table import Table
@@ -34,32 +34,79 @@ class Rows:
     lines: list[int]
     text_columns: list[str] = field(default_factory=list)
 
+    def apart(self, separators: Separators) -> "Rows":
+        """With each label apart and each path understood."""
+        labels = [[one for label in row for one in _apart(label, separators) if one] for row in self.labels]
+        return replace(self, labels=labels)
+
     def to_split(self, taxonomy: Taxonomy, skip_unknown: bool = False) -> Split:
-        known, find = cache(lambda label: bool(taxonomy.matches(label))), cache(taxonomy.find)
-        kept = [row for row, labels in enumerate(self.labels) if not skip_unknown or all(map(known, labels))]
-        if skipped := len(self.labels) - len(kept):
-            first = self.lines[next(row for row, labels in enumerate(self.labels) if not all(map(known, labels)))]
-            log.warning(
-                "%s: skipped %d row(s) with a label outside the taxonomy, from line %d", self.path, skipped, first
-            )
-        gold = []
-        for row in kept:
+        return next(to_splits([self], taxonomy, skip_unknown))
+
+
+def to_splits(parts: Iterable[Rows], taxonomy: Taxonomy, skip_unknown: bool) -> Iterator[Split]:
+    """The batches of one file, with their labels as gold."""
+    known, find = cache(lambda label: bool(taxonomy.matches(label))), cache(taxonomy.find)
+    skipped, first = 0, 0
+    for rows, following in pairwise(chain(parts, [None])):
+        assert rows is not None
+        kept, gold = [], []
+        for row, (line, labels) in enumerate(zip(rows.lines, rows.labels, strict=True)):
+            if skip_unknown and not all(map(known, labels)):
+                skipped, first = skipped + 1, first or line
+                continue
             try:
-                gold.append([find(label) for label in self.labels[row]])
+                gold.append([find(label) for label in labels])
             except InputError as error:
                 hint = " --skip-unknown-labels skips such rows" * isinstance(error, UnknownLabel)
-                raise line_error(self.path, self.lines[row], f"{error}{hint}") from None
-        return Split(
-            self.documents.take(np.array(kept, int)) if skipped else self.documents, indicator(gold, len(taxonomy))
-        )
+                raise line_error(rows.path, line, f"{error}{hint}") from None
+            kept.append(row)
+        if skipped and following is None:
+            log.warning(
+                "%s: skipped %d row(s) with a label outside the taxonomy, from line %d", rows.path, skipped, first
+            )
+        yield Split(rows.documents.take(kept) if skipped else rows.documents, indicator(gold, len(taxonomy)))
 
 
-def rows_of(table: Table, options: ReadOptions, labelled: bool, remembered: Sequence[str] = ()) -> Rows:
-    if not table.rows:
-        return Rows(table.path, Documents([], []), [], [])
-    table, columns = find_columns(table, options, labelled, remembered)
+def labelled_batches(
+    parts: Iterable[Rows], separators: Separators, labels: set[Label], taxonomy: Taxonomy, skip_unknown: bool
+) -> Iterator[Split]:
+    """The batches to score, after a `survey` of one file. None is empty."""
+
+    def splits() -> Iterator[Split]:
+        return to_splits((rows.apart(separators) for rows in parts), taxonomy, skip_unknown)
+
+    if not skip_unknown and any(len(taxonomy.matches(label)) != 1 for label in labels):
+        deque(splits(), 0)  # To name the line at once, and not after predicting all those before it.
+    found = False
+    for split in filter(len, splits()):
+        found = True
+        yield split
+    if not found:
+        raise InputError(f"{next(iter(parts)).path}: no document is left to score")
+
+
+def rows_of(
+    tables: Iterable[Table], options: ReadOptions, labelled: bool, remembered: Sequence[str] = (), quiet: bool = False
+) -> Iterator[Rows]:
+    """The rows of one table that comes in batches. The first decides what each column holds."""
+    columns, first = None, 0
+    for table in tables:
+        if not table.rows:
+            yield Rows(table.path, Documents([], []), [], [])
+            continue
+        if columns is None:
+            table, columns = find_columns(table, options, labelled, remembered)
+            if not quiet:
+                _report(table, columns)
+        else:
+            columns = with_new_columns(table, columns)
+        yield _rows(table, columns, first)
+        first += len(table.rows)
+
+
+def _rows(table: Table, columns: Columns, first: int) -> Rows:
     ids, texts, pairs, labels = [], [], [], []
-    for number, (line, cells) in enumerate(table.rows):
+    for number, (line, cells) in enumerate(table.rows, first):
         try:
             ids.append((text_in(cells[columns.id]) if columns.id is not None else "") or str(number))
             texts.append("\n".join(filter(None, (text_in(cells[position]) for position in columns.texts))))
@@ -70,7 +117,11 @@ def rows_of(table: Table, options: ReadOptions, labelled: bool, remembered: Sequ
             )
         except InputError as error:
             raise line_error(table.path, line, error) from None
+    documents, lines = Documents(ids, texts, pairs if any(pairs) else None), [line for line, _ in table.rows]
+    return Rows(table.path, documents, labels, lines, [table.names[position] for position in columns.texts])
 
+
+def _report(table: Table, columns: Columns) -> None:
     roles: dict[str, Sequence[Any]] = {"text": columns.texts, "second text": [columns.pair], "id": [columns.id]}
     roles["levels" if columns.are_levels else "labels"] = columns.labels
     said = [
@@ -79,8 +130,6 @@ def rows_of(table: Table, options: ReadOptions, labelled: bool, remembered: Sequ
         if found and None not in found
     ]
     log.info("%s: %s", table.path, printable(", ".join(said)) + ("" if table.has_header else ", with no header"))
-    documents, lines = Documents(ids, texts, pairs if any(pairs) else None), [line for line, _ in table.rows]
-    return Rows(table.path, documents, labels, lines, [table.names[position] for position in columns.texts])
 
 
 def labels_in(cell: Any) -> list[Label]:
@@ -111,31 +160,35 @@ def level_path(cells: list[Any]) -> list[Label]:
     return [steps] if steps else []
 
 
-def separate(parts: Sequence[Rows], options: ReadOptions, taxonomy: Taxonomy | None) -> list[Rows]:
-    """The same rows with each label apart and each path understood, by one decision for all the files."""
-    found = {(isinstance(label, Cell), label) for part in parts for row in part.labels for label in row}
+def survey(
+    files: Iterable[Iterable[Rows]], options: ReadOptions, taxonomy: Taxonomy | None
+) -> tuple[Separators, list[set[Label]]]:
+    """One decision on the separators for all the files, and the labels that each then holds."""
+    found: list[set[tuple[bool, Label]]] = []
+    path = None
+    for parts in files:
+        found.append(set())
+        for part in parts:
+            path = path or part.path
+            found[-1].update((isinstance(label, Cell), label) for row in part.labels for label in row)
     cells, items = (
-        {label for is_cell, label in found if is_cell == wanted and isinstance(label, str)} for wanted in (True, False)
+        {label for is_cell, label in chain(*found) if is_cell == wanted and isinstance(label, str)}
+        for wanted in (True, False)
     )
     try:
         separators = Separators(cells, items, options, taxonomy)
     except InputError as error:
-        raise InputError(f"{parts[0].path}: {error}") from None
+        raise InputError(f"{path}: {error}") from None
+    has_paths = any(len(split_path(one)) > 1 for text in cells | items for one in separators.of_cell(text))
+    if said := separators.describe(has_paths):
+        log.info("%s: %s", path, said)
+    return separators, [{one for _, label in file for one in _apart(label, separators) if one} for file in found]
 
-    def apart(label: Label) -> list[Label]:
-        if isinstance(label, Cell):
-            return separators.of_cell(label)
-        return [separators.of_item(label) if isinstance(label, str) else label]
 
-    done = [
-        replace(part, labels=[[one for label in row for one in apart(label) if one] for row in part.labels])
-        for part in parts
-    ]
-    if said := separators.describe(
-        any(len(split_path(one)) > 1 for text in cells | items for one in apart(Cell(text)))
-    ):
-        log.info("%s: %s", parts[0].path, said)
-    return done
+def _apart(label: Label, separators: Separators) -> list[Label]:
+    if isinstance(label, Cell):
+        return separators.of_cell(label)
+    return [separators.of_item(label) if isinstance(label, str) else label]
 
 
 def text_in(cell: Any) -> str:

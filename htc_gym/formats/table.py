@@ -1,14 +1,18 @@
 """Rows of cells under a header: what every format with columns is read into."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice, tee
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+from htc_gym import limits
 from htc_gym.errors import InputError, suggest
 from htc_gym.formats.text import line_error
+
+T = TypeVar("T")
 
 Row = tuple[int, list[Any]]
 """A line number and its cells. A cell is stripped text, or from JSON and Parquet also a list or a dict."""
@@ -95,35 +99,63 @@ def _is_data(rows: Sequence[Row], row: int, known: Known) -> bool:
     return recurs or (len(cells) == 2 and len(cells[1 - at].split()) > LONGEST_NAME_WORDS)
 
 
-def under_header(path: Path, rows: list[Row], known: Known, delimiter: str = "", keep_blank: bool = False) -> Table:
-    """The table in a sheet's rows, without titles, empty rows and repeats of the header.
+def batches(items: Iterable[T], size: int | None) -> Iterator[list[T]]:
+    """At least one list, which with no `size` holds them all."""
+    items = iter(items)
+    yield list(islice(items, size))
+    while batch := list(islice(items, size)):
+        yield batch
+
+
+def under_header(
+    path: Path,
+    rows: Iterable[Row],
+    known: Known,
+    delimiter: str = "",
+    keep_blank: bool = False,
+    size: int | None = None,
+) -> Iterator[Table]:
+    """The table in a sheet's rows, `size` rows at a time, without titles, empty rows and repeats of the header.
 
     With no known name, the first row stays among the rows, and `promote_header` may yet take it for one.
     """
-    if not any(any(cells) for _, cells in rows):
+    rows, again = tee(rows)
+    if not (filled := list(islice((row for row in again if any(row[1])), size))):
         raise InputError(f"{path}: the file is empty")
-    filled = [row for row in rows if any(row[1])]
+    del again  # It would hold on to every row.
     header = find_header(filled, known)
     width = max(len(cells) for _, cells in filled[header.row :][: 1 if header.hits else None])
-    if not header.hits:
-        body = rows if keep_blank and width == 1 else filled[header.row :]
-        return Table(
-            path, [str(i + 1) for i in range(width)], [(line, _fit(cells, width)) for line, cells in body], False
-        )
-    start, titles = filled[header.row]
-    names, body = list(map(column_name, titles)), []
-    for line, cells in rows if keep_blank and width == 1 else filled:
-        if line <= start or line > filled[-1][0] or (cells[:width] == titles and width > 1):
-            continue
-        if delimiter and any(cells[width:]):
-            raise line_error(
-                path, line, f"{len(cells)} cells under {width} columns. Quote any cell that holds {delimiter!r}"
-            )
-        # A footer such as "Total", or half of a broken row, would otherwise pass for a document.
-        if delimiter and "text" in names and 0 < len(cells) <= names.index("text"):
-            raise line_error(path, line, "the row ends before its 'text' cell")
-        body.append((line, _fit(cells, width)))
-    return Table(path, titles, body)
+    (start, titles), keep_blank = filled[header.row], keep_blank and width == 1
+    if header.hits:
+        body = _body(path, (row for row in rows if row[0] > start), titles, delimiter, keep_blank)
+    else:
+        titles = [str(i + 1) for i in range(width)]
+        body = ((line, _fit(cells, width)) for line, cells in rows if keep_blank or (line >= start and any(cells)))
+    return (Table(path, titles, batch, bool(header.hits)) for batch in batches(body, size))
+
+
+def _body(path: Path, rows: Iterable[Row], titles: list[str], delimiter: str, keep_blank: bool) -> Iterator[Row]:
+    width, names = len(titles), list(map(column_name, titles))
+    blanks: list[Row] = []  # Those after the last document never count.
+    for line, cells in rows:
+        if not any(cells):
+            blanks += [(line, [""])] * keep_blank
+        elif cells[:width] != titles or width == 1:
+            if delimiter and any(cells[width:]):
+                raise line_error(
+                    path, line, f"{len(cells)} cells under {width} columns. Quote any cell that holds {delimiter!r}"
+                )
+            # A footer such as "Total", or half of a broken row, would otherwise pass for a document.
+            if delimiter and "text" in names and len(cells) <= names.index("text"):
+                raise line_error(path, line, "the row ends before its 'text' cell")
+            yield from blanks
+            blanks.clear()
+            yield line, _fit(cells, width)
+
+
+def check_width(path: Path, columns: int, line: int = 1) -> None:
+    if columns > limits.COLUMNS:
+        raise line_error(path, line, f"more than {limits.COLUMNS:,} columns, which is the limit")
 
 
 def promote_header(table: Table) -> Table:

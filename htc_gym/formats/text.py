@@ -1,14 +1,18 @@
 """A file's bytes and text, whatever its compression, encoding and line ends. The path `-` is standard input."""
 
 import bz2
+import codecs
 import gzip
 import io
 import lzma
 import sys
+import tempfile
+import weakref
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import chain, count
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,8 +25,7 @@ from htc_gym.progress import log
 STDIN = Path("-")
 READ_ERRORS = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, NotImplementedError, RuntimeError)
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": None}
-_CHUNK = 2**22
-_LONG_LINE = f"the line is longer than {limits.LINE_CHARACTERS:,} characters, which is the limit"
+_CHUNK, _HELD = 2**20, 2**26
 
 
 def plain_name(path: Path) -> Path:
@@ -45,75 +48,126 @@ def check_unpacked(path: Path, unpacked: int) -> None:
 
 
 def read_bytes(path: Path) -> bytes:
-    if path == STDIN:
-        return sys.stdin.buffer.read()
-    with _opened(path) as file:
-        content = io.BytesIO()
-        while chunk := file.read(_CHUNK):
-            content.write(chunk)
-            if path.suffix.lower() in _OPENERS:
-                check_unpacked(path, content.tell())
-        return content.getvalue()
+    return sys.stdin.buffer.read() if path == STDIN else b"".join(_byte_chunks(path))
+
+
+class Text:
+    """A file's text in chunks, with every line end as `\\n`. It can be gone through again, and is never held whole."""
+
+    def __init__(self, path: Path, encoding: str | None = None) -> None:
+        self._path, self._copy = path, None
+        # A pipe can be read only once, and unpacking is too slow to repeat.
+        if path == STDIN or not path.is_file() or path.suffix.lower() in _OPENERS:
+            self._copy = tempfile.SpooledTemporaryFile(_HELD)  # noqa: SIM115
+            weakref.finalize(self, self._copy.close)
+            for chunk in iter(lambda: sys.stdin.buffer.read(_CHUNK), b"") if path == STDIN else _byte_chunks(path):
+                self._copy.write(chunk)
+        top = next(self._bytes(), b"")
+        for self._encoding in [encoding] if encoding else [*filter(None, [_marked(top)]), "utf-8", "windows-1252"]:
+            try:
+                is_binary = _is_binary(_decoded(self._bytes(), self._encoding, "strict"))
+                break
+            except UnicodeError as error:
+                if encoding:
+                    raise InputError(f"{path}: it is not {encoding}: {error}") from None
+        else:
+            self._encoding = UnicodeDammit(top).original_encoding or "utf-8"
+            is_binary = _is_binary(_decoded(self._bytes(), self._encoding, "replace"))
+        if is_binary:
+            raise InputError(
+                f"{path}: this is not a text file. If it is UTF-16 with no byte-order mark, give --encoding"
+            )
+        if not encoding and not self._encoding.startswith("utf"):
+            log.warning("%s is not UTF-8: read as %s. --encoding names another", path, self._encoding)
+
+    def __iter__(self) -> Iterator[str]:
+        held = ""
+        for chunk in _decoded(self._bytes(), self._encoding, "replace"):
+            # DOS's mark is dropped only if nothing follows it.
+            chunk, held = held + chunk.removesuffix("\x1a"), "\x1a" * chunk.endswith("\x1a")
+            yield chunk.replace("\0", " ")
+
+    def _bytes(self) -> Iterator[bytes]:
+        if self._copy is None:
+            yield from _byte_chunks(self._path)
+            return
+        for start in count(0, _CHUNK):
+            self._copy.seek(start)
+            if not (chunk := self._copy.read(_CHUNK)):
+                return
+            yield chunk
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
-    """The content, with every line end as `\\n`."""
-    content = read_bytes(path)
-    if encoding:
-        try:
-            text = content.decode(encoding).removeprefix("\ufeff")
-        except UnicodeError as error:
-            raise InputError(f"{path}: it is not {encoding}: {error}") from None
-    else:
-        decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
-        text = decoded.unicode_markup or ""
-        if text and not _is_binary(text) and not (decoded.original_encoding or "").startswith("utf"):
-            log.warning("%s is not UTF-8: read as %s. --encoding names another", path, decoded.original_encoding)
-    if _is_binary(text):
-        raise InputError(f"{path}: this is not a text file. If it is UTF-16 with no byte-order mark, give --encoding")
-    return text.replace("\0", " ").replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+    return "".join(Text(path, encoding))
 
 
-def _is_binary(text: str) -> bool:
-    """A scraped text may hold a stray NUL. A binary file has them from its first bytes on."""
-    return "\0" in text[:16] or text.count("\0") > 1 + len(text) // 1000
+def numbered_lines(path: Path, chunks: Iterable[str]) -> Iterator[tuple[int, str]]:
+    """Every line up to the last that holds anything."""
+    number, given, rest = 0, 0, ""
+    for chunk in chain(chunks, "\n"):
+        # Not splitlines(), which also breaks at characters that JSON allows inside a string.
+        *lines, rest = (rest + chunk).split("\n")
+        for line in lines:
+            number += 1
+            if len(line) > limits.LINE_CHARACTERS:
+                raise long_line(path, number)
+            if line:
+                if given + 1 < number:
+                    yield from ((blank, "") for blank in range(given + 1, number))
+                yield (given := number), line
+        if len(rest) > limits.LINE_CHARACTERS:
+            raise long_line(path, number + 1)
 
 
-def split_lines(path: Path, text: str) -> list[str]:
-    # Not splitlines(), which also breaks at characters that JSON allows inside a string.
-    lines = text.split("\n")
-    for number, line in enumerate(lines if len(text) > limits.LINE_CHARACTERS else [], 1):
-        if len(line) > limits.LINE_CHARACTERS:
-            raise line_error(path, number, _LONG_LINE)
-    return lines
-
-
-def filled_lines(path: Path, text: str) -> Iterator[tuple[int, str]]:
+def filled_lines(path: Path, chunks: Iterable[str], keep_tabs: bool = False) -> Iterator[tuple[int, str]]:
     """The lines that hold anything, stripped, with their numbers."""
-    for number, line in enumerate(split_lines(path, text), 1):
+    for number, line in numbered_lines(path, chunks):
         if stripped := line.strip().removeprefix("\ufeff"):
-            yield number, stripped
+            yield number, line if keep_tabs else stripped
 
 
 def stream_lines(path: Path, keep_tabs: bool = False) -> Iterator[tuple[int, str]]:
-    """As `filled_lines`, for a file too large to hold. It must be UTF-8, or have a byte-order mark."""
-    with _opened(path) as file:
-        encoding = EncodingDetector.strip_byte_order_mark(file.read(4))[1] or "utf-8"
-        file.seek(0)
-        text, size, number = io.TextIOWrapper(file, encoding, "replace"), 0, 0
-        while line := text.readline(limits.LINE_CHARACTERS + 2):
-            number += 1
-            if len(line) > limits.LINE_CHARACTERS + 1:
-                raise line_error(path, number, _LONG_LINE)
-            if (size + len(line)) // _CHUNK > size // _CHUNK:
-                check_unpacked(path, size + len(line))
-            size += len(line)
-            if stripped := line.removeprefix("\ufeff").strip():
-                yield number, line.removeprefix("\ufeff").rstrip("\n") if keep_tabs else stripped
+    """`filled_lines` in a single pass, for a publisher's large file. It must be UTF-8, or have a byte-order mark."""
+    encoding = _marked(next(_byte_chunks(path), b"")) or "utf-8"
+    return filled_lines(path, _decoded(_byte_chunks(path), encoding, "replace"), keep_tabs)
+
+
+def long_line(path: Path, line: int) -> InputError:
+    return line_error(path, line, f"the line is longer than {limits.LINE_CHARACTERS:,} characters, which is the limit")
 
 
 def line_error(path: Path | str, line: int, cause: object) -> InputError:
     return InputError(f"{'standard input' if path == STDIN else path}, line {line}: {cause}")
+
+
+def _byte_chunks(path: Path) -> Iterator[bytes]:
+    with _opened(path) as file:
+        size = 0
+        while chunk := file.read(_CHUNK):
+            if path.suffix.lower() in _OPENERS:
+                check_unpacked(path, size := size + len(chunk))
+            yield chunk
+
+
+def _marked(top: bytes) -> str | None:
+    return EncodingDetector.strip_byte_order_mark(top)[1]
+
+
+def _decoded(chunks: Iterable[bytes], encoding: str, errors: str) -> Iterator[str]:
+    decoder, mark = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(errors), True), "\ufeff"
+    for chunk in chain(chunks, [b""]):
+        if text := decoder.decode(chunk, not chunk):
+            yield text.removeprefix(mark)
+            mark = ""
+
+
+def _is_binary(chunks: Iterable[str]) -> bool:
+    """A scraped text may hold a stray NUL. A binary file has them from its first bytes on."""
+    top, size, nuls = "", 0, 0
+    for chunk in chunks:
+        top, size, nuls = top + chunk[: 16 - len(top)], size + len(chunk), nuls + chunk.count("\0")
+    return "\0" in top or nuls > 1 + size // 1000
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 
+from htc_gym.processes import is_first
 from htc_gym.runs.checkpoints import Checkpoints
 from htc_gym.runs.config import TrainConfig
 
@@ -19,7 +20,7 @@ class Tracker:
         self.checkpoints = Checkpoints(checkpoints)
         self.step = 0
         self._writer = None
-        if folder is not None:
+        if folder is not None and is_first():
             from torch.utils.tensorboard import SummaryWriter
 
             self._writer = SummaryWriter(str(folder))

@@ -8,6 +8,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from htc_gym import Taxonomy
 from htc_gym.agents import hilap
+from htc_gym.agents.boards import LabelBoard
 from htc_gym.agents.placement import PlacementPolicy
 from htc_gym.agents.policy import Encoded, View
 from htc_gym.agents.rollout import roll_out
@@ -109,7 +110,7 @@ def test_flat_adds_the_ancestors_of_what_it_predicts():
     policy, env, encoded = build(hilap.Flat)
     env.start(torch.tensor([0]))
     logits = torch.tensor([[-1.0, -2.0, -1.0, -1.0, 1.0]])
-    roll_out(policy.action_logits, encoded._replace(label_logits=logits), env.state, env.advance)
+    roll_out(policy.action_logits, encoded._replace(label_logits=logits), LabelBoard(encoded, env.state, env.advance))
     assert env.state.placed[0].nonzero()[:, 0].tolist() == [OUTDOOR, TENTS]
 
 
@@ -135,5 +136,5 @@ def test_rollouts_take_only_legal_actions_even_from_one_candidate(taxonomy, limi
         rules.step(state, rows, actions)
 
     encoded = Encoded(torch.zeros(2, 1), torch.zeros(2, 1), torch.zeros(2, 1, dtype=torch.int64))
-    roll_out(lambda _, view: torch.randn(view.mask.shape), encoded, state, advance)
+    roll_out(lambda _, view: torch.randn(view.mask.shape), encoded, LabelBoard(encoded, state, advance))
     assert state.done.all()

@@ -8,7 +8,7 @@ from htc_gym import InputError
 from htc_gym.formats.corpus_files import read_corpus
 from htc_gym.formats.documents import read_rows
 from htc_gym.formats.options import ReadOptions
-from htc_gym.formats.rows import separate
+from htc_gym.formats.rows import survey
 from htc_gym.formats.taxonomies import read_taxonomy
 from tests.helpers import SHOP, shop_rows, write_corpus, write_jsonl
 
@@ -36,7 +36,8 @@ def read(folder, name, content):
     if name == "taxonomy.tsv":
         taxonomy = read_taxonomy(path)
         return taxonomy.edges, taxonomy.names
-    (rows,) = separate([read_rows(path)], ReadOptions(), None)
+    rows = read_rows(path)
+    rows = rows.apart(survey([[rows]], ReadOptions(), None)[0])
     documents = rows.documents
     return documents.ids, documents.texts or documents.vectors.toarray().tolist(), rows.labels
 

@@ -39,6 +39,7 @@ class MaskablePpoAgent(SelfCriticalAgent):
 
     masked: ClassVar[bool] = True
     one_step_on_a_scale = False
+    shares_training = False
 
     @classmethod
     def defaults(cls, settings: Mapping[str, Any]) -> dict[str, Any]:

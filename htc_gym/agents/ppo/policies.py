@@ -10,6 +10,7 @@ from stable_baselines3.common.utils import ConstantSchedule
 from torch import Tensor, nn
 from torch.nn.functional import one_hot, pad
 
+from htc_gym.agents.boards import LabelBoard
 from htc_gym.agents.policy import Encoded, Policy, View
 from htc_gym.agents.ppo.extractor import EncoderExtractor
 from htc_gym.agents.rollout import mask_logits, roll_out
@@ -57,7 +58,8 @@ class StockMlp(Policy):
         # A teacher places the legal gold labels in any order, and then stops.
         teacher = pad(torch.where(gold, 0, 2 * _NEVER), (0, 1), value=_NEVER)
         state = self._rules.start(2 * len(gold))
-        choices = roll_out(lambda _, view: teacher[view.documents], encoded, state, partial(self._rules.step, state))
+        board = LabelBoard(encoded, state, partial(self._rules.step, state))
+        choices = roll_out(lambda _, view: teacher[view.documents], encoded, board)
         assert choices is not None
         view = choices.view
         wanted = mask_logits(teacher[view.documents], view.mask).softmax(1)

@@ -1,6 +1,6 @@
 """The encoder itself: documents to signals, to a shortlist, to calibrated chances."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 
 import numpy as np
 import torch
@@ -12,18 +12,25 @@ from torch import Tensor
 from htc_gym.corpus import Documents, Split
 from htc_gym.devices import resolve_device, seeded
 from htc_gym.encoders.base import Encoder, Features
-from htc_gym.encoders.evidence.calibrator import Calibrator
-from htc_gym.encoders.evidence.shortlist import Shortlister, Shortlists, fit_blend, shortlist_size
-from htc_gym.encoders.evidence.signals import CHUNK, Points, Signals
+from htc_gym.encoders.evidence.calibrator import MOST_PAIRS, Calibrator
+from htc_gym.encoders.evidence.regions import Points
+from htc_gym.encoders.evidence.shortlist import ANCESTOR, PARENT, Shortlister, Shortlists, fit_blend, shortlist_size
+from htc_gym.encoders.evidence.siblings import SiblingModels
+from htc_gym.encoders.evidence.signals import Opinions, Signals
+from htc_gym.encoders.networks.base import load_weights, weights_of
 from htc_gym.encoders.transformer.embedder import Embedder
-from htc_gym.encoders.vectoriser import Vectoriser, unit_rows
+from htc_gym.encoders.vectoriser import Vectoriser, transform_all, unit_rows
 from htc_gym.errors import InputError
 from htc_gym.progress import track
 from htc_gym.runs.store import State
 from htc_gym.settings import Settings
 from htc_gym.taxonomy import Taxonomy
 
-_BLEND_PAIRS = 500_000
+_BLEND_PAIRS = 300_000
+# Past either, arrays of terms or documents by labels take gigabytes, and labels are trained among their siblings.
+_MOST_LABELS, _MOST_PAIRS = 1500, 40_000_000
+_CANDIDATES_A_PLACE = 4
+_OPINIONS, _LISTS = 1024, 128
 
 
 class EvidenceEncoder(Encoder):
@@ -33,7 +40,8 @@ class EvidenceEncoder(Encoder):
         model: str | None = None
         max_tokens: PositiveInt = 256
         vocabulary: PositiveInt = 100_000
-        kernel_documents: PositiveInt = 15_000
+        kernel_documents: PositiveInt = 4096
+        among_siblings: bool | None = None
         shortlist: PositiveInt | None = None
 
     cached = True
@@ -59,44 +67,41 @@ class EvidenceEncoder(Encoder):
         closed = self.taxonomy.close(train.gold)
         gold = (shares @ closed).astype(np.float32)
         size = min(self.options.shortlist or shortlist_size(closed), len(self.taxonomy))
-        self._state: State = {"gold": gold, "shortlist": size, **self._fit_points(train.documents, kept)}
+        among_siblings = self.options.among_siblings
+        if among_siblings is None:
+            among_siblings = len(self.taxonomy) > _MOST_LABELS or len(kept) * len(self.taxonomy) > _MOST_PAIRS
+        self._state: State = {"gold": gold, "shortlist": size, "among_siblings": among_siblings}
+        self._state |= self._fit_points(train.documents, kept)
 
         self._prepare_signals()
-        signals_of = self._signals.fit(self.options.kernel_documents)
-        sample = np.arange(min(len(kept), 1 + _BLEND_PAIRS // len(self.taxonomy)))
-        self._state["blend"] = fit_blend(signals_of(sample), gold[sample].toarray())
+        opinions_on = self._signals.fit(self.options.kernel_documents)
+        sample = np.arange(min(len(kept), 1 + _BLEND_PAIRS // (self._candidates() or len(self.taxonomy))))
+        labels, values = opinions_on(sample)
+        self._state["blend"] = fit_blend(values, gold[sample].toarray() if labels is None else _picked(gold, labels))
         self._prepare_shortlister()
-        chunks = np.split(np.arange(len(kept)), range(CHUNK, len(kept), CHUNK))
-        lists = self._shortlist_all(signals_of, chunks)
-        del signals_of
-
+        # The calibrator learns from the first documents. To it the rest are new.
+        taught, rest = np.split(np.arange(len(kept)), [MOST_PAIRS // size])
+        lists = _collect(self._shortlists(opinions_on, taught), len(taught))
         with seeded(0, torch.device("cpu")), torch.enable_grad():
             self._calibrator = Calibrator(len(self.taxonomy), lists.features.shape[2]).to(self._device)
-            logits = self._calibrator.fit(
-                lists, torch.tensor(gold.toarray(), device=self._device).gather(1, lists.labels)
-            )
-        self._calibrator.double()
-        return sparse.vstack([self._chances(lists.labels[rows], logits[rows]) for rows in chunks], format="csr")[
-            copy_of
-        ]
+            logits = self._calibrator.fit(lists, torch.as_tensor(_picked(gold, lists.labels), device=self._device))
+        chances = [self._chances(lists.take(rows), logits[rows]) for rows in torch.arange(len(taught)).split(_LISTS)]
+        del lists
+        with torch.no_grad():
+            chances += [self._chances(part, self._calibrator(part)) for part in self._shortlists(opinions_on, rest)]
+        return self._as_features(chances)[copy_of]
 
     @torch.no_grad()
     def transform(self, documents: Documents) -> Features:
-        vectors = _join([vectoriser.transform(documents) for vectoriser in self._vectorisers])
-        points = Points(vectors, self._embedder.embed(documents) if self._embedder else None)
-        parts, starts = [], range(0, len(documents), CHUNK)
-        # A few chunks are one batch of a caller that shows its own progress.
-        for start in track(starts, "weighing evidence") if len(starts) > 2 else starts:
-            lists = self._shortlister(self._signals(points.take(slice(start, start + CHUNK))))
-            parts.append(self._chances(lists.labels, self._calibrator(lists)))
-        return sparse.vstack(parts, format="csr")
+        points = self._points(documents, self._embedder.embed(documents) if self._embedder else None)
+        lists = self._shortlists(lambda rows: self._signals(points.take(rows)), np.arange(len(documents)))
+        return self._as_features([self._chances(part, self._calibrator(part)) for part in lists])
 
     def spaces(self) -> dict[str, spaces.Box]:
         return {"document": spaces.Box(0, 1, (len(self.taxonomy),), np.float32)}
 
     def get_state(self) -> State:
-        weights = {name: tensor.float().cpu().numpy() for name, tensor in self._calibrator.state_dict().items()}
-        return self._state | {"signals": self._signals.get_state(), "calibrator": weights}
+        return self._state | {"signals": self._signals.get_state(), "calibrator": weights_of(self._calibrator)}
 
     def set_state(self, state: State) -> None:
         self._state = state
@@ -104,11 +109,10 @@ class EvidenceEncoder(Encoder):
         self._prepare_signals()
         self._signals.set_state(state["signals"])
         self._prepare_shortlister()
-        weights = {name: torch.tensor(array) for name, array in state["calibrator"].items()}
         with seeded(0, torch.device("cpu")):
-            self._calibrator = Calibrator(len(self.taxonomy), len(weights["centre"]))
-        self._calibrator.load_state_dict(weights)
-        self._calibrator.to(self._device).double()
+            self._calibrator = Calibrator(len(self.taxonomy), len(state["calibrator"]["centre"]))
+        load_weights(self._calibrator, state["calibrator"])
+        self._calibrator.to(self._device)
 
     def _fit_points(self, documents: Documents, kept: np.ndarray) -> State:
         """Fit the vectorisers, and return them with the points of the kept documents and of the labels' names."""
@@ -121,33 +125,68 @@ class EvidenceEncoder(Encoder):
         names = None
         if texts:
             named = Documents(self.taxonomy.labels, self.taxonomy.names)
-            vectors = _join([vectoriser.transform(named) for vectoriser in self._vectorisers])
-            names = Points(vectors, self._embedder.embed_cached(named) if self._embedder else None)
+            names = self._points(named, self._embedder.embed_cached(named) if self._embedder else None)
         train = Points(_join([vectors for _, vectors in fitted]), embeddings)
         return {"vectorisers": [vectoriser.state for vectoriser in self._vectorisers], "train": train, "names": names}
 
-    def _shortlist_all(self, signals_of: Callable[[np.ndarray], Tensor], chunks: list[np.ndarray]) -> Shortlists:
-        """In float32, filled in place for the same reason as the neighbours in `Signals.fit`."""
-        whole: list[Tensor] = []
-        for rows in track(chunks, "shortlisting"):
-            parts = [part.float() if part.is_floating_point() else part for part in self._shortlister(signals_of(rows))]
-            whole = whole or [part.new_empty(sum(map(len, chunks)), *part.shape[1:]) for part in parts]
-            for kept, part in zip(whole, parts, strict=True):
-                kept[rows] = part
-        return Shortlists(*whole)
+    def _points(self, documents: Documents, embeddings: np.ndarray | None) -> Points:
+        return Points(_join(transform_all(self._vectorisers, documents)), embeddings)
+
+    def _shortlists(self, opinions_on: Callable[[np.ndarray], Opinions], rows: np.ndarray) -> Iterator[Shortlists]:
+        """Signals are cheaper in large batches, and shortlists in ones that fit a CPU's cache."""
+        step = _OPINIONS * (8 if self._state["among_siblings"] else 1)
+        starts = range(0, len(rows), step)
+        for start in track(starts, "weighing evidence") if len(starts) > 2 else starts:
+            labels, values = opinions_on(rows[start : start + step])
+            for at in range(0, len(values), _LISTS):
+                part = slice(at, at + _LISTS)
+                yield self._shortlister(Opinions(None if labels is None else labels[part], values[part]))
+
+    def _candidates(self) -> int | None:
+        """How many labels a document's signals cover, if not all."""
+        state = self._state
+        return min(_CANDIDATES_A_PLACE * state["shortlist"], len(self.taxonomy)) if state["among_siblings"] else None
 
     def _prepare_signals(self) -> None:
-        state = self._state
+        state, candidates = self._state, self._candidates()
         names = state["names"] and Points(*state["names"])
-        self._signals = Signals(Points(*state["train"]), state["gold"], names, self._device)
+        siblings = SiblingModels(self.taxonomy, state["gold"], candidates) if candidates else None
+        self._signals = Signals(Points(*state["train"]), state["gold"], names, siblings, self._device)
 
     def _prepare_shortlister(self) -> None:
         state = self._state
         self._shortlister = Shortlister(self.taxonomy, state["gold"], state["blend"], state["shortlist"], self._device)
 
-    def _chances(self, labels: Tensor, logits: Tensor) -> sparse.csr_array:
-        chances = logits.new_zeros(len(labels), len(self.taxonomy)).scatter_(1, labels, logits.sigmoid())
-        return sparse.csr_array(self.taxonomy.cap_by_parents(chances.float().cpu().numpy()))
+    def _chances(self, lists: Shortlists, logits: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        above = (lists.relations == PARENT) | (lists.relations == ANCESTOR)
+        lower, upper = torch.nonzero(above.flatten(0, 1), as_tuple=True)
+        upper = upper + lower - lower % logits.shape[1]
+        capped = logits.flatten().scatter_reduce(0, lower, logits.take(upper), "amin")
+        # Never 0, so that every row keeps one entry for each place on its shortlist.
+        return lists.labels.flatten().int().cpu().numpy(), capped.clamp(min=-60).sigmoid().cpu().numpy()
+
+    def _as_features(self, chances: list[tuple[np.ndarray, np.ndarray]]) -> sparse.csr_array:
+        none = (np.zeros(0, np.int32), np.zeros(0, np.float32))
+        labels, values = map(np.concatenate, zip(none, *chances, strict=True))
+        starts = np.arange(0, len(values) + 1, self.shortlist_size)
+        return sparse.csr_array((values, labels, starts), (len(starts) - 1, len(self.taxonomy)))
+
+
+def _picked(gold: sparse.csr_array, labels: Tensor) -> np.ndarray:
+    """The gold of the first documents, at each one's own labels."""
+    return gold[np.arange(len(labels))[:, None], labels.cpu().numpy().copy()].toarray()
+
+
+def _collect(parts: Iterator[Shortlists], count: int) -> Shortlists:
+    """Filled in place, for the same reason as the blanks in `Signals`."""
+    whole: list[Tensor] = []
+    start = 0
+    for lists in parts:
+        whole = whole or [part.new_empty(count, *part.shape[1:]) for part in lists]
+        for kept, part in zip(whole, lists, strict=True):
+            kept[start : start + len(part)] = part
+        start += len(lists.labels)
+    return Shortlists(*whole)
 
 
 def _join(parts: list[sparse.csr_array]) -> sparse.csr_array:

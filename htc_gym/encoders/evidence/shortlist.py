@@ -8,28 +8,33 @@ from scipy import optimize, sparse, special
 from torch import Tensor
 
 from htc_gym.arrays import Backend, Ragged
+from htc_gym.encoders.evidence.signals import Opinions
 from htc_gym.taxonomy import Taxonomy
 
 PARENT, CHILD, SIBLING, ANCESTOR, DESCENDANT = RELATIONS = range(1, 6)
 
-# Before any data, trust the SVM and the kernel ridge. It is all that a corpus of a few documents has to go on.
+# Before any data, trust the first two signals. It is all that a corpus of a few documents has to go on.
 _PRIOR_WEIGHTS, _PRIOR_BIAS, _PRIOR_STRENGTH = (2.0, 4.0), -1.5, 2.0
+_GAP = 1e-3
 
 
 class Shortlists(NamedTuple):
-    labels: Tensor  # (N, K), closed over ancestors
+    labels: Tensor  # (N, K), ascending and closed over ancestors
     logits: Tensor  # (N, K), from the linear blend
     features: Tensor  # (N, K, F)
     relations: Tensor  # uint8 (N, K, K): what label j is to label i, or 0
 
+    def take(self, rows: Tensor) -> "Shortlists":
+        return Shortlists(*(part.index_select(0, rows.to(part.device)) for part in self))
+
 
 def shortlist_size(gold: sparse.csr_array) -> int:
     sizes = gold.sum(axis=1)
-    return int(min(gold.shape[1], max(24, min(6 * sizes.mean(), 96), 1.25 * np.quantile(sizes, 0.995))))
+    return int(min(gold.shape[1], max(24, min(4 * sizes.mean(), 96), 1.25 * np.quantile(sizes, 0.995))))
 
 
 def fit_blend(signals: Tensor, gold: np.ndarray) -> np.ndarray:
-    """Logistic regression from `(N, L, S)` signals, shared by all labels: S weights, then the bias."""
+    """Logistic regression from `(N, C, S)` signals, shared by all labels: S weights, then the bias."""
     inputs = np.c_[signals.flatten(0, 1).cpu().numpy(), np.ones(gold.size)]
     targets = gold.ravel()
     prior = np.zeros(inputs.shape[1])
@@ -51,53 +56,60 @@ class Shortlister:
     ) -> None:
         backend = self._backend = Backend(device)
         self._size = size
-        self._blend = backend.array(blend)
-        self._children, self._lineage = Ragged(taxonomy.children, backend), Ragged(taxonomy.lineage, backend)
+        self._blend, self._facts = (
+            backend.array(part, torch.float32) for part in (blend, _label_facts(taxonomy, gold))
+        )
+        self._parents, self._lineage = Ragged(taxonomy.parents, backend), Ragged(taxonomy.lineage, backend)
         self._below, self._above = (backend.array(part, torch.int64) for part in taxonomy.lineage.tocoo().coords)
-        self._levels = backend.array(taxonomy.levels)
-        self._facts = backend.array(_label_facts(taxonomy, gold))
+        self._levels, self._top = backend.array(taxonomy.levels), backend.array(taxonomy.children[-1:].toarray()[0])
 
-    def __call__(self, signals: Tensor) -> Shortlists:
-        """In float64, from `(N, L, S)` signals."""
-        signals = signals.double()
-        logits = signals @ self._blend[:-1] + self._blend[-1]
-        # A label ranks as high as the best below it and wins the tie, so a shortlist holds all its own ancestors.
-        best_below = logits.scatter_reduce(1, self._above.expand(len(logits), -1), logits[:, self._below], "amax")
-        labels = (best_below - 1e-6 * self._levels).sort(descending=True, stable=True).indices[:, : self._size]
-        logits, relations = logits.gather(1, labels), self._relations(labels)
+    def __call__(self, opinions: Opinions) -> Shortlists:
+        logits = (opinions.values.mT * self._blend[:-1, None]).sum(1) + self._blend[-1]
+        places = self._choose(logits, opinions.labels)
+        labels = places if opinions.labels is None else opinions.labels.gather(1, places)
+        logits, relations = logits.gather(1, places), self._relations(labels)
 
         chances = logits.sigmoid()
-        rank = (logits[:, None] > logits[:, :, None]).sum(2).double().log1p()
+        # With a gap, so that rounding cannot part labels that are equal.
+        rank = torch.searchsorted(-logits.sort(descending=True).values, -logits - _GAP).float().log1p()
         context = [logits, chances, rank, chances.sum(1, keepdim=True), logits.amax(1, keepdim=True)]
-        for relation in RELATIONS:
-            related = relations == relation
-            context += [(related * (logits[:, None] + 8).relu()).amax(2), (related * chances[:, None]).sum(2).sqrt()]
-        own = signals.gather(1, labels[..., None].expand(-1, -1, signals.shape[2]))
-        features = torch.cat([own, self._facts[labels], torch.stack(torch.broadcast_tensors(*context), -1)], -1)
-        return Shortlists(labels, logits, features, relations)
+        kinds = relations.long()
+
+        def by_relation(values: Tensor, way: str) -> Tensor:
+            totals = values.new_zeros(*values.shape, 1 + len(RELATIONS))
+            return totals.scatter_reduce_(2, kinds, values[:, None].expand_as(kinds), way)[..., 1:]
+
+        features = [
+            opinions.values.gather(1, places[..., None].expand(-1, -1, opinions.values.shape[2])),
+            torch.nn.functional.embedding(labels, self._facts),
+            torch.stack(torch.broadcast_tensors(*context), -1),
+            by_relation(logits + 8, "amax"),
+            by_relation(chances, "sum").sqrt(),
+        ]
+        return Shortlists(labels, logits, torch.cat(features, -1), relations)
+
+    def _choose(self, logits: Tensor, labels: Tensor | None) -> Tensor:
+        """A label ranks as high as the best below it and wins the tie, so a shortlist holds all its own ancestors."""
+        if labels is None:
+            above, levels = self._above.expand(len(logits), -1), self._levels
+            best = logits.scatter_reduce(1, above, logits.index_select(1, self._below), "amax")
+        else:
+            (below, above), levels = self._lineage.among(labels, labels), self._levels[labels]
+            best = logits.flatten().scatter_reduce(0, above, logits.take(below), "amax").view_as(logits)
+        return (best.double() - 1e-6 * levels).topk(self._size, sorted=False).indices.sort().values
 
     def _relations(self, labels: Tensor) -> Tensor:
-        (count, size), root = labels.shape, len(self._levels)
-        # Each label's place in its document's shortlist. The extra place takes all that are not listed.
-        places = labels.new_full((count, root), size).scatter_(1, labels, self._backend.arange(size).expand(count, -1))
-
-        def linked(table: Ragged, nodes: Tensor) -> Tensor:
-            owners, others = table.pairs(nodes.flatten())
-            links = self._backend.zeros((nodes.numel(), size + 1), torch.bool)
-            links[owners, places[owners // nodes.shape[1], others]] = True
-            return links.view(count, -1, size + 1)[..., :size]
-
-        children = linked(self._children, torch.nn.functional.pad(labels, (0, 1), value=root))
-        ancestors = linked(self._lineage, labels)
-        relations = self._backend.zeros((count, size, size), torch.uint8)
-        for relation, links in (
-            (SIBLING, children.mT.float() @ children.float() > 0),
-            (ANCESTOR, ancestors),
-            (DESCENDANT, ancestors.mT),
-            (CHILD, children[:, :size]),
-            (PARENT, children[:, :size].mT),
+        size, edges = labels.shape[1], self._parents.among(labels, labels)
+        families = self._facts.new_zeros(*labels.shape, size + 1)  # Each label's parents, with the root last
+        families.view(-1).index_fill_(0, edges[0] * (size + 1) + edges[1] % size, 1)
+        families[..., size] = self._top[labels]
+        relations = (families @ families.mT).clamp_(max=1).to(torch.uint8).mul_(SIBLING)
+        for (lower, upper), up, down in (
+            (self._lineage.among(labels, labels), ANCESTOR, DESCENDANT),
+            (edges, PARENT, CHILD),
         ):
-            relations.masked_fill_(links, relation)
+            relations.view(-1).index_fill_(0, lower * size + upper % size, up)
+            relations.view(-1).index_fill_(0, upper * size + lower % size, down)
         relations.diagonal(dim1=1, dim2=2).zero_()
         return relations
 

@@ -11,13 +11,12 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from htc_gym.encoders.evidence.products import SparseRows
+from htc_gym.encoders.evidence.products import Products, SparseRows
 from htc_gym.progress import track
 
 C = 0.5
 # The square of a constant feature that stands in for the intercept.
 INTERCEPT = 0.1
-_FOLDS = 5
 _BLOCK = 256
 _INNER_STEPS = 8
 # Small corpora are cheap, and get more passes.
@@ -32,22 +31,22 @@ class _Block(NamedTuple):
     gram: Tensor
 
 
-def fit_svms(vectors: sparse.csr_array, gold: Tensor, passes: int = 3) -> tuple[Tensor, Tensor]:
+def fit_svms(vectors: sparse.csr_array, gold: Tensor, passes: int = 3, folds: int = 5) -> tuple[Tensor, Tensor]:
     """Out-of-fold margins, and the dual coefficients of a fit on all rows, both `(N, L)`.
 
     Rows must come in random order. A new vector's margin is `(its similarities + INTERCEPT) @ coefficients`.
     """
     signs = 2 * gold.float() - 1
-    parts = _FOLDS * max(1, round(len(gold) / _BLOCK / _FOLDS))
+    parts = folds * max(1, round(len(gold) / _BLOCK / folds))
     blocks = [_block(vectors, rows, gold.device) for rows in np.array_split(np.arange(len(gold)), parts) if len(rows)]
     margins, mean_coefficients = torch.zeros_like(signs), torch.zeros_like(signs)
-    for fold in track(range(_FOLDS), "linear SVMs"):
+    for fold in track(range(folds), "linear SVMs"):
         coefficients = torch.zeros_like(signs)
-        seen = [block for i, block in enumerate(blocks) if i % _FOLDS != fold]
+        seen = [block for i, block in enumerate(blocks) if i % folds != fold]
         weights, intercept = _solve(seen, signs, coefficients, vectors.shape[1], passes)
-        for block in blocks[fold::_FOLDS]:
+        for block in blocks[fold::folds]:
             margins[block.rows] = block.vectors @ weights + intercept
-        mean_coefficients += coefficients / _FOLDS
+        mean_coefficients += coefficients / folds
     # The folds' mean is already close to the answer.
     _solve(blocks, signs, mean_coefficients, vectors.shape[1], passes - 1)
     return margins, mean_coefficients
@@ -56,13 +55,13 @@ def fit_svms(vectors: sparse.csr_array, gold: Tensor, passes: int = 3) -> tuple[
 def _block(vectors: sparse.csr_array, rows: np.ndarray, device: torch.device) -> _Block:
     part = vectors[rows]
     features, columns = np.unique(part.indices, return_inverse=True)
-    transposed = sparse.csr_array((part.data, columns, part.indptr), (len(rows), len(features))).T.tocsr()
+    narrow = sparse.csr_array((part.data, columns, part.indptr), (len(rows), max(len(features), 1)))
     return _Block(
         torch.tensor(rows, device=device),
         SparseRows(part, device),
         torch.tensor(features, dtype=torch.int64, device=device),
-        SparseRows(transposed, device),
-        torch.tensor((transposed.T @ transposed).toarray() + INTERCEPT, device=device),
+        SparseRows(narrow.T.tocsr()[: len(features)], device),
+        Products(narrow, device)(narrow) + INTERCEPT,
     )
 
 

@@ -8,6 +8,7 @@ import torch
 
 from htc_gym.corpus import Documents
 from htc_gym.devices import mixed_precision
+from htc_gym.encoders.base import in_parts
 from htc_gym.encoders.cache import cached, encoders_digest, model_version
 from htc_gym.encoders.transformer.hub import describe_model, pretrained_model
 from htc_gym.encoders.transformer.windows import Windows, batch_tokens
@@ -30,7 +31,7 @@ class Embedder:
     def embed_cached(self, documents: Documents) -> np.ndarray:
         def compute() -> dict[str, np.ndarray]:
             log.info("Embedding %s documents with %s", f"{len(documents):,}", self._name)
-            return {"embeddings": self.embed(documents)}
+            return {"embeddings": in_parts(self.embed, documents, "embedding")}
 
         settings = [encoders_digest(), model_version(self._name), self._window, self._overlap, self._whole]
         return cached("embeddings", [*settings, documents.fingerprint], compute)["embeddings"]

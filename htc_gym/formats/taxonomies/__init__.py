@@ -52,7 +52,7 @@ def _read(path: Path) -> Taxonomy:
     if suffix == ".obo":
         return read_obo(path)
     if suffix == ".parquet":
-        return tables.from_table(read_parquet(path))
+        return tables.from_table(next(read_parquet(path)))
     if suffix in (".xlsx", ".xlsm"):
         delimiter, rows = "", sheet_rows(path, tables.is_known)
     else:
@@ -60,19 +60,19 @@ def _read(path: Path) -> Taxonomy:
         if suffix in (".yaml", ".yml"):
             return nested.from_data(nested.parse_yaml(path, text), path)
         if suffix in (".json", ".jsonl", ".ndjson"):
-            values = [cell_of(value) for _, value in json_values(path, text)]
+            values = [cell_of(value) for _, value in json_values(path, [text])]
             return nested.from_data(
                 values[0] if len(values) == 1 and not text.lstrip().startswith("[") else values, path
             )
         if re.search(r"^[ \t]*parent:[ \t]+\S+[ \t]+child:", text, re.MULTILINE):
             return lists.from_lyrl2004(path, text)
         # A name in a list of paths may hold a comma, so only tabs make columns of a plain text file without a header.
-        delimiter, rows = delimited_rows(path, text, tables.is_known) if _has_columns(suffix, text) else ("", [])
-        if not rows:
+        delimiter, found = delimited_rows(path, [text], tables.is_known) if _has_columns(suffix, text) else ("", [])
+        if not (rows := list(found)):
             return lists.from_lines(path, text)
     if (filled := [row for row in rows if any(row[1])]) and not find_header(filled, tables.is_known).hits:
         return lists.from_rows(path, filled)
-    return tables.from_table(under_header(path, rows, tables.is_known, delimiter))
+    return tables.from_table(next(under_header(path, rows, tables.is_known, delimiter)))
 
 
 def _has_columns(suffix: str, text: str) -> bool:

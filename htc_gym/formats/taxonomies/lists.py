@@ -16,7 +16,7 @@ _LYRL2004 = re.compile(r"parent:\s+(\S+)\s+child:\s+(\S+)(?:\s+child-description
 
 def from_lines(path: Path, text: str) -> Taxonomy:
     """A path on each line, perhaps after `ID - `, or an edge as two words."""
-    lines = [content for _, content in filled_lines(path, text) if not content.startswith("# ")]
+    lines = [content for _, content in filled_lines(path, [text]) if not content.startswith("# ")]
     if lines and all(len(line.split(maxsplit=2)) == 2 for line in lines):
         edges = [(parent, child) for parent, child in map(str.split, lines)]
         # Unlike names of two words, edges lead from one to another.
@@ -54,7 +54,7 @@ def from_rows(path: Path, rows: list[Row]) -> Taxonomy:
 def from_lyrl2004(path: Path, text: str) -> Taxonomy:
     """`parent: Root  child: CCAT  child-description: CORPORATE/INDUSTRIAL`."""
     edges, names = [], {}
-    for line, content in filled_lines(path, text):
+    for line, content in filled_lines(path, [text]):
         if not (match := _LYRL2004.fullmatch(content)):
             raise line_error(path, line, f"expected `parent: A child: B`, but found {content[:60]!r}")
         if match[2] != "Root":

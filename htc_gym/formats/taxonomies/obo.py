@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from htc_gym.formats.text import filled_lines, read_text
+from htc_gym.formats.text import Text, filled_lines
 from htc_gym.taxonomy import Taxonomy
 
 _QUOTED = re.compile(r'"((?:[^"\\]|\\.)*)"')
@@ -31,7 +31,7 @@ def read_obo(path: Path) -> Taxonomy:
 def read_terms(path: Path) -> list[Term]:
     """The terms that are not obsolete, in file order."""
     terms, term = [], Term()
-    for _, line in filled_lines(path, read_text(path)):
+    for _, line in filled_lines(path, Text(path)):
         tag, _, value = map(str.strip, line.partition(":"))
         if line.startswith("["):
             term = Term()

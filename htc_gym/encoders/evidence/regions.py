@@ -1,0 +1,63 @@
+"""Overlapping groups of similar training documents, within which a new one is compared with all."""
+
+import math
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from htc_gym.encoders.evidence.products import Products, SparseRows
+from htc_gym.runs.store import State
+
+_OVERLAP = 2
+_ROUNDS = 12
+_SAMPLE_A_REGION = 1000
+_CPU = torch.device("cpu")
+
+
+class Points(NamedTuple):
+    """Documents, or label names, as unit vectors."""
+
+    vectors: sparse.csr_array
+    embeddings: np.ndarray | None
+
+    def take(self, rows: np.ndarray | slice) -> "Points":
+        return Points(self.vectors[rows], None if self.embeddings is None else self.embeddings[rows])
+
+
+class Regions:
+    """An inverted file over spherical k-means. No label has a say in it.
+
+    Attributes:
+        members: `(regions, size)` training rows. A document is in two regions on average.
+    """
+
+    def __init__(self, train: sparse.csr_array, state: State, device: torch.device) -> None:
+        self.state, self.members = state, state["members"]
+        self._centres, self._means = torch.as_tensor(state["centres"]), torch.as_tensor(state["means"])
+        self.products = cache(lambda region: Products(train[self.members[region]], device))
+
+    @classmethod
+    def fit(cls, train: sparse.csr_array, size: int, device: torch.device) -> "Regions":
+        """Rows must come in random order. Up to `size` of them make one region."""
+        count = 1 if train.shape[0] <= size else math.ceil(_OVERLAP * train.shape[0] / size)
+        sample = train[: count * _SAMPLE_A_REGION * 2]
+        rows, by_term = SparseRows(sample, _CPU), SparseRows(sample.T.tocsr(), _CPU)
+        homes = torch.arange(sample.shape[0]) % count
+        for _ in range(_ROUNDS if count > 1 else 1):
+            centres = torch.nn.functional.normalize(by_term @ torch.eye(count)[homes], dim=0)
+            closeness = rows @ centres
+            # Less its mean, or a centre of common words would draw most documents.
+            homes = (closeness - (means := closeness.mean(0))).argmax(1)
+        closeness = SparseRows(train, _CPU) @ centres - means
+        # A region takes its own documents, and then those that it most nearly won.
+        behind = (closeness.amax(1, keepdim=True) - closeness).T.numpy()
+        members = np.stack([np.sort(np.argsort(row, kind="stable")[:size]) for row in behind])
+        return cls(train, {"centres": centres.numpy(), "means": means.numpy(), "members": members}, device)
+
+    def homes(self, vectors: sparse.csr_array) -> np.ndarray:
+        closeness: Tensor = SparseRows(vectors, _CPU) @ self._centres - self._means
+        return closeness.argmax(1).numpy()

@@ -1,0 +1,42 @@
+"""The rules within each document's own few labels. A property test holds this equal to `rules.Rules`."""
+
+import torch
+from torch import Tensor
+
+from htc_gym.envs.rules import Rules
+
+
+class ShortlistRules:
+    """For `(B, K)` candidates, each row ascending and closed over ancestors.
+
+    A state is two bool `(S, K)`: the candidates placed, and those that a parent has opened.
+    """
+
+    def __init__(self, rules: Rules, candidates: Tensor) -> None:
+        self._limits, (count, size) = rules.limits, candidates.shape
+        self._top = rules.top[candidates]
+        children = rules.parents.links(candidates).mT
+        self._lineage = None if rules.lineage is None else rules.lineage.links(candidates)
+        if self._lineage is None:
+            places = torch.eye(size, dtype=torch.bool, device=candidates.device).expand(count, -1, -1)
+        else:
+            places = self._lineage
+            children = children if self._limits.paths == "one" else places.float() @ children.float() > 0
+        self._places, self._opens = places.flatten(0, 1), children.flatten(0, 1)
+
+    def start(self, documents: Tensor) -> tuple[Tensor, Tensor]:
+        opened = self._top[documents]
+        return torch.zeros_like(opened), opened
+
+    def step(self, chosen: Tensor, placed: Tensor, opened: Tensor) -> tuple[Tensor, Tensor]:
+        """`chosen` are positions in the flat candidates."""
+        opens = self._opens.index_select(0, chosen)
+        return placed | self._places.index_select(0, chosen), opens if self._limits.paths == "one" else opens | opened
+
+    def mask(self, documents: Tensor, placed: Tensor, opened: Tensor) -> Tensor:
+        """`(S, K + 1)`, with STOP last."""
+        legal, count = opened & ~placed, placed.sum(1, keepdim=True)
+        if self._limits.max_labels is not None:
+            added = 1 if self._lineage is None else (self._lineage[documents] & ~placed[:, None]).sum(2)
+            legal &= count + added <= self._limits.max_labels
+        return torch.cat([legal, (count >= self._limits.min_labels) | ~legal.any(1, keepdim=True)], 1)
