@@ -41,6 +41,12 @@ class Backend:
         """`values[rows]`, but faster."""
         return values.take(rows, axis=0) if self.device is None else values.index_select(0, rows)
 
+    def clear_rows(self, values: Array, rows: Array) -> None:
+        """`values[rows] = 0`. On a CPU torch writes each element by itself, and NumPy a row at once."""
+        if self.device is not None and values.is_cpu:
+            values, rows = values.numpy(), rows.numpy()
+        values[rows] = 0
+
     def zeros(self, shape: int | tuple[int, ...], dtype: Any) -> Array:
         return self.xp.zeros(shape, dtype=dtype, device=self.device)
 

@@ -9,14 +9,13 @@ time and memory are reported for the first run with each encoder.
 
 import argparse
 import json
-import os
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
+from measuring import measure
 from scipy import sparse
 
 from htc_gym.corpus import SPLITS, Corpus
@@ -36,15 +35,6 @@ PEERS = {
 }
 
 
-def measure(command: list, env: dict | None = None) -> float:
-    """Run a command, and return the peak resident memory of its largest process in GB."""
-    process = subprocess.Popen(list(map(str, command)), env=os.environ | (env or {}), stdout=sys.stderr)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"failed: {command}")
-    return usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
-
-
 def export(corpus: Corpus, folder: Path) -> None:
     sparse.save_npz(folder / "gold.npz", corpus.taxonomy.close(corpus.train.gold))
     vectors = corpus.train.documents.vectors
@@ -57,7 +47,7 @@ def export(corpus: Corpus, folder: Path) -> None:
 
 
 def run_peer(method: str, python: str, corpus: Corpus, folder: Path) -> None:
-    memory = measure([python, Path(__file__).with_name("peers.py"), method, folder])
+    memory = measure([python, Path(__file__).with_name("peers.py"), method, folder]).gigabytes
     found, close = dict(np.load(folder / "scores.npz")), corpus.taxonomy.close
 
     def scores(split: str, threshold: float) -> list[float]:
@@ -73,7 +63,7 @@ def run_ours(settings: dict, seeds: int, folder: Path, timed: bool) -> None:
     runs = []
     for seed in range(seeds):
         command = [sys.executable, __file__, "--child", json.dumps(settings | {"seed": seed}), folder / "result.json"]
-        memory = measure(command, {"HTC_GYM_DATA": str(folder)})
+        memory = measure(command, {"HTC_GYM_DATA": str(folder)}).gigabytes
         runs.append(json.loads((folder / "result.json").read_text()) | {"memory": memory})
     first = runs[0]
     cost = f"{first['seconds']:.0f} s" + (f" + {first['embedding']:.0f} s embedding" if first["embedding"] else "")
@@ -83,7 +73,7 @@ def run_ours(settings: dict, seeds: int, folder: Path, timed: bool) -> None:
 
 
 def train_once(settings: str, result: str) -> None:
-    """In the child process. The time runs from reading the data to having scored the test split."""
+    """In the child process. As for a peer, the time leaves out reading the data and scoring the test split."""
     from htc_gym.agents.training import resolve_config, train
     from htc_gym.encoders.transformer.embedder import Embedder
 
@@ -92,14 +82,16 @@ def train_once(settings: str, result: str) -> None:
     def timed_embed(*arguments):
         started = time.perf_counter()
         embeddings = embed(*arguments)
-        embedding.append(time.perf_counter() - started)
+        embedding.append((started, time.perf_counter() - started))
         return embeddings
 
     Embedder.embed = timed_embed
+    corpus = load_corpus(config := resolve_config(json.loads(settings)))
     started = time.perf_counter()
-    test = train(resolve_config(json.loads(settings))).results["test"]
-    seconds = time.perf_counter() - started - sum(embedding)
-    Path(result).write_text(json.dumps({"test": test, "seconds": seconds, "embedding": sum(embedding)}))
+    results = train(config, corpus=corpus).results
+    embedded = sum(seconds for at, seconds in embedding if at - started < results["training_seconds"])
+    seconds = results["training_seconds"] - embedded
+    Path(result).write_text(json.dumps({"test": results["test"], "seconds": seconds, "embedding": embedded}))
 
 
 def print_row(title: str, runs: list[list[float]], cost: str) -> None:

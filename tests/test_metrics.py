@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from sklearn import metrics
 
-from htc_gym.metrics import score_predictions
+from htc_gym.metrics import Tally, score_predictions
 
 
 @given(arrays(bool, st.tuples(st.just(2), st.integers(1, 6), st.integers(2, 6))))
@@ -33,6 +33,14 @@ def test_scores_on_a_scale_are_scikit_learns(pairs):
     assert scores["qwk"] == pytest.approx(
         metrics.cohen_kappa_score(theirs, ours, labels=range(6), weights="quadratic"), abs=1e-9
     )
+
+
+@given(arrays(bool, (2, 6, 3)), st.integers(0, 6), st.booleans())
+def test_a_tally_of_batches_scores_as_the_whole(sets, cut, ordered):
+    tally = Tally(3, ordered)
+    tally.add(*sets[:, :cut])
+    tally.add(*sets[:, cut:])
+    assert tally.scores() == pytest.approx(score_predictions(*sets, ordered))
 
 
 def test_the_standardised_mean_difference():

@@ -132,12 +132,14 @@ class ShortlistBoard(Board):
 
     def advance(self, view: View, columns: Tensor) -> None:
         size = self._candidates.shape[1]
-        self.chosen[self.rows] = self._placed
-        going = torch.nonzero(columns < size)[:, 0]
-        self.rows, self._documents, placed, opened, columns = (
-            part.index_select(0, going) for part in (self.rows, self._documents, self._placed, self._opened, columns)
-        )
-        self._current = self._candidates.take(at := self._documents * size + columns)
+        placed, opened = self._placed, self._opened
+        if not (going := columns < size).all():
+            self.chosen[self.rows] = placed
+            going = torch.nonzero(going)[:, 0]
+            self.rows, self._documents, placed, opened, columns = (
+                part.index_select(0, going) for part in (self.rows, self._documents, placed, opened, columns)
+            )
+        self._current = self._candidates.take(at := columns.add(self._documents, alpha=size))
         self._placed, self._opened = self._rules.step(at, placed, opened)
 
     def placed(self, values: Tensor | None = None) -> sparse.csr_array:

@@ -12,6 +12,7 @@ from scipy import sparse
 from htc_gym.agents.base import Agent
 from htc_gym.agents.calibration import Calibration
 from htc_gym.agents.decisions import Decisions, decisions, from_dense
+from htc_gym.agents.placement import PlacementPolicy
 from htc_gym.agents.references import OracleAgent
 from htc_gym.agents.registry import agent_class, is_user_agent
 from htc_gym.corpus import Documents, Split
@@ -27,6 +28,8 @@ from htc_gym.runs.folder import SavedRun, read_run, write_run
 from htc_gym.taxonomy import Taxonomy
 
 _BATCH = 512
+# Evidence is quicker in larger batches, and makes no array of a batch by a large taxonomy.
+_EVIDENCE_BATCH = 2048
 _DECIMALS = 4
 
 
@@ -136,11 +139,12 @@ class Model:
             encoded = self.agent.encoder.transform(documents.take(rows)) if features is None else features[rows]
             return decisions(self.agent, encoded)
 
-        return shared_map(batch, _batches(len(documents)))
+        size = _EVIDENCE_BATCH if isinstance(getattr(self.agent, "policy", None), PlacementPolicy) else _BATCH
+        return shared_map(batch, _batches(len(documents), size))
 
     def _scores(self, logits: np.ndarray) -> np.ndarray:
         return self.calibration.probabilities(logits).round(_DECIMALS)
 
 
-def _batches(count: int) -> Iterable[np.ndarray]:
-    return track([np.arange(start, min(start + _BATCH, count)) for start in range(0, count, _BATCH)], "predicting")
+def _batches(count: int, size: int = _BATCH) -> Iterable[np.ndarray]:
+    return track([np.arange(start, min(start + size, count)) for start in range(0, count, size)], "predicting")

@@ -93,9 +93,10 @@ def _summarise(masses: Tensor, view: View) -> Tensor:
     chosen = view.placed.float()
     count = chosen.sum(1, keepdim=True)
     placed = (masses.index_select(0, view.documents) * chosen[:, None]).sum(2)
-    total = masses.sum(2)[view.documents]
-    expected_f1 = 2 * placed[:, :1] / (count + total[:, :1] + _TINY)
-    return torch.cat([placed.log1p(), (total - placed).log1p(), count.log1p(), count == 0, 2 * expected_f1 - 1], 1)
+    total = masses.sum(2).index_select(0, view.documents)
+    half_f1 = placed[:, :1] / (count + total[:, :1]).add_(_TINY)
+    sizes = torch.cat([placed, total - placed, count], 1).log1p_()
+    return torch.cat([sizes, count.logical_not(), half_f1.mul_(4).sub_(1)], 1)
 
 
 def _network(inputs: int, silent_outputs: int) -> nn.Sequential:

@@ -37,11 +37,12 @@ def roll_out(logits_of: Actor, encoded: Encoded, board: Board) -> Choices | None
 
     With B encoded documents, the first B episodes are greedy and any others are sampled.
     """
-    steps = []
-    while len(rows := board.rows):
+    steps, batch, greedy = [], len(encoded.features), 0
+    sampling = len(board.rows) > batch
+    while (rows := board.rows).numel():
         view = board.view()
         logits = mask_logits(logits_of(encoded, view), view.mask)
-        if (greedy := int((rows < len(encoded.features)).sum())) == len(rows):
+        if not sampling or (greedy := int((rows < batch).sum())) == len(rows):
             columns = logits.argmax(1)
         else:
             columns = torch.cat([logits[:greedy].argmax(1), _sample(logits[greedy:])])
@@ -102,7 +103,7 @@ def decide(logits_of: Actor, encoded: Encoded, rules: Rules) -> tuple[np.ndarray
 
 def mask_logits(logits: Tensor, mask: Tensor) -> Tensor:
     # Finite, since entropy over -inf logits is NaN.
-    return logits.masked_fill(~mask, -1e9)
+    return torch.where(mask, logits, -1e9)
 
 
 def _join(steps: list[Choices]) -> Choices:

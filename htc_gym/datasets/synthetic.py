@@ -47,7 +47,7 @@ def load(shape: Shape, split_seed: int) -> Corpus:
     words = _COMMON_WORDS + owners * _WORDS_PER_LABEL + rng.integers(_WORDS_PER_LABEL, size=size)
     noise = rng.integers(_COMMON_WORDS + shape.labels * _WORDS_PER_LABEL, size=size)
     words = np.where(rng.random(size) < shape.noise, noise, words)
-    texts = [" ".join(f"w{word}" for word in row) for row in words.tolist()]
+    texts = [" ".join(f"w{word}" for word in row.tolist()) for row in words]
     documents = Documents([str(row) for row in range(shape.documents)], texts)
     return Corpus.from_splits(taxonomy, Split(documents, gold), split_seed=split_seed)
 

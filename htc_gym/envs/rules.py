@@ -53,7 +53,7 @@ class Rules:
         first = self._blank(1)
         self._open_children(first, backend.arange(1), first.current)
         self._narrow(first, backend.arange(1))
-        self.first_mask, self._last_mask = first.mask[0], backend.arange(self.stop + 1) == self.stop
+        self.first_mask = first.mask[0]
 
     def start(self, episodes: int) -> State:
         state = self._blank(episodes)
@@ -80,7 +80,8 @@ class Rules:
         places = (self.legal(state, rows, actions) if legal is None else legal) & (actions != self.stop)
         finished = rows[~places]
         state.done[finished] = True
-        state.mask[finished] = self._last_mask
+        self.backend.clear_rows(state.mask, finished)
+        state.mask[finished, self.stop] = True
 
         rows, chosen = rows[places], actions[places]
         new_rows, new_labels = rows, chosen
@@ -130,7 +131,7 @@ class Rules:
         """Apply the limits. An action over `max_labels` stays over it, since the placed set only grows."""
         xp, most = self.backend.xp, self.limits.max_labels
         if most is not None and self.lineage is None:
-            state.mask[rows[state.count[rows] >= most]] = False
+            self.backend.clear_rows(state.mask, rows[state.count[rows] >= most])
         elif most is not None:
             at, labels = xp.where(state.mask[rows, : self.stop])
             owners, _ = self._unplaced_lineage(state, rows[at], labels)

@@ -35,7 +35,7 @@ class ShortlistRules:
 
     def mask(self, documents: Tensor, placed: Tensor, opened: Tensor) -> Tensor:
         """`(S, K + 1)`, with STOP last."""
-        legal, count = opened & ~placed, placed.sum(1, keepdim=True)
+        legal, count = opened > placed, placed.sum(1, keepdim=True)
         if self._limits.max_labels is not None:
             added = 1 if self._lineage is None else (self._lineage[documents] & ~placed[:, None]).sum(2)
             legal &= count + added <= self._limits.max_labels

@@ -56,6 +56,24 @@ def test_rcv1_downloads_the_official_split_and_says_so(monkeypatch, caplog):
     assert (info["f1"], info["document_id"]) == (1, "26151")
 
 
+@pytest.mark.parametrize("encoder", ["lsa", "sparse", "evidence"])
+def test_rcv1s_matrix_is_never_made_dense(monkeypatch, encoder):
+    made_dense, toarray = [], sparse.csr_array.toarray
+
+    def noted(matrix, *arguments, **options):
+        made_dense.append(matrix.shape)
+        return toarray(matrix, *arguments, **options)
+
+    monkeypatch.setattr("sklearn.datasets.fetch_rcv1", fetch_stand_in)
+    for kind in (sparse.csr_array, sparse.csr_matrix):
+        monkeypatch.setattr(kind, "toarray", noted)
+    env = gym.make("HTC-RCV1-v0", encoder=encoder, split="test")
+    env.reset(seed=0)
+    assert sparse.issparse(env.unwrapped.documents.vectors)
+    assert made_dense
+    assert [shape for shape in made_dense if shape[1] == 47236] == []
+
+
 def test_rcv1_without_a_network_says_how_to_get_it(monkeypatch):
     def offline(**arguments):
         assert socket.getdefaulttimeout() <= 5

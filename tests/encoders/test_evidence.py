@@ -7,17 +7,24 @@ from sklearn.metrics import roc_auc_score
 from sklearn.svm import LinearSVC
 
 from htc_gym import HTCClassifier, InputError, Taxonomy, load
+from htc_gym.agents.model import Model
 from htc_gym.corpus import Corpus, Documents, Split
 from htc_gym.datasets import synthetic
 from htc_gym.encoders.evidence import kernel_ridge, svm
 from htc_gym.encoders.evidence.shortlist import ANCESTOR, CHILD, DESCENDANT, PARENT, SIBLING, Shortlister
+from htc_gym.encoders.evidence.signals import Opinions
 from htc_gym.encoders.vectoriser import Vectoriser
 from htc_gym.envs.task import Task
 from htc_gym.runs.config import EnvConfig
 from htc_gym.taxonomy import indicator
-from tests.helpers import SHOP, SHOP_WORDS
+from tests.helpers import SHOP, SHOP_WORDS, run
 
 CORPUS = synthetic.load(synthetic.Shape(labels=30, documents=1200, words=15, second_parents=0.3), 0)
+WAYS = {
+    "whole": {},
+    "regions": {"kernel_documents": 300},
+    "siblings": {"kernel_documents": 300, "among_siblings": True},
+}
 
 
 def task_of(train, **options):
@@ -42,8 +49,9 @@ def test_the_svms_converge_to_liblinears():
         np.testing.assert_allclose(margins[:, label], peer.decision_function(vectors), atol=0.002)
 
 
-def test_kernel_ridge_leaves_each_row_out_exactly(monkeypatch):
-    monkeypatch.setattr(kernel_ridge, "_COLUMNS_AT_ONCE", 7)
+@pytest.mark.parametrize("large", [7, 100])
+def test_kernel_ridge_leaves_each_row_out_exactly(monkeypatch, large):
+    monkeypatch.setattr(kernel_ridge, "_LARGE", large)
     rng = np.random.default_rng(0)
     points, targets = rng.normal(size=(20, 5)), rng.random((20, 3))
     left_out, _ = kernel_ridge.fit_kernel_ridge(torch.tensor(points @ points.T), torch.tensor(targets), 0.3)
@@ -55,7 +63,7 @@ def test_kernel_ridge_leaves_each_row_out_exactly(monkeypatch):
 def test_a_shortlist_holds_its_ancestors_and_knows_their_relations():
     taxonomy = Taxonomy([("", "a"), ("a", "b"), ("b", "c"), ("", "d"), ("", "e")])
     shortlister = Shortlister(taxonomy, sparse.csr_array(np.ones((1, 5))), np.array([1.0, 0]), 4, torch.device("cpu"))
-    lists = shortlister(torch.tensor([[-9.0, -9, 5, 1, 0]])[..., None])
+    lists = shortlister(Opinions(None, torch.tensor([[-9.0, -9, 5, 1, 0]])[..., None]))
     assert lists.labels.tolist() == [[0, 1, 2, 3]]
     assert lists.relations[0].tolist() == [
         [0, CHILD, DESCENDANT, SIBLING],
@@ -65,11 +73,13 @@ def test_a_shortlist_holds_its_ancestors_and_knows_their_relations():
     ]
 
 
-@pytest.mark.parametrize("kernel_documents", [300, 10_000])
-def test_evidence_is_calibrated_and_as_good_on_train_as_on_new_documents(kernel_documents):
-    task = task_of(CORPUS.train, kernel_documents=kernel_documents)
+@pytest.mark.parametrize("way", WAYS)
+def test_evidence_is_calibrated_and_as_good_on_train_as_on_new_documents(way):
+    task = task_of(CORPUS.train, **WAYS[way])
     assert mean_auc(task, "test") > 0.85
-    assert mean_auc(task, "train") == pytest.approx(mean_auc(task, "test"), abs=0.03)
+    # Leaving a document out of a small family costs it more than leaving it out of the corpus.
+    expected = mean_auc(task, "test") - 0.02 * (way == "siblings")
+    assert mean_auc(task, "train") == pytest.approx(expected, abs=0.03)
     for split in ("train", "test"):
         evidence, gold = task.features(split).toarray(), task.gold(split).toarray()
         np.testing.assert_array_equal(evidence, task.taxonomy.cap_by_parents(evidence))
@@ -78,11 +88,36 @@ def test_evidence_is_calibrated_and_as_good_on_train_as_on_new_documents(kernel_
             assert evidence[within].mean() == pytest.approx(gold[within].mean(), abs=0.07)
 
 
-@pytest.mark.parametrize("copies", [1, 3])
-def test_with_shuffled_labels_training_evidence_is_at_chance(copies):
+@pytest.mark.parametrize(("way", "copies"), [("whole", 1), ("whole", 3), ("regions", 1), ("siblings", 1)])
+def test_with_shuffled_labels_training_evidence_is_at_chance(way, copies):
     order = np.random.default_rng(0).permutation(len(CORPUS.train))
     shuffled = Split(CORPUS.train.documents, CORPUS.train.gold[order])
-    assert 0.44 < mean_auc(task_of(Split.join([shuffled] * copies)), "train") < 0.53
+    assert 0.44 < mean_auc(task_of(Split.join([shuffled] * copies), **WAYS[way]), "train") < 0.53
+
+
+@pytest.mark.parametrize("way", ["regions", "siblings"])
+def test_evidence_depends_on_neither_the_batch_nor_the_threads(way):
+    task = task_of(CORPUS.train, **WAYS[way])
+    whole, documents, threads = task.features("test").toarray(), CORPUS.test.documents, torch.get_num_threads()
+    for row in range(5):
+        np.testing.assert_allclose(task.encoder.transform(documents.take([row])).toarray()[0], whole[row], atol=1e-4)
+    unknown = task.encoder.transform(Documents(["a", "b"], ["", "unheard of"]))
+    assert np.isfinite(unknown.data).all()
+    torch.set_num_threads(2)
+    try:
+        np.testing.assert_allclose(task.encoder.transform(documents).toarray(), whole, atol=1e-4)
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(threads)
+
+
+def test_a_large_taxonomy_trains_among_siblings_and_loads_again(tmp_path):
+    shape = {"labels": 1600, "depth": 3, "documents": 260, "second_parents": 0.2, "noise": 0.2}
+    model = run(tmp_path, dataset="synthetic", data_options=shape, rl_epochs=1)
+    assert model.agent.encoder.get_state()["among_siblings"]
+    assert model.results["test"]["samples_f1"] > 0.4
+    test = synthetic.load(synthetic.Shape(**shape), 0).test
+    assert Model.load(tmp_path, "cpu").evaluate(test) == pytest.approx(model.results["test"])
 
 
 def test_a_handful_of_documents_is_enough():

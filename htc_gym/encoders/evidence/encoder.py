@@ -1,6 +1,9 @@
 """The encoder itself: documents to signals, to a shortlist, to calibrated chances."""
 
+import math
 from collections.abc import Callable, Hashable, Iterator
+from itertools import chain
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -17,6 +20,7 @@ from htc_gym.encoders.evidence.regions import Points
 from htc_gym.encoders.evidence.shortlist import ANCESTOR, PARENT, Shortlister, Shortlists, fit_blend, shortlist_size
 from htc_gym.encoders.evidence.siblings import SiblingModels
 from htc_gym.encoders.evidence.signals import Opinions, Signals
+from htc_gym.encoders.evidence.threads import side_by_side, workers
 from htc_gym.encoders.networks.base import load_weights, weights_of
 from htc_gym.encoders.transformer.embedder import Embedder
 from htc_gym.encoders.vectoriser import Vectoriser, transform_all, unit_rows
@@ -31,6 +35,10 @@ _BLEND_PAIRS = 300_000
 _MOST_LABELS, _MOST_PAIRS = 1500, 40_000_000
 _CANDIDATES_A_PLACE = 4
 _OPINIONS, _LISTS = 1024, 128
+
+T = TypeVar("T")
+_Chances = tuple[np.ndarray, np.ndarray]
+"""The labels of some shortlists, end to end, and their chances."""
 
 
 class EvidenceEncoder(Encoder):
@@ -81,21 +89,24 @@ class EvidenceEncoder(Encoder):
         self._prepare_shortlister()
         # The calibrator learns from the first documents. To it the rest are new.
         taught, rest = np.split(np.arange(len(kept)), [MOST_PAIRS // size])
-        lists = _collect(self._shortlists(opinions_on, taught), len(taught))
+        lists = _collect(self._in_parts(lambda rows: [*self._shortlists(opinions_on(rows))], taught), len(taught))
         with seeded(0, torch.device("cpu")), torch.enable_grad():
             self._calibrator = Calibrator(len(self.taxonomy), lists.features.shape[2]).to(self._device)
             logits = self._calibrator.fit(lists, torch.as_tensor(_picked(gold, lists.labels), device=self._device))
         chances = [self._chances(lists.take(rows), logits[rows]) for rows in torch.arange(len(taught)).split(_LISTS)]
         del lists
-        with torch.no_grad():
-            chances += [self._chances(part, self._calibrator(part)) for part in self._shortlists(opinions_on, rest)]
+        chances += self._in_parts(lambda rows: self._judge(opinions_on(rows)), rest)
         return self._as_features(chances)[copy_of]
 
-    @torch.no_grad()
     def transform(self, documents: Documents) -> Features:
-        points = self._points(documents, self._embedder.embed(documents) if self._embedder else None)
-        lists = self._shortlists(lambda rows: self._signals(points.take(rows)), np.arange(len(documents)))
-        return self._as_features([self._chances(part, self._calibrator(part)) for part in lists])
+        embeddings = self._embedder.embed(documents) if self._embedder else None
+
+        def judge(rows: np.ndarray) -> list[_Chances]:
+            part = documents if len(rows) == len(documents) else documents.take(rows)
+            points = self._points(part, None if embeddings is None else embeddings[rows])
+            return self._judge(self._signals(points))
+
+        return self._as_features(list(self._in_parts(judge, np.arange(len(documents)))))
 
     def spaces(self) -> dict[str, spaces.Box]:
         return {"document": spaces.Box(0, 1, (len(self.taxonomy),), np.float32)}
@@ -132,15 +143,25 @@ class EvidenceEncoder(Encoder):
     def _points(self, documents: Documents, embeddings: np.ndarray | None) -> Points:
         return Points(_join(transform_all(self._vectorisers, documents)), embeddings)
 
-    def _shortlists(self, opinions_on: Callable[[np.ndarray], Opinions], rows: np.ndarray) -> Iterator[Shortlists]:
-        """Signals are cheaper in large batches, and shortlists in ones that fit a CPU's cache."""
-        step = _OPINIONS * (8 if self._state["among_siblings"] else 1)
+    def _in_parts(self, work: Callable[[np.ndarray], list[T]], rows: np.ndarray) -> Iterator[T]:
+        """Signals are cheaper in large batches, so parts are as large as memory and the number of workers allow."""
+        count = workers(self._device)
+        step = count * _OPINIONS * (4 if self._state["among_siblings"] else 1)
         starts = range(0, len(rows), step)
         for start in track(starts, "weighing evidence") if len(starts) > 2 else starts:
-            labels, values = opinions_on(rows[start : start + step])
-            for at in range(0, len(values), _LISTS):
-                part = slice(at, at + _LISTS)
-                yield self._shortlister(Opinions(None if labels is None else labels[part], values[part]))
+            turn = rows[start : start + step]
+            parts = np.array_split(turn, min(count, math.ceil(len(turn) / _LISTS)))
+            yield from chain.from_iterable(side_by_side(work, parts, self._device))
+
+    def _shortlists(self, opinions: Opinions) -> Iterator[Shortlists]:
+        """In batches that fit a CPU's cache."""
+        labels, values = opinions
+        for part in (slice(at, at + _LISTS) for at in range(0, len(values), _LISTS)):
+            yield self._shortlister(Opinions(None if labels is None else labels[part], values[part]))
+
+    @torch.inference_mode()
+    def _judge(self, opinions: Opinions) -> list[_Chances]:
+        return [self._chances(lists, self._calibrator(lists)) for lists in self._shortlists(opinions)]
 
     def _candidates(self) -> int | None:
         """How many labels a document's signals cover, if not all."""
@@ -157,7 +178,7 @@ class EvidenceEncoder(Encoder):
         state = self._state
         self._shortlister = Shortlister(self.taxonomy, state["gold"], state["blend"], state["shortlist"], self._device)
 
-    def _chances(self, lists: Shortlists, logits: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    def _chances(self, lists: Shortlists, logits: Tensor) -> _Chances:
         above = (lists.relations == PARENT) | (lists.relations == ANCESTOR)
         lower, upper = torch.nonzero(above.flatten(0, 1), as_tuple=True)
         upper = upper + lower - lower % logits.shape[1]
@@ -165,7 +186,7 @@ class EvidenceEncoder(Encoder):
         # Never 0, so that every row keeps one entry for each place on its shortlist.
         return lists.labels.flatten().int().cpu().numpy(), capped.clamp(min=-60).sigmoid().cpu().numpy()
 
-    def _as_features(self, chances: list[tuple[np.ndarray, np.ndarray]]) -> sparse.csr_array:
+    def _as_features(self, chances: list[_Chances]) -> sparse.csr_array:
         none = (np.zeros(0, np.int32), np.zeros(0, np.float32))
         labels, values = map(np.concatenate, zip(none, *chances, strict=True))
         starts = np.arange(0, len(values) + 1, self.shortlist_size)

@@ -1,23 +1,29 @@
 """Kernel ridge regression, whose leave-one-out predictions come exactly from one fit."""
 
+import numpy as np
 import torch
+from scipy import linalg
 from torch import Tensor
 
-_COLUMNS_AT_ONCE = 1024
+_LARGE = 1024
 
 
 def fit_kernel_ridge(kernel: Tensor, targets: Tensor, ridge: float) -> tuple[Tensor, Tensor]:
     """Leave-one-out predictions and dual coefficients, both shaped like `targets`. `kernel` is overwritten."""
     kernel.diagonal().add_(ridge)
-    # The transposed view has the column order that LAPACK wants, so the factor needs no second copy.
-    factor = torch.linalg.cholesky(kernel.mT, out=kernel.mT)
-    halfway = torch.linalg.solve_triangular(factor, targets, upper=False)
-    coefficients = torch.linalg.solve_triangular(factor.mT, halfway, upper=True)
+    if kernel.is_cpu and len(kernel) > _LARGE:
+        coefficients, diagonal = map(torch.as_tensor, _solve_in_place(kernel.numpy(), targets.numpy()))
+    else:
+        inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel))
+        coefficients, diagonal = inverse @ targets, inverse.diagonal()
+    return targets - coefficients / diagonal[:, None], coefficients.contiguous()
 
-    # Only the inverse's diagonal is needed, and each column of the factor's inverse is 0 above its own row.
-    diagonal = []
-    for start in range(0, len(factor), _COLUMNS_AT_ONCE):
-        rest = factor[start:, start:]
-        units = torch.eye(len(rest), min(_COLUMNS_AT_ONCE, len(rest)), dtype=rest.dtype, device=rest.device)
-        diagonal.append(torch.linalg.solve_triangular(rest, units, upper=False).square().sum(0))
-    return targets - coefficients / torch.cat(diagonal)[:, None], coefficients.contiguous()
+
+def _solve_in_place(kernel: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The solution and the inverse's diagonal, in half the time: torch cannot invert a triangle as such."""
+    # The transposed view has the column order that LAPACK wants, so nothing is copied.
+    factor = linalg.cholesky(kernel.T, lower=True, overwrite_a=True, check_finite=False)
+    inverse, _ = linalg.get_lapack_funcs("trtri", [factor])(factor, lower=True, overwrite_c=True)
+    times = linalg.get_blas_funcs("trmm", [inverse])
+    solution = times(1, inverse, times(1, inverse, targets, lower=True), lower=True, trans_a=True)
+    return solution, np.einsum("ij,ij->j", inverse, inverse)

@@ -7,12 +7,12 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from htc_gym.encoders.evidence.products import PairProducts, largest, padded
+from htc_gym.encoders.evidence.products import PairProducts, largest, top_columns
 
 COUNT = 30
 # The pruned index keeps this many documents for a term, and is asked for this many terms of a new document.
 _POSTINGS, _TERMS = 64, 32
-_FROM_INDEX = 16
+_FROM_INDEX = 32
 
 
 class Nearest(NamedTuple):
@@ -43,7 +43,7 @@ class PrunedIndex:
 
     def improve(self, known: Nearest, new: sparse.csr_array, own: np.ndarray | None) -> Nearest:
         """`own` are the new documents' rows, if they are training documents."""
-        found = padded(largest(largest(new, _TERMS) @ self.postings, 2 * _FROM_INDEX), 2 * _FROM_INDEX)
+        found = top_columns(largest(new, _TERMS) @ self.postings, _FROM_INDEX)
         stale = (found < 0) | (found[:, :, None] == known.rows[:, None]).any(2)
         if own is not None:
             stale |= found == own[:, None]

@@ -43,7 +43,7 @@ class Products:
         common = places >= 0
         bags = (new.data[common], places[common], np.r_[0, common.cumsum()][new.indptr])
         products = SparseRows(sparse.csr_array(bags, (new.shape[0], len(self._table))), self._device) @ self._table
-        return products.add_(torch.as_tensor((new @ self._rare).toarray(), device=self._device))
+        return products.add_(torch.as_tensor(dense_product(new, self._rare), device=self._device))
 
 
 class PairProducts:
@@ -76,6 +76,14 @@ class PairProducts:
         return np.arange(0, max(_SCRATCH, width), width, self._fixed.indices.dtype)
 
 
+def dense_product(left: sparse.csr_array, right: sparse.csr_array) -> np.ndarray:
+    """`(left @ right).toarray()`, without merging the terms of each entry first: `toarray` adds up repeats."""
+    terms = right[left.indices]
+    terms.data *= left.data.repeat(np.diff(terms.indptr))
+    parts = (terms.data, terms.indices, terms.indptr[left.indptr])
+    return sparse.csr_array(parts, (left.shape[0], right.shape[1])).toarray()
+
+
 def row_numbers(matrix: sparse.csr_array) -> np.ndarray:
     return np.arange(matrix.shape[0]).repeat(np.diff(matrix.indptr))
 
@@ -100,8 +108,12 @@ def largest(matrix: sparse.csr_array, count: int) -> sparse.csr_array:
     return kept(matrix, above | level & (seen[1:] <= room.repeat(lengths)))
 
 
-def padded(matrix: sparse.csr_array, width: int) -> np.ndarray:
-    """Each row's columns, and -1 where it has fewer than `width`."""
-    columns = np.full((matrix.shape[0], width), -1)
-    columns[np.arange(width) < np.diff(matrix.indptr)[:, None]] = matrix.indices
-    return columns
+def top_columns(matrix: sparse.csr_array, count: int) -> np.ndarray:
+    """`(rows, count)`: where each row is largest, in no order, and -1 for want of entries."""
+    lengths = np.diff(matrix.indptr)
+    keys = np.full((len(lengths), lengths.max(initial=count)), -1)
+    # The bits of a positive float32 sort as it does, and the column settles ties.
+    bits = matrix.data.clip(min=0).view(np.int32).astype(np.int64)
+    keys[np.arange(keys.shape[1]) < lengths[:, None]] = bits << 32 | matrix.indices
+    keys.partition(-count)
+    return keys[:, -count:].astype(np.int32)

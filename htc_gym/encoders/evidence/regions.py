@@ -59,5 +59,7 @@ class Regions:
         return cls(train, {"centres": centres.numpy(), "means": means.numpy(), "members": members}, device)
 
     def homes(self, vectors: sparse.csr_array) -> np.ndarray:
+        if len(self.members) == 1:
+            return np.zeros(vectors.shape[0], np.int64)
         closeness: Tensor = SparseRows(vectors, _CPU) @ self._centres - self._means
         return closeness.argmax(1).numpy()

@@ -1,6 +1,7 @@
 """Raw opinions on a document's labels, from learners that compare it with the training documents."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +12,10 @@ from torch import Tensor
 from htc_gym.encoders.evidence import neighbours, svm
 from htc_gym.encoders.evidence.kernel_ridge import fit_kernel_ridge
 from htc_gym.encoders.evidence.neighbours import Nearest, PrunedIndex, nearest_in
-from htc_gym.encoders.evidence.products import PairProducts, SparseRows
+from htc_gym.encoders.evidence.products import PairProducts, SparseRows, dense_product
 from htc_gym.encoders.evidence.regions import Points, Regions
 from htc_gym.encoders.evidence.siblings import SiblingModels
+from htc_gym.encoders.evidence.threads import side_by_side
 from htc_gym.progress import track
 from htc_gym.runs.store import State
 
@@ -100,18 +102,23 @@ class Signals:
         train, members = self._train, self._regions.members
         scores, near = self._blanks(train.vectors.shape[0])
         homes, self._ridge = self._regions.homes(train.vectors), scores.new_empty(*members.shape, scores.shape[1])
+
+        def compare_within(region: int, at_home: np.ndarray, gram: Tensor, part: np.ndarray) -> None:
+            rows = members[region]
+            points = train.take(rows[part])
+            cosines, own = self._regions.products(region)(points.vectors), part[at_home[part]]
+            if not self._siblings:
+                gram[part] = self._kernel(cosines, points, rows)
+            found = nearest_in(cosines[at_home[part]], own)
+            near.closeness[rows[own]], near.rows[rows[own]] = found.closeness, rows[found.rows]
+
         for region, rows in enumerate(track(members, "comparing documents")):
             at_home = homes[rows] == region
             # With no kernel to fit, a region needs only its own documents' neighbours.
             places = np.flatnonzero(at_home) if self._siblings else np.arange(len(rows))
             gram = scores.new_empty(0 if self._siblings else len(rows), len(rows))
-            for part in _chunks(places):
-                points = train.take(rows[part])
-                cosines, own = self._regions.products(region)(points.vectors), part[at_home[part]]
-                if not self._siblings:
-                    gram[part] = self._kernel(cosines, points, rows)
-                found = nearest_in(cosines[at_home[part]], own)
-                near.closeness[rows[own]], near.rows[rows[own]] = found.closeness, rows[found.rows]
+            self._regions.products(region)  # Made once, before the threads ask for it.
+            side_by_side(partial(compare_within, region, at_home, gram), [*_chunks(places)], self._device)
             if not self._siblings:
                 left_out, self._ridge[region] = fit_kernel_ridge(gram, self._dense_gold(rows), _RIDGE)
                 scores[rows[at_home]] = left_out[at_home]
@@ -129,7 +136,7 @@ class Signals:
         """Fill in `rows`, which are new to the region."""
         members = self._regions.members[region]
         for part in _chunks(rows):
-            points = new.take(part)
+            points = new if len(part) == new.vectors.shape[0] else new.take(part)
             cosines = self._regions.products(int(region))(points.vectors)
             if not self._siblings:
                 scores[part] = self._kernel(cosines, points, members) @ self._ridge[region]
@@ -194,7 +201,7 @@ class _NameMatches:
     def __call__(self, points: Points, labels: np.ndarray | None) -> list[np.ndarray]:
         texts = (points.vectors, points.vectors.sign())
         if labels is None:
-            matches = [(text @ table).toarray() for text, table in zip(texts, self._by_term, strict=True)]
+            matches = [dense_product(text, table) for text, table in zip(texts, self._by_term, strict=True)]
         else:
             matches = [products(text, labels) for text, products in zip(texts, self._pairs, strict=True)]
         if self._embeddings is not None and points.embeddings is not None:

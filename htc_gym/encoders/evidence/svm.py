@@ -12,6 +12,7 @@ from scipy import sparse
 from torch import Tensor
 
 from htc_gym.encoders.evidence.products import Products, SparseRows
+from htc_gym.encoders.evidence.threads import side_by_side, workers
 from htc_gym.progress import track
 
 C = 0.5
@@ -40,13 +41,19 @@ def fit_svms(vectors: sparse.csr_array, gold: Tensor, passes: int = 3, folds: in
     parts = folds * max(1, round(len(gold) / _BLOCK / folds))
     blocks = [_block(vectors, rows, gold.device) for rows in np.array_split(np.arange(len(gold)), parts) if len(rows)]
     margins, mean_coefficients = torch.zeros_like(signs), torch.zeros_like(signs)
-    for fold in track(range(folds), "linear SVMs"):
+
+    def fit_fold(fold: int) -> Tensor:
         coefficients = torch.zeros_like(signs)
         seen = [block for i, block in enumerate(blocks) if i % folds != fold]
         weights, intercept = _solve(seen, signs, coefficients, vectors.shape[1], passes)
         for block in blocks[fold::folds]:
             margins[block.rows] = block.vectors @ weights + intercept
-        mean_coefficients += coefficients / folds
+        return coefficients
+
+    step = workers(gold.device)
+    for first in track(range(0, folds, step), "linear SVMs"):
+        for coefficients in side_by_side(fit_fold, range(first, min(first + step, folds)), gold.device):
+            mean_coefficients += coefficients / folds
     # The folds' mean is already close to the answer.
     _solve(blocks, signs, mean_coefficients, vectors.shape[1], passes - 1)
     return margins, mean_coefficients

@@ -1,0 +1,33 @@
+"""Independent jobs on torch's share of the cores. SciPy's sparse code uses one core, but releases the GIL."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+
+T, R = TypeVar("T"), TypeVar("R")
+
+# More would mostly wait for the GIL.
+_MOST_WORKERS = 4
+
+
+def workers(device: torch.device) -> int:
+    return min(torch.get_num_threads(), _MOST_WORKERS) if device.type == "cpu" else 1
+
+
+def side_by_side(work: Callable[[T], R], items: Sequence[T], device: torch.device) -> list[R]:
+    """`work` may draw no numbers from a shared generator, and sets its own gradient mode."""
+    threads, count = torch.get_num_threads(), min(workers(device), len(items))
+    if count < 2:
+        return [work(item) for item in items]
+
+    def take_share() -> None:
+        torch.get_num_threads()  # A thread's first use of torch resets its count.
+        torch.set_num_threads(threads // count)
+
+    try:
+        with ThreadPoolExecutor(count, initializer=take_share) as pool:
+            return list(pool.map(work, items))
+    finally:
+        torch.set_num_threads(threads)  # It is also what later threads start with.

@@ -1,0 +1,54 @@
+"""What test_processes.py runs both alone and under torchrun."""
+
+import sys
+from pathlib import Path
+from unittest import mock
+
+import torch
+from safetensors.numpy import save_file
+
+from htc_gym.agents.optimizers import Optimizer
+from htc_gym.agents.registry import agent_class
+from htc_gym.agents.trainer import Trainer
+from htc_gym.agents.training import resolve_config
+from htc_gym.envs.task import Task
+from htc_gym.processes import group, joined
+from htc_gym.runs.tracking import Tracker
+
+
+def least_likely(logits):
+    """In place of sampling, which each process does with its own random numbers."""
+    return logits.masked_fill(logits < -1e8, 1e9).argmin(1)
+
+
+def results(data, model, home):
+    settings = {"data": data, "agent": "hilap", "device": "cpu"}
+    with (
+        mock.patch.dict("os.environ", HTC_GYM_DATA=str(home)),
+        mock.patch("htc_gym.agents.rollout._sample", least_likely),
+    ):
+        found = {"embeddings": Task(resolve_config(settings | {"encoder": f"frozen:{model}"})).features("train")}
+        for encoder in ("textcnn", f"token:{model}"):
+            task = Task(config := resolve_config(settings | {"encoder": encoder}))
+            task.features("train")
+            policy = agent_class("hilap")(config, task.encoder).policy
+            trainer = Trainer(policy, task, config, Tracker(None, None))
+            Optimizer(policy, 0.1, 0, 1)  # It decides whose gradients are sparse.
+            # Batches that split unevenly, and that leave a process with nothing.
+            for step, count in ((trainer._supervised_step, 7), (trainer._mixed_step, 7), (trainer._mixed_step, 1)):
+                policy.zero_grad()
+                loss, measures, _ = trainer._shared(step, torch.arange(count))
+                loss.backward()
+                name = f"{encoder[:5]} {step.__name__} {count}"
+                found[f"{name} loss"] = torch.tensor([measures["train/loss"]]).numpy()
+                for part, weights in policy.named_parameters():
+                    if weights.grad is not None:
+                        found[f"{name} {part}"] = weights.grad.to_dense().clone().numpy()
+    return found
+
+
+if __name__ == "__main__":
+    data, model, out = map(Path, sys.argv[1:])
+    with joined("cpu"):
+        assert group.size == 2
+        save_file(results(data, model, out / "shared"), out / f"{group.rank}.safetensors")
