@@ -11,7 +11,8 @@ from datetime import timedelta
 from itertools import islice
 from typing import Any, TypeVar
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 
 # One process may wait for as long as another takes to fit an encoder. torchrun ends the job if any dies.
 _PATIENCE = timedelta(hours=24)

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 from htc_gym.processes import is_first
 
-T, Batch = TypeVar("T"), TypeVar("Batch", bound=Sized)
+T = TypeVar("T")
+Batch = TypeVar("Batch", bound=Sized)
 
 log = logging.getLogger("htc_gym")
 

@@ -5,6 +5,7 @@ python scripts/benchmark_scale.py [--only training]
 
 import argparse
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -13,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from measuring import measure, print_cells, print_head, seconds_of
+from playwright.sync_api import sync_playwright
 from scipy import sparse
 
 from htc_gym.agents.boards import FrontierBoard, LabelBoard
@@ -89,6 +91,19 @@ def streaming(folder: Path) -> None:
             print_cells(f"`{command}`", f"{count:,}", f"{cost.seconds:.0f} s", f"{cost.gigabytes:.2f} GB")
 
 
+def report(folder: Path) -> None:
+    """It needs Chromium on PATH."""
+    print_head("Labels", "`htc-gym report`", "Page", "Opening it in Chromium")
+    for labels in (500, 5000):
+        shape, run, page = f"data_options={{labels={labels}, documents=5000}}", folder / str(labels), folder / "a.html"
+        measure([*COMMAND, "train", "HTC-Synthetic-v0", "--set", shape, "--out", run], home(folder))
+        cost = measure([*COMMAND, "report", run, "--out", page])
+        with sync_playwright() as playwright:
+            tab = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+            opening = seconds_of(tab.goto, page.as_uri())
+        print_cells(f"{labels:,}", f"{cost.seconds:.0f} s", f"{page.stat().st_size / 1e6:.1f} MB", f"{opening:.2f} s")
+
+
 def rcv1(folder: Path) -> None:
     print_head("HTC-RCV1-v0's test split", "Time", "Memory", "The matrix, if dense")
     for encoder in ("lsa", "sparse"):
@@ -126,7 +141,7 @@ def home(folder: Path) -> dict[str, str]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (training, rollouts, streaming, rcv1)}
+    parts = {part.__name__: part for part in (training, rollouts, streaming, rcv1, report)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     for name in parser.parse_args().only:

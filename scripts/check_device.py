@@ -28,6 +28,8 @@ from htc_gym.envs.task import Task
 CASES = [
     ("self-critical", "evidence"),
     ("self-critical", "evidence:MODEL"),
+    ("self-critical", "evidence", {"kernel_documents": 512}),
+    ("self-critical", "evidence", {"kernel_documents": 512, "among_siblings": True}),
     ("self-critical", "sparse"),
     ("hilap", "lsa"),
     ("hilap-sl", "word-ids"),
@@ -113,14 +115,15 @@ def main() -> None:
     results = []
     with tempfile.TemporaryDirectory() as temporary:
         model, run = write_model(Path(temporary, "model")), Path(temporary, "flat-textcnn", "cpu")
-        for agent, encoder in CASES:
+        for agent, encoder, *options in CASES:
             settings = common | {
+                "encoder_options": dict(*options),
                 "agent": agent,
                 "encoder": encoder.replace("MODEL", str(model)).replace("RUN", str(run)),
             }
-            scratch = Path(temporary, f"{agent}-{encoder.replace(':', '-')}")
-            results.append(agrees(f"{agent} on {encoder}", settings, device, scratch))
-            for batch in arguments.batches if (agent, encoder) in TIMED else []:
+            scratch = Path(temporary, "-".join([agent, *encoder.split(":"), *dict(*options)]))
+            results.append(agrees(" ".join([agent, "on", encoder, *dict(*options)]), settings, device, scratch))
+            for batch in arguments.batches if (agent, encoder) in TIMED and not options else []:
                 rates = (
                     f"{episodes_per_second(settings, scratch / 'device', name, batch):,.0f} on {name}"
                     for name in ("cpu", device)

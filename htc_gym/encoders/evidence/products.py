@@ -73,7 +73,7 @@ class PairProducts:
     @cached_property
     def _shifts(self) -> np.ndarray:
         width = self._fixed.shape[1]
-        return np.arange(0, max(_SCRATCH, width), width, self._fixed.indices.dtype)
+        return np.arange(0, max(_SCRATCH, width), width, dtype=self._fixed.indices.dtype)
 
 
 def dense_product(left: sparse.csr_array, right: sparse.csr_array) -> np.ndarray:

@@ -6,7 +6,8 @@ from typing import TypeVar
 
 import torch
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 
 # More would mostly wait for the GIL.
 _MOST_WORKERS = 4
