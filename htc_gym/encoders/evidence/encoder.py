@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from pydantic import PositiveInt
-from scipy import sparse
+from scipy import sparse, special
 from torch import Tensor
 
 from htc_gym.corpus import Documents, Split
@@ -184,7 +184,8 @@ class EvidenceEncoder(Encoder):
         upper = upper + lower - lower % logits.shape[1]
         capped = logits.flatten().scatter_reduce(0, lower, logits.take(upper), "amin")
         # Never 0, so that every row keeps one entry for each place on its shortlist.
-        return lists.labels.flatten().int().cpu().numpy(), capped.clamp(min=-60).sigmoid().cpu().numpy()
+        chances = special.expit(capped.clamp(min=-60).cpu().numpy())  # torch's rounds by position in the batch.
+        return lists.labels.flatten().int().cpu().numpy(), chances
 
     def _as_features(self, chances: list[_Chances]) -> sparse.csr_array:
         none = (np.zeros(0, np.int32), np.zeros(0, np.float32))

@@ -1,7 +1,6 @@
 """Overlapping groups of similar training documents, within which a new one is compared with all."""
 
 import math
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +37,8 @@ class Regions:
     def __init__(self, train: sparse.csr_array, state: State, device: torch.device) -> None:
         self.state, self.members = state, state["members"]
         self._centres, self._means = torch.as_tensor(state["centres"]), torch.as_tensor(state["means"])
-        self.products = cache(lambda region: Products(train[self.members[region]], device))
+        self._train, self._device = train, device
+        self._products: dict[int, Products] = {}
 
     @classmethod
     def fit(cls, train: sparse.csr_array, size: int, device: torch.device) -> "Regions":
@@ -57,6 +57,11 @@ class Regions:
         behind = (closeness.amax(1, keepdim=True) - closeness).T.numpy()
         members = np.stack([np.sort(np.argsort(row, kind="stable")[:size]) for row in behind])
         return cls(train, {"centres": centres.numpy(), "means": means.numpy(), "members": members}, device)
+
+    def products(self, region: int) -> Products:
+        if region not in self._products:
+            self._products[region] = Products(self._train[self.members[region]], self._device)
+        return self._products[region]
 
     def homes(self, vectors: sparse.csr_array) -> np.ndarray:
         if len(self.members) == 1:

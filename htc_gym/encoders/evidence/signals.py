@@ -21,6 +21,7 @@ from htc_gym.runs.store import State
 
 _CHUNK = 256
 _RIDGE = 0.2
+_SMALL_CORPUS = 1000
 
 
 class Opinions(NamedTuple):
@@ -139,7 +140,9 @@ class Signals:
             points = new if len(part) == new.vectors.shape[0] else new.take(part)
             cosines = self._regions.products(int(region))(points.vectors)
             if not self._siblings:
-                scores[part] = self._kernel(cosines, points, members) @ self._ridge[region]
+                # A float32 sum rounds by the batch's size, which would part labels that a small corpus leaves tied.
+                real = torch.float64 if len(members) <= _SMALL_CORPUS else torch.float32
+                scores[part] = (self._kernel(cosines, points, members).to(real) @ self._ridge[region].to(real)).float()
             found = nearest_in(cosines)
             near.closeness[part], near.rows[part] = found.closeness, members[found.rows]
 
