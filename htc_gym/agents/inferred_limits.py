@@ -32,6 +32,5 @@ def infer_limits(config: TrainConfig, taxonomy: Taxonomy, listed: sparse.csr_arr
 
 def _all_on_one_path(taxonomy: Taxonomy, gold: sparse.csr_array) -> bool:
     """Whether each document has one label that all its others are ancestors of."""
-    gold = gold.astype(np.int32)
-    covered = (gold @ taxonomy.lineage.T.astype(np.int32)) * gold
-    return bool((covered.max(axis=1).toarray().ravel() == gold.sum(axis=1)).all())
+    deepest = (gold * taxonomy.levels).tocsr().argmax(axis=1)
+    return not (gold > taxonomy.lineage[np.ravel(deepest)]).nnz
