@@ -29,6 +29,9 @@ class View(NamedTuple):
     mask: Tensor  # bool (S, K + 1), with STOP last
     actions: Tensor | None = None  # (S, K + 1): what each column stands for, where that differs between states
 
+    def map(self, change: Callable[[Tensor], Tensor]) -> "View":
+        return View(*(part if part is None else change(part) for part in self))  # type: ignore[arg-type]
+
 
 Actor = Callable[[Encoded, View], Tensor]
 """Gives action logits."""

@@ -1,6 +1,7 @@
 """Playing a batch of episodes to the end, all at once."""
 
 from functools import partial
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ class Choices(NamedTuple):
     episodes: Tensor
     view: View
     columns: Tensor
+    chances: Tensor
 
 
 class Played(NamedTuple):
@@ -45,9 +47,9 @@ def roll_out(logits_of: Actor, encoded: Encoded, board: Board) -> Choices | None
         if not sampling or (greedy := int((rows < batch).sum())) == len(rows):
             columns = logits.argmax(1)
         else:
-            columns = torch.cat([logits[:greedy].argmax(1), _sample(logits[greedy:])])
-            sampled = View(*(part if part is None else part[greedy:] for part in view))  # type: ignore[arg-type]
-            steps.append(Choices(rows[greedy:], sampled, columns[greedy:]))
+            drawn, chances = _sample(logits[greedy:])
+            columns = torch.cat([logits[:greedy].argmax(1), drawn])
+            steps.append(Choices(rows[greedy:], view.map(itemgetter(slice(greedy, None))), drawn, chances))
         board.advance(view, columns)
     return _join(steps) if steps else None
 
@@ -110,16 +112,17 @@ def _join(steps: list[Choices]) -> Choices:
     """Frontiers differ in width. A narrow one gets masked columns in front, so that STOP stays last."""
     width = max(step.view.mask.shape[1] for step in steps)
     parts = []
-    for episodes, view, columns in steps:
+    for episodes, view, columns, chances in steps:
         extra = width - view.mask.shape[1]
         wide = [pad(part, (extra, 0)) if extra and part.dim() == 2 else part for part in view if part is not None]
-        parts.append([episodes, columns + extra, *wide])
-    episodes, columns, *joined = map(torch.cat, zip(*parts, strict=True))
-    return Choices(episodes, View(*joined), columns)
+        parts.append([episodes, columns + extra, chances, *wide])
+    episodes, columns, chances, *joined = map(torch.cat, zip(*parts, strict=True))
+    return Choices(episodes, View(*joined), columns, chances)
 
 
-def _sample(logits: Tensor) -> Tensor:
-    """With one random number a row, where torch.multinomial draws one for every action."""
-    cumulative = logits.softmax(1).cumsum(1)
-    wanted = (1 - torch.rand_like(cumulative[:, :1])) * cumulative[:, -1:]
-    return torch.searchsorted(cumulative, wanted)[:, 0]
+def _sample(logits: Tensor) -> tuple[Tensor, Tensor]:
+    """A column and its chance, with one random number a row, where torch.multinomial draws one for every action."""
+    chances = logits.softmax(1)
+    cumulative = chances.cumsum(1)
+    columns = torch.searchsorted(cumulative, (1 - torch.rand_like(cumulative[:, :1])) * cumulative[:, -1:])
+    return columns[:, 0], chances.gather(1, columns)[:, 0]

@@ -30,19 +30,28 @@ from htc_gym.runs.tracking import Tracker
 _FEWEST_UPDATES_AN_EPOCH = 64
 
 
-def policy_gradient(policy: Policy, encoded: Encoded, env: EpisodeBatch, rows: Tensor, rollouts: int) -> Measures:
+def policy_gradient(
+    policy: Policy, encoded: Encoded, env: EpisodeBatch, rows: Tensor, rollouts: int, entropy_weight: float = 0
+) -> Measures:
     """Play one greedy and `rollouts` sampled episodes on each of `rows`, for the loss and what to log beside it."""
     _, choices, returns = play(policy.action_logits, encoded, env, rows, 1 + rollouts, policy.takes_frontier)
     assert choices is not None
     advantages = losses.self_critical_advantages(returns).flatten()[choices.episodes]
-    log_probabilities = mask_logits(policy.action_logits(encoded, choices.view), choices.view.mask).log_softmax(1)
-    chosen = log_probabilities.gather(1, choices.columns[:, None])[:, 0]
+    # Many episodes tie with the greedy one, and only the entropy has a gradient at their choices.
+    matters = (advantages != 0) | bool(entropy_weight)
+    matters[0] = True  # The loss needs a graph even if all tie.
+    used = matters.nonzero()[:, 0]
+    view = choices.view.map(lambda part: part.index_select(0, used))
+    log_probabilities = mask_logits(policy.action_logits(encoded, view), view.mask).log_softmax(1)
+    chosen = log_probabilities.gather(1, choices.columns[used, None])[:, 0]
+    loss = losses.reinforce_loss(chosen, advantages[used], rollouts * len(rows))
     return {
-        "train/policy_loss": losses.reinforce_loss(chosen, advantages, rollouts * len(rows)),
-        "train/entropy": losses.entropy(log_probabilities),
+        "train/loss": loss - entropy_weight * losses.entropy(log_probabilities) if entropy_weight else loss,
+        "train/policy_loss": loss,
+        "train/entropy": -choices.chances.log().mean(),
         "rollout/ep_rew_mean": returns[1:].mean(),
         "rollout/greedy_rew_mean": returns[0].mean(),
-        "rollout/ep_len_mean": torch.tensor(len(chosen) / (rollouts * len(rows))),
+        "rollout/ep_len_mean": torch.tensor(len(advantages) / (rollouts * len(rows))),
     }
 
 
@@ -81,10 +90,8 @@ class Trainer:
     def _mixed_step(self, rows: Tensor) -> tuple[Measures, int]:
         config = self._config
         encoded = self._policy.encode(self._read(rows))
-        measures = policy_gradient(self._policy, encoded, self._env, rows, config.rollouts)
-        loss = measures["train/policy_loss"]
-        if config.entropy_weight:
-            loss = loss - config.entropy_weight * measures["train/entropy"]
+        measures = policy_gradient(self._policy, encoded, self._env, rows, config.rollouts, config.entropy_weight)
+        loss = measures["train/loss"]
         if self._policy.supervised:
             measures |= self._supervised_losses(encoded, self._env.all_gold.dense(rows))
             loss = loss + config.supervised_weight * measures["train/supervised_loss"]

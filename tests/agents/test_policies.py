@@ -76,6 +76,27 @@ def test_the_mean_sampled_gradient_is_the_exact_gradient_of_expected_f1(network,
     assert (sampled - wanted).norm() < 0.04 * wanted.norm()
 
 
+@pytest.mark.parametrize("network", [hilap.HiLAP, PlacementPolicy])
+def test_leaving_out_episodes_that_tie_changes_no_gradient_and_the_entropy_is_estimated_truly(network):
+    policy, env, encoded = build(network)
+    found = []
+    for entropy_weight in (0, 0.5):  # With a weight, every choice is scored again.
+        torch.manual_seed(1)
+        found.append(policy_gradient(policy, encoded, env, torch.tensor([0]), 20_000, entropy_weight))
+    without, whole = found
+    wanted = gradient(whole["train/policy_loss"], policy)
+    assert (gradient(without["train/loss"], policy) - wanted).norm() < 1e-3 * wanted.norm()
+    entropy = (whole["train/policy_loss"] - whole["train/loss"]) / 0.5
+    assert without["train/entropy"].item() == pytest.approx(entropy.item(), rel=0.02)
+    assert gradient(entropy, policy).norm() > 0
+
+
+def test_a_batch_in_which_every_episode_ties_has_a_zero_gradient():
+    policy, env, encoded = build(hilap.HiLAP)
+    env.scores = lambda: torch.ones(len(env.rows))
+    assert not gradient(policy_gradient(policy, encoded, env, torch.tensor([0]), 5)["train/loss"], policy).any()
+
+
 def embedding(policy, env):
     return policy.base(env.observe_documents(torch.tensor([0]))).embedding
 

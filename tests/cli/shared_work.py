@@ -18,7 +18,7 @@ from htc_gym.runs.tracking import Tracker
 
 def least_likely(logits):
     """In place of sampling, which each process does with its own random numbers."""
-    return logits.masked_fill(logits < -1e8, 1e9).argmin(1)
+    return logits.masked_fill(logits < -1e8, 1e9).argmin(1), torch.ones(len(logits))
 
 
 def results(data, model, home):
