@@ -109,25 +109,32 @@ class FrontierBoard(LabelBoard):
 class ShortlistBoard(Board):
     """Holds nothing but each document's candidates, so that no part of an episode costs more as L grows.
 
+    `candidates` has a row for each of the `documents`, or one that all share, such as the whole of a small taxonomy.
+
     Attributes:
         chosen: Bool `(episodes, K)`: the candidates that finished episodes placed.
     """
 
-    def __init__(self, candidates: Tensor, rules: Rules, copies: int = 1) -> None:
+    def __init__(self, candidates: Tensor, rules: Rules, documents: int, copies: int = 1) -> None:
         self._candidates, self._stop, self._rules = candidates, rules.stop, ShortlistRules(rules, candidates)
-        self.rows = torch.arange(copies * len(candidates), device=candidates.device)
-        self._documents = self.rows % len(candidates)
+        self._stride = candidates.shape[1] if len(candidates) > 1 else 0
+        self.rows = torch.arange(copies * documents, device=candidates.device)
+        self._documents = self.rows % documents
         self._current = torch.full_like(self.rows, rules.stop)
-        self._placed, self._opened = self._rules.start(self._documents)
+        self._placed, self._opened = self._rules.start(self.rows % len(candidates))
         self.chosen = torch.zeros_like(self._placed)
 
     @staticmethod
     def fits(encoded: Encoded, rules: Rules) -> bool:
-        """A higher `min_labels` may call for labels that are no candidates."""
-        return encoded.candidates is not None and rules.limits.min_labels <= 1
+        """A higher `min_labels` may call for labels that are no candidates.
+
+        `max_labels` on a DAG takes K by K for every state, which is too slow for a whole taxonomy.
+        """
+        cheap = encoded.candidates is not None or rules.limits.max_labels is None or rules.lineage is None
+        return cheap and rules.limits.min_labels <= 1
 
     def view(self) -> View:
-        mask = self._rules.mask(self._documents, self._placed, self._opened)
+        mask = self._rules.mask(self._documents, self._placed, self._opened, self._current != self._stop)
         return View(self._documents, self._current, self._placed, mask)
 
     def advance(self, view: View, columns: Tensor) -> None:
@@ -139,7 +146,7 @@ class ShortlistBoard(Board):
             self.rows, self._documents, placed, opened, columns = (
                 part.index_select(0, going) for part in (self.rows, self._documents, placed, opened, columns)
             )
-        self._current = self._candidates.take(at := columns.add(self._documents, alpha=size))
+        self._current = self._candidates.take(at := columns.add(self._documents, alpha=self._stride))
         self._placed, self._opened = self._rules.step(at, placed, opened)
 
     def placed(self, values: Tensor | None = None) -> sparse.csr_array:

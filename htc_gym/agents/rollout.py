@@ -14,7 +14,7 @@ from htc_gym.agents.policy import Actor, Encoded, View
 from htc_gym.envs.batch import EpisodeBatch
 from htc_gym.envs.rules import Rules
 
-# Up to this many labels, scoring them all is quicker than picking out the open ones.
+# Up to this many labels, scoring them all is quicker than picking out the open ones, and tables of pairs are small.
 FRONTIER_LABELS = 600
 
 
@@ -61,15 +61,17 @@ def play(
 
     `frontier` is whether `logits_of` can score a view's own actions.
     """
-    if ShortlistBoard.fits(encoded, env.rules):
-        assert encoded.candidates is not None
-        short = ShortlistBoard(encoded.candidates, env.rules, copies)
+    labels, small = encoded.candidates, env.rules.stop <= FRONTIER_LABELS
+    if (small or labels is not None) and ShortlistBoard.fits(encoded, env.rules):
+        if labels is None:
+            labels = env.backend.arange(env.rules.stop)[None]
+        short = ShortlistBoard(labels, env.rules, len(rows), copies)
         choices = roll_out(logits_of, encoded, short)
         chosen = short.chosen.view(copies, len(rows), -1)
-        return Played(short, choices, env.shortlist_scores(rows, encoded.candidates, chosen))
+        return Played(short, choices, env.shortlist_scores(rows, labels.expand(len(rows), -1), chosen))
     env.start(rows.repeat(copies))
     board = LabelBoard(encoded, env.state, env.advance)
-    if frontier and env.rules.stop > FRONTIER_LABELS:
+    if frontier and not small:
         board = FrontierBoard(encoded, env.state, env.advance, env.rules)
     return Played(board, roll_out(logits_of, encoded, board), env.scores().view(copies, len(rows)))
 

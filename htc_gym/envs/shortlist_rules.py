@@ -7,7 +7,7 @@ from htc_gym.envs.rules import Rules
 
 
 class ShortlistRules:
-    """For `(B, K)` candidates, each row ascending and closed over ancestors.
+    """For `(B, K)` candidates, each row ascending and closed over ancestors, and a `min_labels` of 0 or 1.
 
     A state is two bool `(S, K)`: the candidates placed, and those that a parent has opened.
     """
@@ -33,10 +33,10 @@ class ShortlistRules:
         opens = self._opens.index_select(0, chosen)
         return placed | self._places.index_select(0, chosen), opens if self._limits.paths == "one" else opens | opened
 
-    def mask(self, documents: Tensor, placed: Tensor, opened: Tensor) -> Tensor:
-        """`(S, K + 1)`, with STOP last."""
-        legal, count = opened > placed, placed.sum(1, keepdim=True)
+    def mask(self, documents: Tensor, placed: Tensor, opened: Tensor, begun: Tensor) -> Tensor:
+        """`(S, K + 1)`, with STOP last. `begun` is whether a state has placed anything."""
+        legal = opened > placed
         if self._limits.max_labels is not None:
             added = 1 if self._lineage is None else (self._lineage[documents] & ~placed[:, None]).sum(2)
-            legal &= count + added <= self._limits.max_labels
-        return torch.cat([legal, (count >= self._limits.min_labels) | ~legal.any(1, keepdim=True)], 1)
+            legal &= placed.sum(1, keepdim=True) + added <= self._limits.max_labels
+        return torch.cat([legal, (begun >= self._limits.min_labels)[:, None]], 1)

@@ -23,8 +23,7 @@ class TorchEnv(HTCVectorEnv):
         **arguments: Those of the vector env, such as `device`, `split` or `encoder`.
 
     Attributes:
-        episodes: The rows themselves. The self-critical trainer drives them directly, to start several episodes on
-            each document and to step only those that are unfinished.
+        episodes: The rows themselves. The self-critical trainer takes its documents, rules and reward from them.
     """
 
     def __init__(self, data: Source, /, num_envs: int = 1, **arguments: Any) -> None:

@@ -32,8 +32,9 @@ def test_a_shortlist_plays_and_scores_as_the_whole_taxonomy_does(taxonomy, limit
     config = EnvConfig(encoder="index", reward="rare", **limits.model_dump())
     env = EpisodeBatch(Task(config, corpus_of(taxonomy, data.draw(label_sets(taxonomy, 2)))), "train", TORCH)
     env.start(torch.tensor([0, 1, 0, 1]))
-    whole = LabelBoard(Encoded(torch.zeros(2), None, candidates), env.state, env.advance)
-    short = ShortlistBoard(candidates.contiguous(), env.rules, 2)
+    whole = LabelBoard(encoded := Encoded(torch.zeros(2), None, candidates), env.state, env.advance)
+    shared = data.draw(st.booleans()) and ShortlistBoard.fits(encoded._replace(candidates=None), env.rules)
+    short = ShortlistBoard(candidates[:1] if shared else candidates.contiguous(), env.rules, 2, 2)
     while len(whole.rows):
         view, other = whole.view(), short.view()
         assert [part.tolist() for part in view[:4]] == [part.tolist() for part in other[:4]]

@@ -93,7 +93,7 @@ def test_leaving_out_episodes_that_tie_changes_no_gradient_and_the_entropy_is_es
 
 def test_a_batch_in_which_every_episode_ties_has_a_zero_gradient():
     policy, env, encoded = build(hilap.HiLAP)
-    env.scores = lambda: torch.ones(len(env.rows))
+    env.reward.function = lambda placed, gold: [1.0] * len(placed)
     assert not gradient(policy_gradient(policy, encoded, env, torch.tensor([0]), 5)["train/loss"], policy).any()
 
 
