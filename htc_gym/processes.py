@@ -3,6 +3,7 @@
 Only a command that has `joined` shares anything, so a program with its own process group can use the library freely.
 """
 
+import gc
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -43,7 +44,9 @@ def joined(device: str = "auto") -> Iterator[None]:
     if launched() == 1:
         yield
         return
-    import torch
+    # A group that is still held at exit keeps its threads, which can then abort a job that has succeeded.
+    # torch imports this module late, and its default arguments would hold the group.
+    import torch.distributed.nn
     from torch import distributed
 
     on_gpus = device in ("auto", "cuda") and torch.cuda.is_available()
@@ -56,6 +59,7 @@ def joined(device: str = "auto") -> Iterator[None]:
         wait_for_all()  # The first process may host the store through which the others are still talking.
     finally:
         group.rank, group.size = 0, 1
+        gc.collect()  # So would a DistributedDataParallel in a reference cycle.
         distributed.destroy_process_group()
 
 

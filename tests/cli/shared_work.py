@@ -52,3 +52,5 @@ if __name__ == "__main__":
     with joined("cpu"):
         assert group.size == 2
         save_file(results(data, model, out / "shared"), out / f"{group.rank}.safetensors")
+    threads = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
+    assert not any("gloo" in name for name in threads), "a thread that outlives the group can abort the exit"
