@@ -109,14 +109,15 @@ class FrontierBoard(LabelBoard):
 class ShortlistBoard(Board):
     """Holds nothing but each document's candidates, so that no part of an episode costs more as L grows.
 
-    `candidates` has a row for each of the `documents`, or one that all share, such as the whole of a small taxonomy.
-
     Attributes:
+        candidates: `(B, K)`, or where the policy names none, one row of every label that all documents share.
         chosen: Bool `(episodes, K)`: the candidates that finished episodes placed.
     """
 
-    def __init__(self, candidates: Tensor, rules: Rules, documents: int, copies: int = 1) -> None:
-        self._candidates, self._stop, self._rules = candidates, rules.stop, ShortlistRules(rules, candidates)
+    def __init__(self, encoded: Encoded, rules: Rules, copies: int = 1) -> None:
+        documents = len(encoded.features)
+        candidates = rules.backend.arange(rules.stop)[None] if encoded.candidates is None else encoded.candidates
+        self.candidates, self._stop, self._rules = candidates, rules.stop, ShortlistRules(rules, candidates)
         self._stride = candidates.shape[1] if len(candidates) > 1 else 0
         self.rows = torch.arange(copies * documents, device=candidates.device)
         self._documents = self.rows % documents
@@ -138,7 +139,7 @@ class ShortlistBoard(Board):
         return View(self._documents, self._current, self._placed, mask)
 
     def advance(self, view: View, columns: Tensor) -> None:
-        size = self._candidates.shape[1]
+        size = self.candidates.shape[1]
         placed, opened = self._placed, self._opened
         if not (going := columns < size).all():
             self.chosen[self.rows] = placed
@@ -146,13 +147,13 @@ class ShortlistBoard(Board):
             self.rows, self._documents, placed, opened, columns = (
                 part.index_select(0, going) for part in (self.rows, self._documents, placed, opened, columns)
             )
-        self._current = self._candidates.take(at := columns.add(self._documents, alpha=self._stride))
+        self._current = self.candidates.take(at := columns.add(self._documents, alpha=self._stride))
         self._placed, self._opened = self._rules.step(at, placed, opened)
 
     def placed(self, values: Tensor | None = None) -> sparse.csr_array:
         """With `(episodes, K)` values, those stand in place of True."""
         chosen = self.chosen.cpu().numpy()
-        labels = np.tile(self._candidates.cpu().numpy(), (len(chosen) // len(self._candidates), 1))
+        labels = np.tile(self.candidates.cpu().numpy(), (len(chosen) // len(self.candidates), 1))
         data = chosen if values is None else values.cpu().numpy()
         return sparse.csr_array(
             (data[chosen], labels[chosen], np.r_[0, chosen.sum(1).cumsum()]), (len(chosen), self._stop)

@@ -27,7 +27,7 @@ def decisions(agent: Agent, features: Features) -> Decisions:
     if encoded.candidates is None or not ShortlistBoard.fits(encoded, agent.rules):
         return from_dense(agent, *decide(logits_of, encoded, agent.rules))
     with torch.inference_mode():
-        roll_out(logits_of, encoded, board := ShortlistBoard(encoded.candidates, agent.rules, features.shape[0]))
+        roll_out(logits_of, encoded, board := ShortlistBoard(encoded, agent.rules))
     return Decisions(board.placed(encoded.label_logits))  # Evidence is never above a parent's.
 
 

@@ -61,14 +61,12 @@ def play(
 
     `frontier` is whether `logits_of` can score a view's own actions.
     """
-    labels, small = encoded.candidates, env.rules.stop <= FRONTIER_LABELS
-    if (small or labels is not None) and ShortlistBoard.fits(encoded, env.rules):
-        if labels is None:
-            labels = env.backend.arange(env.rules.stop)[None]
-        short = ShortlistBoard(labels, env.rules, len(rows), copies)
+    small = env.rules.stop <= FRONTIER_LABELS
+    if (small or encoded.candidates is not None) and ShortlistBoard.fits(encoded, env.rules):
+        short = ShortlistBoard(encoded, env.rules, copies)
         choices = roll_out(logits_of, encoded, short)
         chosen = short.chosen.view(copies, len(rows), -1)
-        return Played(short, choices, env.shortlist_scores(rows, labels.expand(len(rows), -1), chosen))
+        return Played(short, choices, env.shortlist_scores(rows, short.candidates.expand(len(rows), -1), chosen))
     env.start(rows.repeat(copies))
     board = LabelBoard(encoded, env.state, env.advance)
     if frontier and not small:

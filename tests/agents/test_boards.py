@@ -32,9 +32,10 @@ def test_a_shortlist_plays_and_scores_as_the_whole_taxonomy_does(taxonomy, limit
     config = EnvConfig(encoder="index", reward="rare", **limits.model_dump())
     env = EpisodeBatch(Task(config, corpus_of(taxonomy, data.draw(label_sets(taxonomy, 2)))), "train", TORCH)
     env.start(torch.tensor([0, 1, 0, 1]))
-    whole = LabelBoard(encoded := Encoded(torch.zeros(2), None, candidates), env.state, env.advance)
-    shared = data.draw(st.booleans()) and ShortlistBoard.fits(encoded._replace(candidates=None), env.rules)
-    short = ShortlistBoard(candidates[:1] if shared else candidates.contiguous(), env.rules, 2, 2)
+    encoded = Encoded(torch.zeros(2), None)
+    if data.draw(st.booleans()) or not ShortlistBoard.fits(encoded, env.rules):
+        encoded = encoded._replace(candidates=candidates.contiguous())
+    whole, short = LabelBoard(encoded, env.state, env.advance), ShortlistBoard(encoded, env.rules, 2)
     while len(whole.rows):
         view, other = whole.view(), short.view()
         assert [part.tolist() for part in view[:4]] == [part.tolist() for part in other[:4]]
@@ -43,7 +44,7 @@ def test_a_shortlist_plays_and_scores_as_the_whole_taxonomy_does(taxonomy, limit
         short.advance(other, columns)
     assert not len(short.rows)
     np.testing.assert_array_equal(short.placed().toarray(), whole.placed().toarray())
-    scores = env.shortlist_scores(torch.arange(2), candidates.contiguous(), short.chosen.view(2, 2, -1))
+    scores = env.shortlist_scores(torch.arange(2), short.candidates.expand(2, -1), short.chosen.view(2, 2, -1))
     np.testing.assert_allclose(scores.flatten(), env.scores(), atol=1e-6)
 
 
