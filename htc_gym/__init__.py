@@ -4,16 +4,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from htc_gym._version import __version__ as __version__
-from htc_gym.envs.registration import register, register_built_in
-from htc_gym.errors import InputError
+from htc_gym.config.env_ids import register, register_built_in
+from htc_gym.utils.errors import InputError
 
 if TYPE_CHECKING:
-    from htc_gym import sb3, wrappers
     from htc_gym.agents.base import Agent
-    from htc_gym.agents.evaluation import evaluate
     from htc_gym.agents.stepwise import StepwiseAgent
     from htc_gym.classifier import HTCClassifier, load
     from htc_gym.encoders.base import Encoder
+    from htc_gym.pipeline.evaluate import evaluate
     from htc_gym.taxonomy import Taxonomy
 
 __all__ = [
@@ -38,7 +37,7 @@ _LAZY = {
     "HTCClassifier": "classifier",
     "load": "classifier",
     "Taxonomy": "taxonomy",
-    "evaluate": "agents.evaluation",
+    "evaluate": "pipeline.evaluate",
 }
 
 

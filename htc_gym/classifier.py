@@ -9,16 +9,16 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from htc_gym.agents.held_out import labelled_for
-from htc_gym.agents.model import Model
-from htc_gym.agents.training import resolve_config, train
 from htc_gym.corpus import Corpus
-from htc_gym.errors import InputError
 from htc_gym.formats.in_memory import documents_of, rows_from
 from htc_gym.formats.rows import survey
 from htc_gym.formats.taxonomies import as_taxonomy
+from htc_gym.pipeline.held_out import labelled_for
+from htc_gym.pipeline.model import Model
+from htc_gym.pipeline.train import resolve_config, train
 from htc_gym.runs import folder
 from htc_gym.taxonomy import Taxonomy
+from htc_gym.utils.errors import InputError
 
 _ARGUMENTS = ("agent", "encoder", "reward", "seed", "device")
 
@@ -73,7 +73,7 @@ class HTCClassifier(BaseEstimator):
         if not labels:
             raise InputError("no document has a label")
         taxonomy = taxonomy or Taxonomy.from_paths(labels)
-        split = rows.apart(separators).to_split(taxonomy, config.skip_unknown_labels)
+        split = rows.split_label_cells(separators).to_split(taxonomy, config.skip_unknown_labels)
         corpus = Corpus.from_splits(taxonomy, split, test=split.take(np.arange(0)), split_seed=config.split_seed)
         return self._adopt(train(config, corpus=corpus))
 

@@ -11,9 +11,9 @@ from itertools import chain
 import numpy as np
 from scipy import sparse
 
-from htc_gym.errors import InputError, unknown
-from htc_gym.progress import log
 from htc_gym.taxonomy import Taxonomy
+from htc_gym.utils.errors import InputError, unknown
+from htc_gym.utils.progress import log
 
 SPLITS = ("train", "dev", "test")
 _HELD_OUT_SHARES = {"test": 0.2, "dev": 0.1}

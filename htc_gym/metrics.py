@@ -1,5 +1,7 @@
 """Scores of predicted label sets against gold ones."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from scipy import sparse
 
@@ -75,3 +77,14 @@ def score_predictions(
     tally = Tally(gold.shape[1], ordered)
     tally.add(predicted, gold)
     return tally.scores()
+
+
+def selection_score(scores: Mapping[str, float]) -> float:
+    """What settings and epochs are chosen by: the reward, or on a scale the kappa, for which a near miss counts."""
+    return next(scores[key] for key in ("qwk", "mean_reward", "samples_f1") if key in scores)
+
+
+def describe_scores(scores: Mapping[str, float]) -> str:
+    if "qwk" in scores:
+        return "accuracy {accuracy:.3f}, kappa {qwk:.3f}".format_map(scores)
+    return "Micro-F1 {micro_f1:.3f}, Macro-F1 {macro_f1:.3f}, Samples-F1 {samples_f1:.3f}".format_map(scores)

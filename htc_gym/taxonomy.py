@@ -11,8 +11,8 @@ import networkx as nx
 import numpy as np
 from scipy import sparse
 
-from htc_gym import limits
-from htc_gym.errors import InputError, suggest
+from htc_gym.utils import limits
+from htc_gym.utils.errors import InputError, suggest
 
 PATH_SEPARATOR = " > "
 _TOO_MANY = f"the taxonomy has more than {limits.LABELS:,} labels, which is the limit"

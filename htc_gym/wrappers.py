@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from htc_gym.errors import unknown
+from htc_gym.utils.errors import unknown
 
 __all__ = ["FlatObservation", "MaskInObservation"]
 

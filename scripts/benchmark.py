@@ -18,11 +18,11 @@ import numpy as np
 from measuring import measure
 from scipy import sparse
 
+from htc_gym.config.definitions import settings_for
+from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import SPLITS, Corpus
 from htc_gym.datasets.loading import load_corpus
-from htc_gym.envs.definitions import settings_for
 from htc_gym.metrics import score_predictions
-from htc_gym.runs.config import TrainConfig
 
 METRICS = ("micro_f1", "macro_f1", "samples_f1")
 # Each peer's title, and the thresholds to choose from on dev. LibMultiLabel has chosen its own, one for each label.
@@ -74,8 +74,8 @@ def run_ours(settings: dict, seeds: int, folder: Path, timed: bool) -> None:
 
 def train_once(settings: str, result: str) -> None:
     """In the child process. As for a peer, the time leaves out reading the data and scoring the test split."""
-    from htc_gym.agents.training import resolve_config, train
     from htc_gym.encoders.transformer.embedder import Embedder
+    from htc_gym.pipeline.train import resolve_config, train
 
     embedding, embed = [], Embedder.embed
 

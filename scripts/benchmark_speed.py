@@ -17,16 +17,16 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import LinearSVC
 
 from htc_gym import HTCClassifier
-from htc_gym.agents.optimizers import Optimizer
-from htc_gym.agents.policy import View
 from htc_gym.agents.registry import agent_class
-from htc_gym.agents.rollout import mask_logits
-from htc_gym.agents.training import resolve_config, train
-from htc_gym.arrays import Backend
-from htc_gym.envs.definitions import settings_for
+from htc_gym.config.definitions import settings_for
 from htc_gym.envs.env import HTCEnv
 from htc_gym.envs.task import Task
+from htc_gym.learning.optimizers import Optimizer
+from htc_gym.pipeline.train import resolve_config, train
+from htc_gym.policies.base import View
+from htc_gym.rollouts.play import mask_logits
 from htc_gym.runs.tracking import Tracker
+from htc_gym.utils.arrays import Backend
 
 REPEATS, SINGLE_TEXTS, STEPPED_DOCUMENTS = 5, 500, 128
 

@@ -14,15 +14,15 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from htc_gym.agents.model import Model
 from htc_gym.agents.registry import agent_class
-from htc_gym.agents.trainer import policy_gradient
-from htc_gym.agents.training import resolve_config, train
-from htc_gym.arrays import Backend
 from htc_gym.datasets.loading import load_corpus
-from htc_gym.devices import resolve_device
 from htc_gym.envs.batch import EpisodeBatch
 from htc_gym.envs.task import Task
+from htc_gym.learning.self_critical import policy_gradient
+from htc_gym.pipeline.model import Model
+from htc_gym.pipeline.train import resolve_config, train
+from htc_gym.utils.arrays import Backend
+from htc_gym.utils.devices import resolve_device
 
 # MODEL is a small BERT with random weights, and RUN a trained TextCNN.
 CASES = [

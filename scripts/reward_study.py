@@ -12,11 +12,11 @@ from pathlib import Path
 
 import numpy as np
 
-from htc_gym.agents.training import resolve_config, train
-from htc_gym.envs.definitions import settings_for
+from htc_gym.config.definitions import settings_for
+from htc_gym.config.layering import parse_assignment
 from htc_gym.envs.task import Task
 from htc_gym.metrics import score_predictions
-from htc_gym.runs.layering import parse_assignment
+from htc_gym.pipeline.train import resolve_config, train
 
 DRAWS = 200
 MOST_LABELS = 48

@@ -8,10 +8,10 @@ import numpy as np
 from click.testing import CliRunner
 from hypothesis import strategies as st
 
-from htc_gym.agents.training import resolve_config, train
 from htc_gym.cli import main
+from htc_gym.config.settings import Limits
 from htc_gym.corpus import Corpus, Documents, Split
-from htc_gym.runs.config import Limits
+from htc_gym.pipeline.train import resolve_config, train
 from htc_gym.taxonomy import Taxonomy, indicator
 
 # "boots" has two parents.

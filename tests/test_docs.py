@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from htc_gym.runs.config import RewardConfig, TrainConfig
+from htc_gym.config.settings import RewardConfig, TrainConfig
 from tests.helpers import SHOP, cli, shop_rows, succeed, write_corpus
 
 ROOT = Path(__file__).parents[1]

@@ -1,1 +1,1 @@
-"""Agents, how they are trained, and the trained model that predicts."""
+"""The agents, one module each. Most join a policy with a way of learning."""

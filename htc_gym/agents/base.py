@@ -2,24 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
+from htc_gym.config.settings import TrainConfig
 from htc_gym.encoders.base import Encoder, Features
 from htc_gym.envs.task import Task
-from htc_gym.runs.config import TrainConfig
+from htc_gym.learning.loop import Stage
 from htc_gym.runs.store import State
 from htc_gym.runs.tracking import Tracker
-from htc_gym.settings import Settings, validate
-
-
-class Stage(NamedTuple):
-    """How a stage of training ended: the epoch that was kept, and its dev scores if there is a dev split."""
-
-    name: str
-    epochs: int
-    dev: dict[str, float]
+from htc_gym.utils.validation import Settings, validate
 
 
 class Agent(ABC):

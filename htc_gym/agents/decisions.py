@@ -7,10 +7,10 @@ import torch
 from scipy import sparse
 
 from htc_gym.agents.base import Agent
-from htc_gym.agents.boards import ShortlistBoard
 from htc_gym.agents.episodic import EpisodicAgent
-from htc_gym.agents.rollout import decide, roll_out
 from htc_gym.encoders.base import Features
+from htc_gym.rollouts.episodes import ShortlistBoard
+from htc_gym.rollouts.play import decide, roll_out
 
 
 class Decisions(NamedTuple):

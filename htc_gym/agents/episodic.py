@@ -6,12 +6,12 @@ import numpy as np
 import torch
 
 from htc_gym.agents.base import Agent
-from htc_gym.agents.policy import Actor, Encoded
-from htc_gym.agents.rollout import decide
-from htc_gym.arrays import Backend
+from htc_gym.config.settings import TrainConfig
 from htc_gym.encoders.base import Encoder, Features
 from htc_gym.envs.rules import Rules
-from htc_gym.runs.config import TrainConfig
+from htc_gym.policies.base import Actor, Encoded
+from htc_gym.rollouts.play import decide
+from htc_gym.utils.arrays import Backend
 
 
 class EpisodicAgent(Agent):

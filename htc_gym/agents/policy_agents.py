@@ -6,22 +6,22 @@ from typing import Any, ClassVar
 
 import torch
 
-from htc_gym.agents import hilap
-from htc_gym.agents.base import Stage
 from htc_gym.agents.episodic import EpisodicAgent
-from htc_gym.agents.evaluation import dev_merit
-from htc_gym.agents.placement import PlacementPolicy
-from htc_gym.agents.policy import Actor, Encoded, Policy
-from htc_gym.agents.trainer import Trainer
-from htc_gym.devices import resolve_device, seeded
+from htc_gym.config.settings import TrainConfig
 from htc_gym.encoders.base import Encoder, Features
 from htc_gym.encoders.evidence.encoder import EvidenceEncoder
 from htc_gym.encoders.networks.base import load_weights, weights_of
 from htc_gym.envs.task import Task
-from htc_gym.progress import log
-from htc_gym.runs.config import TrainConfig
+from htc_gym.learning.loop import Stage
+from htc_gym.learning.self_critical import Trainer
+from htc_gym.metrics import selection_score
+from htc_gym.policies import hilap
+from htc_gym.policies.base import Actor, Encoded, Policy
+from htc_gym.policies.placement import PlacementPolicy
 from htc_gym.runs.store import State
 from htc_gym.runs.tracking import Tracker
+from htc_gym.utils.devices import resolve_device, seeded
+from htc_gym.utils.progress import log
 
 
 class PolicyAgent(EpisodicAgent):
@@ -50,7 +50,9 @@ class PolicyAgent(EpisodicAgent):
         if self.policy.reinforced and self.config.rl_epochs:
             first, weights = stages[0], weights_of(self.policy)
             second = self.reinforce(trainer, task)
-            self._reinforced = not (self.falls_back and first.dev and dev_merit(first.dev) > dev_merit(second.dev))
+            self._reinforced = not (
+                self.falls_back and first.dev and selection_score(first.dev) > selection_score(second.dev)
+            )
             if not self._reinforced:
                 log.info("The supervised stage did better on dev, so the model keeps to that")
                 load_weights(self.policy, weights)

@@ -8,17 +8,18 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn.functional import pad
 
-from htc_gym.agents.base import Agent, Stage
-from htc_gym.agents.policy import Encoded, View
-from htc_gym.agents.rollout import decide
+from htc_gym.agents.base import Agent
 from htc_gym.agents.stepwise import StepwiseAgent
-from htc_gym.arrays import Backend
 from htc_gym.encoders.base import Features
 from htc_gym.envs.rules import Rules, target_labels
 from htc_gym.envs.task import Task
-from htc_gym.errors import InputError
+from htc_gym.learning.loop import Stage
+from htc_gym.policies.base import Encoded, View
+from htc_gym.rollouts.play import decide
 from htc_gym.runs.store import State
 from htc_gym.runs.tracking import Tracker
+from htc_gym.utils.arrays import Backend
+from htc_gym.utils.errors import InputError
 
 
 class _LearnsNothing(Agent):

@@ -1,16 +1,16 @@
 """Agents by name."""
 
 from htc_gym.agents.base import Agent
-from htc_gym.errors import unknown
-from htc_gym.runs.user_code import import_class
+from htc_gym.config.user_code import import_class
+from htc_gym.utils.errors import unknown
 
 _AGENTS = {
     "self-critical": "htc_gym.agents.policy_agents:SelfCriticalAgent",
     "hilap": "htc_gym.agents.policy_agents:HiLAPAgent",
     "hilap-sl": "htc_gym.agents.policy_agents:SupervisedHiLAPAgent",
     "flat": "htc_gym.agents.policy_agents:FlatAgent",
-    "maskable-ppo": "htc_gym.agents.ppo.agent:MaskablePpoAgent",
-    "ppo": "htc_gym.agents.ppo.agent:PpoAgent",
+    "maskable-ppo": "htc_gym.agents.ppo:MaskablePpoAgent",
+    "ppo": "htc_gym.agents.ppo:PpoAgent",
     "hmcn": "htc_gym.agents.baselines.hmcn:HmcnAgent",
     "svm": "htc_gym.agents.baselines.binary:SvmAgent",
     "leaf-svm": "htc_gym.agents.baselines.binary:LeafSvmAgent",

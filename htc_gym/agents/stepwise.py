@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from htc_gym.agents.episodic import EpisodicAgent
-from htc_gym.agents.policy import Actor, Encoded, View
-from htc_gym.arrays import NUMPY
 from htc_gym.encoders.base import Features
-from htc_gym.errors import InputError
+from htc_gym.policies.base import Actor, Encoded, View
+from htc_gym.utils.arrays import NUMPY
+from htc_gym.utils.errors import InputError
 
 
 class StepwiseAgent(EpisodicAgent):

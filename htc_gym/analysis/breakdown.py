@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from htc_gym.agents.model import Model
 from htc_gym.corpus import Split
 from htc_gym.encoders.base import Features
 from htc_gym.metrics import score_predictions
+from htc_gym.pipeline.model import Model
 from htc_gym.taxonomy import Taxonomy
 
 _CONFUSIONS = 15
@@ -27,7 +27,7 @@ class Outcome:
     @classmethod
     def of(cls, model: Model, split: Split, taxonomy: Taxonomy, features: Features | None = None) -> "Outcome":
         """`taxonomy` is the gold's: the model's, with any new labels after its own."""
-        judged = model.judge(split, features, taxonomy)
+        judged = model.predict_with_gold(split, features, taxonomy)
         return cls(taxonomy, judged.predicted, judged.gold, judged.inconsistent / len(split))
 
     def document_f1(self) -> np.ndarray:

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from htc_gym.agents.model import Model
 from htc_gym.analysis import bootstrap
 from htc_gym.analysis.breakdown import Outcome, break_down
 from htc_gym.analysis.pages import comparison_page
 from htc_gym.analysis.tables import as_latex, as_markdown
 from htc_gym.analysis.trials import Trial, run_trials, summarise, write_results
+from htc_gym.config.layering import anchor_paths, merge, read_settings
 from htc_gym.envs.task import Task
-from htc_gym.errors import InputError
-from htc_gym.formats.output import write_whole
-from htc_gym.runs.layering import anchor_paths, merge, read_settings
+from htc_gym.formats.output import write_atomically
+from htc_gym.pipeline.model import Model
+from htc_gym.utils.errors import InputError
 
 BASELINES = ("svm", "leaf-svm", "td-svm", "hsvm", "hr-svm", "flat", "hmcn")
 # The data and its split, which every method must share.
@@ -46,9 +46,9 @@ def compare(
         else:
             _add(methods, trial, trial.model, out)
         write_results(results := _results(list(methods.values()), failures), out / "results.json")
-    write_whole(out / "results.md", as_markdown(results).encode())
-    write_whole(out / "results.tex", as_latex(results).encode())
-    write_whole(out / "report.html", comparison_page(results, out).encode())
+    write_atomically(out / "results.md", as_markdown(results).encode())
+    write_atomically(out / "results.tex", as_latex(results).encode())
+    write_atomically(out / "report.html", comparison_page(results, out).encode())
     return results
 
 

@@ -5,13 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from htc_gym.agents.boards import LabelBoard
 from htc_gym.agents.episodic import EpisodicAgent
-from htc_gym.agents.model import Model
-from htc_gym.agents.policy import Encoded, View
-from htc_gym.agents.rollout import mask_logits, roll_out
 from htc_gym.corpus import Documents
-from htc_gym.errors import InputError
+from htc_gym.pipeline.model import Model
+from htc_gym.policies.base import Encoded, View
+from htc_gym.rollouts.episodes import LabelBoard
+from htc_gym.rollouts.play import mask_logits, roll_out
+from htc_gym.utils.errors import InputError
 
 _CHOICES = 4
 

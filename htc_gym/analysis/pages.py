@@ -7,12 +7,12 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from htc_gym.agents.model import Model
 from htc_gym.analysis.breakdown import Outcome
 from htc_gym.analysis.charts import bar_chart, line_chart, read_curves
 from htc_gym.analysis.tables import cells
 from htc_gym.corpus import Documents
 from htc_gym.envs.render import describe, walk
+from htc_gym.pipeline.model import Model
 
 _WORST, _SHOWN_CHARACTERS = 25, 600
 _THIRDS = ("popular", "middle", "rare")

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from htc_gym.agents.evaluation import dev_merit
 from htc_gym.analysis.trials import run_trials, summarise, write_results
-from htc_gym.errors import InputError
-from htc_gym.runs.layering import merge, nest
+from htc_gym.config.layering import merge, nest
+from htc_gym.metrics import selection_score
+from htc_gym.utils.errors import InputError
 
 # Values of these keys are set side by side, not chosen among.
 _COMPARED = ("agent", "encoder")
@@ -55,6 +55,6 @@ def _best(trials: list[dict[str, Any]]) -> list[dict[str, Any]]:
         setting: dict[str, Any] = {"point": point, "runs": [run["run"] for run in runs]}
         setting |= {split: summarise([run[split] for run in runs]) for split in ("dev", "test")}
         rival = best.setdefault(group := str([point.get(key) for key in _COMPARED]), setting)
-        if dev_merit(setting["dev"]["mean"]) > dev_merit(rival["dev"]["mean"]):
+        if selection_score(setting["dev"]["mean"]) > selection_score(rival["dev"]["mean"]):
             best[group] = setting
     return list(best.values())

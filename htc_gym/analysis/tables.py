@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from htc_gym.analysis.bootstrap import METRICS
-from htc_gym.progress import printable
+from htc_gym.utils.progress import printable
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\u00b1": r"$\pm$"}
 _LATEX |= {"<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "]": "{]}"} | {mark: "\\" + mark for mark in "&%$#_{}"}

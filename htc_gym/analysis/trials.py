@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from htc_gym._version import __version__
-from htc_gym.agents.model import Model
-from htc_gym.agents.training import resolve_config, train_or_resume
 from htc_gym.datasets.loading import load_corpus
-from htc_gym.errors import InputError
-from htc_gym.formats.output import write_whole
-from htc_gym.progress import log, printable
+from htc_gym.formats.output import write_atomically
+from htc_gym.pipeline.model import Model
+from htc_gym.pipeline.train import resolve_config, train_or_resume
 from htc_gym.runs import folder
+from htc_gym.utils.errors import InputError
+from htc_gym.utils.progress import log, printable
 
 Point = dict[str, Any]
 """What sets one trial apart from the others."""
@@ -59,7 +59,7 @@ def run_trials(
 
 
 def write_results(results: Mapping[str, Any], path: Path) -> None:
-    write_whole(path, (json.dumps({"htc_gym_version": __version__, **results}, indent=2) + "\n").encode())
+    write_atomically(path, (json.dumps({"htc_gym_version": __version__, **results}, indent=2) + "\n").encode())
 
 
 def describe_point(point: Point) -> str:

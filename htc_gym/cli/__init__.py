@@ -16,9 +16,9 @@ from htc_gym.cli.predict import predict
 from htc_gym.cli.report import report
 from htc_gym.cli.search import search
 from htc_gym.cli.train import train
-from htc_gym.errors import InputError
-from htc_gym.processes import launched
-from htc_gym.progress import log, printable
+from htc_gym.utils.errors import InputError
+from htc_gym.utils.processes import torchrun_size
+from htc_gym.utils.progress import log, printable
 
 
 class _BadInput(click.ClickException):
@@ -55,7 +55,7 @@ def main(context: click.Context) -> None:
 
     DATA is an env id such as HTC-HPO-v0, an env definition (TOML), a corpus folder or one file.
     """
-    if launched() > 1 and context.invoked_subcommand not in ("train", "predict", "evaluate"):
+    if torchrun_size() > 1 and context.invoked_subcommand not in ("train", "predict", "evaluate"):
         raise InputError(
             f"{context.invoked_subcommand} runs in one process. Only train, predict and evaluate take torchrun"
         )

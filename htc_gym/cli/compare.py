@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from htc_gym.cli.shared import PATH, gather_settings, setting_options
-from htc_gym.progress import log
+from htc_gym.utils.progress import log
 
 _DEFAULT_AGENTS = "svm,td-svm,flat,hilap,self-critical"
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from htc_gym.cli.shared import PATH, device_option, json_option, trust_option
-from htc_gym.progress import printable
+from htc_gym.utils.progress import printable
 
 
 @click.command()
@@ -18,10 +18,10 @@ from htc_gym.progress import printable
 @trust_option
 def explain(run: Path, text: str, text_pair: str, as_json: bool, device: str | None, trust_code: bool) -> None:
     """Show how RUN labels TEXT: each step's choices with their probabilities, and why it stopped."""
-    from htc_gym.agents.model import Model
     from htc_gym.analysis import explanation
     from htc_gym.envs.render import describe
     from htc_gym.formats.in_memory import documents_of
+    from htc_gym.pipeline.model import Model
 
     model = Model.load(run, device or "auto", trust_code)
     found = explanation.explain(model, documents_of([(text, text_pair)], model.agent.config))

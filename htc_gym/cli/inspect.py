@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from htc_gym.cli.shared import gather_settings, json_option, reading_options, taxonomy_option
-from htc_gym.errors import InputError
-from htc_gym.progress import log
+from htc_gym.cli.reading_options import reading_options
+from htc_gym.cli.shared import gather_settings, json_option, taxonomy_option
+from htc_gym.utils.errors import InputError
+from htc_gym.utils.progress import log
 
 if TYPE_CHECKING:
     from htc_gym.corpus import Corpus
@@ -27,7 +28,7 @@ def inspect(data: str | None, as_json: bool, **arguments: Any) -> None:
     from htc_gym.corpus import SPLITS, Corpus
     from htc_gym.envs.render import describe, walk
     from htc_gym.formats.taxonomies import read_taxonomy
-    from htc_gym.health import label_counts, report_health
+    from htc_gym.pipeline.health import label_counts, report_health
 
     if data is None and arguments["taxonomy"] is None:
         raise click.UsageError("give DATA, --taxonomy FILE, or both")
@@ -59,12 +60,12 @@ def inspect(data: str | None, as_json: bool, **arguments: Any) -> None:
 
 
 def _read(data: str, arguments: dict[str, Any]) -> "Corpus | Taxonomy":
+    from htc_gym.config.settings import TrainConfig
     from htc_gym.datasets.loading import load_corpus
     from htc_gym.formats.table import NotDocuments
     from htc_gym.formats.taxonomies import SUFFIXES, read_taxonomy
     from htc_gym.formats.text import plain_name
-    from htc_gym.runs.config import TrainConfig
-    from htc_gym.settings import validate
+    from htc_gym.utils.validation import validate
 
     path, may_be_taxonomy = Path(data), Path(data).is_file() and not any(arguments.values())
     if may_be_taxonomy and plain_name(path).suffix in SUFFIXES:

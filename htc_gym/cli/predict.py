@@ -6,10 +6,11 @@ from typing import Any
 
 import click
 
-from htc_gym.cli.shared import PATH, device_option, given, sharing, text_options, trust_option
-from htc_gym.errors import InputError
-from htc_gym.processes import is_first, launched
-from htc_gym.progress import count_documents, log
+from htc_gym.cli.reading_options import text_options
+from htc_gym.cli.shared import PATH, device_option, torchrun_group, trust_option, typed_flags
+from htc_gym.utils.errors import InputError
+from htc_gym.utils.processes import is_main_process, torchrun_size
+from htc_gym.utils.progress import count_documents, log
 
 
 @click.command()
@@ -21,25 +22,25 @@ from htc_gym.progress import count_documents, log
 @text_options
 def predict(run: Path, file: Path, out: Path | None, device: str | None, trust_code: bool, **flags: Any) -> None:
     """Label the documents in FILE, or on standard input, as JSON Lines in input order."""
-    from htc_gym.agents.model import Model
     from htc_gym.formats.documents import RowStream
     from htc_gym.formats.options import ReadOptions
     from htc_gym.formats.predictions import check_output, json_lines, write_predictions
-    from htc_gym.settings import validate
+    from htc_gym.pipeline.model import Model
+    from htc_gym.utils.validation import validate
 
-    options = validate(ReadOptions, given(flags))
+    options = validate(ReadOptions, typed_flags(flags))
     if out is not None:
         check_output(out)
         if out.exists() and file.exists() and out.samefile(file):
             raise InputError(f"{out} is the input, and would be lost. Choose another name for --out")
-    if launched() > 1 and not file.is_file():
+    if torchrun_size() > 1 and not file.is_file():
         raise InputError("under torchrun every process reads FILE, so it must be a file and no pipe")
-    with sharing(device):
+    with torchrun_group(device):
         model = Model.load(run, device or "auto", trust_code)
         stream = RowStream(file, options, labelled=False, remembered=model.text_columns)
         parts = count_documents((rows.documents for rows in stream), "predicting")
         batches = ((documents, list(model.predict(documents))) for documents in parts)
-        if not is_first():
+        if not is_main_process():
             deque(batches, 0)
         elif out is None:
             for batch in batches:

@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from htc_gym.cli.shared import PATH, given, scoring_options
-from htc_gym.errors import InputError
-from htc_gym.progress import log
+from htc_gym.cli.shared import PATH, scoring_options, typed_flags
+from htc_gym.utils.errors import InputError
+from htc_gym.utils.progress import log
 
 
 @click.command()
@@ -24,16 +24,16 @@ def report(
     if out.suffix.lower() not in (".html", ".htm", ".json") or (out.suffix.lower() == ".json" and out.exists()):
         raise InputError(f"{out}: --out must end in .html, or be a new .json file")
 
-    from htc_gym.agents.held_out import held_out
-    from htc_gym.agents.model import Model
     from htc_gym.analysis.breakdown import Outcome, break_down
     from htc_gym.analysis.pages import run_page
     from htc_gym.corpus import Split
-    from htc_gym.formats.output import write_whole
+    from htc_gym.formats.output import write_atomically
+    from htc_gym.pipeline.held_out import held_out
+    from htc_gym.pipeline.model import Model
 
     model = Model.load(run, device or "auto", trust_code)
     config = model.agent.config
-    name, parts, wider = held_out(config, model.taxonomy, model.text_columns, data, split, given(flags))
+    name, parts, wider = held_out(config, model.taxonomy, model.text_columns, data, split, typed_flags(flags))
     scored = Split.join(list(parts))
     outcome = Outcome.of(model, scored, wider)
     # Without the training data, the scored documents say how popular each label is.
@@ -44,5 +44,5 @@ def report(
     found = break_down(outcome, popularity, config.ordered)
     is_json = out.suffix.lower() == ".json"
     content = json.dumps(found, indent=2) if is_json else run_page(run, model, name, scored.documents, outcome, found)
-    write_whole(out, content.encode(errors="replace"))
+    write_atomically(out, content.encode(errors="replace"))
     log.info("Wrote %s", out)

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from htc_gym.cli.shared import PATH, gather_settings, score_table, training_options
-from htc_gym.progress import log, printable
+from htc_gym.utils.progress import log, printable
 
 
 @click.command()
@@ -21,7 +21,7 @@ def search(data: str, out: Path, axes: tuple[str, ...], **arguments: Any) -> Non
 
     Run it again to go on where it stopped.
     """
-    from htc_gym.runs.layering import flatten, parse_axis
+    from htc_gym.config.layering import flatten, parse_axis
 
     settings = gather_settings(data, **arguments)
     grid = flatten(settings.pop("grid", {})) | dict(map(parse_axis, axes))

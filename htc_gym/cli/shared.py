@@ -1,28 +1,18 @@
 """Options and output that several commands have in common."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 
-from htc_gym.processes import is_first, joined
-from htc_gym.progress import log
+from htc_gym.cli.reading_options import combine_options, reading_options
+from htc_gym.utils.processes import is_main_process, join_process_group
+from htc_gym.utils.progress import log
 
 PATH = click.Path(path_type=Path)
-
-Decorator = Callable[[Any], Any]
-
-
-def _together(*options: Decorator) -> Decorator:
-    def decorate(command: Any) -> Any:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
 
 
 device_option = click.option("--device", help="auto (the default), cpu, cuda, cuda:N or mps.")
@@ -30,30 +20,7 @@ trust_option = click.option("--trust-code", is_flag=True, help="Import the run's
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 taxonomy_option = click.option("--taxonomy", type=PATH, metavar="FILE", help="By default the labels' paths make one.")
 
-text_options = _together(
-    click.option(
-        "--text-column", multiple=True, metavar="NAME", help="Several are joined. Detected, like those below."
-    ),
-    click.option("--pair-column", metavar="NAME", help="The second text of a pair."),
-    click.option("--id-column", metavar="NAME"),
-    click.option("--delimiter", metavar="CHAR", help="Between the cells of a CSV file."),
-    click.option("--sheet", metavar="NAME", help="Of an xlsx file."),
-    click.option("--encoding", metavar="NAME", help="Such as cp1251."),
-    click.option(
-        "--format", metavar="NAME", help="csv, xlsx, parquet, json, svmlight, fasttext, libmultilabel or lines."
-    ),
-)
-reading_options = _together(
-    text_options,
-    click.option("--label-column", multiple=True, metavar="NAME", help="May be repeated."),
-    click.option("--level-column", multiple=True, metavar="NAME", help="One for each level, from the top down."),
-    click.option("--label-separator", metavar="TEXT", help="Between the labels in a cell, or none."),
-    click.option("--path-separator", metavar="TEXT", help="Between a parent and its child, or none."),
-    click.option(
-        "--skip-unknown-labels", is_flag=True, default=None, help="Skip rows with a label outside the taxonomy."
-    ),
-)
-scoring_options = _together(
+scoring_options = combine_options(
     click.option(
         "--split", type=click.Choice(["train", "dev", "test"]), help="The default is test, or all of a new file."
     ),
@@ -61,7 +28,7 @@ scoring_options = _together(
     trust_option,
     reading_options,
 )
-setting_options = _together(
+setting_options = combine_options(
     taxonomy_option,
     click.option("--config", "recipe", type=PATH, metavar="FILE", help="A TOML file of settings."),
     click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="One setting. May be repeated."),
@@ -69,7 +36,7 @@ setting_options = _together(
     device_option,
     reading_options,
 )
-training_options = _together(
+training_options = combine_options(
     click.option(
         "--agent",
         help="self-critical (the default), hilap, hilap-sl, flat, maskable-ppo, ppo, hmcn, svm, leaf-svm, td-svm, "
@@ -85,15 +52,15 @@ training_options = _together(
 
 
 @contextmanager
-def sharing(device: str | None) -> Iterator[None]:
+def torchrun_group(device: str | None) -> Iterator[None]:
     """Join torchrun's other processes, if there are any. Only the first one talks."""
-    with joined(device or "auto"):
-        if not is_first():
+    with join_process_group(device or "auto"):
+        if not is_main_process():
             log.setLevel(logging.ERROR)
         yield
 
 
-def given(flags: Mapping[str, Any]) -> dict[str, Any]:
+def typed_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
     """The flags that the user typed, as settings."""
     return {
         key: list(flag) if isinstance(flag, tuple) else flag for key, flag in flags.items() if flag not in (None, ())
@@ -101,10 +68,10 @@ def given(flags: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def gather_settings(data: str, recipe: Path | None, assignments: tuple[str, ...], **flags: Any) -> dict[str, Any]:
-    from htc_gym.envs.definitions import settings_for
-    from htc_gym.runs.layering import anchor_paths, merge, parse_assignment, read_settings
+    from htc_gym.config.definitions import settings_for
+    from htc_gym.config.layering import anchor_paths, merge, parse_assignment, read_settings
 
-    typed = merge(*map(parse_assignment, assignments), given(flags))
+    typed = merge(*map(parse_assignment, assignments), typed_flags(flags))
     return merge(settings_for(data), read_settings(recipe) if recipe else {}, anchor_paths(typed, Path()))
 
 

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from htc_gym.cli.shared import PATH, gather_settings, score_table, sharing, training_options
-from htc_gym.processes import is_first
-from htc_gym.progress import log, printable
+from htc_gym.cli.shared import PATH, gather_settings, score_table, torchrun_group, training_options
+from htc_gym.utils.processes import is_main_process
+from htc_gym.utils.progress import log, printable
 
 if TYPE_CHECKING:
-    from htc_gym.agents.model import Model
     from htc_gym.corpus import Split
+    from htc_gym.pipeline.model import Model
 
 _EXAMPLES = 3
 
@@ -30,10 +30,10 @@ def train(data: str, out: Path, resume: bool, **arguments: Any) -> None:
         folder.require_unused(out)
     settings = gather_settings(data, **arguments)
 
-    from htc_gym.agents.training import train_or_resume
     from htc_gym.datasets.loading import load_corpus
+    from htc_gym.pipeline.train import train_or_resume
 
-    with sharing(settings.get("device")):
+    with torchrun_group(settings.get("device")):
         if settings.pop("grid", None):
             log.info("Leaving the recipe's grid aside: `htc-gym search` tries it")
         try:
@@ -42,7 +42,7 @@ def train(data: str, out: Path, resume: bool, **arguments: Any) -> None:
             if folder.is_unfinished(out):
                 log.warning("Stopped. The same command with --resume goes on from the last checkpoint in %s", out)
             raise
-        if not is_first():
+        if not is_main_process():
             return
     config = model.agent.config
     if config.agent != "oracle":

@@ -12,12 +12,12 @@ from pydantic import Field, InstanceOf, field_serializer, field_validator
 from htc_gym.corpus import SPLITS, Corpus, Split
 from htc_gym.datasets import hpo, nyt, rcv1, synthetic, xnli, yelp
 from htc_gym.datasets.home import advice, data_home
-from htc_gym.errors import InputError
 from htc_gym.formats.corpus_files import read_corpus, split_files, stream_split, taxonomy_file
 from htc_gym.formats.options import ReadOptions
 from htc_gym.formats.taxonomies import as_taxonomy
-from htc_gym.settings import Settings, validate
 from htc_gym.taxonomy import Taxonomy
+from htc_gym.utils.errors import InputError
+from htc_gym.utils.validation import Settings, validate
 
 # Each tells whether a folder `holds` its publisher's files, and can `read` them with its `Options`.
 _PUBLISHED: dict[str, Any] = {"rcv1": rcv1, "xnli": xnli, "yelp": yelp, "nyt": nyt}

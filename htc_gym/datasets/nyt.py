@@ -10,10 +10,10 @@ from pydantic import PositiveInt
 
 from htc_gym.corpus import Corpus
 from htc_gym.datasets.publishers import Item, draw, parse_xml, text_of, train_and_test, xml_files
-from htc_gym.errors import InputError
-from htc_gym.progress import track
-from htc_gym.settings import Settings
 from htc_gym.taxonomy import Taxonomy, clean_label
+from htc_gym.utils.errors import InputError
+from htc_gym.utils.progress import track
+from htc_gym.utils.validation import Settings
 
 WHERE = (
     "The New York Times Annotated Corpus needs a licence from the Linguistic Data Consortium "

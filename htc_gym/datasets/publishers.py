@@ -11,9 +11,9 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml import DefusedXmlException, ElementTree
 
 from htc_gym.corpus import Documents, Split
-from htc_gym.errors import InputError
 from htc_gym.formats.text import READ_ERRORS, check_unpacked
 from htc_gym.taxonomy import Taxonomy, indicator
+from htc_gym.utils.errors import InputError
 
 _LARGEST_XML = 64 * 2**20
 

@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from htc_gym.corpus import Corpus, Documents, Split
-from htc_gym.settings import Settings
 from htc_gym.taxonomy import Taxonomy, indicator
+from htc_gym.utils.validation import Settings
 
 _WORDS_PER_LABEL = 4
 _COMMON_WORDS = 500

@@ -6,11 +6,11 @@ from typing import Any
 
 from htc_gym.corpus import Corpus
 from htc_gym.datasets.publishers import Item, find, split_of
-from htc_gym.errors import InputError
 from htc_gym.formats.records import stream_records
 from htc_gym.formats.text import line_error, plain_name, stream_lines
-from htc_gym.settings import Settings
 from htc_gym.taxonomy import Taxonomy
+from htc_gym.utils.errors import InputError
+from htc_gym.utils.validation import Settings
 
 WHERE = (
     "XNLI (CC BY-NC 4.0) is at https://github.com/facebookresearch/XNLI, and MultiNLI at "

@@ -8,13 +8,13 @@ from pydantic import PositiveInt
 
 from htc_gym.corpus import Corpus
 from htc_gym.datasets.publishers import Item, find, part_of, train_and_test
-from htc_gym.errors import InputError
 from htc_gym.formats.records import stream_records
 from htc_gym.formats.separators import known_parts
 from htc_gym.formats.taxonomies import read_taxonomy
-from htc_gym.progress import log, track
-from htc_gym.settings import Settings
 from htc_gym.taxonomy import Taxonomy, indicator
+from htc_gym.utils.errors import InputError
+from htc_gym.utils.progress import log, track
+from htc_gym.utils.validation import Settings
 
 WHERE = (
     "The Yelp Open Dataset needs Yelp's terms to be accepted (https://www.yelp.com/dataset). Put its business and "

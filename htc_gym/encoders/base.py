@@ -10,14 +10,14 @@ import numpy as np
 from gymnasium import spaces
 from scipy import sparse
 
-from htc_gym.arrays import Array, Backend, Ragged
+from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import Documents, Split
-from htc_gym.processes import group, shared_map
-from htc_gym.progress import track
-from htc_gym.runs.config import TrainConfig
 from htc_gym.runs.store import State
-from htc_gym.settings import Settings, validate
 from htc_gym.taxonomy import Taxonomy
+from htc_gym.utils.arrays import Array, Backend, RaggedRows
+from htc_gym.utils.processes import distributed_map, group
+from htc_gym.utils.progress import track
+from htc_gym.utils.validation import Settings, validate
 
 if TYPE_CHECKING:
     from htc_gym.encoders.networks.base import Network
@@ -87,7 +87,7 @@ class Encoder(ABC):
         if isinstance(features, np.ndarray):
             table = backend.array(features)
             return lambda rows: {"document": backend.take(table, rows)}
-        ragged = Ragged(features, backend)
+        ragged = RaggedRows(features, backend)
         return lambda rows: {"document": ragged.dense(rows)}
 
 
@@ -95,7 +95,7 @@ def in_parts(encode: Callable[[Documents], Features], documents: Documents, titl
     """`encode(documents)` a part at a time, which bounds its scratch memory and lets processes share the work."""
     parts = np.array_split(np.arange(len(documents)), group.size * math.ceil(len(documents) / _PART / group.size) or 1)
     parts = [rows for rows in parts if len(rows)] or parts[:1]
-    encoded = shared_map(lambda rows: encode(documents.take(rows)), track(parts, title))
+    encoded = distributed_map(lambda rows: encode(documents.take(rows)), track(parts, title))
     first = next(encoded)
     if not isinstance(first, np.ndarray):
         return sparse.vstack([first, *encoded], format="csr")

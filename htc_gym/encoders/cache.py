@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from htc_gym.datasets.home import data_home
-from htc_gym.errors import InputError
-from htc_gym.processes import gather
-from htc_gym.progress import log
 from htc_gym.runs.store import State, load_state, save_state
+from htc_gym.utils.errors import InputError
+from htc_gym.utils.processes import gather
+from htc_gym.utils.progress import log
 
 
 def cached(kind: str, key: Any, compute: Callable[[], State]) -> State:

@@ -10,7 +10,7 @@ from htc_gym.corpus import Documents, Split
 from htc_gym.encoders.base import Encoder, Features
 from htc_gym.encoders.vectoriser import Vectoriser
 from htc_gym.runs.store import State
-from htc_gym.settings import Settings
+from htc_gym.utils.validation import Settings
 
 
 class LsaEncoder(Encoder):

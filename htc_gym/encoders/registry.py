@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from htc_gym.config.settings import EnvConfig
+from htc_gym.config.user_code import import_class
 from htc_gym.encoders.base import Encoder
-from htc_gym.errors import InputError, suggest, unknown
-from htc_gym.runs.config import EnvConfig
-from htc_gym.runs.user_code import import_class
 from htc_gym.taxonomy import Taxonomy
+from htc_gym.utils.errors import InputError, suggest, unknown
 
 # Named rather than imported, since some of them load torch.
 _ENCODERS = {

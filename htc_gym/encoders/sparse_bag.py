@@ -5,12 +5,12 @@ from gymnasium import spaces
 from pydantic import PositiveInt
 from scipy import sparse
 
-from htc_gym.arrays import Backend, Ragged
 from htc_gym.corpus import Documents, Split
 from htc_gym.encoders.base import Encoder, Features, Observer
 from htc_gym.encoders.vectoriser import Vectoriser
 from htc_gym.runs.store import State
-from htc_gym.settings import Settings
+from htc_gym.utils.arrays import Backend, RaggedRows
+from htc_gym.utils.validation import Settings
 
 
 class SparseEncoder(Encoder):
@@ -33,7 +33,7 @@ class SparseEncoder(Encoder):
         }
 
     def observer(self, features: Features, backend: Backend) -> Observer:
-        ragged = Ragged(features, backend)
+        ragged = RaggedRows(features, backend)
         return lambda rows: dict(zip(("indices", "values"), ragged.padded(rows, self.options.max_entries), strict=True))
 
     def get_state(self) -> State:

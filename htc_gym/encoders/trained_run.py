@@ -6,19 +6,19 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from htc_gym.arrays import Backend
+from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import Documents, Split
-from htc_gym.devices import resolve_device, seeded
 from htc_gym.encoders.base import Encoder, Features, in_parts
 from htc_gym.encoders.networks.base import load_weights
 from htc_gym.encoders.registry import is_user_encoder, make_encoder
-from htc_gym.errors import InputError
-from htc_gym.progress import track
-from htc_gym.runs.config import TrainConfig
 from htc_gym.runs.folder import read_run
 from htc_gym.runs.store import State
-from htc_gym.settings import Settings, validate
 from htc_gym.taxonomy import Taxonomy
+from htc_gym.utils.arrays import Backend
+from htc_gym.utils.devices import resolve_device, seeded
+from htc_gym.utils.errors import InputError
+from htc_gym.utils.progress import track
+from htc_gym.utils.validation import Settings, validate
 
 _BATCH = 512
 

@@ -12,8 +12,8 @@ from scipy import sparse
 from htc_gym.corpus import Documents
 from htc_gym.encoders.base import in_parts
 from htc_gym.encoders.tokens import tokenize
-from htc_gym.errors import InputError
 from htc_gym.runs.store import State
+from htc_gym.utils.errors import InputError
 
 _SMALL_CORPUS = 1000
 _REMEMBERED_WORDS = 200_000

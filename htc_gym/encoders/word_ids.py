@@ -9,9 +9,9 @@ from pydantic import PositiveInt
 from htc_gym.corpus import Documents, Split
 from htc_gym.encoders.base import Encoder, Features
 from htc_gym.encoders.tokens import tokenize
-from htc_gym.errors import InputError
 from htc_gym.runs.store import State
-from htc_gym.settings import Settings
+from htc_gym.utils.errors import InputError
+from htc_gym.utils.validation import Settings
 
 UNKNOWN = 1
 

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
+from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import Split
 from htc_gym.encoders.base import Features
 from htc_gym.encoders.tokens import tokenize
 from htc_gym.encoders.word_ids import WordIdsEncoder
-from htc_gym.errors import InputError
 from htc_gym.formats.word_vectors import read_word_vectors
-from htc_gym.progress import log
-from htc_gym.runs.config import TrainConfig
 from htc_gym.runs.store import State
+from htc_gym.utils.errors import InputError
+from htc_gym.utils.progress import log
 
 if TYPE_CHECKING:
     from torch import nn

@@ -2,10 +2,10 @@
 
 from functools import cached_property
 
-from htc_gym.arrays import Array, Backend, Ragged
 from htc_gym.encoders.base import Observer
 from htc_gym.envs.rules import Rules
 from htc_gym.envs.task import Task
+from htc_gym.utils.arrays import Array, Backend, RaggedRows
 
 
 class EpisodeBatch:
@@ -19,7 +19,7 @@ class EpisodeBatch:
         self.rules = Rules(task.taxonomy, task.config, backend)
         self.reward = task.reward(backend)
         gold = self.sparse_gold = task.gold(split)
-        self.all_gold = Ragged(gold, backend)
+        self.all_gold = RaggedRows(gold, backend)
         self._all_wanted = backend.array(gold @ backend.to_numpy(self.reward.worth), backend.real)
         self._all_sizes = backend.array(gold.sum(axis=1))
 

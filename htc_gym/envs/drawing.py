@@ -5,8 +5,8 @@ import textwrap
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from htc_gym.progress import printable
 from htc_gym.taxonomy import Taxonomy
+from htc_gym.utils.progress import printable
 
 # One size for every frame, as a video needs.
 _WIDTH, _HEIGHT, _TOP = 960, 544, 70

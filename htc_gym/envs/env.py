@@ -6,15 +6,15 @@ from typing import Any, Literal
 import gymnasium as gym
 import numpy as np
 
-from htc_gym.arrays import NUMPY
 from htc_gym.envs import spaces
 from htc_gym.envs.episode import Episode
 from htc_gym.envs.order import Shuffle, asked_rows
 from htc_gym.envs.render import render_episode
 from htc_gym.envs.rules import raises_on_illegal
 from htc_gym.envs.task import Task
-from htc_gym.errors import InputError, unknown
-from htc_gym.progress import printable
+from htc_gym.utils.arrays import NUMPY
+from htc_gym.utils.errors import InputError, unknown
+from htc_gym.utils.progress import printable
 
 Observation = dict[str, Any]
 

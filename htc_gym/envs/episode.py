@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from htc_gym.config.settings import Limits
 from htc_gym.envs.rules import Rules, adds_ancestors
-from htc_gym.runs.config import Limits
 from htc_gym.taxonomy import Taxonomy
 
 

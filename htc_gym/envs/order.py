@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from htc_gym.errors import InputError, unknown
+from htc_gym.utils.errors import InputError, unknown
 
 
 class Shuffle:

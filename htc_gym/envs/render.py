@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from htc_gym.progress import printable
 from htc_gym.taxonomy import Taxonomy
+from htc_gym.utils.progress import printable
 
 
 def render_episode(taxonomy: Taxonomy, placed: np.ndarray, mask: np.ndarray, done: bool) -> list[str]:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from htc_gym.arrays import NUMPY, Array, Backend
-from htc_gym.errors import InputError
-from htc_gym.runs.config import RewardConfig
-from htc_gym.runs.user_code import import_object
+from htc_gym.config.settings import RewardConfig
+from htc_gym.config.user_code import import_object
 from htc_gym.taxonomy import Taxonomy
+from htc_gym.utils.arrays import NUMPY, Array, Backend
+from htc_gym.utils.errors import InputError
 
 
 class Reward:

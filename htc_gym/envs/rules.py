@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from scipy import sparse
 
-from htc_gym.arrays import NUMPY, Array, Backend, Ragged
-from htc_gym.errors import unknown
-from htc_gym.runs.config import Limits
+from htc_gym.config.settings import Limits
 from htc_gym.taxonomy import Taxonomy
+from htc_gym.utils.arrays import NUMPY, Array, Backend, RaggedRows
+from htc_gym.utils.errors import unknown
 
 
 @dataclass
@@ -47,9 +47,12 @@ class Rules:
         self.stop = len(taxonomy)
         self.backend = backend
         self.limits = limits
-        self.children = Ragged(taxonomy.children, backend)
-        self.parents, self.top = Ragged(taxonomy.parents, backend), backend.array(taxonomy.children[-1:].toarray()[0])
-        self.lineage = Ragged(taxonomy.lineage, backend) if adds_ancestors(taxonomy, limits) else None
+        self.children = RaggedRows(taxonomy.children, backend)
+        self.parents, self.top = (
+            RaggedRows(taxonomy.parents, backend),
+            backend.array(taxonomy.children[-1:].toarray()[0]),
+        )
+        self.lineage = RaggedRows(taxonomy.lineage, backend) if adds_ancestors(taxonomy, limits) else None
         first = self._blank(1)
         self._open_children(first, backend.arange(1), first.current)
         self._narrow(first, backend.arange(1))

@@ -8,7 +8,7 @@ from gymnasium.vector import AutoresetMode
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
-from htc_gym.envs.definitions import Source, task_settings
+from htc_gym.envs.task import Source, task_settings
 from htc_gym.envs.vector import HTCVectorEnv
 
 

@@ -1,10 +1,12 @@
 """A corpus with its encoder, rules and reward: all that environments and agents are built from."""
 
-from typing import Any
+import os
+from typing import Any, TypeAlias
 
 from scipy import sparse
 
-from htc_gym.arrays import NUMPY, Backend
+from htc_gym.config.definitions import settings_for
+from htc_gym.config.settings import EnvConfig
 from htc_gym.corpus import Corpus, Split
 from htc_gym.datasets.loading import load_corpus
 from htc_gym.encoders.base import Features
@@ -12,9 +14,17 @@ from htc_gym.encoders.features import SplitFeatures
 from htc_gym.encoders.registry import make_encoder
 from htc_gym.envs.rewards import Reward
 from htc_gym.envs.rules import target_labels
-from htc_gym.errors import InputError
-from htc_gym.runs.config import EnvConfig
-from htc_gym.settings import validate
+from htc_gym.utils.arrays import NUMPY, Backend
+from htc_gym.utils.errors import InputError
+from htc_gym.utils.validation import validate
+
+Source: TypeAlias = "str | os.PathLike[str] | Task"
+"""An env id, an env definition, a corpus folder, a file, or the task that an agent's `fit` is given."""
+
+
+def task_settings(source: Source, overrides: dict[str, Any]) -> dict[str, Any]:
+    """The settings of `source` under keyword arguments, each of which replaces a setting whole, as in `gym.make`."""
+    return (settings_for(source) if isinstance(source, str | os.PathLike) else {"task": source}) | overrides
 
 
 class Task:

@@ -4,11 +4,11 @@ from typing import Any
 
 from gymnasium.vector import AutoresetMode
 
-from htc_gym.arrays import Array, Backend
-from htc_gym.devices import resolve_device
-from htc_gym.envs.definitions import Source, task_settings
+from htc_gym.config.settings import EnvConfig
+from htc_gym.envs.task import Source, task_settings
 from htc_gym.envs.vector import HTCVectorEnv
-from htc_gym.runs.config import EnvConfig
+from htc_gym.utils.arrays import Array, Backend
+from htc_gym.utils.devices import resolve_device
 
 
 class TorchEnv(HTCVectorEnv):

@@ -7,14 +7,14 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from htc_gym.arrays import NUMPY, Array, Backend
+from htc_gym.config.settings import EnvConfig
 from htc_gym.envs import spaces
 from htc_gym.envs.batch import EpisodeBatch
 from htc_gym.envs.order import Shuffle, asked_rows
 from htc_gym.envs.rules import raises_on_illegal
 from htc_gym.envs.task import Task
-from htc_gym.errors import InputError, unknown
-from htc_gym.runs.config import EnvConfig
+from htc_gym.utils.arrays import NUMPY, Array, Backend
+from htc_gym.utils.errors import InputError, unknown
 
 Arrays = dict[str, Array]
 

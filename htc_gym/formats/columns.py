@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from htc_gym.errors import InputError
 from htc_gym.formats.options import ReadOptions
 from htc_gym.formats.table import LONGEST_NAME_WORDS, Known, NotDocuments, Table, column_name, promote_header
+from htc_gym.utils.errors import InputError
 
 
 def _names(words: str) -> list[str]:

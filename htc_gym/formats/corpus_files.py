@@ -7,13 +7,13 @@ from itertools import chain
 from pathlib import Path
 
 from htc_gym.corpus import Corpus, Split
-from htc_gym.errors import InputError
 from htc_gym.formats.documents import SUFFIXES, RowStream, read_rows
 from htc_gym.formats.options import ReadOptions
 from htc_gym.formats.rows import labelled_batches, survey
 from htc_gym.formats.taxonomies import read_taxonomy
 from htc_gym.formats.text import plain_name
 from htc_gym.taxonomy import Label, Taxonomy
+from htc_gym.utils.errors import InputError
 
 _SPLIT_OF = {"train": "train", "test": "test"} | dict.fromkeys(["dev", "val", "valid", "validation"], "dev")
 
@@ -28,7 +28,8 @@ def read_corpus(
     separators, found = survey([[part] for part in rows.values()], options, taxonomy)
     taxonomy = taxonomy or _derived(path, found)
     splits = {
-        name: part.apart(separators).to_split(taxonomy, options.skip_unknown_labels) for name, part in rows.items()
+        name: part.split_label_cells(separators).to_split(taxonomy, options.skip_unknown_labels)
+        for name, part in rows.items()
     }
     corpus = Corpus.from_splits(taxonomy, splits["train"], splits.get("dev"), splits.get("test"), split_seed)
     return replace(corpus, text_columns=rows["train"].text_columns)

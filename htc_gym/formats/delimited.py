@@ -8,10 +8,10 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from htc_gym import limits
-from htc_gym.errors import InputError
 from htc_gym.formats.table import HEADER_WITHIN_ROWS, Known, Row, check_width, find_header
 from htc_gym.formats.text import line_error, numbered_lines
+from htc_gym.utils import limits
+from htc_gym.utils.errors import InputError
 
 _SAMPLE_LINES = 2000
 

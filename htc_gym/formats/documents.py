@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from htc_gym.errors import InputError
 from htc_gym.formats import line_formats
 from htc_gym.formats.columns import known_columns
 from htc_gym.formats.delimited import delimited_rows
@@ -17,6 +16,7 @@ from htc_gym.formats.rows import Rows, rows_of
 from htc_gym.formats.svmlight import read_svmlight
 from htc_gym.formats.table import Known, NotDocuments, Table, column_name, under_header
 from htc_gym.formats.text import STDIN, Text, plain_name
+from htc_gym.utils.errors import InputError
 
 # None leaves it to the content.
 SUFFIXES: dict[str, Format | None] = {

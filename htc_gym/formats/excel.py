@@ -8,10 +8,10 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from htc_gym.errors import InputError, unknown
 from htc_gym.formats.table import Known, Row, check_width, find_header
 from htc_gym.formats.text import check_unpacked, read_bytes
-from htc_gym.progress import log
+from htc_gym.utils.errors import InputError, unknown
+from htc_gym.utils.progress import log
 
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 _MOST_ROWS = 2**20

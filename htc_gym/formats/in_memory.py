@@ -10,13 +10,13 @@ import numpy as np
 from scipy import sparse
 
 from htc_gym.corpus import Documents
-from htc_gym.errors import InputError
 from htc_gym.formats.options import ReadOptions
 from htc_gym.formats.records import cell_of
 from htc_gym.formats.rows import Rows, labels_in, level_path, rows_of, text_in
 from htc_gym.formats.table import Table
-from htc_gym.progress import log
 from htc_gym.taxonomy import Label, Taxonomy
+from htc_gym.utils.errors import InputError
+from htc_gym.utils.progress import log
 
 
 def documents_of(X: Any, options: ReadOptions) -> Documents:

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from htc_gym.errors import InputError
 from htc_gym.formats.table import Table, batches
 from htc_gym.formats.text import line_error, stream_lines
+from htc_gym.utils.errors import InputError
 
 
 def read_tokens(path: Path) -> Iterator[tuple[int, str, str]]:

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from htc_gym.settings import Settings
+from htc_gym.utils.validation import Settings
 
 Format = Literal["csv", "xlsx", "parquet", "json", "svmlight", "fasttext", "libmultilabel", "lyrl2004", "lines"]
 

@@ -4,10 +4,10 @@ import io
 from collections.abc import Iterator
 from pathlib import Path
 
-from htc_gym.errors import InputError
 from htc_gym.formats.records import cell_of
 from htc_gym.formats.table import Table, batches, check_width
 from htc_gym.formats.text import check_unpacked, plain_name, read_bytes
+from htc_gym.utils.errors import InputError
 
 _BATCH = 256
 

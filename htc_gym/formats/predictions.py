@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from htc_gym.corpus import Documents
-from htc_gym.errors import InputError
 from htc_gym.formats.output import replacing
 from htc_gym.taxonomy import Taxonomy
+from htc_gym.utils.errors import InputError
 
 Batches = Iterable[tuple[Documents, list[dict[str, float]]]]
 """Documents, each with its labels' scores."""

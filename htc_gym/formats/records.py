@@ -8,10 +8,10 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from htc_gym import limits
-from htc_gym.errors import InputError
 from htc_gym.formats.table import Table, batches, column_name
 from htc_gym.formats.text import line_error, long_line, stream_lines
+from htc_gym.utils import limits
+from htc_gym.utils.errors import InputError
 
 TOO_NESTED = f"nested more than {limits.NESTING} deep, which is the limit"
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)

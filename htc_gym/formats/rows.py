@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from htc_gym.corpus import Documents, Split
-from htc_gym.errors import InputError
 from htc_gym.formats.columns import Columns, find_columns, with_new_columns
 from htc_gym.formats.options import ReadOptions
 from htc_gym.formats.separators import Separators, as_list
 from htc_gym.formats.table import Table
 from htc_gym.formats.text import line_error
-from htc_gym.progress import log, printable
 from htc_gym.taxonomy import Label, Taxonomy, UnknownLabel, indicator, split_path
+from htc_gym.utils.errors import InputError
+from htc_gym.utils.progress import log, printable
 
 
 class Cell(str):
@@ -34,7 +34,7 @@ class Rows:
     lines: list[int]
     text_columns: list[str] = field(default_factory=list)
 
-    def apart(self, separators: Separators) -> "Rows":
+    def split_label_cells(self, separators: Separators) -> "Rows":
         """With each label apart and each path understood."""
         labels = [[one for label in row for one in _apart(label, separators) if one] for row in self.labels]
         return replace(self, labels=labels)
@@ -73,7 +73,7 @@ def labelled_batches(
     """The batches to score, after a `survey` of one file. None is empty."""
 
     def splits() -> Iterator[Split]:
-        return to_splits((rows.apart(separators) for rows in parts), taxonomy, skip_unknown)
+        return to_splits((rows.split_label_cells(separators) for rows in parts), taxonomy, skip_unknown)
 
     if not skip_unknown and any(len(taxonomy.matches(label)) != 1 for label in labels):
         deque(splits(), 0)  # To name the line at once, and not after predicting all those before it.

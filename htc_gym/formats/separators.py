@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from functools import cache
 
-from htc_gym.errors import InputError
 from htc_gym.formats.options import ReadOptions
 from htc_gym.taxonomy import Label, Taxonomy, split_path
+from htc_gym.utils.errors import InputError
 
 # A name seldom holds the first of each, so the column's evidence decides. A name may well hold the others.
 _BETWEEN_LABELS, _IN_NAMES = (";", "\n"), (",",)

@@ -10,11 +10,11 @@ import numpy as np
 from scipy import sparse
 
 from htc_gym.corpus import Documents
-from htc_gym.errors import InputError
 from htc_gym.formats.rows import Rows
 from htc_gym.formats.table import batches
 from htc_gym.formats.text import filled_lines, line_error
 from htc_gym.taxonomy import Label
+from htc_gym.utils.errors import InputError
 
 _LARGEST_INDEX, _LARGEST_VALUE = 2**31 - 2, 1e38
 _FIRST_FEATURE = re.compile(r"(?:^|\s)(?:qid:\d+(?:\s|$)|(?=-?\d+:))")

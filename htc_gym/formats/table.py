@@ -8,9 +8,9 @@ from itertools import islice, tee
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from htc_gym import limits
-from htc_gym.errors import InputError, suggest
 from htc_gym.formats.text import line_error
+from htc_gym.utils import limits
+from htc_gym.utils.errors import InputError, suggest
 
 T = TypeVar("T")
 

@@ -18,9 +18,9 @@ from typing import IO, Any
 
 from bs4.dammit import EncodingDetector, UnicodeDammit
 
-from htc_gym import limits
-from htc_gym.errors import InputError
-from htc_gym.progress import log
+from htc_gym.utils import limits
+from htc_gym.utils.errors import InputError
+from htc_gym.utils.progress import log
 
 STDIN = Path("-")
 READ_ERRORS = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, NotImplementedError, RuntimeError)

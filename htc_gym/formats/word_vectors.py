@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from htc_gym.errors import InputError
 from htc_gym.formats.text import line_error, stream_lines
+from htc_gym.utils.errors import InputError
 
 
 def read_word_vectors(

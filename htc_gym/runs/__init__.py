@@ -1,1 +1,1 @@
-"""Settings, the saved-run format and tracking. Nothing here knows an agent or an encoder."""
+"""The run folder, checkpoints and curves. Nothing here knows an agent or an encoder."""

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from htc_gym.processes import is_first
 from htc_gym.runs.store import State, load_packed, save_packed
+from htc_gym.utils.processes import is_main_process
 
 
 class Checkpoints:
@@ -15,7 +15,7 @@ class Checkpoints:
         self.enabled = folder is not None
 
     def save(self, name: str, state: State) -> None:
-        if self._folder is not None and is_first():
+        if self._folder is not None and is_main_process():
             self._folder.mkdir(parents=True, exist_ok=True)
             save_packed(state, self._folder / _file_name(name))
 

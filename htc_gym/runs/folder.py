@@ -1,8 +1,6 @@
 """The run folder, as docs/runs.md describes it."""
 
-import csv
 import hashlib
-import io
 import json
 import shutil
 from dataclasses import dataclass
@@ -10,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from htc_gym._version import __version__
-from htc_gym.errors import InputError
-from htc_gym.formats.output import write_whole
-from htc_gym.runs.config import TrainConfig
+from htc_gym.config.settings import TrainConfig
+from htc_gym.formats.output import write_atomically
 from htc_gym.runs.store import State, load_state, save_state
-from htc_gym.settings import validate
+from htc_gym.runs.taxonomy_file import dump_taxonomy, load_taxonomy
 from htc_gym.taxonomy import Taxonomy
+from htc_gym.utils.errors import InputError
+from htc_gym.utils.validation import validate
 
 FORMAT_VERSION = 1
 CHECKPOINTS = "checkpoints"
@@ -57,7 +56,7 @@ def create(folder: Path) -> None:
 def write_run(run: SavedRun, folder: Path) -> None:
     """Finish the run in `folder`. If that fails, the folder is left as it was."""
     try:
-        write_whole(folder / "taxonomy.tsv", _taxonomy_table(run.taxonomy))
+        write_atomically(folder / "taxonomy.tsv", dump_taxonomy(run.taxonomy))
         save_state(run.encoder, folder, "encoder")
         save_state(run.agent, folder, "agent")
         manifest = {
@@ -69,7 +68,7 @@ def write_run(run: SavedRun, folder: Path) -> None:
             "sha256": {name: _digest(folder / name) for name in _FILES},
         }
         # Written last, so a folder that has it is whole.
-        write_whole(folder / "run.json", (json.dumps(manifest, indent=2) + "\n").encode())
+        write_atomically(folder / "run.json", (json.dumps(manifest, indent=2) + "\n").encode())
     except BaseException:
         for name in () if is_finished(folder) else _FILES:
             (folder / name).unlink(missing_ok=True)
@@ -101,7 +100,7 @@ def read_run(folder: Path) -> SavedRun:
     for name in _FILES:
         if not (folder / name).is_file() or _digest(folder / name) != manifest["sha256"].get(name):
             raise InputError(f"{folder / name} is missing or damaged: it does not match its checksum in run.json")
-    taxonomy = _read_taxonomy(folder / "taxonomy.tsv")
+    taxonomy = load_taxonomy(folder / "taxonomy.tsv")
     taxonomy.derived = bool(manifest.get("derived_taxonomy"))
     return SavedRun(config, taxonomy, load_state(folder, "encoder"), load_state(folder, "agent"), manifest["results"])
 
@@ -109,24 +108,3 @@ def read_run(folder: Path) -> SavedRun:
 def _digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _taxonomy_table(taxonomy: Taxonomy) -> bytes:
-    table, aliases = io.StringIO(), {label: alias for alias, label in taxonomy.aliases.items()}
-    # Quoted throughout, since csv leaves a lone carriage return bare.
-    writer = csv.writer(table, delimiter="\t", lineterminator="\n", quoting=csv.QUOTE_ALL)
-    writer.writerow(["parent", "child", "name", "alias"])
-    for parent, child in taxonomy.edges:
-        writer.writerow([parent, child, taxonomy.names[taxonomy.index[child]], aliases.get(child, "")])
-    return table.getvalue().encode()
-
-
-def _read_taxonomy(path: Path) -> Taxonomy:
-    """Not by the reader of users' taxonomies, whose detection may change from one release to the next."""
-    try:
-        with path.open(encoding="utf-8", newline="") as file:
-            rows = list(csv.reader(file, delimiter="\t"))[1:]
-        names, aliases = {row[1]: row[2] for row in rows}, {row[3]: row[1] for row in rows if row[3]}
-        return Taxonomy([(row[0], row[1]) for row in rows], names, aliases)
-    except (ValueError, IndexError, csv.Error) as error:
-        raise InputError(f"{path} is damaged: {error}") from None

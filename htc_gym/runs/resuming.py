@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from htc_gym.config.layering import merge
+from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import Corpus
-from htc_gym.errors import InputError
-from htc_gym.formats.output import write_whole
+from htc_gym.formats.output import write_atomically
 from htc_gym.runs import folder
-from htc_gym.runs.config import TrainConfig
-from htc_gym.runs.layering import merge
-from htc_gym.settings import validate
+from htc_gym.utils.errors import InputError
+from htc_gym.utils.validation import validate
 
 # What may change between two parts of a run. The data may move, since its content is compared.
 _FREE = ("device", "data", "taxonomy")
@@ -27,7 +27,7 @@ def begin(out: Path, config: TrainConfig, corpus: Corpus) -> None:
         folder.create(out)
     path.parent.mkdir(exist_ok=True)
     note = {"format_version": folder.FORMAT_VERSION, "config": config.model_dump(mode="json")}
-    write_whole(path, json.dumps(note | {"corpus": corpus.fingerprint}, indent=2).encode())
+    write_atomically(path, json.dumps(note | {"corpus": corpus.fingerprint}, indent=2).encode())
 
 
 def require_same_data(out: Path, fingerprint: object, corpus: Corpus) -> None:

@@ -10,8 +10,8 @@ import safetensors.numpy
 from safetensors import SafetensorError
 from scipy import sparse
 
-from htc_gym.errors import InputError
-from htc_gym.formats.output import write_whole
+from htc_gym.formats.output import write_atomically
+from htc_gym.utils.errors import InputError
 
 State = dict[str, Any]
 """JSON values, NumPy arrays and CSR arrays, in dicts and lists."""
@@ -22,8 +22,8 @@ _DAMAGE = (OSError, ValueError, KeyError, TypeError, RecursionError, SafetensorE
 def save_state(state: State, folder: Path, name: str) -> None:
     """As NAME.json and NAME.safetensors."""
     structure, arrays = _take_apart(state)
-    write_whole(folder / f"{name}.safetensors", safetensors.numpy.save(arrays))
-    write_whole(folder / f"{name}.json", structure)
+    write_atomically(folder / f"{name}.safetensors", safetensors.numpy.save(arrays))
+    write_atomically(folder / f"{name}.json", structure)
 
 
 def load_state(folder: Path, name: str) -> State:
@@ -40,7 +40,7 @@ def save_packed(state: State, path: Path) -> None:
     """As one safetensors file with its own checksum, which a single rename puts in place."""
     structure, arrays = _take_apart(state)
     arrays["structure"] = np.frombuffer(structure, np.uint8)
-    write_whole(path, safetensors.numpy.save(arrays | {"checksum": _checksum(arrays)}))
+    write_atomically(path, safetensors.numpy.save(arrays | {"checksum": _checksum(arrays)}))
 
 
 def load_packed(path: Path) -> State:

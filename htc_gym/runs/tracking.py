@@ -4,9 +4,9 @@ import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 
-from htc_gym.processes import is_first
+from htc_gym.config.settings import TrainConfig
 from htc_gym.runs.checkpoints import Checkpoints
-from htc_gym.runs.config import TrainConfig
+from htc_gym.utils.processes import is_main_process
 
 
 class Tracker:
@@ -20,7 +20,7 @@ class Tracker:
         self.checkpoints = Checkpoints(checkpoints)
         self.step = 0
         self._writer = None
-        if folder is not None and is_first():
+        if folder is not None and is_main_process():
             from torch.utils.tensorboard import SummaryWriter
 
             self._writer = SummaryWriter(str(folder))
@@ -40,3 +40,8 @@ class Tracker:
     def close(self) -> None:
         if self._writer:
             self._writer.close()
+
+
+def eval_tags(scores: Mapping[str, float]) -> dict[str, float]:
+    """Dev scores under the TensorBoard tags that every agent shares."""
+    return {f"eval/{name}": value for name, value in scores.items()}

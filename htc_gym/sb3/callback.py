@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
-from htc_gym.agents.evaluation import eval_tags, open_split, score_policy
-from htc_gym.envs.definitions import Source
+from htc_gym.envs.task import Source
+from htc_gym.pipeline.evaluate import open_split, score_policy
+from htc_gym.runs.tracking import eval_tags
 
 
 class F1Callback(BaseCallback):

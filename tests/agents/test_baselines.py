@@ -6,13 +6,13 @@ from sklearn.svm import LinearSVC
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from htc_gym import InputError, Taxonomy
-from htc_gym.agents.model import Model
 from htc_gym.agents.registry import agent_class
+from htc_gym.config.settings import TrainConfig
 from htc_gym.datasets.loading import load_corpus
 from htc_gym.encoders.networks.graph_cnn import subgraphs
 from htc_gym.encoders.registry import make_encoder
 from htc_gym.envs.task import Task
-from htc_gym.runs.config import TrainConfig
+from htc_gym.pipeline.model import Model
 from htc_gym.taxonomy import indicator
 from tests.encoders.test_networks import build, read
 from tests.helpers import run, texts

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
-from tests.agents.test_user_code import CODE
+from tests.config.test_user_code import CODE
 from tests.helpers import SHOP, refuse, shop_rows, succeed, write_corpus
 
 SCRIPT = "<script>document.title='run'</script>"

@@ -7,13 +7,13 @@ from unittest import mock
 import torch
 from safetensors.numpy import save_file
 
-from htc_gym.agents.optimizers import Optimizer
 from htc_gym.agents.registry import agent_class
-from htc_gym.agents.trainer import Trainer
-from htc_gym.agents.training import resolve_config
 from htc_gym.envs.task import Task
-from htc_gym.processes import group, joined
+from htc_gym.learning.optimizers import Optimizer
+from htc_gym.learning.self_critical import Trainer
+from htc_gym.pipeline.train import resolve_config
 from htc_gym.runs.tracking import Tracker
+from htc_gym.utils.processes import group, join_process_group
 
 
 def least_likely(logits):
@@ -25,7 +25,7 @@ def results(data, model, home):
     settings = {"data": data, "agent": "hilap", "device": "cpu"}
     with (
         mock.patch.dict("os.environ", HTC_GYM_DATA=str(home)),
-        mock.patch("htc_gym.agents.rollout._sample", least_likely),
+        mock.patch("htc_gym.rollouts.play._sample", least_likely),
     ):
         found = {"embeddings": Task(resolve_config(settings | {"encoder": f"frozen:{model}"})).features("train")}
         for encoder in ("textcnn", f"token:{model}"):
@@ -49,7 +49,7 @@ def results(data, model, home):
 
 if __name__ == "__main__":
     data, model, out = map(Path, sys.argv[1:])
-    with joined("cpu"):
+    with join_process_group("cpu"):
         assert group.size == 2
         save_file(results(data, model, out / "shared"), out / f"{group.rank}.safetensors")
     threads = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]

@@ -4,15 +4,15 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from htc_gym import InputError
-from htc_gym.arrays import NUMPY
+from htc_gym.config.settings import EnvConfig
 from htc_gym.corpus import Documents
 from htc_gym.encoders.cache import cached
 from htc_gym.encoders.registry import make_encoder
 from htc_gym.encoders.tokens import tokenize
 from htc_gym.encoders.vectoriser import Vectoriser
 from htc_gym.envs.task import Task
-from htc_gym.runs.config import EnvConfig
 from htc_gym.runs.store import load_state, save_state
+from htc_gym.utils.arrays import NUMPY
 from tests.helpers import texts
 
 ODD_TEXTS = ["", "lace", "\u6771\u4eac \u0915\u093f\u0924\u093e\u092c", "?!", "mud hike " * 5000, "pole canvas peg"]

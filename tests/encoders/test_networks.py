@@ -7,10 +7,10 @@ import torch
 from torch.nn.functional import conv1d, one_hot, pad
 
 from htc_gym import InputError
-from htc_gym.agents.model import Model
-from htc_gym.arrays import Backend
+from htc_gym.config.settings import TrainConfig
 from htc_gym.envs.task import Task
-from htc_gym.runs.config import TrainConfig
+from htc_gym.pipeline.model import Model
+from htc_gym.utils.arrays import Backend
 from tests.helpers import run, texts
 
 CPU = Backend(torch.device("cpu"))

@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from htc_gym import InputError
-from htc_gym.agents.model import Model
+from htc_gym.config.settings import TrainConfig
 from htc_gym.encoders.transformer import network as heads
 from htc_gym.encoders.transformer.embedder import Embedder
 from htc_gym.encoders.transformer.hub import describe_model
 from htc_gym.encoders.transformer.windows import Windows
 from htc_gym.envs.task import Task
-from htc_gym.runs.config import TrainConfig
+from htc_gym.pipeline.model import Model
 from tests.encoders.test_networks import CPU, build, read
 from tests.helpers import refuse, run, texts, write_corpus, write_model
 

@@ -7,8 +7,8 @@ from hypothesis.extra.numpy import arrays
 from sklearn.metrics import fbeta_score
 
 from htc_gym import InputError, Taxonomy
+from htc_gym.config.settings import RewardConfig
 from htc_gym.envs.rewards import Reward
-from htc_gym.runs.config import RewardConfig
 from htc_gym.taxonomy import indicator
 from tests.helpers import SHOP
 

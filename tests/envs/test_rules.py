@@ -3,9 +3,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from htc_gym.arrays import NUMPY, Backend
 from htc_gym.envs.episode import Episode
 from htc_gym.envs.rules import Rules
+from htc_gym.utils.arrays import NUMPY, Backend
 from tests.helpers import SlowEpisode, limits, taxonomies, with_ancestors
 
 

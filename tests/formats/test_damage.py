@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from htc_gym import InputError, limits
+from htc_gym import InputError
 from htc_gym.formats.corpus_files import read_corpus
 from htc_gym.formats.taxonomies import read_taxonomy
 from htc_gym.formats.word_vectors import read_word_vectors
+from htc_gym.utils import limits
 from tests.formats.samples import DOCUMENTS, TAXONOMIES, save
 from tests.helpers import damaged
 

@@ -37,7 +37,7 @@ def read(folder, name, content):
         taxonomy = read_taxonomy(path)
         return taxonomy.edges, taxonomy.names
     rows = read_rows(path)
-    rows = rows.apart(survey([[rows]], ReadOptions(), None)[0])
+    rows = rows.split_label_cells(survey([[rows]], ReadOptions(), None)[0])
     documents = rows.documents
     return documents.ids, documents.texts or documents.vectors.toarray().tolist(), rows.labels
 

@@ -9,7 +9,7 @@ from sklearn.svm import LinearSVC
 
 from htc_gym.agents.baselines.linear import LinearAgent
 from htc_gym.encoders.base import Features
-from htc_gym.progress import track
+from htc_gym.utils.progress import track
 
 # The margin of a label with no examples on one side. It ranks below any that was learned.
 _CERTAIN = 10.0

@@ -7,15 +7,15 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
-from htc_gym.agents.hilap import Flat
-from htc_gym.agents.policy import Encoded, Policy
 from htc_gym.agents.policy_agents import PolicyAgent
-from htc_gym.arrays import Backend
+from htc_gym.config.settings import TrainConfig
 from htc_gym.encoders.base import Encoder
 from htc_gym.encoders.networks.base import label_loss
 from htc_gym.envs.task import Task
-from htc_gym.runs.config import TrainConfig
-from htc_gym.settings import Settings
+from htc_gym.policies.base import Encoded, Policy
+from htc_gym.policies.hilap import Flat
+from htc_gym.utils.arrays import Backend
+from htc_gym.utils.validation import Settings
 
 
 class Hmcn(Flat):

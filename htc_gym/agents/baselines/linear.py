@@ -9,15 +9,15 @@ from pydantic import PositiveFloat
 from scipy import sparse
 from torch.nn.functional import pad
 
-from htc_gym.agents.base import Stage
 from htc_gym.agents.episodic import EpisodicAgent
-from htc_gym.agents.policy import Actor, Encoded
 from htc_gym.encoders.base import Features
 from htc_gym.envs.task import Task
-from htc_gym.errors import InputError
+from htc_gym.learning.loop import Stage
+from htc_gym.policies.base import Actor, Encoded
 from htc_gym.runs.store import State
 from htc_gym.runs.tracking import Tracker
-from htc_gym.settings import Settings
+from htc_gym.utils.errors import InputError
+from htc_gym.utils.validation import Settings
 
 
 class LinearAgent(EpisodicAgent):

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from htc_gym.agents.baselines.linear import LinearAgent
 from htc_gym.encoders.base import Features
-from htc_gym.progress import track
+from htc_gym.utils.progress import track
 
 
 class _PathAgent(LinearAgent):

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, silu
 
 from htc_gym.encoders.evidence.shortlist import CHILD, PARENT, SIBLING, Shortlists
-from htc_gym.progress import track
+from htc_gym.utils.progress import track
 
 # The document-label pairs that the network trains on at most, which bounds the time whatever the corpus.
 MOST_PAIRS = 2_000_000

@@ -13,7 +13,6 @@ from scipy import sparse, special
 from torch import Tensor
 
 from htc_gym.corpus import Documents, Split
-from htc_gym.devices import resolve_device, seeded
 from htc_gym.encoders.base import Encoder, Features
 from htc_gym.encoders.evidence.calibrator import MOST_PAIRS, Calibrator
 from htc_gym.encoders.evidence.regions import Points
@@ -24,11 +23,12 @@ from htc_gym.encoders.evidence.threads import side_by_side, workers
 from htc_gym.encoders.networks.base import load_weights, weights_of
 from htc_gym.encoders.transformer.embedder import Embedder
 from htc_gym.encoders.vectoriser import Vectoriser, transform_all, unit_rows
-from htc_gym.errors import InputError
-from htc_gym.progress import track
 from htc_gym.runs.store import State
-from htc_gym.settings import Settings
 from htc_gym.taxonomy import Taxonomy
+from htc_gym.utils.devices import resolve_device, seeded
+from htc_gym.utils.errors import InputError
+from htc_gym.utils.progress import track
+from htc_gym.utils.validation import Settings
 
 _BLEND_PAIRS = 300_000
 # Past either, arrays of terms or documents by labels take gigabytes, and labels are trained among their siblings.

@@ -7,9 +7,9 @@ import torch
 from scipy import optimize, sparse, special
 from torch import Tensor
 
-from htc_gym.arrays import Backend, Ragged
 from htc_gym.encoders.evidence.signals import Opinions
 from htc_gym.taxonomy import Taxonomy
+from htc_gym.utils.arrays import Backend, RaggedRows
 
 PARENT, CHILD, SIBLING, ANCESTOR, DESCENDANT = RELATIONS = range(1, 6)
 
@@ -59,7 +59,7 @@ class Shortlister:
         self._blend, self._facts = (
             backend.array(part, torch.float32) for part in (blend, _label_facts(taxonomy, gold))
         )
-        self._parents, self._lineage = Ragged(taxonomy.parents, backend), Ragged(taxonomy.lineage, backend)
+        self._parents, self._lineage = RaggedRows(taxonomy.parents, backend), RaggedRows(taxonomy.lineage, backend)
         self._below, self._above = (backend.array(part, torch.int64) for part in taxonomy.lineage.tocoo().coords)
         self._levels, self._top = backend.array(taxonomy.levels), backend.array(taxonomy.children[-1:].toarray()[0])
 

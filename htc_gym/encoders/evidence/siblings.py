@@ -7,8 +7,8 @@ from scipy import sparse
 from htc_gym.encoders.evidence import svm
 from htc_gym.encoders.evidence.kernel_ridge import fit_kernel_ridge
 from htc_gym.encoders.evidence.products import Products, kept, largest, row_numbers
-from htc_gym.progress import track
 from htc_gym.taxonomy import Taxonomy, indicator
+from htc_gym.utils.progress import track
 
 _LARGEST_FAMILY = 64
 _FAMILIES_ASKED = 32

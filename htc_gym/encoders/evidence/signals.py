@@ -16,8 +16,8 @@ from htc_gym.encoders.evidence.products import PairProducts, SparseRows, dense_p
 from htc_gym.encoders.evidence.regions import Points, Regions
 from htc_gym.encoders.evidence.siblings import SiblingModels
 from htc_gym.encoders.evidence.threads import side_by_side
-from htc_gym.progress import track
 from htc_gym.runs.store import State
+from htc_gym.utils.progress import track
 
 _CHUNK = 256
 _RIDGE = 0.2

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from htc_gym.encoders.evidence.products import Products, SparseRows
 from htc_gym.encoders.evidence.threads import side_by_side, workers
-from htc_gym.progress import track
+from htc_gym.utils.progress import track
 
 C = 0.5
 # The square of a constant feature that stands in for the intercept.

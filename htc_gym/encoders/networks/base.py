@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from htc_gym.runs.config import TrainConfig
+from htc_gym.config.settings import TrainConfig
 
 
 class Reading(NamedTuple):

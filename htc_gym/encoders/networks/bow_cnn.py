@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding_bag, pad
 
+from htc_gym.config.settings import TrainConfig
 from htc_gym.encoders.networks.base import Network, Reading
-from htc_gym.runs.config import TrainConfig
 
 
 class BowCNN(Network):

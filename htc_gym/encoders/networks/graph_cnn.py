@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from htc_gym.config.settings import TrainConfig
 from htc_gym.encoders.networks.base import Network, Reading
-from htc_gym.runs.config import TrainConfig
 from htc_gym.taxonomy import Taxonomy
 
 _WIDTH = 5

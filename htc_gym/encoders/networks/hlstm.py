@@ -2,8 +2,8 @@
 
 from torch import Tensor, nn
 
+from htc_gym.config.settings import TrainConfig
 from htc_gym.encoders.networks.base import Network, Reading
-from htc_gym.runs.config import TrainConfig
 
 
 class HLSTM(Network):

@@ -5,8 +5,8 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from htc_gym.config.settings import TrainConfig
 from htc_gym.encoders.networks.base import Network, Reading
-from htc_gym.runs.config import TrainConfig
 
 
 class SparseLayer(Network):

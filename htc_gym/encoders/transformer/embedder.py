@@ -7,12 +7,12 @@ import numpy as np
 import torch
 
 from htc_gym.corpus import Documents
-from htc_gym.devices import mixed_precision
 from htc_gym.encoders.base import in_parts
 from htc_gym.encoders.cache import cached, encoders_digest, model_version
 from htc_gym.encoders.transformer.hub import describe_model, pretrained_model
 from htc_gym.encoders.transformer.windows import Windows, batch_tokens
-from htc_gym.progress import log, track
+from htc_gym.utils.devices import mixed_precision
+from htc_gym.utils.progress import log, track
 
 
 class Embedder:

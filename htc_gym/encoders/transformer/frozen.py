@@ -5,12 +5,12 @@ from gymnasium import spaces
 from pydantic import NonNegativeInt, PositiveInt
 
 from htc_gym.corpus import Documents, Split
-from htc_gym.devices import resolve_device
 from htc_gym.encoders.base import Encoder, Features
 from htc_gym.encoders.transformer.embedder import Embedder
 from htc_gym.runs.store import State
-from htc_gym.settings import Settings
 from htc_gym.taxonomy import Taxonomy
+from htc_gym.utils.devices import resolve_device
+from htc_gym.utils.validation import Settings
 
 
 class WindowOptions(Settings):

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from pydantic import PositiveFloat, PositiveInt
 from scipy import sparse
 
-from htc_gym.arrays import Array, Backend, Ragged
+from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import Documents, Split
 from htc_gym.encoders.base import Encoder, Features, Observer
 from htc_gym.encoders.networks.base import Network
@@ -15,9 +15,9 @@ from htc_gym.encoders.transformer.frozen import WindowOptions
 from htc_gym.encoders.transformer.hub import blank_model, describe_model, pretrained_model
 from htc_gym.encoders.transformer.network import Combine, TransformerHead
 from htc_gym.encoders.transformer.windows import Windows
-from htc_gym.errors import InputError
-from htc_gym.runs.config import TrainConfig
 from htc_gym.runs.store import State
+from htc_gym.utils.arrays import Array, Backend, RaggedRows
+from htc_gym.utils.errors import InputError
 
 # Over the model's width, this gives about the rates that BERTs of each size are commonly tuned at.
 _RATE_TIMES_WIDTH = 0.03
@@ -65,7 +65,7 @@ class SequenceEncoder(Encoder):
         def read(rows: Array) -> dict[str, Array]:
             return dict(zip(("ids", "lengths"), ragged.joined(rows), strict=True))
 
-        ragged = Ragged(features, backend)
+        ragged = RaggedRows(features, backend)
         return read
 
     def network(self, config: TrainConfig) -> Network:

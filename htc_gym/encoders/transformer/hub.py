@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from htc_gym.errors import InputError, require
 from htc_gym.runs.store import State
+from htc_gym.utils.errors import InputError, require
 
 _NO_LIMIT = 10**6
 _ATTENTION_DROPOUTS = ("attention_probs_dropout_prob", "attention_dropout")

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torch.nn.functional import one_hot, softplus
 from torch.utils.checkpoint import checkpoint
 
-from htc_gym.devices import mixed_precision
+from htc_gym.config.settings import TrainConfig
 from htc_gym.encoders.networks.base import Network, Reading
 from htc_gym.encoders.transformer.windows import Batch, Windows, batch_tokens
-from htc_gym.runs.config import TrainConfig
+from htc_gym.utils.devices import mixed_precision
 
 Combine = Literal["mean-probability", "mean-label", "vote", "max"]
 

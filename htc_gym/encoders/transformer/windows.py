@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from htc_gym.corpus import Documents
-from htc_gym.devices import to_device
-from htc_gym.errors import InputError, require
 from htc_gym.runs.store import State
+from htc_gym.utils.devices import to_device
+from htc_gym.utils.errors import InputError, require
 
 # A document's ids are its tokens' ids plus SHIFT, with BOUNDARY between the texts of a pair. 0 is left for padding.
 BOUNDARY, SHIFT = 1, 2

@@ -8,7 +8,6 @@ from typing import Any
 
 import networkx as nx
 
-from htc_gym.errors import InputError
 from htc_gym.formats.delimited import delimited_rows
 from htc_gym.formats.excel import sheet_rows
 from htc_gym.formats.parquet import read_parquet
@@ -18,6 +17,7 @@ from htc_gym.formats.taxonomies import lists, nested, tables
 from htc_gym.formats.taxonomies.obo import read_obo
 from htc_gym.formats.text import plain_name, read_text
 from htc_gym.taxonomy import Taxonomy
+from htc_gym.utils.errors import InputError
 
 # Endings that never hold documents
 SUFFIXES = (".taxonomy", ".obo", ".yaml", ".yml", ".orig", ".edges", ".edgelist")

@@ -3,12 +3,12 @@
 import re
 from pathlib import Path
 
-from htc_gym.errors import InputError
 from htc_gym.formats.rows import level_path
 from htc_gym.formats.table import Row
 from htc_gym.formats.taxonomies.tables import from_paths, rooted
 from htc_gym.formats.text import filled_lines, line_error
 from htc_gym.taxonomy import Label, Taxonomy
+from htc_gym.utils.errors import InputError
 
 _NUMBERED = re.compile(r"(\d+)\s+-\s+(.+)")
 _LYRL2004 = re.compile(r"parent:\s+(\S+)\s+child:\s+(\S+)(?:\s+child-description:\s*(.*))?")

@@ -6,13 +6,13 @@ from typing import Any
 
 import yaml
 
-from htc_gym import limits
-from htc_gym.errors import InputError
 from htc_gym.formats.records import TOO_NESTED, table_of
 from htc_gym.formats.table import column_name
 from htc_gym.formats.taxonomies import tables
 from htc_gym.formats.text import line_error
 from htc_gym.taxonomy import Taxonomy, path_nodes, split_path
+from htc_gym.utils import limits
+from htc_gym.utils.errors import InputError
 
 _CHILDREN = ("children", "subcategories", "subtopics", "sublabels", "categories", "nodes", "items")
 _WRAPPERS = ("taxonomy", "hierarchy", "categories", "labels", "data", "root")

@@ -3,15 +3,15 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from htc_gym import limits
-from htc_gym.errors import InputError, suggest
 from htc_gym.formats.columns import is_level, level_columns
 from htc_gym.formats.rows import level_path
 from htc_gym.formats.separators import as_list
 from htc_gym.formats.table import Table
 from htc_gym.formats.text import line_error
-from htc_gym.progress import log
 from htc_gym.taxonomy import PATH_SEPARATOR, Label, Taxonomy, clean_label, path_nodes, split_path
+from htc_gym.utils import limits
+from htc_gym.utils.errors import InputError, suggest
+from htc_gym.utils.progress import log
 
 PARENTS = ("parentid", "parent", "parents", "parentaliases", "parentcode", "parentname", "parentcategory", "broader")
 IDS = ("childid", "child", "id", "uniqueid", "alias", "code", "categoryid", "labelid", "narrower")

@@ -1,1 +1,0 @@
-"""sb3-contrib's MaskablePPO as an agent."""

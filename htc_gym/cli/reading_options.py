@@ -1,0 +1,42 @@
+"""The flags that say how a file of documents is read."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Decorator = Callable[[Any], Any]
+
+
+def combine_options(*options: Decorator) -> Decorator:
+    def decorate(command: Any) -> Any:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+text_options = combine_options(
+    click.option(
+        "--text-column", multiple=True, metavar="NAME", help="Several are joined. Detected, like those below."
+    ),
+    click.option("--pair-column", metavar="NAME", help="The second text of a pair."),
+    click.option("--id-column", metavar="NAME"),
+    click.option("--delimiter", metavar="CHAR", help="Between the cells of a CSV file."),
+    click.option("--sheet", metavar="NAME", help="Of an xlsx file."),
+    click.option("--encoding", metavar="NAME", help="Such as cp1251."),
+    click.option(
+        "--format", metavar="NAME", help="csv, xlsx, parquet, json, svmlight, fasttext, libmultilabel or lines."
+    ),
+)
+reading_options = combine_options(
+    text_options,
+    click.option("--label-column", multiple=True, metavar="NAME", help="May be repeated."),
+    click.option("--level-column", multiple=True, metavar="NAME", help="One for each level, from the top down."),
+    click.option("--label-separator", metavar="TEXT", help="Between the labels in a cell, or none."),
+    click.option("--path-separator", metavar="TEXT", help="Between a parent and its child, or none."),
+    click.option(
+        "--skip-unknown-labels", is_flag=True, default=None, help="Skip rows with a label outside the taxonomy."
+    ),
+)

@@ -1,0 +1,1 @@
+"""The settings of envs and of training, how their sources are layered, and the env ids."""

@@ -1,0 +1,33 @@
+"""From what a user names as data (an env id, a TOML definition, a folder or a file) to settings."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from htc_gym.config.env_ids import ENTRY_POINT
+from htc_gym.config.layering import anchor_paths, merge, read_settings
+from htc_gym.utils.errors import InputError, unknown
+
+# Arguments of one env that are no part of the task.
+_PER_ENV = ("split", "on_illegal", "render_mode")
+
+
+def settings_for(source: str | os.PathLike[str]) -> dict[str, Any]:
+    """The settings that `source` stands for, with no defaults filled in."""
+    name = os.fspath(source).removeprefix("htc_gym:")
+    ours = {env_id: spec for env_id, spec in gym.registry.items() if spec.entry_point == ENTRY_POINT}
+    if name in ours:
+        return {key: value for key, value in ours[name].kwargs.items() if key not in _PER_ENV}
+    if re.fullmatch(r"[\w-]+-v\d+", name) and not Path(name).exists():
+        raise unknown("env id or folder", name, ours)
+    if not name.lower().endswith(".toml"):
+        return anchor_paths({"data": name}, Path())
+    settings = read_settings(Path(name))
+    if "base" not in settings:
+        return settings
+    if (base := str(settings.pop("base"))) not in ours:
+        raise InputError(f"{name}: {unknown('base env id', base, ours)}")
+    return merge(settings_for(base), settings)

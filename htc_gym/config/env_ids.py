@@ -1,0 +1,33 @@
+"""Env ids. This is imported with the package, so it loads nothing slow."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+ENTRY_POINT = "htc_gym.envs.env:HTCEnv"
+
+
+def register(env_id: str, data: str | os.PathLike[str] | None = None, **settings: Any) -> None:
+    """Make a task available to `gym.make` and `gym.make_vec` as `env_id`. Its files are read when it is made.
+
+    Args:
+        env_id: The new id, such as "HTC-Mine-v0".
+        data: A corpus folder, one file, an env definition (TOML) or another env id.
+        **settings: Any other arguments of the env, such as `taxonomy`, `encoder` or `reward`.
+    """
+    from htc_gym.config.definitions import settings_for
+    from htc_gym.config.layering import anchor_paths, merge
+
+    _register(env_id, merge({} if data is None else settings_for(data), anchor_paths(settings, Path())))
+
+
+def register_built_in() -> None:
+    for name in ("HPO", "RCV1", "NYT", "Yelp", "Synthetic"):
+        _register(f"HTC-{name}-v0", {"dataset": name.lower()})
+    _register("HTC-XNLI-v0", {"dataset": "xnli", "ordered": True})
+
+
+def _register(env_id: str, settings: dict[str, Any]) -> None:
+    gym.register(env_id, ENTRY_POINT, vector_entry_point="htc_gym.envs.vector:HTCVectorEnv", kwargs=settings)

@@ -1,0 +1,121 @@
+"""Every setting of an environment and of a training run. docs/settings.md explains each."""
+
+import re
+from collections.abc import Callable
+from typing import Any, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_serializer,
+    model_validator,
+)
+
+from htc_gym.datasets.loading import CorpusConfig
+from htc_gym.utils.errors import unknown
+from htc_gym.utils.validation import Settings
+
+_NAMED_REWARDS = {"rare": {"rarity": 0.12}, "macro": {"rarity": 0.3}}
+
+
+class RewardConfig(Settings):
+    """How a set of placed labels is scored, and when the score is paid."""
+
+    beta: PositiveFloat = 1.0
+    rarity: NonNegativeFloat = 0.0
+    weights: dict[str, NonNegativeFloat] = Field(default_factory=dict)
+    cost: NonNegativeFloat = 0.0
+    budget: PositiveInt | None = None
+    function: Callable[..., Any] | str | None = None
+    paid: Literal["stepwise", "at-end"] = "stepwise"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_name(cls, given: Any) -> Any:
+        """A bare name or callable stands for a table, and a table's `name` gives the values that it starts from."""
+        if callable(given):
+            return {"function": given}
+        if isinstance(given, str):
+            given = {"name": given}
+        if not isinstance(given, dict) or "name" not in given:
+            return given
+        rest = dict(given)
+        name = str(rest.pop("name"))
+        if name in _NAMED_REWARDS:
+            return _NAMED_REWARDS[name] | rest
+        if beta := re.fullmatch(r"[fF](\d*\.?\d+)", name):
+            return {"beta": beta[1]} | rest
+        if ":" in name:
+            return {"function": name} | rest
+        raise unknown("reward", name, ["f1", "f2", "f0.5", "f<beta>", *_NAMED_REWARDS, "module:function"])
+
+    @model_validator(mode="after")
+    def _function_stands_alone(self) -> Self:
+        if self.function is not None and (self.beta != 1 or self.rarity or self.weights):
+            raise ValueError("a reward function replaces the F-score, so beta, rarity and weights cannot go with it")
+        return self
+
+    @field_serializer("function", when_used="json")
+    def _name_function(self, function: Any) -> str | None:
+        if not callable(function):
+            return function
+        return f"{function.__module__}:{getattr(function, '__qualname__', type(function).__name__)}"
+
+
+class Limits(Settings):
+    """The settings that decide which actions are legal."""
+
+    ancestors: Literal["all", "any"] = "all"
+    paths: Literal["many", "one"] = "many"
+    min_labels: NonNegativeInt = 0
+    max_labels: PositiveInt | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _none_is_no_limit(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return given | {key: off for key, off in (("paths", "many"), ("min_labels", 0)) if given.get(key, off) is None}
+
+    @model_validator(mode="after")
+    def _limits_agree(self) -> Self:
+        if self.max_labels is not None and self.min_labels > self.max_labels:
+            raise ValueError(f"min_labels ({self.min_labels}) is above max_labels ({self.max_labels})")
+        return self
+
+
+class EnvConfig(Limits, CorpusConfig):
+    """A labelling task: its data, observations, reward and limits."""
+
+    encoder: str = "lsa"
+    encoder_options: dict[str, Any] = Field(default_factory=dict)
+    reward: RewardConfig = RewardConfig()
+    device: str = "auto"
+
+
+class TrainConfig(EnvConfig):
+    """A task with the agent to train on it. Each agent overrides some of these defaults."""
+
+    agent: str = "self-critical"
+    agent_options: dict[str, Any] = Field(default_factory=dict)
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    refit: bool = False
+    epochs: NonNegativeInt = 12
+    rl_epochs: NonNegativeInt = 5
+    patience: PositiveInt = 4
+    batch_size: PositiveInt = 128
+    learning_rate: PositiveFloat = 4e-3
+    rl_learning_rate: PositiveFloat = 3e-3
+    weight_decay: NonNegativeFloat = 1e-6
+    rollouts: PositiveInt = 10
+    flat_weight: float = Field(default=0.5, ge=0, le=1)
+    supervised_weight: NonNegativeFloat = 0.1
+    entropy_weight: NonNegativeFloat = 0.0
+    document_size: PositiveInt = 256
+    hidden_size: PositiveInt = 500
+    label_size: PositiveInt = 50
+    dropout: float = Field(default=0.5, ge=0, lt=1)
+    rl_dropout: float = Field(default=0.3, ge=0, lt=1)

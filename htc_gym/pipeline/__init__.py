@@ -1,0 +1,1 @@
+"""Whole jobs: training a model, predicting with it and evaluating it."""

@@ -1,0 +1,55 @@
+"""What is worth a warning in a corpus, though it can be trained on."""
+
+import unicodedata
+from collections import Counter, defaultdict
+
+import numpy as np
+
+from htc_gym.corpus import SPLITS, Corpus
+from htc_gym.utils.progress import list_first_few, log
+
+
+def label_counts(corpus: Corpus, splits: tuple[str, ...] = SPLITS) -> np.ndarray:
+    """The documents under each label."""
+    return np.sum([corpus.taxonomy.close(corpus.split(name).gold).sum(axis=0) for name in splits], axis=0)
+
+
+def report_health(corpus: Corpus) -> dict[str, int]:
+    """Warn once of each kind of flaw, and count them. The corpus itself warns of texts in two splits."""
+    splits = [corpus.split(name) for name in SPLITS]
+    unused = [corpus.taxonomy.labels[label] for label in np.flatnonzero(label_counts(corpus) == 0)]
+    unlabelled = [split.documents.ids[row] for split in splits for row in np.flatnonzero(split.gold.sum(axis=1) == 0)]
+    texts = [
+        pair
+        for split in splits
+        if split.documents.kind == "texts"
+        for pair in zip(split.documents.ids, split.documents.full_texts(), strict=True)
+    ]
+    repeated = [text for text, count in Counter(text for _, text in texts if text).items() if count > 1]
+    spellings = defaultdict(list)
+    for label in corpus.taxonomy.labels:
+        spellings[" ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")].append(label)
+    alike = [label for labels in spellings.values() if len(labels) > 1 for label in labels]
+    flaws = {
+        "labels_spelled_alike": (alike, "labels differ only in case, spacing or a full stop, and are kept apart"),
+        "labels_without_documents": (unused, "label(s) have no documents"),
+        "documents_without_labels": (
+            unlabelled,
+            "document(s) have no label, so their F1 is 0 whatever is predicted. Ids",
+        ),
+        "documents_without_text": ([name for name, text in texts if not text], "document(s) have no text. Ids"),
+        "repeated_texts": (repeated, "text(s) are repeated"),
+    }
+    for found, words in flaws.values():
+        if found:
+            log.warning("%d %s: %s", len(found), words, list_first_few(found))
+    return {key: len(found) for key, (found, _) in flaws.items()} | {"texts_in_two_splits": corpus.shared_texts()}
+
+
+def warn_of_unseen(labels: list[str]) -> None:
+    if labels:
+        log.warning(
+            "%d held-out label(s) were never seen in training, and count as missed: %s",
+            len(labels),
+            list_first_few(labels),
+        )

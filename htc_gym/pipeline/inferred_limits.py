@@ -1,0 +1,36 @@
+"""The limits that training adopts where the user set none."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from htc_gym.config.settings import TrainConfig
+from htc_gym.envs.rules import target_labels
+from htc_gym.taxonomy import Taxonomy
+from htc_gym.utils.progress import log
+
+
+def infer_limits(config: TrainConfig, taxonomy: Taxonomy, listed: sparse.csr_array) -> dict[str, Any]:
+    """The limits that every training document fits, and the reward's budget as a hard limit."""
+    gold = target_labels(taxonomy, config, listed)
+    found: list[tuple[str, Any, str]] = []
+    if gold.sum(axis=1).all():
+        found.append(("min_labels", 1, "Every training document has a label"))
+    if _all_on_one_path(taxonomy, gold):
+        found.append(("paths", "one", "Every training document follows one path"))
+    if config.reward.budget is not None and config.reward.budget >= config.min_labels:
+        found.append(("max_labels", config.reward.budget, "The reward has a budget"))
+
+    limits = {}
+    for key, value, reason in found:
+        if key not in config.model_fields_set:
+            limits[key] = value
+            log.info("%s, so %s=%s. Set %s yourself to change that", reason, key, value, key)
+    return limits
+
+
+def _all_on_one_path(taxonomy: Taxonomy, gold: sparse.csr_array) -> bool:
+    """Whether each document has one label that all its others are ancestors of."""
+    deepest = (gold * taxonomy.levels).tocsr().argmax(axis=1)
+    return not (gold > taxonomy.lineage[np.ravel(deepest)]).nnz

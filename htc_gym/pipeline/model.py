@@ -1,0 +1,152 @@
+"""A trained encoder and agent together: what a run folder holds, and what predicts."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from htc_gym.agents.base import Agent
+from htc_gym.agents.decisions import Decisions, decisions, from_dense
+from htc_gym.agents.references import OracleAgent
+from htc_gym.agents.registry import agent_class, is_user_agent
+from htc_gym.config.settings import TrainConfig
+from htc_gym.corpus import Documents, Split
+from htc_gym.encoders.base import Features
+from htc_gym.encoders.registry import is_user_encoder, make_encoder
+from htc_gym.envs.rules import target_labels
+from htc_gym.metrics import score_predictions
+from htc_gym.pipeline.calibration import Calibration
+from htc_gym.policies.placement import PlacementPolicy
+from htc_gym.runs.folder import SavedRun, read_run, write_run
+from htc_gym.taxonomy import Taxonomy
+from htc_gym.utils.errors import InputError
+from htc_gym.utils.processes import distributed_map
+from htc_gym.utils.progress import track
+
+_BATCH = 512
+# Evidence is quicker in larger batches, and makes no array of a batch by a large taxonomy.
+_EVIDENCE_BATCH = 2048
+_DECIMALS = 4
+
+
+def user_code(config: TrainConfig) -> dict[str, Any]:
+    """The settings that name code of the user's own."""
+    named = {
+        "agent": is_user_agent(config.agent) and config.agent,
+        "encoder": is_user_encoder(config.encoder) and config.encoder,
+        "reward": config.reward.function,
+    }
+    return {key: name for key, name in named.items() if name}
+
+
+class PredictionsWithGold(NamedTuple):
+    predicted: sparse.csr_array
+    gold: sparse.csr_array
+    logits: np.ndarray  # Of the labels predicted
+    inconsistent: int
+
+
+@dataclass
+class Model:
+    agent: Agent
+    calibration: Calibration = field(default_factory=Calibration)
+    results: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def taxonomy(self) -> Taxonomy:
+        return self.agent.encoder.taxonomy
+
+    @property
+    def text_columns(self) -> list[str]:
+        return self.results.get("text_columns", [])
+
+    def predict(self, documents: Documents) -> Iterator[dict[str, float]]:
+        """Each document's labels, in taxonomy order, with their scores."""
+        for decided in self._decide(documents):
+            logits, labels = decided.logits, self.taxonomy.labels
+            names = [labels[label] for label in logits.indices.tolist()]
+            scores = self._scores(logits.data).tolist()
+            for start, end in pairwise(logits.indptr.tolist()):
+                yield dict(zip(names[start:end], scores[start:end], strict=True))
+
+    def all_scores(self, documents: Documents) -> np.ndarray:
+        """`(N, L)`: also for the labels that are not placed."""
+        scores = np.empty((len(documents), len(self.taxonomy)))
+        for rows in _batches(len(documents)):
+            _, logits = self.agent.predict(self.agent.encoder.transform(documents.take(rows)))
+            scores[rows] = self._scores(self.taxonomy.cap_by_parents(logits))
+        return scores
+
+    def predict_with_gold(
+        self, split: Split, features: Features | None = None, wider: Taxonomy | None = None
+    ) -> PredictionsWithGold:
+        """The labels predicted for `split`, beside its gold. Its `features` spare encoding it, where they are at hand.
+
+        `wider` is the taxonomy of its gold, where that has new labels after the model's own. They count as missed.
+        """
+        gold = target_labels(wider or self.taxonomy, self.agent.config, split.gold)
+        if isinstance(agent := self.agent, OracleAgent):  # No other agent sees the gold.
+            known = gold[:, : len(self.taxonomy)]
+            parts = [from_dense(agent, *agent.place_gold(known[rows])) for rows in _batches(len(split))]
+        else:
+            parts = list(self._decide(split.documents, features))
+        logits = sparse.vstack([part.logits for part in parts], format="csr")
+        predicted = sparse.csr_array((np.ones(logits.nnz, bool), logits.indices, logits.indptr), gold.shape)
+        return PredictionsWithGold(predicted, gold, logits.data, sum(part.inconsistent for part in parts))
+
+    def evaluate(
+        self, split: Split, features: Features | None = None, wider: Taxonomy | None = None
+    ) -> dict[str, float]:
+        judged = self.predict_with_gold(split, features, wider)
+        return score_predictions(judged.predicted, judged.gold, self.agent.config.ordered)
+
+    def calibrate(self, split: Split, features: Features) -> None:
+        """Fit the scores to how often the labels predicted for held-out documents are right."""
+        if (judged := self.predict_with_gold(split, features)).predicted.nnz:
+            self.calibration = Calibration.fit(judged.logits, judged.gold[judged.predicted.nonzero()])
+
+    def write(self, folder: Path) -> None:
+        agent, encoder = self.agent, self.agent.encoder
+        # With every option spelled out, so that a later change of a default cannot change this model.
+        options = {"encoder_options": encoder.options, "agent_options": agent.options}
+        config = agent.config.model_copy(update={key: part.model_dump(mode="json") for key, part in options.items()})
+        state = {"agent": agent.get_state(), "calibration": self.calibration._asdict()}
+        write_run(SavedRun(config, self.taxonomy, encoder.get_state(), state, self.results), folder)
+
+    @classmethod
+    def load(cls, folder: Path, device: str = "auto", trust_code: bool = False) -> "Model":
+        run = read_run(folder)
+        config = run.config.model_copy(update={"device": device})
+        for key, name in user_code(config).items():
+            if key != "reward" and not trust_code:  # Predicting needs no reward.
+                raise InputError(
+                    f"{folder} needs the code of {name}, which loading would run. "
+                    "If you trust it, pass --trust-code, or trust_code=True in Python"
+                )
+        encoder = make_encoder(config, run.taxonomy)
+        try:
+            encoder.set_state(run.encoder)
+            agent = agent_class(config.agent)(config, encoder)
+            agent.set_state(run.agent["agent"])
+            return cls(agent, Calibration(**run.agent["calibration"]), run.results)
+        except (KeyError, TypeError, RuntimeError) as error:
+            raise InputError(f"{folder} is damaged: its files do not fit together ({error})") from None
+
+    def _decide(self, documents: Documents, features: Features | None = None) -> Iterator[Decisions]:
+        def batch(rows: np.ndarray) -> Decisions:
+            encoded = self.agent.encoder.transform(documents.take(rows)) if features is None else features[rows]
+            return decisions(self.agent, encoded)
+
+        size = _EVIDENCE_BATCH if isinstance(getattr(self.agent, "policy", None), PlacementPolicy) else _BATCH
+        return distributed_map(batch, _batches(len(documents), size))
+
+    def _scores(self, logits: np.ndarray) -> np.ndarray:
+        return self.calibration.probabilities(logits).round(_DECIMALS)
+
+
+def _batches(count: int, size: int = _BATCH) -> Iterable[np.ndarray]:
+    return track([np.arange(start, min(start + size, count)) for start in range(0, count, size)], "predicting")

@@ -1,0 +1,1 @@
+"""The networks that score actions. `htc_gym.learning` trains them."""

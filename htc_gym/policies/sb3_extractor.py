@@ -1,0 +1,51 @@
+"""An encoder's network as the features extractor of an SB3 policy."""
+
+from collections.abc import Callable
+from typing import Self
+
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from torch import Tensor, nn
+
+from htc_gym.config.settings import TrainConfig
+from htc_gym.encoders.base import Encoder
+
+
+class EncoderExtractor(BaseFeaturesExtractor):
+    """Gives the document's embedding, `placed`, and `current` one-hot. A dense frozen vector is its own embedding.
+
+    Args:
+        observation_space: The env's, which SB3 passes.
+        encoder: The env's: `env.unwrapped.encoder`, or `env.get_attr("encoder")[0]` from a VecEnv.
+        config: The network's settings, if not the defaults.
+    """
+
+    def __init__(self, observation_space: spaces.Dict, encoder: Encoder, config: TrainConfig | None = None) -> None:
+        document, base = observation_space.spaces.get("document"), None
+        if isinstance(document, spaces.Box) and document.dtype.kind == "f":
+            size = document.shape[0]
+        else:
+            base = encoder.network(config or TrainConfig())
+            size = base.size
+            if config is None:
+                for_ppo(base)
+        super().__init__(observation_space, size + 2 * len(encoder.taxonomy) + 1)
+        self.base = base
+
+    def apply(self, fn: Callable[[nn.Module], None]) -> Self:
+        """Does nothing: this is how SB3's `ortho_init` would overwrite pretrained weights."""
+        return self
+
+    def forward(self, observations: dict[str, Tensor]) -> Tensor:
+        embedding = observations["document"] if self.base is None else self.base(observations).embedding
+        return torch.cat([embedding, observations["placed"], observations["current"].flatten(1)], 1)
+
+
+def for_ppo(network: nn.Module) -> None:
+    """Switch off dropout and sparse gradients. PPO compares chances across passes, and clips the gradient."""
+    for part in network.modules():
+        if isinstance(part, nn.Dropout):
+            part.p = 0
+        elif isinstance(part, nn.Embedding | nn.EmbeddingBag):
+            part.sparse = False

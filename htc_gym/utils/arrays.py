@@ -1,0 +1,131 @@
+"""The few array operations that differ between NumPy and torch, so that batched code is written once for both."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+Array = Any
+"""A NumPy array or a torch tensor, as the backend in use decides."""
+
+
+class Backend:
+    """NumPy, or torch on `device` if one is given. `xp` is the module, for the functions that both spell alike."""
+
+    def __init__(self, device: Any = None) -> None:
+        self.device = device
+
+    @property
+    def xp(self) -> Any:
+        if self.device is None:
+            return np
+        import torch
+
+        return torch
+
+    @property
+    def real(self) -> Any:
+        # Apple's GPUs have no float64.
+        return np.float64 if self.device is None else self.xp.float32
+
+    def array(self, values: Any, dtype: Any = None) -> Array:
+        return self.xp.asarray(values, dtype=dtype, device=self.device)
+
+    def to_numpy(self, values: Array) -> np.ndarray:
+        return values if self.device is None else values.cpu().numpy()
+
+    def copy(self, values: Array) -> Array:
+        return values.copy() if self.device is None else values.clone()
+
+    def take(self, values: Array, rows: Array) -> Array:
+        """`values[rows]`, but faster."""
+        return values.take(rows, axis=0) if self.device is None else values.index_select(0, rows)
+
+    def clear_rows(self, values: Array, rows: Array) -> None:
+        """`values[rows] = 0`. On a CPU torch writes each element by itself, and NumPy a row at once."""
+        if self.device is not None and values.is_cpu:
+            values, rows = values.numpy(), rows.numpy()
+        values[rows] = 0
+
+    def zeros(self, shape: int | tuple[int, ...], dtype: Any) -> Array:
+        return self.xp.zeros(shape, dtype=dtype, device=self.device)
+
+    def arange(self, count: int) -> Array:
+        return self.xp.arange(count, device=self.device)
+
+    def add_at(self, totals: Array, positions: Array, values: Array) -> None:
+        """`totals[positions] += values`, where a position may repeat."""
+        if self.device is None:
+            np.add.at(totals, positions, values)
+        else:
+            totals.index_add_(0, positions, values)
+
+    def repeat_positions(self, counts: Array) -> Array:
+        """`[2, 0, 1]` gives `[0, 0, 2]`."""
+        return np.arange(len(counts)).repeat(counts) if self.device is None else self.xp.repeat_interleave(counts)
+
+
+NUMPY = Backend()
+
+
+class RaggedRows:
+    """A sparse matrix on a backend, from which many rows are gathered at once."""
+
+    def __init__(self, matrix: sparse.csr_array, backend: Backend) -> None:
+        self._backend = backend
+        self._width = matrix.shape[1]
+        self._starts = backend.array(matrix.indptr[:-1].astype(np.int64))
+        self._lengths = backend.array(np.diff(matrix.indptr).astype(np.int64))
+        self._columns = backend.array(matrix.indices.astype(np.int64, copy=False))
+        self._values = backend.array(matrix.data)
+
+    def pairs(self, rows: Array) -> tuple[Array, Array]:
+        """For every entry of `rows`: its row's position in `rows`, and its column."""
+        owners, entries = self._entries(rows)
+        return owners, self._columns[entries]
+
+    def dense(self, rows: Array) -> Array:
+        owners, entries = self._entries(rows)
+        result = self._backend.zeros((len(rows), self._width), self._values.dtype)
+        result[owners, self._columns[entries]] = self._values[entries]
+        return result
+
+    def among(self, rows: Array, columns: Array) -> tuple[Array, Array]:
+        """The entries of `(B, R)` rows that lie in the `(B, K)` columns beside them, which ascend.
+
+        Each comes as its position in the flat `rows`, and its position in the flat `columns`.
+        """
+        keys = (columns + self._backend.arange(len(columns))[:, None] * self._width).reshape(-1)
+        owners, found = self.pairs(rows.reshape(-1))
+        wanted = owners // rows.shape[1] * self._width + found
+        places = self._backend.xp.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+        there = keys[places] == wanted
+        return owners[there], places[there]
+
+    def links(self, rows: Array, columns: Array | None = None) -> Array:
+        """Bool `(B, R, K)`: where `among` finds an entry. The columns are by default the rows."""
+        columns = rows if columns is None else columns
+        owners, places = self.among(rows, columns)
+        result = self._backend.zeros((*rows.shape, columns.shape[1]), self._backend.xp.bool)
+        result.reshape(-1)[owners * columns.shape[1] + places % columns.shape[1]] = True
+        return result
+
+    def joined(self, rows: Array) -> tuple[Array, Array]:
+        """The values of `rows` end to end, and how many each row has."""
+        return self._values[self._entries(rows)[1]], self._lengths[rows]
+
+    def padded(self, rows: Array, width: int) -> tuple[Array, Array]:
+        """Columns, counted from 1, and values, both padded with 0. No row may hold more than `width` entries."""
+        owners, entries = self._entries(rows)
+        offsets = entries - self._starts[rows][owners]
+        columns = self._backend.zeros((len(rows), width), self._columns.dtype)
+        values = self._backend.zeros((len(rows), width), self._values.dtype)
+        columns[owners, offsets] = self._columns[entries] + 1
+        values[owners, offsets] = self._values[entries]
+        return columns, values
+
+    def _entries(self, rows: Array) -> tuple[Array, Array]:
+        lengths = self._lengths[rows]
+        owners = self._backend.repeat_positions(lengths)
+        shifts = self._starts[rows] + lengths - lengths.cumsum(0)
+        return owners, shifts[owners] + self._backend.arange(len(owners))

@@ -1,0 +1,49 @@
+"""Choosing a torch device, and working on it."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+import numpy as np
+import torch
+
+from htc_gym.utils.errors import InputError
+
+
+def resolve_device(name: str) -> torch.device:
+    """`auto` is a CUDA GPU if there is one, else the CPU."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(name)
+        count = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": torch.mps.device_count()}[device.type]
+    except (RuntimeError, KeyError):
+        raise InputError(f"unknown device {name!r}: choose from auto, cpu, cuda, cuda:N, mps") from None
+    if (device.index or 0) >= count:
+        raise InputError(f"device {name!r} is not available to this build of torch on this machine. Use cpu or auto")
+    return device
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed torch, and NumPy's global generator for SB3, and give the caller's random states back afterwards."""
+    state = np.random.get_state()
+    with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
+        (torch.default_generator if device.type == "cpu" else torch).manual_seed(seed)
+        np.random.seed(seed)
+        try:
+            yield
+        finally:
+            np.random.set_state(state)
+
+
+def mixed_precision(device: torch.device) -> AbstractContextManager:
+    """bfloat16 for a transformer's layers, on a CUDA GPU that has it."""
+    if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+        return torch.autocast("cuda", torch.bfloat16)
+    return nullcontext()
+
+
+def to_device(batch: np.ndarray, device: torch.device) -> torch.Tensor:
+    """Through pinned memory on CUDA, so that the copy overlaps the work on the batch before."""
+    tensor = torch.from_numpy(batch)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)

@@ -1,0 +1,45 @@
+"""Messages and progress bars, both on stderr."""
+
+import logging
+import sys
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from typing import Any, TypeVar
+
+from htc_gym.utils.processes import is_main_process
+
+T = TypeVar("T")
+Batch = TypeVar("Batch", bound=Sized)
+
+log = logging.getLogger("htc_gym")
+
+
+def track(items: Iterable[T], description: str) -> Iterable[T]:
+    """Show a bar while `items` are consumed, if stderr is a terminal and the work takes more than a moment."""
+    return _bar(items, desc=description) if _shows_bars() else items
+
+
+def count_documents(batches: Iterable[Batch], description: str) -> Iterator[Batch]:
+    """As `track`, for batches of an unknown number of documents."""
+    with _bar(desc=description, unit=" documents", disable=not _shows_bars()) as bar:
+        for batch in batches:
+            yield batch
+            bar.update(len(batch))
+
+
+def _shows_bars() -> bool:
+    return is_main_process() and sys.stderr is not None and sys.stderr.isatty()
+
+
+def _bar(*arguments: Any, **options: Any) -> Any:
+    from tqdm import tqdm
+
+    return tqdm(*arguments, leave=False, delay=0.5, **options)
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that it cannot drive the terminal that shows it."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def list_first_few(texts: Sequence[str]) -> str:
+    return ", ".join(repr(text[:60]) for text in texts[:3]) + ", ..." * (len(texts) > 3)
