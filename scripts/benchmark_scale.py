@@ -22,7 +22,6 @@ from htc_gym.corpus import SPLITS, Split
 from htc_gym.datasets import synthetic
 from htc_gym.envs.task import Task
 from htc_gym.pipeline.train import resolve_config
-from htc_gym.rollouts.episodes import FrontierBoard, LabelBoard
 from htc_gym.rollouts.play import roll_out
 
 COMMAND = [sys.executable, "-m", "htc_gym"]
@@ -52,20 +51,19 @@ def rollouts(_: Path) -> None:
 
 @torch.no_grad()
 def step_costs(agent, features) -> list[str]:
-    encoded, rules, episodes = agent.actor(features)[1], agent.rules, 11 * features.shape[0]
+    documents = agent.policy.reader(agent.encoder, features, agent.rules.backend)(torch.arange(features.shape[0]))
+    actor, episodes, opened = agent.policy.as_actor(agent.policy.encode(documents)), 11 * features.shape[0], []
 
-    def never_stopping(encoded, view):
-        logits = agent.policy.action_logits(encoded, view)
+    def never_stopping(view):
+        logits = actor.action_logits(view)
         logits[:, -1] = -1e4
         return logits
 
-    def seconds(kind, *extra) -> float:
-        state = rules.start(episodes)
-        board = kind(encoded, state, lambda rows, actions: rules.step(state, rows, actions), *extra)
-        return seconds_of(lambda: opened.append(roll_out(never_stopping, encoded, board).view.mask.sum(1)))
+    def seconds(frontier: bool) -> float:
+        endless = actor._replace(action_logits=never_stopping, takes_frontier=frontier)
+        return seconds_of(lambda: opened.append(roll_out(endless, agent.rules, 10).choices.view.mask.sum(1)))
 
-    opened: list[torch.Tensor] = []
-    times = np.median([[seconds(FrontierBoard, rules), seconds(LabelBoard)] for _ in range(3)], 0)
+    times = np.median([[seconds(True), seconds(False)] for _ in range(3)], 0)
     return [f"{opened[0].float().mean():.0f}", *(f"{1e6 * time / episodes / 13:.1f} µs" for time in times)]
 
 

@@ -2,52 +2,160 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from htc_gym.config.settings import TrainConfig
 from htc_gym.encoders.base import Encoder, Features
+from htc_gym.envs.rules import Rules
 from htc_gym.envs.task import Task
 from htc_gym.learning.loop import Stage
+from htc_gym.policies.base import Actor
 from htc_gym.runs.store import State
 from htc_gym.runs.tracking import Tracker
+from htc_gym.utils.errors import InputError
 from htc_gym.utils.validation import Settings, validate
 
 
+class Decisions(NamedTuple):
+    """What an agent decides for N documents, in a form whose size does not grow with the taxonomy."""
+
+    logits: sparse.csr_array  # (N, L), with an entry for each label placed, which is never above an ancestor's
+    inconsistent: int = 0  # How many documents lacked the ancestor of a label until the agent added it
+
+
 class Agent(ABC):
-    """Built from its settings and a fitted encoder, then either fitted or given a saved state.
+    """The base class of an agent: something that learns to choose labels from an encoder's features.
+
+    Training builds an agent and calls `fit`. Loading a run builds one and calls `set_state`. Name a subclass as
+    `file.py:Class` or `module:Class` wherever a built-in agent can be named. One that acts step by step can subclass
+    `StepwiseAgent` instead.
+
+    Args:
+        config: Every setting of the run.
+        encoder: The fitted encoder. Its `taxonomy` has the L labels.
 
     Attributes:
-        Options: The settings that `agent_options` may hold. Their values are in `options`.
+        Options: A pydantic model of the settings that `agent_options` may hold.
+        options: The values of those settings.
         adds_ancestors: Whether it takes every label with a positive logit, and then adds any missing ancestors.
+            Reports then count the documents for which it had to.
+        is_baseline: Whether `htc-gym compare` may set the other agents against it.
+        reads_gold: Whether it is shown the gold labels when it is scored. Only the oracle is.
+        shares_training: Whether several processes under torchrun can train it together.
+        documents_per_batch: How many documents it is asked to predict at once.
+
+    Raises:
+        InputError: If `agent_options` do not fit `Options`.
+
+    Example:
+        >>> import numpy as np, htc_gym
+        >>> class Majority(htc_gym.Agent):
+        ...     def fit(self, task, tracker):
+        ...         self.logits = task.gold("train").mean(axis=0) - 0.5
+        ...     def predict(self, features):
+        ...         logits = np.tile(self.logits, (features.shape[0], 1))
+        ...         return logits > 0, logits
+        ...     def get_state(self):
+        ...         return {"logits": self.logits}
+        ...     def set_state(self, state):
+        ...         self.logits = state["logits"]
+        >>> model = htc_gym.HTCClassifier(agent=f"{__name__}:Majority")
+        >>> model.fit(["mud boots", "snow boots", "a tote"], ["Shoes", "Shoes", "Bags"]).predict(["a satchel"])
+        [['Shoes']]
     """
 
     Options: ClassVar[type[Settings]] = Settings
-    adds_ancestors: ClassVar[bool] = False
+    adds_ancestors = is_baseline = reads_gold = shares_training = False
+    documents_per_batch = 512
+    rules: Rules  # What its actor plays under, if it has one
 
     def __init__(self, config: TrainConfig, encoder: Encoder) -> None:
-        self.config = config
-        self.encoder = encoder
+        self.config, self.encoder = config, encoder
         self.options: Any = validate(self.Options, config.agent_options, "agent_options")
 
     @classmethod
     def defaults(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """The settings that apply where the user's `settings` give none."""
+        """Return the agent's default settings.
+
+        Args:
+            settings: The settings that the user gave. They win over the defaults.
+        """
         return {"encoder": "sparse"}
 
     @abstractmethod
     def fit(self, task: Task, tracker: Tracker) -> list[Stage] | None:
-        """Train on the task's train split, choosing only by its dev split. The task serves wherever data is named."""
+        """Train on the task's train split. Choose among models only by its dev split.
+
+        Args:
+            task: Has `taxonomy`, `gold(split)` and `features(split)`. It can stand wherever data is named, as in
+                `TorchEnv(task, 64)`.
+            tracker: Has `log(scalars, step)` for curves, and `checkpoints.save(name, state)` and
+                `checkpoints.load(name)` for resuming.
+
+        Returns:
+            Nothing. Built-in agents that train in stages return how each ended.
+        """
 
     @abstractmethod
     def predict(self, features: Features) -> tuple[np.ndarray, np.ndarray]:
-        """For a batch of documents: the labels placed, bool `(N, L)`, and each label's logit of being gold."""
+        """Choose the labels of N documents.
+
+        Args:
+            features: N rows from the encoder's `transform`.
+
+        Returns:
+            The labels placed, bool `(N, L)`, and each label's logit of being gold, float `(N, L)`.
+        """
 
     @abstractmethod
     def get_state(self) -> State:
-        """All that `fit` learned, as JSON values and NumPy arrays in dicts and lists."""
+        """Return all that `fit` learned, as JSON values and NumPy arrays in dicts and lists."""
 
     @abstractmethod
     def set_state(self, state: State) -> None:
-        """Take what `get_state` gave, in place of fitting."""
+        """Restore the agent in place of fitting it.
+
+        Args:
+            state: What `get_state` returned.
+        """
+
+    def decide_batch(self, features: Features, gold: sparse.csr_array | None = None) -> Decisions:
+        """Return the agent's decisions. The rest of the package gets them in no other way.
+
+        An agent overrides this to avoid the dense arrays of `predict`. `gold` is None unless it `reads_gold`.
+        """
+        return self._as_decisions(*self.predict(features))
+
+    def make_actor(self, features: Features) -> Actor:
+        """Return what gives the action logits for one episode on each of these documents."""
+        raise InputError(f"the {self.config.agent} agent does not choose from the text step by step")
+
+    def config_for_refit(self, stages: list[Stage]) -> TrainConfig:
+        """Return the settings for training again with no dev split, given what `fit` returned."""
+        return self.config
+
+    def _as_decisions(self, placed: np.ndarray, logits: np.ndarray) -> Decisions:
+        """Keep the logits of the labels placed, each capped by those of its ancestors."""
+        taxonomy, (rows, labels) = self.encoder.taxonomy, np.nonzero(placed)
+        above = taxonomy.lineage[labels]
+        capped = logits[rows.repeat(np.diff(above.indptr)), above.indices]
+        capped = np.minimum.reduceat(capped, above.indptr[:-1]) if len(rows) else capped
+        starts = np.searchsorted(rows, np.arange(len(placed) + 1))
+        lacking = taxonomy.close(logits > 0).sum(axis=1) > (logits > 0).sum(1) if self.adds_ancestors else []
+        return Decisions(sparse.csr_array((capped, labels, starts), placed.shape), int(np.sum(lacking)))
+
+
+class LearnsNothing(Agent):
+    """The base of the agents that serve as reference lines."""
+
+    def fit(self, task: Task, tracker: Tracker) -> None:
+        """There is nothing to learn."""
+
+    def get_state(self) -> State:
+        return {}
+
+    def set_state(self, state: State) -> None:
+        """There is nothing to restore."""

@@ -9,8 +9,8 @@ from htc_gym.agents.base import Agent
 from htc_gym.config.settings import TrainConfig
 from htc_gym.encoders.base import Encoder, Features
 from htc_gym.envs.rules import Rules
-from htc_gym.policies.base import Actor, Encoded
-from htc_gym.rollouts.play import decide
+from htc_gym.policies.base import Actor
+from htc_gym.rollouts.play import predict_greedily
 from htc_gym.utils.arrays import Backend
 
 
@@ -21,9 +21,8 @@ class EpisodicAgent(Agent):
         self.rules = Rules(encoder.taxonomy, config, self._backend)
 
     @abstractmethod
-    def actor(self, features: Features) -> tuple[Actor, Encoded]:
-        """What gives the action logits for one episode on each of these documents."""
+    def make_actor(self, features: Features) -> Actor: ...
 
     @torch.no_grad()
     def predict(self, features: Features) -> tuple[np.ndarray, np.ndarray]:
-        return decide(*self.actor(features), self.rules)
+        return predict_greedily(self.make_actor(features), self.rules)

@@ -5,10 +5,10 @@ from htc_gym.config.user_code import import_class
 from htc_gym.utils.errors import unknown
 
 _AGENTS = {
-    "self-critical": "htc_gym.agents.policy_agents:SelfCriticalAgent",
-    "hilap": "htc_gym.agents.policy_agents:HiLAPAgent",
-    "hilap-sl": "htc_gym.agents.policy_agents:SupervisedHiLAPAgent",
-    "flat": "htc_gym.agents.policy_agents:FlatAgent",
+    "self-critical": "htc_gym.agents.self_critical:SelfCriticalAgent",
+    "hilap": "htc_gym.agents.hilap:HiLAPAgent",
+    "hilap-sl": "htc_gym.agents.hilap:SupervisedHiLAPAgent",
+    "flat": "htc_gym.agents.flat:FlatAgent",
     "maskable-ppo": "htc_gym.agents.ppo:MaskablePpoAgent",
     "ppo": "htc_gym.agents.ppo:PpoAgent",
     "hmcn": "htc_gym.agents.baselines.hmcn:HmcnAgent",
@@ -17,8 +17,8 @@ _AGENTS = {
     "td-svm": "htc_gym.agents.baselines.binary:TopDownSvmAgent",
     "hsvm": "htc_gym.agents.baselines.structured:HsvmAgent",
     "hr-svm": "htc_gym.agents.baselines.structured:HrSvmAgent",
-    "random": "htc_gym.agents.references:RandomAgent",
-    "oracle": "htc_gym.agents.references:OracleAgent",
+    "random": "htc_gym.agents.random:RandomAgent",
+    "oracle": "htc_gym.agents.oracle:OracleAgent",
 }
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from htc_gym.agents.episodic import EpisodicAgent
 from htc_gym.encoders.base import Features
-from htc_gym.policies.base import Actor, Encoded, View
+from htc_gym.policies.base import Actor, View
 from htc_gym.utils.arrays import NUMPY
 from htc_gym.utils.errors import InputError
 
@@ -28,14 +28,14 @@ class StepwiseAgent(EpisodicAgent):
         """The greedy policy, as `htc_gym.evaluate` takes it."""
         return np.where(masks, self._values(observations, masks).numpy(), -np.inf).argmax(1)
 
-    def actor(self, features: Features) -> tuple[Actor, Encoded]:
+    def make_actor(self, features: Features) -> Actor:
         observe = self.encoder.observer(features, NUMPY)
 
-        def values(_: Encoded, view: View) -> Tensor:
+        def values(view: View) -> Tensor:
             state = {"placed": view.placed.numpy().view(np.int8), "current": view.current.numpy()}
             return self._values(observe(view.documents.numpy()) | state, view.mask.numpy())
 
-        return values, Encoded(torch.zeros(features.shape[0]), None)
+        return Actor(features.shape[0], values)
 
     @torch.no_grad()
     def _values(self, observations: dict[str, np.ndarray], masks: np.ndarray) -> Tensor:

@@ -17,7 +17,6 @@ from htc_gym.formats.output import write_atomically
 from htc_gym.pipeline.model import Model
 from htc_gym.utils.errors import InputError
 
-BASELINES = ("svm", "leaf-svm", "td-svm", "hsvm", "hr-svm", "flat", "hmcn")
 # The data and its split, which every method must share.
 _SHARED = ("data", "dataset", "data_options", "taxonomy", "split_seed")
 
@@ -69,12 +68,8 @@ def _add(methods: dict[tuple[str, str], dict[str, Any]], trial: Trial, model: Mo
     outcome = Outcome.of(model, task.corpus.test, model.taxonomy, features)
     found = break_down(outcome, task.gold("train").sum(axis=0), config.ordered)
     name = Path(name).stem if name.lower().endswith(".toml") else name
-    method: dict[str, Any] = {
-        "agent": name,
-        "encoder": config.encoder,
-        "is_baseline": config.agent in BASELINES,
-        "runs": [],
-    }
+    method: dict[str, Any] = {"agent": name, "encoder": config.encoder, "runs": []}
+    method |= {"is_baseline": model.agent.is_baseline, "reads_gold": model.agent.reads_gold}
     methods.setdefault((trial.point["agent"], config.encoder), method)["runs"].append(
         {
             "run": trial.run,
@@ -101,11 +96,9 @@ def _results(methods: list[dict[str, Any]], failures: list[dict[str, Any]]) -> d
         | {"runs": [{key: value for key, value in run.items() if key != "resampled"} for run in method["runs"]]}
         for method in methods
     ]
-    # Chosen on dev, since the best of several on test is flattered by the choice.
-    rivals = [at for at, row in enumerate(rows) if row["is_baseline"]] or [
-        at for at, row in enumerate(rows) if row["agent"] != "oracle"
-    ]
-    best = max(rivals, key=lambda at: rows[at]["dev"]["mean"]["samples_f1"], default=None)
+    # The reference is the best baseline, or else the best agent. It is chosen on dev, since choosing on test flatters.
+    rivals = [at for at, row in enumerate(rows) if not row["reads_gold"]]
+    best = max(rivals, key=lambda at: (rows[at]["is_baseline"], rows[at]["dev"]["mean"]["samples_f1"]), default=None)
     for at, row in enumerate(rows):
         if best is not None and at != best:
             row["interval"] = bootstrap.interval(mean(methods[at], "resampled"), mean(methods[best], "resampled"))

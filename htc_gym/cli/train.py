@@ -45,7 +45,7 @@ def train(data: str, out: Path, resume: bool, **arguments: Any) -> None:
         if not is_main_process():
             return
     config = model.agent.config
-    if config.agent != "oracle":
+    if not model.agent.reads_gold:
         _show_examples(model, load_corpus(config).test)
     rows = {f"dev, {stage['name']}": stage["dev"] for stage in model.results["stages"] if stage["dev"]}
     if "test" in model.results:

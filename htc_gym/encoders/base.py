@@ -43,6 +43,9 @@ class Encoder(ABC):
     Options: ClassVar[type[Settings]] = Settings
     cached: ClassVar[bool] = False
     training_defaults: ClassVar[dict[str, Any]] = {}
+    describes_documents: ClassVar[bool] = True
+    gives_shortlists: ClassVar[bool] = False
+    shortlist_size: int
 
     def __init__(self, taxonomy: Taxonomy, options: dict[str, Any], device: str) -> None:
         self.taxonomy = taxonomy

@@ -9,6 +9,8 @@ from htc_gym.runs.store import State
 
 
 class IndexEncoder(Encoder):
+    describes_documents = False
+
     def fit(self, train: Split) -> Features:
         return self.transform(train.documents)
 

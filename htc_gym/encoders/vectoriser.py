@@ -32,8 +32,8 @@ class Vectoriser:
 
     def __init__(self, state: State) -> None:
         self.state = state
-        self._reads_texts = "vocabulary" in state
-        self.width = len(state["idf" if self._reads_texts else "columns"])
+        self.reads_texts = "vocabulary" in state
+        self.width = len(state["idf" if self.reads_texts else "columns"])
         self._columns = {term: column for column, term in enumerate(state.get("vocabulary", []))}
         self._runs_of: dict[str, bytes] = {}
 
@@ -99,7 +99,7 @@ class Vectoriser:
 
 def transform_all(vectorisers: list[Vectoriser], documents: Documents) -> list[sparse.csr_array]:
     """Each one's vectors, with the texts cut into words only once."""
-    expected = "texts" if vectorisers[0]._reads_texts else "vectors"
+    expected = "texts" if vectorisers[0].reads_texts else "vectors"
     if documents.kind != expected:
         raise InputError(f"the model was trained on {expected}, but these documents are {documents.kind}")
     if documents.vectors is not None:

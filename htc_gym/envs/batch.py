@@ -51,11 +51,9 @@ class EpisodeBatch:
         rewards, self._paid = paid - self._paid, paid
         return rewards, active & ~legal
 
-    def advance(self, rows: Array, actions: Array) -> tuple[Array, Array]:
-        """As `Rules.step`, without paying, for a caller that needs only the final `scores`."""
-        placed = self.rules.step(self.state, rows, actions)
-        self._tally(*placed)
-        return placed
+    def advance(self, rows: Array, actions: Array) -> None:
+        """Take one action in each of `rows` and pay no reward, for a caller that needs only the final `scores`."""
+        self._tally(*self.rules.step(self.state, rows, actions))
 
     def _tally(self, rows: Array, labels: Array) -> None:
         right = self.backend.array(self.gold.take(rows * self.rules.stop + labels), self.backend.real)
@@ -68,18 +66,22 @@ class EpisodeBatch:
             return self.reward.score(self.state.placed, self.gold)
         return self.reward.from_totals(self._found, self._wrong, self._all_wanted[self.document_rows], self.state.count)
 
-    def shortlist_scores(self, document_rows: Array, labels: Array, placed: Array) -> Array:
-        """The scores of episodes played elsewhere, which placed the bool `(copies, B, K)` of these `(B, K)` labels."""
+    def score_rollout(self, document_rows: Array, episodes: Array, labels: Array, copies: int = 1) -> Array:
+        """Return the `(copies, B)` scores of episodes that were played elsewhere on B rows of the split.
+
+        `episodes` and `labels` list the placements in pairs. Episode i labels document `i % B`.
+        """
+        gold, backend = self.all_gold.dense(document_rows), self.backend
         if self.reward.function is not None:
-            gold = self.all_gold.dense(document_rows)
-            whole = self.backend.zeros((len(placed), *gold.shape), placed.dtype)
-            whole[:, self.backend.arange(len(gold))[:, None], labels] = placed
-            gold = self.backend.xp.tile(gold, (len(placed), 1))
-            return self.reward.score(whole.reshape(gold.shape), gold).reshape(placed.shape[:2])
-        right = self.all_gold.links(document_rows[:, None], labels)[:, 0]
-        found = (placed * (self.reward.worth[labels] * right)).sum(2)
-        wrong = (placed * (self.reward.penalty[labels] * ~right)).sum(2)
-        return self.reward.from_totals(found, wrong, self._all_wanted[document_rows], placed.sum(2))
+            placed = backend.zeros((copies * len(gold), gold.shape[1]), gold.dtype)
+            placed[episodes, labels] = True
+            return self.reward.score(placed, backend.xp.tile(gold, (copies, 1))).reshape(copies, -1)
+        right, totals = gold[episodes % len(gold), labels], backend.zeros((2, copies * len(gold)), backend.real)
+        backend.add_at(totals[0], episodes, self.reward.worth[labels] * right)
+        backend.add_at(totals[1], episodes, self.reward.penalty[labels] * ~right)
+        found, wrong = totals.reshape(2, copies, -1)
+        counts = backend.xp.bincount(episodes, minlength=copies * len(gold)).reshape(copies, -1)
+        return self.reward.from_totals(found, wrong, self._all_wanted[document_rows], counts)
 
     def f1(self, rows: Array) -> Array:
         sizes = self.state.count[rows] + self._all_sizes[self.document_rows[rows]]

@@ -13,7 +13,7 @@ class ShortlistRules:
     """
 
     def __init__(self, rules: Rules, candidates: Tensor) -> None:
-        self._limits, (count, size) = rules.limits, candidates.shape
+        self.candidates, self._limits, (count, size) = candidates, rules.limits, candidates.shape
         self._top = rules.top[candidates]
         children = rules.parents.links(candidates).mT
         self._lineage = None if rules.lineage is None else rules.lineage.links(candidates)

@@ -9,9 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from htc_gym.agents.base import Agent
-from htc_gym.agents.decisions import Decisions, decisions, from_dense
-from htc_gym.agents.references import OracleAgent
+from htc_gym.agents.base import Agent, Decisions
 from htc_gym.agents.registry import agent_class, is_user_agent
 from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import Documents, Split
@@ -20,16 +18,14 @@ from htc_gym.encoders.registry import is_user_encoder, make_encoder
 from htc_gym.envs.rules import target_labels
 from htc_gym.metrics import score_predictions
 from htc_gym.pipeline.calibration import Calibration
-from htc_gym.policies.placement import PlacementPolicy
 from htc_gym.runs.folder import SavedRun, read_run, write_run
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.processes import distributed_map
 from htc_gym.utils.progress import track
 
-_BATCH = 512
-# Evidence is quicker in larger batches, and makes no array of a batch by a large taxonomy.
-_EVIDENCE_BATCH = 2048
+# `all_scores` makes several dense arrays of a batch by all labels.
+_DENSE_BATCH = 512
 _DECIMALS = 4
 
 
@@ -76,7 +72,7 @@ class Model:
     def all_scores(self, documents: Documents) -> np.ndarray:
         """`(N, L)`: also for the labels that are not placed."""
         scores = np.empty((len(documents), len(self.taxonomy)))
-        for rows in _batches(len(documents)):
+        for rows in _batches(len(documents), _DENSE_BATCH):
             _, logits = self.agent.predict(self.agent.encoder.transform(documents.take(rows)))
             scores[rows] = self._scores(self.taxonomy.cap_by_parents(logits))
         return scores
@@ -89,11 +85,8 @@ class Model:
         `wider` is the taxonomy of its gold, where that has new labels after the model's own. They count as missed.
         """
         gold = target_labels(wider or self.taxonomy, self.agent.config, split.gold)
-        if isinstance(agent := self.agent, OracleAgent):  # No other agent sees the gold.
-            known = gold[:, : len(self.taxonomy)]
-            parts = [from_dense(agent, *agent.place_gold(known[rows])) for rows in _batches(len(split))]
-        else:
-            parts = list(self._decide(split.documents, features))
+        shown = gold[:, : len(self.taxonomy)] if self.agent.reads_gold else None
+        parts = list(self._decide(split.documents, features, shown))
         logits = sparse.vstack([part.logits for part in parts], format="csr")
         predicted = sparse.csr_array((np.ones(logits.nnz, bool), logits.indices, logits.indptr), gold.shape)
         return PredictionsWithGold(predicted, gold, logits.data, sum(part.inconsistent for part in parts))
@@ -101,13 +94,13 @@ class Model:
     def evaluate(
         self, split: Split, features: Features | None = None, wider: Taxonomy | None = None
     ) -> dict[str, float]:
-        judged = self.predict_with_gold(split, features, wider)
-        return score_predictions(judged.predicted, judged.gold, self.agent.config.ordered)
+        found = self.predict_with_gold(split, features, wider)
+        return score_predictions(found.predicted, found.gold, self.agent.config.ordered)
 
     def calibrate(self, split: Split, features: Features) -> None:
         """Fit the scores to how often the labels predicted for held-out documents are right."""
-        if (judged := self.predict_with_gold(split, features)).predicted.nnz:
-            self.calibration = Calibration.fit(judged.logits, judged.gold[judged.predicted.nonzero()])
+        if (found := self.predict_with_gold(split, features)).predicted.nnz:
+            self.calibration = Calibration.fit(found.logits, found.gold[found.predicted.nonzero()])
 
     def write(self, folder: Path) -> None:
         agent, encoder = self.agent, self.agent.encoder
@@ -136,17 +129,18 @@ class Model:
         except (KeyError, TypeError, RuntimeError) as error:
             raise InputError(f"{folder} is damaged: its files do not fit together ({error})") from None
 
-    def _decide(self, documents: Documents, features: Features | None = None) -> Iterator[Decisions]:
-        def batch(rows: np.ndarray) -> Decisions:
+    def _decide(
+        self, documents: Documents, features: Features | None = None, gold: sparse.csr_array | None = None
+    ) -> Iterator[Decisions]:
+        def decide(rows: np.ndarray) -> Decisions:
             encoded = self.agent.encoder.transform(documents.take(rows)) if features is None else features[rows]
-            return decisions(self.agent, encoded)
+            return self.agent.decide_batch(encoded, None if gold is None else gold[rows])
 
-        size = _EVIDENCE_BATCH if isinstance(getattr(self.agent, "policy", None), PlacementPolicy) else _BATCH
-        return distributed_map(batch, _batches(len(documents), size))
+        return distributed_map(decide, _batches(len(documents), self.agent.documents_per_batch))
 
     def _scores(self, logits: np.ndarray) -> np.ndarray:
         return self.calibration.probabilities(logits).round(_DECIMALS)
 
 
-def _batches(count: int, size: int = _BATCH) -> Iterable[np.ndarray]:
+def _batches(count: int, size: int) -> Iterable[np.ndarray]:
     return track([np.arange(start, min(start + size, count)) for start in range(0, count, size)], "predicting")

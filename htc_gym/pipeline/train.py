@@ -1,4 +1,4 @@
-"""One training run from settings to a scored model."""
+"""One training run, from settings to a saved model: load, encode, fit, calibrate, score and save."""
 
 import time
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ from htc_gym.corpus import SPLITS, Corpus, Split
 from htc_gym.datasets.loading import load_corpus
 from htc_gym.encoders.registry import encoder_class
 from htc_gym.envs.task import Task
-from htc_gym.learning.loop import SUPERVISED, Stage
+from htc_gym.learning.loop import Stage
 from htc_gym.pipeline.health import label_counts, report_health, warn_of_unseen
 from htc_gym.pipeline.inferred_limits import infer_limits
 from htc_gym.pipeline.model import Model, user_code
@@ -31,29 +31,69 @@ from htc_gym.utils.progress import log
 from htc_gym.utils.validation import validate
 
 
-def resolve_config(settings: Mapping[str, Any]) -> TrainConfig:
-    """The user's settings over the agent's defaults."""
-    asked = validate(TrainConfig, settings)
-    agent = agent_class(asked.agent)
-    validate(agent.Options, asked.agent_options, "agent_options")
-    defaults = agent.defaults(settings)
-    defaults = (
-        encoder_class(settings.get("encoder") or defaults.get("encoder", asked.encoder)).training_defaults | defaults
-    )
-    # A reward of the user's replaces the agent's whole, so that `cost=0.02` means the same here as in an env.
-    if "reward" in settings:
-        defaults.pop("reward", None)
-    config = validate(TrainConfig, merge(defaults, settings))
-    if config.encoder == "index":
-        raise InputError("the index encoder gives an agent nothing to read: it is for policies of your own in an env")
-    if group.size > 1 and not getattr(agent, "shares_training", False):
-        raise InputError(f"the {config.agent} agent trains in one process, so leave torchrun out")
-    resolve_device(config.device)
-    return config
+def train(config: TrainConfig, out: Path | None = None, corpus: Corpus | None = None) -> Model:
+    """Train on `corpus`, or else on the data that `config` names.
+
+    With `out`, the run is written to that folder, and training resumes from any checkpoints in it.
+    """
+    started = time.perf_counter()
+    if out is not None and not folder.is_unfinished(out):
+        folder.require_unused(out)
+
+    # 1. Load the corpus, and adopt the limits that all its training documents fit.
+    corpus = load_corpus(config) if corpus is None else corpus
+    _report_corpus(corpus)
+    config = config.model_copy(update=infer_limits(config, corpus.taxonomy, corpus.train.gold))
+
+    # 2. Fit the encoder. The folder is made only afterwards, so that bad data or settings leave nothing behind.
+    task, agent = _encode(config, corpus)
+    barrier()
+    if out is not None and is_main_process():
+        begin(out, config, corpus)
+    barrier()
+
+    # 3. Fit the agent.
+    model, checkpoints = Model(agent), out and out / folder.CHECKPOINTS
+    with closing(Tracker(out and out / "tensorboard", checkpoints)) as tracker:
+        tracker.log_config(config)
+        stages = _fit(agent, task, tracker)
+        if not stages and len(corpus.dev):
+            stages = [Stage("final", 0, model.evaluate(corpus.dev, task.features("dev")))]
+            tracker.log(eval_tags(stages[0].dev), tracker.step)
+
+    # 4. Calibrate its scores on dev.
+    if len(corpus.dev):
+        model.calibrate(corpus.dev, task.features("dev"))
+
+    # 5. Score it on test.
+    model.results = {
+        "documents": {name: len(corpus.split(name)) for name in SPLITS},
+        "corpus": corpus.fingerprint,
+        "text_columns": list(corpus.text_columns),
+        "stages": [stage._asdict() for stage in stages],
+        "training_seconds": time.perf_counter() - started,
+    }
+    if len(corpus.test):
+        model.results["test"] = model.evaluate(corpus.test, task.features("test"))
+
+    # 6. If asked, encode and fit again on every split. The scores and the calibration stay those of the first fit.
+    if config.refit:
+        log.info("Refitting on all %d documents", len(corpus))
+        everything = Split.join([corpus.split(name) for name in SPLITS])
+        nothing = everything.take(np.arange(0))
+        whole = Corpus(corpus.taxonomy, everything, nothing, nothing)
+        task, model.agent = _encode(agent.config_for_refit(stages), whole)
+        _fit(model.agent, task, Tracker(None, checkpoints and checkpoints / "refit"))
+
+    # 7. Save. That deletes the checkpoints, so every process must have finished with them.
+    barrier()
+    if out is not None and is_main_process():
+        model.write(out)
+    return model
 
 
 def train_or_resume(settings: Mapping[str, Any], out: Path) -> Model:
-    """The finished run in `out`, after whatever training it still lacks."""
+    """Return the finished run in `out`, after whatever training it still lacks."""
     resumed = resumed_settings(out, settings)
     # A folder may come from anyone, so it alone never decides that code is imported.
     stored = validate(TrainConfig, resumed)
@@ -64,55 +104,30 @@ def train_or_resume(settings: Mapping[str, Any], out: Path) -> Model:
         model = Model.load(out, settings.get("device", "auto"), trust_code=True)
         require_same_data(out, model.results.get("corpus"), load_corpus(stored))
         log.info("%s is finished already", out)
-        # As it stands now, since the data may have moved.
+        # The data may have moved since the run was stored.
         model.agent.config = model.agent.config.model_copy(update={"data": stored.data, "taxonomy": stored.taxonomy})
         return model
     return train(resolve_config(resumed), out)
 
 
-def train(config: TrainConfig, out: Path | None = None, corpus: Corpus | None = None) -> Model:
-    """Train on `corpus`, or else on the data that `config` names.
-
-    With `out`, the run is written there, and any checkpoints there are resumed.
-    """
-    started = time.perf_counter()
-    if out is not None and not folder.is_unfinished(out):
-        folder.require_unused(out)
-    corpus = load_corpus(config) if corpus is None else corpus
-    _report_corpus(corpus)
-    config = config.model_copy(update=infer_limits(config, corpus.taxonomy, corpus.train.gold))
-
-    task = _encoded_task(config, corpus)
-    model = Model(_new_agent(config, task))
-    # Only now, so that a mistake in the data or the settings leaves nothing behind.
-    barrier()
-    if out is not None and is_main_process():
-        begin(out, config, corpus)
-    barrier()
-    checkpoints = out and out / folder.CHECKPOINTS
-    with closing(Tracker(out and out / "tensorboard", checkpoints)) as tracker:
-        tracker.log_config(config)
-        stages = _fit(model.agent, task, tracker)
-        if not stages and len(corpus.dev):
-            stages = [Stage("final", 0, model.evaluate(corpus.dev, task.features("dev")))]
-            tracker.log(eval_tags(stages[0].dev), tracker.step)
-    if len(corpus.dev):
-        model.calibrate(corpus.dev, task.features("dev"))
-    model.results = {
-        "documents": {name: len(corpus.split(name)) for name in SPLITS},
-        "corpus": corpus.fingerprint,
-        "text_columns": list(corpus.text_columns),
-        "stages": [stage._asdict() for stage in stages],
-        "training_seconds": time.perf_counter() - started,
-    }
-    if len(corpus.test):
-        model.results["test"] = model.evaluate(corpus.test, task.features("test"))
-    if config.refit:
-        model = _refit(model, corpus, stages, Tracker(None, checkpoints and checkpoints / "refit"))
-    barrier()  # Writing deletes the checkpoints.
-    if out is not None and is_main_process():
-        model.write(out)
-    return model
+def resolve_config(settings: Mapping[str, Any]) -> TrainConfig:
+    """Lay the user's settings over the agent's defaults, and those over the encoder's. Refuse what cannot train."""
+    asked = validate(TrainConfig, settings)
+    agent = agent_class(asked.agent)
+    validate(agent.Options, asked.agent_options, "agent_options")
+    defaults = agent.defaults(settings)
+    encoder = encoder_class(settings.get("encoder") or defaults.get("encoder", asked.encoder))
+    defaults = encoder.training_defaults | defaults
+    # A reward of the user's replaces the agent's whole, so that `cost=0.02` means the same here as in an env.
+    if "reward" in settings:
+        defaults.pop("reward", None)
+    config = validate(TrainConfig, merge(defaults, settings))
+    if not encoder.describes_documents:
+        raise InputError(f"the {config.encoder} encoder gives an agent nothing to read: it is for policies of your own")
+    if group.size > 1 and not agent.shares_training:
+        raise InputError(f"the {config.agent} agent trains in one process, so leave torchrun out")
+    resolve_device(config.device)
+    return config
 
 
 def _report_corpus(corpus: Corpus) -> None:
@@ -125,30 +140,15 @@ def _report_corpus(corpus: Corpus) -> None:
     warn_of_unseen([corpus.taxonomy.labels[label] for label in np.flatnonzero(unseen)])
 
 
-def _encoded_task(config: TrainConfig, corpus: Corpus) -> Task:
+def _encode(config: TrainConfig, corpus: Corpus) -> tuple[Task, Agent]:
+    """Return the task with its encoder fitted, and an untrained agent on that encoder."""
     task = Task(config, corpus)
     log.info("Encoding with %s", config.encoder)
     task.features("train")
-    return task
-
-
-def _new_agent(config: TrainConfig, task: Task) -> Agent:
     with seeded(config.seed, torch.device("cpu")):
-        return agent_class(config.agent)(config, task.encoder)
+        return task, agent_class(config.agent)(config, task.encoder)
 
 
 def _fit(agent: Agent, task: Task, tracker: Tracker) -> list[Stage]:
     with seeded(agent.config.seed, resolve_device(agent.config.device)):
         return agent.fit(task, tracker) or []
-
-
-def _refit(model: Model, corpus: Corpus, stages: list[Stage], tracker: Tracker) -> Model:
-    """Train again on every split, for the epochs that dev chose. The scores and the calibration are kept."""
-    log.info("Refitting on all %d documents", len(corpus))
-    everything = Split.join([corpus.split(name) for name in SPLITS])
-    nothing = everything.take(np.arange(0))
-    task = _encoded_task(model.agent.config, Corpus(corpus.taxonomy, everything, nothing, nothing))
-    chosen = {"epochs" if stage.name == SUPERVISED else "rl_epochs": stage.epochs for stage in stages}
-    agent = _new_agent(model.agent.config.model_copy(update=chosen if "epochs" in chosen else {}), task)
-    _fit(agent, task, tracker)
-    return Model(agent, model.calibration, model.results)

@@ -1,7 +1,12 @@
-"""What the self-critical trainer needs from a network."""
+"""What every policy provides, and the tensors that pass between a policy and a rollout.
+
+Shapes use B for the documents of a batch, S for states of episodes, L for all labels and K for the labels that are
+offered to the policy. K is L unless the policy names candidates or the rollout offers only the legal labels.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from torch import Tensor, nn
@@ -12,49 +17,56 @@ from htc_gym.utils.arrays import Backend
 
 
 class Encoded(NamedTuple):
-    """What a policy works out once for a batch of B documents, whatever is placed later."""
+    """What a policy computes once for a batch of documents, because it does not depend on the labels placed."""
 
-    features: Tensor
-    label_logits: Tensor | None  # (B, K): how likely each candidate is to be gold, if the policy says
-    candidates: Tensor | None = None  # (B, K): the labels that the policy considers, in order, or None for all L
-    flat_loss: Callable[[Tensor], Tensor] | None = None  # From gold to the base model's own loss
+    features: Tensor  # (B, ...): for the policy's own use
+    label_logits: Tensor | None  # (B, K): how likely each candidate is to be gold, if the policy estimates that
+    candidates: Tensor | None = None  # (B, K): the labels that the policy considers, ascending, or None for all L
+    flat_loss: Callable[[Tensor], Tensor] | None = None  # From bool (B, L) gold to the base model's own loss
 
 
 class View(NamedTuple):
-    """S states of episodes on that batch."""
+    """The states of the unfinished episodes, as a policy sees them."""
 
-    documents: Tensor  # (S,): positions in the batch
-    current: Tensor  # (S,)
+    documents: Tensor  # (S,): each episode's document, as a position in the batch
+    current: Tensor  # (S,): the label chosen last, or L at the start
     placed: Tensor  # bool (S, K)
-    mask: Tensor  # bool (S, K + 1), with STOP last
-    actions: Tensor | None = None  # (S, K + 1): what each column stands for, where that differs between states
+    mask: Tensor  # bool (S, K + 1): the legal actions, with STOP last
+    actions: Tensor | None = None  # (S, K + 1): the action that each column stands for, if that differs between states
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "View":
         return View(*(part if part is None else change(part) for part in self))  # type: ignore[arg-type]
 
 
-Actor = Callable[[Encoded, View], Tensor]
-"""Gives action logits."""
+class Actor(NamedTuple):
+    """A way to act on one batch of documents. It is all that a rollout needs to know of a policy or an agent."""
+
+    documents: int  # B
+    action_logits: Callable[[View], Tensor]  # Gives (S, K + 1) logits, before masking
+    label_logits: Tensor | None = None  # As in `Encoded`
+    candidates: Tensor | None = None  # As in `Encoded`
+    takes_frontier: bool = False  # As in `Policy`
 
 
 class Policy(nn.Module, ABC):
-    """Scores actions, in two steps so that a document is read once for all its episodes.
+    """Scores actions in two steps, `encode` and `action_logits`, so that a document is read once for all its episodes.
 
     Attributes:
-        supervised: Whether it has supervised losses, and so a pre-training stage.
-        reinforced: Whether it has a policy-gradient stage.
-        takes_frontier: Whether `action_logits` can score a view's own `actions`.
+        takes_frontier: Whether `action_logits` can score a view that lists only the legal labels in its `actions`.
+        documents_per_batch: How many documents to predict at once.
     """
 
-    supervised = True
-    reinforced = True
     takes_frontier = False
+    documents_per_batch = 512
 
     def prepare(self, task: Task) -> None:
-        """Take what is needed from the training data, before any training."""
+        """Take any statistics that the network needs from the training data, before training starts."""
+
+    def set_dropout(self, probability: float) -> None:
+        """Change the dropout of the base model, if the policy has one."""
 
     def reader(self, encoder: Encoder, features: Features, backend: Backend) -> Observer:
-        """Documents in the form that `encode` takes most cheaply: whole, even where an observation is cut."""
+        """Return a function from rows to the input of `encode`. It gives whole documents, which an env may cut."""
         return encoder.reader(features, backend)
 
     @abstractmethod
@@ -63,12 +75,12 @@ class Policy(nn.Module, ABC):
 
     @abstractmethod
     def action_logits(self, encoded: Encoded, view: View) -> Tensor:
-        """`(S, K + 1)` logits before masking. They may not be random, since rollouts are scored a second time."""
+        """Return `(S, K + 1)` logits before masking. They must not be random, since rollouts are scored twice."""
 
-    def pretrained_actor(self, encoded: Encoded) -> Actor:
-        """What to act on while only the supervised stage has run, for one episode on each of these documents."""
-        return self.action_logits
+    def as_actor(self, encoded: Encoded) -> Actor:
+        logits = partial(self.action_logits, encoded)
+        return Actor(len(encoded.features), logits, encoded.label_logits, encoded.candidates, self.takes_frontier)
 
-    def supervised_losses(self, encoded: Encoded, gold: Tensor) -> dict[str, Tensor]:
-        """`supervised_loss`, which is minimised, and any parts of it worth a curve."""
-        return {}
+    def as_supervised_actor(self, encoded: Encoded) -> Actor:
+        """Return how to act when the policy has had only supervised training. It serves one episode a document."""
+        return self.as_actor(encoded)

@@ -25,8 +25,9 @@ class PlacementPolicy(Policy):
     many labels are placed, how much probability they hold and how much is left, and it also gives STOP's logit.
     """
 
-    supervised = False
-    facts: Tensor
+    # The evidence encoder is quicker in large batches, and nothing here is as wide as the taxonomy.
+    documents_per_batch = 2048
+    facts: Tensor  # (L, label facts): fixed inputs that describe each label
 
     def __init__(self, taxonomy: Taxonomy, candidates: int, backend: Backend) -> None:
         super().__init__()

@@ -1,52 +1,62 @@
-"""Where rollouts are played. Each board shows a policy its choices in another form, under the same rules.
+"""A batch of episodes in progress, in three forms that obey the same rules at different costs.
 
-With B encoded documents, episode i labels document `i % B`.
+With B documents, episode i labels document `i % B`. Property tests hold the three forms equal.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any
+from functools import lru_cache
 
-import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 from torch.nn.functional import pad
 
-from htc_gym.envs.rules import Rules, State
+from htc_gym.envs.rules import Rules
 from htc_gym.envs.shortlist_rules import ShortlistRules
-from htc_gym.policies.base import Encoded, View
+from htc_gym.policies.base import Actor, View
 
-Advance = Callable[[Tensor, Tensor], Any]
-"""Takes rows and their actions, and changes a state."""
+# Up to this many labels, scoring them all is quicker than picking out the legal ones, and L by L tables are small.
+SMALL_TAXONOMY = 600
 
 
-class Board(ABC):
-    """`rows` are the episodes that are unfinished, in order."""
+class Episodes(ABC):
+    """`copies` new episodes on each of the actor's documents.
 
-    rows: Tensor
+    Attributes:
+        rows: The numbers of the episodes that are unfinished, ascending.
+    """
+
+    def __init__(self, actor: Actor, rules: Rules, copies: int) -> None:
+        self._rules, self._batch = rules, actor.documents
+        self.rows = rules.backend.arange(copies * actor.documents)
 
     @abstractmethod
     def view(self) -> View:
-        """The states of `rows`."""
+        """Return the states of `rows`."""
 
     @abstractmethod
     def advance(self, view: View, columns: Tensor) -> None:
-        """Take one of the view's columns in each of `rows`."""
+        """In each of `rows`, take the action that one column of the view stands for."""
 
     @abstractmethod
-    def placed(self) -> sparse.csr_array:
-        """Bool `(episodes, L)`."""
+    def placed(self) -> tuple[Tensor, Tensor]:
+        """Return the episode and the label of every placement, sorted. Call it once all episodes have finished."""
 
 
-class LabelBoard(Board):
-    """Offers every label, or each document's candidates, from a fresh `state` over all labels."""
+def start_episodes(actor: Actor, rules: Rules, copies: int) -> Episodes:
+    """Choose the cheapest form that suits the actor, the size of the taxonomy and the limits."""
+    small = rules.stop <= SMALL_TAXONOMY
+    if (small or actor.candidates is not None) and ShortlistEpisodes.supports(actor, rules):
+        return ShortlistEpisodes(actor, rules, copies)
+    return (FrontierEpisodes if actor.takes_frontier and not small else DenseEpisodes)(actor, rules, copies)
 
-    def __init__(self, encoded: Encoded, state: State, advance: Advance) -> None:
-        self._state, self._advance, self._batch, self._offered = state, advance, len(encoded.features), None
-        if encoded.candidates is not None:
-            self._offered = pad(encoded.candidates, (0, 1), value=state.placed.shape[1])
-        self.rows = torch.arange(len(state.done), device=state.done.device)
+
+class DenseEpisodes(Episodes):
+    """Keeps a state over all L labels, and offers the actor all of them, or each document's candidates."""
+
+    def __init__(self, actor: Actor, rules: Rules, copies: int) -> None:
+        super().__init__(actor, rules, copies)
+        self._state = rules.start(len(self.rows))
+        self._offered = None if actor.candidates is None else pad(actor.candidates, (0, 1), value=rules.stop)
 
     def view(self) -> View:
         state, rows, documents = self._state, self.rows, self.rows % self._batch
@@ -57,36 +67,35 @@ class LabelBoard(Board):
     def advance(self, view: View, columns: Tensor) -> None:
         actions = columns if view.actions is None else view.actions.gather(1, columns[:, None])[:, 0]
         if self._offered is not None:
-            # `min_labels` can outlast the candidates. The first legal label must do then, and no logit gets the credit.
+            # `min_labels` can ask for more labels than there are candidates. Such an episode takes the first legal one.
             stuck = torch.nonzero(~view.mask.gather(1, columns[:, None])[:, 0])[:, 0]
             actions = actions.index_put((stuck,), self._state.mask[self.rows[stuck]].byte().argmax(1))
-        self._advance(self.rows, actions)
+        self._step(actions)
         self.rows = self.rows[~self._state.done[self.rows]]
 
-    def placed(self) -> sparse.csr_array:
-        return sparse.csr_array(self._state.placed.cpu().numpy())
+    def placed(self) -> tuple[Tensor, Tensor]:
+        return self._state.placed.nonzero(as_tuple=True)
+
+    def _step(self, actions: Tensor) -> None:
+        self._rules.step(self._state, self.rows, actions)
 
     def _view_of(self, actions: Tensor) -> View:
-        state, rows, labels = self._state, self.rows, self._state.placed.shape[1]
+        state, rows, labels = self._state, self.rows, self._rules.stop
         placed = state.placed.take(actions[:, :-1] + rows[:, None] * labels)
         mask = state.mask.take(actions + rows[:, None] * (labels + 1))
         return View(rows % self._batch, state.current[rows], placed, mask, actions)
 
 
-class FrontierBoard(LabelBoard):
-    """Offers each episode only the labels that are open to it, so that a step costs the same however large L is.
+class FrontierEpisodes(DenseEpisodes):
+    """Offers each episode only its frontier, the labels that are legal, so that a step costs the same for any L."""
 
-    `advance` must return the rows and labels that it placed, as `Rules.step` does.
-    """
-
-    def __init__(self, encoded: Encoded, state: State, advance: Advance, rules: Rules) -> None:
-        super().__init__(encoded, state, self._step)
-        self._rules, self._step_state = rules, advance
-        self._open = self._children_of(self.rows, state.current)
+    def __init__(self, actor: Actor, rules: Rules, copies: int) -> None:
+        super().__init__(actor, rules, copies)
+        self._frontier = self._legal_children(self.rows, self._state.current)
 
     def view(self) -> View:
         rows, stop = self.rows, self._rules.stop
-        owners, labels = torch.searchsorted(rows, self._open // (stop + 1)), self._open % (stop + 1)
+        owners, labels = torch.searchsorted(rows, self._frontier // (stop + 1)), self._frontier % (stop + 1)
         counts = torch.bincount(owners, minlength=len(rows))
         places = torch.arange(len(owners), device=rows.device) - (counts.cumsum(0) - counts)[owners]
         actions = rows.new_zeros(len(rows), int(counts.max()) + 1).index_put_((owners, places), labels)
@@ -95,66 +104,64 @@ class FrontierBoard(LabelBoard):
         view.mask[:, :-1] = torch.arange(actions.shape[1] - 1, device=rows.device) < counts[:, None]
         return view
 
-    def _step(self, rows: Tensor, actions: Tensor) -> None:
-        opened = torch.cat([self._open, self._children_of(*self._step_state(rows, actions))])
-        self._open = opened[self._state.mask.take(opened)].unique()
+    def _step(self, actions: Tensor) -> None:
+        opened = torch.cat([self._frontier, self._legal_children(*self._rules.step(self._state, self.rows, actions))])
+        self._frontier = opened[self._state.mask.take(opened)].unique()
 
-    def _children_of(self, rows: Tensor, labels: Tensor) -> Tensor:
-        """Those that are legal, as positions in the flat mask."""
+    def _legal_children(self, rows: Tensor, labels: Tensor) -> Tensor:
+        """Return the legal children of each row's label, as positions in the flattened mask."""
         owners, children = self._rules.children.pairs(labels)
         positions = rows[owners] * (self._rules.stop + 1) + children
         return positions[self._state.mask.take(positions)]
 
 
-class ShortlistBoard(Board):
-    """Holds nothing but each document's candidates, so that no part of an episode costs more as L grows.
+class ShortlistEpisodes(Episodes):
+    """Keeps a state over each document's K candidates alone, so that no part of an episode costs more as L grows.
 
-    Attributes:
-        candidates: `(B, K)`, or where the policy names none, one row of every label that all documents share.
-        chosen: Bool `(episodes, K)`: the candidates that finished episodes placed.
+    If the actor names no candidates, all documents share one list of every label.
     """
 
-    def __init__(self, encoded: Encoded, rules: Rules, copies: int = 1) -> None:
-        documents = len(encoded.features)
-        candidates = rules.backend.arange(rules.stop)[None] if encoded.candidates is None else encoded.candidates
-        self.candidates, self._stop, self._rules = candidates, rules.stop, ShortlistRules(rules, candidates)
-        self._stride = candidates.shape[1] if len(candidates) > 1 else 0
-        self.rows = torch.arange(copies * documents, device=candidates.device)
-        self._documents = self.rows % documents
+    def __init__(self, actor: Actor, rules: Rules, copies: int) -> None:
+        super().__init__(actor, rules, copies)
+        self._tables = _all_labels(rules) if actor.candidates is None else ShortlistRules(rules, actor.candidates)
+        self._documents = self.rows % actor.documents
         self._current = torch.full_like(self.rows, rules.stop)
-        self._placed, self._opened = self._rules.start(self.rows % len(candidates))
-        self.chosen = torch.zeros_like(self._placed)
+        self._placed, self._opened = self._tables.start(self.rows % len(self._tables.candidates))
+        self._final = torch.zeros_like(self._placed)  # bool (episodes, K): what the finished episodes placed
 
     @staticmethod
-    def fits(encoded: Encoded, rules: Rules) -> bool:
-        """A higher `min_labels` may call for labels that are no candidates.
+    def supports(actor: Actor, rules: Rules) -> bool:
+        """Return False where the limits need the dense form.
 
-        `max_labels` on a DAG takes K by K for every state, which is too slow for a whole taxonomy.
+        A `min_labels` above 1 may call for labels that are not candidates. `max_labels` on a DAG needs a K by K table
+        for every state, which is too slow when K is the whole taxonomy.
         """
-        cheap = encoded.candidates is not None or rules.limits.max_labels is None or rules.lineage is None
+        cheap = actor.candidates is not None or rules.limits.max_labels is None or rules.lineage is None
         return cheap and rules.limits.min_labels <= 1
 
     def view(self) -> View:
-        mask = self._rules.mask(self._documents, self._placed, self._opened, self._current != self._stop)
+        mask = self._tables.mask(self._documents, self._placed, self._opened, self._current != self._rules.stop)
         return View(self._documents, self._current, self._placed, mask)
 
     def advance(self, view: View, columns: Tensor) -> None:
-        size = self.candidates.shape[1]
+        lists, size = self._tables.candidates.shape
         placed, opened = self._placed, self._opened
         if not (going := columns < size).all():
-            self.chosen[self.rows] = placed
+            self._final[self.rows] = placed
             going = torch.nonzero(going)[:, 0]
             self.rows, self._documents, placed, opened, columns = (
                 part.index_select(0, going) for part in (self.rows, self._documents, placed, opened, columns)
             )
-        self._current = self.candidates.take(at := columns.add(self._documents, alpha=self._stride))
-        self._placed, self._opened = self._rules.step(at, placed, opened)
+        positions = columns.add(self._documents, alpha=size if lists > 1 else 0)  # In the flattened candidates
+        self._current = self._tables.candidates.take(positions)
+        self._placed, self._opened = self._tables.step(positions, placed, opened)
 
-    def placed(self, values: Tensor | None = None) -> sparse.csr_array:
-        """With `(episodes, K)` values, those stand in place of True."""
-        chosen = self.chosen.cpu().numpy()
-        labels = np.tile(self.candidates.cpu().numpy(), (len(chosen) // len(self.candidates), 1))
-        data = chosen if values is None else values.cpu().numpy()
-        return sparse.csr_array(
-            (data[chosen], labels[chosen], np.r_[0, chosen.sum(1).cumsum()]), (len(chosen), self._stop)
-        )
+    def placed(self) -> tuple[Tensor, Tensor]:
+        episodes, columns = self._final.nonzero(as_tuple=True)
+        return episodes, self._tables.candidates[episodes % len(self._tables.candidates), columns]
+
+
+@lru_cache(maxsize=2)
+def _all_labels(rules: Rules) -> ShortlistRules:
+    """The tables for a list of every label are the same for every batch."""
+    return ShortlistRules(rules, rules.backend.arange(rules.stop)[None])

@@ -1,128 +1,115 @@
 """Playing a batch of episodes to the end, all at once."""
 
-from functools import partial
 from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 from torch.nn.functional import pad
 
-from htc_gym.envs.batch import EpisodeBatch
 from htc_gym.envs.rules import Rules
-from htc_gym.policies.base import Actor, Encoded, View
-from htc_gym.rollouts.episodes import Board, FrontierBoard, LabelBoard, ShortlistBoard
-
-# Up to this many labels, scoring them all is quicker than picking out the open ones, and tables of pairs are small.
-FRONTIER_LABELS = 600
+from htc_gym.policies.base import Actor, View
+from htc_gym.rollouts.episodes import start_episodes
 
 
 class Choices(NamedTuple):
-    """Every sampled choice of a rollout, for one pass with gradients to score again."""
+    """The S sampled choices of a rollout, kept so that one pass with gradients can score them all again."""
 
-    episodes: Tensor
+    episodes: Tensor  # (S,)
     view: View
-    columns: Tensor
-    chances: Tensor
+    columns: Tensor  # (S,): the column of the view that was chosen
+    probabilities: Tensor  # (S,): the probability that it had
 
 
-class Played(NamedTuple):
-    board: Board
-    choices: Choices | None
-    returns: Tensor  # (copies, B)
+class Rollout(NamedTuple):
+    """What a batch of finished episodes placed, as P pairs sorted by episode and then by label."""
+
+    episodes: Tensor  # (P,)
+    labels: Tensor  # (P,)
+    shape: tuple[int, int]  # The number of episodes, and L
+    choices: Choices | None  # None if every episode was greedy
+
+    def as_matrix(self, values: Tensor | None = None) -> sparse.csr_array:
+        """Return an `(episodes, L)` matrix with an entry for each pair: True, or one of the `(P,)` values."""
+        starts = np.searchsorted(self.episodes.cpu().numpy(), np.arange(self.shape[0] + 1))
+        data = np.ones(len(self.labels), bool) if values is None else values.cpu().numpy()
+        return sparse.csr_array((data, self.labels.cpu().numpy(), starts), self.shape)
 
 
 @torch.no_grad()
-def roll_out(logits_of: Actor, encoded: Encoded, board: Board) -> Choices | None:
-    """Finish every episode on `board`, and return the sampled choices if there were any.
+def roll_out(actor: Actor, rules: Rules, samples: int = 0) -> Rollout:
+    """Play one greedy episode and `samples` sampled ones on each of the actor's B documents.
 
-    With B encoded documents, the first B episodes are greedy and any others are sampled.
+    The first B episodes are the greedy ones, and episode i labels document `i % B`.
     """
-    steps, batch, greedy = [], len(encoded.features), 0
-    sampling = len(board.rows) > batch
-    while (rows := board.rows).numel():
-        view = board.view()
-        logits = mask_logits(logits_of(encoded, view), view.mask)
-        if not sampling or (greedy := int((rows < batch).sum())) == len(rows):
+    episodes, steps, greedy = start_episodes(actor, rules, 1 + samples), [], 0
+    while (rows := episodes.rows).numel():
+        view = episodes.view()
+        logits = mask_logits(actor.action_logits(view), view.mask)
+        if not samples or (greedy := int((rows < actor.documents).sum())) == len(rows):
             columns = logits.argmax(1)
         else:
-            drawn, chances = _sample(logits[greedy:])
+            drawn, probabilities = _sample(logits[greedy:])
             columns = torch.cat([logits[:greedy].argmax(1), drawn])
-            steps.append(Choices(rows[greedy:], view.map(itemgetter(slice(greedy, None))), drawn, chances))
-        board.advance(view, columns)
-    return _join(steps) if steps else None
-
-
-def play(
-    logits_of: Actor, encoded: Encoded, env: EpisodeBatch, rows: Tensor, copies: int = 1, frontier: bool = False
-) -> Played:
-    """Roll out `copies` episodes on each of `rows` on the cheapest board, and score them.
-
-    `frontier` is whether `logits_of` can score a view's own actions.
-    """
-    small = env.rules.stop <= FRONTIER_LABELS
-    if (small or encoded.candidates is not None) and ShortlistBoard.fits(encoded, env.rules):
-        short = ShortlistBoard(encoded, env.rules, copies)
-        choices = roll_out(logits_of, encoded, short)
-        chosen = short.chosen.view(copies, len(rows), -1)
-        return Played(short, choices, env.shortlist_scores(rows, short.candidates.expand(len(rows), -1), chosen))
-    env.start(rows.repeat(copies))
-    board = LabelBoard(encoded, env.state, env.advance)
-    if frontier and not small:
-        board = FrontierBoard(encoded, env.state, env.advance, env.rules)
-    return Played(board, roll_out(logits_of, encoded, board), env.scores().view(copies, len(rows)))
+            steps.append(Choices(rows[greedy:], view.map(itemgetter(slice(greedy, None))), drawn, probabilities))
+        episodes.advance(view, columns)
+    return Rollout(*episodes.placed(), ((1 + samples) * actor.documents, rules.stop), _join(steps) if steps else None)
 
 
 @torch.no_grad()
-def decide(logits_of: Actor, encoded: Encoded, rules: Rules) -> tuple[np.ndarray, np.ndarray]:
-    """One greedy episode on each document: the labels placed, and every label's logit of being gold.
+def predict_greedily(actor: Actor, rules: Rules) -> tuple[np.ndarray, np.ndarray]:
+    """Return the labels that a greedy episode places, and every label's logit of being gold. Both are `(B, L)`.
 
-    Where the policy gives no such logits, they are how far a label was above STOP when it was last legal.
+    If the actor estimates no such logits, a label's is its margin over STOP at the last step at which it was legal.
     """
-    state = rules.start(len(encoded.features))
-    logits = torch.full(state.placed.shape, -torch.inf, device=state.placed.device)
-
-    def noting_margins(encoded: Encoded, view: View) -> Tensor:
-        found = logits_of(encoded, view)
-        logits[view.documents] = torch.where(view.mask[:, :-1], found[:, :-1] - found[:, -1:], logits[view.documents])
-        return found
-
-    def advance(rows: Tensor, actions: Tensor) -> None:
-        chosen = torch.full_like(state.current, rules.stop).index_put_((rows,), actions)
-        rows, labels = rules.step(state, rows, actions)
-        # An ancestor that came with a label is at least as likely.
-        logits[rows, labels] = logits[rows, labels].maximum(logits[rows, chosen[rows]])
-
-    if encoded.label_logits is None:
-        roll_out(noting_margins, encoded, LabelBoard(encoded, state, advance))
+    logits = torch.full((actor.documents, rules.stop), -torch.inf, device=rules.backend.device)
+    if actor.label_logits is None:
+        actor = _recording_margins(actor, logits)
     else:
-        roll_out(logits_of, encoded, LabelBoard(encoded, state, partial(rules.step, state)))
-        given = encoded.label_logits
-        logits = given if encoded.candidates is None else logits.scatter(1, encoded.candidates, given)
-    return state.placed.cpu().numpy(), logits.cpu().numpy()
+        logits = (
+            actor.label_logits if actor.candidates is None else logits.scatter(1, actor.candidates, actor.label_logits)
+        )
+    return roll_out(actor, rules).as_matrix().toarray(), logits.cpu().numpy()
+
+
+def _recording_margins(actor: Actor, margins: Tensor) -> Actor:
+    """Wrap `actor` so that playing it fills the `(B, L)` margins."""
+    placed = torch.zeros_like(margins, dtype=torch.bool)
+
+    def action_logits(view: View) -> Tensor:
+        logits, known = actor.action_logits(view), margins[view.documents]
+        # An ancestor that was placed along with the last label is at least as likely as that label.
+        last = known.gather(1, view.current[:, None].clamp(max=known.shape[1] - 1))
+        known = torch.where(view.placed > placed[view.documents], known.maximum(last), known)
+        margins[view.documents] = torch.where(view.mask[:, :-1], logits[:, :-1] - logits[:, -1:], known)
+        placed[view.documents] = view.placed
+        return logits
+
+    return actor._replace(action_logits=action_logits, takes_frontier=False)
 
 
 def mask_logits(logits: Tensor, mask: Tensor) -> Tensor:
-    # Finite, since entropy over -inf logits is NaN.
+    # The fill is finite, because the entropy of logits that hold -inf is NaN.
     return torch.where(mask, logits, -1e9)
 
 
 def _join(steps: list[Choices]) -> Choices:
-    """Frontiers differ in width. A narrow one gets masked columns in front, so that STOP stays last."""
+    """Concatenate the steps. Frontiers differ in width, so a narrow one is padded in front, and STOP stays last."""
     width = max(step.view.mask.shape[1] for step in steps)
     parts = []
-    for episodes, view, columns, chances in steps:
+    for episodes, view, columns, probabilities in steps:
         extra = width - view.mask.shape[1]
         wide = [pad(part, (extra, 0)) if extra and part.dim() == 2 else part for part in view if part is not None]
-        parts.append([episodes, columns + extra, chances, *wide])
-    episodes, columns, chances, *joined = map(torch.cat, zip(*parts, strict=True))
-    return Choices(episodes, View(*joined), columns, chances)
+        parts.append([episodes, columns + extra, probabilities, *wide])
+    episodes, columns, probabilities, *joined = map(torch.cat, zip(*parts, strict=True))
+    return Choices(episodes, View(*joined), columns, probabilities)
 
 
 def _sample(logits: Tensor) -> tuple[Tensor, Tensor]:
-    """A column and its chance, with one random number a row, where torch.multinomial draws one for every action."""
-    chances = logits.softmax(1)
-    cumulative = chances.cumsum(1)
+    """Draw a column from each row, with its probability. torch.multinomial would draw a number for every action."""
+    probabilities = logits.softmax(1)
+    cumulative = probabilities.cumsum(1)
     columns = torch.searchsorted(cumulative, (1 - torch.rand_like(cumulative[:, :1])) * cumulative[:, -1:])
-    return columns[:, 0], chances.gather(1, columns)[:, 0]
+    return columns[:, 0], probabilities.gather(1, columns)[:, 0]

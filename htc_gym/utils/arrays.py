@@ -60,6 +60,15 @@ class Backend:
         else:
             totals.index_add_(0, positions, values)
 
+    def find_in_rows(self, table: Array, rows: Array, values: Array) -> tuple[Array, Array]:
+        """Look for each value in its own row of a table of int32 values, whose rows ascend.
+
+        Returns positions in the flattened table, and whether each value was found there.
+        """
+        keys, wanted = (table + (self.arange(len(table))[:, None] << 32)).reshape(-1), values + (rows << 32)
+        places = self.xp.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+        return places, keys[places] == wanted
+
     def repeat_positions(self, counts: Array) -> Array:
         """`[2, 0, 1]` gives `[0, 0, 2]`."""
         return np.arange(len(counts)).repeat(counts) if self.device is None else self.xp.repeat_interleave(counts)
@@ -95,11 +104,8 @@ class RaggedRows:
 
         Each comes as its position in the flat `rows`, and its position in the flat `columns`.
         """
-        keys = (columns + self._backend.arange(len(columns))[:, None] * self._width).reshape(-1)
         owners, found = self.pairs(rows.reshape(-1))
-        wanted = owners // rows.shape[1] * self._width + found
-        places = self._backend.xp.searchsorted(keys, wanted).clip(max=len(keys) - 1)
-        there = keys[places] == wanted
+        places, there = self._backend.find_in_rows(columns, owners // rows.shape[1], found)
         return owners[there], places[there]
 
     def links(self, rows: Array, columns: Array | None = None) -> Array:

@@ -110,11 +110,12 @@ def test_hmcn_mixes_its_outputs_before_or_after_the_sigmoid_and_charges_violatio
     options = {"mix": mix, "beta": 0.3, "units": 8, "violation_weight": 2, "batch_norm": mix == "logits"}
     task = Task(TrainConfig(data=shop, encoder="lsa", agent_options=options, device="cpu"))
     document = torch.tensor(task.features("train")[:1])
-    policy = agent_class("hmcn")(task.config, task.encoder).policy
+    agent = agent_class("hmcn")(task.config, task.encoder)
+    policy = agent.policy
     for weights in policy.parameters():
         weights.data.normal_(std=0.2, generator=torch.Generator().manual_seed(0))
     encoded, gold = policy.encode({"document": document}), torch.tensor([[1.0, 0, 1, 0, 0]])
-    local, whole = policy.outputs(encoded.features)
+    local, whole = policy.outputs(policy.base({"document": document}).embedding)
     chances = (
         (0.3 * local + 0.7 * whole).sigmoid() if mix == "logits" else 0.3 * local.sigmoid() + 0.7 * whole.sigmoid()
     )
@@ -125,7 +126,7 @@ def test_hmcn_mixes_its_outputs_before_or_after_the_sigmoid_and_charges_violatio
         for part in ([chances.logit()] if mix == "logits" else [local, whole])
     )
     assert violation > 1e-4
-    torch.testing.assert_close(encoded.flat_loss(gold), fit + 2 * violation)
+    torch.testing.assert_close(agent.supervised_loss(encoded, gold)["train/supervised_loss"], fit + 2 * violation)
 
 
 def test_hlstm_averages_words_and_then_sentences(shop):

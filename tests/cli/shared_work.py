@@ -10,9 +10,9 @@ from safetensors.numpy import save_file
 from htc_gym.agents.registry import agent_class
 from htc_gym.envs.task import Task
 from htc_gym.learning.optimizers import Optimizer
-from htc_gym.learning.self_critical import Trainer
+from htc_gym.learning.self_critical import SelfCritical
+from htc_gym.learning.supervised import Supervised
 from htc_gym.pipeline.train import resolve_config
-from htc_gym.runs.tracking import Tracker
 from htc_gym.utils.processes import group, join_process_group
 
 
@@ -31,15 +31,16 @@ def results(data, model, home):
         for encoder in ("textcnn", f"token:{model}"):
             task = Task(config := resolve_config(settings | {"encoder": encoder}))
             task.features("train")
-            policy = agent_class("hilap")(config, task.encoder).policy
-            trainer = Trainer(policy, task, config, Tracker(None, None))
+            agent = agent_class("hilap")(config, task.encoder)
+            policy = agent.policy
+            first, second = (kind(policy, task, config, agent.supervised_loss) for kind in (Supervised, SelfCritical))
             Optimizer(policy, 0.1, 0, 1)  # It decides whose gradients are sparse.
             # Batches that split unevenly, and that leave a process with nothing.
-            for step, count in ((trainer._supervised_step, 7), (trainer._mixed_step, 7), (trainer._mixed_step, 1)):
+            for method, count in ((first, 7), (second, 7), (second, 1)):
                 policy.zero_grad()
-                loss, measures, _ = trainer._shared(step, torch.arange(count))
+                loss, measures, _ = method._data_parallel(method.batch_loss, torch.arange(count))
                 loss.backward()
-                name = f"{encoder[:5]} {step.__name__} {count}"
+                name = f"{encoder[:5]} {method.name} {count}"
                 found[f"{name} loss"] = torch.tensor([measures["train/loss"]]).numpy()
                 for part, weights in policy.named_parameters():
                     if weights.grad is not None:

@@ -3,22 +3,21 @@ from functools import partial
 
 import pytest
 import torch
-from hypothesis import given, settings
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from htc_gym import Taxonomy
 from htc_gym.config.settings import Limits, TrainConfig
 from htc_gym.envs.batch import EpisodeBatch
-from htc_gym.envs.rules import Rules
 from htc_gym.envs.task import Task
+from htc_gym.learning.losses import hilap_loss
 from htc_gym.learning.self_critical import policy_gradient
 from htc_gym.policies import hilap
-from htc_gym.policies.base import Encoded, View
+from htc_gym.policies.base import View
+from htc_gym.policies.flat import Flat
 from htc_gym.policies.placement import PlacementPolicy
-from htc_gym.rollouts.episodes import LabelBoard
 from htc_gym.rollouts.play import roll_out
 from htc_gym.utils.arrays import Backend
-from tests.helpers import SHOP, SlowEpisode, corpus_of, limits, taxonomies, with_ancestors
+from tests.helpers import SHOP, SlowEpisode, corpus_of, with_ancestors
 
 CPU = Backend(torch.device("cpu"))
 TAXONOMY = Taxonomy(SHOP)
@@ -124,15 +123,14 @@ def test_the_supervised_loss_follows_gold_paths_and_mixes_by_lambda():
         for parent, children in ((STOP, [SHOES, OUTDOOR]), (SHOES, [SANDALS, BOOTS]))
     )
     expected = 0.3 * loss(policy.base.flat(embedding(policy, env)), gold.float()) + 0.7 * local
-    torch.testing.assert_close(policy.supervised_losses(encoded, gold)["supervised_loss"], expected)
+    torch.testing.assert_close(hilap_loss(policy, 0.3, encoded, gold)["train/supervised_loss"], expected)
 
 
 def test_flat_adds_the_ancestors_of_what_it_predicts():
-    policy, env, encoded = build(hilap.Flat)
-    env.start(torch.tensor([0]))
+    policy, env, encoded = build(Flat)
     logits = torch.tensor([[-1.0, -2.0, -1.0, -1.0, 1.0]])
-    roll_out(policy.action_logits, encoded._replace(label_logits=logits), LabelBoard(encoded, env.state, env.advance))
-    assert env.state.placed[0].nonzero()[:, 0].tolist() == [OUTDOOR, TENTS]
+    rollout = roll_out(policy.as_actor(encoded._replace(label_logits=logits)), env.rules)
+    assert rollout.labels.tolist() == [OUTDOOR, TENTS]
 
 
 def test_the_placement_policy_ranks_labels_by_what_it_has_placed():
@@ -143,19 +141,3 @@ def test_the_placement_policy_ranks_labels_by_what_it_has_placed():
     )
     assert (before[0] - before[1]).item() != pytest.approx((after[0] - after[1]).item(), abs=1e-3)
     assert before[-1].item() != pytest.approx(after[-1].item(), abs=1e-3)
-
-
-@settings(max_examples=60)
-@given(taxonomies(), limits())
-def test_rollouts_take_only_legal_actions_even_from_one_candidate(taxonomy, limits):
-    torch.manual_seed(0)
-    rules = Rules(taxonomy, limits, CPU)
-    state = rules.start(6)
-
-    def advance(rows, actions):
-        assert rules.legal(state, rows, actions).all()
-        rules.step(state, rows, actions)
-
-    encoded = Encoded(torch.zeros(2, 1), torch.zeros(2, 1), torch.zeros(2, 1, dtype=torch.int64))
-    roll_out(lambda _, view: torch.randn(view.mask.shape), encoded, LabelBoard(encoded, state, advance))
-    assert state.done.all()

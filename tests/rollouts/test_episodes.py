@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -8,9 +10,9 @@ from htc_gym.config.settings import EnvConfig
 from htc_gym.envs.batch import EpisodeBatch
 from htc_gym.envs.rules import Rules
 from htc_gym.envs.task import Task
-from htc_gym.policies.base import Encoded
-from htc_gym.rollouts import play
-from htc_gym.rollouts.episodes import FrontierBoard, LabelBoard, ShortlistBoard
+from htc_gym.policies.base import Actor
+from htc_gym.rollouts.episodes import DenseEpisodes, FrontierEpisodes, ShortlistEpisodes
+from htc_gym.rollouts.play import roll_out
 from htc_gym.taxonomy import indicator
 from htc_gym.utils.arrays import Backend
 from tests.helpers import corpus_of, label_sets, limits, run, taxonomies
@@ -18,9 +20,8 @@ from tests.helpers import corpus_of, label_sets, limits, run, taxonomies
 TORCH = Backend(torch.device("cpu"))
 
 
-def whole_board(encoded, rules, episodes, kind=LabelBoard, *extra):
-    state = rules.start(episodes)
-    return kind(encoded, state, lambda rows, actions: rules.step(state, rows, actions), *extra)
+def idle_actor(documents, candidates=None):
+    return Actor(documents, None, None, candidates)
 
 
 @settings(max_examples=200)
@@ -32,27 +33,29 @@ def test_a_shortlist_plays_and_scores_as_the_whole_taxonomy_does(taxonomy, limit
     config = EnvConfig(encoder="index", reward="rare", **limits.model_dump())
     env = EpisodeBatch(Task(config, corpus_of(taxonomy, data.draw(label_sets(taxonomy, 2)))), "train", TORCH)
     env.start(torch.tensor([0, 1, 0, 1]))
-    encoded = Encoded(torch.zeros(2), None)
-    if data.draw(st.booleans()) or not ShortlistBoard.fits(encoded, env.rules):
-        encoded = encoded._replace(candidates=candidates.contiguous())
-    whole, short = LabelBoard(encoded, env.state, env.advance), ShortlistBoard(encoded, env.rules, 2)
+    actor = idle_actor(2)
+    if data.draw(st.booleans()) or not ShortlistEpisodes.supports(actor, env.rules):
+        actor = idle_actor(2, candidates.contiguous())
+    whole, short = DenseEpisodes(actor, env.rules, 2), ShortlistEpisodes(actor, env.rules, 2)
     while len(whole.rows):
         view, other = whole.view(), short.view()
         assert [part.tolist() for part in view[:4]] == [part.tolist() for part in other[:4]]
         columns = torch.tensor([data.draw(st.sampled_from(np.flatnonzero(row).tolist())) for row in view.mask])
+        env.advance(whole.rows, columns if view.actions is None else view.actions.gather(1, columns[:, None])[:, 0])
         whole.advance(view, columns)
         short.advance(other, columns)
     assert not len(short.rows)
-    np.testing.assert_array_equal(short.placed().toarray(), whole.placed().toarray())
-    scores = env.shortlist_scores(torch.arange(2), short.candidates.expand(2, -1), short.chosen.view(2, 2, -1))
+    for episodes in (short, whole):
+        assert torch.equal(torch.stack(episodes.placed(), 1), env.state.placed.nonzero())
+    scores = env.score_rollout(torch.arange(2), *short.placed(), 2)
     np.testing.assert_allclose(scores.flatten(), env.scores(), atol=1e-6)
 
 
 @settings(max_examples=200)
 @given(taxonomies(), limits(), st.data())
 def test_the_frontier_is_exactly_the_legal_actions(taxonomy, limits, data):
-    rules, encoded = Rules(taxonomy, limits, TORCH), Encoded(torch.zeros(3), None)
-    whole, frontier = whole_board(encoded, rules, 3), whole_board(encoded, rules, 3, FrontierBoard, rules)
+    rules = Rules(taxonomy, limits, TORCH)
+    whole, frontier = DenseEpisodes(idle_actor(3), rules, 1), FrontierEpisodes(idle_actor(3), rules, 1)
     while len(whole.rows):
         view, narrow = whole.view(), frontier.view()
         offered = [actions[mask].tolist() for actions, mask in zip(narrow.actions, narrow.mask, strict=True)]
@@ -70,7 +73,26 @@ def test_training_on_the_frontier_gives_the_same_model(shop, monkeypatch, agent)
         return model.results["stages"][-1]["dev"], model.agent.policy.outer.weight.detach()
 
     dev, whole = weights()
-    monkeypatch.setattr(play, "FRONTIER_LABELS", 0)
+    monkeypatch.setattr("htc_gym.rollouts.episodes.SMALL_TAXONOMY", 0)
     frontier_dev, frontier = weights()
     assert frontier_dev == pytest.approx(dev)
     torch.testing.assert_close(frontier, whole, atol=1e-4, rtol=0)
+
+
+@settings(max_examples=60)
+@given(taxonomies(), limits())
+def test_rollouts_take_only_legal_actions_even_from_one_candidate(taxonomy, limits):
+    torch.manual_seed(0)
+    rules, checked = Rules(taxonomy, limits, TORCH), []
+    step = rules.step
+
+    def checking_step(state, rows, actions):
+        checked.append(bool(rules.legal(state, rows, actions).all()))
+        return step(state, rows, actions)
+
+    rules.step = checking_step
+    actor = Actor(2, lambda view: torch.randn(view.mask.shape), torch.zeros(2, 1), torch.zeros(2, 1, dtype=torch.int64))
+    with mock.patch.object(ShortlistEpisodes, "supports", return_value=False):
+        roll_out(actor, rules, samples=2)
+    assert checked
+    assert all(checked)

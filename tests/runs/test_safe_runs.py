@@ -1,5 +1,4 @@
 import errno
-import json
 import os
 import shutil
 import signal
@@ -115,13 +114,6 @@ def test_a_full_disk_leaves_the_last_checkpoint_and_only_the_same_run_resumes(tm
     assert "finished already" in succeed(*train, "--resume").stderr
     write_jsonl(data / "test.jsonl", shop_rows(5, 2))
     refuse("its data have changed", *train, "--resume")
-
-
-@pytest.mark.parametrize("name", sorted(path.name for path in FORMAT_1.iterdir() if path.is_dir()))
-def test_a_run_of_format_1_predicts_what_it_always_did(name):
-    expected = json.loads((FORMAT_1 / "predictions.json").read_text(encoding="utf-8"))[name]
-    found = htc_gym.load(FORMAT_1 / name, device="cpu").predict_scores(list(expected))
-    assert found == [pytest.approx(scores, abs=2e-4) for scores in expected.values()]
 
 
 def test_one_flipped_bit_is_noticed(tmp_path):

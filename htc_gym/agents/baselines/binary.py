@@ -57,5 +57,5 @@ class TopDownSvmAgent(SvmAgent):
         parents = self.encoder.taxonomy.children[:, [label]].nonzero()[0]
         return None if gold.shape[1] in parents else np.unique(gold[:, parents].indices)
 
-    def appeal(self, margins: np.ndarray) -> np.ndarray:
+    def placement_logits(self, margins: np.ndarray) -> np.ndarray:
         return margins

@@ -13,7 +13,7 @@ from htc_gym.agents.episodic import EpisodicAgent
 from htc_gym.encoders.base import Features
 from htc_gym.envs.task import Task
 from htc_gym.learning.loop import Stage
-from htc_gym.policies.base import Actor, Encoded
+from htc_gym.policies.base import Actor
 from htc_gym.runs.store import State
 from htc_gym.runs.tracking import Tracker
 from htc_gym.utils.errors import InputError
@@ -26,13 +26,13 @@ class LinearAgent(EpisodicAgent):
     class Options(Settings):
         C: PositiveFloat = 1.0
 
-    adds_ancestors = True
+    adds_ancestors = is_baseline = True
 
     @abstractmethod
     def solve(self, inputs: sparse.csr_array, gold: sparse.csr_array) -> Any:
         """The `(inputs, L)` weights. The last input is always 1, and `gold` holds its ancestors."""
 
-    def appeal(self, margins: np.ndarray) -> np.ndarray:
+    def placement_logits(self, margins: np.ndarray) -> np.ndarray:
         """`(N, L)` action logits, against 0 for STOP."""
         return self.encoder.taxonomy.raise_by_children(margins)
 
@@ -44,10 +44,10 @@ class LinearAgent(EpisodicAgent):
     def margins(self, features: Features) -> np.ndarray:
         return (_inputs(features) @ self.weights).toarray()
 
-    def actor(self, features: Features) -> tuple[Actor, Encoded]:
+    def make_actor(self, features: Features) -> Actor:
         margins = self.margins(features)
-        logits = pad(torch.tensor(self.appeal(margins)), (0, 1))
-        return lambda _, view: logits[view.documents], Encoded(logits, torch.tensor(margins))
+        logits = pad(torch.tensor(self.placement_logits(margins)), (0, 1))
+        return Actor(len(logits), lambda view: logits[view.documents], torch.tensor(margins))
 
     def get_state(self) -> State:
         return {"coefficients": self.weights}

@@ -70,7 +70,7 @@ class HsvmAgent(_PathAgent):
         runner_up = np.where(scores < best, scores, best - 1e3).max(1, keepdims=True)
         return np.where(on_best, best - runner_up, np.minimum(through - best, -1e-6)).astype(np.float32)
 
-    def appeal(self, margins: np.ndarray) -> np.ndarray:
+    def placement_logits(self, margins: np.ndarray) -> np.ndarray:
         return margins
 
 

@@ -1,4 +1,4 @@
-"""The encoder itself: documents to signals, to a shortlist, to calibrated chances."""
+"""`evidence`: a list of signals, a blend that picks each document's shortlist, and a calibrator."""
 
 import math
 from collections.abc import Callable, Hashable, Iterator
@@ -14,15 +14,17 @@ from torch import Tensor
 
 from htc_gym.corpus import Documents, Split
 from htc_gym.encoders.base import Encoder, Features
+from htc_gym.encoders.evidence.blend import SignalScores, fit_blend, score_batch
 from htc_gym.encoders.evidence.calibrator import MOST_PAIRS, Calibrator
-from htc_gym.encoders.evidence.regions import Points
-from htc_gym.encoders.evidence.shortlist import ANCESTOR, PARENT, Shortlister, Shortlists, fit_blend, shortlist_size
-from htc_gym.encoders.evidence.siblings import SiblingModels
-from htc_gym.encoders.evidence.signals import Opinions, Signals
+from htc_gym.encoders.evidence.comparison import TrainingIndex
+from htc_gym.encoders.evidence.featurizer import Featurizer, Points, join_vectors
+from htc_gym.encoders.evidence.shortlist import ANCESTOR, PARENT, Shortlister, Shortlists, shortlist_size
+from htc_gym.encoders.evidence.signals import SIGNALS
+from htc_gym.encoders.evidence.signals.base import Batch, TrainingSet
 from htc_gym.encoders.evidence.threads import side_by_side, workers
 from htc_gym.encoders.networks.base import load_weights, weights_of
 from htc_gym.encoders.transformer.embedder import Embedder
-from htc_gym.encoders.vectoriser import Vectoriser, transform_all, unit_rows
+from htc_gym.encoders.vectoriser import Vectoriser
 from htc_gym.runs.store import State
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.devices import resolve_device, seeded
@@ -31,10 +33,10 @@ from htc_gym.utils.progress import track
 from htc_gym.utils.validation import Settings
 
 _BLEND_PAIRS = 300_000
-# Past either, arrays of terms or documents by labels take gigabytes, and labels are trained among their siblings.
+# Past either size, arrays of terms or documents by labels take gigabytes, and labels are trained among their siblings.
 _MOST_LABELS, _MOST_PAIRS = 1500, 40_000_000
 _CANDIDATES_A_PLACE = 4
-_OPINIONS, _LISTS = 1024, 128
+_SCORED_AT_ONCE, _LISTS = 1024, 128
 
 T = TypeVar("T")
 _Chances = tuple[np.ndarray, np.ndarray]
@@ -52,7 +54,7 @@ class EvidenceEncoder(Encoder):
         among_siblings: bool | None = None
         shortlist: PositiveInt | None = None
 
-    cached = True
+    cached = gives_shortlists = True
 
     def __init__(self, taxonomy: Taxonomy, options: dict, device: str) -> None:
         super().__init__(taxonomy, options, device)
@@ -62,129 +64,116 @@ class EvidenceEncoder(Encoder):
         model = self.options.model
         self._embedder = None if model is None else Embedder(model, self.options.max_tokens, 0, False, chosen)
 
-    @property
-    def shortlist_size(self) -> int:
-        return self._state["shortlist"]
-
     def fit(self, train: Split) -> Features:
         if self._embedder and train.documents.kind != "texts":
             raise InputError(f"{self.options.model} reads texts, but these documents are vectors. Use `evidence` alone")
         # Copies of a document become one, or each would see its own labels through the others.
         kept, copy_of = _distinct(train.documents)
+        documents, closed = train.documents.take(kept), self.taxonomy.close(train.gold)
         shares = sparse.csr_array((1 / np.bincount(copy_of)[copy_of], (copy_of, np.arange(len(train)))))
-        closed = self.taxonomy.close(train.gold)
         gold = (shares @ closed).astype(np.float32)
         size = min(self.options.shortlist or shortlist_size(closed), len(self.taxonomy))
         among_siblings = self.options.among_siblings
         if among_siblings is None:
             among_siblings = len(self.taxonomy) > _MOST_LABELS or len(kept) * len(self.taxonomy) > _MOST_PAIRS
         self._state: State = {"gold": gold, "shortlist": size, "among_siblings": among_siblings}
-        self._state |= self._fit_points(train.documents, kept)
 
-        self._prepare_signals()
-        opinions_on = self._signals.fit(self.options.kernel_documents)
-        sample = np.arange(min(len(kept), 1 + _BLEND_PAIRS // (self._candidates() or len(self.taxonomy))))
-        labels, values = opinions_on(sample)
-        self._state["blend"] = fit_blend(values, gold[sample].toarray() if labels is None else _picked(gold, labels))
-        self._prepare_shortlister()
-        # The calibrator learns from the first documents. To it the rest are new.
-        taught, rest = np.split(np.arange(len(kept)), [MOST_PAIRS // size])
-        lists = _collect(self._in_parts(lambda rows: [*self._shortlists(opinions_on(rows))], taught), len(taught))
-        with seeded(0, torch.device("cpu")), torch.enable_grad():
-            self._calibrator = Calibrator(len(self.taxonomy), lists.features.shape[2]).to(self._device)
-            logits = self._calibrator.fit(lists, torch.as_tensor(_picked(gold, lists.labels), device=self._device))
-        chances = [self._chances(lists.take(rows), logits[rows]) for rows in torch.arange(len(taught)).split(_LISTS)]
-        del lists
-        chances += self._in_parts(lambda rows: self._judge(opinions_on(rows)), rest)
-        return self._as_features(chances)[copy_of]
+        kinds = ("words", "characters") if documents.kind == "texts" else ("words",)
+        fitted = [Vectoriser.fit(documents, terms, self.options.vocabulary) for terms in kinds]
+        embeddings = self._embedder.embed_cached(train.documents)[kept] if self._embedder else None
+        points = Points(join_vectors([vectors for _, vectors in fitted]), embeddings)
+        index = TrainingIndex.fit(points, self.options.kernel_documents, self._device)
+        self._set_training_set(index, [vectoriser for vectoriser, _ in fitted])
+        del fitted
+        batch = Batch.of(documents, points, index)
+        self._signals = [signal for kind in SIGNALS if (signal := kind(self._train)).applies()]
+        for signal in self._signals:
+            signal.fit(batch)
+        return self._fit_on_held_out(lambda rows: score_batch(self._signals, batch.take(rows), held_out=True))[copy_of]
 
     def transform(self, documents: Documents) -> Features:
         embeddings = self._embedder.embed(documents) if self._embedder else None
 
-        def judge(rows: np.ndarray) -> list[_Chances]:
+        def score(rows: np.ndarray) -> list[_Chances]:
             part = documents if len(rows) == len(documents) else documents.take(rows)
-            points = self._points(part, None if embeddings is None else embeddings[rows])
-            return self._judge(self._signals(points))
+            points = self._train.featurizer.transform(part, None if embeddings is None else embeddings[rows])
+            return self._calibrate(
+                score_batch(self._signals, Batch.of(part, points, self._train.index), held_out=False)
+            )
 
-        return self._as_features(list(self._in_parts(judge, np.arange(len(documents)))))
+        return self._as_features(list(self._in_parts(score, np.arange(len(documents)))))
 
     def spaces(self) -> dict[str, spaces.Box]:
         return {"document": spaces.Box(0, 1, (len(self.taxonomy),), np.float32)}
 
     def get_state(self) -> State:
-        return self._state | {"signals": self._signals.get_state(), "calibrator": weights_of(self._calibrator)}
+        index, vectorisers = self._train.index, [vectoriser.state for vectoriser in self._train.featurizer.vectorisers]
+        inputs = {"vectorisers": vectorisers, "train": index.points, "index": index.state}
+        signals = {signal.name: signal.get_state() for signal in self._signals}
+        return self._state | inputs | {"signals": signals, "calibrator": weights_of(self._calibrator)}
 
     def set_state(self, state: State) -> None:
-        self._state = state
-        self._vectorisers = [Vectoriser(part) for part in state["vectorisers"]]
-        self._prepare_signals()
-        self._signals.set_state(state["signals"])
-        self._prepare_shortlister()
+        state = self._state = state if "index" in state else _from_format_1(state)
+        index = TrainingIndex(Points(*state["train"]), state["index"], self._device)
+        self._set_training_set(index, [Vectoriser(part) for part in state["vectorisers"]])
+        kinds = {kind.name: kind for kind in SIGNALS}
+        self._signals = [kinds[name](self._train) for name in state["signals"]]
+        for signal in self._signals:
+            signal.set_state(state["signals"][signal.name])
+        self._shortlister = Shortlister(self.taxonomy, state["gold"], state["blend"], state["shortlist"], self._device)
         with seeded(0, torch.device("cpu")):
             self._calibrator = Calibrator(len(self.taxonomy), len(state["calibrator"]["centre"]))
         load_weights(self._calibrator, state["calibrator"])
         self._calibrator.to(self._device)
 
-    def _fit_points(self, documents: Documents, kept: np.ndarray) -> State:
-        """Fit the vectorisers, and return them with the points of the kept documents and of the labels' names."""
-        distinct, texts = documents.take(kept), documents.kind == "texts"
-        fitted = [
-            Vectoriser.fit(distinct, terms, self.options.vocabulary) for terms in ("words", "characters")[: 1 + texts]
-        ]
-        self._vectorisers = [vectoriser for vectoriser, _ in fitted]
-        embeddings = self._embedder.embed_cached(documents)[kept] if self._embedder else None
-        names = None
-        if texts:
-            named = Documents(self.taxonomy.labels, self.taxonomy.names)
-            names = self._points(named, self._embedder.embed_cached(named) if self._embedder else None)
-        train = Points(_join([vectors for _, vectors in fitted]), embeddings)
-        return {"vectorisers": [vectoriser.state for vectoriser in self._vectorisers], "train": train, "names": names}
+    def _set_training_set(self, index: TrainingIndex, vectorisers: list[Vectoriser]) -> None:
+        state, self.shortlist_size = self._state, self._state["shortlist"]
+        count = min(_CANDIDATES_A_PLACE * self.shortlist_size, len(self.taxonomy)) if state["among_siblings"] else None
+        self._train = TrainingSet(self.taxonomy, state["gold"], index, Featurizer(vectorisers, self._embedder), count)
 
-    def _points(self, documents: Documents, embeddings: np.ndarray | None) -> Points:
-        return Points(_join(transform_all(self._vectorisers, documents)), embeddings)
+    def _fit_on_held_out(self, score: Callable[[np.ndarray], SignalScores]) -> sparse.csr_array:
+        """Fit the blend and the calibrator to the held-out scores of training rows. Return those rows' evidence."""
+        gold, rows = self._train.gold, np.arange(self._train.gold.shape[0])
+        sample = score(rows[: 1 + _BLEND_PAIRS // (self._train.candidates or len(self.taxonomy))])
+        targets = gold[: len(sample.values)].toarray() if sample.labels is None else _gold_at(gold, sample.labels)
+        blend = self._state["blend"] = fit_blend(sample, targets)
+        self._shortlister = Shortlister(self.taxonomy, gold, blend, self.shortlist_size, self._device)
+        # The calibrator learns from the first documents. To it the rest are new.
+        first, rest = np.split(rows, [MOST_PAIRS // self.shortlist_size])
+        lists = _concatenate(self._in_parts(lambda part: [*self._shortlists(score(part))], first), len(first))
+        with seeded(0, torch.device("cpu")), torch.enable_grad():
+            self._calibrator = Calibrator(len(self.taxonomy), lists.features.shape[2]).to(self._device)
+            logits = self._calibrator.fit(lists, torch.as_tensor(_gold_at(gold, lists.labels), device=self._device))
+        chances = [self._chances(lists.take(part), logits[part]) for part in torch.arange(len(first)).split(_LISTS)]
+        del lists
+        return self._as_features([*chances, *self._in_parts(lambda part: self._calibrate(score(part)), rest)])
+
+    def _shortlists(self, scores: SignalScores) -> Iterator[Shortlists]:
+        """Shortlist the documents in batches that fit a CPU's cache."""
+        for part in (slice(at, at + _LISTS) for at in range(0, len(scores.values), _LISTS)):
+            yield self._shortlister(scores.values[part], None if scores.labels is None else scores.labels[part])
+
+    @torch.inference_mode()
+    def _calibrate(self, scores: SignalScores) -> list[_Chances]:
+        return [self._chances(lists, self._calibrator(lists)) for lists in self._shortlists(scores)]
 
     def _in_parts(self, work: Callable[[np.ndarray], list[T]], rows: np.ndarray) -> Iterator[T]:
         """Signals are cheaper in large batches, so parts are as large as memory and the number of workers allow."""
         count = workers(self._device)
-        step = count * _OPINIONS * (4 if self._state["among_siblings"] else 1)
+        step = count * _SCORED_AT_ONCE * (4 if self._state["among_siblings"] else 1)
         starts = range(0, len(rows), step)
         for start in track(starts, "weighing evidence") if len(starts) > 2 else starts:
             turn = rows[start : start + step]
             parts = np.array_split(turn, min(count, math.ceil(len(turn) / _LISTS)))
             yield from chain.from_iterable(side_by_side(work, parts, self._device))
 
-    def _shortlists(self, opinions: Opinions) -> Iterator[Shortlists]:
-        """In batches that fit a CPU's cache."""
-        labels, values = opinions
-        for part in (slice(at, at + _LISTS) for at in range(0, len(values), _LISTS)):
-            yield self._shortlister(Opinions(None if labels is None else labels[part], values[part]))
-
-    @torch.inference_mode()
-    def _judge(self, opinions: Opinions) -> list[_Chances]:
-        return [self._chances(lists, self._calibrator(lists)) for lists in self._shortlists(opinions)]
-
-    def _candidates(self) -> int | None:
-        """How many labels a document's signals cover, if not all."""
-        state = self._state
-        return min(_CANDIDATES_A_PLACE * state["shortlist"], len(self.taxonomy)) if state["among_siblings"] else None
-
-    def _prepare_signals(self) -> None:
-        state, candidates = self._state, self._candidates()
-        names = state["names"] and Points(*state["names"])
-        siblings = SiblingModels(self.taxonomy, state["gold"], candidates) if candidates else None
-        self._signals = Signals(Points(*state["train"]), state["gold"], names, siblings, self._device)
-
-    def _prepare_shortlister(self) -> None:
-        state = self._state
-        self._shortlister = Shortlister(self.taxonomy, state["gold"], state["blend"], state["shortlist"], self._device)
-
     def _chances(self, lists: Shortlists, logits: Tensor) -> _Chances:
         above = (lists.relations == PARENT) | (lists.relations == ANCESTOR)
         lower, upper = torch.nonzero(above.flatten(0, 1), as_tuple=True)
         upper = upper + lower - lower % logits.shape[1]
         capped = logits.flatten().scatter_reduce(0, lower, logits.take(upper), "amin")
-        # Never 0, so that every row keeps one entry for each place on its shortlist.
-        chances = special.expit(capped.clamp(min=-60).cpu().numpy())  # torch's rounds by position in the batch.
+        # No probability is exactly 0, so that every row keeps one entry for each place on its shortlist.
+        chances = special.expit(capped.clamp(min=-60).cpu().numpy())  # torch's sigmoid rounds by position.
         return lists.labels.flatten().int().cpu().numpy(), chances
 
     def _as_features(self, chances: list[_Chances]) -> sparse.csr_array:
@@ -194,13 +183,13 @@ class EvidenceEncoder(Encoder):
         return sparse.csr_array((values, labels, starts), (len(starts) - 1, len(self.taxonomy)))
 
 
-def _picked(gold: sparse.csr_array, labels: Tensor) -> np.ndarray:
-    """The gold of the first documents, at each one's own labels."""
+def _gold_at(gold: sparse.csr_array, labels: Tensor) -> np.ndarray:
+    """Return the gold of the first N documents, at the `(N, K)` labels that are given for them."""
     return gold[np.arange(len(labels))[:, None], labels.cpu().numpy().copy()].toarray()
 
 
-def _collect(parts: Iterator[Shortlists], count: int) -> Shortlists:
-    """Filled in place, for the same reason as the blanks in `Signals`."""
+def _concatenate(parts: Iterator[Shortlists], count: int) -> Shortlists:
+    """Fill tensors in place. Many small parts, kept between large scratch arrays, would pin gigabytes of heap."""
     whole: list[Tensor] = []
     start = 0
     for lists in parts:
@@ -211,12 +200,8 @@ def _collect(parts: Iterator[Shortlists], count: int) -> Shortlists:
     return Shortlists(*whole)
 
 
-def _join(parts: list[sparse.csr_array]) -> sparse.csr_array:
-    return unit_rows(sparse.hstack(parts, format="csr"))
-
-
 def _distinct(documents: Documents) -> tuple[np.ndarray, np.ndarray]:
-    """One row for each distinct document, in random order, and for every document its place among those."""
+    """Return one row for each distinct document, in random order, and every document's position among those."""
     keys: list[Hashable]
     if (vectors := documents.vectors) is None:
         keys = [" ".join(text.casefold().split()) for text in documents.full_texts()]
@@ -229,3 +214,14 @@ def _distinct(documents: Documents) -> tuple[np.ndarray, np.ndarray]:
     places = np.zeros(len(keys), np.int64)
     places[kept] = np.arange(len(kept))
     return kept, places[originals]
+
+
+def _from_format_1(state: State) -> State:
+    """Run format 1 kept the states of the index and of all signals in one table."""
+    old, names = state["signals"], state["names"]
+    if state["among_siblings"]:
+        signals = {"siblings": {"weights": old["siblings"]}}
+    else:
+        signals = {"svm": {"coefficients": old["svm"]}, "kernel_ridge": {"coefficients": old["ridge"]}}
+    signals |= {"neighbours": {}} | ({"names": Points(*names)._asdict()} if names else {})
+    return state | {"index": {"regions": old["regions"], "postings": old["postings"]}, "signals": signals}

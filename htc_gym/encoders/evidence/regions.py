@@ -1,7 +1,6 @@
-"""Overlapping groups of similar training documents, within which a new one is compared with all."""
+"""Overlapping groups of similar training documents, so that a new one need be compared with only one group."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,46 +16,18 @@ _SAMPLE_A_REGION = 1000
 _CPU = torch.device("cpu")
 
 
-class Points(NamedTuple):
-    """Documents, or label names, as unit vectors."""
-
-    vectors: sparse.csr_array
-    embeddings: np.ndarray | None
-
-    def take(self, rows: np.ndarray | slice) -> "Points":
-        return Points(self.vectors[rows], None if self.embeddings is None else self.embeddings[rows])
-
-
 class Regions:
-    """An inverted file over spherical k-means. No label has a say in it.
+    """An inverted file over spherical k-means. It uses no labels, so it cannot leak them.
 
     Attributes:
         members: `(regions, size)` training rows. A document is in two regions on average.
     """
 
     def __init__(self, train: sparse.csr_array, state: State, device: torch.device) -> None:
-        self.state, self.members = state, state["members"]
+        self.members = state["members"]
         self._centres, self._means = torch.as_tensor(state["centres"]), torch.as_tensor(state["means"])
         self._train, self._device = train, device
         self._products: dict[int, Products] = {}
-
-    @classmethod
-    def fit(cls, train: sparse.csr_array, size: int, device: torch.device) -> "Regions":
-        """Rows must come in random order. Up to `size` of them make one region."""
-        count = 1 if train.shape[0] <= size else math.ceil(_OVERLAP * train.shape[0] / size)
-        sample = train[: count * _SAMPLE_A_REGION * 2]
-        rows, by_term = SparseRows(sample, _CPU), SparseRows(sample.T.tocsr(), _CPU)
-        homes = torch.arange(sample.shape[0]) % count
-        for _ in range(_ROUNDS if count > 1 else 1):
-            centres = torch.nn.functional.normalize(by_term @ torch.eye(count)[homes], dim=0)
-            closeness = rows @ centres
-            # Less its mean, or a centre of common words would draw most documents.
-            homes = (closeness - (means := closeness.mean(0))).argmax(1)
-        closeness = SparseRows(train, _CPU) @ centres - means
-        # A region takes its own documents, and then those that it most nearly won.
-        behind = (closeness.amax(1, keepdim=True) - closeness).T.numpy()
-        members = np.stack([np.sort(np.argsort(row, kind="stable")[:size]) for row in behind])
-        return cls(train, {"centres": centres.numpy(), "means": means.numpy(), "members": members}, device)
 
     def products(self, region: int) -> Products:
         if region not in self._products:
@@ -68,3 +39,21 @@ class Regions:
             return np.zeros(vectors.shape[0], np.int64)
         closeness: Tensor = SparseRows(vectors, _CPU) @ self._centres - self._means
         return closeness.argmax(1).numpy()
+
+
+def fit_regions(train: sparse.csr_array, size: int) -> State:
+    """Return the state of `Regions` with `size` members each. The rows must come in random order."""
+    count = 1 if train.shape[0] <= size else math.ceil(_OVERLAP * train.shape[0] / size)
+    sample = train[: count * _SAMPLE_A_REGION * 2]
+    rows, by_term = SparseRows(sample, _CPU), SparseRows(sample.T.tocsr(), _CPU)
+    homes = torch.arange(sample.shape[0]) % count
+    for _ in range(_ROUNDS if count > 1 else 1):
+        centres = torch.nn.functional.normalize(by_term @ torch.eye(count)[homes], dim=0)
+        closeness = rows @ centres
+        # Each centre's mean closeness is subtracted, or a centre of common words would draw most documents.
+        homes = (closeness - (means := closeness.mean(0))).argmax(1)
+    closeness = SparseRows(train, _CPU) @ centres - means
+    # A region takes its own documents, and then those that it most nearly won.
+    behind = (closeness.amax(1, keepdim=True) - closeness).T.numpy()
+    members = np.stack([np.sort(np.argsort(row, kind="stable")[:size]) for row in behind])
+    return {"centres": centres.numpy(), "means": means.numpy(), "members": members}

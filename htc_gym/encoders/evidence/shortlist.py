@@ -4,17 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy import optimize, sparse, special
+from scipy import sparse
 from torch import Tensor
 
-from htc_gym.encoders.evidence.signals import Opinions
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.arrays import Backend, RaggedRows
 
 PARENT, CHILD, SIBLING, ANCESTOR, DESCENDANT = RELATIONS = range(1, 6)
 
-# Before any data, trust the first two signals. It is all that a corpus of a few documents has to go on.
-_PRIOR_WEIGHTS, _PRIOR_BIAS, _PRIOR_STRENGTH = (2.0, 4.0), -1.5, 2.0
 _GAP = 1e-3
 
 
@@ -33,23 +30,6 @@ def shortlist_size(gold: sparse.csr_array) -> int:
     return int(min(gold.shape[1], max(24, min(4 * sizes.mean(), 96), 1.25 * np.quantile(sizes, 0.995))))
 
 
-def fit_blend(signals: Tensor, gold: np.ndarray) -> np.ndarray:
-    """Logistic regression from `(N, C, S)` signals, shared by all labels: S weights, then the bias."""
-    inputs = np.c_[signals.flatten(0, 1).cpu().numpy(), np.ones(gold.size)]
-    targets = gold.ravel()
-    prior = np.zeros(inputs.shape[1])
-    prior[: len(_PRIOR_WEIGHTS)], prior[-1] = _PRIOR_WEIGHTS, _PRIOR_BIAS
-
-    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        logits, away = inputs @ weights, weights - prior
-        value = np.logaddexp(0, logits).sum() - logits @ targets + _PRIOR_STRENGTH * away @ away / 2
-        return value / len(gold), ((special.expit(logits) - targets) @ inputs + _PRIOR_STRENGTH * away) / len(gold)
-
-    # Leaving a document out lowers its own labels' scores a little. A negative weight could learn to read that.
-    bounds = [(0, None)] * (len(prior) - 1) + [(None, None)]
-    return optimize.minimize(loss, prior, jac=True, bounds=bounds, options={"maxiter": 60}).x
-
-
 class Shortlister:
     def __init__(
         self, taxonomy: Taxonomy, gold: sparse.csr_array, blend: np.ndarray, size: int, device: torch.device
@@ -63,24 +43,25 @@ class Shortlister:
         self._below, self._above = (backend.array(part, torch.int64) for part in taxonomy.lineage.tocoo().coords)
         self._levels, self._top = backend.array(taxonomy.levels), backend.array(taxonomy.children[-1:].toarray()[0])
 
-    def __call__(self, opinions: Opinions) -> Shortlists:
-        logits = (opinions.values.mT * self._blend[:-1, None]).sum(1) + self._blend[-1]
-        places = self._choose(logits, opinions.labels)
-        labels = places if opinions.labels is None else opinions.labels.gather(1, places)
+    def __call__(self, values: Tensor, candidates: Tensor | None) -> Shortlists:
+        """Shortlist the `(N, C)` candidates, or all labels, by their `(N, C, S)` scores from the signals."""
+        logits = (values.mT * self._blend[:-1, None]).sum(1) + self._blend[-1]
+        places = self._choose(logits, candidates)
+        labels = places if candidates is None else candidates.gather(1, places)
         logits, relations = logits.gather(1, places), self._relations(labels)
 
         chances = logits.sigmoid()
-        # With a gap, so that rounding cannot part labels that are equal.
+        # The gap gives labels the same rank where only rounding separates them.
         rank = torch.searchsorted(-logits.sort(descending=True).values, -logits - _GAP).float().log1p()
         context = [logits, chances, rank, chances.sum(1, keepdim=True), logits.amax(1, keepdim=True)]
         kinds = relations.long()
 
-        def by_relation(values: Tensor, way: str) -> Tensor:
-            totals = values.new_zeros(*values.shape, 1 + len(RELATIONS))
-            return totals.scatter_reduce_(2, kinds, values[:, None].expand_as(kinds), way)[..., 1:]
+        def by_relation(theirs: Tensor, reduce: str) -> Tensor:
+            totals = theirs.new_zeros(*theirs.shape, 1 + len(RELATIONS))
+            return totals.scatter_reduce_(2, kinds, theirs[:, None].expand_as(kinds), reduce)[..., 1:]
 
         features = [
-            opinions.values.gather(1, places[..., None].expand(-1, -1, opinions.values.shape[2])),
+            values.gather(1, places[..., None].expand(-1, -1, values.shape[2])),
             torch.nn.functional.embedding(labels, self._facts),
             torch.stack(torch.broadcast_tensors(*context), -1),
             by_relation(logits + 8, "amax"),

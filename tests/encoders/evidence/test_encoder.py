@@ -10,9 +10,8 @@ from htc_gym import HTCClassifier, InputError, Taxonomy, load
 from htc_gym.config.settings import EnvConfig
 from htc_gym.corpus import Corpus, Documents, Split
 from htc_gym.datasets import synthetic
-from htc_gym.encoders.evidence import kernel_ridge, svm
+from htc_gym.encoders.evidence import ridge_solver, svm_solver
 from htc_gym.encoders.evidence.shortlist import ANCESTOR, CHILD, DESCENDANT, PARENT, SIBLING, Shortlister
-from htc_gym.encoders.evidence.signals import Opinions
 from htc_gym.encoders.vectoriser import Vectoriser
 from htc_gym.envs.task import Task
 from htc_gym.pipeline.model import Model
@@ -41,20 +40,22 @@ def mean_auc(task, split):
 def test_the_svms_converge_to_liblinears():
     vectors = Vectoriser.fit(CORPUS.train.documents, "words", 10_000)[1]
     gold = CORPUS.train.gold.toarray()[:, :5]
-    _, coefficients = svm.fit_svms(vectors, torch.tensor(gold), passes=60)
-    margins = ((vectors @ vectors.T).toarray() + svm.INTERCEPT) @ coefficients.numpy()
+    _, coefficients = svm_solver.fit_svms(vectors, torch.tensor(gold), passes=60)
+    margins = ((vectors @ vectors.T).toarray() + svm_solver.INTERCEPT) @ coefficients.numpy()
     vectors.indices, vectors.indptr = vectors.indices.astype(np.int32), vectors.indptr.astype(np.int32)
     for label in range(5):
-        peer = LinearSVC(C=svm.C, intercept_scaling=svm.INTERCEPT**0.5, random_state=0).fit(vectors, gold[:, label])
+        peer = LinearSVC(C=svm_solver.C, intercept_scaling=svm_solver.INTERCEPT**0.5, random_state=0).fit(
+            vectors, gold[:, label]
+        )
         np.testing.assert_allclose(margins[:, label], peer.decision_function(vectors), atol=0.002)
 
 
 @pytest.mark.parametrize("large", [7, 100])
 def test_kernel_ridge_leaves_each_row_out_exactly(monkeypatch, large):
-    monkeypatch.setattr(kernel_ridge, "_LARGE", large)
+    monkeypatch.setattr(ridge_solver, "_LARGE", large)
     rng = np.random.default_rng(0)
     points, targets = rng.normal(size=(20, 5)), rng.random((20, 3))
-    left_out, _ = kernel_ridge.fit_kernel_ridge(torch.tensor(points @ points.T), torch.tensor(targets), 0.3)
+    left_out, _ = ridge_solver.fit_kernel_ridge(torch.tensor(points @ points.T), torch.tensor(targets), 0.3)
     for row in range(20):
         peer = KernelRidge(alpha=0.3).fit(np.delete(points, row, 0), np.delete(targets, row, 0))
         np.testing.assert_allclose(left_out[row], peer.predict(points[[row]])[0], atol=1e-9)
@@ -63,7 +64,7 @@ def test_kernel_ridge_leaves_each_row_out_exactly(monkeypatch, large):
 def test_a_shortlist_holds_its_ancestors_and_knows_their_relations():
     taxonomy = Taxonomy([("", "a"), ("a", "b"), ("b", "c"), ("", "d"), ("", "e")])
     shortlister = Shortlister(taxonomy, sparse.csr_array(np.ones((1, 5))), np.array([1.0, 0]), 4, torch.device("cpu"))
-    lists = shortlister(Opinions(None, torch.tensor([[-9.0, -9, 5, 1, 0]])[..., None]))
+    lists = shortlister(torch.tensor([[-9.0, -9, 5, 1, 0]])[..., None], None)
     assert lists.labels.tolist() == [[0, 1, 2, 3]]
     assert lists.relations[0].tolist() == [
         [0, CHILD, DESCENDANT, SIBLING],

@@ -6,8 +6,8 @@ from hypothesis.extra.numpy import arrays
 from scipy import sparse
 
 from htc_gym.datasets import synthetic
-from htc_gym.encoders.evidence import neighbours, products
-from htc_gym.encoders.evidence.regions import Regions
+from htc_gym.encoders.evidence import nearest, products
+from htc_gym.encoders.evidence.regions import Regions, fit_regions
 from htc_gym.encoders.vectoriser import Vectoriser
 
 CPU = torch.device("cpu")
@@ -42,11 +42,11 @@ def test_top_columns_are_padded_where_a_row_is_short(table, count):
 def test_the_pruned_index_finds_the_neighbours_that_a_region_misses():
     corpus = synthetic.load(synthetic.Shape(labels=300, documents=3000), 0)
     vectoriser, train = Vectoriser.fit(corpus.train.documents, "words", 100_000)
-    new, regions = vectoriser.transform(corpus.dev.documents), Regions.fit(train, 64, CPU)
+    new, regions = vectoriser.transform(corpus.dev.documents), Regions(train, fit_regions(train, 64), CPU)
     cosines, members = (new @ train.T).toarray(), regions.members[regions.homes(new)]
-    inside = neighbours.nearest_in(torch.tensor(np.take_along_axis(cosines, members, 1)))
+    inside = nearest.nearest_in(torch.tensor(np.take_along_axis(cosines, members, 1)))
     inside = inside._replace(rows=np.take_along_axis(members, inside.rows, 1))
-    found = neighbours.PrunedIndex(train).improve(inside, new, None)
+    found = nearest.PrunedIndex(train).improve(inside, new, None)
 
     def recall(near):
         return (near.rows[:, :, None] == np.argsort(-cosines)[:, None, :5]).any(1).mean()

@@ -1,0 +1,44 @@
+"""`self-critical`, the default agent."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from htc_gym.agents.hilap import hilap_plan
+from htc_gym.agents.policy_agent import PolicyAgent, TrainingPlan
+from htc_gym.encoders.registry import encoder_class
+from htc_gym.learning.losses import flat_loss
+from htc_gym.learning.self_critical import SelfCritical
+from htc_gym.policies.flat import Flat
+from htc_gym.policies.hilap import ResidualHiLAP
+from htc_gym.policies.placement import PlacementPolicy
+
+
+class SelfCriticalAgent(PolicyAgent):
+    """The placement policy on shortlists of evidence. On any other encoder, HiLAP with the flat logits added.
+
+    Attributes:
+        flat_on_a_scale: Whether it uses the flat policy in place of HiLAP when the labels are an ordered scale. There
+            is only one choice to make then, and F1 cannot reward a near miss.
+    """
+
+    keeps_better_stage = flat_on_a_scale = True
+
+    @classmethod
+    def defaults(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+        if not acts_on_shortlists(settings):
+            return {}
+        return {"encoder": "evidence", "reward": "rare", "rl_epochs": 2, "rl_learning_rate": 0.01}
+
+    def plan(self) -> TrainingPlan:
+        if self.encoder.gives_shortlists:
+            policy = PlacementPolicy(self.encoder.taxonomy, self.encoder.shortlist_size, self._backend)
+            return TrainingPlan(policy, None, partial(SelfCritical, supervised_loss=None))
+        if self.config.ordered and self.flat_on_a_scale:
+            return TrainingPlan(Flat(self.encoder, self.config, self._backend), flat_loss)
+        return hilap_plan(ResidualHiLAP(self.encoder, self.config, self._backend), self.config)
+
+
+def acts_on_shortlists(settings: Mapping[str, Any]) -> bool:
+    """Return whether the encoder that the user names, or else the default one, gives shortlists."""
+    return encoder_class(settings.get("encoder", "evidence")).gives_shortlists

@@ -1,0 +1,87 @@
+"""Comparing documents with the training documents. It is the slowest step, so the signals share its results."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from htc_gym.encoders.evidence.featurizer import Points
+from htc_gym.encoders.evidence.nearest import NEIGHBOURS, Nearest, PrunedIndex, nearest_in
+from htc_gym.encoders.evidence.regions import Regions, fit_regions
+from htc_gym.runs.store import State
+
+_CHUNK = 256
+
+
+class TrainingIndex:
+    """The distinct training documents, in random order, arranged so that those near a new one are quickly found."""
+
+    def __init__(self, points: Points, state: State, device: torch.device) -> None:
+        self.points, self.state, self.device = points, state, device
+        self.embeddings = None if points.embeddings is None else torch.as_tensor(points.embeddings, device=device)
+        self.regions = Regions(points.vectors, state["regions"], device)
+        self.pruned = None if state["postings"] is None else PrunedIndex(points.vectors, state["postings"])
+
+    @classmethod
+    def fit(cls, points: Points, region_size: int, device: torch.device) -> "TrainingIndex":
+        regions = fit_regions(points.vectors, region_size)
+        postings = PrunedIndex(points.vectors).postings if len(regions["members"]) > 1 else None
+        return cls(points, {"regions": regions, "postings": postings}, device)
+
+
+class Comparison:
+    """The cosines of N documents with the training documents of their regions, and the neighbours among those.
+
+    The cosines are too large to keep. Whoever asks for them also finds the neighbours, so each is computed only once.
+    If `points` are those of the index itself, no document is its own neighbour.
+    """
+
+    def __init__(self, index: TrainingIndex, points: Points) -> None:
+        self.points, self._index, self._held_out = points, index, points is index.points
+        self.homes = index.regions.homes(points.vectors)  # (N,): each document's nearest region
+        # Allocated at once: small results kept between large scratch arrays would pin gigabytes of heap.
+        shape = (len(self.homes), min(NEIGHBOURS, index.regions.members.shape[1]))
+        self._in_region = Nearest(np.empty(shape, np.float32), np.empty(shape, np.int64))
+        self.pending = np.ones(len(self.homes), bool)  # The documents whose neighbours have not been found yet
+
+    def by_region(self, rows: np.ndarray) -> Iterator[tuple[int, list[np.ndarray]]]:
+        """Group rows by their nearest region, and split each group into chunks that suit `cosines`."""
+        for region in np.unique(self.homes[rows]).tolist():
+            self._index.regions.products(region)  # Built now, before several threads can ask for it.
+            yield region, chunks(rows[self.homes[rows] == region])
+
+    def cosines(self, region: int, rows: np.ndarray) -> Tensor:
+        """Return the `(rows, members)` cosines of the sparse vectors with those of a region's members."""
+        members, vectors, at_home = self._index.regions.members[region], self.points.vectors, self.homes[rows] == region
+        cosines = self._index.regions.products(region)(vectors if len(rows) == len(self.homes) else vectors[rows])
+        if self._held_out:
+            rows, own = rows[at_home], np.searchsorted(members, rows[at_home]).clip(max=len(members) - 1)
+            found = nearest_in(cosines[at_home], np.where(members[own] == rows, own, -1))
+        else:
+            found = nearest_in(cosines)
+        self._in_region.closeness[rows], self._in_region.rows[rows] = found.closeness, members[found.rows]
+        self.pending[rows] = False
+        return cosines
+
+    def nearest(self, rows: np.ndarray, points: Points) -> list[Nearest]:
+        """Return the neighbours of these rows, whose points are given, by sparse vector and then by any embedding."""
+        for region, parts in self.by_region(rows[self.pending[rows]]):
+            for part in parts:
+                self.cosines(region, part)
+        index, own = self._index, rows if self._held_out else None
+        in_region = Nearest(self._in_region.closeness[rows], self._in_region.rows[rows])
+        found = [index.pruned.improve(in_region, points.vectors, own) if index.pruned else in_region]
+        if index.embeddings is not None:
+            # Embeddings are searched exactly, which costs less than making them did.
+            embedded = torch.as_tensor(points.embeddings, device=index.device)
+            exact = [
+                nearest_in(embedded[part] @ index.embeddings.T, None if own is None else own[part])
+                for part in chunks(np.arange(len(rows)))
+            ]
+            found.append(Nearest(*map(np.concatenate, zip(*exact, strict=True))))
+        return found
+
+
+def chunks(rows: np.ndarray) -> list[np.ndarray]:
+    return [rows[start : start + _CHUNK] for start in range(0, len(rows), _CHUNK)]

@@ -1,0 +1,105 @@
+"""What every signal provides, and what it is given. Shapes use N for documents, L for labels and C for candidates."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from scipy import sparse
+from torch import Tensor
+
+from htc_gym.corpus import Documents
+from htc_gym.encoders.evidence.comparison import Comparison, TrainingIndex
+from htc_gym.encoders.evidence.featurizer import Featurizer, Points
+from htc_gym.encoders.evidence.nearest import Nearest
+from htc_gym.runs.store import State
+from htc_gym.taxonomy import Taxonomy
+
+Columns = dict[str, Tensor | np.ndarray]
+"""Scores by name, each `(N, L)` or `(N, C)`. A higher score must mean that the label is likelier."""
+
+
+@dataclass
+class TrainingSet:
+    """What the encoder stores of its training data, and so what a signal has both when fitted and when loaded."""
+
+    taxonomy: Taxonomy
+    gold: sparse.csr_array  # (N, L), closed over ancestors. A document that came several times has its copies' mean
+    index: TrainingIndex
+    featurizer: Featurizer
+    candidates: int | None  # C, if there are too many labels to score them all for every document
+
+
+@dataclass
+class Batch:
+    """Documents to fit on or to score.
+
+    Attributes:
+        rows: Their positions in `comparison`. For training documents, these are their rows in the training set.
+        candidates: `(N, C)` labels, ascending and closed over ancestors, once a signal has narrowed the batch to them.
+    """
+
+    documents: Documents
+    points: Points
+    comparison: Comparison
+    rows: np.ndarray
+    candidates: np.ndarray | None = None
+    _nearest: list[Nearest] | None = None
+
+    @classmethod
+    def of(cls, documents: Documents, points: Points, index: TrainingIndex) -> "Batch":
+        return cls(documents, points, Comparison(index, points), np.arange(len(documents)))
+
+    def take(self, rows: np.ndarray) -> "Batch":
+        return Batch(self.documents.take(rows), self.points.take(rows), self.comparison, self.rows[rows])
+
+    def nearest(self) -> list[Nearest]:
+        """Return the nearest training documents, by sparse vector and then by any embedding."""
+        self._nearest = self._nearest or self.comparison.nearest(self.rows, self.points)
+        return self._nearest
+
+
+class Signal(ABC):
+    """One source of scores for a document's labels. The encoder blends the columns of all its signals.
+
+    Several threads may call `score` or `score_held_out` at once, with different batches.
+
+    Attributes:
+        name: What a stored run knows it by. It must never change.
+    """
+
+    name: ClassVar[str]
+
+    def __init__(self, train: TrainingSet) -> None:
+        self.train, self.device = train, train.index.device
+
+    def applies(self) -> bool:
+        """Return whether to use this signal with this training set. It is asked before `fit`."""
+        return True
+
+    def prior_weights(self) -> dict[str, float]:
+        """Return the blend's weights for its columns before any data, where they are not 0.
+
+        They are all that a corpus of a few documents has to go on.
+        """
+        return {}
+
+    @abstractmethod
+    def fit(self, batch: Batch) -> None:
+        """Learn from the batch of all training documents, whose labels are `self.train.gold`."""
+
+    @abstractmethod
+    def score_held_out(self, batch: Batch) -> Columns:
+        """Score training documents, after `fit`. No row may draw on that document's own labels."""
+
+    @abstractmethod
+    def score(self, batch: Batch) -> Columns:
+        """Score new documents, with the same columns in the same order as `score_held_out`."""
+
+    @abstractmethod
+    def get_state(self) -> State:
+        """Return all that `score` needs beyond the training set."""
+
+    @abstractmethod
+    def set_state(self, state: State) -> None:
+        """Restore what `get_state` returned, in place of fitting."""

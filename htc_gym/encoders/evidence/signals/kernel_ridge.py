@@ -1,0 +1,79 @@
+"""Kernel ridge regression within each region. Training documents are held out one at a time, exactly."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from htc_gym.encoders.evidence.comparison import Comparison, chunks
+from htc_gym.encoders.evidence.ridge_solver import fit_kernel_ridge
+from htc_gym.encoders.evidence.signals.base import Batch, Columns, Signal
+from htc_gym.encoders.evidence.svm_solver import INTERCEPT
+from htc_gym.encoders.evidence.threads import side_by_side
+from htc_gym.runs.store import State
+from htc_gym.utils.progress import track
+
+_RIDGE = 0.2
+_SMALL_CORPUS = 1000
+
+
+class KernelRidge(Signal):
+    name = "kernel_ridge"
+
+    def applies(self) -> bool:
+        return self.train.candidates is None
+
+    def prior_weights(self) -> dict[str, float]:
+        return {"score": 4.0}
+
+    def fit(self, batch: Batch) -> None:
+        comparison, gold, members = batch.comparison, self.train.gold, self.train.index.regions.members
+        self._held_out = torch.empty(gold.shape, device=self.device)
+        self._coefficients = self._held_out.new_empty(*members.shape, gold.shape[1])  # (regions, members, L)
+
+        def fill(gram: Tensor, region: int, part: np.ndarray) -> None:
+            gram[part] = self._kernel(comparison, region, members[region][part])
+
+        for region, rows in enumerate(track(members, "comparing documents")):
+            gram, at_home = self._held_out.new_empty(len(rows), len(rows)), comparison.homes[rows] == region
+            self.train.index.regions.products(region)  # Built now, before several threads can ask for it.
+            side_by_side(partial(fill, gram, region), chunks(np.arange(len(rows))), self.device)
+            targets = torch.as_tensor(gold[rows].toarray(), device=self.device)
+            left_out, self._coefficients[region] = fit_kernel_ridge(gram, targets, _RIDGE)
+            self._held_out[rows[at_home]] = left_out[at_home]
+            # A document for which its nearest region had no room is new to that region.
+            self._predict(comparison, np.setdiff1d(np.flatnonzero(comparison.homes == region), rows), self._held_out)
+
+    def score_held_out(self, batch: Batch) -> Columns:
+        return {"score": self._held_out[batch.rows]}
+
+    def score(self, batch: Batch) -> Columns:
+        scores = torch.empty(len(batch.rows), len(self.train.taxonomy), device=self.device)
+        self._predict(batch.comparison, batch.rows, scores)
+        return {"score": scores}
+
+    def get_state(self) -> State:
+        return {"coefficients": self._coefficients.cpu().numpy()}
+
+    def set_state(self, state: State) -> None:
+        self._coefficients = torch.as_tensor(state["coefficients"], device=self.device)
+
+    def _predict(self, comparison: Comparison, rows: np.ndarray, scores: Tensor) -> None:
+        """Fill in the scores of `rows`, which are not members of their nearest regions."""
+        # A float32 sum rounds by the size of the batch, which would separate labels that a small corpus leaves tied.
+        real = torch.float64 if self._coefficients.shape[1] <= _SMALL_CORPUS else torch.float32
+        for region, parts in comparison.by_region(rows):
+            for part in parts:
+                kernel = self._kernel(comparison, region, part)
+                scores[part] = (kernel.to(real) @ self._coefficients[region].to(real)).float()
+
+    def _kernel(self, comparison: Comparison, region: int, rows: np.ndarray) -> Tensor:
+        """Return `(rows, members)`: quadratic in the sparse vectors, Gaussian in the embeddings, plus a constant."""
+        index, lexical, embeddings = self.train.index, comparison.cosines(region, rows), comparison.points.embeddings
+        kernel = torch.addcmul(lexical, lexical, lexical).mul_(0.5)
+        if index.embeddings is not None and embeddings is not None:
+            members = index.embeddings[index.regions.members[region]]
+            cosines = torch.as_tensor(embeddings[rows], device=self.device) @ members.T
+            kernel = (kernel + torch.exp(2 * (cosines - 1)) * (1 + lexical)) / 3
+        return kernel.add_(INTERCEPT)

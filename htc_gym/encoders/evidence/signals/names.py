@@ -1,0 +1,48 @@
+"""How well a text matches each label's name. It uses no labelled documents, so nothing need be held out."""
+
+import numpy as np
+import torch
+
+from htc_gym.corpus import Documents
+from htc_gym.encoders.evidence.featurizer import Points
+from htc_gym.encoders.evidence.products import PairProducts, dense_product
+from htc_gym.encoders.evidence.signals.base import Batch, Columns, Signal
+from htc_gym.runs.store import State
+
+
+class NameMatches(Signal):
+    """Gives the cosines with the names, and the share of each name that a text contains, however long the text is."""
+
+    name = "names"
+
+    def applies(self) -> bool:
+        return self.train.featurizer.vectorisers[0].reads_texts
+
+    def fit(self, batch: Batch) -> None:
+        featurizer, names = self.train.featurizer, Documents(self.train.taxonomy.labels, self.train.taxonomy.names)
+        embeddings = featurizer.embedder.embed_cached(names) if featurizer.embedder else None
+        self.set_state(featurizer.transform(names, embeddings)._asdict())
+
+    def score(self, batch: Batch) -> Columns:
+        (vectors, embeddings), labels, names = batch.points, batch.candidates, self._names.embeddings
+        texts = {"cosine": vectors, "coverage": vectors.sign()}
+        columns: Columns = {
+            key: dense_product(text, self._by_term[key]) if labels is None else self._pairs[key](text, labels)
+            for key, text in texts.items()
+        }
+        if names is None or embeddings is None:
+            return columns
+        if labels is None:
+            return columns | {"embedding_cosine": torch.as_tensor(embeddings) @ torch.as_tensor(names).T}
+        return columns | {"embedding_cosine": np.stack([names[own] @ embeddings[i] for i, own in enumerate(labels)])}
+
+    score_held_out = score
+
+    def get_state(self) -> State:
+        return self._names._asdict()
+
+    def set_state(self, state: State) -> None:
+        self._names = Points(**state)
+        tables = {"cosine": self._names.vectors, "coverage": self._names.vectors.power(2)}  # (L, terms)
+        self._by_term = {key: table.T.tocsr() for key, table in tables.items()}
+        self._pairs = {key: PairProducts(table) for key, table in tables.items()}

@@ -1,0 +1,68 @@
+"""The votes of the nearest training documents. A training document is never its own neighbour."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from htc_gym.encoders.evidence.comparison import Comparison
+from htc_gym.encoders.evidence.nearest import Nearest
+from htc_gym.encoders.evidence.signals.base import Batch, Columns, Signal
+from htc_gym.encoders.evidence.threads import side_by_side
+from htc_gym.runs.store import State
+from htc_gym.utils.arrays import NUMPY
+from htc_gym.utils.progress import track
+
+
+class NeighbourVotes(Signal):
+    name = "neighbours"
+
+    def prior_weights(self) -> dict[str, float]:
+        """Among candidates there is no kernel ridge, and the broad vote takes its weight."""
+        return {} if self.train.candidates is None else {"sparse_broad_vote": 4.0}
+
+    def fit(self, batch: Batch) -> None:
+        """There is nothing to learn, but finding all the neighbours now is quicker than finding them in parts."""
+        comparison = batch.comparison
+        for region, parts in track(comparison.by_region(np.flatnonzero(comparison.pending)), "comparing documents"):
+            side_by_side(partial(_compare, comparison, region), parts, self.device)
+
+    def score(self, batch: Batch) -> Columns:
+        kinds = zip(("sparse", "embedding"), batch.nearest(), strict=False)
+        votes = {kind: _votes(near, self.train.gold, batch.candidates) for kind, near in kinds}
+        return {f"{kind}_{name}": column for kind, columns in votes.items() for name, column in columns.items()}
+
+    score_held_out = score
+
+    def get_state(self) -> State:
+        return {}
+
+    def set_state(self, state: State) -> None:
+        """The training set holds all that it needs."""
+
+
+def _compare(comparison: Comparison, region: int, rows: np.ndarray) -> None:
+    comparison.cosines(region, rows)  # The cosines are dropped at once, since all of them would not fit in memory.
+
+
+def _votes(near: Nearest, gold: sparse.csr_array, labels: np.ndarray | None) -> Columns:
+    """Return `(N, C)` columns for each document's ascending `labels`, or `(N, L)` columns if those are None."""
+    (count, size), theirs = near.rows.shape, gold[near.rows.ravel()]
+    voters, shares = np.arange(count * size).repeat(np.diff(theirs.indptr)), theirs.data
+    places, width = voters // size * gold.shape[1] + theirs.indices, gold.shape[1]
+    if labels is not None:
+        places, listed = NUMPY.find_in_rows(labels, voters // size, theirs.indices)
+        shares, width = shares * listed, labels.shape[1]
+
+    def by_label(values: np.ndarray, reduce: str) -> Tensor:
+        cast = torch.as_tensor(values.ravel()[voters] * shares)
+        return torch.zeros(count * width).scatter_reduce_(0, torch.as_tensor(places), cast, reduce).view(count, width)
+
+    return {
+        "broad_vote": by_label(near.weights(2), "sum").sqrt(),
+        "narrow_vote": by_label(near.weights(8), "sum").sqrt(),
+        "nearest_with_label": by_label(near.closeness, "amax"),
+        "nearest_of_all": torch.as_tensor(near.closeness[:, :1]).expand(-1, width),
+    }

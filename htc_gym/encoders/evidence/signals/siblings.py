@@ -1,0 +1,165 @@
+"""Linear models trained among siblings, for corpora that are too large to train each label against all the others."""
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from htc_gym.encoders.evidence import svm_solver
+from htc_gym.encoders.evidence.nearest import Nearest
+from htc_gym.encoders.evidence.products import Products, kept, largest, row_numbers
+from htc_gym.encoders.evidence.ridge_solver import fit_kernel_ridge
+from htc_gym.encoders.evidence.signals.base import Batch, Columns, Signal, TrainingSet
+from htc_gym.runs.store import State
+from htc_gym.taxonomy import indicator
+from htc_gym.utils.progress import track
+
+_LARGEST_FAMILY = 64
+_FAMILIES_ASKED = 32
+# Up to this many documents, the squared loss has a closed form that is quicker than the hinge.
+_FEW_DOCUMENTS = 1024
+_MOST_DOCUMENTS = 20_000
+_FEWEST_WEIGHTS = 1000
+_CPU = torch.device("cpu")
+
+
+class SiblingModels(Signal):
+    """Each family of siblings is trained on the documents of its parent, and asked only where neighbours point to it.
+
+    A parent of very many labels has several families, each trained on the documents of its own members. This signal
+    also narrows each batch to its candidates.
+    """
+
+    name = "siblings"
+
+    def __init__(self, train: TrainingSet) -> None:
+        super().__init__(train)
+        taxonomy, self._count, root = train.taxonomy, train.candidates or 0, len(train.taxonomy)
+        members, triggers = [], []  # A family is trained on, and asked about, the documents that have a trigger.
+        for parent, children in enumerate(np.split(taxonomy.children.indices, taxonomy.children.indptr[1:-1])):
+            for start in range(0, len(children), _LARGEST_FAMILY):
+                members.append(children[start : start + _LARGEST_FAMILY])
+                triggers.append([parent] if len(children) <= _LARGEST_FAMILY else members[-1])
+        self._families = indicator(members, root)
+        self._triggers = indicator(triggers, root + 1).T.tocsr().astype(np.float32)
+        # Ancestors come first, being at least as common and higher up.
+        self._commonest = np.lexsort((taxonomy.levels, -train.gold.sum(axis=0, dtype=np.float64)))[: self._count]
+
+    def applies(self) -> bool:
+        return self.train.candidates is not None
+
+    def prior_weights(self) -> dict[str, float]:
+        return {"margin": 2.0}
+
+    def fit(self, batch: Batch) -> None:
+        vectors, gold = batch.points.vectors, self.train.gold
+        trained_on = (_with_ones(gold >= 0.5) @ self._triggers).T.tocsr()
+        trained_on.sort_indices()
+        weights, margins = [], []
+        for family in track(range(trained_on.shape[0]), "training among siblings"):
+            rows = trained_on.indices[trained_on.indptr[family] : trained_on.indptr[family + 1]][:_MOST_DOCUMENTS]
+            labels = self._families.indices[self._families.indptr[family] : self._families.indptr[family + 1]]
+            held_out, terms, table = _fit_family(vectors[rows], gold[rows][:, labels].toarray() >= 0.5)
+            table = _spread(table, np.r_[terms, vectors.shape[1]], vectors.shape[1] + 1)
+            weights.append(largest(table, max(_FEWEST_WEIGHTS, len(rows) // 2)))
+            margins.append(_spread(held_out, rows, vectors.shape[0]))
+        # (members of all families, terms + 1), of which only the largest are kept. The last column is the intercept.
+        self._weights = sparse.vstack(weights, format="csr")
+        # (N, members of all families): the held-out margin, wherever a model was trained on the document.
+        self._held_out = sparse.vstack(margins, format="csr").T.tocsr()
+
+    def score_held_out(self, batch: Batch) -> Columns:
+        return self.score(batch, self._held_out[batch.rows])
+
+    def score(self, batch: Batch, held_out: sparse.csr_array | None = None) -> Columns:
+        votes = self._neighbour_votes(batch.nearest())
+        asked = largest(_with_ones(votes) @ self._triggers, _FAMILIES_ASKED).T.tocsr()
+        rows, members, margins = self._margins(batch.points.vectors, asked)
+        if held_out is not None:
+            own = held_out[rows, members]
+            margins = np.where(own != 0, own, margins)
+        # On a DAG a label is in several families, and takes its best margin. The shift keeps 0 free to mean none.
+        labels, width = self._families.indices[members], len(self.train.taxonomy)
+        keys, places = np.unique(rows * width + labels, return_inverse=True)
+        best = np.zeros(len(keys), np.float32)
+        np.maximum.at(best, places, margins.clip(-3, 3) + 4)
+        scored = sparse.csr_array((best, (keys // width, keys % width)), votes.shape)
+        chosen = batch.candidates = self._choose(votes, scored)
+        found = scored[np.arange(len(chosen))[:, None], chosen].toarray()
+        return {"margin": np.where(found > 0, found - 4, -1).astype(np.float32)}
+
+    def get_state(self) -> State:
+        return {"weights": self._weights}
+
+    def set_state(self, state: State) -> None:
+        self._weights = state["weights"]
+
+    def _neighbour_votes(self, found: list[Nearest]) -> sparse.csr_array:
+        """Return `(N, L)`: the weighted share of each document's neighbours that have each label."""
+        rows, gold = np.hstack([near.rows for near in found]), self.train.gold
+        shares = np.hstack([near.weights(2) / len(found) for near in found])
+        starts = np.arange(len(rows) + 1) * rows.shape[1]
+        return sparse.csr_array((shares.ravel(), rows.ravel(), starts), (len(rows), gold.shape[0])) @ gold
+
+    def _margins(self, vectors: sparse.csr_array, asked: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the document, member and margin of each pair asked. A family's weights are made dense only once."""
+        inputs, weights, starts = _with_ones(vectors), self._weights, self._families.indptr
+        scratch, parts = np.zeros(inputs.shape[1] * np.diff(starts).max(), np.float32), []
+        for family in np.flatnonzero(np.diff(asked.indptr)):
+            rows = asked.indices[asked.indptr[family] : asked.indptr[family + 1]]
+            members = np.arange(starts[family], starts[family + 1])
+            ends = weights.indptr[members[0] : members[-1] + 2]
+            places = weights.indices[ends[0] : ends[-1]] * len(members) + np.arange(len(members)).repeat(np.diff(ends))
+            scratch[places] = weights.data[ends[0] : ends[-1]]
+            margins = inputs[rows] @ scratch[: inputs.shape[1] * len(members)].reshape(-1, len(members))
+            scratch[places] = 0
+            parts.append((rows.repeat(len(members)), np.tile(members, len(rows)), margins.ravel()))
+        none = (np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0, np.float32))
+        rows, members, margins = map(np.concatenate, zip(none, *parts, strict=True))
+        return rows, members, margins
+
+    def _choose(self, votes: sparse.csr_array, scored: sparse.csr_array) -> np.ndarray:
+        """Return `(N, C)` candidates: the labels voted for, then their children by margin, then the commonest."""
+        parents, count = self.train.taxonomy.parents, votes.shape[0]
+        voted = kept(votes, votes.data > 0)
+        voted.data = (1e-3 + voted.data) * (1 - 1e-4 * self.train.taxonomy.levels[voted.indices])
+        rows, above = row_numbers(scored), parents[scored.indices]
+        missing = voted[rows.repeat(np.diff(above.indptr)), above.indices] == 0 if above.nnz else np.zeros(0)
+        orphans = np.bincount(row_numbers(above), missing, scored.nnz) > 0
+        fill = np.tile(1e-6 / np.arange(1, 1 + self._count), count)
+        spare = (fill, np.tile(self._commonest, count), np.arange(count + 1) * self._count)
+        ranks = voted.maximum(1e-5 * kept(scored, ~orphans)).maximum(sparse.csr_array(spare, votes.shape))
+        return np.sort(largest(ranks, self._count).indices.reshape(count, -1)).astype(np.int64)
+
+
+def _fit_family(vectors: sparse.csr_array, gold: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return held-out margins `(documents, members)`, the terms used, and weights `(terms used + 1, members)`."""
+    terms, columns = np.unique(vectors.indices, return_inverse=True)
+    if not len(terms):
+        return np.zeros(gold.shape, np.float32), terms, np.zeros((1, gold.shape[1]), np.float32)
+    vectors = sparse.csr_array((vectors.data, columns.astype(np.int32), vectors.indptr), (len(gold), len(terms)))
+    if len(gold) > _FEW_DOCUMENTS:
+        margins, coefficients = svm_solver.fit_svms(vectors, torch.as_tensor(gold), passes=2, folds=3)
+    else:
+        gram = Products(vectors, _CPU)(vectors) if len(gold) > 64 else torch.as_tensor((vectors @ vectors.T).toarray())
+        margins, coefficients = fit_kernel_ridge(
+            gram + svm_solver.INTERCEPT, 2 * torch.as_tensor(gold).float() - 1, 0.5 / svm_solver.C
+        )
+    table = np.vstack([vectors.T @ coefficients.numpy(), svm_solver.INTERCEPT * coefficients.sum(0).numpy()])
+    # A margin is never exactly 0, since that stands for a document that the model was not trained on.
+    return np.where(margins == 0, 1e-9, margins).astype(np.float32), terms, table
+
+
+def _spread(table: np.ndarray, columns: np.ndarray, width: int) -> sparse.csr_array:
+    """Return the transpose of `table` as a sparse matrix, in which its rows become `columns`."""
+    count = table.shape[1]
+    parts = (
+        table.T.ravel(),
+        np.tile(columns.astype(np.int32), count),
+        np.arange(count + 1, dtype=np.int32) * len(table),
+    )
+    return sparse.csr_array(parts, (count, width))
+
+
+def _with_ones(matrix: sparse.csr_array) -> sparse.csr_array:
+    """Append a column of ones, which stands for the root among labels and for the intercept among terms."""
+    return sparse.hstack([matrix, sparse.csr_array(np.ones((matrix.shape[0], 1), np.float32))], format="csr")

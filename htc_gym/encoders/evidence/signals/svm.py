@@ -1,0 +1,39 @@
+"""The margin of a linear SVM for each label. Training documents are held out in five folds."""
+
+import torch
+from scipy import sparse
+
+from htc_gym.encoders.evidence.products import SparseRows
+from htc_gym.encoders.evidence.signals.base import Batch, Columns, Signal
+from htc_gym.encoders.evidence.svm_solver import INTERCEPT, fit_svms
+from htc_gym.runs.store import State
+
+
+class LinearSvms(Signal):
+    name = "svm"
+
+    def applies(self) -> bool:
+        return self.train.candidates is None
+
+    def prior_weights(self) -> dict[str, float]:
+        return {"margin": 2.0}
+
+    def fit(self, batch: Batch) -> None:
+        gold = torch.as_tensor(self.train.gold.toarray() >= 0.5, device=self.device)
+        self._held_out, coefficients = fit_svms(batch.points.vectors, gold)
+        self.set_state({"coefficients": sparse.csr_array(coefficients.cpu().numpy())})
+
+    def score_held_out(self, batch: Batch) -> Columns:
+        return {"margin": self._held_out[batch.rows]}
+
+    def score(self, batch: Batch) -> Columns:
+        return {"margin": SparseRows(batch.points.vectors, self.device) @ self._weights + self._intercepts}
+
+    def get_state(self) -> State:
+        """The state holds the `(N, L)` dual coefficients, which are sparse and far smaller than the weights."""
+        return self._state
+
+    def set_state(self, state: State) -> None:
+        self._state, coefficients = state, torch.as_tensor(state["coefficients"].toarray(), device=self.device)
+        self._weights = SparseRows(self.train.index.points.vectors.T.tocsr(), self.device) @ coefficients  # (terms, L)
+        self._intercepts = INTERCEPT * coefficients.double().sum(0).float()

@@ -1,0 +1,117 @@
+"""The two networks of the PPO agents. SB3 trains each as one of its policies, and we roll it out as one of ours."""
+
+from typing import Any
+
+import torch
+from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy, MaskableMultiInputActorCriticPolicy
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.utils import ConstantSchedule
+from torch import Tensor, nn
+from torch.nn.functional import one_hot, pad
+
+from htc_gym.config.settings import TrainConfig
+from htc_gym.encoders.base import Encoder
+from htc_gym.envs import spaces
+from htc_gym.policies.base import Encoded, Policy, View
+from htc_gym.policies.sb3_extractor import EncoderExtractor
+
+_CRITIC_INPUTS, _CRITIC_HIDDEN = 6, 64
+_NEVER = -1e4
+
+
+class StockMlp(Policy):
+    """SB3's MultiInputPolicy: an MLP with one output for each action."""
+
+    def __init__(self, encoder: Encoder, config: TrainConfig, layers: list[int]) -> None:
+        super().__init__()
+        stock = MaskableMultiInputActorCriticPolicy(
+            *_spaces(encoder),
+            net_arch=layers,
+            features_extractor_class=EncoderExtractor,
+            features_extractor_kwargs={"encoder": encoder, "config": config},
+        )
+        self.base: Any = stock.features_extractor.base
+        self.mlp, self.actor, self.critic = stock.mlp_extractor, stock.action_net, stock.value_net
+        # In a tuple, since as a part of this module its weights would be saved under several names.
+        self._stock = (stock,)
+
+    def sb3(self) -> MaskableActorCriticPolicy:
+        return self._stock[0]
+
+    def encode(self, observations: dict[str, Tensor]) -> Encoded:
+        if self.base is None:
+            return Encoded(observations["document"], None)
+        reading = self.base(observations)
+        return Encoded(reading.embedding, None, flat_loss=reading.loss)
+
+    def action_logits(self, encoded: Encoded, view: View) -> Tensor:
+        state = [view.placed, one_hot(view.current, view.mask.shape[1])]
+        return self.actor(
+            self.mlp.forward_actor(torch.cat([encoded.features.index_select(0, view.documents), *state], 1))
+        )
+
+
+class LabelScoring(MaskableActorCriticPolicy):
+    """One of our policies as PPO's actor, beside a critic that sees how likely the placed and the other labels are."""
+
+    def __init__(self, encoder: Encoder, actor: Policy, critic: nn.Module) -> None:
+        super().__init__(
+            *_spaces(encoder), features_extractor_class=_PolicyExtractor, features_extractor_kwargs={"actor": actor}
+        )
+        self.value_net = critic  # type: ignore[assignment]
+
+    def _build(self, lr_schedule: Any) -> None:
+        # The extractor gives the action logits already. SB3's own last layer would add L by L weights.
+        self.mlp_extractor, self.action_net = _SplitActorCritic(), nn.Identity()  # type: ignore[assignment]
+
+
+def label_critic() -> nn.Module:
+    layers = [
+        nn.Linear(_CRITIC_INPUTS, _CRITIC_HIDDEN),
+        nn.Tanh(),
+        nn.Linear(_CRITIC_HIDDEN, _CRITIC_HIDDEN),
+        nn.Tanh(),
+    ]
+    return nn.Sequential(*layers, nn.Linear(_CRITIC_HIDDEN, 1))
+
+
+class _PolicyExtractor(BaseFeaturesExtractor):
+    """Gives `(N, L + 1 + critic inputs)` features: the action logits, followed by the inputs of the critic."""
+
+    def __init__(self, observation_space: Any, actor: Policy) -> None:
+        super().__init__(observation_space, int(observation_space["current"].n) + _CRITIC_INPUTS)
+        self.actor = actor
+
+    def forward(self, observations: dict[str, Tensor]) -> Tensor:
+        encoded, placed = self.actor.encode(observations), observations["placed"].bool()
+        assert encoded.label_logits is not None
+        rows, current = torch.arange(len(placed), device=placed.device), observations["current"].flatten(1).argmax(1)
+        if encoded.candidates is not None:
+            placed = placed.gather(1, encoded.candidates)
+        logits = self.actor.action_logits(encoded, View(rows, current, placed, pad(~placed, (0, 1), value=True)))
+        if encoded.candidates is not None:
+            labels = observations["placed"].shape[1]
+            actions = pad(encoded.candidates, (0, 1), value=labels)
+            logits = logits.new_full((len(rows), labels + 1), _NEVER).scatter(1, actions, logits)
+
+        chances = encoded.label_logits.detach().sigmoid()
+        count, held, total = placed.sum(1), (chances * placed).sum(1), chances.sum(1)
+        doubts = [(chances * (1 - chances) * part).sum(1) for part in (placed, ~placed)]
+        summary = torch.stack([count, held, total - held, *doubts], 1).clamp(min=0).log1p()
+        return torch.cat([logits, summary, (2 * held / (count + total + 1e-4))[:, None]], 1)
+
+
+class _SplitActorCritic(nn.Module):
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        return self.forward_actor(features), self.forward_critic(features)
+
+    def forward_actor(self, features: Tensor) -> Tensor:
+        return features[:, :-_CRITIC_INPUTS]
+
+    def forward_critic(self, features: Tensor) -> Tensor:
+        return features[:, -_CRITIC_INPUTS:]
+
+
+def _spaces(encoder: Encoder) -> tuple[Any, Any, Any]:
+    """Return the first three arguments of an SB3 policy. Our optimizer replaces SB3's, so the rate is unused."""
+    return spaces.observation_space(encoder), spaces.action_space(encoder), ConstantSchedule(0)
