@@ -1,4 +1,4 @@
-"""The label hierarchy."""
+"""The label hierarchy. In array shapes, L is the number of labels and N the number of documents."""
 
 import re
 import unicodedata
@@ -19,7 +19,7 @@ _TOO_MANY = f"the taxonomy has more than {limits.LABELS:,} labels, which is the 
 _TOO_DEEP = f"the taxonomy is more than {limits.DEPTH} levels deep, which is the limit"
 
 Label = str | tuple[str, ...]
-"""A label as typed, in which ` > ` makes a path, or the exact steps of a path."""
+"""A label as a user typed it, in which ` > ` separates levels, or a tuple of the names along its path."""
 
 
 class UnknownLabel(InputError):
@@ -27,18 +27,19 @@ class UnknownLabel(InputError):
 
 
 def clean_label(label: str) -> str:
+    """Trim a label and normalise it to NFC, so that both Unicode spellings of an accent compare equal."""
     return unicodedata.normalize("NFC", label.strip())
 
 
 def split_path(label: Label) -> tuple[str, ...]:
-    """The steps of `A > B`. The sign needs a space on both sides, so `>50K` stays one name."""
+    """Split `A > B` into its names. The sign needs a space on both sides, so `>50K` stays one name."""
     if isinstance(label, str):
         label = tuple(re.split(r"(?<=\s)>(?=\s)", label.strip()))
     return tuple(filter(None, map(clean_label, label)))
 
 
 def indicator(rows: Sequence[Iterable[int]], width: int) -> sparse.csr_array:
-    """A bool matrix with one row for each collection of column numbers."""
+    """Build a sparse bool `(len(rows), width)` matrix that is True at the column numbers listed for each row."""
     columns = [sorted(set(row)) for row in rows]
     ends = np.cumsum([0, *map(len, columns)])
     indices = np.fromiter(chain.from_iterable(columns), np.int64, ends[-1])
@@ -46,23 +47,38 @@ def indicator(rows: Sequence[Iterable[int]], width: int) -> sparse.csr_array:
 
 
 class Taxonomy:
-    """A tree or DAG of labels under a root that is no label.
+    """A hierarchy of labels: a tree, or a directed acyclic graph (DAG) in which a label may have several parents.
+
+    The top-level labels hang from a root, which is not itself a label. In array shapes, L is the number of labels.
 
     Args:
         edges: `(parent, child)` pairs of label ids. A parent of None or "" is the root. A label that is never
-            a child hangs from the root too.
-        names: Readable names by label id. A label without one goes by its id.
-        aliases: Label ids by other ids that documents may use for them.
+            a child is a top-level label too.
+        names: A readable name for each label id. A label without one is named by its id.
+        aliases: A mapping from other ids that documents may use to the label ids that they stand for.
 
     Attributes:
         labels: Label ids in action order, which is the order in which `edges` first lists each as a child.
         names: The name of each label, in the same order.
         index: Each id's position in `labels`.
-        children: Sparse bool `(L + 1, L)`. Row L is the root.
-        parents: Sparse bool `(L, L)`, without the root.
-        lineage: Sparse bool `(L, L)`: each label with all its ancestors.
-        levels: The longest path from the root to each label, 1 for the top level.
-        derived: Whether documents' labels spelled it out, so that other documents may bring more.
+        edges: The `(parent, child)` pairs without repeats. A top-level label has the parent "".
+        aliases: The mapping from other ids to label ids.
+        children: Sparse bool `(L + 1, L)`. Row i marks the children of label i, and row L the top-level labels.
+        parents: Sparse bool `(L, L)`. Row i marks the parents of label i, which never include the root.
+        lineage: Sparse bool `(L, L)`. Row i marks label i and all its ancestors.
+        levels: Int `(L,)`. The length of the longest path from the root to each label, which is 1 at the top level.
+        derived: Whether the taxonomy was built from the paths in documents' labels. If so, other documents may hold
+            labels that it lacks.
+
+    Raises:
+        InputError: If there are no labels, an id is empty, the edges form a cycle, or a size limit is passed.
+
+    Example:
+        >>> taxonomy = Taxonomy([(None, "s"), ("s", "b")], names={"s": "Shoes", "b": "Boots"})
+        >>> taxonomy
+        Taxonomy(2 labels, tree, depth 2)
+        >>> taxonomy.labels[taxonomy.find("Shoes > Boots")]
+        'b'
     """
 
     def __init__(
@@ -96,15 +112,16 @@ class Taxonomy:
         given = {clean_label(str(label)): clean_label(name) for label, name in (names or {}).items()}
         self.names = [given.get(label) or label for label in self.labels]
         self.aliases, self.derived = dict(aliases or {}), False
-        self._link()
+        self._build_matrices()
 
-    def _link(self) -> None:
+    def _build_matrices(self) -> None:
+        """Set `levels`, `children`, `parents` and `lineage` from the edges."""
         root = len(self.labels)
         graph = nx.DiGraph((self.index.get(parent, root), self.index[child]) for parent, child in self.edges)
         try:
             generations = list(nx.topological_generations(graph))[1:]
         except nx.NetworkXUnfeasible:
-            raise InputError(f"the taxonomy has a cycle: {self._cycle(graph)}") from None
+            raise InputError(f"the taxonomy has a cycle: {self._describe_cycle(graph)}") from None
         if len(generations) > limits.DEPTH:
             raise InputError(_TOO_DEEP)
         lineage: list[set[int]] = [set() for _ in range(root + 1)]
@@ -121,16 +138,30 @@ class Taxonomy:
         self.parents = self.children[:-1].T.tocsr()
         self.lineage = indicator(lineage[:root], root)
 
-    def _cycle(self, graph: nx.DiGraph) -> str:
-        # Within one component, since a search of the whole graph can take quadratic time.
-        knots = (knot for knot in nx.strongly_connected_components(graph) if graph.subgraph(knot).number_of_edges())
-        knot = next(knots)
-        cycle = [self.labels[parent] for parent, _ in nx.find_cycle(graph.subgraph(knot), min(knot))]
+    def _describe_cycle(self, graph: nx.DiGraph) -> str:
+        # Search one strongly connected component, since a search of the whole graph can take quadratic time.
+        cyclic = (part for part in nx.strongly_connected_components(graph) if graph.subgraph(part).number_of_edges())
+        component = next(cyclic)
+        cycle = [self.labels[parent] for parent, _ in nx.find_cycle(graph.subgraph(component), min(component))]
         return " -> ".join([*cycle, cycle[0]] if len(cycle) <= limits.DEPTH else [*cycle[:20], "...", cycle[0]])
 
     @classmethod
     def from_paths(cls, paths: Iterable[Label]) -> "Taxonomy":
-        """The tree that labels such as `Shoes > Boots` spell out, sorted naturally. Each id is its whole path."""
+        """Build the tree that paths such as `Shoes > Boots` describe.
+
+        Args:
+            paths: Paths as text, or as tuples of names. Their ancestors need not be listed.
+
+        Returns:
+            A `derived` taxonomy in natural order (`item2` before `item10`). Each label's id is its whole path.
+
+        Raises:
+            InputError: If there are no paths, or a size limit is passed.
+
+        Example:
+            >>> Taxonomy.from_paths(["Shoes > Boots", "Bags"]).labels
+            ['Bags', 'Shoes', 'Shoes > Boots']
+        """
         nodes = sorted(path_nodes(set(paths)), key=lambda node: [_natural_key(step) for step in node])
         taxonomy = cls.from_nodes(nodes)
         taxonomy.derived = True
@@ -138,7 +169,22 @@ class Taxonomy:
 
     @classmethod
     def from_nodes(cls, nodes: Sequence[tuple[str, ...]], aliases: Mapping[str, str] | None = None) -> "Taxonomy":
-        """The tree of these paths in this order, each with its whole path as its id."""
+        """Build a tree whose labels keep the given order.
+
+        Args:
+            nodes: The path of every label as a tuple of names, with the inner labels listed too.
+            aliases: A mapping from other ids that documents may use to whole paths.
+
+        Returns:
+            A taxonomy in which each label's id is its whole path, and its name is the path's last part.
+
+        Raises:
+            InputError: If there are no nodes, or a size limit is passed.
+
+        Example:
+            >>> Taxonomy.from_nodes([("Shoes",), ("Shoes", "Boots"), ("Bags",)]).names
+            ['Shoes', 'Boots', 'Bags']
+        """
         join = PATH_SEPARATOR.join
         return cls([(join(node[:-1]), join(node)) for node in nodes], {join(node): node[-1] for node in nodes}, aliases)
 
@@ -150,30 +196,49 @@ class Taxonomy:
 
     @property
     def depth(self) -> int:
+        """The number of labels on the longest path down from the root. A flat taxonomy has depth 1."""
         return int(self.levels.max())
 
     @property
     def is_tree(self) -> bool:
+        """Whether every label has exactly one parent, counting the root."""
         return len(self.edges) == len(self.labels)
 
     def matches(self, label: Label) -> list[int]:
-        """The positions that a label could mean: by its id or alias, or else by its name or a path of ids and names."""
+        """Find every label that a document's label could mean.
+
+        Args:
+            label: An id or an alias, which are tried first, or else a name or a path of ids and names.
+
+        Returns:
+            Positions in `labels`: none if the label is unknown, and several if it is ambiguous.
+        """
         steps = split_path(label)
         whole = PATH_SEPARATOR.join(steps)
         for key in (clean_label(label) if isinstance(label, str) else whole, whole, self.aliases.get(whole)):
             if key in self.index:
                 return [self.index[key]]
         if self.derived or not steps:
-            return []  # Such labels are known by their paths alone: a new `Other` is not `Shoes > Other`.
-        found = self._called.get(steps[0], [])
+            return []  # A derived taxonomy matches whole paths only: a new `Other` is not `Shoes > Other`.
+        found = self._by_name.get(steps[0], [])
         for step in steps[1:]:
-            found = [child for child in self._called.get(step, []) if any((up, child) in self._links for up in found)]
+            found = [child for child in self._by_name.get(step, []) if any((up, child) in self._links for up in found)]
         if len(found) > 1:
             found = [label for label in found if self.levels[label] == len(steps)] or found
-        return found or self._called.get(whole, [])
+        return found or self._by_name.get(whole, [])
 
     def find(self, label: Label) -> int:
-        """The position of the one label that `matches` gives."""
+        """Find the one label that a document's label means.
+
+        Args:
+            label: An id, an alias, a name, or a path of ids and names.
+
+        Returns:
+            The label's position in `labels`.
+
+        Raises:
+            InputError: If no label matches, or several do. The message names the nearest label, or the choices.
+        """
         found, shown = self.matches(label), PATH_SEPARATOR.join(split_path(label))
         if not found:
             nearest = suggest(shown, [*self.labels, *self.names])
@@ -184,35 +249,58 @@ class Taxonomy:
         return found[0]
 
     def close(self, labels: sparse.csr_array | np.ndarray) -> sparse.csr_array:
-        """Bool `(N, L)` label sets with every ancestor added."""
+        """Add every label's ancestors to some label sets.
+
+        Args:
+            labels: Bool `(N, L)`, dense or sparse, with one row for each document.
+
+        Returns:
+            Sparse bool `(N, L)`, in which each row also marks the ancestors of its labels.
+        """
         closed = sparse.csr_array(labels, dtype=bool) @ self.lineage
         closed.sort_indices()
         return closed
 
     def cap_by_parents(self, scores: np.ndarray) -> np.ndarray:
-        """`(N, L)` scores, each lowered to the least among its ancestors'."""
+        """Lower scores so that no label scores above an ancestor.
+
+        Args:
+            scores: Float `(N, L)`, with one row for each document.
+
+        Returns:
+            Float `(N, L)`. Each value is the minimum over the label and its ancestors.
+        """
         return np.minimum.reduceat(scores[:, self.lineage.indices], self.lineage.indptr[:-1], axis=1)
 
     def raise_by_children(self, scores: np.ndarray) -> np.ndarray:
-        """`(N, L)` scores, each raised to the greatest among its descendants'."""
+        """Raise scores so that no label scores below a descendant.
+
+        Args:
+            scores: Float `(N, L)`, with one row for each document.
+
+        Returns:
+            Float `(N, L)`. Each value is the maximum over the label and its descendants.
+        """
         below = self.lineage.tocsc()
         return np.maximum.reduceat(scores[:, below.indices], below.indptr[:-1], axis=1)
 
     @cached_property
-    def _called(self) -> dict[str, list[int]]:
-        called = defaultdict(list)
+    def _by_name(self) -> dict[str, list[int]]:
+        """The positions of the labels that have each id or name."""
+        positions = defaultdict(list)
         for position, pair in enumerate(zip(self.labels, self.names, strict=True)):
             for name in set(pair):
-                called[name].append(position)
-        return dict(called)
+                positions[name].append(position)
+        return dict(positions)
 
     @cached_property
     def _links(self) -> set[tuple[int, int]]:
+        """The `(parent, child)` edges as positions, without those from the root."""
         return {(self.index[parent], self.index[child]) for parent, child in self.edges if parent}
 
 
 def path_nodes(paths: Iterable[Label]) -> list[tuple[str, ...]]:
-    """Every path with all its beginnings, once each, in the order met."""
+    """List every path and all its prefixes, once each, in order of first appearance."""
     nodes: dict[tuple[str, ...], None] = {}
     for steps in map(split_path, paths):
         if len(steps) > limits.DEPTH:
@@ -224,5 +312,6 @@ def path_nodes(paths: Iterable[Label]) -> list[tuple[str, ...]]:
 
 
 def _natural_key(name: str) -> tuple[list[str | int], str]:
+    """A sort key that ignores case and compares runs of digits as numbers."""
     parts = re.split(r"([0-9]{1,18})", name.casefold())
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], name

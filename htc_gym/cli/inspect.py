@@ -1,4 +1,4 @@
-"""`htc-gym inspect`."""
+"""The `htc-gym inspect` command."""
 
 import json
 from contextlib import suppress
@@ -32,7 +32,7 @@ def inspect(data: str | None, as_json: bool, **arguments: Any) -> None:
 
     if data is None and arguments["taxonomy"] is None:
         raise click.UsageError("give DATA, --taxonomy FILE, or both")
-    found = read_taxonomy(arguments["taxonomy"]) if data is None else _read(data, arguments)
+    found = read_taxonomy(arguments["taxonomy"]) if data is None else _read_corpus_or_taxonomy(data, arguments)
     tree, counts = (found.taxonomy, label_counts(found)) if isinstance(found, Corpus) else (found, None)
     edges = sum(bool(parent) for parent, _ in tree.edges)
     facts: dict[str, Any] = {
@@ -59,7 +59,8 @@ def inspect(data: str | None, as_json: bool, **arguments: Any) -> None:
         click.echo(f"{key.replace('_', ' ')}: {shown}")
 
 
-def _read(data: str, arguments: dict[str, Any]) -> "Corpus | Taxonomy":
+def _read_corpus_or_taxonomy(data: str, arguments: dict[str, Any]) -> "Corpus | Taxonomy":
+    """Read DATA as a corpus, or as a taxonomy if it is a file that holds no documents."""
     from htc_gym.config.settings import TrainConfig
     from htc_gym.datasets.loading import load_corpus
     from htc_gym.formats.table import NotDocuments
@@ -73,7 +74,7 @@ def _read(data: str, arguments: dict[str, Any]) -> "Corpus | Taxonomy":
     try:
         return load_corpus(validate(TrainConfig, gather_settings(data, None, **arguments)))
     except NotDocuments:
-        # Almost any lines make a flat taxonomy, which says nothing.
+        # Almost any list of lines reads as a flat taxonomy, so only a deeper one shows that the file is one.
         with suppress(InputError):
             if may_be_taxonomy and (taxonomy := read_taxonomy(path)).depth > 1:
                 log.info("%s holds a taxonomy and no documents", path)

@@ -53,7 +53,7 @@ training_options = combine_options(
 
 @contextmanager
 def torchrun_group(device: str | None) -> Iterator[None]:
-    """Join torchrun's other processes, if there are any. Only the first one talks."""
+    """Join torchrun's other processes, if there are any. Only the first process logs its progress."""
     with join_process_group(device or "auto"):
         if not is_main_process():
             log.setLevel(logging.ERROR)
@@ -61,13 +61,14 @@ def torchrun_group(device: str | None) -> Iterator[None]:
 
 
 def typed_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
-    """The flags that the user typed, as settings."""
+    """Turn the flags that the user typed into settings, leaving out those that were not given."""
     return {
         key: list(flag) if isinstance(flag, tuple) else flag for key, flag in flags.items() if flag not in (None, ())
     }
 
 
 def gather_settings(data: str, recipe: Path | None, assignments: tuple[str, ...], **flags: Any) -> dict[str, Any]:
+    """Merge the settings of DATA, the `--config` file, `--set` and the flags. Later ones override earlier ones."""
     from htc_gym.config.definitions import settings_for
     from htc_gym.config.layering import anchor_paths, merge, parse_assignment, read_settings
 
@@ -78,6 +79,7 @@ def gather_settings(data: str, recipe: Path | None, assignments: tuple[str, ...]
 def score_table(
     rows: Mapping[str, Mapping[str, float]], spreads: Mapping[str, Mapping[str, float]] | None = None
 ) -> str:
+    """Format scores as an aligned table with a line for each of `rows`, adding `+-spread` where one is given."""
     columns = {"Micro-F1": "micro_f1", "Macro-F1": "macro_f1", "Samples-F1": "samples_f1", "Exact": "exact_match"}
     if all("qwk" in row for row in rows.values()):
         columns = {"Accuracy": "exact_match", "Kappa": "qwk", "SMD": "smd", "Macro-F1": "macro_f1"}

@@ -19,7 +19,7 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 
 def anchor_paths(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    """`settings` with every path made absolute, so that they mean the same from any working directory."""
+    """Make every path in `settings` absolute, starting from `folder`, so that the working directory cannot matter."""
 
     def anchor(path: str | Path) -> str:
         return str((folder / Path(path).expanduser()).resolve())
@@ -42,19 +42,20 @@ def anchor_paths(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def parse_assignment(assignment: str) -> dict[str, Any]:
-    """`a.b=2` as `{"a": {"b": 2}}`. A value is read as TOML, `none` is None, and anything else is a string."""
-    key, text = _split(assignment, "KEY=VALUE")
-    return nest(key, _value(text))
+    """Parse `a.b=2` into `{"a": {"b": 2}}`. A value is read as TOML, `none` is None, and anything else is a string."""
+    key, text = _split_at_equals(assignment, "KEY=VALUE")
+    return nest(key, _parse_value(text))
 
 
 def parse_axis(axis: str) -> tuple[str, list[Any]]:
-    """`a=1,2` or `a=[1, 2]` as `("a", [1, 2])`."""
-    key, text = _split(axis, "KEY=A,B")
-    whole = _value(text)
-    return key, whole if isinstance(whole, list) else [_value(part.strip()) for part in text.split(",")]
+    """Parse one axis of a search grid, `a=1,2` or `a=[1, 2]`, into `("a", [1, 2])`."""
+    key, text = _split_at_equals(axis, "KEY=A,B")
+    whole = _parse_value(text)
+    return key, whole if isinstance(whole, list) else [_parse_value(part.strip()) for part in text.split(",")]
 
 
 def nest(key: str, value: Any) -> dict[str, Any]:
+    """Turn the dotted key `a.b` and its value into `{"a": {"b": value}}`."""
     # A label's id, the third part of reward.weights.ID, may hold dots itself.
     for part in reversed(key.split(".", 2)):
         value = {part: value}
@@ -62,7 +63,7 @@ def nest(key: str, value: Any) -> dict[str, Any]:
 
 
 def flatten(table: Any) -> dict[str, Any]:
-    """`{"a": {"b": 2}}` as `{"a.b": 2}`."""
+    """Turn `{"a": {"b": 2}}` into `{"a.b": 2}`."""
     if not isinstance(table, dict):
         raise InputError(f"expected a table of settings, but found {table!r}")
     flat: dict[str, Any] = {}
@@ -75,14 +76,14 @@ def flatten(table: Any) -> dict[str, Any]:
     return flat
 
 
-def _split(assignment: str, form: str) -> tuple[str, str]:
+def _split_at_equals(assignment: str, form: str) -> tuple[str, str]:
     key, sign, text = (part.strip() for part in assignment.partition("="))
     if not sign or not key:
         raise InputError(f"expected {form}, but found {assignment!r}")
     return key, text
 
 
-def _value(text: str) -> Any:
+def _parse_value(text: str) -> Any:
     try:
         return tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:

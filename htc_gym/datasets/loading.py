@@ -1,4 +1,4 @@
-"""The corpus that a task's settings name."""
+"""Loading the corpus that a task's settings name."""
 
 import json
 import os
@@ -19,11 +19,13 @@ from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.validation import Settings, validate
 
-# Each tells whether a folder `holds` its publisher's files, and can `read` them with its `Options`.
+# Each module has `holds`, which recognises a folder of its publisher's files, `read`, and an `Options` class.
 _PUBLISHED: dict[str, Any] = {"rcv1": rcv1, "xnli": xnli, "yelp": yelp, "nyt": nyt}
 
 
 class CorpusConfig(ReadOptions):
+    """The settings that say which documents and taxonomy to load, and how to read and split them."""
+
     dataset: Literal["hpo", "rcv1", "nyt", "yelp", "xnli", "synthetic"] | None = None
     data: Path | None = None
     taxonomy: Path | InstanceOf[Taxonomy] | None = None
@@ -39,7 +41,7 @@ class CorpusConfig(ReadOptions):
         return as_taxonomy(given)
 
     @field_serializer("taxonomy", when_used="json")
-    def _only_a_file(self, taxonomy: Any) -> str | None:
+    def _serialise_paths_only(self, taxonomy: Any) -> str | None:
         return str(taxonomy) if isinstance(taxonomy, Path) else None
 
 
@@ -47,12 +49,12 @@ def load_corpus(config: CorpusConfig) -> Corpus:
     """Read `config.data` if there is one, else the named data set. Envs over unchanged files share one corpus."""
     corpus = _load(config)
     for name in SPLITS:
-        _checked(corpus.split(name), corpus.taxonomy, config)
+        _check_scale(corpus.split(name), corpus.taxonomy, config)
     return corpus
 
 
 def load_split(config: CorpusConfig, name: str) -> tuple[Taxonomy, set[str], Iterator[Split]]:
-    """The taxonomy, the ids that a split uses with their ancestors, and the split in batches.
+    """Return the taxonomy, the ids of the labels that a split uses (with their ancestors), and the split's batches.
 
     The dev or test file of a corpus folder is streamed. Any other split is held whole.
     """
@@ -65,10 +67,11 @@ def load_split(config: CorpusConfig, name: str) -> tuple[Taxonomy, set[str], Ite
         corpus = load_corpus(config)
         taxonomy, listed, parts = corpus.taxonomy, [*set(corpus.require(name).gold.indices)], iter([corpus.split(name)])
     used = {taxonomy.labels[label] for label in taxonomy.lineage[listed].indices}
-    return taxonomy, used, (_checked(part, taxonomy, config) for part in parts)
+    return taxonomy, used, (_check_scale(part, taxonomy, config) for part in parts)
 
 
-def _checked(split: Split, taxonomy: Taxonomy, config: CorpusConfig) -> Split:
+def _check_scale(split: Split, taxonomy: Taxonomy, config: CorpusConfig) -> Split:
+    """Return the split, after checking that its labels can form a scale if `ordered` is set."""
     if config.ordered and taxonomy.depth > 1:
         raise InputError("ordered=true makes the labels a scale, so the taxonomy must be flat")
     if config.ordered and (split.gold.sum(axis=1) > 1).any():
@@ -92,11 +95,11 @@ def _load(config: CorpusConfig) -> Corpus:
     if config.taxonomy is not None:
         raise InputError(f"the {dataset} data set has its own taxonomy: `taxonomy` goes only with `data`")
     shape = validate(synthetic.Shape if dataset == "synthetic" else Settings, config.data_options, "data_options")
-    return _build(dataset, shape, config.split_seed) if dataset != "rcv1" else rcv1.download(config.split_seed)
+    return _build_dataset(dataset, shape, config.split_seed) if dataset != "rcv1" else rcv1.download(config.split_seed)
 
 
 @lru_cache(maxsize=2)
-def _build(dataset: str, shape: Any, split_seed: int) -> Corpus:
+def _build_dataset(dataset: str, shape: Any, split_seed: int) -> Corpus:
     return hpo.load(split_seed) if dataset == "hpo" else synthetic.load(shape, split_seed)
 
 
@@ -110,6 +113,7 @@ def _read(
     split_seed: int,
     version: object,
 ) -> Corpus:
+    """Read a corpus from disk. `version` is only part of the cache key, so that changed files are read again."""
     if data.is_dir() and (publisher := _publisher(data, dataset)):
         if taxonomy is not None:
             raise InputError(f"{data} holds a published data set, which has its own taxonomy")
@@ -126,7 +130,7 @@ def _given_taxonomy(data: Path, taxonomy: Path | Taxonomy | None, dataset: str |
 
 
 def _publisher(folder: Path, dataset: str | None) -> Any:
-    """The module that reads the folder, or None for a corpus folder."""
+    """Return the module that reads a folder of a publisher's own files, or None for an ordinary corpus folder."""
     train = split_files(folder).get("train")
     if train and not train.name.startswith(("lyrl2004", "multinli")):
         return None
@@ -138,7 +142,7 @@ def _publisher(folder: Path, dataset: str | None) -> Any:
 
 
 def _versions(*paths: object) -> object:
-    """Something that changes when a file, or what lies directly in a folder, does."""
+    """Return a cache key that changes whenever one of the files, or a file directly in one of the folders, changes."""
     present = [path for path in paths if isinstance(path, Path) and path.exists()]
     entries = [entry for path in present for entry in (sorted(path.iterdir()) if path.is_dir() else [path])]
     return tuple(

@@ -1,4 +1,4 @@
-"""A run's taxonomy.tsv."""
+"""Writing and reading the taxonomy.tsv in a run folder."""
 
 import csv
 import io
@@ -10,7 +10,7 @@ from htc_gym.utils.errors import InputError
 
 def dump_taxonomy(taxonomy: Taxonomy) -> bytes:
     table, aliases = io.StringIO(), {label: alias for alias, label in taxonomy.aliases.items()}
-    # Quoted throughout, since csv leaves a lone carriage return bare.
+    # Every cell is quoted, because csv would otherwise leave a lone carriage return unquoted.
     writer = csv.writer(table, delimiter="\t", lineterminator="\n", quoting=csv.QUOTE_ALL)
     writer.writerow(["parent", "child", "name", "alias"])
     for parent, child in taxonomy.edges:
@@ -19,7 +19,7 @@ def dump_taxonomy(taxonomy: Taxonomy) -> bytes:
 
 
 def load_taxonomy(path: Path) -> Taxonomy:
-    """Not by the reader of users' taxonomies, whose detection may change from one release to the next."""
+    """Read what `dump_taxonomy` wrote. The reader of users' files is avoided, as its detection may change."""
     try:
         with path.open(encoding="utf-8", newline="") as file:
             rows = list(csv.reader(file, delimiter="\t"))[1:]

@@ -19,12 +19,12 @@ from htc_gym.formats.text import plain_name, read_text
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError
 
-# Endings that never hold documents
+# A file with one of these endings holds a taxonomy, and never documents.
 SUFFIXES = (".taxonomy", ".obo", ".yaml", ".yml", ".orig", ".edges", ".edgelist")
 
 
 def as_taxonomy(given: Any) -> Taxonomy:
-    """From a `Taxonomy`, a file, a networkx graph from parents to children, a dict, or a list of paths or pairs."""
+    """Convert a file, a networkx graph from parents to children, a dict, or a list of paths or pairs."""
     if isinstance(given, Taxonomy):
         return given
     if isinstance(given, str | os.PathLike):
@@ -41,6 +41,7 @@ def as_taxonomy(given: Any) -> Taxonomy:
 
 
 def read_taxonomy(path: Path) -> Taxonomy:
+    """Read a taxonomy file of any known format. Every error names the file."""
     try:
         return _read(path)
     except InputError as error:

@@ -15,18 +15,18 @@ _LYRL2004 = re.compile(r"parent:\s+(\S+)\s+child:\s+(\S+)(?:\s+child-description
 
 
 def from_lines(path: Path, text: str) -> Taxonomy:
-    """A path on each line, perhaps after `ID - `, or an edge as two words."""
+    """Read lines that each hold a path, perhaps after `ID - `, or that each hold a parent and a child as two words."""
     lines = [content for _, content in filled_lines(path, [text]) if not content.startswith("# ")]
     if lines and all(len(line.split(maxsplit=2)) == 2 for line in lines):
         edges = [(parent, child) for parent, child in map(str.split, lines)]
-        # Unlike names of two words, edges lead from one to another.
+        # Two words may also be one name. They are edges if some child is a parent on another line.
         if {up for up, _ in edges} & {down for _, down in edges} or "edge" in path.name.lower():
             return rooted(edges, {})
     return _from_path_lines(lines)
 
 
 def from_rows(path: Path, rows: list[Row]) -> Taxonomy:
-    """Each row is a parent and its children. Where parents repeat in longer rows, each is a path's levels instead."""
+    """Read each row as a parent and its children, or as one path if rows of three or more cells share a first cell."""
     rows = [(line, cells) for line, cells in rows if not cells[0].startswith("# ")]
     filled = [[cell for cell in cells if cell] for _, cells in rows]
     if all(len(cells) == 1 for cells in filled) and all(cells[0] for _, cells in rows):
@@ -52,7 +52,7 @@ def from_rows(path: Path, rows: list[Row]) -> Taxonomy:
 
 
 def from_lyrl2004(path: Path, text: str) -> Taxonomy:
-    """`parent: Root  child: CCAT  child-description: CORPORATE/INDUSTRIAL`."""
+    """Read RCV1's lines, such as `parent: Root  child: CCAT  child-description: CORPORATE/INDUSTRIAL`."""
     edges, names = [], {}
     for line, content in filled_lines(path, [text]):
         if not (match := _LYRL2004.fullmatch(content)):

@@ -14,8 +14,8 @@ from htc_gym.taxonomy import Taxonomy, path_nodes, split_path
 from htc_gym.utils import limits
 from htc_gym.utils.errors import InputError
 
-_CHILDREN = ("children", "subcategories", "subtopics", "sublabels", "categories", "nodes", "items")
-_WRAPPERS = ("taxonomy", "hierarchy", "categories", "labels", "data", "root")
+_CHILDREN_KEYS = ("children", "subcategories", "subtopics", "sublabels", "categories", "nodes", "items")
+_WRAPPER_KEYS = ("taxonomy", "hierarchy", "categories", "labels", "data", "root")
 _NULLS = ("", "~", "null", "Null", "NULL")
 
 Node = tuple[tuple[str, ...], tuple[str, ...]]
@@ -23,7 +23,7 @@ Node = tuple[tuple[str, ...], tuple[str, ...]]
 
 
 def parse_yaml(path: Path, text: str) -> Any:
-    """With every scalar as typed, so that `no`, `01` and `1.10` are names. An alias counts as what it stands for."""
+    """Parse YAML, keeping scalars such as `no` and `01` as text. Aliases are expanded, and count towards the limit."""
     left = 4 * limits.LABELS
 
     def plain(node: yaml.Node, depth: int) -> Any:
@@ -45,7 +45,7 @@ def parse_yaml(path: Path, text: str) -> Any:
         return [plain(item, depth + 1) for item in node.value] if isinstance(node, yaml.SequenceNode) else node.value
 
     try:
-        # Not the C parser, which deep nesting crashes.
+        # The Python parser is used because deep nesting crashes the C one.
         top = yaml.compose(text, yaml.BaseLoader)
         return [] if top is None else plain(top, 0)
     except RecursionError:
@@ -58,10 +58,10 @@ def parse_yaml(path: Path, text: str) -> Any:
 
 
 def from_data(data: Any, path: Path) -> Taxonomy:
-    """`data` holds only text, lists and dicts."""
+    """Read a taxonomy from parsed data, which must hold only strings, lists and dicts."""
     if isinstance(data, dict) and not _as_node(data):
         wrapped = [key for key, value in data.items() if not isinstance(value, str)]
-        if len(wrapped) == 1 and wrapped[0] in _WRAPPERS:  # Beside it there may be a version or a title.
+        if len(wrapped) == 1 and wrapped[0] in _WRAPPER_KEYS:  # The other keys may hold a version or a title.
             data = data[wrapped[0]]
     if isinstance(data, list) and data:
         if isinstance(data[0], dict) and {"text", "token", "doc_token"} & data[0].keys():
@@ -82,7 +82,7 @@ def from_data(data: Any, path: Path) -> Taxonomy:
 
 
 def _adjacency(data: dict[Any, Any]) -> list[tuple[str, str]]:
-    """The edges of `{parent: [children]}`, where a child is a key too. Otherwise the dict is two nested levels."""
+    """Return the edges of `{parent: [children]}`. Return none if no child is a key, as that is just two levels."""
     if not all(isinstance(value, list) and all(isinstance(item, str) for item in value) for value in data.values()):
         return []
     lists = {"" if key is None else str(key): children for key, children in data.items()}
@@ -100,14 +100,14 @@ def _as_node(data: dict[Any, Any]) -> tuple[str, str, Any] | None:
         next((fields[key] for key in keys if fields.get(key) and isinstance(fields[key], str)), "")
         for keys in (tables.IDS[2:], tables.NAMES)
     )
-    children: Any = next((fields[key] for key in _CHILDREN if key in fields), [])
+    children: Any = next((fields[key] for key in _CHILDREN_KEYS if key in fields), [])
     return (label, name or label, children) if label or name else None
 
 
 def _walk(data: Any, above: Node) -> Iterator[Node]:
     ids, names = above
     if len(names) > limits.DEPTH:
-        yield above  # The taxonomy refuses it.
+        yield above  # `Taxonomy` will report that the path is too deep.
     elif isinstance(data, list):
         for item in data:
             yield from _walk(item, above)
@@ -125,7 +125,7 @@ def _walk(data: Any, above: Node) -> Iterator[Node]:
 
 
 def _from_nodes(walked: Iterator[Node]) -> Taxonomy:
-    """A label goes by the id that it was given, else by its name if all names differ, else by its whole path."""
+    """Build the taxonomy. A label's id is the one given, else its name if all names differ, else its whole path."""
     nodes: dict[Node, None] = {}
     for node in walked:
         nodes[node] = None

@@ -20,7 +20,7 @@ class Term:
 
 
 def read_obo(path: Path) -> Taxonomy:
-    """The `is_a` links. A parent that the file does not define, as in a subset of an ontology, is left out."""
+    """Read the `is_a` links. A parent that the file does not define, as in a subset of an ontology, is left out."""
     terms = {term.id: term for term in read_terms(path)}
     edges = [
         (parent, term.id) for term in terms.values() for parent in [up for up in term.parents if up in terms] or [""]
@@ -51,7 +51,7 @@ def read_terms(path: Path) -> list[Term]:
 
 
 def _first_word(value: str) -> str:
-    """Without the comment or modifiers that may follow."""
+    """Drop the comment or modifiers that may follow a value."""
     return "".join(value.split()[:1])
 
 

@@ -17,20 +17,20 @@ PARENTS = ("parentid", "parent", "parents", "parentaliases", "parentcode", "pare
 IDS = ("childid", "child", "id", "uniqueid", "alias", "code", "categoryid", "labelid", "narrower")
 NAMES = ("name", "childname", "title", "label", "categoryname", "category")
 _PATHS = ("path", "fullpath", "categorypath", "fullname")
-_PAIRS = (("source", "target"), ("from", "to"))
-# What stands for no parent, unless a label is so named.
+_EDGE_COLUMNS = (("source", "target"), ("from", "to"))
+# In a parent column these values mean that there is no parent, unless a label has one of them as its id.
 _NO_PARENT = {"root", "<root>", "__root__", "hiclass::root"}
 _NO_PARENT_ID = {"0", "0.0", "-1", "null", "none", "nan", "na", "n/a", "-"}
 _MOST_WARNINGS = 5
 
 
 def is_known(name: str) -> bool:
-    return name in {*PARENTS, *IDS, *NAMES, *_PATHS, *_PAIRS[0], *_PAIRS[1]} or is_level(name)
+    return name in {*PARENTS, *IDS, *NAMES, *_PATHS, *_EDGE_COLUMNS[0], *_EDGE_COLUMNS[1]} or is_level(name)
 
 
 def from_table(table: Table) -> Taxonomy:
     parent, child, name = table.first(PARENTS), table.first(IDS), table.first(NAMES)
-    for pair in _PAIRS:
+    for pair in _EDGE_COLUMNS:
         if parent is None and set(pair) <= set(table.names):
             parent, child = map(table.names.index, pair)
     if parent is not None and (child is not None or name is not None):
@@ -51,14 +51,14 @@ def from_table(table: Table) -> Taxonomy:
 
 
 def from_paths(paths: Sequence[tuple[str, Label]]) -> Taxonomy:
-    """In the order given, from each path with the id that it also goes by, if any."""
+    """Build a tree from `(alias, path)` pairs, keeping their order. The alias may be empty."""
     nodes = path_nodes(path for _, path in paths)
     aliases = {alias: PATH_SEPARATOR.join(steps) for alias, path in paths if alias and (steps := split_path(path))}
     return Taxonomy.from_nodes(nodes, aliases)
 
 
 def rooted(edges: Sequence[tuple[str, str]], names: Mapping[str, str], tops: set[str] = _NO_PARENT) -> Taxonomy:
-    """A parent called Root that is never a child is the root. Any other such parent is a top-level label."""
+    """Build a taxonomy from edges. A parent that is never a child is the root if it is in `tops`, else top-level."""
     children = {child for _, child in edges}
     return Taxonomy((("" if up.casefold() in tops and up not in children else up, child) for up, child in edges), names)
 
@@ -74,7 +74,7 @@ def _from_parents(table: Table, parent: int, child: int, name: int | None) -> Ta
         edges += [(clean_label(str(up)), clean_label(label)) for up in above or [""]]
         names[clean_label(label)] = "" if name is None else str(cells[name] or "")
         if len(names) > limits.LABELS:
-            break  # The taxonomy refuses it.
+            break  # `Taxonomy` will report that there are too many labels.
     uses = Counter(names.values())
     by_name = {name: label for label, name in names.items() if name and uses[name] == 1}
     # pandas writes a column of whole numbers with gaps as 1.0, 2.0 and so on.
