@@ -22,7 +22,10 @@ _ENOUGH_TO_HOLD_OUT = 10
 
 @dataclass(frozen=True, eq=False)
 class Documents:
-    """Texts, text pairs or sparse vectors. They carry no labels, so nothing that encodes them can see any."""
+    """N documents: texts, text pairs, or a sparse float32 `(N, features)` matrix.
+
+    They carry no labels, so no encoder can see any.
+    """
 
     ids: list[str]
     texts: list[str] | None = None
@@ -114,7 +117,7 @@ class Corpus:
         if any(split.documents.kind != train.documents.kind for split in splits.values()):
             raise InputError("the splits mix texts with vectors: all must hold the same kind of document")
         if missing := [name for name in _HELD_OUT_SHARES if name not in splits]:
-            assigned = _assign(train.documents.ids, missing, split_seed)
+            assigned = _assign_splits(train.documents.ids, missing, split_seed)
             splits |= {name: train.take(np.flatnonzero(assigned == name)) for name in missing}
             train = train.take(np.flatnonzero(assigned == "train"))
         corpus = cls(taxonomy, train, splits["dev"], splits["test"])
@@ -137,7 +140,7 @@ class Corpus:
         return getattr(self, name)
 
     def require(self, name: str) -> Split:
-        """A split that holds documents."""
+        """The named split, or an error if it is empty."""
         if not len(split := self.split(name)):
             raise InputError(f"the {name} split is empty: the corpus is too small to hold any documents out")
         return split
@@ -158,8 +161,8 @@ def matrix_digest(matrix: sparse.csr_array | None) -> bytes:
     return digest.digest()
 
 
-def _assign(ids: list[str], held_out: list[str], seed: int) -> np.ndarray:
-    """The split of each document. It depends on the id alone, so adding or reordering documents moves no other."""
+def _assign_splits(ids: list[str], held_out: list[str], seed: int) -> np.ndarray:
+    """Each document's split name, `(N,)`. It depends on the id alone, so adding or reordering rows moves no other."""
     repeats: Counter[str] = Counter()
     draws = np.empty(len(ids))
     for row, name in enumerate(ids):

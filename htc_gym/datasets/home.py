@@ -11,7 +11,7 @@ def data_home() -> Path:
 
 
 def advice(dataset: str, where: str) -> str:
-    """Ends a sentence that says where to get a data set's files and which to put."""
+    """Complete `where`, a sentence on where to get a data set's files, with the folders that they may be put in."""
     return (
         f"{where} in {data_home() / dataset}, or in any folder that you pass as data= or as DATA. "
         "HTC_GYM_DATA moves the first of these places."

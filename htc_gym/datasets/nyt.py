@@ -51,7 +51,7 @@ def read(folder: Path, options: Options, split_seed: int) -> Corpus:
 
 
 def _sample(folder: Path, options: Options) -> list[Item]:
-    """The articles with a text and a label whose ids draw highest. One that cannot get in is not even parsed."""
+    """A fixed random sample of the articles that have a text and a label. Those outside it are mostly not parsed."""
     best: list[tuple[bytes, Item]] = []
     seen = set()
     for name, content in track(xml_files(folder), "reading articles"):

@@ -1,4 +1,4 @@
-"""What the readers of publishers' own releases share."""
+"""Helpers for the data sets that are read from their publishers' own files."""
 
 import hashlib
 import tarfile
@@ -31,7 +31,7 @@ def split_of(items: Sequence[Item], taxonomy: Taxonomy) -> Split:
     return Split(documents, indicator([map(taxonomy.find, item.labels) for item in items], len(taxonomy)))
 
 
-def part_of(whole: Taxonomy, kept: set[str]) -> Taxonomy:
+def restrict_taxonomy(whole: Taxonomy, kept: set[str]) -> Taxonomy:
     """The taxonomy of these labels alone, which must hold their own ancestors."""
     names = dict(zip(whole.labels, whole.names, strict=True))
     return Taxonomy([edge for edge in whole.edges if edge[1] in kept], names)
@@ -92,7 +92,7 @@ def text_of(elements: Sequence[Element]) -> str:
 
 
 def _archived(path: Path) -> Iterator[tuple[str, bytes]]:
-    """Members are read in memory, so their names never become paths."""
+    """The XML files in an archive. They are read in memory, so their names never become paths on disk."""
     if path.suffix.lower() == ".zip":
         with zipfile.ZipFile(path) as zipped:
             check_unpacked(path, sum(member.file_size for member in zipped.infolist()))

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from htc_gym.corpus import Corpus, Documents, Split
 from htc_gym.datasets.home import advice, data_home
-from htc_gym.datasets.publishers import Item, find, parse_xml, part_of, split_of, text_of, xml_files
+from htc_gym.datasets.publishers import Item, find, parse_xml, restrict_taxonomy, split_of, text_of, xml_files
 from htc_gym.formats.corpus_files import taxonomy_file
 from htc_gym.formats.lyrl2004 import find_qrels, read_qrels, read_tokens
 from htc_gym.formats.taxonomies import read_taxonomy
@@ -39,7 +39,7 @@ def holds(folder: Path) -> bool:
 
 
 def read(folder: Path, options: Settings, split_seed: int) -> Corpus:
-    """From tokens or articles, in LYRL2004's chronological split. The qrels' labels replace the articles' own."""
+    """Read the tokens or articles in LYRL2004's chronological split. A qrels file overrides the articles' labels."""
     qrels = find_qrels(folder)
     codes = None if qrels is None else read_qrels(qrels)
     if tokens := find(folder, "lyrl2004_tokens*.dat*"):
@@ -83,7 +83,7 @@ def _hierarchy(folder: Path, codes: list[str]) -> Taxonomy:
     # It lists codes that no document has, which the benchmark leaves out.
     whole = read_taxonomy(published[0])
     used = {whole.labels[label] for label in whole.lineage[[whole.find(code) for code in codes]].indices}
-    return part_of(whole, used)
+    return restrict_taxonomy(whole, used)
 
 
 def download(split_seed: int) -> Corpus:

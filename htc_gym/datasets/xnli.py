@@ -65,7 +65,7 @@ def _pairs(path: Path, language: str) -> Iterator[Item]:
 
 
 def _tab_separated(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """These files quote nothing."""
+    """Read a TSV file as records. These files never quote a cell, so the `csv` module would misread their quotes."""
     lines = stream_lines(path, keep_tabs=True)
     names = next(lines, (0, ""))[1].split("\t")
     return ((line, dict(zip(names, map(str.strip, content.split("\t")), strict=False))) for line, content in lines)

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import PositiveInt
 
 from htc_gym.corpus import Corpus
-from htc_gym.datasets.publishers import Item, find, part_of, train_and_test
+from htc_gym.datasets.publishers import Item, find, restrict_taxonomy, train_and_test
 from htc_gym.formats.records import stream_records
 from htc_gym.formats.separators import known_parts
 from htc_gym.formats.taxonomies import read_taxonomy
@@ -47,7 +47,7 @@ def read(folder: Path, options: Options, split_seed: int) -> Corpus:
             "Lower data_options.min_businesses for a small sample"
         )
     # A parent has at least its child's businesses, so it is kept whenever that is.
-    taxonomy = part_of(whole, kept)
+    taxonomy = restrict_taxonomy(whole, kept)
 
     texts: dict[str, list[str]] = defaultdict(list)
     counts: Counter[str] = Counter()

@@ -14,12 +14,12 @@ def _names(words: str) -> list[str]:
     return words.split()
 
 
-# Each in order of preference, as `column_name` spells them.
-_BODIES = _names(
+# The usual column names for each role, in order of preference and spelled as `column_name` returns them.
+_TEXTS = _names(
     "text texts token tokens doctoken sentence1 premise body content document sentence description abstract review "
     "reviewtext fulltext article message summary question query utterance tweet productdescription comment"
 )
-_HEADINGS = _names("title headline subject producttitle productname")
+_TITLES = _names("title headline subject producttitle productname")
 _PAIRS = _names("textpair sentence2 hypothesis")
 _IDS = _names("id docid documentid uid uuid ticketid productid itemid sku")
 _LABELS = _names(
@@ -27,9 +27,9 @@ _LABELS = _names(
     "classes class targets target genres genre intent taxonomy"
 )
 _LEVEL = re.compile(r"(?:category|cat|label|class|topic)?(l|lv|lvl|level|tier)(\d\d?)(?:name|category|label)?")
-# These may as well be several labels side by side.
+# Columns such as `tag1, tag2` may be levels, or may be separate labels. Their values tell which.
 _NUMBERED = re.compile(r"(cat|category|label|class|topic|tag)(\d\d?)")
-_LADDERS = [
+_LEVEL_SEQUENCES = [
     _names("category subcategory subsubcategory subsubsubcategory"),
     _names("maincategory subcategory subsubcategory"),
     _names("department category subcategory"),
@@ -38,10 +38,12 @@ _LADDERS = [
     _names("domain area"),
     _names("parent child"),
 ]
-_SAMPLE = 2000
+_SAMPLE_ROWS = 2000
 
 
 class Columns(NamedTuple):
+    """The position of the columns in each role. With `are_levels`, the label columns spell one path, top first."""
+
     texts: list[int]
     pair: int | None
     id: int | None
@@ -50,14 +52,15 @@ class Columns(NamedTuple):
 
 
 def known_columns(options: ReadOptions, remembered: Sequence[str] = ()) -> Known:
+    """A test for the column names that mark a header row: the usual ones, and any that the user named."""
     asked = [*options.text_column, *options.label_column, *options.level_column, options.id_column, options.pair_column]
     names = {column_name(name) for name in [*asked, *remembered] if name and not name.isdigit()}
-    names.update(_BODIES, _HEADINGS, _PAIRS, _IDS, _LABELS, *_LADDERS[:-2], ["name", "parent", "parents"])
+    names.update(_TEXTS, _TITLES, _PAIRS, _IDS, _LABELS, *_LEVEL_SEQUENCES[:-2], ["name", "parent", "parents"])
     return lambda name: name in names or is_level(name)
 
 
 def is_level(name: str) -> bool:
-    return bool(_LEVEL.fullmatch(name) or _NUMBERED.fullmatch(name)) or name in _LADDERS[0][1:]
+    return bool(_LEVEL.fullmatch(name) or _NUMBERED.fullmatch(name)) or name in _LEVEL_SEQUENCES[0][1:]
 
 
 def level_columns(table: Table) -> tuple[list[int], bool]:
@@ -73,24 +76,28 @@ def level_columns(table: Table) -> tuple[list[int], bool]:
                 return found, True
             top, second = ({str(cell) for cell in table.column(position) if cell} for position in found[:2])
             return found, 2 * len(top & second) <= len(second) and not any(" > " in cell for cell in top)
-    ladders = [[table.names.index(name) for name in ladder if name in table.names] for ladder in _LADDERS]
-    return (longest, True) if len(longest := max(ladders, key=len)) > 1 else ([], False)
+    sequences = [[table.names.index(name) for name in sequence if name in table.names] for sequence in _LEVEL_SEQUENCES]
+    return (longest, True) if len(longest := max(sequences, key=len)) > 1 else ([], False)
 
 
 def find_columns(
     table: Table, options: ReadOptions, labelled: bool, remembered: Sequence[str] = ()
 ) -> tuple[Table, Columns]:
-    """By the flags, else by the `remembered` text columns or the usual names, else by what the columns hold."""
+    """Decide what each column holds, and return the table too, since its first row may turn out to be the header.
+
+    The user's flags come first, then the `remembered` text columns of a trained model, then the usual column names,
+    and last the columns' contents.
+    """
     if not table.has_header and _starts_with_header(table):
         table = promote_header(table)
     pair = table.named(options.pair_column, "--pair-column") if options.pair_column else table.first(_PAIRS)
     name = table.named(options.id_column, "--id-column") if options.id_column else table.first(_IDS)
-    # Found even where they are not wanted, so that they are never taken for the texts.
+    # Label columns are found even when predicting, so that they are never mistaken for the texts.
     labels, are_levels = _label_columns(table, options)
     texts = [table.named(column, "--text-column") for column in options.text_column]
     if not texts and remembered and set(remembered) <= set(table.names):
         texts = [table.names.index(column) for column in remembered]
-    if not texts and table.first(_BODIES) is None and table.first(["parent", "parents", "parentid"]) is not None:
+    if not texts and table.first(_TEXTS) is None and table.first(["parent", "parents", "parentid"]) is not None:
         raise NotDocuments(f"{table.path}: this looks like a taxonomy, not documents. Pass it as --taxonomy")
     texts = texts or _text_columns(table, {pair, name, *labels})
     if labelled and not labels:
@@ -102,7 +109,7 @@ def find_columns(
 
 
 def with_new_columns(table: Table, columns: Columns) -> Columns:
-    """For a later batch of JSON records, which may be the first to have an id or a second text."""
+    """Add an id or second-text column that first appears in a later batch of JSON records."""
     pair = table.first(_PAIRS) if columns.pair is None else columns.pair
     return columns._replace(pair=pair, id=table.first(_IDS) if columns.id is None else columns.id)
 
@@ -123,13 +130,13 @@ def _label_columns(table: Table, options: ReadOptions) -> tuple[list[int], bool]
 
 def _text_columns(table: Table, taken: set[int | None]) -> list[int]:
     free = [name for position, name in enumerate(table.names) if position not in taken]
-    body, heading = (table.first([name for name in names if name in free]) for names in (_BODIES, _HEADINGS))
+    body, heading = (table.first([name for name in names if name in free]) for names in (_TEXTS, _TITLES))
     if body is not None and table.names[body] == "text":
         return [body]
     if body is not None or heading is not None:
         return [position for position in (heading, body) if position is not None]
-    # The texts are the column with the most to say: long values that seldom repeat.
-    sizes = {position: sum(map(len, set(_sample(table, position)))) for position in _usable(table, taken)}
+    # With no usual name, the text column is the one whose distinct values are longest in total.
+    sizes = {position: sum(map(len, set(_sample(table, position)))) for position in _unclaimed_columns(table, taken)}
     ranked = sorted(sizes, key=lambda position: -sizes[position])
     if not ranked or (len(ranked) > 1 and sizes[ranked[0]] < 1.5 * sizes[ranked[1]]):
         raise NotDocuments(
@@ -139,8 +146,8 @@ def _text_columns(table: Table, taken: set[int | None]) -> list[int]:
 
 
 def _guess_labels(table: Table, taken: set[int | None]) -> int:
-    """The one column of paths, or else the one column left whose values repeat, or the one column left at all."""
-    left = {position: _sample(table, position) for position in _usable(table, taken)}
+    """Of the unclaimed columns, the only one that holds paths, or whose values repeat, or that is left at all."""
+    left = {position: _sample(table, position) for position in _unclaimed_columns(table, taken)}
     paths = [position for position, cells in left.items() if any(" > " in cell for cell in cells)]
     repeating = [position for position, cells in left.items() if len(set(cells)) < len(cells)]
     for found in (paths, repeating, list(left)):
@@ -152,16 +159,19 @@ def _guess_labels(table: Table, taken: set[int | None]) -> int:
     )
 
 
-def _usable(table: Table, taken: set[int | None]) -> list[int]:
+def _unclaimed_columns(table: Table, taken: set[int | None]) -> list[int]:
     return [position for position in range(len(table.names)) if position not in taken and _sample(table, position)]
 
 
 def _sample(table: Table, position: int) -> list[str]:
-    return [str(cells[position]) for _, cells in table.rows[:_SAMPLE] if cells[position]]
+    return [str(cells[position]) for _, cells in table.rows[:_SAMPLE_ROWS] if cells[position]]
 
 
 def _starts_with_header(table: Table) -> bool:
-    """Names are short, are no paths or numbers, and do not come again below. One column alone is all texts."""
+    """Whether a first row with no usual column name is a header all the same.
+
+    Column names are short, are not paths or numbers, and do not recur below. A single column has no header.
+    """
     if len(table.rows) < 2 or len(table.names) < 2:
         return False
     for position, cell in enumerate(table.rows[0][1]):

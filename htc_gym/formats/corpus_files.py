@@ -1,4 +1,4 @@
-"""A corpus from a folder or from one file."""
+"""Reading a corpus from a folder of split files, or from one file."""
 
 import re
 from collections.abc import Iterator
@@ -23,10 +23,10 @@ def read_corpus(
 ) -> Corpus:
     """Read a corpus folder or one file. With no taxonomy given or in the folder, the labels' paths make one."""
     options = options or ReadOptions()
-    files, taxonomy = _files(path, taxonomy)
+    files, taxonomy = _find_files(path, taxonomy)
     rows = {name: read_rows(file, options) for name, file in files.items()}
     separators, found = survey([[part] for part in rows.values()], options, taxonomy)
-    taxonomy = taxonomy or _derived(path, found)
+    taxonomy = taxonomy or _taxonomy_from_labels(path, found)
     splits = {
         name: part.split_label_cells(separators).to_split(taxonomy, options.skip_unknown_labels)
         for name, part in rows.items()
@@ -38,16 +38,19 @@ def read_corpus(
 def stream_split(
     folder: Path, name: str, taxonomy: Taxonomy | None, options: ReadOptions
 ) -> tuple[Taxonomy, list[int], Iterator[Split]]:
-    """The taxonomy that `read_corpus` would find, and the labels and batches of a split with a file of its own."""
-    files, taxonomy = _files(folder, taxonomy)
+    """Stream one split of a corpus folder, which must have a file of its own.
+
+    Returns the taxonomy that `read_corpus` would find, the positions of the split's labels, and its batches.
+    """
+    files, taxonomy = _find_files(folder, taxonomy)
     streams = {split: RowStream(file, options) for split, file in files.items()}
     separators, found = survey(streams.values(), options, taxonomy)
-    taxonomy, labels = taxonomy or _derived(folder, found), found[list(streams).index(name)]
+    taxonomy, labels = taxonomy or _taxonomy_from_labels(folder, found), found[list(streams).index(name)]
     batches = labelled_batches(streams[name], separators, labels, taxonomy, options.skip_unknown_labels)
     return taxonomy, [position for label in labels for position in taxonomy.matches(label)], batches
 
 
-def _files(path: Path, taxonomy: Taxonomy | None) -> tuple[dict[str, Path], Taxonomy | None]:
+def _find_files(path: Path, taxonomy: Taxonomy | None) -> tuple[dict[str, Path], Taxonomy | None]:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
     files = split_files(path) if path.is_dir() else {"train": path}
@@ -58,7 +61,7 @@ def _files(path: Path, taxonomy: Taxonomy | None) -> tuple[dict[str, Path], Taxo
     return files, taxonomy
 
 
-def _derived(path: Path, found: list[set[Label]]) -> Taxonomy:
+def _taxonomy_from_labels(path: Path, found: list[set[Label]]) -> Taxonomy:
     if not any(found):
         raise InputError(f"{path}: no document has a label")
     try:
@@ -68,11 +71,11 @@ def _derived(path: Path, found: list[set[Label]]) -> Taxonomy:
 
 
 def split_files(folder: Path) -> dict[str, Path]:
-    """Files named like `train.csv`, or where there is none like `rcv1_train.json` or `cooking.train`."""
+    """Each split's file. A name like `train.csv` is preferred to one like `rcv1_train.json` or `cooking.train`."""
     for pattern in (r"({})(\.\w+)?", r".+[_.-]({})(\.\w+)?"):
         files: dict[str, Path] = {}
-        for file in _visible(folder):
-            match = re.fullmatch(pattern.format("|".join(_SPLIT_OF)), _name(file))
+        for file in _data_files(folder):
+            match = re.fullmatch(pattern.format("|".join(_SPLIT_OF)), _uncompressed_name(file))
             if match and (match[2] or "") in SUFFIXES:
                 if (split := _SPLIT_OF[match[1]]) in files:
                     raise InputError(f"{folder}: both {files[split].name} and {file.name} could be the {split} split")
@@ -84,7 +87,7 @@ def split_files(folder: Path) -> dict[str, Path]:
 
 def taxonomy_file(folder: Path) -> Path | None:
     for pattern in (r"taxonomy\.tsv", r"(taxonomy|hierarchy)\.\w+|.+\.taxonomy"):
-        if len(found := [file for file in _visible(folder) if re.fullmatch(pattern, _name(file))]) > 1:
+        if len(found := [file for file in _data_files(folder) if re.fullmatch(pattern, _uncompressed_name(file))]) > 1:
             raise InputError(
                 f"{folder}: both {found[0].name} and {found[1].name} could be the taxonomy. Give --taxonomy"
             )
@@ -93,10 +96,10 @@ def taxonomy_file(folder: Path) -> Path | None:
     return None
 
 
-def _name(file: Path) -> str:
+def _uncompressed_name(file: Path) -> str:
     return file.name.lower().removesuffix(".zip") if file.suffix.lower() == ".zip" else plain_name(file).name
 
 
-def _visible(folder: Path) -> list[Path]:
-    """Without the files that macOS and Office leave beside others."""
+def _data_files(folder: Path) -> list[Path]:
+    """The folder's files, without the hidden and lock files that macOS and Office leave behind."""
     return [file for file in sorted(folder.iterdir()) if file.is_file() and not file.name.startswith((".", "~$"))]

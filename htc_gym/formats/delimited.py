@@ -19,17 +19,17 @@ _SAMPLE_LINES = 2000
 def delimited_rows(
     path: Path, chunks: Iterable[str], known: Known, delimiter: str | None = None
 ) -> tuple[str, Iterator[Row]]:
-    """The delimiter, and every row with the line that it starts on. `chunks` are gone through several times."""
+    """The delimiter, and every row with the line that it starts on. `chunks` is iterated several times."""
     first = next(numbered_lines(path, chunks), (1, ""))[1]
-    hint = re.fullmatch(r'"?sep=([^"\n])"?\s*', first)  # Excel's own note
+    hint = re.fullmatch(r'"?sep=([^"\n])"?\s*', first)  # Excel's way of naming the delimiter
 
     def lines() -> Iterator[str]:
         return ("\n" if hint and number == 1 else line + "\n" for number, line in numbered_lines(path, chunks))
 
     csv.field_size_limit(limits.LINE_CHARACTERS)
-    # Between equals, the file's name decides.
+    # When two delimiters fit equally well, the file's suffix decides.
     marks, top = ",\t;|" if ".csv" in path.name.lower() else "\t,;|", list(islice(lines(), _SAMPLE_LINES))
-    mark = delimiter or (hint[1] if hint else max(marks, key=lambda mark: _fitness(path, top, mark, known)))
+    mark = delimiter or (hint[1] if hint else max(marks, key=lambda one: _delimiter_score(path, top, one, known)))
     padding = re.compile(rf'(?<=[^"]") +(?={re.escape(mark)}|\n)')  # Stray spaces after closing quotes
     errors = []
     for source in (lines, lambda: (padding.sub("", line) for line in lines())):
@@ -44,8 +44,8 @@ def delimited_rows(
     return mark, _rows(path, lines(), mark, csv.QUOTE_NONE)
 
 
-def _fitness(path: Path, lines: list[str], delimiter: str, known: Known) -> tuple[float, ...]:
-    """First by the header that a delimiter finds, and then by how evenly it cuts the rows."""
+def _delimiter_score(path: Path, lines: list[str], delimiter: str, known: Known) -> tuple[float, ...]:
+    """A sort key: how many known column names the delimiter reveals, and then how evenly it cuts the rows."""
     rows: list[Row] = []
     with suppress(InputError):
         found = _rows(path, lines, delimiter, csv.QUOTE_MINIMAL, strict=False)
@@ -57,7 +57,7 @@ def _fitness(path: Path, lines: list[str], delimiter: str, known: Known) -> tupl
     even = count / len(rows) * (width > 1)
     if header.hits:
         return (header.hits, len(rows[header.row][1]) > 1, even * (width == len(rows[header.row][1])))
-    # A tab is seldom part of a text, so ragged rows do not speak against it.
+    # A tab is seldom part of a text, so rows of uneven length are no evidence against it.
     tabbed = delimiter == "\t" and sum(len(cells) > 1 for _, cells in rows) > len(rows) / 2
     return (0, 1 if tabbed else even * (even > 0.6), tabbed)
 

@@ -1,4 +1,4 @@
-"""One file of documents, in whichever format its name or its content shows."""
+"""Reading one file of documents, in the format that its suffix or its content indicates."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,7 +18,7 @@ from htc_gym.formats.table import Known, NotDocuments, Table, column_name, under
 from htc_gym.formats.text import STDIN, Text, plain_name
 from htc_gym.utils.errors import InputError
 
-# None leaves it to the content.
+# The format for each suffix. None means that it is detected from the file's content.
 SUFFIXES: dict[str, Format | None] = {
     **dict.fromkeys([".csv", ".tsv", ".tab"], "csv"),
     **dict.fromkeys([".xlsx", ".xlsm"], "xlsx"),
@@ -28,6 +28,7 @@ SUFFIXES: dict[str, Format | None] = {
     ".qrels": "lyrl2004",
     **dict.fromkeys([".txt", ".dat", ".ft", ""]),
 }
+# Formats that are not read, each with the one to save it as.
 _SAVE_AS = {".xls": "xlsx", ".ods": "xlsx", ".numbers": "xlsx", ".doc": "text", ".docx": "text", ".pdf": "text"}
 _SNIFFED_CHARACTERS, _SNIFFED_LINES = 2**20, 50
 _BATCH = 4096
@@ -37,12 +38,12 @@ _FEATURES = re.compile(r"(?:^|\s)\d+:[-+.\deE]+(?:\s+#.*)?$")
 def read_rows(
     path: Path, options: ReadOptions | None = None, labelled: bool = True, remembered: Sequence[str] = ()
 ) -> Rows:
-    """`remembered` are the text columns that a model was trained on, which are taken if the file has them."""
+    """Read a whole file. `remembered` names the text columns of a trained model, which are used if it has them."""
     return next(iter(RowStream(path, options, labelled, remembered, whole=True)))
 
 
 class RowStream:
-    """A file's rows in batches, as often as they are asked for. Columns are detected from the first batch."""
+    """A file's rows in batches. It can be iterated more than once. Columns are detected from the first batch."""
 
     def __init__(
         self,
@@ -66,7 +67,7 @@ class RowStream:
         for chunk in self._text:
             if len(top := top + chunk) >= _SNIFFED_CHARACTERS and not top.isspace():
                 break
-        self._kind = kind or _sniff(top, known, labelled, options)
+        self._kind = kind or _detect_format(top, known, labelled, options)
         self._path, self._options, self._labelled, self._remembered = path, options, labelled, remembered
         self._known, self._size, self._blank, self._read_before = (
             known,
@@ -109,7 +110,7 @@ class RowStream:
         return line_formats.read_bare(path, text, size)
 
 
-def _sniff(text: str, known: Known, labelled: bool, options: ReadOptions) -> Format:
+def _detect_format(text: str, known: Known, labelled: bool, options: ReadOptions) -> Format:
     lines = [line for line in text[:_SNIFFED_CHARACTERS].split("\n") if line.strip()][:_SNIFFED_LINES]
     if not lines:
         return "lines"

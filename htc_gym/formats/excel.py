@@ -1,4 +1,4 @@
-"""xlsx workbooks, each cell as the sheet shows it."""
+"""Reading xlsx workbooks, with each cell as the sheet displays it."""
 
 import datetime
 import io
@@ -21,11 +21,11 @@ def sheet_rows(path: Path, known: Known, name: str | None = None) -> list[Row]:
     """The rows of the named sheet, or of the first visible one whose header holds the most known names."""
     content = read_bytes(path)
     try:
-        with warnings.catch_warnings(action="ignore"):  # About styles and extensions, which are not read.
+        with warnings.catch_warnings(action="ignore"):  # openpyxl warns of styles and extensions that we ignore.
             return _read(path, content, known, name)
     except InputError:
         raise
-    except Exception as error:  # openpyxl lets any kind through on a damaged workbook.
+    except Exception as error:  # openpyxl raises exceptions of any type on a damaged workbook.
         cause = error.__cause__ or error
         raise InputError(f"{path}: not a readable xlsx workbook: {type(cause).__name__}: {str(cause)[:200]}") from None
 
@@ -35,22 +35,23 @@ def _read(path: Path, content: bytes, known: Known, name: str | None) -> list[Ro
 
     archive = zipfile.ZipFile(io.BytesIO(content))
     check_unpacked(path, sum(member.file_size for member in archive.infolist()))
+    # One view of the workbook gives formulas as they were typed, and the other their computed values.
     # openpyxl parses with defusedxml, which refuses entities.
     typed, computed = (openpyxl.load_workbook(io.BytesIO(content), True, data_only=flag) for flag in (False, True))
     if name is not None and name not in typed.sheetnames:
         raise InputError(f"{path}: {unknown('sheet', name, typed.sheetnames)}")
     sheets = [typed[name]] if name else [sheet for sheet in typed.worksheets if sheet.sheet_state == "visible"]
 
-    def merit(sheet: Any) -> tuple[int, int]:
+    def header_score(sheet: Any) -> tuple[int, int]:
         top = [row for row in _rows(path, sheet, computed[sheet.title], 200) if any(row[1])]
         return (find_header(top, known).hits, len(top)) if top else (-1, 0)
 
-    sheet = max(sheets, key=merit) if len(sheets) > 1 else sheets[0]
+    sheet = max(sheets, key=header_score) if len(sheets) > 1 else sheets[0]
     if len(sheets) > 1:
         log.info("%s: reading the sheet %r. --sheet names another", path, sheet.title)
     rows = _rows(path, sheet, computed[sheet.title], _MOST_ROWS)
     for merged in _MERGED.findall(archive.read(sheet._worksheet_path)):
-        # A cell merged downwards stands for each of its rows, as a level over several documents does.
+        # A cell merged downwards, such as a category beside several documents, applies to each of its rows.
         column, top, _, bottom = openpyxl.utils.range_boundaries(merged.decode())
         above = rows[top - 1][1][column - 1 : column] if top <= len(rows) else []
         for _, cells in rows[top:bottom] if above else []:
@@ -67,18 +68,18 @@ def _rows(path: Path, typed: Any, computed: Any, most: int) -> list[Row]:
         check_unpacked(path, size := size + len(cells))
         check_width(path, len(cells), line)
         formulas = formulas or any(cell.data_type == "f" for cell in cells)
-        rows.append((line, [_shown(cell) for cell in cells]))
+        rows.append((line, [_displayed_text(cell) for cell in cells]))
     if formulas:
         # A formula that was never computed is most likely a text that starts with "=", and stays as it is.
         computed.reset_dimensions()
         for (_, shown), cells in zip(rows, computed.iter_rows(), strict=False):
             for column, cell in enumerate(cells):
                 if cell.value is not None or cell.data_type in ("s", "str"):
-                    shown[column] = _shown(cell)
+                    shown[column] = _displayed_text(cell)
     return rows
 
 
-def _shown(cell: Any) -> str:
+def _displayed_text(cell: Any) -> str:
     from openpyxl.utils.escape import unescape
 
     value = cell.value

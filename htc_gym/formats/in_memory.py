@@ -20,6 +20,7 @@ from htc_gym.utils.progress import log
 
 
 def documents_of(X: Any, options: ReadOptions) -> Documents:
+    """The documents in `X`: texts, pairs of texts, a pandas column or frame, or an `(N, features)` matrix."""
     if not sparse.issparse(X) and getattr(X, "ndim", 1) == 2 and np.asarray(X).dtype.kind in "fiub":
         X = sparse.csr_array(np.asarray(X, np.float32))
     if sparse.issparse(X):
@@ -57,7 +58,7 @@ def _labels_of(y: Any, taxonomy: Taxonomy | None, levels: bool | None) -> list[l
     if isinstance(y, str) or not isinstance(y, Iterable):
         raise InputError("expected a label, or a list of labels, for each document")
     is_matrix = getattr(y, "ndim", 1) == 2
-    if is_matrix and not levels and (names := _indicated(y, taxonomy)):
+    if is_matrix and not levels and (names := _indicator_labels(y, taxonomy)):
         matrix = sparse.csr_array(y if sparse.issparse(y) else np.asarray(y, bool)).astype(bool)
         matrix.eliminate_zeros()
         return [[names[label] for label in row] for row in np.split(matrix.indices, matrix.indptr[1:-1])]
@@ -75,8 +76,8 @@ def _labels_of(y: Any, taxonomy: Taxonomy | None, levels: bool | None) -> list[l
     ]
 
 
-def _indicated(y: Any, taxonomy: Taxonomy | None) -> Sequence[str]:
-    """The label of each column, if `y` is a matrix of 0 and 1."""
+def _indicator_labels(y: Any, taxonomy: Taxonomy | None) -> Sequence[str]:
+    """The label of each column if `y` is an `(N, L)` matrix of 0 and 1, and otherwise an empty list."""
     values = y.tocoo().data if sparse.issparse(y) else np.asarray(y)
     if values.dtype.kind not in "fiub" or y.shape[1] < 2 or not np.isin(values, (0, 1)).all():
         return []

@@ -11,7 +11,7 @@ FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)")
 
 
 def read_fasttext(path: Path, chunks: Iterable[str], size: int | None) -> Iterator[Table]:
-    """`__label__A __label__B the text`."""
+    """Read lines such as `__label__A __label__B the text`."""
     rows = (
         (line, [FASTTEXT_LABEL.sub("", content).strip(), FASTTEXT_LABEL.findall(content)])
         for line, content in filled_lines(path, chunks)
@@ -38,7 +38,7 @@ def read_libmultilabel(path: Path, chunks: Iterable[str], size: int | None) -> I
 
 
 def read_bare(path: Path, chunks: Iterable[str], size: int | None) -> Iterator[Table]:
-    """Empty lines before the last text count, so that predictions line up with the file."""
+    """Read one text a line. An empty line before the last text is a document, so predictions line up with the file."""
 
     def rows() -> Iterator[Row]:
         last = 0

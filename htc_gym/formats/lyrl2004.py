@@ -38,13 +38,13 @@ def read_qrels(path: Path) -> dict[str, list[str]]:
 
 
 def find_qrels(folder: Path) -> Path | None:
-    """The topics' file, and not the regions' or the industries'."""
+    """The file of topic assignments. RCV1 also has such files for regions and industries, which are passed over."""
     found = sorted(folder.glob("*.qrels*"))
     return next((path for path in found if "topic" in path.name.lower() or len(found) == 1), None)
 
 
 def read_lyrl2004(path: Path, labelled: bool, size: int | None) -> Iterator[Table]:
-    """A token file with the assignments beside it, or those with the token files beside them."""
+    """Read token files with their topic assignments. `path` names either one, and the other is found beside it."""
     is_qrels = ".qrels" in path.name.lower()
     files, qrels = (sorted(path.parent.glob("*.dat*")), path) if is_qrels else ([path], find_qrels(path.parent))
     if not files or (labelled and qrels is None):

@@ -1,4 +1,4 @@
-"""What a user may say about a file, where detection is not enough. Each is also a flag."""
+"""Settings for reading a file, for when detection is not enough. Each is also a command-line flag."""
 
 from typing import Any, Literal
 
@@ -19,7 +19,7 @@ class ReadOptions(Settings):
     id_column: str | None = None
     label_column: tuple[str, ...] = ()
     level_column: tuple[str, ...] = ()
-    # "" is no separator, and None leaves it to detection.
+    # "" means that there is no separator, and None that it is detected.
     label_separator: str | None = None
     path_separator: str | None = None
     skip_unknown_labels: bool = False
@@ -31,18 +31,18 @@ class ReadOptions(Settings):
 
     @field_validator("sheet", "pair_column", "id_column", mode="before")
     @classmethod
-    def _by_number_too(cls, given: Any) -> Any:
+    def _number_as_text(cls, given: Any) -> Any:
         return str(given) if isinstance(given, int) else given
 
     @field_validator("delimiter", "label_separator", "path_separator", mode="before")
     @classmethod
-    def _spelled_out(cls, given: Any) -> Any:
+    def _named_character(cls, given: Any) -> Any:
         named = {"none": "", "tab": "\t", "\\t": "\t", "space": " ", "newline": "\n", "\\n": "\n"}
         return named.get(given.lower(), given) if isinstance(given, str) else given
 
     @field_validator("format", mode="before")
     @classmethod
-    def _by_suffix_too(cls, given: Any) -> Any:
+    def _format_alias(cls, given: Any) -> Any:
         return {"tsv": "csv", "jsonl": "json", "svm": "svmlight"}.get(given, given) if isinstance(given, str) else given
 
     @field_validator("encoding")
@@ -55,5 +55,5 @@ class ReadOptions(Settings):
         return given
 
     def reading(self) -> "ReadOptions":
-        """These options alone, out of a larger config."""
+        """Only the reading options, for a subclass that holds other settings too."""
         return ReadOptions(**{key: getattr(self, key) for key in ReadOptions.model_fields})

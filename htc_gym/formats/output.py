@@ -1,4 +1,4 @@
-"""Writing a file so that it is either whole or as it was."""
+"""Atomic writes: a file is either replaced whole or left as it was."""
 
 import os
 from collections.abc import Iterator

@@ -13,7 +13,7 @@ _BATCH = 256
 
 
 def read_parquet(path: Path, size: int | None = None) -> Iterator[Table]:
-    """A row's number stands for its line."""
+    """Read a file in tables of `size` rows. Messages give a row's number, from 1, in place of a line number."""
     import pyarrow.parquet
 
     def rows() -> Iterator[list]:
@@ -23,12 +23,12 @@ def read_parquet(path: Path, size: int | None = None) -> Iterator[Table]:
             yield from ([*map(cell_of, row)] for row in zip(*(part.to_pylist() for part in batch.columns), strict=True))
 
     try:
-        # Parquet is read from its end, which only a plain file allows.
+        # Parquet needs to seek, so a compressed file or a pipe is first read into memory.
         plain = path.is_file() and plain_name(path).name == path.name.lower()
         with path.open("rb") if plain else io.BytesIO(read_bytes(path)) as source:
             file = pyarrow.parquet.ParquetFile(source, buffer_size=2**20, pre_buffer=False)
             groups = [file.metadata.row_group(group) for group in range(file.num_row_groups)]
-            # A row costs memory however well its values pack.
+            # Each cell takes memory however well its value compresses, so cells count towards the limit.
             check_unpacked(path, sum(part.total_byte_size + 8 * part.num_rows * part.num_columns for part in groups))
             check_width(path, len(names := file.schema_arrow.names))
             yield from (Table(path, names, batch) for batch in batches(enumerate(rows(), 1), size))

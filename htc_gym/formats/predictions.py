@@ -14,7 +14,7 @@ from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError
 
 Batches = Iterable[tuple[Documents, list[dict[str, float]]]]
-"""Documents, each with its labels' scores."""
+"""Batches of documents, with a dict from predicted label to score for each document."""
 
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".xlsx")
 _SHEET_ROWS, _CELL_CHARACTERS = 2**20 - 1, 32_767
@@ -74,7 +74,7 @@ def _rows(batches: Batches, taxonomy: Taxonomy) -> Iterator[list[str]]:
 
 
 def _write_delimited(file: BinaryIO, rows: Iterable[list[str]], delimiter: str) -> None:
-    # With a byte-order mark, by which Excel knows UTF-8. All quoted, in case it splits at another delimiter.
+    # Excel recognises UTF-8 only by its byte-order mark. Every cell is quoted, in case Excel expects another delimiter.
     text = io.TextIOWrapper(file, "utf-8-sig", newline="")
     writer = csv.writer(text, delimiter=delimiter, quoting=csv.QUOTE_ALL)
     for row in rows:

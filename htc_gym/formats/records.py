@@ -26,7 +26,7 @@ def json_values(path: Path, chunks: Iterable[str]) -> Iterator[tuple[int, Any]]:
     while (ahead := cursor.ahead()) and not (in_array and ahead == "]"):
         line = cursor.line
         value, size = cursor.value()
-        # A whole file may be on one line, but not one record among others.
+        # The line limit spares a file that is all on one line, but not one record among others.
         long = line if size > limits.LINE_CHARACTERS and cursor.line == line and not in_array else long
         if long and line > opening:
             raise long_line(path, long)
@@ -114,7 +114,7 @@ def stream_records(path: Path, *keys: str) -> Iterator[tuple[int, dict[str, Any]
 
 
 def json_tables(path: Path, chunks: Iterable[str], size: int | None) -> Iterator[Table]:
-    """A column for every key met so far. A record without one has None there, which tells it from an empty value."""
+    """Read records into tables with a column for every key met so far. A missing key gives None in its cell."""
     values = json_values(path, chunks)
     top = list(islice(values, 2))
     if len(top) == 1 and isinstance(top[0][1], dict):
@@ -139,9 +139,9 @@ def table_of(path: Path, records: Iterable[tuple[int, Any]], names: dict[str, st
 
 
 def cell_of(value: Any) -> Any:
-    """Text, or a list or dict of cells. A missing value, which comes as None or NaN, is empty."""
+    """Convert a value to a cell: text, or a list or dict of cells. None and NaN become the empty string."""
     if isinstance(value, str):
-        # JSON can spell half a surrogate pair, as in a post cut inside an emoji, which no file or tokenizer takes.
+        # JSON can hold half a surrogate pair, as in a post cut inside an emoji. Encoders and tokenizers reject those.
         return value.strip() if value.isascii() else value.strip().encode(errors="replace").decode()
     if isinstance(value, Mapping):
         return {key: cell_of(item) for key, item in value.items()}

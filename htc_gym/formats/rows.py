@@ -1,4 +1,4 @@
-"""What every document reader returns, and how its labels become gold."""
+"""`Rows`, which every document reader returns, and how their label cells become a matrix of gold labels."""
 
 import unicodedata
 from collections import deque
@@ -21,7 +21,7 @@ from htc_gym.utils.progress import log, printable
 
 
 class Cell(str):
-    """Text that may hold several labels."""
+    """The text of a label cell that has not been split yet, and so may hold several labels."""
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ class Rows:
     text_columns: list[str] = field(default_factory=list)
 
     def split_label_cells(self, separators: Separators) -> "Rows":
-        """With each label apart and each path understood."""
-        labels = [[one for label in row for one in _apart(label, separators) if one] for row in self.labels]
+        """A copy in which each cell is split into its labels, and each path into its steps."""
+        labels = [[one for label in row for one in _split_cell(label, separators) if one] for row in self.labels]
         return replace(self, labels=labels)
 
     def to_split(self, taxonomy: Taxonomy, skip_unknown: bool = False) -> Split:
@@ -44,7 +44,7 @@ class Rows:
 
 
 def to_splits(parts: Iterable[Rows], taxonomy: Taxonomy, skip_unknown: bool) -> Iterator[Split]:
-    """The batches of one file, with their labels as gold."""
+    """Convert each batch of one file to a `Split`, whose gold labels are a sparse bool `(N, L)` matrix."""
     known, find = cache(lambda label: bool(taxonomy.matches(label))), cache(taxonomy.find)
     skipped, first = 0, 0
     for rows, following in pairwise(chain(parts, [None])):
@@ -70,13 +70,13 @@ def to_splits(parts: Iterable[Rows], taxonomy: Taxonomy, skip_unknown: bool) -> 
 def labelled_batches(
     parts: Iterable[Rows], separators: Separators, labels: set[Label], taxonomy: Taxonomy, skip_unknown: bool
 ) -> Iterator[Split]:
-    """The batches to score, after a `survey` of one file. None is empty."""
+    """The non-empty batches of one file to score, given the `separators` and `labels` that `survey` found in it."""
 
     def splits() -> Iterator[Split]:
         return to_splits((rows.split_label_cells(separators) for rows in parts), taxonomy, skip_unknown)
 
     if not skip_unknown and any(len(taxonomy.matches(label)) != 1 for label in labels):
-        deque(splits(), 0)  # To name the line at once, and not after predicting all those before it.
+        deque(splits(), 0)  # Raise the error now, and not after predicting every row before the bad one.
     found = False
     for split in filter(len, splits()):
         found = True
@@ -88,7 +88,7 @@ def labelled_batches(
 def rows_of(
     tables: Iterable[Table], options: ReadOptions, labelled: bool, remembered: Sequence[str] = (), quiet: bool = False
 ) -> Iterator[Rows]:
-    """The rows of one table that comes in batches. The first decides what each column holds."""
+    """Convert each batch of one table to `Rows`. The first batch decides what each column holds."""
     columns, first = None, 0
     for table in tables:
         if not table.rows:
@@ -97,7 +97,7 @@ def rows_of(
         if columns is None:
             table, columns = find_columns(table, options, labelled, remembered)
             if not quiet:
-                _report(table, columns)
+                _log_columns(table, columns)
         else:
             columns = with_new_columns(table, columns)
         yield _rows(table, columns, first)
@@ -121,7 +121,7 @@ def _rows(table: Table, columns: Columns, first: int) -> Rows:
     return Rows(table.path, documents, labels, lines, [table.names[position] for position in columns.texts])
 
 
-def _report(table: Table, columns: Columns) -> None:
+def _log_columns(table: Table, columns: Columns) -> None:
     roles: dict[str, Sequence[Any]] = {"text": columns.texts, "second text": [columns.pair], "id": [columns.id]}
     roles["levels" if columns.are_levels else "labels"] = columns.labels
     said = [
@@ -151,7 +151,7 @@ def labels_in(cell: Any) -> list[Label]:
 
 
 def level_path(cells: list[Any]) -> list[Label]:
-    """The path that a row's levels spell. It stops where they do."""
+    """The path in a row's level cells, as a list of one label, or of none if they are all empty."""
     if odd := [cell for cell in cells if cell and not isinstance(cell, str)]:
         raise InputError(f"each level must be a string, not {odd[0]!r:.60}")
     steps = tuple(" ".join(cell.split("\n")) for cell in cells if cell)
@@ -163,7 +163,7 @@ def level_path(cells: list[Any]) -> list[Label]:
 def survey(
     files: Iterable[Iterable[Rows]], options: ReadOptions, taxonomy: Taxonomy | None
 ) -> tuple[Separators, list[set[Label]]]:
-    """One decision on the separators for all the files, and the labels that each then holds."""
+    """Choose the label separators once for all the files, and return them with the set of labels in each file."""
     found: list[set[tuple[bool, Label]]] = []
     path = None
     for parts in files:
@@ -182,10 +182,10 @@ def survey(
     has_paths = any(len(split_path(one)) > 1 for text in cells | items for one in separators.of_cell(text))
     if said := separators.describe(has_paths):
         log.info("%s: %s", path, said)
-    return separators, [{one for _, label in file for one in _apart(label, separators) if one} for file in found]
+    return separators, [{one for _, label in file for one in _split_cell(label, separators) if one} for file in found]
 
 
-def _apart(label: Label, separators: Separators) -> list[Label]:
+def _split_cell(label: Label, separators: Separators) -> list[Label]:
     if isinstance(label, Cell):
         return separators.of_cell(label)
     return [separators.of_item(label) if isinstance(label, str) else label]

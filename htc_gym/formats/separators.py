@@ -1,4 +1,4 @@
-"""From the cells of a label column to labels. Nothing is split on a guess."""
+"""Splitting label cells into labels, and paths into steps. An ambiguous separator is an error, never a guess."""
 
 import re
 from collections import Counter
@@ -9,7 +9,8 @@ from htc_gym.formats.options import ReadOptions
 from htc_gym.taxonomy import Label, Taxonomy, split_path
 from htc_gym.utils.errors import InputError
 
-# A name seldom holds the first of each, so the column's evidence decides. A name may well hold the others.
+# Names seldom contain the _BETWEEN marks, so those split wherever the column shows that their parts recur.
+# Names often contain the _IN marks, so those split only when a flag or a taxonomy confirms it.
 _BETWEEN_LABELS, _IN_NAMES = (";", "\n"), (",",)
 _BETWEEN_STEPS, _IN_STEPS = (">", "::", "->", "=>", "\u00bb", "\u203a", "\u2192", "--"), ("/", "\\")
 _ITEM = r"""(?:'((?:[^'\\]|\\.)*+)'|"((?:[^"\\]|\\.)*+)"|(-?\d[\d.]*+))"""
@@ -18,8 +19,9 @@ _LONGEST_NAME_PARTS = 8
 
 
 class Separators:
-    """Decided once from all the `cells` (each may hold several labels) and `items` (one label each) of a corpus.
+    """The separators between labels and between the steps of a path, chosen once for a whole corpus.
 
+    Each of `cells` may hold several labels, and each of `items`, which come from lists, is one label.
     With a taxonomy, text is split only where it is not a label and all its parts are.
     """
 
@@ -28,19 +30,20 @@ class Separators:
     ) -> None:
         self._taxonomy, self.of_cell, self.of_item = taxonomy, cache(self._of_cell), cache(self._of_item)
         self.labels, self.steps = options.label_separator, options.path_separator
-        self._open_labels, self._open_steps = self.labels is None, self.steps is None
+        self._detects_labels, self._detects_steps = self.labels is None, self.steps is None
         cells = sorted(cells)
         if self.labels is None:
             self.labels = "|" if any("|" in cell for cell in cells) else ""
             if not self.labels and not self._verifies:
-                self.labels = _between_labels(cells)
+                self.labels = _detect_label_separator(cells)
         if self.steps is None and not self._verifies:
-            self.steps = _between_steps(
+            self.steps = _detect_path_separator(
                 sorted({*items, *(part for cell in cells for part in _split(cell, self.labels))})
             )
 
     @property
     def _verifies(self) -> bool:
+        """Whether the user gave a taxonomy, against which each way of splitting a cell can be checked."""
         return self._taxonomy is not None and not self._taxonomy.derived
 
     def describe(self, has_paths: bool) -> str:
@@ -51,26 +54,26 @@ class Separators:
         if self._knows(self.of_item(cell)):
             return [self.of_item(cell)]
         labels = [self.of_item(part) for part in _split(cell, self.labels or "")]
-        if self._taxonomy is None or not self._open_labels or all(map(self._knows, labels)):
+        if self._taxonomy is None or not self._detects_labels or all(map(self._knows, labels)):
             return labels
         for mark in (*_BETWEEN_LABELS, *_IN_NAMES, " "):
             found = [*map(self.of_item, known_parts(cell, mark, lambda part: self._knows(self.of_item(part))))]
             if mark in cell and all(map(self._knows, found)):
                 return found
-            # With some part known, it is the others that an error should name.
+            # If only some parts are known, split anyway, so that the error names the unknown part.
             if mark in cell and mark != " " and self._verifies and len(labels) == 1 and any(map(self._knows, found)):
                 labels = found
         return labels
 
     def _of_item(self, item: str) -> Label:
-        if self._knows(item) and self._open_steps:
+        if self._knows(item) and self._detects_steps:
             return item
         item = re.sub(r"\s*\n\s*", " ", item)
-        if self._taxonomy is not None and self._open_steps and not self._knows(item):
+        if self._taxonomy is not None and self._detects_steps and not self._knows(item):
             for mark in (*_BETWEEN_STEPS, *_IN_STEPS):
                 if mark in item and self._knows(steps := tuple(item.split(mark))):
                     return steps
-        if self.steps is None or (self.steps == " > " and self._open_steps):
+        if self.steps is None or (self.steps == " > " and self._detects_steps):
             return item
         return tuple(_split(item, self.steps))
 
@@ -107,16 +110,16 @@ def _unescape(item: str) -> str:
 
 
 def _split(text: str, mark: str) -> list[str]:
-    # Not before a number, since "Age>60" is a name, unless it follows one too.
+    # ">" does not split before a number, since "Age>60" is a name, unless a number comes before it too.
     parts = (
         re.split(r"(?<=\s)>(?=\s)|>(?![\d=])|(?<=\d)>", text) if mark == ">" else text.split(mark) if mark else [text]
     )
     return [part for part in map(str.strip, parts) if part]
 
 
-def _between_labels(cells: list[str]) -> str:
+def _detect_label_separator(cells: list[str]) -> str:
     for mark in (*_BETWEEN_LABELS, *_IN_NAMES):
-        if (cell := _listing(cells, mark)) and mark in _BETWEEN_LABELS:
+        if (cell := _list_like_cell(cells, mark)) and mark in _BETWEEN_LABELS:
             return mark
         if cell:
             raise InputError(
@@ -126,7 +129,7 @@ def _between_labels(cells: list[str]) -> str:
     return ""
 
 
-def _listing(cells: list[str], mark: str) -> str | None:
+def _list_like_cell(cells: list[str], mark: str) -> str | None:
     """A cell that looks like a list: each part starts as some cell does, or many cells have recurring parts."""
     if not any(mark in cell for cell in cells):
         return None
@@ -144,10 +147,10 @@ def _listing(cells: list[str], mark: str) -> str | None:
     return None
 
 
-def _between_steps(labels: list[str]) -> str:
+def _detect_path_separator(labels: list[str]) -> str:
     spaced = any(len(split_path(label)) > 1 for label in labels)
     for mark in (">",) if spaced else (*sorted(_BETWEEN_STEPS, key=lambda mark: -len(mark)), *_IN_STEPS):
-        paths = [label for label in _branching(labels, mark) if len(_split(label, mark)) > len(split_path(label))]
+        paths = [label for label in _path_like(labels, mark) if len(_split(label, mark)) > len(split_path(label))]
         if paths and mark in _BETWEEN_STEPS:
             return mark
         if len(paths) >= max(len(labels) / 3, 1):
@@ -158,7 +161,7 @@ def _between_steps(labels: list[str]) -> str:
     return " > "
 
 
-def _branching(labels: Iterable[str], mark: str) -> list[str]:
+def _path_like(labels: Iterable[str], mark: str) -> list[str]:
     """The labels whose text before `mark` is also another label, or the start of one."""
     heads = {label: parts for label in labels if (parts := _split(label, mark))}
     uses = Counter(parts[0] for parts in heads.values())

@@ -43,13 +43,13 @@ def _rows(path: Path, lines: list[tuple[int, str]], first: int) -> Rows:
             indices.extend(map(int, numbers[::2]))
             values.extend(map(float, numbers[1::2]))
         except (ValueError, OverflowError):
-            raise _flaw(path, line, content) from None
+            raise _feature_error(path, line, content) from None
         labels.append([label for label in head.split(",") if label.strip()])
         ends.append(len(indices))
 
     columns, data = np.asarray(indices), np.asarray(values)
     if len(bad := np.flatnonzero((columns < 1) | (columns > _LARGEST_INDEX) | ~(abs(data) < _LARGEST_VALUE))):
-        raise _flaw(path, *lines[bisect_right(ends, bad[0]) - 1])
+        raise _feature_error(path, *lines[bisect_right(ends, bad[0]) - 1])
     vectors = sparse.csr_array((data, columns - 1, ends), shape=(len(lines), columns.max(initial=1)))
     vectors.sum_duplicates()
     if len(repeats := np.flatnonzero(np.diff(vectors.indptr) != np.diff(ends))):
@@ -59,7 +59,7 @@ def _rows(path: Path, lines: list[tuple[int, str]], first: int) -> Rows:
     return Rows(path, Documents(ids, vectors=vectors), labels, [line for line, _ in lines])
 
 
-def _flaw(path: Path, line: int, content: str) -> InputError:
+def _feature_error(path: Path, line: int, content: str) -> InputError:
     """The error for the first bad feature of a line that has one."""
     for feature in _FIRST_FEATURE.split(content, maxsplit=1)[1].split():
         index, _, value = feature.partition(":")

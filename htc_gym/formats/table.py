@@ -67,7 +67,9 @@ class Table:
 
 
 class Header(NamedTuple):
-    hits: int  # How many known names it holds
+    """Where the header is among a table's first rows."""
+
+    hits: int  # How many known column names it holds
     row: int
 
 
@@ -77,7 +79,7 @@ def column_name(cell: Any) -> str:
 
 
 def find_header(rows: Sequence[Row], known: Known) -> Header:
-    """The row with the most known names, or with none the first row that is no title."""
+    """The row with the most known column names. If no row has any, the first row that is not a title."""
     rows = rows[:HEADER_WITHIN_ROWS]
     filled = [sum(map(bool, cells)) for _, cells in rows]
     first = next((row for row, count in enumerate(filled) if count > 1), 0)
@@ -100,7 +102,7 @@ def _is_data(rows: Sequence[Row], row: int, known: Known) -> bool:
 
 
 def batches(items: Iterable[T], size: int | None) -> Iterator[list[T]]:
-    """At least one list, which with no `size` holds them all."""
+    """Yield lists of `size` items, or one list of them all if `size` is None. An empty input gives one empty list."""
     items = iter(items)
     yield list(islice(items, size))
     while batch := list(islice(items, size)):
@@ -122,21 +124,21 @@ def under_header(
     rows, again = tee(rows)
     if not (filled := list(islice((row for row in again if any(row[1])), size))):
         raise InputError(f"{path}: the file is empty")
-    del again  # It would hold on to every row.
+    del again  # Otherwise `tee` would keep every row in memory.
     header = find_header(filled, known)
     width = max(len(cells) for _, cells in filled[header.row :][: 1 if header.hits else None])
     (start, titles), keep_blank = filled[header.row], keep_blank and width == 1
     if header.hits:
-        body = _body(path, (row for row in rows if row[0] > start), titles, delimiter, keep_blank)
+        body = _body_rows(path, (row for row in rows if row[0] > start), titles, delimiter, keep_blank)
     else:
         titles = [str(i + 1) for i in range(width)]
-        body = ((line, _fit(cells, width)) for line, cells in rows if keep_blank or (line >= start and any(cells)))
+        body = ((line, _to_width(cells, width)) for line, cells in rows if keep_blank or (line >= start and any(cells)))
     return (Table(path, titles, batch, bool(header.hits)) for batch in batches(body, size))
 
 
-def _body(path: Path, rows: Iterable[Row], titles: list[str], delimiter: str, keep_blank: bool) -> Iterator[Row]:
+def _body_rows(path: Path, rows: Iterable[Row], titles: list[str], delimiter: str, keep_blank: bool) -> Iterator[Row]:
     width, names = len(titles), list(map(column_name, titles))
-    blanks: list[Row] = []  # Those after the last document never count.
+    blanks: list[Row] = []  # Held back, since blank rows after the last document are dropped.
     for line, cells in rows:
         if not any(cells):
             blanks += [(line, [""])] * keep_blank
@@ -150,7 +152,7 @@ def _body(path: Path, rows: Iterable[Row], titles: list[str], delimiter: str, ke
                 raise line_error(path, line, "the row ends before its 'text' cell")
             yield from blanks
             blanks.clear()
-            yield line, _fit(cells, width)
+            yield line, _to_width(cells, width)
 
 
 def check_width(path: Path, columns: int, line: int = 1) -> None:
@@ -162,5 +164,5 @@ def promote_header(table: Table) -> Table:
     return Table(table.path, table.rows[0][1], table.rows[1:])
 
 
-def _fit(cells: list[Any], width: int) -> list[Any]:
+def _to_width(cells: list[Any], width: int) -> list[Any]:
     return cells if len(cells) == width else [*cells[:width], *[""] * (width - len(cells))]

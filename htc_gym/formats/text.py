@@ -25,7 +25,7 @@ from htc_gym.utils.progress import log
 STDIN = Path("-")
 READ_ERRORS = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, NotImplementedError, RuntimeError)
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": None}
-_CHUNK, _HELD = 2**20, 2**26
+_CHUNK, _BYTES_IN_MEMORY = 2**20, 2**26
 
 
 def plain_name(path: Path) -> Path:
@@ -39,7 +39,7 @@ def plain_name(path: Path) -> Path:
 
 def check_unpacked(path: Path, unpacked: int) -> None:
     if unpacked <= limits.SMALL_BYTES:
-        return  # This is asked for every row of a sheet, so it spares a look at the file.
+        return  # This is called for every row of a sheet, so the usual case avoids a `stat`.
     allowed = min(max(limits.SMALL_BYTES, limits.UNPACKED_RATIO * path.stat().st_size), limits.UNPACKED_BYTES)
     if unpacked > allowed:
         raise InputError(
@@ -52,18 +52,18 @@ def read_bytes(path: Path) -> bytes:
 
 
 class Text:
-    """A file's text in chunks, with every line end as `\\n`. It can be gone through again, and is never held whole."""
+    """A file's text in chunks, with every line end as `\\n`. It can be iterated again, and is never held whole."""
 
     def __init__(self, path: Path, encoding: str | None = None) -> None:
         self._path, self._copy = path, None
         # A pipe can be read only once, and unpacking is too slow to repeat.
         if path == STDIN or not path.is_file() or path.suffix.lower() in _OPENERS:
-            self._copy = tempfile.SpooledTemporaryFile(_HELD)  # noqa: SIM115
+            self._copy = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
             weakref.finalize(self, self._copy.close)
             for chunk in iter(lambda: sys.stdin.buffer.read(_CHUNK), b"") if path == STDIN else _byte_chunks(path):
                 self._copy.write(chunk)
         top = next(self._bytes(), b"")
-        for self._encoding in [encoding] if encoding else [*filter(None, [_marked(top)]), "utf-8", "windows-1252"]:
+        for self._encoding in [encoding] if encoding else [*filter(None, [_by_bom(top)]), "utf-8", "windows-1252"]:
             try:
                 is_binary = _is_binary(_decoded(self._bytes(), self._encoding, "strict"))
                 break
@@ -83,7 +83,7 @@ class Text:
     def __iter__(self) -> Iterator[str]:
         held = ""
         for chunk in _decoded(self._bytes(), self._encoding, "replace"):
-            # DOS's mark is dropped only if nothing follows it.
+            # Ctrl-Z, DOS's end-of-file mark, is dropped only if nothing follows it.
             chunk, held = held + chunk.removesuffix("\x1a"), "\x1a" * chunk.endswith("\x1a")
             yield chunk.replace("\0", " ")
 
@@ -103,7 +103,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
 
 
 def numbered_lines(path: Path, chunks: Iterable[str]) -> Iterator[tuple[int, str]]:
-    """Every line up to the last that holds anything."""
+    """Each line with its number from 1, without the empty lines at the end."""
     number, given, rest = 0, 0, ""
     for chunk in chain(chunks, "\n"):
         # Not splitlines(), which also breaks at characters that JSON allows inside a string.
@@ -129,7 +129,7 @@ def filled_lines(path: Path, chunks: Iterable[str], keep_tabs: bool = False) -> 
 
 def stream_lines(path: Path, keep_tabs: bool = False) -> Iterator[tuple[int, str]]:
     """`filled_lines` in a single pass, for a publisher's large file. It must be UTF-8, or have a byte-order mark."""
-    encoding = _marked(next(_byte_chunks(path), b"")) or "utf-8"
+    encoding = _by_bom(next(_byte_chunks(path), b"")) or "utf-8"
     return filled_lines(path, _decoded(_byte_chunks(path), encoding, "replace"), keep_tabs)
 
 
@@ -150,7 +150,8 @@ def _byte_chunks(path: Path) -> Iterator[bytes]:
             yield chunk
 
 
-def _marked(top: bytes) -> str | None:
+def _by_bom(top: bytes) -> str | None:
+    """The encoding that a byte-order mark at the start of the file names, if there is one."""
     return EncodingDetector.strip_byte_order_mark(top)[1]
 
 

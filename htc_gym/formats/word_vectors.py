@@ -12,7 +12,10 @@ from htc_gym.utils.errors import InputError
 def read_word_vectors(
     path: Path, wanted: Container[str], tokenize: Callable[[str], list[str]]
 ) -> dict[str, np.ndarray]:
-    """The vectors of the wanted words. Of several spellings that `tokenize` makes alike, the word's own wins."""
+    """The float32 `(size,)` vector of each wanted word in the file.
+
+    If `tokenize` turns several spellings into one word, such as "Cat" and "cat", the exact spelling is preferred.
+    """
     found: dict[str, np.ndarray] = {}
     size = 0
     for line, content in stream_lines(path):

@@ -19,14 +19,29 @@ def evaluate(policy: BatchPolicy, data: Source, /, split: str = "test", **settin
     """Play one episode on each document of a split, and score the labels placed.
 
     Args:
-        policy: Takes a dict of batched observations and bool `(N, L + 1)` masks, and returns N actions. It sees
-            only unfinished episodes, so N varies. An illegal action ends its episode.
+        policy: A function of a dict of batched observations and a bool `(N, L + 1)` mask of the legal actions, where
+            L is the number of labels and the last action is STOP. It returns `(N,)` integer actions. It sees only
+            unfinished episodes, so N varies. An illegal action ends its episode.
         data: An env id, an env definition, a corpus folder or a file.
         split: "train", "dev" or "test".
         **settings: The same settings as the training env's, such as `encoder`.
 
     Returns:
         The metrics of `htc-gym evaluate`, and `mean_reward`, the mean final score under the task's reward.
+
+    Raises:
+        InputError: If the data or a setting cannot be used, the split is empty, or the policy does not return one
+            integer action for each episode.
+
+    Example:
+        A policy that always takes the first legal action places every label, and so misses none.
+
+        >>> import htc_gym
+        >>> def first_legal(observations, masks):
+        ...     return masks.argmax(axis=1)
+        >>> scores = htc_gym.evaluate(first_legal, "HTC-Synthetic-v0", encoder="index")
+        >>> scores["micro_recall"]
+        1.0
     """
     return score_policy(policy, open_split(data, split, settings))
 

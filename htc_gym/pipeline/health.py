@@ -1,4 +1,4 @@
-"""What is worth a warning in a corpus, though it can be trained on."""
+"""Warnings about flaws in a corpus that do not stop training."""
 
 import unicodedata
 from collections import Counter, defaultdict
@@ -10,7 +10,7 @@ from htc_gym.utils.progress import list_first_few, log
 
 
 def label_counts(corpus: Corpus, splits: tuple[str, ...] = SPLITS) -> np.ndarray:
-    """The documents under each label."""
+    """Int `(L,)`: how many documents of these splits have each label or one of its descendants."""
     return np.sum([corpus.taxonomy.close(corpus.split(name).gold).sum(axis=0) for name in splits], axis=0)
 
 

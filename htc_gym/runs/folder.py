@@ -54,7 +54,7 @@ def create(folder: Path) -> None:
 
 
 def write_run(run: SavedRun, folder: Path) -> None:
-    """Finish the run in `folder`. If that fails, the folder is left as it was."""
+    """Write the finished run into `folder`. If that fails, the folder is left as it was."""
     try:
         write_atomically(folder / "taxonomy.tsv", dump_taxonomy(run.taxonomy))
         save_state(run.encoder, folder, "encoder")
@@ -77,7 +77,7 @@ def write_run(run: SavedRun, folder: Path) -> None:
 
 
 def read_manifest(path: Path, *tables: str) -> tuple[TrainConfig, dict[str, Any]]:
-    """A JSON file of `format_version`, `config` and these other tables."""
+    """Read a run's JSON file, which must hold `format_version`, `config`, and an object under each key in `tables`."""
     try:
         manifest = json.loads(path.read_text(encoding="utf-8-sig"))
         version = int(manifest["format_version"])

@@ -13,13 +13,13 @@ from htc_gym.runs import folder
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.validation import validate
 
-# What may change between two parts of a run. The data may move, since its content is compared.
-_FREE = ("device", "data", "taxonomy")
+# The settings that may differ when a run is resumed. The data may move, since its content is compared.
+_MAY_CHANGE = ("device", "data", "taxonomy")
 
 
 def begin(out: Path, config: TrainConfig, corpus: Corpus) -> None:
-    """Note what the run in `out` is trained on, or check it against the note that is there."""
-    path = _note(out)
+    """Record the run's settings and data fingerprint in `out`, or when resuming check the data against that record."""
+    path = _settings_file(out)
     if path.exists():
         require_same_data(out, folder.read_manifest(path)[1].get("corpus"), corpus)
         return
@@ -36,21 +36,21 @@ def require_same_data(out: Path, fingerprint: object, corpus: Corpus) -> None:
 
 
 def resumed_settings(out: Path, asked: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that the run in `out` began with, which those `asked` for may repeat but not change."""
-    path = out / "run.json" if folder.is_finished(out) else _note(out)
+    """The settings that the run in `out` began with. `asked` may repeat them, and it is an error to change one."""
+    path = out / "run.json" if folder.is_finished(out) else _settings_file(out)
     if not path.exists():
         return dict(asked)
     config = folder.read_manifest(path)[0]
     stored, wanted = config.model_dump(mode="json"), validate(TrainConfig, asked).model_dump(mode="json")
     # A refitted run holds the epochs that dev chose, and not those that it began with.
-    free = (*_FREE, "epochs", "rl_epochs") if config.refit and folder.is_finished(out) else _FREE
+    free = (*_MAY_CHANGE, "epochs", "rl_epochs") if config.refit and folder.is_finished(out) else _MAY_CHANGE
     for key in asked:
         if key not in free and merge(stored, {key: wanted[key]})[key] != stored[key]:
             raise InputError(
                 f"{out} was begun with {key}={stored[key]!r}, so it cannot be resumed with {wanted[key]!r}"
             )
-    return stored | {key: asked[key] for key in _FREE if key in asked}
+    return stored | {key: asked[key] for key in _MAY_CHANGE if key in asked}
 
 
-def _note(out: Path) -> Path:
+def _settings_file(out: Path) -> Path:
     return out / folder.CHECKPOINTS / "settings.json"
