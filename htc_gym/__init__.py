@@ -1,4 +1,29 @@
-"""Hierarchical text classification by reinforcement learning. Importing this registers the env ids."""
+"""File documents into a label hierarchy, a tree or a DAG, by reinforcement learning.
+
+To train on your own texts, use `HTCClassifier`, a scikit-learn estimator. `load` opens a run that it, or the
+`htc-gym train` command, has saved.
+
+    >>> import htc_gym
+    >>> texts = ["lace and mud", "mud on the ankle", "strap for the beach", "beach in summer"]
+    >>> labels = ["Shoes > Boots", "Shoes > Boots", "Shoes > Sandals", "Shoes > Sandals"]
+    >>> htc_gym.HTCClassifier().fit(texts, labels).predict(["so much mud"])
+    [['Shoes', 'Shoes > Boots']]
+
+To study your own algorithm, use the Gymnasium envs, which importing this package registers. An episode labels one
+document: each action places a label or stops, and the reward is the change in F1. `register` adds an env for your own
+data, and `evaluate` scores any policy.
+
+    >>> import gymnasium as gym
+    >>> env = gym.make("HTC-Synthetic-v0")
+    >>> observation, info = env.reset(seed=0)
+    >>> action = env.action_space.sample(info["action_mask"])
+    >>> observation, reward, terminated, truncated, info = env.step(action)
+    >>> sorted(observation)
+    ['current', 'document', 'placed']
+
+`Agent`, `StepwiseAgent` and `Encoder` are the base classes of parts of your own. `htc_gym.sb3`, `htc_gym.wrappers` and
+`htc_gym.envs.TorchEnv` connect the envs to RL libraries. Bad input raises `InputError`.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -8,28 +33,15 @@ from htc_gym.config.env_ids import register, register_built_in
 from htc_gym.utils.errors import InputError
 
 if TYPE_CHECKING:
-    from htc_gym.agents.base import Agent
-    from htc_gym.agents.stepwise import StepwiseAgent
-    from htc_gym.classifier import HTCClassifier, load
-    from htc_gym.encoders.base import Encoder
-    from htc_gym.pipeline.evaluate import evaluate
-    from htc_gym.taxonomy import Taxonomy
+    from htc_gym.agents.base import Agent as Agent
+    from htc_gym.agents.stepwise import StepwiseAgent as StepwiseAgent
+    from htc_gym.classifier import HTCClassifier as HTCClassifier
+    from htc_gym.classifier import load as load
+    from htc_gym.encoders.base import Encoder as Encoder
+    from htc_gym.pipeline.evaluate import evaluate as evaluate
+    from htc_gym.taxonomy import Taxonomy as Taxonomy
 
-__all__ = [
-    "Agent",
-    "Encoder",
-    "HTCClassifier",
-    "InputError",
-    "StepwiseAgent",
-    "Taxonomy",
-    "evaluate",
-    "load",
-    "register",
-    "sb3",
-    "wrappers",
-]
-
-# Imported on first use, so that `import htc_gym` stays quick and loads no torch.
+# These are imported on first use, so that `import htc_gym` stays quick and loads no torch.
 _LAZY = {
     "Agent": "agents.base",
     "StepwiseAgent": "agents.stepwise",
@@ -39,6 +51,7 @@ _LAZY = {
     "Taxonomy": "taxonomy",
     "evaluate": "pipeline.evaluate",
 }
+__all__ = ["InputError", "register", "sb3", "wrappers", *_LAZY]
 
 
 def __getattr__(name: str) -> Any:
@@ -47,6 +60,10 @@ def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'htc_gym' has no attribute {name!r}")
     return getattr(importlib.import_module(f"htc_gym.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
 
 
 register_built_in()

@@ -1,4 +1,4 @@
-"""The scikit-learn face."""
+"""A scikit-learn estimator."""
 
 import os
 from pathlib import Path
@@ -38,7 +38,21 @@ class HTCClassifier(BaseEstimator):
         settings: Any other settings of docs/settings.md, such as `{"max_labels": 3}`.
 
     Attributes:
-        classes_: The label ids, once fitted.
+        classes_: The `(L,)` label ids, once it is fitted.
+
+    Example:
+        >>> import htc_gym
+        >>> texts = ["lace and mud", "mud on the ankle", "strap for the beach", "beach in summer"]
+        >>> labels = [["Shoes > Boots"], ["Shoes > Boots"], ["Shoes > Sandals"], ["Shoes > Sandals"]]
+        >>> model = htc_gym.HTCClassifier(seed=0).fit(texts, labels)
+        >>> model.predict(["so much mud"])
+        [['Shoes', 'Shoes > Boots']]
+        >>> model.predict_scores(["so much mud"])[0]["Shoes > Boots"] > 0.5
+        True
+        >>> model.predict_proba(["so much mud"]).shape
+        (1, 3)
+        >>> model.score(["a strap"], [["Shoes > Sandals"]])
+        1.0
     """
 
     def __init__(
@@ -63,7 +77,19 @@ class HTCClassifier(BaseEstimator):
         self.settings = settings
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Learn from documents `X` and, for each, a list of labels or a single one."""
+        """Train on labelled documents.
+
+        Args:
+            X: N texts or pairs of texts, a pandas column or frame, or an `(N, features)` matrix, sparse or dense.
+            y: For each document a label, a list of labels, or text such as `"A > B | C"`. It may also be the levels
+                of paths, as in HiClass, or an `(N, L)` matrix of 0 and 1.
+
+        Returns:
+            This estimator.
+
+        Raises:
+            InputError: If a setting is wrong, `X` and `y` cannot be read, or a label is not in the taxonomy.
+        """
         given = {name: value for name in _ARGUMENTS if (value := getattr(self, name)) is not None}
         config = resolve_config(given | (self.settings or {}))
         source = config.taxonomy if self.taxonomy is None else self.taxonomy
@@ -78,34 +104,87 @@ class HTCClassifier(BaseEstimator):
         return self._adopt(train(config, corpus=corpus))
 
     def predict(self, X: Any) -> list[list[str]]:
-        """Each document's label ids, with all their ancestors."""
+        """Choose labels.
+
+        Args:
+            X: N documents, of the kind that `fit` was given.
+
+        Returns:
+            For each document, the ids of its labels and of all their ancestors.
+
+        Raises:
+            NotFittedError: If it has not been fitted.
+            InputError: If `X` cannot be read, or holds vectors for a model of texts or the reverse.
+        """
         return [list(scores) for scores in self.predict_scores(X)]
 
     def predict_scores(self, X: Any) -> list[dict[str, float]]:
-        """Each document's predicted label ids, with the chance that each is right."""
+        """Choose labels, and say how sure each is.
+
+        Args:
+            X: N documents, of the kind that `fit` was given.
+
+        Returns:
+            For each document, a dict from the ids that `predict` gives to the probability that each is right.
+
+        Raises:
+            NotFittedError: If it has not been fitted.
+            InputError: If `X` cannot be read, or holds vectors for a model of texts or the reverse.
+        """
         check_is_fitted(self)
         return list(self._model.predict(documents_of(X, self._model.agent.config)))
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """`(documents, labels)` chances, in the order of `classes_`. A label's is never above its parent's."""
+        """Give every label a probability.
+
+        Args:
+            X: N documents, of the kind that `fit` was given.
+
+        Returns:
+            `(N, L)` probabilities, in the order of `classes_`. A label's is never above its parent's.
+
+        Raises:
+            NotFittedError: If it has not been fitted.
+            InputError: If `X` cannot be read, or holds vectors for a model of texts or the reverse.
+        """
         check_is_fitted(self)
         return self._model.all_scores(documents_of(X, self._model.agent.config))
 
     def score(self, X: Any, y: Any) -> float:
-        """Samples-F1. A label that `fit` never met counts as missed."""
+        """Score the predictions against gold labels.
+
+        Args:
+            X: N documents, of the kind that `fit` was given.
+            y: Their labels, in any form that `fit` takes.
+
+        Returns:
+            Samples-F1, from 0 to 1. A label that `fit` never met counts as missed.
+
+        Raises:
+            NotFittedError: If it has not been fitted.
+            InputError: If `X` cannot be read, or holds vectors for a model of texts or the reverse.
+        """
         check_is_fitted(self)
         config, taxonomy = self._model.agent.config, self._model.taxonomy
         splits, wider = labelled_for(taxonomy, [rows_from(X, y, config, taxonomy, self.levels)], config)
         return self._model.evaluate(next(splits), wider=wider)["samples_f1"]
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a run folder, which must not hold anything yet."""
+        """Write a run folder, which `load` and the `htc-gym` command can open.
+
+        Args:
+            path: A folder that is new or empty.
+
+        Raises:
+            NotFittedError: If it has not been fitted.
+            InputError: If the folder holds anything, or cannot be created.
+        """
         check_is_fitted(self)
         folder.create(Path(path))
         self._model.write(Path(path))
 
     def __sklearn_tags__(self) -> Tags:
-        # Not tagged a classifier: cross-validation would then refuse lists of labels, in trying to stratify by them.
+        # If it were tagged as a classifier, cross-validation would try to stratify, and refuse lists of labels.
         tags = super().__sklearn_tags__()
         tags.input_tags.string = tags.input_tags.sparse = tags.target_tags.required = True
         return tags
@@ -117,9 +196,25 @@ class HTCClassifier(BaseEstimator):
 
 
 def load(path: str | os.PathLike[str], *, device: str = "auto", trust_code: bool = False) -> HTCClassifier:
-    """The fitted classifier in a run folder, from `htc-gym train` or from `HTCClassifier.save`.
+    """Open a run folder from `htc-gym train` or from `HTCClassifier.save`.
 
-    A run with an agent or encoder of the user's own loads only with `trust_code`, since that imports the code.
+    Args:
+        path: The run folder.
+        device: "auto", "cpu", "cuda" or "mps". A run loads on any device, wherever it was trained.
+        trust_code: Whether to import an agent or encoder of the user's own that the run names. That runs its code.
+
+    Returns:
+        The fitted classifier.
+
+    Raises:
+        InputError: If the folder is missing, unfinished, damaged or of a newer format, or needs `trust_code`.
+
+    Example:
+        >>> import tempfile, htc_gym
+        >>> with tempfile.TemporaryDirectory() as run:
+        ...     htc_gym.HTCClassifier().fit(["mud boots", "a roomy tote"], ["Shoes", "Bags"]).save(run)
+        ...     htc_gym.load(run).predict(["a tote"])
+        [['Bags']]
     """
     model = Model.load(Path(path), device, trust_code)
     config = model.agent.config

@@ -21,14 +21,14 @@ class Tally:
         self._moments = np.zeros((3, 3))
 
     def add(self, predicted: sparse.csr_array | np.ndarray, gold: sparse.csr_array) -> None:
-        """Both are bool `(N, L)`."""
+        """Count one batch. Both arguments are bool `(N, L)`."""
         predicted, gold = sparse.csr_array(predicted, dtype=np.int32), sparse.csr_array(gold, dtype=np.int32)
         hits = predicted * gold
         for total, part in ((self._hits, hits), (self._predicted, predicted), (self._gold, gold)):
             total += part.sum(0)
         twice, sizes = 2 * hits.sum(1), predicted.sum(1) + gold.sum(1)
         self.documents += len(sizes)
-        self._f1 += float((twice / np.maximum(sizes, 1)).sum())
+        self._f1 += float(ratio(twice, sizes).sum())
         self._exact += int((twice == sizes).sum())
         self._most = max(self._most, gold.sum(1).max(initial=0))
         if self._ordered:
@@ -39,13 +39,10 @@ class Tally:
             self._moments += points.T @ points
 
     def scores(self) -> dict[str, float]:
-        def ratio(part: np.ndarray, whole: np.ndarray) -> float:
-            return float(np.mean(part / np.maximum(whole, 1)))
-
         hits, sizes = self._hits, self._predicted + self._gold
         scores = {
             "micro_f1": ratio(2 * hits.sum(), sizes.sum()),
-            "macro_f1": ratio(2 * hits, sizes),
+            "macro_f1": ratio(2 * hits, sizes).mean(),
             "samples_f1": self._f1 / self.documents,
             "micro_precision": ratio(hits.sum(), self._predicted.sum()),
             "micro_recall": ratio(hits.sum(), self._gold.sum()),
@@ -53,7 +50,7 @@ class Tally:
         }
         if self._most <= 1:
             scores["accuracy"] = scores["exact_match"]
-        return scores | self._agreement() if self._ordered else scores
+        return {key: float(value) for key, value in (scores | (self._agreement() if self._ordered else {})).items()}
 
     def _agreement(self) -> dict[str, float]:
         """Quadratic weighted kappa, and the size of the standardised mean difference, over the labelled documents."""
@@ -63,11 +60,13 @@ class Tally:
         covariance = (self._moments[1:, 1:] / count - np.outer(means, means)).round(12)
         gap, spread = abs(means[0] - means[1]), covariance.trace()
         by_chance = spread + gap**2
-        return {
-            "qwk": float(2 * covariance[0, 1] / by_chance) if by_chance else 0.0,
-            # With no spread to divide by, it is in steps of the scale.
-            "smd": float(gap / (np.sqrt(spread / 2) or 1)),
-        }
+        # With no spread to divide by, the mean difference is given in steps of the scale.
+        return {"qwk": 2 * covariance[0, 1] / by_chance if by_chance else 0.0, "smd": gap / (np.sqrt(spread / 2) or 1)}
+
+
+def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """Divide counts, giving 0 where there is nothing to count."""
+    return part / np.maximum(whole, 1)
 
 
 def score_predictions(
@@ -80,7 +79,7 @@ def score_predictions(
 
 
 def selection_score(scores: Mapping[str, float]) -> float:
-    """What settings and epochs are chosen by: the reward, or on a scale the kappa, for which a near miss counts."""
+    """Return the score that chooses among epochs and settings: the reward, or on an ordered scale the kappa."""
     return next(scores[key] for key in ("qwk", "mean_reward", "samples_f1") if key in scores)
 
 

@@ -26,6 +26,16 @@ class MaskInObservation(gym.ObservationWrapper, gym.utils.RecordConstructorArgs)
         style: "rllib" gives `{"observations", "action_mask"}`, and "tianshou" `{"obs", "mask"}`. "torchrl" adds
             `action_mask` to a dict observation, and gives `{"observation", "action_mask"}` for a flat one.
             "tianshou" also drops `labels` from info, since its replay buffer cannot hold lists that vary in length.
+
+    Raises:
+        InputError: If `style` is none of these.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> from htc_gym.wrappers import MaskInObservation
+        >>> observation, info = MaskInObservation(gym.make("HTC-Synthetic-v0"), "tianshou").reset(seed=0)
+        >>> sorted(observation)
+        ['mask', 'obs']
     """
 
     def __init__(self, env: gym.Env, style: Literal["rllib", "tianshou", "torchrl"] = "rllib") -> None:
@@ -54,9 +64,19 @@ class MaskInObservation(gym.ObservationWrapper, gym.utils.RecordConstructorArgs)
 
 
 class FlatObservation(gym.wrappers.TransformObservation):
-    """One float32 vector: `current` one-hot (L + 1), then the document, then `placed` (L).
+    """Makes the observation one float32 vector: `current` one-hot (L + 1), then the document, then `placed` (L).
 
     The order is that of the sorted keys, so with the `sparse` encoder it is `current`, `indices`, `placed`, `values`.
+
+    Args:
+        env: One of our envs. To use `MaskInObservation` too, put that outside this one.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> from htc_gym.wrappers import FlatObservation
+        >>> env = FlatObservation(gym.make("HTC-Synthetic-v0"))
+        >>> env.reset(seed=0)[0].shape == (256 + 2 * len(env.unwrapped.taxonomy) + 1,)
+        True
     """
 
     def __init__(self, env: gym.Env) -> None:

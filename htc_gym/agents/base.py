@@ -51,7 +51,7 @@ class Agent(ABC):
         InputError: If `agent_options` do not fit `Options`.
 
     Example:
-        >>> import numpy as np, htc_gym
+        >>> import sys, types, numpy as np, htc_gym
         >>> class Majority(htc_gym.Agent):
         ...     def fit(self, task, tracker):
         ...         self.logits = task.gold("train").mean(axis=0) - 0.5
@@ -62,7 +62,8 @@ class Agent(ABC):
         ...         return {"logits": self.logits}
         ...     def set_state(self, state):
         ...         self.logits = state["logits"]
-        >>> model = htc_gym.HTCClassifier(agent=f"{__name__}:Majority")
+        >>> sys.modules["mine"] = types.SimpleNamespace(Majority=Majority)  # As if it were saved in mine.py
+        >>> model = htc_gym.HTCClassifier(agent="mine:Majority")
         >>> model.fit(["mud boots", "snow boots", "a tote"], ["Shoes", "Shoes", "Bags"]).predict(["a satchel"])
         [['Shoes']]
     """

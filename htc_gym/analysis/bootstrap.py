@@ -3,6 +3,8 @@
 import numpy as np
 from scipy import sparse
 
+from htc_gym.metrics import ratio
+
 METRICS = ("micro_f1", "macro_f1", "samples_f1")
 _RESAMPLES, _CELLS_AT_ONCE = 1000, 4_000_000
 
@@ -16,11 +18,11 @@ def resampled_scores(predicted: sparse.csr_array, gold: sparse.csr_array) -> np.
     """`(resamples, METRICS)`. The resamples depend only on the number of documents, so two methods' are paired."""
     predicted, gold = predicted.astype(np.float32), gold.astype(np.float32)
     hits, sizes, documents = 2 * (predicted * gold), predicted + gold, gold.shape[0]
-    by_document = hits.sum(axis=1) / np.maximum(sizes.sum(axis=1), 1)
+    by_document = ratio(hits.sum(axis=1), sizes.sum(axis=1))
     rng, parts = np.random.default_rng(0), []
     for part in np.array_split(np.arange(_RESAMPLES), min(1 + _RESAMPLES * documents // _CELLS_AT_ONCE, _RESAMPLES)):
         counts = rng.multinomial(documents, np.full(documents, 1 / documents), len(part)).astype(np.float32)
         top, bottom = counts @ hits, counts @ sizes
-        micro, macro = top.sum(1) / np.maximum(bottom.sum(1), 1), (top / np.maximum(bottom, 1)).mean(1)
+        micro, macro = ratio(top.sum(1), bottom.sum(1)), ratio(top, bottom).mean(1)
         parts.append(np.stack([micro, macro, counts @ by_document / documents], 1))
     return np.concatenate(parts)

@@ -7,19 +7,9 @@ from typing import Any
 import numpy as np
 
 LEFT, RIGHT, TOP, BOTTOM = 44, 410, 10, 190
-# Okabe and Ito's, which colour-blind readers can tell apart, and then a few more.
-_COLOURS = (
-    "#0072b2",
-    "#e69f00",
-    "#009e73",
-    "#cc79a7",
-    "#d55e00",
-    "#56b4e9",
-    "#000000",
-    "#999933",
-    "#882255",
-    "#888888",
-)
+# Colour-blind readers can tell the colours of Okabe and Ito's palette apart.
+_OKABE_ITO = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#000000")
+_COLOURS = (*_OKABE_ITO, "#999933", "#882255", "#888888")
 
 Curve = Sequence[tuple[float, float]]
 
@@ -35,7 +25,7 @@ def read_curves(run: Path) -> dict[str, Curve]:
 
 
 def line_chart(title: str, curves: Mapping[str, Curve]) -> dict[str, Any] | None:
-    """None where there is no curve to draw."""
+    """Return a chart of the curves, or None if there is no curve to draw."""
     drawn = {name: [point for point in curve if np.isfinite(point[1])] for name, curve in curves.items()}
     if not (drawn := {name: curve for name, curve in drawn.items() if len(curve) > 1}):
         return None
@@ -69,13 +59,10 @@ def bar_chart(title: str, groups: Sequence[str], series: Mapping[str, Sequence[f
 
 
 def _frame(title: str, low: float, high: float, names: Mapping[str, Any]) -> dict[str, Any]:
-    """With an axis that ends on round numbers."""
+    """Return an empty chart whose vertical axis ends on round numbers."""
     rough = max(high - low, 1e-3) / 6
-    step = next(
-        size * 10 ** np.floor(np.log10(rough))
-        for size in (1, 2, 5, 10)
-        if size * 10 ** np.floor(np.log10(rough)) >= rough
-    )
+    steps = np.array([1, 2, 5, 10]) * 10 ** np.floor(np.log10(rough))
+    step = steps[steps >= rough][0]
     ticks = np.arange(first := np.floor(low / step), max(np.ceil(high / step), first + 1) + 1) * step
     chart: dict[str, Any] = {"title": title, "low": ticks[0], "high": ticks[-1]}
     chart["up"] = [(_y(chart, tick), f"{tick + 0:.4g}") for tick in ticks]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from htc_gym.analysis import bootstrap
-from htc_gym.analysis.breakdown import Outcome, break_down
+from htc_gym.analysis.breakdown import break_down
 from htc_gym.analysis.pages import comparison_page
 from htc_gym.analysis.tables import as_latex, as_markdown
 from htc_gym.analysis.trials import Trial, run_trials, summarise, write_results
@@ -65,7 +65,7 @@ def _add(methods: dict[tuple[str, str], dict[str, Any]], trial: Trial, model: Mo
     task = Task(config)
     # Only a slow encoder's features are in the cache. Fitting the others again would take longer than encoding.
     features = task.features("test") if task.encoder.cached else None
-    outcome = Outcome.of(model, task.corpus.test, model.taxonomy, features)
+    outcome = model.predict_with_gold(task.corpus.test, features)
     found = break_down(outcome, task.gold("train").sum(axis=0), config.ordered)
     name = Path(name).stem if name.lower().endswith(".toml") else name
     method: dict[str, Any] = {"agent": name, "encoder": config.encoder, "runs": []}

@@ -7,12 +7,12 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from htc_gym.analysis.breakdown import Outcome
 from htc_gym.analysis.charts import bar_chart, line_chart, read_curves
 from htc_gym.analysis.tables import cells
 from htc_gym.corpus import Documents
 from htc_gym.envs.render import describe, walk
-from htc_gym.pipeline.model import Model
+from htc_gym.metrics import ratio
+from htc_gym.pipeline.model import Model, PredictionsWithGold
 
 _WORST, _SHOWN_CHARACTERS = 25, 600
 _THIRDS = ("popular", "middle", "rare")
@@ -20,7 +20,7 @@ _DEV_CURVES = {"Micro-F1": "eval/micro_f1", "Macro-F1": "eval/macro_f1", "Sample
 
 
 def run_page(
-    run: Path, model: Model, split: str, documents: Documents, outcome: Outcome, found: Mapping[str, Any]
+    run: Path, model: Model, split: str, documents: Documents, outcome: PredictionsWithGold, found: Mapping[str, Any]
 ) -> str:
     curves, taxonomy = read_curves(run), outcome.taxonomy
     levels = [f"level {number}" for number in range(1, len(found["levels"]) + 1)]
@@ -64,17 +64,21 @@ def comparison_page(results: Mapping[str, Any], out: Path) -> str:
     return _render("comparison.html", **results, table=cells(results), baseline=reference, charts=charts, named=methods)
 
 
-def _worst(documents: Documents, outcome: Outcome) -> list[dict[str, Any]]:
+def _worst(documents: Documents, outcome: PredictionsWithGold) -> list[dict[str, Any]]:
     """The labelled documents of the lowest F1, and among equals those with the most mistakes."""
-    f1, mistakes = outcome.document_f1(), (outcome.predicted != outcome.gold).sum(axis=1)
+    mistakes, hits = (outcome.predicted != outcome.gold).sum(axis=1), 2 * (outcome.predicted * outcome.gold).sum(axis=1)
+    f1 = ratio(hits, hits + mistakes)
     rows = np.lexsort((-mistakes, f1))
     rows, worst = rows[(f1[rows] < 1) & (outcome.gold.sum(axis=1)[rows] > 0)][:_WORST], []
     texts = documents.take(rows).full_texts() if documents.kind == "texts" else [""] * len(rows)
     for row, text in zip(rows, texts, strict=True):
-        said, gold = (set(matrix[[row]].indices.tolist()) for matrix in (outcome.predicted, outcome.gold))
+        predicted, gold = (set(matrix[[row]].indices.tolist()) for matrix in (outcome.predicted, outcome.gold))
         labels = [
-            (outcome.taxonomy.names[label], "missed" if label not in said else "right" if label in gold else "wrong")
-            for label in sorted(said | gold, key=lambda label: (outcome.taxonomy.levels[label], label))
+            (
+                outcome.taxonomy.names[label],
+                "missed" if label not in predicted else "right" if label in gold else "wrong",
+            )
+            for label in sorted(predicted | gold, key=lambda label: (outcome.taxonomy.levels[label], label))
         ]
         shown = text[:_SHOWN_CHARACTERS] + "\u2026" * (len(text) > _SHOWN_CHARACTERS)
         worst.append({"id": documents.ids[row], "f1": f1[row], "text": shown, "labels": labels})

@@ -74,7 +74,7 @@ def summarise(scores: Sequence[Mapping[str, float]]) -> dict[str, dict[str, floa
 
 
 def _run_name(point: Point, settings: Mapping[str, Any]) -> str:
-    """Readable, and the same for the same settings, so that a study can be widened and run again."""
+    """Return a readable name that is the same for the same settings, so that a study can be widened and run again."""
     content = json.dumps(
         {key: value for key, value in settings.items() if key != "device"}, sort_keys=True, default=str
     )

@@ -24,7 +24,7 @@ def report(
     if out.suffix.lower() not in (".html", ".htm", ".json") or (out.suffix.lower() == ".json" and out.exists()):
         raise InputError(f"{out}: --out must end in .html, or be a new .json file")
 
-    from htc_gym.analysis.breakdown import Outcome, break_down
+    from htc_gym.analysis.breakdown import break_down
     from htc_gym.analysis.pages import run_page
     from htc_gym.corpus import Split
     from htc_gym.formats.output import write_atomically
@@ -35,7 +35,7 @@ def report(
     config = model.agent.config
     name, parts, wider = held_out(config, model.taxonomy, model.text_columns, data, split, typed_flags(flags))
     scored = Split.join(list(parts))
-    outcome = Outcome.of(model, scored, wider)
+    outcome = model.predict_with_gold(scored, wider=wider)
     # Without the training data, the scored documents say how popular each label is.
     popularity = outcome.gold.sum(axis=0)
     with suppress(InputError):

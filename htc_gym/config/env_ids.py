@@ -16,6 +16,16 @@ def register(env_id: str, data: str | os.PathLike[str] | None = None, **settings
         env_id: The new id, such as "HTC-Mine-v0".
         data: A corpus folder, one file, an env definition (TOML) or another env id.
         **settings: Any other arguments of the env, such as `taxonomy`, `encoder` or `reward`.
+
+    Raises:
+        InputError: If `data` is an unknown env id, or an env definition that cannot be read. A mistake in the data or
+            in a setting is raised later, by `gym.make`.
+
+    Example:
+        >>> import gymnasium as gym, htc_gym
+        >>> htc_gym.register("HTC-Recall-v0", "HTC-Synthetic-v0", reward="f2", max_labels=5)
+        >>> gym.make("HTC-Recall-v0").spec.kwargs["reward"]
+        'f2'
     """
     from htc_gym.config.definitions import settings_for
     from htc_gym.config.layering import anchor_paths, merge

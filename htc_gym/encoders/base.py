@@ -25,19 +25,51 @@ if TYPE_CHECKING:
 _PART = 4096
 
 Features: TypeAlias = np.ndarray | sparse.csr_array
-"""One row a document, in the form that is cheapest to keep."""
+"""A matrix with one row for each document, in whichever form is cheapest to keep."""
 
 Observer = Callable[[Array], dict[str, Array]]
-"""Row numbers to the document part of a batch of observations."""
+"""A function from `(N,)` row numbers to the document part of a batch of N observations."""
 
 
 class Encoder(ABC):
-    """Fitted on the training split, then applied to any documents.
+    """The base class of an encoder, which turns documents into the document part of an observation.
+
+    It is fitted on the training split, and then applied to any documents. Name a subclass as `file.py:Class` or
+    `module:Class` wherever a built-in encoder can be named.
+
+    Args:
+        taxonomy: The labels.
+        options: The `encoder_options` that the user gave.
+        device: The `device` setting, such as "auto" or "cpu".
 
     Attributes:
-        Options: The settings that `encoder_options` may hold.
+        Options: A pydantic model of the settings that `encoder_options` may hold.
+        options: The values of those settings.
         cached: Whether fitting is slow enough to keep its result on disk.
         training_defaults: Settings that suit its `network`, where the user and the agent give none.
+        describes_documents: Whether its features say anything about a document, so that an agent can learn from them.
+        gives_shortlists: Whether each row of its features is sparse, and holds the probabilities of `shortlist_size`
+            labels that are closed over ancestors. The default agent then uses its placement policy.
+
+    Raises:
+        InputError: If `options` do not fit `Options`.
+
+    Example:
+        >>> import sys, types, numpy as np, gymnasium as gym, htc_gym
+        >>> class Length(htc_gym.Encoder):
+        ...     def fit(self, train):
+        ...         return self.transform(train.documents)
+        ...     def transform(self, documents):
+        ...         return np.array([[len(text)] for text in documents.full_texts()], np.float32)
+        ...     def spaces(self):
+        ...         return {"document": gym.spaces.Box(0, 1e9, (1,), np.float32)}
+        ...     def get_state(self):
+        ...         return {}
+        ...     def set_state(self, state):
+        ...         pass
+        >>> sys.modules["mine"] = types.SimpleNamespace(Length=Length)  # As if it were saved in mine.py
+        >>> gym.make("HTC-Synthetic-v0", encoder="mine:Length").reset(seed=0)[0]["document"].shape
+        (1,)
     """
 
     Options: ClassVar[type[Settings]] = Settings
@@ -54,39 +86,58 @@ class Encoder(ABC):
 
     @abstractmethod
     def fit(self, train: Split) -> Features:
-        """Learn from `train`, and return its features. No row of them may draw on that document's own gold."""
+        """Learn from the training split.
+
+        Args:
+            train: Has N `documents`, and their sparse bool `(N, L)` `gold`.
+
+        Returns:
+            Their features: N rows, dense or CSR. No row may draw on that document's own gold.
+        """
 
     @abstractmethod
     def transform(self, documents: Documents) -> Features:
-        """The features of documents that `fit` has not seen."""
+        """Encode documents that `fit` has not seen.
+
+        Args:
+            documents: N documents, with `ids`, and either `full_texts()` or sparse `vectors`.
+
+        Returns:
+            Their features: N rows, dense or CSR.
+        """
 
     @abstractmethod
     def spaces(self) -> dict[str, spaces.Box]:
-        """The keys that this encoder adds to an observation."""
+        """Return the space of each key that this encoder adds to an observation. Most add only `document`."""
 
     @abstractmethod
     def get_state(self) -> State:
-        """All that `fit` learned."""
+        """Return all that `fit` learned, as JSON values and NumPy arrays in dicts and lists."""
 
     @abstractmethod
     def set_state(self, state: State) -> None:
-        """Take what `get_state` gave, in place of fitting."""
+        """Restore the encoder in place of fitting it.
+
+        Args:
+            state: What `get_state` returned.
+        """
 
     def transform_split(self, documents: Documents) -> Features:
-        """As `transform`, for a whole split, which will be asked for again."""
+        """Encode a whole split. Unlike `transform`, this may cache its result, since a split is asked for again."""
         return self.transform(documents)
 
     def network(self, config: TrainConfig) -> "Network":
-        """A new base model for a policy to train: by default, one hidden layer."""
+        """Return a new base model for a policy to train on these features. The default is one hidden layer."""
         from htc_gym.encoders.networks.layers import layer_for
 
         return layer_for(self.spaces(), len(self.taxonomy), config)
 
     def reader(self, features: Features, backend: Backend) -> Observer:
-        """Documents for `network`, which may read more of them than an observation of fixed size holds."""
+        """Return a function from rows to the input of `network`, which may hold more than an observation can."""
         return self.observer(features, backend)
 
     def observer(self, features: Features, backend: Backend) -> Observer:
+        """Return a function from rows of `features` to the document part of a batch of observations."""
         if isinstance(features, np.ndarray):
             table = backend.array(features)
             return lambda rows: {"document": backend.take(table, rows)}
@@ -95,7 +146,7 @@ class Encoder(ABC):
 
 
 def in_parts(encode: Callable[[Documents], Features], documents: Documents, title: str) -> Features:
-    """`encode(documents)` a part at a time, which bounds its scratch memory and lets processes share the work."""
+    """Encode the documents a part at a time, which bounds the scratch memory and lets processes share the work."""
     parts = np.array_split(np.arange(len(documents)), group.size * math.ceil(len(documents) / _PART / group.size) or 1)
     parts = [rows for rows in parts if len(rows)] or parts[:1]
     encoded = distributed_map(lambda rows: encode(documents.take(rows)), track(parts, title))

@@ -17,7 +17,7 @@ from htc_gym.utils.progress import log
 
 
 def cached(kind: str, key: Any, compute: Callable[[], State]) -> State:
-    """The state stored for `key`, which is any JSON value, or else the result of `compute`, now stored."""
+    """Return the state stored for `key`, which is any JSON value. If there is none, compute it and store it."""
     folder = data_home() / "cache" / f"{kind}-{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]}"
     stored = None
     try:
@@ -43,12 +43,12 @@ def cached(kind: str, key: Any, compute: Callable[[], State]) -> State:
 
 @cache
 def encoders_digest() -> str:
-    """A hash of the encoders' source, so that no version is served what another computed."""
+    """Return a hash of the encoders' source, so that no version is served what another computed."""
     sources = sorted(Path(__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
 def model_version(model: str) -> list[Any]:
-    """What identifies a model in a cache key. A folder may be trained again under the same name."""
+    """Return what identifies a model in a cache key. A folder's name is not enough, since it can be overwritten."""
     files = sorted(Path(model).iterdir()) if Path(model).is_dir() else []
     return [model, *([file.name, file.stat().st_size, file.stat().st_mtime_ns] for file in files)]

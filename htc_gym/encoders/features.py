@@ -5,11 +5,10 @@ from functools import partial
 from htc_gym.corpus import Corpus, matrix_digest
 from htc_gym.encoders.base import Encoder, Features, in_parts
 from htc_gym.encoders.cache import cached, encoders_digest, model_version
-from htc_gym.runs.store import State
 
 
 class SplitFeatures:
-    """Fits `encoder` on first use. A slow encoder and its features are kept on disk."""
+    """Fits `encoder` on first use, and encodes each split once. A slow encoder and its features are kept on disk."""
 
     def __init__(self, encoder: Encoder, corpus: Corpus) -> None:
         self._encoder, self._corpus = encoder, corpus
@@ -23,17 +22,13 @@ class SplitFeatures:
         return self._known[split]
 
     def _fit(self) -> Features:
-        encoder, train = self._encoder, self._corpus.train
+        encoder, name, train = self._encoder, type(self._encoder).__name__, self._corpus.train
         if not encoder.cached:
             return encoder.fit(train)
-        state = cached(type(encoder).__name__, self._key(), self._fit_state)
-        # Also after a fresh fit, so that a run is the same whether or not the cache held it.
+        state = cached(name, self._key(), lambda: {"features": encoder.fit(train), "encoder": encoder.get_state()})
+        # The state is restored after a fresh fit too, so that a run is the same whether or not the cache held it.
         encoder.set_state(state["encoder"])
         return state["features"]
-
-    def _fit_state(self) -> State:
-        features = self._encoder.fit(self._corpus.train)
-        return {"encoder": self._encoder.get_state(), "features": features}
 
     def _transform(self, split: str) -> Features:
         encoder, documents = self._encoder, self._corpus.split(split).documents

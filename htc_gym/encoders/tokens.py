@@ -12,6 +12,6 @@ _ASCII_TOKEN = re.compile(r"\w+", re.ASCII)
 
 
 def tokenize(text: str) -> list[str]:
-    if text.isascii():  # The same rules, several times faster.
+    if text.isascii():  # This gives the same tokens several times faster.
         return _ASCII_TOKEN.findall(text.lower())
     return _TOKEN.findall(unicodedata.normalize("NFKC", text).casefold())

@@ -14,7 +14,7 @@ from htc_gym.encoders.registry import is_user_encoder, make_encoder
 from htc_gym.runs.folder import read_run
 from htc_gym.runs.store import State
 from htc_gym.taxonomy import Taxonomy
-from htc_gym.utils.arrays import Backend
+from htc_gym.utils.arrays import Backend, chunks
 from htc_gym.utils.devices import resolve_device, seeded
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import track
@@ -46,8 +46,7 @@ class RunEncoder(Encoder):
     @torch.no_grad()
     def transform(self, documents: Documents) -> Features:
         embeddings = np.zeros((len(documents), self._network.size), np.float32)
-        for start in track(range(0, len(documents), _BATCH), "embedding"):
-            rows = np.arange(start, min(start + _BATCH, len(documents)))
+        for rows in track(chunks(np.arange(len(documents)), _BATCH), "embedding"):
             read = self._inner.reader(self._inner.transform(documents.take(rows)), self._backend)
             embedding = self._network(read(self._backend.arange(len(rows)))).embedding
             embeddings[rows] = torch.nn.functional.normalize(embedding).clamp(-1, 1).cpu().numpy()

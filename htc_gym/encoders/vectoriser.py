@@ -19,23 +19,23 @@ _SMALL_CORPUS = 1000
 _REMEMBERED_WORDS = 200_000
 
 
-def _words(words: list[str]) -> Iterable[str]:
+def _words_and_pairs(words: list[str]) -> Iterable[str]:
     return chain(words, map(" ".join, pairwise(words)))
 
 
-def _runs(word: str) -> list[str]:
+def _character_ngrams(word: str) -> list[str]:
     return [f" {word} "[i : i + 4] for i in range(max(1, len(word) - 1))]
 
 
 class Vectoriser:
-    """`terms` are "words" (with word pairs) or "characters" (runs of four within a word)."""
+    """Makes tf-idf vectors. Its terms are "words" (with word pairs) or "characters" (4-grams within a word)."""
 
     def __init__(self, state: State) -> None:
         self.state = state
         self.reads_texts = "vocabulary" in state
         self.width = len(state["idf" if self.reads_texts else "columns"])
         self._columns = {term: column for column, term in enumerate(state.get("vocabulary", []))}
-        self._runs_of: dict[str, bytes] = {}
+        self._ngram_columns: dict[str, bytes] = {}
 
     @classmethod
     def fit(cls, documents: Documents, terms: str, max_width: int) -> tuple["Vectoriser", sparse.csr_array]:
@@ -49,9 +49,9 @@ class Vectoriser:
             return fitted, fitted.transform(documents)
 
         texts = documents.full_texts()
-        counts, runs = Counter[str](), cache(_runs)
+        counts, ngrams = Counter[str](), cache(_character_ngrams)
         for words in map(tokenize, texts):
-            counts.update(set(_words(words) if terms == "words" else chain.from_iterable(map(runs, words))))
+            counts.update(set(_words_and_pairs(words) if terms == "words" else chain.from_iterable(map(ngrams, words))))
         if not counts:
             raise InputError("the training texts hold no words")
         # A term seen once is mostly noise, but a small corpus has little else.
@@ -80,12 +80,14 @@ class Vectoriser:
     def _of_words(self, texts: list[list[str]]) -> sparse.csr_array:
         # Each text's columns as the bytes of int32, with -1 for an unknown term.
         if self.state["terms"] == "words":
-            packed = [self._packed(_words(words)) for words in texts]
+            packed = [self._packed(_words_and_pairs(words)) for words in texts]
         else:
-            # Most words come again, so their runs are remembered. A new dict leaves other threads theirs.
-            runs = self._runs_of = self._runs_of if len(self._runs_of) < _REMEMBERED_WORDS else {}
-            runs.update({word: self._packed(_runs(word)) for word in set(chain(*texts)).difference(runs)})
-            packed = [b"".join(map(runs.__getitem__, words)) for words in texts]
+            # Most words recur, so their columns are cached. A full cache is replaced, since threads may be using it.
+            ngrams = self._ngram_columns = self._ngram_columns if len(self._ngram_columns) < _REMEMBERED_WORDS else {}
+            ngrams.update(
+                {word: self._packed(_character_ngrams(word)) for word in set(chain(*texts)).difference(ngrams)}
+            )
+            packed = [b"".join(map(ngrams.__getitem__, words)) for words in texts]
         columns = np.frombuffer(b"".join(packed), np.intc)
         rows = np.arange(len(texts)).repeat([len(part) // columns.itemsize for part in packed])
         keys, counts = np.unique((rows << 32 | columns)[columns >= 0], return_counts=True)
@@ -98,7 +100,7 @@ class Vectoriser:
 
 
 def transform_all(vectorisers: list[Vectoriser], documents: Documents) -> list[sparse.csr_array]:
-    """Each one's vectors, with the texts cut into words only once."""
+    """Return each vectoriser's `(N, width)` vectors. The texts are tokenized only once."""
     expected = "texts" if vectorisers[0].reads_texts else "vectors"
     if documents.kind != expected:
         raise InputError(f"the model was trained on {expected}, but these documents are {documents.kind}")

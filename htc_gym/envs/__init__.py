@@ -11,7 +11,7 @@ __all__ = ["TorchEnv"]
 def __getattr__(name: str) -> Any:
     if name != "TorchEnv":
         raise AttributeError(f"module 'htc_gym.envs' has no attribute {name!r}")
-    # Only now, since it loads torch.
+    # It is imported on first use, since it loads torch.
     from htc_gym.envs.torch_env import TorchEnv
 
     return TorchEnv

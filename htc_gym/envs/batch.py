@@ -9,7 +9,7 @@ from htc_gym.utils.arrays import Array, Backend, RaggedRows
 
 
 class EpisodeBatch:
-    """Nothing restarts by itself: a finished row stays put and pays 0 until it is restarted."""
+    """N episodes on one split. Nothing restarts by itself: a finished row stays put and pays 0 until restarted."""
 
     def __init__(self, task: Task, split: str, backend: Backend) -> None:
         self.backend = backend
@@ -62,6 +62,7 @@ class EpisodeBatch:
         self.backend.add_at(self._wrong, rows, self.reward.penalty[labels] * (1 - right))
 
     def scores(self) -> Array:
+        """Return the `(N,)` scores of the labels placed so far."""
         if self.reward.function is not None:
             return self.reward.score(self.state.placed, self.gold)
         return self.reward.from_totals(self._found, self._wrong, self._all_wanted[self.document_rows], self.state.count)
@@ -88,7 +89,7 @@ class EpisodeBatch:
         return 2 * self._hits[rows] / (sizes + (sizes == 0))
 
     def observe(self, rows: Array | None = None) -> dict[str, Array]:
-        """Fresh arrays for some rows, or for all."""
+        """Return the observations of some rows, or of all, in new arrays that later steps will not change."""
         documents, placed, current = (
             self.backend.copy(part) if rows is None else self.backend.take(part, rows)
             for part in (self.document_rows, self.state.placed, self.state.current)

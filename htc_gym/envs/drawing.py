@@ -39,12 +39,8 @@ def draw_episode(
     for label, (x, y, half) in boxes.items():
         fill = _CURRENT if label == current else _PLACED if label == root or placed[label] else _OPEN
         pen.rounded_rectangle((x - half, y - 18, x + half, y + 18), 8, fill, _LINE)
-        lines = textwrap.wrap(
-            "root" if label == root else printable(taxonomy.names[label]),
-            int(half / 3.9),
-            max_lines=2,
-            placeholder="...",
-        )
+        name = "root" if label == root else printable(taxonomy.names[label])
+        lines = textwrap.wrap(name, int(half / 3.9), max_lines=2, placeholder="...")
         pen.multiline_text((x, y), "\n".join(lines), "black", font, "mm", spacing=2, align="center")
     pen.text((10, 10), printable(title), "black", font)
     pen.text((10, 30), "finished" if done else "STOP is open" if mask[-1] else "", "black", font)

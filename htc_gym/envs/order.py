@@ -9,7 +9,7 @@ from htc_gym.utils.errors import InputError, unknown
 
 
 class Shuffle:
-    """Every document once in a random order, then again in another."""
+    """Serves every document once in a random order, and then again in another."""
 
     def __init__(self, documents: int) -> None:
         self._documents = documents
@@ -26,7 +26,7 @@ class Shuffle:
 
 
 def asked_rows(options: dict[str, Any] | None, documents: int, count: int) -> np.ndarray | None:
-    """The `count` rows that `reset(options={"document": ...})` asks for, if it does."""
+    """Return the `count` rows that `reset(options={"document": ...})` asks for, or None if it asks for none."""
     for key in options or ():
         if key != "document":
             raise unknown("reset option", key, ["document"])

@@ -1,4 +1,4 @@
-"""The score of a set of placed labels. Rewards are its differences, or its final value."""
+"""The score of a set of placed labels. A reward is a change in that score, or its final value."""
 
 from collections.abc import Callable
 from typing import Any

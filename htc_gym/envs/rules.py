@@ -23,7 +23,7 @@ class State:
 
 
 def adds_ancestors(taxonomy: Taxonomy, limits: Limits) -> bool:
-    """Whether placing a label can place others. On a tree its ancestors are always there already."""
+    """Return whether placing a label can place others. On a tree its ancestors have always been placed already."""
     return limits.ancestors == "all" and not taxonomy.is_tree
 
 
@@ -34,13 +34,15 @@ def raises_on_illegal(on_illegal: str) -> bool:
 
 
 def target_labels(taxonomy: Taxonomy, limits: Limits, gold: sparse.csr_array) -> sparse.csr_array:
-    """The gold that episodes are scored against: closed over ancestors, except under `any` on a DAG."""
+    """Return the gold that episodes are scored against. It is closed over ancestors, except under "any" on a DAG."""
     return taxonomy.close(gold) if limits.ancestors == "all" or taxonomy.is_tree else gold
 
 
 class Rules:
-    """Changes a `State` in place. A step touches only the labels that it places, opens or closes, unless it ends
-    the episode or meets a limit.
+    """Starts and steps a `State` in place.
+
+    A step touches only the labels that it places, makes legal or makes illegal, unless it ends the episode or meets a
+    limit.
     """
 
     def __init__(self, taxonomy: Taxonomy, limits: Limits, backend: Backend = NUMPY) -> None:
@@ -48,18 +50,16 @@ class Rules:
         self.backend = backend
         self.limits = limits
         self.children = RaggedRows(taxonomy.children, backend)
-        self.parents, self.top = (
-            RaggedRows(taxonomy.parents, backend),
-            backend.array(taxonomy.children[-1:].toarray()[0]),
-        )
+        self.parents = RaggedRows(taxonomy.parents, backend)
+        self.top = backend.array(taxonomy.children[-1:].toarray()[0])  # bool (L,): the children of the root
         self.lineage = RaggedRows(taxonomy.lineage, backend) if adds_ancestors(taxonomy, limits) else None
-        first = self._blank(1)
+        first = self._empty_state(1)
         self._open_children(first, backend.arange(1), first.current)
-        self._narrow(first, backend.arange(1))
+        self._apply_limits(first, backend.arange(1))
         self.first_mask = first.mask[0]
 
     def start(self, episodes: int) -> State:
-        state = self._blank(episodes)
+        state = self._empty_state(episodes)
         state.mask[:] = self.first_mask
         return state
 
@@ -104,10 +104,10 @@ class Rules:
         else:
             state.mask[new_rows, new_labels] = False
             self._open_children(state, new_rows, new_labels)
-        self._narrow(state, rows)
+        self._apply_limits(state, rows)
         return new_rows, new_labels
 
-    def _blank(self, episodes: int) -> State:
+    def _empty_state(self, episodes: int) -> State:
         zeros, xp = self.backend.zeros, self.backend.xp
         return State(
             placed=zeros((episodes, self.stop), xp.bool),
@@ -130,7 +130,7 @@ class Rules:
         positions = rows * self.stop + children
         state.mask.reshape(-1)[positions + rows] = ~state.placed.take(positions)
 
-    def _narrow(self, state: State, rows: Array) -> None:
+    def _apply_limits(self, state: State, rows: Array) -> None:
         """Apply the limits. An action over `max_labels` stays over it, since the placed set only grows."""
         xp, most = self.backend.xp, self.limits.max_labels
         if most is not None and self.lineage is None:

@@ -13,13 +13,24 @@ from htc_gym.envs.vector import HTCVectorEnv
 
 
 def make_vec_env(data: Source, /, n_envs: int = 1, seed: int | None = None, **arguments: Any) -> VecEnv:
-    """A monitored VecEnv that steps all its rows at once and gives MaskablePPO its masks.
+    """Make an env for Stable-Baselines3 that steps all its rows at once and gives MaskablePPO its masks.
 
     Args:
         data: An env id, an env definition, a corpus folder or a file.
         n_envs: The number of rows.
         seed: Seeds the order of the documents.
         **arguments: Those of the env, such as `split`, `encoder` or `reward`.
+
+    Returns:
+        A `VecEnv` inside a `VecMonitor`. A finished row restarts at once.
+
+    Raises:
+        InputError: If the data or a setting cannot be used.
+
+    Example:
+        >>> from htc_gym.sb3 import make_vec_env
+        >>> make_vec_env("HTC-Synthetic-v0", n_envs=4, seed=0).reset()["document"].shape
+        (4, 256)
     """
     env = _VecEnv(HTCVectorEnv(n_envs, autoreset_mode=AutoresetMode.SAME_STEP, **task_settings(data, arguments)))
     if seed is not None:

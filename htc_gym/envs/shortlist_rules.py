@@ -1,4 +1,4 @@
-"""The rules within each document's own few labels. A property test holds this equal to `rules.Rules`."""
+"""The rules within each document's own few labels, as table lookups. A property test holds them equal to `Rules`."""
 
 import torch
 from torch import Tensor
@@ -7,9 +7,10 @@ from htc_gym.envs.rules import Rules
 
 
 class ShortlistRules:
-    """For `(B, K)` candidates, each row ascending and closed over ancestors, and a `min_labels` of 0 or 1.
+    """The rules for `(B, K)` candidates, each row ascending and closed over ancestors. `min_labels` must be 0 or 1.
 
-    A state is two bool `(S, K)`: the candidates placed, and those that a parent has opened.
+    S states are two bool `(S, K)` tensors: the candidates that are placed, and those that a placed parent has made
+    reachable, which are called opened.
     """
 
     def __init__(self, rules: Rules, candidates: Tensor) -> None:
@@ -29,12 +30,12 @@ class ShortlistRules:
         return torch.zeros_like(opened), opened
 
     def step(self, chosen: Tensor, placed: Tensor, opened: Tensor) -> tuple[Tensor, Tensor]:
-        """`chosen` are positions in the flat candidates."""
+        """Return the next states. `chosen` holds `(S,)` positions in the flattened candidates."""
         opens = self._opens.index_select(0, chosen)
         return placed | self._places.index_select(0, chosen), opens if self._limits.paths == "one" else opens | opened
 
     def mask(self, documents: Tensor, placed: Tensor, opened: Tensor, begun: Tensor) -> Tensor:
-        """`(S, K + 1)`, with STOP last. `begun` is whether a state has placed anything."""
+        """Return the legal actions, `(S, K + 1)` with STOP last. `begun` is whether a state has placed anything."""
         legal = opened > placed
         if self._limits.max_labels is not None:
             added = 1 if self._lineage is None else (self._lineage[documents] & ~placed[:, None]).sum(2)

@@ -23,7 +23,7 @@ Source: TypeAlias = "str | os.PathLike[str] | Task"
 
 
 def task_settings(source: Source, overrides: dict[str, Any]) -> dict[str, Any]:
-    """The settings of `source` under keyword arguments, each of which replaces a setting whole, as in `gym.make`."""
+    """Return the settings of `source`, with each override replacing a setting whole, as keywords do in `gym.make`."""
     return (settings_for(source) if isinstance(source, str | os.PathLike) else {"task": source}) | overrides
 
 
@@ -41,7 +41,7 @@ class Task:
 
     @classmethod
     def of(cls, settings: dict[str, Any]) -> "Task":
-        """The task that an env's keywords describe, or the one that they hold as `task`."""
+        """Return the task that an env's keywords describe, or the one that they hold as `task`."""
         if "task" not in settings:
             return cls(validate(EnvConfig, settings))
         if others := sorted(settings.keys() - {"task"}):
@@ -52,11 +52,13 @@ class Task:
         return self.corpus.require(name)
 
     def gold(self, split: str) -> sparse.csr_array:
+        """Return the bool `(N, L)` labels that a split's episodes are scored against."""
         if split not in self._gold:
             self._gold[split] = target_labels(self.taxonomy, self.config, self.split(split).gold)
         return self._gold[split]
 
     def features(self, split: str) -> Features:
+        """Return the encoder's N rows for a split."""
         self.corpus.require(split)
         return self._features[split]
 

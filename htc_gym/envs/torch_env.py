@@ -23,7 +23,20 @@ class TorchEnv(HTCVectorEnv):
         **arguments: Those of the vector env, such as `device`, `split` or `encoder`.
 
     Attributes:
-        episodes: The rows themselves. The self-critical trainer takes its documents, rules and reward from them.
+        device: The torch device that holds its tensors.
+        episodes: The batch of episodes behind it, with their documents, rules and reward.
+
+    Raises:
+        InputError: If the data or a setting cannot be used.
+
+    Example:
+        >>> from htc_gym.envs import TorchEnv
+        >>> env = TorchEnv("HTC-Synthetic-v0", num_envs=4, device="cpu")
+        >>> observations, info = env.reset(seed=0)
+        >>> first_legal = env.action_masks().int().argmax(1)
+        >>> observations, rewards, terminated, truncated, info = env.step(first_legal)
+        >>> rewards.shape
+        torch.Size([4])
     """
 
     def __init__(self, data: Source, /, num_envs: int = 1, **arguments: Any) -> None:

@@ -77,17 +77,16 @@ class HTCVectorEnv(VectorEnv):
             self.episodes.start(self._next_documents(self.num_envs, options))
             self._started = True
         else:
-            self._restart(self._backend.xp.where(self._one_a_row(mask, "reset_mask"))[0], options)
+            self._restart(self._backend.xp.where(self._one_per_env(mask, "reset_mask"))[0], options)
         return self.episodes.observe(), self._mask_info()
 
     def step(self, actions: Array) -> tuple[Arrays, Array, Array, Array, dict[str, Any]]:
         batch, xp = self.episodes, self._backend.xp
-        actions = self._backend.array(self._one_a_row(actions, "actions"), xp.int64)
+        actions = self._backend.array(self._one_per_env(actions, "actions"), xp.int64)
         was_done = self._backend.copy(batch.state.done)
-        if self._raise_on_illegal and len(
-            wrong := batch.rows[~(batch.rules.legal(batch.state, batch.rows, actions) | was_done)]
-        ):
-            raise InputError(f"illegal action {int(actions[wrong[0]])} in env {int(wrong[0])}")
+        if self._raise_on_illegal:
+            for row in batch.rows[~(batch.rules.legal(batch.state, batch.rows, actions) | was_done)][:1]:
+                raise InputError(f"illegal action {int(actions[row])} in env {int(row)}")
         rewards, illegal = batch.step(actions)
 
         if self._mode == AutoresetMode.NEXT_STEP:
@@ -108,7 +107,7 @@ class HTCVectorEnv(VectorEnv):
     def _choose_backend(self, config: EnvConfig) -> Backend:
         return NUMPY
 
-    def _one_a_row(self, values: Any, name: str) -> Array:
+    def _one_per_env(self, values: Any, name: str) -> Array:
         if not self._started:
             raise gym.error.ResetNeeded("call reset() on all rows first")
         values = self._backend.array(values)
@@ -125,11 +124,8 @@ class HTCVectorEnv(VectorEnv):
             self.episodes.restart(rows, self._next_documents(len(rows), options))
 
     def _mask_info(self) -> Arrays:
-        xp = self._backend.xp
-        return {
-            "action_mask": self.action_masks().view(xp.int8),
-            "_action_mask": xp.ones_like(self.episodes.state.done),
-        }
+        xp, done = self._backend.xp, self.episodes.state.done
+        return {"action_mask": self.action_masks().view(xp.int8), "_action_mask": xp.ones_like(done)}
 
     def _end_info(self, ended: Array, terminated: Array, illegal: Array) -> dict[str, Any]:
         f1 = self._backend.zeros(self.num_envs, self._backend.real)

@@ -42,11 +42,8 @@ class Optimizer:
                     by_share[shares.get(weights)].append(weights)
             return [{"params": members, "share": share} for share, members in by_share.items()]
 
-        self._optimizers: list[optim.Optimizer] = [
-            optim.AdamW(groups(False), rate, weight_decay=weight_decay, fused=True)
-        ]
-        if lazy:
-            self._optimizers.append(optim.SparseAdam(groups(True), rate))
+        dense = optim.AdamW(groups(False), rate, weight_decay=weight_decay, fused=True)
+        self._optimizers = [dense, optim.SparseAdam(groups(True), rate)] if lazy else [dense]
         self._network, self._rate, self._updates, self._done = network, rate, max(updates, 1), 0
         # SB3 sets the rate of each of these. The schedule here decides instead.
         self.param_groups: list[dict[str, Any]] = []
@@ -57,12 +54,12 @@ class Optimizer:
     def step(self) -> None:
         rate = self._rate * max(1 - self._done / self._updates, 0)
         self._done += 1
-        warmth = min(self._done / (_WARM_UP_SHARE * self._updates), 1)
+        warm_up = min(self._done / (_WARM_UP_SHARE * self._updates), 1)
         if self._clipped:
             nn.utils.clip_grad_norm_(self._clipped, 1)
         for optimizer in self._optimizers:
             for members in optimizer.param_groups:
-                members["lr"] = rate if members["share"] is None else rate * members["share"] * warmth
+                members["lr"] = rate if members["share"] is None else rate * members["share"] * warm_up
             optimizer.step()
 
     def descend(self, loss: Tensor) -> None:
@@ -71,22 +68,19 @@ class Optimizer:
         self.step()
 
     def get_state(self) -> State:
-        moments = [
-            [
-                [number, {key: value.cpu().numpy() if torch.is_tensor(value) else value for key, value in kept.items()}]
-                for number, kept in optimizer.state_dict()["state"].items()
-            ]
-            for optimizer in self._optimizers
-        ]
-        return {"done": self._done, "moments": moments}
+        states = [optimizer.state_dict()["state"].items() for optimizer in self._optimizers]
+        return {"done": self._done, "moments": [[[at, _as_arrays(kept)] for at, kept in part] for part in states]}
 
     def set_state(self, state: State) -> None:
         self._done = state["done"]
         for optimizer, moments in zip(self._optimizers, state["moments"], strict=True):
-            restored = {
-                number: {
-                    key: torch.tensor(value) if isinstance(value, np.ndarray) else value for key, value in kept.items()
-                }
-                for number, kept in moments
-            }
+            restored = {at: _as_tensors(kept) for at, kept in moments}
             optimizer.load_state_dict(optimizer.state_dict() | {"state": restored})
+
+
+def _as_arrays(values: State) -> State:
+    return {key: value.cpu().numpy() if torch.is_tensor(value) else value for key, value in values.items()}
+
+
+def _as_tensors(values: State) -> State:
+    return {key: torch.tensor(value) if isinstance(value, np.ndarray) else value for key, value in values.items()}

@@ -1,6 +1,6 @@
 """A trained encoder and agent together: what a run folder holds, and what predicts."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -20,6 +20,7 @@ from htc_gym.metrics import score_predictions
 from htc_gym.pipeline.calibration import Calibration
 from htc_gym.runs.folder import SavedRun, read_run, write_run
 from htc_gym.taxonomy import Taxonomy
+from htc_gym.utils.arrays import chunks
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.processes import distributed_map
 from htc_gym.utils.progress import track
@@ -30,7 +31,7 @@ _DECIMALS = 4
 
 
 def user_code(config: TrainConfig) -> dict[str, Any]:
-    """The settings that name code of the user's own."""
+    """Return the settings that name code of the user's own."""
     named = {
         "agent": is_user_agent(config.agent) and config.agent,
         "encoder": is_user_encoder(config.encoder) and config.encoder,
@@ -40,14 +41,19 @@ def user_code(config: TrainConfig) -> dict[str, Any]:
 
 
 class PredictionsWithGold(NamedTuple):
-    predicted: sparse.csr_array
-    gold: sparse.csr_array
-    logits: np.ndarray  # Of the labels predicted
-    inconsistent: int
+    """A model's labels for N documents, beside the gold ones."""
+
+    predicted: sparse.csr_array  # bool (N, L)
+    gold: sparse.csr_array  # bool (N, L)
+    taxonomy: Taxonomy  # The gold's: the model's own labels, followed by any that it has never met
+    logits: np.ndarray  # One for each entry of `predicted`
+    inconsistent: float  # The share of documents that lacked the ancestor of a label until the agent added it
 
 
 @dataclass
 class Model:
+    """A fitted agent, which holds its encoder, with the calibration of its scores and the results of its training."""
+
     agent: Agent
     calibration: Calibration = field(default_factory=Calibration)
     results: dict[str, Any] = field(default_factory=dict)
@@ -61,7 +67,7 @@ class Model:
         return self.results.get("text_columns", [])
 
     def predict(self, documents: Documents) -> Iterator[dict[str, float]]:
-        """Each document's labels, in taxonomy order, with their scores."""
+        """Yield each document's labels, in the taxonomy's order, with the probability that each is right."""
         for decided in self._decide(documents):
             logits, labels = decided.logits, self.taxonomy.labels
             names = [labels[label] for label in logits.indices.tolist()]
@@ -70,9 +76,9 @@ class Model:
                 yield dict(zip(names[start:end], scores[start:end], strict=True))
 
     def all_scores(self, documents: Documents) -> np.ndarray:
-        """`(N, L)`: also for the labels that are not placed."""
+        """Return the `(N, L)` probabilities of all labels, whether or not they are placed."""
         scores = np.empty((len(documents), len(self.taxonomy)))
-        for rows in _batches(len(documents), _DENSE_BATCH):
+        for rows in track(chunks(np.arange(len(documents)), _DENSE_BATCH), "predicting"):
             _, logits = self.agent.predict(self.agent.encoder.transform(documents.take(rows)))
             scores[rows] = self._scores(self.taxonomy.cap_by_parents(logits))
         return scores
@@ -80,16 +86,19 @@ class Model:
     def predict_with_gold(
         self, split: Split, features: Features | None = None, wider: Taxonomy | None = None
     ) -> PredictionsWithGold:
-        """The labels predicted for `split`, beside its gold. Its `features` spare encoding it, where they are at hand.
+        """Predict the labels of `split`, and return them beside its gold.
 
-        `wider` is the taxonomy of its gold, where that has new labels after the model's own. They count as missed.
+        Args:
+            features: The split's features, if they are at hand. They spare encoding it again.
+            wider: The taxonomy of the gold, if it has new labels after the model's own. Those count as missed.
         """
         gold = target_labels(wider or self.taxonomy, self.agent.config, split.gold)
         shown = gold[:, : len(self.taxonomy)] if self.agent.reads_gold else None
         parts = list(self._decide(split.documents, features, shown))
         logits = sparse.vstack([part.logits for part in parts], format="csr")
         predicted = sparse.csr_array((np.ones(logits.nnz, bool), logits.indices, logits.indptr), gold.shape)
-        return PredictionsWithGold(predicted, gold, logits.data, sum(part.inconsistent for part in parts))
+        inconsistent = sum(part.inconsistent for part in parts) / len(split)
+        return PredictionsWithGold(predicted, gold, wider or self.taxonomy, logits.data, inconsistent)
 
     def evaluate(
         self, split: Split, features: Features | None = None, wider: Taxonomy | None = None
@@ -136,11 +145,8 @@ class Model:
             encoded = self.agent.encoder.transform(documents.take(rows)) if features is None else features[rows]
             return self.agent.decide_batch(encoded, None if gold is None else gold[rows])
 
-        return distributed_map(decide, _batches(len(documents), self.agent.documents_per_batch))
+        batches = chunks(np.arange(len(documents)), self.agent.documents_per_batch)
+        return distributed_map(decide, track(batches, "predicting"))
 
     def _scores(self, logits: np.ndarray) -> np.ndarray:
         return self.calibration.probabilities(logits).round(_DECIMALS)
-
-
-def _batches(count: int, size: int) -> Iterable[np.ndarray]:
-    return track([np.arange(start, min(start + size, count)) for start in range(0, count, size)], "predicting")

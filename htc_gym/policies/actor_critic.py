@@ -66,13 +66,8 @@ class LabelScoring(MaskableActorCriticPolicy):
 
 
 def label_critic() -> nn.Module:
-    layers = [
-        nn.Linear(_CRITIC_INPUTS, _CRITIC_HIDDEN),
-        nn.Tanh(),
-        nn.Linear(_CRITIC_HIDDEN, _CRITIC_HIDDEN),
-        nn.Tanh(),
-    ]
-    return nn.Sequential(*layers, nn.Linear(_CRITIC_HIDDEN, 1))
+    first, second = nn.Linear(_CRITIC_INPUTS, _CRITIC_HIDDEN), nn.Linear(_CRITIC_HIDDEN, _CRITIC_HIDDEN)
+    return nn.Sequential(first, nn.Tanh(), second, nn.Tanh(), nn.Linear(_CRITIC_HIDDEN, 1))
 
 
 class _PolicyExtractor(BaseFeaturesExtractor):

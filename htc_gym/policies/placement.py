@@ -1,4 +1,4 @@
-"""The default policy: it acts on evidence, and knows what it has placed."""
+"""The default policy. It acts on a shortlist of evidence, and takes account of the labels placed so far."""
 
 import numpy as np
 import torch
@@ -21,8 +21,9 @@ _TINY = 1e-4
 class PlacementPolicy(Policy):
     """Chooses among the likeliest labels with weights that all labels share. Untrained, it cuts the evidence at 0.5.
 
-    A label's logit is its own appeal plus its traits times what the state calls for. The state is summed up by how
-    many labels are placed, how much probability they hold and how much is left, and it also gives STOP's logit.
+    One small network gives each label a base logit and a few traits. Another reads a summary of the state: how many
+    labels are placed, how much probability they hold and how much is left. It gives STOP's logit and a weight for each
+    trait. A label's logit is its base logit plus its weighted traits.
     """
 
     # The evidence encoder is quicker in large batches, and nothing here is as wide as the taxonomy.
@@ -34,23 +35,32 @@ class PlacementPolicy(Policy):
         self._candidates = candidates
         self._lineage = RaggedRows(taxonomy.lineage, backend)
         self.register_buffer("facts", torch.zeros(len(taxonomy), _LABEL_FACTS))
-        self.label = _network(_LABEL_FACTS + 4 + _MASSES, silent_outputs=1)
-        self.state = _network(2 * _MASSES + 3, silent_outputs=1 + _TRAITS)
+        self.label = _network(_LABEL_FACTS + 4 + _MASSES, zeroed_outputs=1)
+        self.state = _network(2 * _MASSES + 3, zeroed_outputs=1 + _TRAITS)
         self.log_sharpness = nn.Parameter(torch.tensor(_SHARPNESS).log())
 
     def prepare(self, task: Task) -> None:
         reward, gold, children = task.reward(), task.gold("train"), task.taxonomy.children[:-1]
         frequency, evidence = gold.sum(axis=0), task.features("train")
         # The F1 that the evidence expects on each label: a hard label is worth placing at a lower chance.
-        ease = (2 * (gold * evidence).sum(axis=0) + 0.3) / (frequency + evidence.sum(axis=0) + 1)
-        columns = (reward.worth, reward.penalty, frequency, ease, task.taxonomy.levels, children.sum(axis=1))
-        worth, penalty, frequency, ease, levels, fan = (torch.tensor(column).float() for column in columns)
+        expected_f1 = (2 * (gold * evidence).sum(axis=0) + 0.3) / (frequency + evidence.sum(axis=0) + 1)
+        columns = (reward.worth, reward.penalty, frequency, expected_f1, task.taxonomy.levels, children.sum(axis=1))
+        worth, penalty, frequency, expected_f1, levels, child_count = (
+            torch.tensor(column).float() for column in columns
+        )
         share = ((frequency + 1) / gold.shape[0]).log()
-        facts = [(worth + _TINY).log(), (penalty + _TINY).log(), share / 2 + 2, 4 * ease - 2, levels.log(), fan.log1p()]
+        facts = [
+            (worth + _TINY).log(),
+            (penalty + _TINY).log(),
+            share / 2 + 2,
+            4 * expected_f1 - 2,
+            levels.log(),
+            child_count.log1p(),
+        ]
         self.facts.copy_(torch.stack(facts, 1))
 
     def reader(self, encoder: Encoder, features: Features, backend: Backend) -> Observer:
-        """Each document's shortlist, with nothing of width L."""
+        """Give each document's `(K,)` labels and probabilities, so that no array is as wide as the taxonomy."""
         assert not isinstance(features, np.ndarray)
         parts = {"labels": features.indices.astype(np.int64), "chances": features.data}
         tables = {key: backend.array(part.reshape(-1, self._candidates)) for key, part in parts.items()}
@@ -73,24 +83,24 @@ class PlacementPolicy(Policy):
         masses = torch.stack([chances, gain, chances * (1 - chances)], -1)  # (B, K, masses)
         totals = masses.sum(1, keepdim=True).log1p().expand_as(masses)
         own = torch.stack([logits / 3, 2 * chances - 1, *((part + 0.01).log() for part in below)], -1)
-        appeal, traits = self.label(torch.cat([own, facts, totals], -1)).split([1, _TRAITS], -1)
-        sharp = self.log_sharpness.exp() * torch.cat([appeal + logits[..., None], traits], -1)
-        return Encoded(torch.cat([sharp, masses], -1).mT.contiguous(), chances.logit(), candidates)
+        base_logit, traits = self.label(torch.cat([own, facts, totals], -1)).split([1, _TRAITS], -1)
+        scaled = self.log_sharpness.exp() * torch.cat([base_logit + logits[..., None], traits], -1)
+        return Encoded(torch.cat([scaled, masses], -1).mT.contiguous(), chances.logit(), candidates)
 
     def action_logits(self, encoded: Encoded, view: View) -> Tensor:
         features = encoded.features  # (B, 1 + traits + masses, K)
         summary = _summarise(features[:, -_MASSES:].detach(), view)
-        stop, wanted = self.state(summary).split([1, _TRAITS], -1)
+        stop, trait_weights = self.state(summary).split([1, _TRAITS], -1)
         # A weighted sum of the document's rows, which embedding_bag takes without copying them for each state.
         rows = view.documents[:, None] * features.shape[1] + torch.arange(1 + _TRAITS, device=features.device)
         logits = embedding_bag(
-            rows, features.flatten(0, 1), mode="sum", per_sample_weights=pad(wanted, (1, 0), value=1)
+            rows, features.flatten(0, 1), mode="sum", per_sample_weights=pad(trait_weights, (1, 0), value=1)
         )
         return torch.cat([logits, self.log_sharpness.exp() * stop], 1)
 
 
 def _summarise(masses: Tensor, view: View) -> Tensor:
-    """`(S, summary)` from the `(B, masses, K)` of the candidates: chance, worth times chance, and doubt."""
+    """Return `(S, summary)` from the candidates' `(B, masses, K)`: probability, expected reward and variance."""
     chosen = view.placed.float()
     count = chosen.sum(1, keepdim=True)
     placed = (masses.index_select(0, view.documents) * chosen[:, None]).sum(2)
@@ -100,9 +110,9 @@ def _summarise(masses: Tensor, view: View) -> Tensor:
     return torch.cat([sizes, count.logical_not(), half_f1.mul_(4).sub_(1)], 1)
 
 
-def _network(inputs: int, silent_outputs: int) -> nn.Sequential:
-    """Gives a logit and traits. The first `silent_outputs` start at 0, so that training starts from the evidence."""
+def _network(inputs: int, zeroed_outputs: int) -> nn.Sequential:
+    """Return a network that gives a logit and traits. Some outputs start at 0, so training starts at the evidence."""
     first, last = nn.Linear(inputs, _HIDDEN), nn.Linear(_HIDDEN, 1 + _TRAITS)
     with torch.no_grad():
-        last.weight[:silent_outputs] = last.bias[:silent_outputs] = 0
+        last.weight[:zeroed_outputs] = last.bias[:zeroed_outputs] = 0
     return nn.Sequential(first, nn.Tanh(), last)

@@ -13,12 +13,31 @@ from htc_gym.encoders.base import Encoder
 
 
 class EncoderExtractor(BaseFeaturesExtractor):
-    """Gives the document's embedding, `placed`, and `current` one-hot. A dense frozen vector is its own embedding.
+    """An SB3 features extractor that trains an encoder's network, such as a TextCNN, inside your own policy.
+
+    Its `(N, embedding + 2L + 1)` features are the document's embedding, `placed`, and `current` as a one-hot vector.
+    A dense frozen vector is its own embedding.
 
     Args:
         observation_space: The env's, which SB3 passes.
         encoder: The env's: `env.unwrapped.encoder`, or `env.get_attr("encoder")[0]` from a VecEnv.
         config: The network's settings, if not the defaults.
+
+    Raises:
+        InputError: If the encoder's pretrained model cannot be loaded.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> from sb3_contrib import MaskablePPO
+        >>> from htc_gym.sb3 import EncoderExtractor
+        >>> env = gym.make("HTC-Synthetic-v0", encoder="textcnn")
+        >>> extractor = {
+        ...     "features_extractor_class": EncoderExtractor,
+        ...     "features_extractor_kwargs": {"encoder": env.unwrapped.encoder},
+        ... }
+        >>> model = MaskablePPO("MultiInputPolicy", env, gamma=1, policy_kwargs=extractor)
+        >>> type(model.policy.features_extractor.base).__name__
+        'TextCNN'
     """
 
     def __init__(self, observation_space: spaces.Dict, encoder: Encoder, config: TrainConfig | None = None) -> None:
@@ -34,7 +53,7 @@ class EncoderExtractor(BaseFeaturesExtractor):
         self.base = base
 
     def apply(self, fn: Callable[[nn.Module], None]) -> Self:
-        """Does nothing: this is how SB3's `ortho_init` would overwrite pretrained weights."""
+        """Do nothing. SB3's `ortho_init` calls this, and would otherwise overwrite pretrained weights."""
         return self
 
     def forward(self, observations: dict[str, Tensor]) -> Tensor:
@@ -43,7 +62,7 @@ class EncoderExtractor(BaseFeaturesExtractor):
 
 
 def for_ppo(network: nn.Module) -> None:
-    """Switch off dropout and sparse gradients. PPO compares chances across passes, and clips the gradient."""
+    """Switch off dropout and sparse gradients. PPO compares probabilities across passes, and clips the gradient."""
     for part in network.modules():
         if isinstance(part, nn.Dropout):
             part.p = 0

@@ -6,20 +6,23 @@ from scipy import sparse
 
 from htc_gym.envs.batch import EpisodeBatch
 from htc_gym.metrics import score_predictions
-from htc_gym.utils.arrays import Array
+from htc_gym.utils.arrays import Array, chunks
 from htc_gym.utils.processes import distributed_map
 
 _BATCH = 512
 
 
 def score_episodes(env: EpisodeBatch, play: Callable[[Array], tuple[sparse.csr_array, Array]]) -> dict[str, float]:
-    """The metrics and the mean return of one episode on each document. `play` gives some rows' labels and returns."""
-    rows = env.backend.arange(len(env.documents))
+    """Return the metrics and the mean return of one episode on each document of the env's split.
 
-    def batch(start: int) -> tuple[sparse.csr_array, float]:
-        placed, returns = play(rows[start : start + _BATCH])
+    `play` takes N rows of the split, and returns the bool `(N, L)` labels placed and the N returns.
+    """
+
+    def play_batch(rows: Array) -> tuple[sparse.csr_array, float]:
+        placed, returns = play(rows)
         return placed, float(returns.sum())
 
-    placed, totals = zip(*distributed_map(batch, range(0, len(rows), _BATCH)), strict=True)
+    batches = chunks(env.backend.arange(len(env.documents)), _BATCH)
+    placed, totals = zip(*distributed_map(play_batch, batches), strict=True)
     scores = score_predictions(sparse.vstack(placed), env.sparse_gold, env.ordered)
-    return scores | {"mean_reward": sum(totals) / len(rows)}
+    return scores | {"mean_reward": sum(totals) / len(env.documents)}

@@ -8,7 +8,7 @@ from htc_gym.utils.processes import is_main_process
 
 
 class Checkpoints:
-    """One file for each name, replaced whole or not at all. With no folder nothing is kept."""
+    """Keeps one file for each name, which is replaced whole or not at all. With no folder it keeps nothing."""
 
     def __init__(self, folder: Path | None = None) -> None:
         self._folder = folder

@@ -20,8 +20,8 @@ _DAMAGE = (OSError, ValueError, KeyError, TypeError, RecursionError, SafetensorE
 
 
 def save_state(state: State, folder: Path, name: str) -> None:
-    """As NAME.json and NAME.safetensors."""
-    structure, arrays = _take_apart(state)
+    """Write the state as NAME.json and NAME.safetensors."""
+    structure, arrays = _separate_arrays(state)
     write_atomically(folder / f"{name}.safetensors", safetensors.numpy.save(arrays))
     write_atomically(folder / f"{name}.json", structure)
 
@@ -31,14 +31,14 @@ def load_state(folder: Path, name: str) -> State:
     try:
         arrays = safetensors.numpy.load_file(path)
         path = folder / f"{name}.json"
-        return _put_together(path.read_bytes(), arrays)
+        return _restore_arrays(path.read_bytes(), arrays)
     except _DAMAGE as error:
         raise InputError(f"{path} is missing or damaged: {error}") from None
 
 
 def save_packed(state: State, path: Path) -> None:
-    """As one safetensors file with its own checksum, which a single rename puts in place."""
-    structure, arrays = _take_apart(state)
+    """Write the state as one safetensors file with its own checksum, which a single rename puts in place."""
+    structure, arrays = _separate_arrays(state)
     arrays["structure"] = np.frombuffer(structure, np.uint8)
     write_atomically(path, safetensors.numpy.save(arrays | {"checksum": _checksum(arrays)}))
 
@@ -48,7 +48,7 @@ def load_packed(path: Path) -> State:
         arrays = safetensors.numpy.load_file(path)
         if not np.array_equal(arrays.pop("checksum"), _checksum(arrays)):
             raise ValueError("its checksum differs")
-        return _put_together(arrays["structure"].tobytes(), arrays)
+        return _restore_arrays(arrays["structure"].tobytes(), arrays)
     except _DAMAGE as error:
         raise InputError(f"{path} is damaged: {error}. Delete it to train that stage again") from None
 
@@ -60,7 +60,7 @@ def _checksum(arrays: dict[str, np.ndarray]) -> np.ndarray:
     return np.frombuffer(digest.digest(), np.uint8)
 
 
-def _take_apart(state: State) -> tuple[bytes, dict[str, np.ndarray]]:
+def _separate_arrays(state: State) -> tuple[bytes, dict[str, np.ndarray]]:
     arrays: dict[str, np.ndarray] = {}
 
     def set_aside(value: Any) -> Any:
@@ -75,7 +75,7 @@ def _take_apart(state: State) -> tuple[bytes, dict[str, np.ndarray]]:
     return json.dumps(state, default=set_aside).encode(), arrays
 
 
-def _put_together(structure: bytes, arrays: dict[str, np.ndarray]) -> State:
+def _restore_arrays(structure: bytes, arrays: dict[str, np.ndarray]) -> State:
     def put_back(value: dict[str, Any]) -> Any:
         if "$csr" in value:
             return sparse.csr_array(tuple(value["$csr"]), shape=tuple(value["shape"]))

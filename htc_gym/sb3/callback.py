@@ -23,7 +23,19 @@ class F1Callback(BaseCallback):
         **settings: The same settings as the training env's, such as `encoder`.
 
     Attributes:
-        scores: The latest metrics.
+        scores: The latest metrics, as `htc_gym.evaluate` returns them.
+
+    Raises:
+        InputError: If the data or a setting cannot be used.
+
+    Example:
+        >>> from sb3_contrib import MaskablePPO
+        >>> from htc_gym.sb3 import F1Callback, make_vec_env
+        >>> callback = F1Callback("HTC-Synthetic-v0", eval_freq=1000)
+        >>> env = make_vec_env("HTC-Synthetic-v0", n_envs=8)
+        >>> model = MaskablePPO("MultiInputPolicy", env, gamma=1, n_steps=8).learn(64, callback=callback)
+        >>> "samples_f1" in callback.scores
+        True
     """
 
     def __init__(self, data: Source, /, eval_freq: int = 10_000, split: str = "dev", **settings: Any) -> None:

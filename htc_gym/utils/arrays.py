@@ -89,7 +89,7 @@ class RaggedRows:
         self._values = backend.array(matrix.data)
 
     def pairs(self, rows: Array) -> tuple[Array, Array]:
-        """For every entry of `rows`: its row's position in `rows`, and its column."""
+        """Return, for every entry of `rows`, its row's position in `rows` and its column."""
         owners, entries = self._entries(rows)
         return owners, self._columns[entries]
 
@@ -100,16 +100,16 @@ class RaggedRows:
         return result
 
     def among(self, rows: Array, columns: Array) -> tuple[Array, Array]:
-        """The entries of `(B, R)` rows that lie in the `(B, K)` columns beside them, which ascend.
+        """Find the entries of `(B, R)` rows that lie in the matching row of `(B, K)` columns, which must ascend.
 
-        Each comes as its position in the flat `rows`, and its position in the flat `columns`.
+        Returns each entry's position in the flattened `rows`, and its position in the flattened `columns`.
         """
         owners, found = self.pairs(rows.reshape(-1))
         places, there = self._backend.find_in_rows(columns, owners // rows.shape[1], found)
         return owners[there], places[there]
 
     def links(self, rows: Array, columns: Array | None = None) -> Array:
-        """Bool `(B, R, K)`: where `among` finds an entry. The columns are by default the rows."""
+        """Return bool `(B, R, K)`, which is true where `among` finds an entry. The columns default to the rows."""
         columns = rows if columns is None else columns
         owners, places = self.among(rows, columns)
         result = self._backend.zeros((*rows.shape, columns.shape[1]), self._backend.xp.bool)
@@ -117,7 +117,7 @@ class RaggedRows:
         return result
 
     def joined(self, rows: Array) -> tuple[Array, Array]:
-        """The values of `rows` end to end, and how many each row has."""
+        """Return the values of `rows` end to end, and how many each row has."""
         return self._values[self._entries(rows)[1]], self._lengths[rows]
 
     def padded(self, rows: Array, width: int) -> tuple[Array, Array]:
@@ -135,3 +135,8 @@ class RaggedRows:
         owners = self._backend.repeat_positions(lengths)
         shifts = self._starts[rows] + lengths - lengths.cumsum(0)
         return owners, shifts[owners] + self._backend.arange(len(owners))
+
+
+def chunks(rows: Array, size: int) -> list[Array]:
+    """Split `rows` into consecutive parts of at most `size`."""
+    return [rows[start : start + size] for start in range(0, len(rows), size)]

@@ -7,7 +7,21 @@ from typing import Any
 
 
 class InputError(ValueError):
-    """A file, setting or argument cannot be used. The message names the cause, and the file and line if any."""
+    """A file, a setting or an argument cannot be used. The message names the cause, and the file and line if any.
+
+    It is a `ValueError`. The `htc-gym` command prints its message and exits with 2.
+
+    Args:
+        *args: The message.
+
+    Example:
+        >>> import htc_gym
+        >>> try:
+        ...     htc_gym.load("no-such-run")
+        ... except htc_gym.InputError as error:
+        ...     print(error)
+        no-such-run: no such run folder
+    """
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

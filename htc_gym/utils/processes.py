@@ -1,6 +1,6 @@
-"""Sharing one command's work among the processes that `torchrun` starts. Alone, every function here just does it all.
+"""Sharing one command's work among the processes that `torchrun` starts. A lone process does all the work itself.
 
-Only a command that has `joined` shares anything, so a program with its own process group can use the library freely.
+Work is shared only inside `join_process_group`, so a program with its own process group can use the library freely.
 """
 
 import gc
@@ -40,7 +40,7 @@ def is_main_process() -> bool:
 
 @contextmanager
 def join_process_group(device: str = "auto") -> Iterator[None]:
-    """On CUDA, each process of a machine takes the GPU of its own number."""
+    """Join torchrun's other processes. On CUDA, each process of a machine takes the GPU of its own number."""
     if torchrun_size() == 1:
         yield
         return

@@ -4,10 +4,11 @@ from scipy import sparse, stats
 
 from htc_gym import Taxonomy
 from htc_gym.analysis import bootstrap
-from htc_gym.analysis.breakdown import Outcome, break_down
+from htc_gym.analysis.breakdown import break_down
 from htc_gym.analysis.tables import as_latex, as_markdown
 from htc_gym.datasets.loading import load_corpus
 from htc_gym.metrics import score_predictions
+from htc_gym.pipeline.model import PredictionsWithGold
 from htc_gym.taxonomy import indicator
 from tests.helpers import SHOP, run
 
@@ -17,7 +18,9 @@ SHOES, OUTDOOR, SANDALS, BOOTS, TENTS = range(5)
 def test_scores_by_label_level_and_popularity():
     gold = indicator([[SHOES, SANDALS]] * 2 + [[OUTDOOR, TENTS]], 5)
     predicted = indicator([[SHOES, SANDALS], [OUTDOOR, TENTS], [OUTDOOR]], 5)
-    found = break_down(Outcome(Taxonomy(SHOP), predicted, gold, 0), popularity=np.array([9, 1, 8, 0, 2]))
+    found = break_down(
+        PredictionsWithGold(predicted, gold, Taxonomy(SHOP), None, 0), popularity=np.array([9, 1, 8, 0, 2])
+    )
     assert [[label[key] for key in ("precision", "recall")] for label in found["labels"][:2]] == [[1, 0.5], [0.5, 1]]
     assert [group["macro_f1"] for group in found["levels"]] == pytest.approx([2 / 3, 2 / 9])
     assert [group["macro_f1"] for group in found["popularity_thirds"]] == pytest.approx([2 / 3, 1 / 3, 0])
@@ -29,7 +32,7 @@ def test_only_a_method_that_adds_ancestors_can_be_inconsistent(shop, agent, shar
     model = run(data=shop, agent=agent)
     model.agent.margins = lambda _: np.array([[-1, -1, 1, -1, -1], [1, -1, 1, -1, -1]], np.float32)
     two = load_corpus(model.agent.config).test.take(np.arange(2))
-    assert Outcome.of(model, two, model.taxonomy).inconsistent == share
+    assert model.predict_with_gold(two).inconsistent == share
 
 
 def test_the_interval_is_scipys_paired_bootstrap():

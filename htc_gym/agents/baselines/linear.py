@@ -30,10 +30,10 @@ class LinearAgent(EpisodicAgent):
 
     @abstractmethod
     def solve(self, inputs: sparse.csr_array, gold: sparse.csr_array) -> Any:
-        """The `(inputs, L)` weights. The last input is always 1, and `gold` holds its ancestors."""
+        """Return the `(inputs, L)` weights. The last input is always 1, and `gold` is closed over ancestors."""
 
     def placement_logits(self, margins: np.ndarray) -> np.ndarray:
-        """`(N, L)` action logits, against 0 for STOP."""
+        """Turn `(N, L)` margins into action logits, which compete with a logit of 0 for STOP."""
         return self.encoder.taxonomy.raise_by_children(margins)
 
     def fit(self, task: Task, tracker: Tracker) -> list[Stage]:

@@ -39,7 +39,7 @@ class HsvmAgent(_PathAgent):
         taxonomy, limit = self.encoder.taxonomy, self.options.C
         paths = taxonomy.lineage.astype(np.float32)
         lengths, members = paths.sum(axis=1), np.split(paths.indices, paths.indptr[1:-1])
-        # An example is a document with one of its deepest labels. Its other deepest labels are no rivals.
+        # An example is a document with one of its deepest labels. Its other deepest labels do not count as wrong.
         deepest = gold > (gold @ taxonomy.children[:-1].T)
         rows, truths = deepest.nonzero()
         allowed = np.split(deepest.indices, deepest.indptr[1:-1])

@@ -12,7 +12,7 @@ from htc_gym.utils.progress import track
 # The document-label pairs that the network trains on at most, which bounds the time whatever the corpus.
 MOST_PAIRS = 2_000_000
 _FOLD_PAIRS = 700_000
-_HIDDEN, _MESSAGE, _COMPANY = 64, 16, 32
+_HIDDEN, _MESSAGE, _CO_OCCURRENCE = 64, 16, 32
 _EPOCHS, _FEWEST_STEPS, _LARGEST_BATCH = 5, 300, 96
 _LEARNING_RATE, _WEIGHT_DECAY = 7e-3, 0.05
 # With fewer documents there is nothing for a network to learn but noise, and the blend stands as it is.
@@ -32,7 +32,9 @@ class Calibrator(nn.Module):
         self.messages = nn.Linear(3 * _MESSAGE, _HIDDEN, bias=False)
         self.summary = nn.Linear(_HIDDEN, _HIDDEN)
         self.last = nn.Linear(_HIDDEN, 1)
-        self.own, self.seeks, self.offers = (nn.Embedding(labels, size) for size in (_HIDDEN, _COMPANY, _COMPANY))
+        self.own, self.seeks, self.offers = (
+            nn.Embedding(labels, size) for size in (_HIDDEN, _CO_OCCURRENCE, _CO_OCCURRENCE)
+        )
         with torch.no_grad():
             # Untrained, it leaves the logits as they are.
             for weights in (self.own.weight, self.seeks.weight, self.last.weight, self.last.bias):
@@ -40,6 +42,7 @@ class Calibrator(nn.Module):
             self.offers.weight *= 0.1
 
     def forward(self, lists: Shortlists) -> Tensor:
+        """Return corrected `(N, K)` logits."""
         chances, (count, size) = lists.logits.sigmoid()[:, None], lists.logits.shape  # (N, 1, K)
         inputs = (lists.features - self.centre).div_(self.spread)
         hidden = silu(self.first(inputs).add_(self.own(lists.labels), alpha=0.5))  # (N, K, H)
@@ -49,12 +52,15 @@ class Calibrator(nn.Module):
         messages = (weights @ sent / (weights.sum(3, keepdim=True) + 0.5)).transpose(1, 2).flatten(2)
         summary = self.summary(chances @ hidden / (chances.sum(2, keepdim=True) + 1))  # (N, 1, H)
         hidden = silu(self.second(hidden).add_(self.messages(messages)).add_(summary))
-        # Which labels tend to come together.
-        company = (self.seeks(lists.labels) * (chances @ self.offers(lists.labels))).sum(2)
-        return lists.logits + self.last(hidden)[..., 0] + company
+        # `seeks` and `offers` are the two factors of a low-rank table of which labels tend to occur together.
+        co_occurrence = (self.seeks(lists.labels) * (chances @ self.offers(lists.labels))).sum(2)
+        return lists.logits + self.last(hidden)[..., 0] + co_occurrence
 
     def fit(self, lists: Shortlists, gold: Tensor) -> Tensor:
-        """Train on `(N, K)` gold for the shortlists. Returns their logits by networks that saw only the other half."""
+        """Train on the shortlists' `(N, K)` gold.
+
+        Returns held-out logits for them: each half is scored by a network that had seen only the other half.
+        """
         if len(gold) < _FEWEST_DOCUMENTS:
             return lists.logits
         self.centre, self.spread = lists.features.mean((0, 1)), lists.features.std((0, 1)) + 1e-3

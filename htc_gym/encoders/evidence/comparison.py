@@ -10,8 +10,10 @@ from htc_gym.encoders.evidence.featurizer import Points
 from htc_gym.encoders.evidence.nearest import NEIGHBOURS, Nearest, PrunedIndex, nearest_in
 from htc_gym.encoders.evidence.regions import Regions, fit_regions
 from htc_gym.runs.store import State
+from htc_gym.utils.arrays import chunks
 
-_CHUNK = 256
+# The cosines of this many documents are computed at once.
+CHUNK = 256
 
 
 class TrainingIndex:
@@ -49,7 +51,7 @@ class Comparison:
         """Group rows by their nearest region, and split each group into chunks that suit `cosines`."""
         for region in np.unique(self.homes[rows]).tolist():
             self._index.regions.products(region)  # Built now, before several threads can ask for it.
-            yield region, chunks(rows[self.homes[rows] == region])
+            yield region, chunks(rows[self.homes[rows] == region], CHUNK)
 
     def cosines(self, region: int, rows: np.ndarray) -> Tensor:
         """Return the `(rows, members)` cosines of the sparse vectors with those of a region's members."""
@@ -77,11 +79,7 @@ class Comparison:
             embedded = torch.as_tensor(points.embeddings, device=index.device)
             exact = [
                 nearest_in(embedded[part] @ index.embeddings.T, None if own is None else own[part])
-                for part in chunks(np.arange(len(rows)))
+                for part in chunks(np.arange(len(rows)), CHUNK)
             ]
             found.append(Nearest(*map(np.concatenate, zip(*exact, strict=True))))
         return found
-
-
-def chunks(rows: np.ndarray) -> list[np.ndarray]:
-    return [rows[start : start + _CHUNK] for start in range(0, len(rows), _CHUNK)]

@@ -21,12 +21,13 @@ from htc_gym.encoders.evidence.featurizer import Featurizer, Points, join_vector
 from htc_gym.encoders.evidence.shortlist import ANCESTOR, PARENT, Shortlister, Shortlists, shortlist_size
 from htc_gym.encoders.evidence.signals import SIGNALS
 from htc_gym.encoders.evidence.signals.base import Batch, TrainingSet
-from htc_gym.encoders.evidence.threads import side_by_side, workers
+from htc_gym.encoders.evidence.threads import map_in_threads, workers
 from htc_gym.encoders.networks.base import load_weights, weights_of
 from htc_gym.encoders.transformer.embedder import Embedder
 from htc_gym.encoders.vectoriser import Vectoriser
 from htc_gym.runs.store import State
 from htc_gym.taxonomy import Taxonomy
+from htc_gym.utils.arrays import chunks
 from htc_gym.utils.devices import resolve_device, seeded
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import track
@@ -97,9 +98,8 @@ class EvidenceEncoder(Encoder):
         def score(rows: np.ndarray) -> list[_Chances]:
             part = documents if len(rows) == len(documents) else documents.take(rows)
             points = self._train.featurizer.transform(part, None if embeddings is None else embeddings[rows])
-            return self._calibrate(
-                score_batch(self._signals, Batch.of(part, points, self._train.index), held_out=False)
-            )
+            batch = Batch.of(part, points, self._train.index)
+            return self._calibrate(score_batch(self._signals, batch, held_out=False))
 
         return self._as_features(list(self._in_parts(score, np.arange(len(documents)))))
 
@@ -161,11 +161,9 @@ class EvidenceEncoder(Encoder):
         """Signals are cheaper in large batches, so parts are as large as memory and the number of workers allow."""
         count = workers(self._device)
         step = count * _SCORED_AT_ONCE * (4 if self._state["among_siblings"] else 1)
-        starts = range(0, len(rows), step)
-        for start in track(starts, "weighing evidence") if len(starts) > 2 else starts:
-            turn = rows[start : start + step]
+        for turn in track(chunks(rows, step), "weighing evidence") if len(rows) > 2 * step else chunks(rows, step):
             parts = np.array_split(turn, min(count, math.ceil(len(turn) / _LISTS)))
-            yield from chain.from_iterable(side_by_side(work, parts, self._device))
+            yield from chain.from_iterable(map_in_threads(work, parts, self._device))
 
     def _chances(self, lists: Shortlists, logits: Tensor) -> _Chances:
         above = (lists.relations == PARENT) | (lists.relations == ANCESTOR)

@@ -47,13 +47,13 @@ class Products:
 
 
 class PairProducts:
-    """The dot product of each new vector with a few fixed ones of its own choice."""
+    """Computes the dot product of each new vector with a few fixed ones that are chosen for it."""
 
     def __init__(self, fixed: sparse.csr_array) -> None:
         self._fixed = fixed
 
     def __call__(self, new: sparse.csr_array, chosen: np.ndarray) -> np.ndarray:
-        """`chosen` is `(new, k)` rows, and the result has its shape."""
+        """`chosen` is `(new, k)` rows of the fixed vectors, and the result has its shape."""
         width, products = new.shape[1], np.empty(chosen.shape, np.float32)
         # A few new vectors lie end to end in one dense one, and each pair reads its own stretch of that.
         step = min(max(_SCRATCH // width, 1), len(chosen))
@@ -89,13 +89,13 @@ def row_numbers(matrix: sparse.csr_array) -> np.ndarray:
 
 
 def kept(matrix: sparse.csr_array, entries: np.ndarray) -> sparse.csr_array:
-    """With only the entries that a bool array marks."""
+    """Return the matrix with only the stored entries that a bool array marks."""
     ends = np.concatenate([[0], entries.cumsum()])[matrix.indptr].astype(matrix.indptr.dtype)
     return sparse.csr_array((matrix.data[entries], matrix.indices[entries], ends), matrix.shape)
 
 
 def largest(matrix: sparse.csr_array, count: int) -> sparse.csr_array:
-    """With at most `count` entries a row: the largest in size, and among equals the first."""
+    """Return the matrix with at most `count` entries a row: the largest in size, and among equals the first."""
     lengths = np.diff(matrix.indptr)
     if lengths.max(initial=0) <= count:
         return matrix
@@ -109,7 +109,7 @@ def largest(matrix: sparse.csr_array, count: int) -> sparse.csr_array:
 
 
 def top_columns(matrix: sparse.csr_array, count: int) -> np.ndarray:
-    """`(rows, count)`: where each row is largest, in no order, and -1 for want of entries."""
+    """Return the `(rows, count)` columns at which each row is largest, in no order. A short row is padded with -1."""
     lengths = np.diff(matrix.indptr)
     keys = np.full((len(lengths), lengths.max(initial=count)), -1)
     # The bits of a positive float32 sort as it does, and the column settles ties.

@@ -9,7 +9,7 @@ _LARGE = 1024
 
 
 def fit_kernel_ridge(kernel: Tensor, targets: Tensor, ridge: float) -> tuple[Tensor, Tensor]:
-    """Leave-one-out predictions and dual coefficients, both shaped like `targets`. `kernel` is overwritten."""
+    """Return leave-one-out predictions and dual coefficients, `(N, L)` each. The `(N, N)` kernel is overwritten."""
     kernel.diagonal().add_(ridge)
     if kernel.is_cpu and len(kernel) > _LARGE:
         coefficients, diagonal = map(torch.as_tensor, _solve_in_place(kernel.numpy(), targets.numpy()))
@@ -20,7 +20,7 @@ def fit_kernel_ridge(kernel: Tensor, targets: Tensor, ridge: float) -> tuple[Ten
 
 
 def _solve_in_place(kernel: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The solution and the inverse's diagonal, in half the time: torch cannot invert a triangle as such."""
+    """Return the solution and the inverse's diagonal. LAPACK inverts a triangular factor in half of torch's time."""
     # The transposed view has the column order that LAPACK wants, so nothing is copied.
     factor = linalg.cholesky(kernel.T, lower=True, overwrite_a=True, check_finite=False)
     inverse, _ = linalg.get_lapack_funcs("trtri", [factor])(factor, lower=True, overwrite_c=True)

@@ -1,4 +1,4 @@
-"""Each document's likeliest labels, described for the calibrator."""
+"""Each document's K likeliest labels, with the features that the calibrator reads."""
 
 from typing import NamedTuple
 
@@ -70,7 +70,7 @@ class Shortlister:
         return Shortlists(labels, logits, torch.cat(features, -1), relations)
 
     def _choose(self, logits: Tensor, labels: Tensor | None) -> Tensor:
-        """A label ranks as high as the best below it and wins the tie, so a shortlist holds all its own ancestors."""
+        """Return `(N, K)` positions. A label ranks just above the best below it, so a list holds its ancestors."""
         if labels is None:
             above, levels = self._above.expand(len(logits), -1), self._levels
             best = logits.scatter_reduce(1, above, logits.index_select(1, self._below), "amax")

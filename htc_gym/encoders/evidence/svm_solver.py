@@ -1,7 +1,7 @@
 """Linear SVMs with the squared hinge loss, for all labels at once.
 
 liblinear reads the data again for each label and fold. Solving the same dual problem a block of documents at a time
-reads it once for all labels. A test holds the result to scikit-learn's LinearSVC.
+reads it once for all labels. Tests compare the result with scikit-learn's LinearSVC.
 """
 
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from scipy import sparse
 from torch import Tensor
 
 from htc_gym.encoders.evidence.products import Products, SparseRows
-from htc_gym.encoders.evidence.threads import side_by_side, workers
+from htc_gym.encoders.evidence.threads import map_in_threads, workers
 from htc_gym.utils.progress import track
 
 C = 0.5
@@ -52,7 +52,7 @@ def fit_svms(vectors: sparse.csr_array, gold: Tensor, passes: int = 3, folds: in
 
     step = workers(gold.device)
     for first in track(range(0, folds, step), "linear SVMs"):
-        for coefficients in side_by_side(fit_fold, range(first, min(first + step, folds)), gold.device):
+        for coefficients in map_in_threads(fit_fold, range(first, min(first + step, folds)), gold.device):
             mean_coefficients += coefficients / folds
     # The folds' mean is already close to the answer.
     _solve(blocks, signs, mean_coefficients, vectors.shape[1], passes - 1)

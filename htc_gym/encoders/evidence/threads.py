@@ -1,4 +1,4 @@
-"""Independent jobs on torch's share of the cores. SciPy's sparse code uses one core, but releases the GIL."""
+"""Running independent jobs in threads. SciPy's sparse code uses one core, but releases the GIL."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,8 +17,11 @@ def workers(device: torch.device) -> int:
     return min(torch.get_num_threads(), _MOST_WORKERS) if device.type == "cpu" else 1
 
 
-def side_by_side(work: Callable[[T], R], items: Sequence[T], device: torch.device) -> list[R]:
-    """`work` may draw no numbers from a shared generator, and sets its own gradient mode."""
+def map_in_threads(work: Callable[[T], R], items: Sequence[T], device: torch.device) -> list[R]:
+    """Map `work` over the items, sharing out torch's threads.
+
+    `work` must not draw from a shared random generator, and must set its own gradient mode.
+    """
     threads, count = torch.get_num_threads(), min(workers(device), len(items))
     if count < 2:
         return [work(item) for item in items]

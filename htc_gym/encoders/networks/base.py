@@ -14,7 +14,7 @@ from htc_gym.config.settings import TrainConfig
 
 
 class Reading(NamedTuple):
-    """What a base model makes of B documents."""
+    """A base model's output for B documents."""
 
     embedding: Tensor  # (B, size)
     label_logits: Tensor  # (B, L)
@@ -47,7 +47,7 @@ class Network(nn.Module, ABC):
         return chances.logit()
 
     def detach_flat(self) -> None:
-        """From now on the flat layer learns to read the embedding, but may not shape it."""
+        """Stop the flat layer's gradient at the embedding. The layer still learns, but no longer shapes its input."""
         self._flat_shapes_embedding = False
 
     @abstractmethod
@@ -57,7 +57,7 @@ class Network(nn.Module, ABC):
         return self.flat(states if self._flat_shapes_embedding else states.detach())
 
     def reading(self, embedding: Tensor) -> Reading:
-        """The reading of documents that are one vector each."""
+        """Apply dropout and the flat layer to a `(B, size)` embedding."""
         embedding = self.dropout(embedding)
         logits = self.label_logits(embedding)
         return Reading(embedding, logits, partial(label_loss, logits, documents=len(logits)))
@@ -69,7 +69,7 @@ def label_loss(logits: Tensor, gold: Tensor, documents: int) -> Tensor:
 
 
 def word_table(words: int, size: int, vectors: np.ndarray | None) -> nn.Embedding:
-    """Row 0 is padding. `vectors` gives the starting rows, with NaN for the words that it lacks."""
+    """Return an embedding table whose row 0 is padding. `vectors` gives starting rows, with NaN for unknown words."""
     table = nn.Embedding(words, size, padding_idx=0, sparse=True)
     with torch.no_grad():
         table.weight.mul_(0.1)
@@ -79,7 +79,7 @@ def word_table(words: int, size: int, vectors: np.ndarray | None) -> nn.Embeddin
 
 
 def weights_of(network: nn.Module) -> dict[str, np.ndarray]:
-    """A copy of the weights that no device holds."""
+    """Return a copy of the weights as NumPy arrays."""
     return {name: tensor.detach().to("cpu", copy=True).numpy() for name, tensor in network.state_dict().items()}
 
 

@@ -23,7 +23,7 @@ class HLSTM(Network):
 
 
 def _mean_state(lstm: nn.LSTM, items: Tensor, present: Tensor) -> Tensor:
-    """Padding comes last, so it changes no state that counts."""
+    """Average the LSTM's states over the items present. Padding comes last, so it cannot affect those."""
     longest = max(int(present.sum(1).max()), 1)
     states = lstm(items[:, :longest])[0] * present[:, :longest, None]
     return states.sum(1) / present.sum(1, keepdim=True).clamp(min=1)

@@ -10,7 +10,7 @@ from htc_gym.encoders.networks.base import Network, Reading
 
 
 class SparseLayer(Network):
-    """Over a sparse vector of unit length."""
+    """A hidden layer over a sparse vector of unit length."""
 
     def __init__(self, width: int, labels: int, config: TrainConfig) -> None:
         super().__init__(config.document_size, labels, config)
@@ -27,7 +27,7 @@ class SparseLayer(Network):
 
 
 class WordBag(SparseLayer):
-    """Over word ids, each word weighing the same."""
+    """A hidden layer over word ids, in which every word weighs the same."""
 
     def forward(self, observations: dict[str, Tensor]) -> Reading:
         ids = observations["document"]  # (B, tokens)

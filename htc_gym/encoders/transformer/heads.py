@@ -24,7 +24,7 @@ _RATE_TIMES_WIDTH = 0.03
 
 
 class SequenceEncoder(Encoder):
-    """Features are a row of ids for each document, however long."""
+    """Its features are a sparse row of token ids for each document, however long the document is."""
 
     class Options(WindowOptions):
         max_tokens: PositiveInt | None = None

@@ -16,7 +16,7 @@ _ATTENTION_DROPOUTS = ("attention_probs_dropout_prob", "attention_dropout")
 
 
 def describe_model(name: str) -> State:
-    """All of a model but its weights: the tokenizer, the architecture, and the longest input that it takes."""
+    """Return all of a model but its weights: the tokenizer, the architecture and the longest input that it takes."""
     with _loading(name) as transformers:
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)

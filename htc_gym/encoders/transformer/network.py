@@ -22,7 +22,7 @@ _SMALLEST_CHANCE = 1e-6
 
 
 class TransformerHead(Network):
-    """Every token that counts is given its document's labels, and the document gets the tokens' combined verdict.
+    """Every token that counts is given its document's labels, and the document gets the tokens' combined prediction.
 
     Args:
         combine: How the tokens' predictions become one. None is the sequence head, for which only the first token
@@ -59,23 +59,23 @@ class TransformerHead(Network):
         documents, device, labels = _ids(observations), self.flat.weight.device, self.flat.out_features
         widths = [1, 1, self.size, labels]
         totals = torch.zeros(len(documents), sum(widths), device=device)
-        verdicts, tokens = totals.new_zeros(len(documents), labels), 0
+        combined, tokens = totals.new_zeros(len(documents), labels), 0
         for batch in self._windows.batches(documents, batch_tokens(device), device):
             tokens += batch.fresh.numel()
             recompute = torch.is_grad_enabled() and tokens > _KEPT_TOKENS
-            sums, said = checkpoint(self._read, batch, use_reentrant=False) if recompute else self._read(batch)
+            sums, per_token = checkpoint(self._read, batch, use_reentrant=False) if recompute else self._read(batch)
             totals = totals.index_add(0, batch.documents, sums)
-            owners = batch.documents[:, None].expand_as(said)
-            verdicts = verdicts.scatter_reduce(0, owners, said, "amax" if self._combine == "max" else "sum")
+            owners = batch.documents[:, None].expand_as(per_token)
+            combined = combined.scatter_reduce(0, owners, per_token, "amax" if self._combine == "max" else "sum")
 
         counts = totals[:, :1]
         _, normalisers, embedding, logits = (totals / counts.clamp(min=1)).split(widths, 1)
-        chances = verdicts if self._combine == "max" else verdicts / counts.clamp(min=1)
+        chances = combined if self._combine == "max" else combined / counts.clamp(min=1)
         if self._combine == "mean-label":
             # The two labels around the mean share it, so that the likelier is the mean rounded.
             scale = torch.arange(labels, device=device)
             chances = (1 - ((chances * scale).sum(1, keepdim=True) - scale).abs()).clamp(min=0)
-        # A text with no tokens gets what the head says of nothing.
+        # A text with no tokens gets the head's bias alone.
         chances = torch.where(counts > 0, chances, self._chances(self.flat.bias))
         return Reading(embedding, chances.logit(_SMALLEST_CHANCE), partial(self._loss, normalisers, logits))
 
@@ -83,7 +83,7 @@ class TransformerHead(Network):
         return chances.log() if self._one_label else chances.logit()
 
     def _read(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """For each window, over its tokens that count: the sums that `forward` averages, and the verdicts."""
+        """Return, for each window, the sums that `forward` averages and the tokens' combined probabilities."""
         with mixed_precision(batch.documents.device):
             states = self.model(**batch.inputs).last_hidden_state  # (W, T, size)
         states, counted = states.float(), batch.fresh[..., None]
@@ -92,18 +92,18 @@ class TransformerHead(Network):
         states = self.dropout(states)
         logits = self.label_logits(states)  # (W, T, L)
         normalisers = (logits.logsumexp(2) if self._one_label else softplus(logits).sum(2))[..., None]
-        said = self._chances(logits)
+        per_token = self._chances(logits)
         if self._combine in ("vote", "mean-label"):
             single = self._one_label or self._combine == "mean-label"
-            said = (one_hot(logits.argmax(2), logits.shape[2]) if single else logits > 0).float()
+            per_token = (one_hot(logits.argmax(2), logits.shape[2]) if single else logits > 0).float()
         sums = torch.cat([(part * counted).sum(1) for part in (counted.float(), normalisers, states, logits)], 1)
-        return sums, (said * counted).amax(1) if self._combine == "max" else (said * counted).sum(1)
+        return sums, (per_token * counted).amax(1) if self._combine == "max" else (per_token * counted).sum(1)
 
     def _chances(self, logits: Tensor) -> Tensor:
         return logits.softmax(-1) if self._one_label else logits.sigmoid()
 
     def _loss(self, normalisers: Tensor, logits: Tensor, gold: Tensor) -> Tensor:
-        """The mean of the tokens' cross-entropies, which needs only their means since they share their gold."""
+        """Return the mean of the tokens' cross-entropies. The tokens share their gold, so their means suffice."""
         if self._one_label:
             return (gold * (normalisers - logits)).sum() / len(gold)
         return (normalisers.sum() - (gold * logits).sum()) / len(gold)

@@ -71,7 +71,7 @@ class Signal(ABC):
     name: ClassVar[str]
 
     def __init__(self, train: TrainingSet) -> None:
-        self.train, self.device = train, train.index.device
+        self.train, self.device, self._state = train, train.index.device, State()
 
     def applies(self) -> bool:
         """Return whether to use this signal with this training set. It is asked before `fit`."""
@@ -96,10 +96,10 @@ class Signal(ABC):
     def score(self, batch: Batch) -> Columns:
         """Score new documents, with the same columns in the same order as `score_held_out`."""
 
-    @abstractmethod
     def get_state(self) -> State:
-        """Return all that `score` needs beyond the training set."""
+        """Return all that `score` needs beyond the training set, as JSON values and arrays."""
+        return self._state
 
-    @abstractmethod
     def set_state(self, state: State) -> None:
-        """Restore what `get_state` returned, in place of fitting."""
+        """Restore what `get_state` returned. `fit` may end by calling this too."""
+        self._state = state

@@ -6,12 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from htc_gym.encoders.evidence.comparison import Comparison, chunks
+from htc_gym.encoders.evidence.comparison import CHUNK, Comparison
 from htc_gym.encoders.evidence.ridge_solver import fit_kernel_ridge
 from htc_gym.encoders.evidence.signals.base import Batch, Columns, Signal
 from htc_gym.encoders.evidence.svm_solver import INTERCEPT
-from htc_gym.encoders.evidence.threads import side_by_side
+from htc_gym.encoders.evidence.threads import map_in_threads
 from htc_gym.runs.store import State
+from htc_gym.utils.arrays import chunks
 from htc_gym.utils.progress import track
 
 _RIDGE = 0.2
@@ -38,7 +39,7 @@ class KernelRidge(Signal):
         for region, rows in enumerate(track(members, "comparing documents")):
             gram, at_home = self._held_out.new_empty(len(rows), len(rows)), comparison.homes[rows] == region
             self.train.index.regions.products(region)  # Built now, before several threads can ask for it.
-            side_by_side(partial(fill, gram, region), chunks(np.arange(len(rows))), self.device)
+            map_in_threads(partial(fill, gram, region), chunks(np.arange(len(rows)), CHUNK), self.device)
             targets = torch.as_tensor(gold[rows].toarray(), device=self.device)
             left_out, self._coefficients[region] = fit_kernel_ridge(gram, targets, _RIDGE)
             self._held_out[rows[at_home]] = left_out[at_home]

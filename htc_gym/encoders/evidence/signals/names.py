@@ -38,11 +38,8 @@ class NameMatches(Signal):
 
     score_held_out = score
 
-    def get_state(self) -> State:
-        return self._names._asdict()
-
     def set_state(self, state: State) -> None:
-        self._names = Points(**state)
+        self._state, self._names = state, Points(**state)
         tables = {"cosine": self._names.vectors, "coverage": self._names.vectors.power(2)}  # (L, terms)
         self._by_term = {key: table.T.tocsr() for key, table in tables.items()}
         self._pairs = {key: PairProducts(table) for key, table in tables.items()}

@@ -10,8 +10,7 @@ from torch import Tensor
 from htc_gym.encoders.evidence.comparison import Comparison
 from htc_gym.encoders.evidence.nearest import Nearest
 from htc_gym.encoders.evidence.signals.base import Batch, Columns, Signal
-from htc_gym.encoders.evidence.threads import side_by_side
-from htc_gym.runs.store import State
+from htc_gym.encoders.evidence.threads import map_in_threads
 from htc_gym.utils.arrays import NUMPY
 from htc_gym.utils.progress import track
 
@@ -27,7 +26,7 @@ class NeighbourVotes(Signal):
         """There is nothing to learn, but finding all the neighbours now is quicker than finding them in parts."""
         comparison = batch.comparison
         for region, parts in track(comparison.by_region(np.flatnonzero(comparison.pending)), "comparing documents"):
-            side_by_side(partial(_compare, comparison, region), parts, self.device)
+            map_in_threads(partial(_compare, comparison, region), parts, self.device)
 
     def score(self, batch: Batch) -> Columns:
         kinds = zip(("sparse", "embedding"), batch.nearest(), strict=False)
@@ -35,12 +34,6 @@ class NeighbourVotes(Signal):
         return {f"{kind}_{name}": column for kind, columns in votes.items() for name, column in columns.items()}
 
     score_held_out = score
-
-    def get_state(self) -> State:
-        return {}
-
-    def set_state(self, state: State) -> None:
-        """The training set holds all that it needs."""
 
 
 def _compare(comparison: Comparison, region: int, rows: np.ndarray) -> None:

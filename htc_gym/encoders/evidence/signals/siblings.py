@@ -9,7 +9,6 @@ from htc_gym.encoders.evidence.nearest import Nearest
 from htc_gym.encoders.evidence.products import Products, kept, largest, row_numbers
 from htc_gym.encoders.evidence.ridge_solver import fit_kernel_ridge
 from htc_gym.encoders.evidence.signals.base import Batch, Columns, Signal, TrainingSet
-from htc_gym.runs.store import State
 from htc_gym.taxonomy import indicator
 from htc_gym.utils.progress import track
 
@@ -63,7 +62,7 @@ class SiblingModels(Signal):
             weights.append(largest(table, max(_FEWEST_WEIGHTS, len(rows) // 2)))
             margins.append(_spread(held_out, rows, vectors.shape[0]))
         # (members of all families, terms + 1), of which only the largest are kept. The last column is the intercept.
-        self._weights = sparse.vstack(weights, format="csr")
+        self.set_state({"weights": sparse.vstack(weights, format="csr")})
         # (N, members of all families): the held-out margin, wherever a model was trained on the document.
         self._held_out = sparse.vstack(margins, format="csr").T.tocsr()
 
@@ -87,12 +86,6 @@ class SiblingModels(Signal):
         found = scored[np.arange(len(chosen))[:, None], chosen].toarray()
         return {"margin": np.where(found > 0, found - 4, -1).astype(np.float32)}
 
-    def get_state(self) -> State:
-        return {"weights": self._weights}
-
-    def set_state(self, state: State) -> None:
-        self._weights = state["weights"]
-
     def _neighbour_votes(self, found: list[Nearest]) -> sparse.csr_array:
         """Return `(N, L)`: the weighted share of each document's neighbours that have each label."""
         rows, gold = np.hstack([near.rows for near in found]), self.train.gold
@@ -102,7 +95,7 @@ class SiblingModels(Signal):
 
     def _margins(self, vectors: sparse.csr_array, asked: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the document, member and margin of each pair asked. A family's weights are made dense only once."""
-        inputs, weights, starts = _with_ones(vectors), self._weights, self._families.indptr
+        inputs, weights, starts = _with_ones(vectors), self._state["weights"], self._families.indptr
         scratch, parts = np.zeros(inputs.shape[1] * np.diff(starts).max(), np.float32), []
         for family in np.flatnonzero(np.diff(asked.indptr)):
             rows = asked.indices[asked.indptr[family] : asked.indptr[family + 1]]
@@ -152,12 +145,8 @@ def _fit_family(vectors: sparse.csr_array, gold: np.ndarray) -> tuple[np.ndarray
 def _spread(table: np.ndarray, columns: np.ndarray, width: int) -> sparse.csr_array:
     """Return the transpose of `table` as a sparse matrix, in which its rows become `columns`."""
     count = table.shape[1]
-    parts = (
-        table.T.ravel(),
-        np.tile(columns.astype(np.int32), count),
-        np.arange(count + 1, dtype=np.int32) * len(table),
-    )
-    return sparse.csr_array(parts, (count, width))
+    starts = np.arange(count + 1, dtype=np.int32) * len(table)
+    return sparse.csr_array((table.T.ravel(), np.tile(columns.astype(np.int32), count), starts), (count, width))
 
 
 def _with_ones(matrix: sparse.csr_array) -> sparse.csr_array:

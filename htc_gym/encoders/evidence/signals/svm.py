@@ -29,11 +29,8 @@ class LinearSvms(Signal):
     def score(self, batch: Batch) -> Columns:
         return {"margin": SparseRows(batch.points.vectors, self.device) @ self._weights + self._intercepts}
 
-    def get_state(self) -> State:
-        """The state holds the `(N, L)` dual coefficients, which are sparse and far smaller than the weights."""
-        return self._state
-
     def set_state(self, state: State) -> None:
+        """The state holds the `(N, L)` dual coefficients, which are sparse and far smaller than the weights."""
         self._state, coefficients = state, torch.as_tensor(state["coefficients"].toarray(), device=self.device)
         self._weights = SparseRows(self.train.index.points.vectors.T.tocsr(), self.device) @ coefficients  # (terms, L)
         self._intercepts = INTERCEPT * coefficients.double().sum(0).float()
