@@ -10,7 +10,9 @@ from htc_gym.config.settings import RewardConfig, TrainConfig
 from tests.helpers import SHOP, cli, shop_rows, succeed, write_corpus
 
 ROOT = Path(__file__).parents[1]
-PAGES = {page.stem: page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+PAGES = {
+    page.stem: page for page in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+}
 BLOCKS = {
     name: blocks
     for name, page in PAGES.items()

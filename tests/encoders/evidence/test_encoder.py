@@ -50,6 +50,20 @@ def test_the_svms_converge_to_liblinears():
         np.testing.assert_allclose(margins[:, label], peer.decision_function(vectors), atol=0.002)
 
 
+def test_with_the_passes_that_training_uses_the_svms_decide_as_liblinear_does():
+    """The corpus is large enough not to be given extra passes."""
+    corpus = synthetic.load(synthetic.Shape(labels=30, documents=16_000, words=15), 0)
+    vectoriser, vectors = Vectoriser.fit(corpus.train.documents, "words", 10_000)
+    gold, new = corpus.taxonomy.close(corpus.train.gold).toarray()[:, :5], vectoriser.transform(corpus.test.documents)
+    coefficients = svm_solver.fit_svms(vectors, torch.tensor(gold))[1].numpy()
+    ours = new @ (vectors.T @ coefficients) + svm_solver.INTERCEPT * coefficients.sum(0)
+    vectors.indices, vectors.indptr = vectors.indices.astype(np.int32), vectors.indptr.astype(np.int32)
+    peer = LinearSVC(C=svm_solver.C, intercept_scaling=svm_solver.INTERCEPT**0.5, random_state=0)
+    theirs = np.stack([peer.fit(vectors, column).decision_function(new) for column in gold.T], 1)
+    assert abs(ours - theirs).mean() < 0.065
+    assert ((ours > 0) == (theirs > 0)).mean() > 0.994
+
+
 @pytest.mark.parametrize("large", [7, 100])
 def test_kernel_ridge_leaves_each_row_out_exactly(monkeypatch, large):
     monkeypatch.setattr(ridge_solver, "_LARGE", large)
