@@ -36,9 +36,10 @@ def main() -> None:
     for level in range(1, 1 + max(taxonomy.levels[[*step_of]])):
         offered = [label for label in np.argsort(-chances) if taxonomy.levels[label] == level and above[label]]
         placed = [label for label in offered if label in step_of]
-        placed.sort(key=lambda label: np.mean([places[up][1] for up in above[label]]))
         others = [label for label in offered if label not in step_of][:PASSED_OVER_A_LEVEL]
-        column = [*others[:1], *placed, *others[1:]]
+        column = sorted(
+            [*others[:1], *placed, *others[1:]], key=lambda at: np.mean([places[up][1] for up in above[at]])
+        )
         places |= {label: (level, row - (len(column) - 1) / 2) for row, label in enumerate(column)}
 
     (right, low), high = np.max([*places.values()], 0) * [1, -1], max(y for _, y in places.values())

@@ -92,6 +92,7 @@ class EnvConfig(Limits, CorpusConfig):
 
     encoder: str = "lsa"
     encoder_options: dict[str, Any] = Field(default_factory=dict)
+    token_rules: Literal[1, 2] = 2
     reward: RewardConfig = RewardConfig()
     device: str = "auto"
 

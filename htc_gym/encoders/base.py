@@ -78,6 +78,7 @@ class Encoder(ABC):
     describes_documents: ClassVar[bool] = True
     gives_shortlists: ClassVar[bool] = False
     shortlist_size: int
+    token_rules = 2  # The setting of that name, for the built-in encoders that split texts into words
 
     def __init__(self, taxonomy: Taxonomy, options: dict[str, Any], device: str) -> None:
         self.taxonomy = taxonomy

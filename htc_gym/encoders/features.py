@@ -43,6 +43,7 @@ class SplitFeatures:
         return [
             encoders_digest(),
             options,
+            self._encoder.token_rules,
             options.get("model") and model_version(options["model"]),
             train.documents.fingerprint,
             matrix_digest(train.gold).hex(),

@@ -57,4 +57,6 @@ def make_encoder(config: EnvConfig, taxonomy: Taxonomy) -> Encoder:
         # A run keeps the full path of a model's folder among its options, and so loads from any working directory.
         if model:
             options = {"model": str(Path(model).resolve()) if Path(model).is_dir() else model} | options
-    return kind(taxonomy, options, config.device)
+    encoder = kind(taxonomy, options, config.device)
+    encoder.token_rules = config.token_rules
+    return encoder

@@ -1,4 +1,8 @@
-"""Words, as the bag-of-words encoders see them. Saved vocabularies depend on these rules."""
+"""Words, as the bag-of-words encoders see them.
+
+A saved vocabulary depends on the rules that made it, so rules are numbered and never change. Rules 1 see only letters
+and digits. Rules 2 also see emoji, and the signs that end a name such as C++ or C#.
+"""
 
 import re
 import unicodedata
@@ -7,11 +11,19 @@ import unicodedata
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 # Vowel signs of Arabic, Hebrew and Indic scripts, at which \w would break a word.
 _MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
-_TOKEN = re.compile(rf"[{_UNSPACED}]|(?:[^\W{_UNSPACED}]+|[{_MARKS}])+")
-_ASCII_TOKEN = re.compile(r"\w+", re.ASCII)
+_WORD = rf"[{_UNSPACED}]|(?:[^\W{_UNSPACED}]+|[{_MARKS}])+"
+# Whole blocks, so that emoji newer than Python's Unicode tables count too. A flag is a pair of regional indicators.
+_EMOJI = "[\U0001f1e6-\U0001f1ff]{2}|[\u2190-\u21ff\u2300-\u23ff\u25a0-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff]"
+# A single sign between two words, as in "a+b" or "issue#12", only joins them. After one letter, "#" is always a sharp.
+_SIGN = r"(?:\+\+|[+#](?![0-9a-z])|(?<=(?<![0-9a-z])[a-z])#)?"
+
+_PATTERNS = {1: re.compile(_WORD), 2: re.compile(f"{_EMOJI}|{_WORD}{_SIGN}")}
+# These give the same tokens for ASCII, several times faster.
+_ASCII_PATTERNS = {1: re.compile(r"\w+", re.ASCII), 2: re.compile(rf"\w+{_SIGN}", re.ASCII)}
 
 
-def tokenize(text: str) -> list[str]:
-    if text.isascii():  # This gives the same tokens several times faster.
-        return _ASCII_TOKEN.findall(text.lower())
-    return _TOKEN.findall(unicodedata.normalize("NFKC", text).casefold())
+def tokenize(text: str, rules: int) -> list[str]:
+    if text.isascii():
+        # Most texts hold neither sign, and the simpler pattern is quicker.
+        return _ASCII_PATTERNS[rules if "+" in text or "#" in text else 1].findall(text.lower())
+    return _PATTERNS[rules].findall(unicodedata.normalize("NFKC", text).casefold())

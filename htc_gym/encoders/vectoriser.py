@@ -24,7 +24,8 @@ def _words_and_pairs(words: list[str]) -> Iterable[str]:
 
 
 def _character_ngrams(word: str) -> list[str]:
-    return [f" {word} "[i : i + 4] for i in range(max(1, len(word) - 1))]
+    padded = f" {word} "
+    return [padded[i : i + 4] for i in range(max(1, len(word) - 1))]
 
 
 class Vectoriser:
@@ -32,13 +33,15 @@ class Vectoriser:
 
     def __init__(self, state: State) -> None:
         self.state = state
-        self.reads_texts = "vocabulary" in state
+        self.reads_texts, self.token_rules = "vocabulary" in state, state.get("token_rules", 1)
         self.width = len(state["idf" if self.reads_texts else "columns"])
         self._columns = {term: column for column, term in enumerate(state.get("vocabulary", []))}
         self._ngram_columns: dict[str, bytes] = {}
 
     @classmethod
-    def fit(cls, documents: Documents, terms: str, max_width: int) -> tuple["Vectoriser", sparse.csr_array]:
+    def fit(
+        cls, documents: Documents, terms: str, max_width: int, token_rules: int = 2
+    ) -> tuple["Vectoriser", sparse.csr_array]:
         """A vectoriser of at most `max_width` features, the most common ones, and the vectors of `documents`."""
         if (vectors := documents.vectors) is not None:
             columns = np.arange(min(vectors.shape[1], max_width))
@@ -50,7 +53,7 @@ class Vectoriser:
 
         texts = documents.full_texts()
         counts, ngrams = Counter[str](), cache(_character_ngrams)
-        for words in map(tokenize, texts):
+        for words in map(tokenize, texts, repeat(token_rules)):
             counts.update(set(_words_and_pairs(words) if terms == "words" else chain.from_iterable(map(ngrams, words))))
         if not counts:
             raise InputError("the training texts hold no words")
@@ -60,7 +63,9 @@ class Vectoriser:
         frequency = np.array([counts[term] for term in vocabulary])
         kept = _most_common(frequency, max_width)
         idf = (np.log((1 + len(texts)) / (1 + frequency[kept])) + 1).astype(np.float32)
-        fitted = cls({"terms": terms, "vocabulary": [vocabulary[i] for i in kept], "idf": idf})
+        fitted = cls(
+            {"terms": terms, "vocabulary": [vocabulary[i] for i in kept], "idf": idf, "token_rules": token_rules}
+        )
         return fitted, in_parts(fitted.transform, documents, f"counting {terms}")
 
     def transform(self, documents: Documents) -> sparse.csr_array:
@@ -106,7 +111,7 @@ def transform_all(vectorisers: list[Vectoriser], documents: Documents) -> list[s
         raise InputError(f"the model was trained on {expected}, but these documents are {documents.kind}")
     if documents.vectors is not None:
         return [vectoriser._of_vectors(documents.vectors) for vectoriser in vectorisers]
-    texts = list(map(tokenize, documents.full_texts()))
+    texts = [tokenize(text, vectorisers[0].token_rules) for text in documents.full_texts()]
     return [vectoriser._of_words(texts) for vectoriser in vectorisers]
 
 

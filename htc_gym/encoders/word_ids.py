@@ -24,8 +24,9 @@ class WordIdsEncoder(Encoder):
         vocabulary: PositiveInt = 30_000
 
     def fit(self, train: Split) -> Features:
-        counts = Counter(word for text in _texts(train.documents) for word in tokenize(text))
-        self.set_state({"vocabulary": [word for word, _ in counts.most_common(self.options.vocabulary)]})
+        counts = Counter(word for text in _texts(train.documents) for word in self._tokenize(text))
+        vocabulary = [word for word, _ in counts.most_common(self.options.vocabulary)]
+        self.set_state({"vocabulary": vocabulary, "token_rules": self.token_rules})
         return self.transform(train.documents)
 
     def transform(self, documents: Documents) -> Features:
@@ -39,21 +40,24 @@ class WordIdsEncoder(Encoder):
         return {"document": spaces.Box(0, self._words - 1, (self._width,), np.int32)}
 
     def get_state(self) -> State:
-        return {"vocabulary": list(self._ids)}
+        return {"vocabulary": list(self._ids), "token_rules": self.token_rules}
 
     def set_state(self, state: State) -> None:
         self._ids = {word: i for i, word in enumerate(state["vocabulary"], UNKNOWN + 1)}
-        self._words = UNKNOWN + 1 + len(self._ids)
+        self._words, self.token_rules = UNKNOWN + 1 + len(self._ids), state.get("token_rules", 1)
 
     @property
     def _width(self) -> int:
         return self.options.max_tokens
 
+    def _tokenize(self, text: str) -> list[str]:
+        return tokenize(text, self.token_rules)
+
     def _arrange(self, text: str) -> list[int]:
         return self._look_up(text)
 
     def _look_up(self, text: str) -> list[int]:
-        return [self._ids.get(word, UNKNOWN) for word in tokenize(text)[: self.options.max_tokens]]
+        return [self._ids.get(word, UNKNOWN) for word in self._tokenize(text)[: self.options.max_tokens]]
 
 
 def _texts(documents: Documents) -> list[str]:

@@ -10,7 +10,6 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import Split
 from htc_gym.encoders.base import Features
-from htc_gym.encoders.tokens import tokenize
 from htc_gym.encoders.word_ids import WordIdsEncoder
 from htc_gym.formats.word_vectors import read_word_vectors
 from htc_gym.runs.store import State
@@ -37,7 +36,7 @@ class _WordNetworkEncoder(WordIdsEncoder):
     def fit(self, train: Split) -> Features:
         features = super().fit(train)
         if self.options.vectors is not None:
-            found = read_word_vectors(self.options.vectors, self._ids, tokenize)
+            found = read_word_vectors(self.options.vectors, self._ids, self._tokenize)
             if not found:
                 raise InputError(f"{self.options.vectors} has a vector for none of the training words")
             log.info("%s has vectors for %d of the %d words", self.options.vectors.name, len(found), len(self._ids))

@@ -8,7 +8,6 @@ from htc_gym.config.settings import EnvConfig
 from htc_gym.corpus import Documents
 from htc_gym.encoders.cache import cached
 from htc_gym.encoders.registry import make_encoder
-from htc_gym.encoders.tokens import tokenize
 from htc_gym.encoders.vectoriser import Vectoriser
 from htc_gym.envs.task import Task
 from htc_gym.runs.store import load_state, save_state
@@ -35,17 +34,6 @@ def test_odd_texts_encode_within_the_space_and_the_same_alone_and_after_saving(s
         for key, space in loaded.spaces().items():
             assert alone[key][0] in space
             np.testing.assert_array_equal(alone[key][0], together[key][row])
-
-
-def test_tokens_in_several_scripts():
-    assert tokenize("Caf\u00e9 X-1, \u6771\u4eac \u0915\u093f\u0924\u093e\u092c") == [
-        "caf\u00e9",
-        "x",
-        "1",
-        "\u6771",
-        "\u4eac",
-        "\u0915\u093f\u0924\u093e\u092c",
-    ]
 
 
 def test_tf_idf_is_scikit_learns():

@@ -80,7 +80,7 @@ class EvidenceEncoder(Encoder):
         self._state: State = {"gold": gold, "shortlist": size, "among_siblings": among_siblings}
 
         kinds = ("words", "characters") if documents.kind == "texts" else ("words",)
-        fitted = [Vectoriser.fit(documents, terms, self.options.vocabulary) for terms in kinds]
+        fitted = [Vectoriser.fit(documents, terms, self.options.vocabulary, self.token_rules) for terms in kinds]
         embeddings = self._embedder.embed_cached(train.documents)[kept] if self._embedder else None
         points = Points(join_vectors([vectors for _, vectors in fitted]), embeddings)
         index = TrainingIndex.fit(points, self.options.kernel_documents, self._device)
