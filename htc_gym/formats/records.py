@@ -3,111 +3,115 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+import ijson
+
 from htc_gym.formats.table import Table, batches, column_name
-from htc_gym.formats.text import line_error, long_line, stream_lines
+from htc_gym.formats.text import filled_lines, line_error, stream_lines
 from htc_gym.utils import limits
 from htc_gym.utils.errors import InputError
 
 TOO_NESTED = f"nested more than {limits.NESTING} deep, which is the limit"
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
-_GAP = re.compile(r"[\s\ufeff]*")
-_STRING_OR_BRACKET = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|([\[{])|([\]}])')
+_GAP = re.compile(r"[\s\ufeff,]*")
+_ARRAY = re.compile(r"\s*+\[(.*)\]\s*", re.DOTALL)
+_DEPTH_CHANGE = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
 
 
 def json_values(path: Path, chunks: Iterable[str]) -> Iterator[tuple[int, Any]]:
-    """Each value in the text, or each item of its one array, with the line that it starts on."""
-    cursor, long = _Cursor(path, chunks), None
-    in_array, opening = cursor.takes("["), cursor.line
-    while (ahead := cursor.ahead()) and not (in_array and ahead == "]"):
-        line = cursor.line
-        value, size = cursor.value()
-        # The line limit spares a file that is all on one line, but not one record among others.
-        long = line if size > limits.LINE_CHARACTERS and cursor.line == line and not in_array else long
-        if long and line > opening:
-            raise long_line(path, long)
+    """Each value in the text, or each item of its one array, with the line that it starts on.
+
+    An array and JSON Lines are streamed. Anything else is read whole, as is an array that ijson refuses: Python writes
+    NaN, which is not JSON, and only its own parser tells the line of an error. `chunks` is iterated several times.
+    """
+    count = 0
+    with suppress(ijson.JSONError, json.JSONDecodeError, UnicodeError):
+        is_array = next(filter(None, map(str.lstrip, chunks)), "").startswith("[")
+        if is_array or any("\n" in chunk.strip() for chunk in chunks):
+            for found in _array_items(path, chunks) if is_array else _line_values(path, chunks):
+                yield found
+                count += 1
+            return
+    yield from islice(_whole_text_values(path, "".join(chunks)), count, None)
+
+
+def _array_items(path: Path, chunks: Iterable[str]) -> Iterator[tuple[int, Any]]:
+    """ijson tells no positions, so it is given a line at a time."""
+    events, depth, line = ijson.sendable_list(), 0, 1
+    parser = ijson.basic_parse_coro(events)
+    for piece in (piece for chunk in chunks for piece in chunk.encode().splitlines(keepends=True)):
+        parser.send(piece)
+        for event, value in events:
+            if depth == 1:
+                item, start = ijson.ObjectBuilder(), line
+            is_inside, depth = depth > 0, depth + _DEPTH_CHANGE.get(event, 0)
+            if depth > limits.NESTING + 1:
+                raise line_error(path, line, TOO_NESTED)
+            if is_inside and depth:
+                item.event(event, str(value).lower() if event == "number" else value)
+                if depth == 1:
+                    yield start, item.value
+        events.clear()
+        line += piece.endswith(b"\n")
+    parser.close()
+
+
+def _line_values(path: Path, chunks: Iterable[str]) -> Iterator[tuple[int, Any]]:
+    for line, content in filled_lines(path, chunks):
+        value, end = _decode(path, content, 0, line)
+        if content[end:] not in ("", ","):
+            raise json.JSONDecodeError("Extra data", content, end)
         yield line, value
-        if not cursor.takes(",") and in_array:
-            break
-    if in_array and (not cursor.takes("]") or cursor.ahead()):
-        raise line_error(path, cursor.line, "not valid JSON: expected one array, or one object a line")
 
 
-class _Cursor:
-    """A place in a text that comes in chunks, of which only the part still to be read is held."""
-
-    def __init__(self, path: Path, chunks: Iterable[str]) -> None:
-        self._path, self._chunks, self._text, self._at, self.line = path, iter(chunks), "", 0, 1
-
-    def ahead(self) -> str:
-        """The next character after any space, or nothing at the end."""
-        while True:
-            self._move(_GAP.match(self._text, self._at).end())  # type: ignore[union-attr]
-            if self._at < len(self._text) or not self._extend():
-                return self._text[self._at : self._at + 1]
-
-    def takes(self, mark: str) -> bool:
-        found = self.ahead() == mark
-        self._at += found
-        return found
-
-    def value(self) -> tuple[Any, int]:
-        """The next value, and its length."""
-        while True:
-            try:
-                value, end = decode(self._path, self._text, self._at, self.line)
-            except InputError:
-                if self._extend():
-                    continue
-                raise
-            # A number may go on in the next chunk, even after its point or its exponent's sign.
-            if end + 2 < len(self._text) or not self._extend():
-                size = end - self._at
-                self._move(end)
-                return value, size
-
-    def _move(self, to: int) -> None:
-        self.line += self._text.count("\n", self._at, to)
-        self._at = to
-
-    def _extend(self) -> bool:
-        """At least double what is left, so that a large value is tried only a few times."""
-        parts, wanted = [self._text[self._at :]], len(self._text) - self._at
-        for chunk in self._chunks:
-            parts.append(chunk)
-            if (wanted := wanted - len(chunk)) < 0:
-                break
-        if len(parts) > 1:
-            self._text, self._at = "".join(parts), 0
-        return len(parts) > 1
+def _whole_text_values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
+    """The values of a text that is held whole, with commas or only space between them."""
+    array = _ARRAY.fullmatch(text)
+    line, counted, (at, end) = 1, 0, array.span(1) if array else (0, len(text))
+    while (at := _GAP.match(text, at).end()) < end:  # type: ignore[union-attr]
+        line, counted = line + text.count("\n", counted, at), at
+        try:
+            value, at = _decode(path, text, at, line)
+        except json.JSONDecodeError as error:
+            # A record that is cut short shows only at the start of the next line, so name its own.
+            is_spread = text[at:].partition("\n")[0].strip() in "{[" or text[at] == "["
+            within = text[at : error.pos].rstrip().count("\n") if is_spread else 0
+            raise line_error(path, line + within, f"not valid JSON ({error.msg})") from None
+        if at > end or (isinstance(value, list) and not array):
+            raise line_error(path, line, "not valid JSON: expected one array, or one object a line")
+        yield line, value
 
 
-def decode(path: Path, text: str, at: int, line: int) -> tuple[Any, int]:
+def _decode(path: Path, text: str, at: int, line: int) -> tuple[Any, int]:
     """The value that starts at `at`, on `line`, and where it ends."""
     try:
         value, end = _DECODER.raw_decode(text, at)
-    except json.JSONDecodeError as error:
-        # A line cut short shows only at the start of the next one.
-        within = text[at : error.pos].rstrip().count("\n") if text[at:].partition("\n")[0].strip() in "{[" else 0
-        raise line_error(path, line + within, f"not valid JSON ({error.msg})") from None
     except RecursionError:
         raise line_error(path, line, TOO_NESTED) from None
-    if text.count("[", at, end) + text.count("{", at, end) > limits.NESTING:
-        depth = 0
-        for match in _STRING_OR_BRACKET.finditer(text, at, end):
-            if (depth := depth + bool(match[1]) - bool(match[2])) > limits.NESTING:
-                raise line_error(path, line, TOO_NESTED)
+    if text.count("[", at, end) + text.count("{", at, end) > limits.NESTING and _depth(value) > limits.NESTING:
+        raise line_error(path, line, TOO_NESTED)
     return value, end
+
+
+def _depth(value: Any) -> int:
+    depth, level = 0, [value]
+    while level := [one.values() if isinstance(one, dict) else one for one in level if isinstance(one, dict | list)]:
+        depth, level = depth + 1, list(chain(*level))
+    return depth
 
 
 def stream_records(path: Path, *keys: str) -> Iterator[tuple[int, dict[str, Any]]]:
     """The objects of a JSON Lines file that is too large to hold. Each must have `keys`."""
     for line, content in stream_lines(path):
-        record, end = decode(path, content, 0, line)
+        try:
+            record, end = _decode(path, content, 0, line)
+        except json.JSONDecodeError as error:
+            raise line_error(path, line, f"not valid JSON ({error.msg})") from None
         if not isinstance(record, dict) or end < len(content) or not all(key in record for key in keys):
             raise line_error(path, line, f"expected one object{' with ' * bool(keys)}{' and '.join(keys)}")
         yield line, cell_of(record)

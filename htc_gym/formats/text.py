@@ -12,11 +12,11 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import chain, count
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import IO, Any
 
-from bs4.dammit import EncodingDetector, UnicodeDammit
+import chardet
 
 from htc_gym.utils import limits
 from htc_gym.utils.errors import InputError
@@ -25,7 +25,9 @@ from htc_gym.utils.progress import log
 STDIN = Path("-")
 READ_ERRORS = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, NotImplementedError, RuntimeError)
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": None}
-_CHUNK, _BYTES_IN_MEMORY = 2**20, 2**26
+_CHUNK, _BYTES_IN_MEMORY, _SAMPLE_BYTES = 2**20, 2**26, 2**16
+# A word or two with accents fit many code pages about equally badly. Such a file is most often Excel's Western one.
+_LEAST_CONFIDENCE = 0.11
 
 
 def plain_name(path: Path) -> Path:
@@ -62,22 +64,18 @@ class Text:
             weakref.finalize(self, self._copy.close)
             for chunk in iter(lambda: sys.stdin.buffer.read(_CHUNK), b"") if path == STDIN else _byte_chunks(path):
                 self._copy.write(chunk)
-        top = next(self._bytes(), b"")
-        for self._encoding in [encoding] if encoding else [*filter(None, [_by_bom(top)]), "utf-8", "windows-1252"]:
-            try:
-                is_binary = _is_binary(_decoded(self._bytes(), self._encoding, "strict"))
-                break
-            except UnicodeError as error:
-                if encoding:
-                    raise InputError(f"{path}: it is not {encoding}: {error}") from None
-        else:
-            self._encoding = UnicodeDammit(top).original_encoding or "utf-8"
-            is_binary = _is_binary(_decoded(self._bytes(), self._encoding, "replace"))
+        self._encoding = encoding or _detect_encoding(self._bytes())
+        try:
+            is_binary, flaw = _is_binary(_decoded(self._bytes(), self._encoding, "strict")), None
+        except UnicodeError as error:
+            if encoding:
+                raise InputError(f"{path}: it is not {encoding}: {error}") from None
+            is_binary, flaw = _is_binary(_decoded(self._bytes(), self._encoding, "replace")), error
         if is_binary:
-            raise InputError(
-                f"{path}: this is not a text file. If it is UTF-16 with no byte-order mark, give --encoding"
-            )
-        if not encoding and not self._encoding.startswith("utf"):
+            raise InputError(f"{path}: this is not a text file. If it is one, give its --encoding")
+        if flaw:
+            log.warning("%s: some bytes are not %s, and were replaced. --encoding names another", path, self._encoding)
+        elif not encoding and not self._encoding.startswith("utf"):
             log.warning("%s is not UTF-8: read as %s. --encoding names another", path, self._encoding)
 
     def __iter__(self) -> Iterator[str]:
@@ -111,13 +109,13 @@ def numbered_lines(path: Path, chunks: Iterable[str]) -> Iterator[tuple[int, str
         for line in lines:
             number += 1
             if len(line) > limits.LINE_CHARACTERS:
-                raise long_line(path, number)
+                raise _long_line(path, number)
             if line:
                 if given + 1 < number:
                     yield from ((blank, "") for blank in range(given + 1, number))
                 yield (given := number), line
         if len(rest) > limits.LINE_CHARACTERS:
-            raise long_line(path, number + 1)
+            raise _long_line(path, number + 1)
 
 
 def filled_lines(path: Path, chunks: Iterable[str], keep_tabs: bool = False) -> Iterator[tuple[int, str]]:
@@ -128,12 +126,12 @@ def filled_lines(path: Path, chunks: Iterable[str], keep_tabs: bool = False) -> 
 
 
 def stream_lines(path: Path, keep_tabs: bool = False) -> Iterator[tuple[int, str]]:
-    """`filled_lines` in a single pass, for a publisher's large file. It must be UTF-8, or have a byte-order mark."""
-    encoding = _by_bom(next(_byte_chunks(path), b"")) or "utf-8"
+    """`filled_lines` in a single pass, for a publisher's large file. Its first chunk decides the encoding."""
+    encoding = _detect_encoding(islice(_byte_chunks(path), 1))
     return filled_lines(path, _decoded(_byte_chunks(path), encoding, "replace"), keep_tabs)
 
 
-def long_line(path: Path, line: int) -> InputError:
+def _long_line(path: Path, line: int) -> InputError:
     return line_error(path, line, f"the line is longer than {limits.LINE_CHARACTERS:,} characters, which is the limit")
 
 
@@ -150,9 +148,22 @@ def _byte_chunks(path: Path) -> Iterator[bytes]:
             yield chunk
 
 
-def _by_bom(top: bytes) -> str | None:
-    """The encoding that a byte-order mark at the start of the file names, if there is one."""
-    return EncodingDetector.strip_byte_order_mark(top)[1]
+def _detect_encoding(chunks: Iterable[bytes]) -> str:
+    """Ask chardet about the lines that are not ASCII, which may be few and far down a large file."""
+    sample = b""
+    for number, chunk in enumerate(chunks):
+        if not number and b"\0" in chunk[:16]:  # UTF-16 and UTF-32 cannot be cut into lines before they are decoded.
+            sample = chunk
+        elif not chunk.isascii():
+            sample += b"".join(line for line in chunk.splitlines(keepends=True) if not line.isascii())
+        if len(sample) >= _SAMPLE_BYTES:
+            break
+    found = chardet.detect(
+        sample, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=2 * _CHUNK + _SAMPLE_BYTES, prefer_superset=True
+    )
+    if not sample or not found["encoding"]:
+        return "utf-8"
+    return found["encoding"].lower() if found["confidence"] >= _LEAST_CONFIDENCE else "windows-1252"
 
 
 def _decoded(chunks: Iterable[bytes], encoding: str, errors: str) -> Iterator[str]:
