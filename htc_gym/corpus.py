@@ -2,11 +2,11 @@
 
 import hashlib
 import json
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, count, pairwise
 
 import numpy as np
 from scipy import sparse
@@ -18,6 +18,12 @@ from htc_gym.utils.progress import log
 SPLITS = ("train", "dev", "test")
 _HELD_OUT_SHARES = {"test": 0.2, "dev": 0.1}
 _ENOUGH_TO_HOLD_OUT = 10
+
+
+class RowNumber(str):
+    """The id of a document that came with none. It changes when a row is added above, so it should decide no split."""
+
+    __slots__ = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +68,25 @@ class Documents:
             return self.vectors[:, :width]
         return sparse.csr_array((self.vectors.data, self.vectors.indices, self.vectors.indptr), (len(self), width))
 
+    def hashes(self) -> np.ndarray:
+        """Uint64 `(N,)`: a hash of each document's text or vector, which is the same for its copies."""
+        if (vectors := self.vectors) is None:
+            contents = (text.encode(errors="replace") for text in self.full_texts())
+        else:
+            indices, values = vectors.indices.astype("<i8"), vectors.data.astype("<f4")
+            contents = (indices[a:b].tobytes() + values[a:b].tobytes() for a, b in pairwise(vectors.indptr))
+        return np.frombuffer(b"".join(hashlib.sha256(content).digest()[:8] for content in contents), "<u8")
+
+    @staticmethod
+    def join(parts: Sequence["Documents"]) -> "Documents":
+        ids = [name for part in parts for name in part.ids]
+        if parts[0].vectors is not None:
+            width = max(part.vectors.shape[1] for part in parts if part.vectors is not None)
+            return Documents(ids, vectors=sparse.vstack([part.vectors_of_width(width) for part in parts], format="csr"))
+        texts = list(chain.from_iterable(part.texts or [] for part in parts))
+        pairs = list(chain.from_iterable(part.text_pairs or [""] * len(part) for part in parts))
+        return Documents(ids, texts, pairs if any(pairs) else None)
+
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the content, for caches."""
@@ -84,40 +109,46 @@ class Split:
 
     @staticmethod
     def join(splits: Sequence["Split"]) -> "Split":
-        parts = [split.documents for split in splits]
-        ids = [name for part in parts for name in part.ids]
         gold = sparse.vstack([split.gold for split in splits], format="csr")
-        if parts[0].vectors is not None:
-            width = max(part.vectors.shape[1] for part in parts if part.vectors is not None)
-            vectors = sparse.vstack([part.vectors_of_width(width) for part in parts], format="csr")
-            return Split(Documents(ids, vectors=vectors), gold)
-        texts = list(chain.from_iterable(part.texts or [] for part in parts))
-        pairs = list(chain.from_iterable(part.text_pairs or [""] * len(part) for part in parts))
-        return Split(Documents(ids, texts, pairs if any(pairs) else None), gold)
+        return Split(Documents.join([split.documents for split in splits]), gold)
 
 
 @dataclass(frozen=True, eq=False)
 class Corpus:
-    """A taxonomy with labelled documents in three splits. Only `train` is sure to hold any."""
+    """A taxonomy with labelled documents in three splits. Only `train` is sure to hold any.
+
+    Documents that are not labelled yet are in no split, and `len` does not count them. They are kept in
+    `unlabelled_documents`, which is None if there are none.
+    """
 
     taxonomy: Taxonomy
     train: Split
     dev: Split
     test: Split
     text_columns: Sequence[str] = ()  # Where a table held the texts, so that `predict` looks there too.
+    unlabelled_documents: Documents | None = None
 
     @classmethod
     def from_splits(
-        cls, taxonomy: Taxonomy, train: Split, dev: Split | None = None, test: Split | None = None, split_seed: int = 0
+        cls,
+        taxonomy: Taxonomy,
+        train: Split,
+        dev: Split | None = None,
+        test: Split | None = None,
+        split_seed: int = 0,
+        by_text: bool = False,
     ) -> "Corpus":
-        """A corpus whose missing splits are cut from `train` by a hash of each id: 10% for dev, 20% for test."""
+        """A corpus whose missing splits are cut from `train` by a hash of each id: 10% for dev, 20% for test.
+
+        With `by_text`, a text whose id is only its row's number is placed by a hash of the text itself.
+        """
         if not len(train):
             raise InputError("the corpus is empty: it has no training documents")
         splits = {name: split for name, split in (("dev", dev), ("test", test)) if split is not None}
         if any(split.documents.kind != train.documents.kind for split in splits.values()):
             raise InputError("the splits mix texts with vectors: all must hold the same kind of document")
         if missing := [name for name in _HELD_OUT_SHARES if name not in splits]:
-            assigned = _assign_splits(train.documents.ids, missing, split_seed)
+            assigned = _assign_splits(_split_keys(train.documents, by_text), missing, split_seed)
             splits |= {name: train.take(np.flatnonzero(assigned == name)) for name in missing}
             train = train.take(np.flatnonzero(assigned == "train"))
         corpus = cls(taxonomy, train, splits["dev"], splits["test"])
@@ -128,10 +159,23 @@ class Corpus:
     def __len__(self) -> int:
         return sum(len(self.split(name)) for name in SPLITS)
 
+    @property
+    def unlabelled(self) -> int:
+        """How many documents are not labelled yet."""
+        return len(self.unlabelled_documents or ())
+
+    def trained_on(self, refit: bool) -> bytes:
+        """The sorted hashes of the documents that a run learns from, eight bytes each. They reveal no text."""
+        return np.unique(
+            np.concatenate([self.split(name).documents.hashes() for name in SPLITS[: 3 if refit else 1]])
+        ).tobytes()
+
     @cached_property
     def fingerprint(self) -> str:
         """A hash of all that training depends on."""
         splits = [(part.documents.fingerprint, matrix_digest(part.gold).hex()) for part in map(self.split, SPLITS)]
+        if self.unlabelled_documents:
+            splits.append((self.unlabelled_documents.fingerprint, "unlabelled"))
         return hashlib.sha256(json.dumps([self.taxonomy.edges, self.taxonomy.names, splits]).encode()).hexdigest()
 
     def split(self, name: str) -> Split:
@@ -150,7 +194,7 @@ class Corpus:
         if self.train.documents.kind != "texts":
             return 0
         seen = Counter(text for name in SPLITS for text in set(self.split(name).documents.full_texts()) if text)
-        return sum(count > 1 for count in seen.values())
+        return sum(splits > 1 for splits in seen.values())
 
 
 def matrix_digest(matrix: sparse.csr_array | None) -> bytes:
@@ -161,17 +205,29 @@ def matrix_digest(matrix: sparse.csr_array | None) -> bytes:
     return digest.digest()
 
 
-def _assign_splits(ids: list[str], held_out: list[str], seed: int) -> np.ndarray:
-    """Each document's split name, `(N,)`. It depends on the id alone, so adding or reordering rows moves no other."""
-    repeats: Counter[str] = Counter()
-    draws = np.empty(len(ids))
-    for row, name in enumerate(ids):
-        digest = hashlib.sha256(f"{seed}:{repeats[name]}:{name}".encode(errors="replace")).digest()
-        draws[row] = int.from_bytes(digest[:6]) / 2**48
-        repeats[name] += 1
+def _split_keys(documents: Documents, by_text: bool) -> list[str]:
+    """What decides each document's split. Documents with the same key stay together."""
+    if by_text and documents.texts is not None:
+        versions: dict[str, dict[str, int]] = defaultdict(dict)  # The different texts that share an id
+        keys = [
+            f"text:{text}"
+            if isinstance(name, RowNumber)
+            else f"{versions[name].setdefault(text, len(versions[name]))}:{name}"
+            for name, text in zip(documents.ids, documents.full_texts(), strict=True)
+        ]
+        # Holding out one of a handful of texts with all its copies would leave too little to learn from.
+        if len(set(keys)) >= _ENOUGH_TO_HOLD_OUT:
+            return keys
+    repeats: dict[str, Iterator[int]] = defaultdict(count)
+    return [f"{next(repeats[name])}:{name}" for name in documents.ids]
 
-    assigned = np.full(len(ids), "train")
-    if len(ids) < _ENOUGH_TO_HOLD_OUT:
+
+def _assign_splits(keys: list[str], held_out: list[str], seed: int) -> np.ndarray:
+    """Each document's split name, `(N,)`. It depends on the key alone, so adding or reordering rows moves no other."""
+    digests = (hashlib.sha256(f"{seed}:{key}".encode(errors="replace")).digest() for key in keys)
+    draws = np.array([int.from_bytes(digest[:6]) / 2**48 for digest in digests])
+    assigned = np.full(len(keys), "train")
+    if len(keys) < _ENOUGH_TO_HOLD_OUT:
         return assigned
     start = 0.0
     for name in held_out:
@@ -180,6 +236,6 @@ def _assign_splits(ids: list[str], held_out: list[str], seed: int) -> np.ndarray
     # In a small corpus the hash may miss a split, which then takes a document from the largest.
     for name in ("train", *held_out):
         if name not in assigned:
-            rows = np.flatnonzero(assigned == Counter(assigned).most_common(1)[0][0])
-            assigned[rows[draws[rows].argmin()]] = name
+            distinct = assigned[np.sort(np.unique(draws, return_index=True)[1])]
+            assigned[draws == draws[assigned == Counter(distinct).most_common(1)[0][0]].min()] = name
     return assigned
