@@ -37,7 +37,7 @@ def predict(run: Path, file: Path, out: Path | None, device: str | None, trust_c
         raise InputError("under torchrun every process reads FILE, so it must be a file and no pipe")
     with torchrun_group(device):
         model = Model.load(run, device or "auto", trust_code)
-        stream = RowStream(file, options, labelled=False, remembered=model.text_columns)
+        stream = RowStream(file, options, labelled=False, remembered=model.text_columns, taxonomy=model.taxonomy)
         parts = count_documents((rows.documents for rows in stream), "predicting")
         batches = ((documents, list(model.predict(documents))) for documents in parts)
         if not is_main_process():

@@ -25,9 +25,12 @@ text_options = combine_options(
     click.option("--id-column", metavar="NAME"),
     click.option("--delimiter", metavar="CHAR", help="Between the cells of a CSV file."),
     click.option("--sheet", metavar="NAME", help="Of an xlsx file."),
+    click.option("--first-index", type=int, metavar="0|1", help="Of the features in an svmlight file."),
     click.option("--encoding", metavar="NAME", help="Such as cp1251."),
     click.option(
-        "--format", metavar="NAME", help="csv, xlsx, parquet, json, svmlight, fasttext, libmultilabel or lines."
+        "--format",
+        metavar="NAME",
+        help="csv, xlsx, parquet, json, svmlight, arff, fasttext, libmultilabel, annif or lines.",
     ),
 )
 reading_options = combine_options(
@@ -39,4 +42,11 @@ reading_options = combine_options(
     click.option(
         "--skip-unknown-labels", is_flag=True, default=None, help="Skip rows with a label outside the taxonomy."
     ),
+    click.option(
+        "--blank-means-none",
+        is_flag=True,
+        default=None,
+        help="Read a blank label as no label, not as not yet labelled.",
+    ),
+    click.option("--fill-down", is_flag=True, default=None, help="Read a blank label as the one above it."),
 )

@@ -1,111 +1,91 @@
 """Which columns of a table hold the texts, the ids and the labels."""
 
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from htc_gym.formats.options import ReadOptions
-from htc_gym.formats.table import LONGEST_NAME_WORDS, Known, NotDocuments, Table, column_name, promote_header
-from htc_gym.utils.errors import InputError
-
-
-def _names(words: str) -> list[str]:
-    return words.split()
-
+from htc_gym.formats.label_columns import LABEL_NAMES, LabelColumns, guess_labels, known_share, named_labels
+from htc_gym.formats.levels import is_grouping
+from htc_gym.formats.levels import is_level as is_level
+from htc_gym.formats.levels import level_columns as level_columns
+from htc_gym.formats.options import Request
+from htc_gym.formats.table import (
+    LONGEST_NAME_WORDS,
+    Known,
+    NotDocuments,
+    Table,
+    column_name,
+    column_names,
+    promote_header,
+)
 
 # The usual column names for each role, in order of preference and spelled as `column_name` returns them.
-_TEXTS = _names(
+_TEXTS = column_names(
     "text texts token tokens doctoken sentence1 premise body content document sentence description abstract review "
     "reviewtext fulltext article message summary question query utterance tweet productdescription comment"
 )
-_TITLES = _names("title headline subject producttitle productname")
-_PAIRS = _names("textpair sentence2 hypothesis")
-_IDS = _names("id docid documentid uid uuid ticketid productid itemid sku")
-_LABELS = _names(
-    "labels label doclabel goldlabel categories category categorypath labelpath path paths tags tag topics topic "
-    "classes class targets target genres genre intent taxonomy"
-)
-_LEVEL = re.compile(r"(?:category|cat|label|class|topic)?(l|lv|lvl|level|tier)(\d\d?)(?:name|category|label)?")
-# Columns such as `tag1, tag2` may be levels, or may be separate labels. Their values tell which.
-_NUMBERED = re.compile(r"(cat|category|label|class|topic|tag)(\d\d?)")
-_LEVEL_SEQUENCES = [
-    _names("category subcategory subsubcategory subsubsubcategory"),
-    _names("maincategory subcategory subsubcategory"),
-    _names("department category subcategory"),
-    _names("topic subtopic subsubtopic"),
-    _names("class subclass subsubclass"),
-    _names("domain area"),
-    _names("parent child"),
-]
-_SAMPLE_ROWS = 2000
+_TITLES = ["title", "headline", "subject", "producttitle", "productname"]
+_PAIRS = ["textpair", "sentence2", "hypothesis"]
+_IDS = ["id", "docid", "documentid", "uid", "uuid", "ticketid", "productid", "itemid", "sku"]
+_PARENT = re.compile(r"parents?|parent\w*(?:id|code)")
+_OTHER_NAMES = ["name", "parent", "parents", "department"]
+# What Label Studio adds to a CSV export.
+_BOOKKEEPING = {"annotationid", "annotator", "createdat", "updatedat", "leadtime", "agreement"}
+_URL = re.compile(r"<?https?://\S+")
+_TITLE_ROWS = 6
 
 
 class Columns(NamedTuple):
-    """The position of the columns in each role. With `are_levels`, the label columns spell one path, top first."""
+    """The positions of the columns in each role."""
 
     texts: list[int]
     pair: int | None
     id: int | None
-    labels: list[int]
-    are_levels: bool
+    labels: LabelColumns
+
+    def used(self) -> set[int | None]:
+        return {*self.texts, self.pair, self.id, *self.labels.positions}
 
 
-def known_columns(options: ReadOptions, remembered: Sequence[str] = ()) -> Known:
+def known_columns(request: Request) -> Known:
     """A test for the column names that mark a header row: the usual ones, and any that the user named."""
+    options, earlier = request.options, request.earlier
     asked = [*options.text_column, *options.label_column, *options.level_column, options.id_column, options.pair_column]
-    names = {column_name(name) for name in [*asked, *remembered] if name and not name.isdigit()}
-    names.update(_TEXTS, _TITLES, _PAIRS, _IDS, _LABELS, *_LEVEL_SEQUENCES[:-2], ["name", "parent", "parents"])
+    asked += [*request.remembered, *earlier.label_column, *earlier.level_column]
+    names = {column_name(name) for name in asked if name and not name.isdigit()}
+    names.update(_TEXTS, _TITLES, _PAIRS, _IDS, LABEL_NAMES, _OTHER_NAMES)
     return lambda name: name in names or is_level(name)
 
 
-def is_level(name: str) -> bool:
-    return bool(_LEVEL.fullmatch(name) or _NUMBERED.fullmatch(name)) or name in _LEVEL_SEQUENCES[0][1:]
+def find_columns(table: Table, request: Request) -> tuple[Table, Columns]:
+    """Decide what each column holds, and return the table too, since one of its rows may turn out to be the header.
 
-
-def level_columns(table: Table) -> tuple[list[int], bool]:
-    """The columns named like `l1, l2, l3`, top first, and whether they are levels rather than labels side by side."""
-    for pattern in (_LEVEL, _NUMBERED):
-        families: dict[str, dict[int, int]] = defaultdict(dict)
-        for position, name in enumerate(table.names):
-            if match := pattern.fullmatch(name):
-                families[match[1]].setdefault(int(match[2]), position)
-        if family := max(families.values(), key=len, default=None):
-            found = [family[number] for number in sorted(family)]
-            if pattern is _LEVEL or len(found) == 1:
-                return found, True
-            top, second = ({str(cell) for cell in table.column(position) if cell} for position in found[:2])
-            return found, 2 * len(top & second) <= len(second) and not any(" > " in cell for cell in top)
-    sequences = [[table.names.index(name) for name in sequence if name in table.names] for sequence in _LEVEL_SEQUENCES]
-    return (longest, True) if len(longest := max(sequences, key=len)) > 1 else ([], False)
-
-
-def find_columns(
-    table: Table, options: ReadOptions, labelled: bool, remembered: Sequence[str] = ()
-) -> tuple[Table, Columns]:
-    """Decide what each column holds, and return the table too, since its first row may turn out to be the header.
-
-    The user's flags come first, then the `remembered` text columns of a trained model, then the usual column names,
-    and last the columns' contents.
+    The user's flags come first, then the columns of a trained model or of the corpus's other files, then the usual
+    column names, and last the columns' contents.
     """
-    if not table.has_header and _starts_with_header(table):
-        table = promote_header(table)
+    options = request.options
+    if not table.has_header and (row := _unrecognised_header(table, request)) is not None:
+        table = promote_header(table, row)
     pair = table.named(options.pair_column, "--pair-column") if options.pair_column else table.first(_PAIRS)
     name = table.named(options.id_column, "--id-column") if options.id_column else table.first(_IDS)
-    # Label columns are found even when predicting, so that they are never mistaken for the texts.
-    labels, are_levels = _label_columns(table, options)
     texts = [table.named(column, "--text-column") for column in options.text_column]
-    if not texts and remembered and set(remembered) <= set(table.names):
-        texts = [table.names.index(column) for column in remembered]
-    if not texts and table.first(_TEXTS) is None and table.first(["parent", "parents", "parentid"]) is not None:
+    if not texts and request.remembered and set(request.remembered) <= set(table.names):
+        texts = [table.names.index(column) for column in request.remembered]
+        # With no header the names are numbers, and this file may have its ids where the other had its texts.
+        texts = [] if not table.has_header and are_ids(table.sample(texts[0])) else texts
+    taken = {pair, name, *texts} | {at for at, column in enumerate(table.names) if column in _BOOKKEEPING}
+    # Label columns are found even when predicting, so that they are never mistaken for the texts.
+    labels = named_labels(table, request, taken | {table.names.index(one) for one in _TEXTS if one in table.names})
+    if not texts and request.labelled and _is_taxonomy(table, labels):
         raise NotDocuments(f"{table.path}: this looks like a taxonomy, not documents. Pass it as --taxonomy")
-    texts = texts or _text_columns(table, {pair, name, *labels})
-    if labelled and not labels:
-        labels = [_guess_labels(table, {pair, name, *texts})]
-        named, said = ({str(cell) for cell in table.column(position)} for position in (labels[0], texts[0]))
-        if not options.text_column and len(named & said) > max(len(named) / 3, 1):
-            raise NotDocuments(f"{table.path}: this looks like a taxonomy, not documents. Pass it as --taxonomy")
-    return table, Columns(texts, pair, name, labels if labelled else [], are_levels)
+    taken |= set(labels.positions)
+    if not table.has_header and not request.labelled:
+        name = next((at for at in table.filled(taken) if are_ids(table.sample(at))), None) if name is None else name
+        texts = texts or _unexplained_columns(table, request, taken | {name})
+    texts = texts or _text_columns(table, request, taken)
+    if request.labelled and not labels.positions:
+        labels = guess_labels(table, request, taken | set(texts), texts[0])
+    return table, Columns(texts, pair, None if name in texts and not options.id_column else name, labels)
 
 
 def with_new_columns(table: Table, columns: Columns) -> Columns:
@@ -114,69 +94,116 @@ def with_new_columns(table: Table, columns: Columns) -> Columns:
     return columns._replace(pair=pair, id=table.first(_IDS) if columns.id is None else columns.id)
 
 
-def _label_columns(table: Table, options: ReadOptions) -> tuple[list[int], bool]:
-    if options.level_column and options.label_column:
-        raise InputError("give --label-column or --level-column, not both")
-    if options.level_column:
-        return [table.named(column, "--level-column") for column in options.level_column], True
-    if options.label_column:
-        return [table.named(column, "--label-column") for column in options.label_column], False
-    levels, are_levels = level_columns(table)
-    single = table.first(_LABELS)
-    if levels and "labels" not in table.names and (len(levels) > 1 or single is None):
-        return levels, are_levels
-    return ([] if single is None else [single]), False
+def amount_of_text(table: Table, position: int) -> int:
+    """How much a column has to say: the total length of its distinct values, apart from links."""
+    return sum(len(cell) for cell in set(table.sample(position)) if not _URL.fullmatch(cell))
 
 
-def _text_columns(table: Table, taken: set[int | None]) -> list[int]:
+def _is_taxonomy(table: Table, labels: LabelColumns) -> bool:
+    """Whether rows with a parent are labels. Documents may have a parent too, but then they share their labels."""
+    parent = next((position for position, name in enumerate(table.names) if _PARENT.fullmatch(name)), None)
+    if parent is None or ((body := table.first(_TEXTS)) is not None and table.names[body] != "description"):
+        return False
+    if body is None and not labels.positions:
+        return True
+    if labels.positions and 2 * len(set(found := table.sample(labels.positions[-1]))) <= len(found):
+        return False
+    if not (parents := set(table.sample(parent))) or body is None:
+        return bool(parents)
+    # Both labels and products have descriptions, but a label's parent is another row.
+    others = (set(map(str, table.column(position))) for position in table.filled({parent, body}))
+    return any(2 * len(parents & cells) > len(parents) for cells in others)
+
+
+def _text_columns(table: Table, request: Request, taken: set[int | None]) -> list[int]:
     free = [name for position, name in enumerate(table.names) if position not in taken]
-    body, heading = (table.first([name for name in names if name in free]) for names in (_TEXTS, _TITLES))
+    body, title = (table.first([name for name in names if name in free]) for names in (_TEXTS, _TITLES))
     if body is not None and table.names[body] == "text":
         return [body]
-    if body is not None or heading is not None:
-        return [position for position in (heading, body) if position is not None]
-    # With no usual name, the text column is the one whose distinct values are longest in total.
-    sizes = {position: sum(map(len, set(_sample(table, position)))) for position in _unclaimed_columns(table, taken)}
+    named = [position for position in (title, body) if position is not None]
+    if named and not _say_little(table, named):
+        return named
+    sizes = {position: amount_of_text(table, position) for position in table.filled(taken)}
     ranked = sorted(sizes, key=lambda position: -sizes[position])
-    if not ranked or (len(ranked) > 1 and sizes[ranked[0]] < 1.5 * sizes[ranked[1]]):
+    if len(ranked) > 1 and known_share(table.sample(ranked[0]), request) > 0.5:
+        ranked.pop(0)
+    is_clear = len(ranked) == 1 or (len(ranked) > 1 and sizes[ranked[0]] >= 1.5 * sizes[ranked[1]])
+    if named and not (is_clear and ranked[0] not in named and _are_texts(table.sample(ranked[0]), len(table.rows))):
+        return named
+    if not is_clear or (request.labelled and all(map(is_grouping, table.names))):
         raise NotDocuments(
             f"{table.path}: cannot tell which column holds the texts: {table.listing()}. Give --text-column"
         )
     return ranked[:1]
 
 
-def _guess_labels(table: Table, taken: set[int | None]) -> int:
-    """Of the unclaimed columns, the only one that holds paths, or whose values repeat, or that is left at all."""
-    left = {position: _sample(table, position) for position in _unclaimed_columns(table, taken)}
-    paths = [position for position, cells in left.items() if any(" > " in cell for cell in cells)]
-    repeating = [position for position, cells in left.items() if len(set(cells)) < len(cells)]
-    for found in (paths, repeating, list(left)):
-        if len(found) == 1:
-            return found[0]
-    raise NotDocuments(
-        f"{table.path}: cannot tell which column holds the labels: {table.listing()}. "
-        "Give --label-column, or --level-column for each level"
+def _say_little(table: Table, columns: Sequence[int]) -> bool:
+    """Whether these columns are mostly empty or hold a few stock values, as a column of remarks does."""
+    rows = table.sample_rows()
+    return 2 * len({str(cells[at]) for _, cells in rows for at in columns if cells[at]}) < len(rows)
+
+
+def _are_texts(cells: list[str], rows: int) -> bool:
+    """Whether a column's values mostly differ, and are words and not numbers, dates or codes."""
+    words = {cell for cell in cells if re.search(r"[^\W\d_]{2}", cell) and not are_ids([cell])}
+    return 2 * len(words) > min(rows, Table.SAMPLE_ROWS)
+
+
+def are_ids(cells: list[str]) -> bool:
+    return len(set(cells)) == len(cells) and all(
+        re.fullmatch(r"(?=\D*\d)[\w#:/-]{1,40}", cell, re.ASCII) for cell in cells
     )
 
 
-def _unclaimed_columns(table: Table, taken: set[int | None]) -> list[int]:
-    return [position for position in range(len(table.names)) if position not in taken and _sample(table, position)]
+def _unexplained_columns(table: Table, request: Request, taken: set[int | None]) -> list[int]:
+    """With no header to go by, all the words in a row that are not its id or its labels are its text."""
+    columns = [at for at in table.filled(taken) if known_share(table.sample(at), request) <= 0.5]
+    words = [at for at in columns if any(char.isalpha() for cell in table.sample(at) for char in cell)]
+    return words or columns or table.filled(set())[:1]
 
 
-def _sample(table: Table, position: int) -> list[str]:
-    return [str(cells[position]) for _, cells in table.rows[:_SAMPLE_ROWS] if cells[position]]
-
-
-def _starts_with_header(table: Table) -> bool:
-    """Whether a first row with no usual column name is a header all the same.
-
-    Column names are short, are not paths or numbers, and do not recur below. A single column has no header.
-    """
+def _unrecognised_header(table: Table, request: Request) -> int | None:
+    """The row that is the header, in a table whose first row had no usual column name."""
+    known, top = known_columns(request), table.rows[:_TITLE_ROWS]
+    for row, (line, cells) in enumerate(top[1:], 1):
+        # Below a title, one usual name marks a header if it is `text` or follows an empty line.
+        follows_gap = not any(top[row - 1][1]) or line > top[row - 1][0] + 1
+        for position, name in enumerate(map(column_name, cells)):
+            is_name = known(name) and (follows_gap or name == "text") and all(map(_may_be_name, cells))
+            if is_name and table.column(position).count(cells[position]) == 1:
+                return row
     if len(table.rows) < 2 or len(table.names) < 2:
-        return False
+        return None
+    stands_out = request.labelled
     for position, cell in enumerate(table.rows[0][1]):
-        if len(cell.split()) > LONGEST_NAME_WORDS or ">" in cell or "|" in cell or cell[:1].isdigit():
-            return False
-        if cell and table.column(position).count(cell) > 1:
-            return False
-    return True
+        below = table.sample(position)[bool(cell) :]
+        if not _may_be_name(cell) or (cell and cell in table.column(position)[1:]):
+            return None
+        if cell and (known_share([cell], request) or (len(below) > 1 and _are_numbered_alike([cell, *below[:5]]))):
+            return None
+        stands_out = stands_out or _differs(cell, below, request)
+    # To predict, a row is given up as the header only on evidence, since every document must get a prediction.
+    return 0 if stands_out else None
+
+
+def _may_be_name(cell: str) -> bool:
+    return len(cell.split()) <= LONGEST_NAME_WORDS and not re.search(r"^\d|[>|]", cell)
+
+
+def _are_numbered_alike(cells: list[str]) -> bool:
+    """Whether the cells differ only in their numbers, as `p0` and `p1` do."""
+    return are_ids(cells) and len({re.sub(r"\d+", "0", cell) for cell in cells}) == 1
+
+
+def _differs(cell: str, below: list[str], request: Request) -> bool:
+    """Whether a short first cell is unlike those below it, which are numbers, labels or much longer."""
+    if not below:
+        return False
+    if not re.search(r"\d", cell) and all(re.search(r"\d| > ", other) for other in below):
+        return True
+    longer = sum(len(other.split()) > len(cell.split()) + 2 for other in below)
+    return (
+        longer > 0.9 * len(below)
+        or (len(below) > 9 and 3 * len(set(below)) < len(below))
+        or known_share(below, request) > 0.5
+    )

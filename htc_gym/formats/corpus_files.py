@@ -1,15 +1,17 @@
 """Reading a corpus from a folder of split files, or from one file."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from htc_gym.corpus import Corpus, Split
-from htc_gym.formats.documents import SUFFIXES, RowStream, read_rows
+import numpy as np
+
+from htc_gym.corpus import Corpus, Documents, Split
+from htc_gym.formats.documents import SUFFIXES, RowStream
 from htc_gym.formats.options import ReadOptions
-from htc_gym.formats.rows import labelled_batches, survey
+from htc_gym.formats.rows import Rows, labelled_batches, survey
 from htc_gym.formats.taxonomies import read_taxonomy
 from htc_gym.formats.text import plain_name
 from htc_gym.taxonomy import Label, Taxonomy
@@ -24,15 +26,35 @@ def read_corpus(
     """Read a corpus folder or one file. With no taxonomy given or in the folder, the labels' paths make one."""
     options = options or ReadOptions()
     files, taxonomy = _find_files(path, taxonomy)
-    rows = {name: read_rows(file, options) for name, file in files.items()}
+    rows = {name: stream.first_batch for name, stream in _open_splits(files, options, taxonomy, whole=True).items()}
+    return corpus_from_rows(rows, taxonomy or rows["train"].taxonomy, split_seed, options, path)
+
+
+def corpus_from_rows(
+    rows: Mapping[str, Rows],
+    taxonomy: Taxonomy | None,
+    split_seed: int,
+    options: ReadOptions,
+    source: Path | None = None,
+    has_test: bool = True,
+) -> Corpus:
+    """The corpus of each split's rows, which must include "train". Without `has_test`, no test split is cut."""
     separators, found = survey([[part] for part in rows.values()], options, taxonomy)
-    taxonomy = taxonomy or _taxonomy_from_labels(path, found)
-    splits = {
-        name: part.split_label_cells(separators).to_split(taxonomy, options.skip_unknown_labels)
-        for name, part in rows.items()
-    }
-    corpus = Corpus.from_splits(taxonomy, splits["train"], splits.get("dev"), splits.get("test"), split_seed)
-    return replace(corpus, text_columns=rows["train"].text_columns)
+    taxonomy = taxonomy or _taxonomy_from_labels(source or rows["train"].path, found)
+    rows = {name: part.split_label_cells(separators) for name, part in rows.items()}
+    if len(rows["train"].unlabelled()) == len(rows["train"].documents):
+        raise InputError(f"{rows['train'].path}: no document has a label")
+    splits = {name: part.to_split(taxonomy, options.skip_unknown_labels) for name, part in rows.items()}
+    test = splits.get("test") if has_test else splits["train"].take(np.arange(0))
+    corpus = Corpus.from_splits(
+        taxonomy, splits["train"], splits.get("dev"), test, split_seed, options.split_by == "text"
+    )
+    unlabelled = [part.documents.take(blank) for part in rows.values() if (blank := part.unlabelled())]
+    return replace(
+        corpus,
+        text_columns=rows["train"].text_columns,
+        unlabelled_documents=Documents.join(unlabelled) if unlabelled else None,
+    )
 
 
 def stream_split(
@@ -43,11 +65,26 @@ def stream_split(
     Returns the taxonomy that `read_corpus` would find, the positions of the split's labels, and its batches.
     """
     files, taxonomy = _find_files(folder, taxonomy)
-    streams = {split: RowStream(file, options) for split, file in files.items()}
+    streams = _open_splits(files, options, taxonomy, whole=False)
+    taxonomy = taxonomy or streams["train"].first_batch.taxonomy
     separators, found = survey(streams.values(), options, taxonomy)
     taxonomy, labels = taxonomy or _taxonomy_from_labels(folder, found), found[list(streams).index(name)]
     batches = labelled_batches(streams[name], separators, labels, taxonomy, options.skip_unknown_labels)
     return taxonomy, [position for label in labels for position in taxonomy.matches(label)], batches
+
+
+def _open_splits(
+    files: Mapping[str, Path], options: ReadOptions, taxonomy: Taxonomy | None, whole: bool
+) -> dict[str, RowStream]:
+    """A stream for each file. A small file may not show how to read it, so all are read as the training file is."""
+    streams = {name: RowStream(file, options, whole=whole, taxonomy=taxonomy) for name, file in files.items()}
+    streams["train"].counts_from_zero = any(stream.counts_from_zero for stream in streams.values())
+    train = streams["train"].first_batch
+    for name in streams.keys() - {"train"}:
+        streams[name].request = streams[name].request._replace(
+            remembered=train.text_columns, earlier=train.label_columns
+        )
+    return streams
 
 
 def _find_files(path: Path, taxonomy: Taxonomy | None) -> tuple[dict[str, Path], Taxonomy | None]:

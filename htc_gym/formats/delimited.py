@@ -2,18 +2,33 @@
 
 import csv
 import re
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
-from htc_gym.formats.table import HEADER_WITHIN_ROWS, Known, Row, check_width, find_header
+from htc_gym.formats.options import Request
+from htc_gym.formats.table import HEADER_WITHIN_ROWS, Known, Row, Table, check_width, find_header, under_header
 from htc_gym.formats.text import line_error, numbered_lines
 from htc_gym.utils import limits
 from htc_gym.utils.errors import InputError
+from htc_gym.utils.progress import log
 
 _SAMPLE_LINES = 2000
+_MOST_TABBED_LINES = 6  # A real cell does not hold more lines than this with a tab for every column in each.
+
+
+def delimited_tables(
+    path: Path, chunks: Iterable[str], known: Known, request: Request, size: int | None
+) -> Iterator[Table]:
+    """The documents of a delimited file, `size` rows at a time."""
+    delimiter, rows = delimited_rows(path, chunks, known, request.options.delimiter)
+    top = list(islice(rows, _SAMPLE_LINES))
+    if not request.labelled and not request.options.delimiter and _is_one_column(top, known):
+        # The commas are the texts' own. No text holds a NUL, so this reading only undoes the quoting.
+        (delimiter, rows), top = delimited_rows(path, chunks, known, "\0"), []
+    return under_header(path, chain(top, rows), known, delimiter, not request.labelled, size)
 
 
 def delimited_rows(
@@ -34,14 +49,60 @@ def delimited_rows(
     errors = []
     for source in (lines, lambda: (padding.sub("", line) for line in lines())):
         try:
-            deque(_rows(path, source(), mark, csv.QUOTE_MINIMAL), 0)
+            _check_quotes(path, _rows(path, source(), mark, csv.QUOTE_MINIMAL), mark)
             return mark, _rows(path, source(), mark, csv.QUOTE_MINIMAL)
         except InputError as error:
             errors.append(error)
     # Tab-separated files are often written with no quoting, so that a quotation mark is only a character.
-    if mark != "\t":
+    if mark not in ("\t", "\0"):
         raise errors[0]
     return mark, _rows(path, lines(), mark, csv.QUOTE_NONE)
+
+
+def _is_one_column(rows: list[Row], known: Known) -> bool:
+    """Whether the header has one cell, or with no header the rows are cut too unevenly to be a table."""
+    if not (filled := [row for row in rows if any(row[1])]):
+        return False
+    header = find_header(filled, known)
+    if header.hits and (header.hits > 1 or header.row == 0):
+        return len(filled[header.row][1]) == 1
+    # A title or two may stand above a table with no header.
+    width, count = Counter(len(cells) for _, cells in filled[header.row :]).most_common(1)[0]
+    return width == 1 or count < max(0.8 * len(filled[header.row :]), header.row + 1)
+
+
+def _check_quotes(path: Path, rows: Iterable[Row], delimiter: str) -> None:
+    """Read every row, and refuse a cell in which two stray quotation marks have swallowed the rows between them.
+
+    Such a cell's lines are as wide as the table, and hold values that recur in the same columns of other rows.
+    """
+    values: Counter[tuple[int, str]] = Counter()
+    suspects: list[tuple[int, list[list[tuple[int, str]]]]] = []
+    for number, (line, cells) in enumerate(rows):
+        if "\n" in "".join(cells) and len(suspects) < _SAMPLE_LINES and (inner := _rows_inside(cells, delimiter)):
+            suspects.append((line, inner))
+        elif number < _SAMPLE_LINES:
+            values.update(enumerate(cells))
+    for line, inner in suspects:
+        recurring = [found for row in inner if (found := [value for value in row if values[value] > 1])]
+        if 2 * len(recurring) < len(inner) and not (delimiter == "\t" and len(inner) > _MOST_TABBED_LINES):
+            continue
+        cause = f"a stray quotation mark seems to make one cell of {len(inner)} rows"
+        error = line_error(path, line, f"{cause}. Remove it, or quote its cell and double the marks inside")
+        # A real text may hold a line or two like this, or a pasted table of numbers.
+        if delimiter == "\t" or sum(any(len(cell) > 2 for _, cell in found) for found in recurring) > 1:
+            raise error
+        log.warning("%s", error)
+
+
+def _rows_inside(cells: list[str], delimiter: str) -> list[list[tuple[int, str]]]:
+    """If a cell's lines could be rows of the table, each one's values with their columns, apart from the cell's own."""
+    column = next(position for position, cell in enumerate(cells) if "\n" in cell)
+    lines = [line.split(delimiter) for line in cells[column].split("\n")]
+    lines[0][:0], lines[-1] = [""] * column, lines[-1] + [""] * (len(cells) - column - 1)
+    if len(cells) < 2 or any(len(line) < len(cells) for line in lines):
+        return []
+    return [[(at, cell.strip()) for at, cell in enumerate(line) if at != column and cell.strip()] for line in lines]
 
 
 def _delimiter_score(path: Path, lines: list[str], delimiter: str, known: Known) -> tuple[float, ...]:

@@ -1,21 +1,26 @@
 """Reading one file of documents, in the format that its suffix or its content indicates."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 
-from htc_gym.formats import line_formats
+from htc_gym.formats import line_formats, svmlight
+from htc_gym.formats.annif import is_annif, read_annif
+from htc_gym.formats.arff import read_arff
 from htc_gym.formats.columns import known_columns
-from htc_gym.formats.delimited import delimited_rows
-from htc_gym.formats.excel import sheet_rows
+from htc_gym.formats.delimited import delimited_tables
+from htc_gym.formats.detection import SAMPLE_CHARACTERS, detect_format, first_lines
+from htc_gym.formats.label_studio import flatten_tasks
 from htc_gym.formats.lyrl2004 import read_lyrl2004
-from htc_gym.formats.options import Format, ReadOptions
+from htc_gym.formats.options import Format, ReadOptions, Request
 from htc_gym.formats.parquet import read_parquet
-from htc_gym.formats.records import json_tables
-from htc_gym.formats.rows import Rows, rows_of
-from htc_gym.formats.svmlight import read_svmlight
-from htc_gym.formats.table import Known, NotDocuments, Table, column_name, under_header
+from htc_gym.formats.records import json_records, record_tables
+from htc_gym.formats.rows import Rows
+from htc_gym.formats.table import NotDocuments, Table
+from htc_gym.formats.table_rows import rows_of
 from htc_gym.formats.text import STDIN, Text, plain_name
+from htc_gym.formats.workbooks import workbook_tables
+from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError
 
 # The format for each suffix. None means that it is detected from the file's content.
@@ -25,25 +30,27 @@ SUFFIXES: dict[str, Format | None] = {
     **dict.fromkeys([".parquet", ".pq"], "parquet"),
     **dict.fromkeys([".json", ".jsonl", ".ndjson"], "json"),
     **dict.fromkeys([".svm", ".svmlight", ".libsvm"], "svmlight"),
+    ".arff": "arff",
     ".qrels": "lyrl2004",
     **dict.fromkeys([".txt", ".dat", ".ft", ""]),
 }
 # Formats that are not read, each with the one to save it as.
 _SAVE_AS = {".xls": "xlsx", ".ods": "xlsx", ".numbers": "xlsx", ".doc": "text", ".docx": "text", ".pdf": "text"}
-_SNIFFED_CHARACTERS, _SNIFFED_LINES = 2**20, 50
 _BATCH = 4096
-_FEATURES = re.compile(r"(?:^|\s)\d+:[-+.\deE]+(?:\s+#.*)?$")
 
 
 def read_rows(
     path: Path, options: ReadOptions | None = None, labelled: bool = True, remembered: Sequence[str] = ()
 ) -> Rows:
     """Read a whole file. `remembered` names the text columns of a trained model, which are used if it has them."""
-    return next(iter(RowStream(path, options, labelled, remembered, whole=True)))
+    return RowStream(path, options, labelled, remembered, whole=True).first_batch
 
 
 class RowStream:
-    """A file's rows in batches. It can be iterated more than once. Columns are detected from the first batch."""
+    """A file's rows in batches. It can be iterated more than once, and reports what it leaves out only the first time.
+
+    Columns are detected from the first batch. With `whole` there is just one. `Request` describes the other arguments.
+    """
 
     def __init__(
         self,
@@ -52,12 +59,14 @@ class RowStream:
         labelled: bool = True,
         remembered: Sequence[str] = (),
         whole: bool = False,
+        taxonomy: Taxonomy | None = None,
+        earlier: ReadOptions | None = None,
     ) -> None:
         options = options or ReadOptions()
+        self.request = Request(options, labelled, remembered, taxonomy, earlier or ReadOptions())
         if path != STDIN and (path.is_dir() or not path.exists()):
             raise InputError(f"{path}: {'expected a file, but this is a folder' if path.is_dir() else 'no such file'}")
-        suffix, known = plain_name(path).suffix, known_columns(options, remembered)
-        if suffix in _SAVE_AS and not options.format:
+        if (suffix := plain_name(path).suffix) in _SAVE_AS and not options.format:
             raise InputError(f"{path}: unknown format. Save it as {_SAVE_AS[suffix]}")
         kind = options.format or SUFFIXES.get(suffix)
         self._text: Iterable[str] = [] if kind in ("xlsx", "parquet", "lyrl2004") else Text(path, options.encoding)
@@ -65,80 +74,65 @@ class RowStream:
             self._text = list(self._text)
         top = ""
         for chunk in self._text:
-            if len(top := top + chunk) >= _SNIFFED_CHARACTERS and not top.isspace():
+            if len(top := top + chunk) >= SAMPLE_CHARACTERS and not top.isspace():
                 break
-        self._kind = kind or _detect_format(top, known, labelled, options)
-        self._path, self._options, self._labelled, self._remembered = path, options, labelled, remembered
-        self._known, self._size, self._blank, self._read_before = (
-            known,
-            None if whole else _BATCH,
-            not top.strip(),
-            False,
+        is_plain_table = kind == "csv" and not (options.format or options.delimiter or options.text_column)
+        self._kind = (
+            "annif" if is_plain_table and is_annif(first_lines(top)) else kind or detect_format(top, self.request)
         )
+        self._path, self._size = path, None if whole else _BATCH
+        self._blank, self._read_before = not top.strip(), False
+        self.counts_from_zero = self._kind == "svmlight" and svmlight.has_index_zero(path, self._text)
 
     def __iter__(self) -> Iterator[Rows]:
-        if self._kind == "svmlight":
-            parts = read_svmlight(self._path, self._text, self._size)
-        else:
-            parts = rows_of(self._tables(), self._options, self._labelled, self._remembered, self._read_before)
-        self._read_before = True
-        for rows in parts:
-            if self._labelled and not len(rows.documents):
-                raise InputError(f"{self._path}: the file is empty: it holds no documents")
-            yield rows
+        quiet, self._read_before = self._read_before, True
+        return self._batches(quiet)
 
-    def _tables(self) -> Iterator[Table]:
-        path, text, known, size, options = self._path, self._text, self._known, self._size, self._options
+    @cached_property
+    def first_batch(self) -> Rows:
+        """With `whole` this is all of the file. Otherwise it is only a look ahead, which reports nothing."""
+        return next(self._batches(quiet=True)) if self._size else [*self].pop()
+
+    def _batches(self, quiet: bool) -> Iterator[Rows]:
+        count = 0
+        if self._kind == "svmlight":
+            parts = svmlight.read_svmlight(
+                self._path, self._text, self.request, self._size, self.counts_from_zero, quiet
+            )
+        elif self._kind == "arff":
+            parts = read_arff(self._path, self._text, self.request, self._size, quiet)
+        else:
+            parts = rows_of(self._tables(quiet), self.request, quiet)
+        for rows in parts:
+            if len(rows.documents) or not (count or self.request.labelled):
+                yield rows
+            count += len(rows.documents)
+        if self.request.labelled and not count:
+            raise InputError(f"{self._path}: the file is empty: it holds no documents")
+
+    def _tables(self, quiet: bool) -> Iterator[Table]:
+        path, text, request, size = self._path, self._text, self.request, self._size
         match self._kind:
             case "xlsx":
-                return under_header(path, sheet_rows(path, known, options.sheet), known, "", not self._labelled, size)
+                return workbook_tables(path, request, size, quiet)
             case "parquet":
                 return read_parquet(path, size)
             case "json":
-                return json_tables(path, text, size)
+                records = flatten_tasks(path, json_records(path, text), request.options.label_column, quiet)
+                return record_tables(path, records, size)
             case "fasttext":
                 return line_formats.read_fasttext(path, text, size)
             case "libmultilabel":
                 return line_formats.read_libmultilabel(path, text, size)
+            case "annif":
+                return read_annif(path, text, size)
             case "lyrl2004":
-                return read_lyrl2004(path, self._labelled, size)
+                return read_lyrl2004(path, request.labelled, size)
             case "csv" if not self._blank:
-                delimiter, rows = delimited_rows(path, text, known, options.delimiter)
-                return under_header(path, rows, known, delimiter, not self._labelled, size)
-        if self._labelled and not self._blank:
-            raise NotDocuments(f"{path}: it holds one text a line and no labels, so it serves only for `predict`")
+                return delimited_tables(path, text, known_columns(request), request, size)
+        if request.labelled and not self._blank:
+            raise NotDocuments(
+                f"{path}: it holds one text a line and no labels, so it serves only for `predict`. "
+                "If it is in another format, give --format"
+            )
         return line_formats.read_bare(path, text, size)
-
-
-def _detect_format(text: str, known: Known, labelled: bool, options: ReadOptions) -> Format:
-    lines = [line for line in text[:_SNIFFED_CHARACTERS].split("\n") if line.strip()][:_SNIFFED_LINES]
-    if not lines:
-        return "lines"
-    if options.delimiter or options.text_column:
-        return "json" if lines[0].lstrip().startswith(("{", "[")) else "csv"
-    if re.match(r'\s*(\[\s*)?\{\s*"', text):
-        return "json"
-    if re.fullmatch(r"\.I\s+\S+\s*", lines[0]):
-        return "lyrl2004"
-    if 2 * sum(bool(line_formats.FASTTEXT_LABEL.search(line)) for line in lines) >= len(lines):
-        return "fasttext"
-    if 2 * sum(bool(_FEATURES.search(line.strip())) for line in lines) > len(lines) and _all_features(lines):
-        return "svmlight"
-    for line in lines[: None if labelled else 1]:
-        names = [column_name(cell.strip('" ')) for cell in re.split(r"[\t,;|]", line)]
-        if sum(map(known, names)) > 1:
-            return "csv"
-    cells = [line.split("\t") for line in lines]
-    if all(len(row) > 1 for row in cells):
-        longest_last = sum(len(row[-1]) for row in cells) > sum(len(row[-2]) for row in cells)
-        plain_labels = not any(mark in row[-2] for row in cells for mark in (" > ", "|"))
-        are_edges = {row[-2] for row in cells} & {row[-1] for row in cells}
-        if longest_last and plain_labels and not are_edges and not any(known(column_name(cell)) for cell in cells[0]):
-            return "libmultilabel"
-        return "csv"
-    return "csv" if labelled and 2 * sum(len(row) > 1 for row in cells) > len(cells) else "lines"
-
-
-def _all_features(lines: list[str]) -> bool:
-    """Whether only features follow a line's labels, unlike in a text that ends with a time of day."""
-    return all(":" in word for line in lines for word in line.partition("#")[0].split()[1:] if not word.endswith(","))

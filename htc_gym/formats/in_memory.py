@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -9,18 +10,28 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from htc_gym.corpus import Documents
-from htc_gym.formats.options import ReadOptions
+from htc_gym.corpus import Documents, RowNumber
+from htc_gym.formats.label_cells import labels_in, multi_hot_labels, multi_hot_width, position_labels
+from htc_gym.formats.options import ReadOptions, Request
 from htc_gym.formats.records import cell_of
-from htc_gym.formats.rows import Rows, labels_in, level_path, rows_of, text_in
+from htc_gym.formats.rows import Rows, level_path
 from htc_gym.formats.table import Table
+from htc_gym.formats.table_rows import rows_of, text_in
 from htc_gym.taxonomy import Label, Taxonomy
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
 
 
-def documents_of(X: Any, options: ReadOptions) -> Documents:
-    """The documents in `X`: texts, pairs of texts, a pandas column or frame, or an `(N, features)` matrix."""
+def documents_of(X: Any, options: ReadOptions, remembered: Sequence[str] = ()) -> Documents:
+    """The documents in `X`: texts, pairs of texts, a pandas column or frame, or an `(N, features)` matrix.
+
+    `remembered` names the columns that a model was trained on, which are used if `X` is a frame that has them.
+    """
+    return _read_documents(X, options, remembered)[0]
+
+
+def _read_documents(X: Any, options: ReadOptions, remembered: Sequence[str]) -> tuple[Documents, list[str]]:
+    """The documents, and the names of the columns that held them."""
     if not sparse.issparse(X) and getattr(X, "ndim", 1) == 2 and np.asarray(X).dtype.kind in "fiub":
         X = sparse.csr_array(np.asarray(X, np.float32))
     if sparse.issparse(X):
@@ -28,13 +39,13 @@ def documents_of(X: Any, options: ReadOptions) -> Documents:
         vectors.sum_duplicates()
         if not np.isfinite(vectors.data).all():
             raise InputError("the vectors hold NaN or infinity")
-        return Documents([str(row) for row in range(vectors.shape[0])], vectors=vectors)
+        return Documents([*map(RowNumber, range(vectors.shape[0]))], vectors=vectors), []
     if isinstance(X, str) or not isinstance(X, Iterable):
         raise InputError("expected a list or column of texts, or a sparse matrix. Put a single text in a list")
     if hasattr(X, "columns") and len(X.columns) > 1:
         table = Table(Path("X"), [*map(str, X.columns)], list(enumerate(cell_of(np.asarray(X, object)), 1)))
-        found = next(rows_of([table], options, labelled=False)).documents
-        return Documents([str(row) for row in range(len(found))], found.texts, found.text_pairs)
+        rows = next(rows_of([table], Request(options, labelled=False, remembered=remembered)))
+        return replace(rows.documents, ids=[*map(RowNumber, range(len(rows.documents)))]), rows.text_columns
     texts, pairs = [], []
     for row, cell in enumerate(cell_of(np.asarray(X, object) if hasattr(X, "columns") else X)):
         parts = cell if isinstance(cell, list) else [cell]
@@ -42,50 +53,57 @@ def documents_of(X: Any, options: ReadOptions) -> Documents:
             raise InputError(f"document {row} is not a text or a pair of texts, but {cell!r:.60}")
         texts.append(text_in(parts[0]))
         pairs.append(text_in(parts[1:]))
-    return Documents([str(row) for row in range(len(texts))], texts, pairs if any(pairs) else None)
+    return Documents([*map(RowNumber, range(len(texts)))], texts, pairs if any(pairs) else None), []
 
 
-def rows_from(X: Any, y: Any, options: ReadOptions, taxonomy: Taxonomy | None, levels: bool | None) -> Rows:
-    documents, labels = documents_of(X, options), _labels_of(y, taxonomy, levels)
+def rows_from(
+    X: Any, y: Any, options: ReadOptions, taxonomy: Taxonomy | None, levels: bool | None, remembered: Sequence[str] = ()
+) -> Rows:
+    """Documents with their labels. A row of `y` that is None, NaN or "" is not labelled yet, and `[]` has no label."""
+    (documents, text_columns), labels = _read_documents(X, options, remembered), _labels_of(y, taxonomy, levels)
     if len(documents) != len(labels) or not labels:
         raise InputError(
             f"expected labels for each document, but there are {len(documents)} documents and {len(labels)} label lists"
         )
-    return Rows(Path("y"), documents, labels, list(range(1, len(labels) + 1)))
+    rows = Rows.of(Path("y"), documents, labels, list(range(1, len(labels) + 1)), options)
+    return replace(rows, text_columns=text_columns)
 
 
-def _labels_of(y: Any, taxonomy: Taxonomy | None, levels: bool | None) -> list[list[Label]]:
+def _labels_of(y: Any, taxonomy: Taxonomy | None, levels: bool | None) -> list[list[Label] | None]:
     if isinstance(y, str) or not isinstance(y, Iterable):
         raise InputError("expected a label, or a list of labels, for each document")
     is_matrix = getattr(y, "ndim", 1) == 2
-    if is_matrix and not levels and (names := _indicator_labels(y, taxonomy)):
-        matrix = sparse.csr_array(y if sparse.issparse(y) else np.asarray(y, bool)).astype(bool)
-        matrix.eliminate_zeros()
-        return [[names[label] for label in row] for row in np.split(matrix.indices, matrix.indptr[1:-1])]
+    if is_matrix and not levels and (found := _indicated_labels(y, taxonomy)):
+        return found
     cells = cell_of(np.asarray(y, object) if is_matrix and not sparse.issparse(y) else y)
-    rows = [cell for cell in cells if isinstance(cell, list) and all(isinstance(step, str) for step in cell)]
+    filled = [cell for cell in cells if cell != ""]
+    rows = [cell for cell in filled if isinstance(cell, list) and all(isinstance(step, str) for step in cell)]
     if is_matrix and len(rows[0] if rows else []) == 1:
         return [labels_in(row[0]) for row in rows]
-    if levels is None and len(rows) == len(cells) and (levels := _are_levels(rows, taxonomy, is_matrix)):
+    if not levels and (width := multi_hot_width([cell for cell in filled if any(cell)])):
+        names = [*map(str, y.columns)] if hasattr(y, "columns") else position_labels(width, taxonomy)
+        return [multi_hot_labels(cell, names) for cell in cells]
+    if levels is None and len(rows) == len(filled) and (levels := _are_levels(rows, taxonomy, is_matrix)):
         log.info("Reading each row of y as the levels of one path. levels=False reads it as separate labels")
     return [
-        level_path(cell)
-        if levels and isinstance(cell, list) and not any(isinstance(step, list) for step in cell)
+        level_path(cell) or None
+        if levels and cell and isinstance(cell, list) and not any(isinstance(step, list) for step in cell)
         else labels_in(cell)
         for cell in cells
     ]
 
 
-def _indicator_labels(y: Any, taxonomy: Taxonomy | None) -> Sequence[str]:
-    """The label of each column if `y` is an `(N, L)` matrix of 0 and 1, and otherwise an empty list."""
+def _indicated_labels(y: Any, taxonomy: Taxonomy | None) -> list[list[Label] | None]:
+    """Each row's labels if `y` is an `(N, L)` matrix of 0 and 1, and otherwise an empty list. A row of NaN is blank."""
     values = y.tocoo().data if sparse.issparse(y) else np.asarray(y)
-    if values.dtype.kind not in "fiub" or y.shape[1] < 2 or not np.isin(values, (0, 1)).all():
+    if values.dtype.kind not in "fiub" or y.shape[1] < 2 or not (np.isin(values, (0, 1)) | np.isnan(values)).all():
         return []
-    if hasattr(y, "columns"):
-        return [*map(str, y.columns)]
-    if taxonomy is not None and not taxonomy.derived and len(taxonomy) == y.shape[1]:
-        return taxonomy.labels
-    return [str(column) for column in range(y.shape[1])]
+    names = [*map(str, y.columns)] if hasattr(y, "columns") else position_labels(y.shape[1], taxonomy)
+    is_blank = np.zeros(y.shape[0], bool) if sparse.issparse(y) else np.isnan(values).all(axis=1)
+    matrix = sparse.csr_array(y if sparse.issparse(y) else values == 1).astype(bool)
+    matrix.eliminate_zeros()
+    rows = np.split(matrix.indices, matrix.indptr[1:-1])
+    return [None if blank else [names[label] for label in row] for row, blank in zip(rows, is_blank, strict=True)]
 
 
 def _are_levels(rows: list[list[str]], taxonomy: Taxonomy | None, is_matrix: bool) -> bool:

@@ -13,7 +13,7 @@ FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)")
 def read_fasttext(path: Path, chunks: Iterable[str], size: int | None) -> Iterator[Table]:
     """Read lines such as `__label__A __label__B the text`."""
     rows = (
-        (line, [FASTTEXT_LABEL.sub("", content).strip(), FASTTEXT_LABEL.findall(content)])
+        (line, [FASTTEXT_LABEL.sub("", content).strip(), FASTTEXT_LABEL.findall(content) or None])
         for line, content in filled_lines(path, chunks)
     )
     return (Table(path, ["text", "labels"], batch) for batch in batches(rows, size))
@@ -32,7 +32,7 @@ def read_libmultilabel(path: Path, chunks: Iterable[str], size: int | None) -> I
                     path, line, f"expected {'an id, ' * (width == 3)}labels and a text, with tabs between them"
                 )
             name, labels, *words = cells if width == 3 else ["", *cells]
-            yield line, [name.strip(), "\t".join(words).strip(), labels.split()]
+            yield line, [name.strip(), "\t".join(words).strip(), labels.split() or None]
 
     return (Table(path, ["id", "text", "labels"], batch) for batch in batches(rows(), size))
 

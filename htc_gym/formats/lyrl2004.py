@@ -50,5 +50,6 @@ def read_lyrl2004(path: Path, labelled: bool, size: int | None) -> Iterator[Tabl
     if not files or (labelled and qrels is None):
         raise InputError(f"{path}: the token files (*.dat) and rcv1-v2.topics.qrels must be in one folder")
     codes = read_qrels(qrels) if labelled and qrels else {}
+    # A qrels file lists every assignment, so a document that it does not mention has no label.
     rows = ((line, [name, text, codes.get(name, [])]) for file in files for line, name, text in read_tokens(file))
     return (Table(path, ["id", "text", "labels"], batch) for batch in batches(rows, size))

@@ -1,12 +1,16 @@
-"""Settings for reading a file, for when detection is not enough. Each is also a command-line flag."""
+"""Settings for reading a file, for when detection is not enough. Most are also command-line flags."""
 
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
 
 from pydantic import Field, field_validator
 
+from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.validation import Settings
 
-Format = Literal["csv", "xlsx", "parquet", "json", "svmlight", "fasttext", "libmultilabel", "lyrl2004", "lines"]
+Format = Literal[
+    "csv", "xlsx", "parquet", "json", "svmlight", "arff", "fasttext", "libmultilabel", "annif", "lyrl2004", "lines"
+]
 
 
 class ReadOptions(Settings):
@@ -14,6 +18,8 @@ class ReadOptions(Settings):
     encoding: str | None = None
     delimiter: str | None = Field(default=None, pattern=r'^[^"\r\n]$')
     sheet: str | None = None
+    join_sheets: bool = True
+    first_index: int | None = Field(default=None, ge=0, le=1)
     text_column: tuple[str, ...] = ()
     pair_column: str | None = None
     id_column: str | None = None
@@ -23,6 +29,10 @@ class ReadOptions(Settings):
     label_separator: str | None = None
     path_separator: str | None = None
     skip_unknown_labels: bool = False
+    blank_means_none: bool = False
+    fill_down: bool = False
+    # What decides the split of a document that has no id.
+    split_by: Literal["text", "row"] = "text"
 
     @field_validator("text_column", "label_column", "level_column", mode="before")
     @classmethod
@@ -57,3 +67,21 @@ class ReadOptions(Settings):
     def reading(self) -> "ReadOptions":
         """Only the reading options, for a subclass that holds other settings too."""
         return ReadOptions(**{key: getattr(self, key) for key in ReadOptions.model_fields})
+
+
+class Request(NamedTuple):
+    """What a reader is asked for, and what it knows before it opens the file.
+
+    Attributes:
+        options: The user's flags.
+        labelled: Whether labels are wanted. They are not when predicting.
+        remembered: The text columns of a trained model or of the corpus's training file, used if the file has them.
+        taxonomy: The labels to expect, which help to tell the columns apart.
+        earlier: Flags whose label columns are used if the file has them and `options` names no others.
+    """
+
+    options: ReadOptions
+    labelled: bool = True
+    remembered: Sequence[str] = ()
+    taxonomy: Taxonomy | None = None
+    earlier: ReadOptions = ReadOptions()

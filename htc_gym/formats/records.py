@@ -11,6 +11,7 @@ from typing import Any
 
 import ijson
 
+from htc_gym.formats.label_studio import is_task
 from htc_gym.formats.table import Table, batches, column_name
 from htc_gym.formats.text import filled_lines, line_error, stream_lines
 from htc_gym.utils import limits
@@ -93,7 +94,12 @@ def _decode(path: Path, text: str, at: int, line: int) -> tuple[Any, int]:
         value, end = _DECODER.raw_decode(text, at)
     except RecursionError:
         raise line_error(path, line, TOO_NESTED) from None
-    if text.count("[", at, end) + text.count("{", at, end) > limits.NESTING and _depth(value) > limits.NESTING:
+    is_long = end - at > 2 * limits.NESTING
+    if (
+        is_long
+        and text.count("[", at, end) + text.count("{", at, end) > limits.NESTING
+        and _depth(value) > limits.NESTING
+    ):
         raise line_error(path, line, TOO_NESTED)
     return value, end
 
@@ -117,15 +123,26 @@ def stream_records(path: Path, *keys: str) -> Iterator[tuple[int, dict[str, Any]
         yield line, cell_of(record)
 
 
-def json_tables(path: Path, chunks: Iterable[str], size: int | None) -> Iterator[Table]:
-    """Read records into tables with a column for every key met so far. A missing key gives None in its cell."""
+def json_records(path: Path, chunks: Iterable[str]) -> Iterator[tuple[int, Any]]:
+    """Each record with its line, whether the file lists them or wraps them in one object."""
     values = json_values(path, chunks)
     top = list(islice(values, 2))
-    if len(top) == 1 and isinstance(top[0][1], dict):
+    if len(top) == 1 and isinstance(top[0][1], dict) and not is_task(top[0][1]):
         top = [(top[0][0], record) for record in _unwrap(path, top[0][1])]
+    for line, value in chain(top, values):
+        match value:
+            case str(text):
+                yield line, {"text": text}
+            case [str(text), dict(annotations)]:  # spaCy's training pairs
+                yield line, {"text": text} | annotations
+            case _:
+                yield line, value
+
+
+def record_tables(path: Path, records: Iterable[tuple[int, Any]], size: int | None) -> Iterator[Table]:
+    """Tables with a column for every key met so far. A missing key gives None in its cell."""
     names: dict[str, str] = {}
-    for batch in batches(chain(top, values), size):
-        yield table_of(path, [(line, {"text": item} if isinstance(item, str) else item) for line, item in batch], names)
+    return (table_of(path, batch, names) for batch in batches(records, size))
 
 
 def table_of(path: Path, records: Iterable[tuple[int, Any]], names: dict[str, str] | None = None) -> Table:
@@ -147,6 +164,8 @@ def cell_of(value: Any) -> Any:
     if isinstance(value, str):
         # JSON can hold half a surrogate pair, as in a post cut inside an emoji. Encoders and tokenizers reject those.
         return value.strip() if value.isascii() else value.strip().encode(errors="replace").decode()
+    if isinstance(value, list):  # Tested first, since the abstract types are slow.
+        return [*map(cell_of, value)]
     if isinstance(value, Mapping):
         return {key: cell_of(item) for key, item in value.items()}
     if isinstance(value, bytes):

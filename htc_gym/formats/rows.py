@@ -1,6 +1,6 @@
 """`Rows`, which every document reader returns, and how their label cells become a matrix of gold labels."""
 
-import unicodedata
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,14 +10,19 @@ from pathlib import Path
 from typing import Any
 
 from htc_gym.corpus import Documents, Split
-from htc_gym.formats.columns import Columns, find_columns, with_new_columns
 from htc_gym.formats.options import ReadOptions
-from htc_gym.formats.separators import Separators, as_list
-from htc_gym.formats.table import Table
+from htc_gym.formats.separators import Separators
 from htc_gym.formats.text import line_error
 from htc_gym.taxonomy import Label, Taxonomy, UnknownLabel, indicator, split_path
 from htc_gym.utils.errors import InputError
-from htc_gym.utils.progress import log, printable
+from htc_gym.utils.progress import log
+
+FORMULA = re.compile(r"=.*?(?:[A-Z]\$?\d|[A-Z]\()", re.DOTALL)
+_NOT_LABELS = {
+    "formulas": FORMULA,
+    "markup": re.compile(r".*?(?:</\w|<\w+ [\w:-]+=|/>)", re.DOTALL),
+    "JSON": re.compile(r"""\{\s*["']|\[\s*[\[{"']|["'][^"']*["']\s*:"""),
+}
 
 
 class Cell(str):
@@ -26,45 +31,91 @@ class Cell(str):
 
 @dataclass(frozen=True)
 class Rows:
-    """A file's documents with their labels as found, and the line that each came from."""
+    """A file's documents with their labels as found.
+
+    Attributes:
+        lines: The line that each row came from.
+        empty_means_none: For each row, whether having no labels means that none applies. Otherwise it means that the
+            row is not labelled yet.
+        text_columns: The names of the columns that the documents were read from.
+        label_columns: The flags that name the columns that the labels were read from.
+        taxonomy: The hierarchy that the file itself declares, if it does.
+    """
 
     path: Path
     documents: Documents
     labels: list[list[Label]]
     lines: list[int]
+    empty_means_none: list[bool]
     text_columns: list[str] = field(default_factory=list)
+    label_columns: ReadOptions = field(default_factory=ReadOptions)
+    taxonomy: Taxonomy | None = None
+
+    @classmethod
+    def of(
+        cls,
+        path: Path,
+        documents: Documents,
+        labels: Sequence[list[Label] | None],
+        lines: list[int],
+        options: ReadOptions,
+    ) -> "Rows":
+        """From each row's labels, which are None where the file leaves them blank."""
+        empty_means_none = [options.blank_means_none or row == [] for row in labels]
+        return cls(path, documents, [row or [] for row in labels], lines, empty_means_none)
 
     def split_label_cells(self, separators: Separators) -> "Rows":
         """A copy in which each cell is split into its labels, and each path into its steps."""
-        labels = [[one for label in row for one in _split_cell(label, separators) if one] for row in self.labels]
+        labels = [[one for label in row for one in split_cell(label, separators)] for row in self.labels]
         return replace(self, labels=labels)
+
+    def unlabelled(self) -> list[int]:
+        """The positions of the rows that are not labelled yet."""
+        return [row for row, labels in enumerate(self.labels) if not labels and not self.empty_means_none[row]]
 
     def to_split(self, taxonomy: Taxonomy, skip_unknown: bool = False) -> Split:
         return next(to_splits([self], taxonomy, skip_unknown))
 
 
 def to_splits(parts: Iterable[Rows], taxonomy: Taxonomy, skip_unknown: bool) -> Iterator[Split]:
-    """Convert each batch of one file to a `Split`, whose gold labels are a sparse bool `(N, L)` matrix."""
+    """Convert the labelled rows in each batch of one file to a `Split`, whose gold is a sparse bool `(N, L)` matrix."""
     known, find = cache(lambda label: bool(taxonomy.matches(label))), cache(taxonomy.find)
-    skipped, first = 0, 0
+    skipped, blank = _LeftOut(), _LeftOut()
     for rows, following in pairwise(chain(parts, [None])):
         assert rows is not None
-        kept, gold = [], []
+        kept, gold, unlabelled = [], [], set(rows.unlabelled())
         for row, (line, labels) in enumerate(zip(rows.lines, rows.labels, strict=True)):
-            if skip_unknown and not all(map(known, labels)):
-                skipped, first = skipped + 1, first or line
+            if row in unlabelled or (skip_unknown and not all(map(known, labels))):
+                (blank if row in unlabelled else skipped).add(line)
                 continue
             try:
                 gold.append([find(label) for label in labels])
             except InputError as error:
                 hint = " --skip-unknown-labels skips such rows" * isinstance(error, UnknownLabel)
-                raise line_error(rows.path, line, f"{error}{hint}") from None
+                raise type(error)(line_error(rows.path, line, f"{error}{hint}")) from None
             kept.append(row)
-        if skipped and following is None:
-            log.warning(
-                "%s: skipped %d row(s) with a label outside the taxonomy, from line %d", rows.path, skipped, first
+        if following is None:
+            skipped.warn(rows.path, "skipped %d row(s) with a label outside the taxonomy, from line %s")
+            blank.warn(
+                rows.path,
+                "%d row(s) are not labelled yet, from line %s, and are left out of training and scoring. "
+                "--blank-means-none reads a blank as no label, and --fill-down as the label above",
             )
-        yield Split(rows.documents.take(kept) if skipped else rows.documents, indicator(gold, len(taxonomy)))
+        documents = rows.documents if len(kept) == len(rows.lines) else rows.documents.take(kept)
+        yield Split(documents, indicator(gold, len(taxonomy)))
+
+
+@dataclass
+class _LeftOut:
+    count: int = 0
+    first_line: int = 0
+
+    def add(self, line: int) -> None:
+        self.count, self.first_line = self.count + 1, self.first_line or line
+
+    def warn(self, path: Path, message: str) -> None:
+        if self.count:
+            log.warning("%s: %s", path, message % (self.count, self.first_line))
 
 
 def labelled_batches(
@@ -82,72 +133,7 @@ def labelled_batches(
         found = True
         yield split
     if not found:
-        raise InputError(f"{next(iter(parts)).path}: no document is left to score")
-
-
-def rows_of(
-    tables: Iterable[Table], options: ReadOptions, labelled: bool, remembered: Sequence[str] = (), quiet: bool = False
-) -> Iterator[Rows]:
-    """Convert each batch of one table to `Rows`. The first batch decides what each column holds."""
-    columns, first = None, 0
-    for table in tables:
-        if not table.rows:
-            yield Rows(table.path, Documents([], []), [], [])
-            continue
-        if columns is None:
-            table, columns = find_columns(table, options, labelled, remembered)
-            if not quiet:
-                _log_columns(table, columns)
-        else:
-            columns = with_new_columns(table, columns)
-        yield _rows(table, columns, first)
-        first += len(table.rows)
-
-
-def _rows(table: Table, columns: Columns, first: int) -> Rows:
-    ids, texts, pairs, labels = [], [], [], []
-    for number, (line, cells) in enumerate(table.rows, first):
-        try:
-            ids.append((text_in(cells[columns.id]) if columns.id is not None else "") or str(number))
-            texts.append("\n".join(filter(None, (text_in(cells[position]) for position in columns.texts))))
-            pairs.append("" if columns.pair is None else text_in(cells[columns.pair]))
-            found = [cells[position] for position in columns.labels]
-            labels.append(
-                level_path(found) if columns.are_levels else [label for cell in found for label in labels_in(cell)]
-            )
-        except InputError as error:
-            raise line_error(table.path, line, error) from None
-    documents, lines = Documents(ids, texts, pairs if any(pairs) else None), [line for line, _ in table.rows]
-    return Rows(table.path, documents, labels, lines, [table.names[position] for position in columns.texts])
-
-
-def _log_columns(table: Table, columns: Columns) -> None:
-    roles: dict[str, Sequence[Any]] = {"text": columns.texts, "second text": [columns.pair], "id": [columns.id]}
-    roles["levels" if columns.are_levels else "labels"] = columns.labels
-    said = [
-        f"{role} from {' + '.join(repr(table.titles[position]) for position in found)}"
-        for role, found in roles.items()
-        if found and None not in found
-    ]
-    log.info("%s: %s", table.path, printable(", ".join(said)) + ("" if table.has_header else ", with no header"))
-
-
-def labels_in(cell: Any) -> list[Label]:
-    """The labels in one cell: a text, or a list of labels, each of which may be a list of a path's steps."""
-    if not cell:
-        return []
-    items = as_list(cell) if isinstance(cell, str) else cell if isinstance(cell, list) else [cell]
-    if items is None:
-        return [Cell(cell)]
-    labels: list[Label] = []
-    for item in items:
-        if isinstance(item, list):
-            labels += level_path(item)
-        elif not isinstance(item, str):
-            raise InputError(f"each label must be a string, not {item!r:.60}")
-        elif item.strip():
-            labels.append(item)
-    return labels
+        raise InputError(f"{next(iter(parts)).path}: no labelled document is left to score")
 
 
 def level_path(cells: list[Any]) -> list[Label]:
@@ -165,35 +151,49 @@ def survey(
 ) -> tuple[Separators, list[set[Label]]]:
     """Choose the label separators once for all the files, and return them with the set of labels in each file."""
     found: list[set[tuple[bool, Label]]] = []
-    path = None
+    path, has_blanks = None, False
     for parts in files:
         found.append(set())
         for part in parts:
-            path = path or part.path
+            path, has_blanks = path or part.path, has_blanks or not all(part.labels)
             found[-1].update((isinstance(label, Cell), label) for row in part.labels for label in row)
-    cells, items = (
-        {label for is_cell, label in chain(*found) if is_cell == wanted and isinstance(label, str)}
-        for wanted in (True, False)
-    )
+            _refuse_bits(part)
+    cells, items = ({label for is_cell, label in chain(*found) if is_cell == wanted} for wanted in (True, False))
+    unknown = [label for label in cells | items if not (taxonomy and taxonomy.matches(label))]
     try:
-        separators = Separators(cells, items, options, taxonomy)
+        _refuse_syntax(unknown, len(cells | items))
+        separators = Separators(map(str, cells), items, options, taxonomy, has_blanks)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    has_paths = any(len(split_path(one)) > 1 for text in cells | items for one in separators.of_cell(text))
+    labels = [{one for _, label in file for one in split_cell(label, separators)} for file in found]
+    typed = (label for label in cells | items if isinstance(label, str) and separators.steps)
+    has_paths = any(len(split_path(one)) > 1 for label in typed for one in split_cell(label, separators))
     if said := separators.describe(has_paths):
         log.info("%s: %s", path, said)
-    return separators, [{one for _, label in file for one in _split_cell(label, separators) if one} for file in found]
+    if separators.doubt:
+        log.warning("%s: %s", path, separators.doubt)
+    return separators, labels
 
 
-def _split_cell(label: Label, separators: Separators) -> list[Label]:
-    if isinstance(label, Cell):
-        return separators.of_cell(label)
-    return [separators.of_item(label) if isinstance(label, str) else label]
+def split_cell(label: Label, separators: Separators) -> list[Label]:
+    found = separators.of_cell(label) if isinstance(label, Cell) else [separators.of_item(label)]
+    return [one for one in found if one]
 
 
-def text_in(cell: Any) -> str:
-    if isinstance(cell, list) and all(isinstance(token, str) for token in cell):
-        cell = " ".join(cell)
-    if cell and not isinstance(cell, str):
-        raise InputError(f"a text or an id must be a string or a list of words, not {cell!r:.60}")
-    return unicodedata.normalize("NFC", cell or "")
+def _refuse_bits(rows: Rows) -> None:
+    bits = [row for row, labels in enumerate(rows.labels) if len(labels) > 2 and {*labels} <= {"0", "1"}]
+    if 2 * len(bits) > len(rows.labels):
+        cause = "the labels are only 0 and 1, several times a row. List the labels that apply, and not one bit for each"
+        raise line_error(rows.path, rows.lines[bits[0]], cause)
+
+
+def _refuse_syntax(labels: list[Label], total: int) -> None:
+    """Labels that are mostly syntax mean that the wrong column was read, or the right one in the wrong way."""
+    paths = [(label,) if isinstance(label, str) else label for label in labels]
+    for kind, pattern in _NOT_LABELS.items():
+        odd = [step for path in paths if (step := next(filter(pattern.match, path), ""))]
+        if 2 * len(odd) > total:
+            raise InputError(
+                f"the labels are mostly {kind}, such as {min(odd)[:80]!r}. "
+                "Give --label-column if another column holds the labels, or a --taxonomy that lists these"
+            )

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cache
 
 from htc_gym.formats.options import ReadOptions
@@ -15,31 +15,53 @@ _BETWEEN_LABELS, _IN_NAMES = (";", "\n"), (",",)
 _BETWEEN_STEPS, _IN_STEPS = (">", "::", "->", "=>", "\u00bb", "\u203a", "\u2192", "--"), ("/", "\\")
 _ITEM = r"""(?:'((?:[^'\\]|\\.)*+)'|"((?:[^"\\]|\\.)*+)"|(-?\d[\d.]*+))"""
 _LIST = re.compile(rf"\[\s*+(?:{_ITEM}[\s,]*+)*+\]")
+_URI = re.compile(r"https?://\S+")
+_URIS = re.compile(r"(?:<[A-Za-z][\w+.-]*+:[^\s<>]++>[\s,;|]*+)++|(?:https?://[^\s,;|]++\s*+)++")
+_FLOAT = re.compile(r"-?[0-9]+\.0")
+# What people and spreadsheets put in a cell that has no label. "NA" and "None" are not here, since they can be names.
+_PLACEHOLDER = re.compile(r"[-*?_.\u2013\u2014]+|#(?:N/A|REF!|VALUE!|NAME\?|DIV/0!|NULL!|NUM!)")
 _LONGEST_NAME_PARTS = 8
 
 
 class Separators:
     """The separators between labels and between the steps of a path, chosen once for a whole corpus.
 
-    Each of `cells` may hold several labels, and each of `items`, which come from lists, is one label.
-    With a taxonomy, text is split only where it is not a label and all its parts are.
+    Each of `cells` may hold several labels. Each of `items`, which come from lists and level columns, is one label.
+    With a taxonomy, text is split or respelled only where it is not a label and the result is.
+
+    Attributes:
+        doubt: A warning about labels that were kept whole but may be paths, or "".
     """
 
     def __init__(
-        self, cells: Collection[str], items: Collection[str], options: ReadOptions, taxonomy: Taxonomy | None
+        self,
+        cells: Iterable[str],
+        items: Collection[Label],
+        options: ReadOptions,
+        taxonomy: Taxonomy | None,
+        has_blanks: bool = False,
     ) -> None:
         self._taxonomy, self.of_cell, self.of_item = taxonomy, cache(self._of_cell), cache(self._of_item)
-        self.labels, self.steps = options.label_separator, options.path_separator
-        self._detects_labels, self._detects_steps = self.labels is None, self.steps is None
+        self._knows = cache(lambda label: taxonomy is not None and bool(label) and bool(taxonomy.matches(label)))
+        self._detects_labels, self._detects_steps = options.label_separator is None, options.path_separator is None
+        self.labels, self.steps, self.doubt = [*filter(None, [options.label_separator])], options.path_separator, ""
         cells = sorted(cells)
-        if self.labels is None:
-            self.labels = "|" if any("|" in cell for cell in cells) else ""
-            if not self.labels and not self._verifies:
-                self.labels = _detect_label_separator(cells)
-        if self.steps is None and not self._verifies:
-            self.steps = _detect_path_separator(
-                sorted({*items, *(part for cell in cells for part in _split(cell, self.labels))})
-            )
+        texts = [*cells, *(item for item in items if isinstance(item, str))]
+        # Detection is for labels that no taxonomy vouches for.
+        is_open = not self._verifies and not all(map(self._knows, texts))
+        if self._detects_labels:
+            self.labels = _detect_label_separators(cells) if is_open else ["|"] * any("|" in cell for cell in cells)
+        names = sorted({*texts[len(cells) :], *(part for cell in cells for part in self._parts(cell))})
+        if self._detects_steps and is_open:
+            self.steps = _detect_path_separator([name for name in names if not _URI.fullmatch(name)])
+            self.doubt = _doubt_of_paths(names) if self.steps == " > " else ""
+        self._splits_numbers = self.steps == ">" and not any(len(split_path(name)) > 1 for name in names)
+        paths = [item for item in items if isinstance(item, tuple)] + [(name,) for name in names]
+        self._float_levels = _float_levels(paths, has_blanks) if not self._verifies else set()
+        # Signs such as "-" and "***" are labels where most labels are signs, as on a scale of stars.
+        self._has_placeholders = self._verifies or 2 * sum(
+            bool(_PLACEHOLDER.fullmatch(path[0])) for path in paths
+        ) < len(paths)
 
     @property
     def _verifies(self) -> bool:
@@ -47,38 +69,83 @@ class Separators:
         return self._taxonomy is not None and not self._taxonomy.derived
 
     def describe(self, has_paths: bool) -> str:
-        marks = {"labels": self.labels, "levels": self.steps if has_paths else None}
-        return " and ".join(f"{mark!r} between {what}" for what, mark in marks.items() if mark)
+        marks = {"labels": self.labels, "levels": [self.steps] if has_paths and self.steps else []}
+        return " and ".join(f"{' or '.join(map(repr, found))} between {what}" for what, found in marks.items() if found)
+
+    def _parts(self, cell: str) -> list[str]:
+        parts = [cell]
+        for mark in self.labels:
+            parts = [piece for part in parts for piece in _split(part, mark)]
+        return parts
 
     def _of_cell(self, cell: str) -> list[Label]:
         if self._knows(self.of_item(cell)):
             return [self.of_item(cell)]
-        labels = [self.of_item(part) for part in _split(cell, self.labels or "")]
+        labels = [self.of_item(part) for part in self._parts(cell)]
         if self._taxonomy is None or not self._detects_labels or all(map(self._knows, labels)):
             return labels
+        if "|" in cell:
+            return [label for part in _split(cell, "|") for label in self.of_cell(part)]
         for mark in (*_BETWEEN_LABELS, *_IN_NAMES, " "):
+            if mark not in cell:
+                continue
             found = [*map(self.of_item, known_parts(cell, mark, lambda part: self._knows(self.of_item(part))))]
-            if mark in cell and all(map(self._knows, found)):
+            if all(map(self._knows, found)):
                 return found
             # If only some parts are known, split anyway, so that the error names the unknown part.
-            if mark in cell and mark != " " and self._verifies and len(labels) == 1 and any(map(self._knows, found)):
+            if mark != " " and self._verifies and len(labels) == 1 and any(map(self._knows, found)):
                 labels = found
         return labels
 
-    def _of_item(self, item: str) -> Label:
-        if self._knows(item) and self._detects_steps:
+    def _of_item(self, item: Label) -> Label:
+        """One label, with its path split. It is empty if the cell only marks a blank, as "-" and "#N/A" do."""
+        if self._knows(item) and (self._detects_steps or isinstance(item, tuple)):
             return item
+        if isinstance(item, tuple):
+            return self._cleaned(item)
         item = re.sub(r"\s*\n\s*", " ", item)
-        if self._taxonomy is not None and self._detects_steps and not self._knows(item):
-            for mark in (*_BETWEEN_STEPS, *_IN_STEPS):
-                if mark in item and self._knows(steps := tuple(item.split(mark))):
-                    return steps
-        if self.steps is None or (self.steps == " > " and self._detects_steps):
-            return item
-        return tuple(_split(item, self.steps))
+        if self._taxonomy is not None and self._detects_steps:
+            for spelling in _spellings(item):
+                if self._knows(spelling):
+                    return spelling
+        if self.steps is None or (self.steps == " > " and self._detects_steps) or _URI.fullmatch(item):
+            cleaned = self._cleaned((item,))
+            return cleaned and cleaned[0]
+        return self._cleaned(
+            tuple(_split_path_with_numbers(item) if self._splits_numbers else _split(item, self.steps))
+        )
 
-    def _knows(self, label: Label) -> bool:
-        return self._taxonomy is not None and bool(self._taxonomy.matches(label))
+    def _cleaned(self, steps: tuple[str, ...]) -> tuple[str, ...]:
+        """A path without the placeholders at its end, and with whole numbers as they were before pandas saved them."""
+        while steps and self._has_placeholders and _PLACEHOLDER.fullmatch(steps[-1]) and not self._knows(steps):
+            steps = steps[:-1]
+        if self._knows(steps):
+            return steps
+        if self._knows(whole := tuple(step[:-2] if _FLOAT.fullmatch(step) else step for step in steps)):
+            return whole
+        return tuple(whole[at] if at in self._float_levels else step for at, step in enumerate(steps))
+
+
+def _spellings(item: str) -> Iterator[Label]:
+    """The ways that a taxonomy may know a label: as typed, as a path, or by a URI's brackets or its last part."""
+    yield item
+    if _URI.fullmatch(item):
+        yield from (f"<{item}>", re.split(r"[/#]", item.rstrip("/"))[-1])
+    yield from (tuple(item.split(mark)) for mark in (*_BETWEEN_STEPS, *_IN_STEPS) if mark in item)
+
+
+def _float_levels(paths: list[tuple[str, ...]], has_blanks: bool) -> set[int]:
+    """The levels that hold only numbers such as `11.0` and have gaps, which is how pandas saves whole numbers."""
+    shortest = 0 if has_blanks else min(map(len, paths), default=0)
+    levels = {at for path in paths for at in range(shortest, len(path))}
+    return levels - {at for path in paths for at, step in enumerate(path) if not _FLOAT.fullmatch(step)}
+
+
+def as_uris(cell: str) -> list[str] | None:
+    """The URIs in `<http://a/1> <http://a/2>`, which is how Annif lists subjects. The brackets are optional."""
+    if not cell.startswith(("<", "http")) or not _URIS.fullmatch(cell):
+        return None
+    return re.findall(r"<([^>]+)>", cell) if cell.startswith("<") else cell.split()
 
 
 def known_parts(text: str, mark: str, knows: Callable[[str], object]) -> list[str]:
@@ -117,16 +184,41 @@ def _split(text: str, mark: str) -> list[str]:
     return [part for part in map(str.strip, parts) if part]
 
 
-def _detect_label_separator(cells: list[str]) -> str:
+def _split_path_with_numbers(text: str) -> list[str]:
+    """Split at ">" in a column of such paths, where `TV>4K` is one too. `Patients>Age>60` still ends in `Age>60`."""
+    first, *others = re.split(r"(?<=.)>(?!=)", text, maxsplit=1)
+    rest = [step for other in others for step in re.split(r">(?!=|[\d.]+(?:>|$))|(?<=\d)>", other)]
+    return [step for step in map(str.strip, [first, *rest]) if step]
+
+
+def _detect_label_separators(cells: list[str]) -> list[str]:
+    """A column that was typed by several people may use more than one."""
+    found = ["|"] * any("|" in cell for cell in cells)
     for mark in (*_BETWEEN_LABELS, *_IN_NAMES):
-        if (cell := _list_like_cell(cells, mark)) and mark in _BETWEEN_LABELS:
-            return mark
-        if cell:
+        if found:
+            cells = sorted({part for cell in cells for part in _split(cell, found[-1])})
+        cell = _list_of_known_labels(cells, mark) if found else _list_like_cell(cells, mark)
+        if cell and mark in _BETWEEN_LABELS:
+            found.append(mark)
+        elif cell:
+            whole = f"'{found[0]}'" if found else "none"
             raise InputError(
                 f"{cell[:200]!r} may be one label or several. "
-                f"Give --label-separator '{mark}' to split it, or --label-separator none to keep it whole"
+                f"Give --label-separator '{mark}' to split it, or --label-separator {whole} to keep it whole"
             )
-    return ""
+    return found
+
+
+def _list_of_known_labels(cells: list[str], mark: str) -> str | None:
+    """A cell whose parts are all paths under known top labels, or for a sign that names seldom hold, all labels."""
+    alone = {cell for cell in cells if mark not in cell}
+    tops = {steps[0] for cell in alone if (steps := split_path(cell))}
+    for cell in cells:
+        if len(parts := _split(cell, mark)) > 1:
+            are_paths = all(len(steps := split_path(part)) > 1 and steps[0] in tops for part in parts)
+            if are_paths or (mark in _BETWEEN_LABELS and alone.issuperset(parts)):
+                return cell
+    return None
 
 
 def _list_like_cell(cells: list[str], mark: str) -> str | None:
@@ -161,8 +253,17 @@ def _detect_path_separator(labels: list[str]) -> str:
     return " > "
 
 
+def _doubt_of_paths(labels: list[str]) -> str:
+    """A warning if most labels are like `TV>4K` and `TV>8K`, which may as well be comparisons such as `Age>60`."""
+    paths = [label for label in labels if re.search(r"[^\s>]>\d+[^\d.]", label)]
+    if 2 * len(paths) <= len(labels):
+        return ""
+    return f"{paths[0][:200]!r} is read as one name. If it is a path, give --path-separator '>'"
+
+
 def _path_like(labels: Iterable[str], mark: str) -> list[str]:
     """The labels whose text before `mark` is also another label, or the start of one."""
     heads = {label: parts for label in labels if (parts := _split(label, mark))}
-    uses = Counter(parts[0] for parts in heads.values())
+    # `Printers>3D` is no evidence by itself, but it bears out `Printers>Laser`.
+    uses = Counter(parts[0].partition(mark)[0].strip() or parts[0] for parts in heads.values())
     return [label for label, parts in heads.items() if len(parts) > 1 and uses[parts[0]] > 1]

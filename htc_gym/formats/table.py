@@ -1,12 +1,12 @@
 """Rows of cells under a header: what every format with columns is read into."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice, tee
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from htc_gym.formats.text import line_error
 from htc_gym.utils import limits
@@ -33,10 +33,15 @@ class NotDocuments(InputError):
 class Table:
     """Every row is as wide as `titles`. Without a header, the columns are titled by their numbers from 1."""
 
+    SAMPLE_ROWS: ClassVar[int] = 2000
+
     path: Path
     titles: list[str]
     rows: list[Row]
     has_header: bool = True
+    is_sheet: bool = False  # Whether people lay it out by hand, so that not every row need be a record
+    header_line: int = 0
+    above: list[Row] = field(default_factory=list)  # The filled rows above the table, such as a title
 
     @cached_property
     def names(self) -> list[str]:
@@ -44,6 +49,25 @@ class Table:
 
     def column(self, position: int) -> list[Any]:
         return [cells[position] for _, cells in self.rows]
+
+    def sample_rows(self) -> list[Row]:
+        """The rows that detection looks at. They are spread out, since a sheet may be labelled only in part."""
+        return self.rows[:: -(-len(self.rows) // self.SAMPLE_ROWS) or 1]
+
+    def sample(self, position: int) -> list[str]:
+        """Some of a column's filled cells, as text. It is empty only if the whole column is."""
+        if position not in self._samples:
+            cells = [cell for cell in self.column(position) if cell]
+            self._samples[position] = [*map(str, cells[:: -(-len(cells) // self.SAMPLE_ROWS) or 1])]
+        return self._samples[position]
+
+    @cached_property
+    def _samples(self) -> dict[int, list[str]]:
+        return {}
+
+    def filled(self, taken: Collection[int | None]) -> list[int]:
+        """The positions of the columns that hold anything, apart from those `taken`."""
+        return [position for position in range(len(self.names)) if position not in taken and self.sample(position)]
 
     def first(self, names: Sequence[str]) -> int | None:
         """The position of the first of `names` that is a column."""
@@ -76,6 +100,10 @@ class Header(NamedTuple):
 def column_name(cell: Any) -> str:
     """`Level 1`, `level-1` and `LEVEL_1` are one name, as are `subCategory` and `sub category`."""
     return re.sub(r"[\s_-]+", "", str(cell).removeprefix("\ufeff").casefold())
+
+
+def column_names(words: str) -> list[str]:
+    return [*map(column_name, words.split())]
 
 
 def find_header(rows: Sequence[Row], known: Known) -> Header:
@@ -133,7 +161,9 @@ def under_header(
     else:
         titles = [str(i + 1) for i in range(width)]
         body = ((line, _to_width(cells, width)) for line, cells in rows if keep_blank or (line >= start and any(cells)))
-    return (Table(path, titles, batch, bool(header.hits)) for batch in batches(body, size))
+    above = filled[: header.row] if header.hits or not keep_blank else []
+    table = Table(path, titles, [], bool(header.hits), True, start if header.hits else 0, above)
+    return (replace(table, rows=batch) for batch in batches(body, size))
 
 
 def _body_rows(path: Path, rows: Iterable[Row], titles: list[str], delimiter: str, keep_blank: bool) -> Iterator[Row]:
@@ -149,7 +179,7 @@ def _body_rows(path: Path, rows: Iterable[Row], titles: list[str], delimiter: st
                 )
             # A footer such as "Total", or half of a broken row, would otherwise pass for a document.
             if delimiter and "text" in names and len(cells) <= names.index("text"):
-                raise line_error(path, line, "the row ends before its 'text' cell")
+                raise line_error(path, line, "the row ends before its 'text' cell. If it is a footer, remove it")
             yield from blanks
             blanks.clear()
             yield line, _to_width(cells, width)
@@ -160,8 +190,12 @@ def check_width(path: Path, columns: int, line: int = 1) -> None:
         raise line_error(path, line, f"more than {limits.COLUMNS:,} columns, which is the limit")
 
 
-def promote_header(table: Table) -> Table:
-    return Table(table.path, table.rows[0][1], table.rows[1:])
+def promote_header(table: Table, row: int = 0) -> Table:
+    """The table under one of its own rows as the header."""
+    line, titles = table.rows[row]
+    above = table.above + [earlier for earlier in table.rows[:row] if any(earlier[1])]
+    rows = [later for later in table.rows[row + 1 :] if later[1] != titles]
+    return replace(table, titles=titles, rows=rows, has_header=True, header_line=line, above=above)
 
 
 def _to_width(cells: list[Any], width: int) -> list[Any]:

@@ -18,7 +18,7 @@ def run(tmp_path_factory):
     stderr = succeed("train", data, "--out", folder / "run").stderr
     assert "text from 'Blurb', levels from 'L1' + 'L2'" in stderr
     assert "1 document(s) have no text" in stderr
-    assert "1 document(s) have no label" in stderr
+    assert "1 row(s) are not labelled yet" in stderr
     return folder / "run"
 
 

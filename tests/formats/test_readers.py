@@ -106,7 +106,7 @@ def test_plain_text_gives_a_document_for_every_line(tmp_path):
         ("a.csv", 'text,labels\n"a,b\nc,d\n', "line 2: a quoted cell"),
         ("a.csv", b"PK\3\4\0\0", "not a text file"),
         ("a.csv", "id,text,labels\n1,a,b\nTotal\n", "line 3: the row ends before its 'text' cell"),
-        ("a.svm", "A 0:1", "indices start at 1"),
+        ("a.svm", "A -1:1", "indices start at 1"),
         ("a.svm", "A 1:1\nA 1:x", "line 2: expected index:value"),
         ("a.svm", "A 1:nan", "not a finite"),
         ("a.svm", "A 1:1 1:2", "appears twice"),

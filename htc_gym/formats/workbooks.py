@@ -1,0 +1,143 @@
+"""Which sheets of a workbook hold the documents. Sheets with the same columns, such as one a month, are joined."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from htc_gym.formats.columns import Columns, find_columns, known_columns
+from htc_gym.formats.excel import Sheet, read_sheets, sheet_with_best_header
+from htc_gym.formats.levels import is_grouping
+from htc_gym.formats.options import Request
+from htc_gym.formats.table import Row, Table, batches, column_name, under_header
+from htc_gym.formats.text import check_unpacked
+from htc_gym.utils.errors import InputError
+from htc_gym.utils.progress import list_first_few, log
+
+_REFERENCE_SHEET = re.compile(
+    r"code ?(book|list|frame)|codes$|taxonomy|hierarchy|legend|read ?me|instruction|guide|lookup|glossary|definition"
+    r"|dictionary|^(categories|labels|key|notes|summary|pivot)$",
+    re.IGNORECASE,
+)
+
+
+class _SheetLine(int):
+    """A row's number, which names its sheet too when a message prints it."""
+
+    sheet: str
+
+    def __new__(cls, line: int, sheet: str) -> Self:
+        self = super().__new__(cls, line)
+        self.sheet = sheet
+        return self
+
+    def __str__(self) -> str:
+        return f"{int(self)} of the sheet {self.sheet!r}"
+
+
+class _Candidate(NamedTuple):
+    name: str
+    table: Table
+    columns: Columns
+
+    def lists_each_label_once(self) -> bool:
+        """Whether it may be a codebook, which describes the labels and does not use them."""
+        positions = self.columns.labels.positions
+        labels = [found for _, cells in self.table.rows if any(found := tuple(cells[at] for at in positions))]
+        return len(set(labels)) == len(labels) > 1
+
+    def rank(self, request: Request) -> tuple[int, ...]:
+        is_trained_on = bool(request.remembered) and set(request.remembered) <= set(self.table.names)
+        is_reference = bool(_REFERENCE_SHEET.search(self.name))
+        has_labels = any(map(self.table.sample, self.columns.labels.positions)) or not request.labelled
+        is_plain = not self.lists_each_label_once()
+        return has_labels, not is_reference, is_trained_on, self.table.has_header, is_plain, len(self.table.rows)
+
+
+def workbook_tables(path: Path, request: Request, size: int | None, quiet: bool) -> Iterator[Table]:
+    """The documents of a workbook, `size` rows at a time. Every sheet that is left out is reported."""
+    sheets = read_sheets(path, request.options.sheet)
+    filled = [sheet for sheet in sheets if any(any(cells) for _, cells in sheet.rows)]
+    visible = [sheet for sheet in filled if not sheet.is_hidden]
+    candidates = _candidates(path, visible, request) if len(visible) > 1 and request.options.join_sheets else []
+    if candidates:
+        best = max(candidates, key=lambda candidate: candidate.rank(request))
+        chosen = [candidate for candidate in candidates if candidate is best or _is_like(candidate, best)]
+        names, table = [candidate.name for candidate in chosen], _joined(chosen, best.table)
+    else:
+        sheet = sheet_with_best_header(sheets, known_columns(request))
+        names, table = [sheet.name], _table(path, sheet, request)
+    if len(filled) > 1 and not quiet:
+        log.info("%s: reading %d sheet(s): %s", path, len(names), list_first_few(names))
+        if others := [sheet.name for sheet in filled if sheet.name not in names]:
+            log.warning("%s: left out %d sheet(s): %s. --sheet reads one", path, len(others), list_first_few(others))
+    return (replace(table, rows=batch) for batch in batches(table.rows, size))
+
+
+def _table(path: Path, sheet: Sheet, request: Request) -> Table:
+    """A sheet's table, with every column that holds anything, and a merged label title over each of its columns."""
+    width = max((at + 1 for _, cells in sheet.rows for at, cell in enumerate(cells) if cell), default=0)
+    rows = [(line, [*cells[:width], *[""] * (width - len(cells))] if any(cells) else []) for line, cells in sheet.rows]
+    check_unpacked(path, width * sum(bool(cells) for _, cells in rows))
+    table = next(under_header(path, rows, known_columns(request), "", not request.labelled))
+    titles = list(table.titles)
+    for line, span in sheet.spans:
+        if (
+            line == table.header_line
+            and span.start < width
+            and is_grouping(column_name(titles[span.start]).rstrip("s"))
+        ):
+            for position in range(span.start + 1, min(span.stop, width)):
+                titles[position] = titles[span.start] if table.sample(position) else ""
+    return replace(table, titles=titles)
+
+
+def _candidates(path: Path, sheets: list[Sheet], request: Request) -> list[_Candidate]:
+    """The sheets that have texts. One with no labels yet may still continue one that has."""
+    candidates = []
+    for sheet in sheets:
+        table = _table(path, sheet, request)
+        for labelled in dict.fromkeys([request.labelled, False]):
+            with suppress(InputError):
+                candidates.append(_Candidate(sheet.name, *find_columns(table, request._replace(labelled=labelled))))
+                break
+    return [candidate for candidate in candidates if candidate.table.rows]
+
+
+def _is_like(one: _Candidate, best: _Candidate) -> bool:
+    """Whether a sheet continues the best one: it has the same columns in use, or all of them but the labels."""
+    if not (one.table.has_header and best.table.has_header) or _REFERENCE_SHEET.search(one.name):
+        return False
+    if one.table.names == best.table.names:
+        return True
+    names, best_names = ({*filter(None, candidate.table.names)} for candidate in (one, best))
+    texts = {best.table.names[position] for position in best.columns.texts}
+    labels = {best.table.names[position] for position in best.columns.labels.positions}
+    if names == best_names:
+        return True
+    return not one.lists_each_label_once() and texts <= names and (labels <= names or names <= best_names - labels)
+
+
+def _joined(candidates: list[_Candidate], best: Table) -> Table:
+    """One table of the sheets' rows in workbook order, under the best sheet's header and any other named columns."""
+    if len(candidates) == 1:
+        return best
+    extra = {column_name(title): title for one in candidates for title in one.table.titles if title}
+    titles = best.titles + [title for name, title in extra.items() if name not in best.names]
+    keys = _column_keys(list(map(column_name, titles)))
+    rows: list[Row] = []
+    for name, table, _ in candidates:
+        source = {key: position for position, key in enumerate(_column_keys(table.names))}
+        for line, cells in table.rows:
+            rows.append((_SheetLine(line, name), [cells[source[key]] if key in source else "" for key in keys]))
+    return replace(best, titles=titles, rows=rows, above=[row for one in candidates for row in one.table.above])
+
+
+def _column_keys(names: list[str]) -> list[tuple[str, int]]:
+    """Each name with the number of earlier columns of that name, which tells repeated and empty names apart."""
+    counters: dict[str, Iterator[int]] = defaultdict(count)
+    return [(name, next(counters[name])) for name in names]
