@@ -21,7 +21,7 @@ def evaluate(
 ) -> None:
     """Score RUN on DATA, or on the data that it was trained on."""
     from htc_gym.metrics import Tally
-    from htc_gym.pipeline.held_out import held_out
+    from htc_gym.pipeline.held_out import TrainingOverlap, held_out
     from htc_gym.pipeline.model import Model
 
     with torchrun_group(device):
@@ -32,9 +32,11 @@ def evaluate(
             log.warning(
                 "This run was refitted on all its data, so these are training scores. Its run.json has fair ones"
             )
-        tally = Tally(len(wider), config.ordered)
+        tally, overlap = Tally(len(wider), config.ordered), TrainingOverlap(model.results)
         for part in count_documents(parts, "scoring"):
             tally.add(*model.predict_with_gold(part, wider=wider)[:2])
+            overlap.add(part.documents)
         log.info("Scored %d documents", tally.documents)
+        overlap.report(is_own_data=data is None)
         if is_main_process():
             click.echo(json.dumps(tally.scores()) if as_json else score_table({name: tally.scores()}))

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from htc_gym.corpus import SPLITS, Corpus
+from htc_gym.corpus import SPLITS, Corpus, RowNumber
 from htc_gym.utils.progress import list_first_few, log
 
 
@@ -18,7 +18,7 @@ def report_health(corpus: Corpus) -> dict[str, int]:
     """Warn once of each kind of flaw, and count them. The corpus itself warns of texts in two splits."""
     splits = [corpus.split(name) for name in SPLITS]
     unused = [corpus.taxonomy.labels[label] for label in np.flatnonzero(label_counts(corpus) == 0)]
-    unlabelled = [split.documents.ids[row] for split in splits for row in np.flatnonzero(split.gold.sum(axis=1) == 0)]
+    no_labels = [split.documents.ids[row] for split in splits for row in np.flatnonzero(split.gold.sum(axis=1) == 0)]
     texts = [
         pair
         for split in splits
@@ -26,6 +26,12 @@ def report_health(corpus: Corpus) -> dict[str, int]:
         for pair in zip(split.documents.ids, split.documents.full_texts(), strict=True)
     ]
     repeated = [text for text, count in Counter(text for _, text in texts if text).items() if count > 1]
+    contents = defaultdict(set)
+    for split in splits:
+        ids = split.documents.ids
+        for name, content in zip(ids, split.documents.full_texts() if texts else split.documents.hashes(), strict=True):
+            if not isinstance(name, RowNumber):
+                contents[name].add(content)
     spellings = defaultdict(list)
     for label in corpus.taxonomy.labels:
         spellings[" ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")].append(label)
@@ -34,11 +40,15 @@ def report_health(corpus: Corpus) -> dict[str, int]:
         "labels_spelled_alike": (alike, "labels differ only in case, spacing or a full stop, and are kept apart"),
         "labels_without_documents": (unused, "label(s) have no documents"),
         "documents_without_labels": (
-            unlabelled,
+            no_labels,
             "document(s) have no label, so their F1 is 0 whatever is predicted. Ids",
         ),
         "documents_without_text": ([name for name, text in texts if not text], "document(s) have no text. Ids"),
         "repeated_texts": (repeated, "text(s) are repeated"),
+        "ids_of_several_documents": (
+            [name for name, found in contents.items() if len(found) > 1],
+            "id(s) are each given to different documents",
+        ),
     }
     for found, words in flaws.values():
         if found:

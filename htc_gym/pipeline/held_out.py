@@ -2,19 +2,23 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from htc_gym.config.definitions import settings_for
 from htc_gym.config.settings import TrainConfig
-from htc_gym.corpus import Split
+from htc_gym.corpus import Documents, Split
 from htc_gym.datasets.loading import CorpusConfig, load_split
 from htc_gym.formats.documents import RowStream
 from htc_gym.formats.options import ReadOptions
 from htc_gym.formats.rows import Rows, labelled_batches, survey
+from htc_gym.formats.svmlight import remembered_first_index
 from htc_gym.pipeline.health import warn_of_unseen
-from htc_gym.taxonomy import Taxonomy, indicator
+from htc_gym.runs.folder import TRAINED_ON
+from htc_gym.taxonomy import Taxonomy, UnknownLabel, indicator
 from htc_gym.utils.errors import InputError
+from htc_gym.utils.progress import log
 from htc_gym.utils.validation import validate
 
 
@@ -35,6 +39,7 @@ def held_out(
         taxonomy, with any new labels after its own.
     """
     own = config.model_dump(include=set(CorpusConfig.model_fields))
+    is_own_data = data is None
     if data is None:
         if config.dataset is None and not (config.data and config.data.exists()):
             where = f"is no longer at {config.data}" if config.data else "came from Python"
@@ -42,14 +47,19 @@ def held_out(
         source = validate(TrainConfig, own | dict(flags))
     else:
         settings = settings_for(data) | dict(flags)
-        kept = {key: own[key] for key in ("split_seed", "label_separator", "path_separator")}
+        kept = {key: own[key] for key in ("split_seed", "split_by", "label_separator", "path_separator")}
         source = validate(TrainConfig, kept | settings)
-        if (source.dataset, source.data) == (config.dataset, config.data):
+        if is_own_data := (source.dataset, source.data) == (config.dataset, config.data):
             source = validate(TrainConfig, own | settings)
         elif split is None and source.data is not None and source.data.is_file():
-            return "all", *labelled_for(taxonomy, _open_file(source.data, source, config, text_columns), source)
+            stream = RowStream(source.data, source, remembered=text_columns, taxonomy=taxonomy, earlier=config)
+            return "all", *labelled_for(taxonomy, stream, source)
+        else:
+            # This may be the run's own data in a new place, which must then be cut as it was for training.
+            kept |= {key: own[key] for key in ("blank_means_none", "fill_down", "join_sheets")}
+            source = validate(TrainConfig, kept | {"first_index": remembered_first_index(text_columns)} | settings)
 
-    theirs, used, parts = load_split(source, name := split or "test")
+    theirs, used, parts = _load_split(source, name := split or "test", taxonomy if is_own_data else None)
     wider = _extended(taxonomy, [edge for edge in theirs.edges if edge[1] in used and not taxonomy.matches(edge[1])])
     columns = indicator([[wider.find(label)] if label in used else [] for label in theirs.labels], len(wider))
     return name, (Split(part.documents, part.gold @ columns) for part in parts), wider
@@ -68,14 +78,42 @@ def labelled_for(taxonomy: Taxonomy, parts: Iterable[Rows], options: ReadOptions
     return labelled_batches(parts, separators, labels, taxonomy, options.skip_unknown_labels), taxonomy
 
 
-def _open_file(path: Path, source: ReadOptions, trained: ReadOptions, text_columns: Sequence[str]) -> RowStream:
-    """Open a file with the label columns that were named for training, if it has them and the flags name no others."""
-    trained_columns = {"label_column": trained.label_column, "level_column": trained.level_column}
-    if any(trained_columns.values()) and not (source.label_column or source.level_column):
-        with suppress(InputError):
-            next(iter(stream := RowStream(path, source.model_copy(update=trained_columns), remembered=text_columns)))
-            return stream
-    return RowStream(path, source, remembered=text_columns)
+class TrainingOverlap:
+    """Counts the scored documents that a run was trained on, since those flatter its scores."""
+
+    def __init__(self, results: Mapping[str, Any]) -> None:
+        self._trained = np.frombuffer(results[TRAINED_ON], "<u8") if TRAINED_ON in results else None
+        self._seen = self._total = 0
+
+    def add(self, documents: Documents) -> None:
+        self._total += len(documents)
+        if self._trained is not None:
+            self._seen += int(np.isin(documents.hashes(), self._trained).sum())
+
+    def report(self, is_own_data: bool) -> None:
+        """A split of the run's own data is mentioned only if it overlaps."""
+        if self._seen:
+            log.warning(
+                "The run was trained on %d of these %d documents, which flatters the scores", self._seen, self._total
+            )
+        elif self._trained is not None and not is_own_data:
+            log.info("The run was trained on 0 of these %d documents", self._total)
+        elif not is_own_data:
+            log.warning(
+                "This run is of format 1 and has no record of its training documents, "
+                "so it cannot tell how many of these it was trained on"
+            )
+
+
+def _load_split(source: TrainConfig, name: str, trained: Taxonomy | None) -> tuple[Taxonomy, set[str], Iterator[Split]]:
+    """As `load_split`. Given the labels that a run took from this file, the file is read so as to give them again.
+
+    Detection improves between versions, and might otherwise find other columns or separators than training did.
+    """
+    if trained is not None and trained.derived and source.data and source.data.is_file() and not source.taxonomy:
+        with suppress(UnknownLabel):  # The file has gained labels since.
+            return load_split(source.model_copy(update={"taxonomy": trained}), name)
+    return load_split(source, name)
 
 
 def _extended(taxonomy: Taxonomy, edges: Sequence[tuple[str, str]]) -> Taxonomy:

@@ -16,8 +16,13 @@ from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.validation import validate
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CHECKPOINTS = "checkpoints"
+# The key in a run's results for the hashes of its training documents. They are too many for run.json.
+TRAINED_ON = "trained_on"
+_TRAINED_ON_FILE = "trained_on.bin"
+# How a run of format 1 read its data, before these were settings. It must go on seeing the same splits.
+_FORMAT_1_SETTINGS = {"split_by": "row", "blank_means_none": True, "join_sheets": False}
 _FILES = ("taxonomy.tsv", "encoder.json", "encoder.safetensors", "agent.json", "agent.safetensors")
 
 
@@ -55,7 +60,11 @@ def create(folder: Path) -> None:
 
 def write_run(run: SavedRun, folder: Path) -> None:
     """Write the finished run into `folder`. If that fails, the folder is left as it was."""
+    results = dict(run.results)
+    files = (*_FILES, _TRAINED_ON_FILE) if TRAINED_ON in results else _FILES
     try:
+        if TRAINED_ON in results:
+            write_atomically(folder / _TRAINED_ON_FILE, results.pop(TRAINED_ON))
         write_atomically(folder / "taxonomy.tsv", dump_taxonomy(run.taxonomy))
         save_state(run.encoder, folder, "encoder")
         save_state(run.agent, folder, "agent")
@@ -64,13 +73,13 @@ def write_run(run: SavedRun, folder: Path) -> None:
             "htc_gym_version": __version__,
             "config": run.config.model_dump(mode="json"),
             "derived_taxonomy": run.taxonomy.derived,
-            "results": run.results,
-            "sha256": {name: _digest(folder / name) for name in _FILES},
+            "results": results,
+            "sha256": {name: _digest(folder / name) for name in files},
         }
         # Written last, so a folder that has it is whole.
         write_atomically(folder / "run.json", (json.dumps(manifest, indent=2) + "\n").encode())
     except BaseException:
-        for name in () if is_finished(folder) else _FILES:
+        for name in () if is_finished(folder) else files:
             (folder / name).unlink(missing_ok=True)
         raise
     shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
@@ -87,6 +96,8 @@ def read_manifest(path: Path, *tables: str) -> tuple[TrainConfig, dict[str, Any]
         raise InputError(f"{path} is damaged: {error!r}") from None
     if version > FORMAT_VERSION:
         raise InputError(f"{path} has format version {version}, newer than {FORMAT_VERSION}: upgrade htc-gym")
+    if version == 1:
+        manifest["config"] = _FORMAT_1_SETTINGS | manifest["config"]
     return validate(TrainConfig, manifest["config"], f"{path} is damaged or from a newer htc-gym"), manifest
 
 
@@ -97,9 +108,12 @@ def read_run(folder: Path) -> SavedRun:
         cause = "it has no run.json, so it is not a finished run" if folder.is_dir() else "no such run folder"
         raise InputError(f"{folder}: {cause}")
     config, manifest = read_manifest(folder / "run.json", "results", "sha256")
-    for name in _FILES:
+    has_hashes = _TRAINED_ON_FILE in manifest["sha256"]
+    for name in (*_FILES, _TRAINED_ON_FILE) if has_hashes else _FILES:
         if not (folder / name).is_file() or _digest(folder / name) != manifest["sha256"].get(name):
             raise InputError(f"{folder / name} is missing or damaged: it does not match its checksum in run.json")
+    if has_hashes:
+        manifest["results"][TRAINED_ON] = (folder / _TRAINED_ON_FILE).read_bytes()
     taxonomy = load_taxonomy(folder / "taxonomy.tsv")
     taxonomy.derived = bool(manifest.get("derived_taxonomy"))
     return SavedRun(config, taxonomy, load_state(folder, "encoder"), load_state(folder, "agent"), manifest["results"])

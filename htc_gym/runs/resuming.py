@@ -13,8 +13,8 @@ from htc_gym.runs import folder
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.validation import validate
 
-# The settings that may differ when a run is resumed. The data may move, since its content is compared.
-_MAY_CHANGE = ("device", "data", "taxonomy")
+# The settings that may differ when a run is resumed. They say where the data are, whose content is compared.
+_MAY_CHANGE = ("device", "data", "taxonomy", "encoding")
 
 
 def begin(out: Path, config: TrainConfig, corpus: Corpus) -> None:
