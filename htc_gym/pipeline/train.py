@@ -70,6 +70,7 @@ def train(config: TrainConfig, out: Path | None = None, corpus: Corpus | None = 
         "documents": {name: len(corpus.split(name)) for name in SPLITS},
         "corpus": corpus.fingerprint,
         "text_columns": list(corpus.text_columns),
+        folder.TRAINED_ON: corpus.trained_on(config.refit),
         "stages": [stage._asdict() for stage in stages],
         "training_seconds": time.perf_counter() - started,
     }
