@@ -9,16 +9,13 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from htc_gym.corpus import Corpus
+from htc_gym.formats.corpus_files import corpus_from_rows
 from htc_gym.formats.in_memory import documents_of, rows_from
-from htc_gym.formats.rows import survey
 from htc_gym.formats.taxonomies import as_taxonomy
 from htc_gym.pipeline.held_out import labelled_for
 from htc_gym.pipeline.model import Model
 from htc_gym.pipeline.train import resolve_config, train
 from htc_gym.runs import folder
-from htc_gym.taxonomy import Taxonomy
-from htc_gym.utils.errors import InputError
 
 _ARGUMENTS = ("agent", "encoder", "reward", "seed", "device")
 
@@ -95,12 +92,7 @@ class HTCClassifier(BaseEstimator):
         source = config.taxonomy if self.taxonomy is None else self.taxonomy
         taxonomy = None if source is None else as_taxonomy(source)
         rows = rows_from(X, y, config, taxonomy, self.levels)
-        separators, (labels,) = survey([[rows]], config, taxonomy)
-        if not labels:
-            raise InputError("no document has a label")
-        taxonomy = taxonomy or Taxonomy.from_paths(labels)
-        split = rows.split_label_cells(separators).to_split(taxonomy, config.skip_unknown_labels)
-        corpus = Corpus.from_splits(taxonomy, split, test=split.take(np.arange(0)), split_seed=config.split_seed)
+        corpus = corpus_from_rows({"train": rows}, taxonomy, config.split_seed, config, has_test=False)
         return self._adopt(train(config, corpus=corpus))
 
     def predict(self, X: Any) -> list[list[str]]:
@@ -132,7 +124,7 @@ class HTCClassifier(BaseEstimator):
             InputError: If `X` cannot be read, or holds vectors for a model of texts or the reverse.
         """
         check_is_fitted(self)
-        return list(self._model.predict(documents_of(X, self._model.agent.config)))
+        return list(self._model.predict(documents_of(X, self._model.agent.config, self._model.text_columns)))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Give every label a probability.
@@ -148,7 +140,7 @@ class HTCClassifier(BaseEstimator):
             InputError: If `X` cannot be read, or holds vectors for a model of texts or the reverse.
         """
         check_is_fitted(self)
-        return self._model.all_scores(documents_of(X, self._model.agent.config))
+        return self._model.all_scores(documents_of(X, self._model.agent.config, self._model.text_columns))
 
     def score(self, X: Any, y: Any) -> float:
         """Score the predictions against gold labels.
@@ -166,7 +158,8 @@ class HTCClassifier(BaseEstimator):
         """
         check_is_fitted(self)
         config, taxonomy = self._model.agent.config, self._model.taxonomy
-        splits, wider = labelled_for(taxonomy, [rows_from(X, y, config, taxonomy, self.levels)], config)
+        rows = rows_from(X, y, config, taxonomy, self.levels, self._model.text_columns)
+        splits, wider = labelled_for(taxonomy, [rows], config)
         return self._model.evaluate(next(splits), wider=wider)["samples_f1"]
 
     def save(self, path: str | os.PathLike[str]) -> None:
