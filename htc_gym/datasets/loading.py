@@ -89,7 +89,9 @@ def _load(config: CorpusConfig) -> Corpus:
     if data is not None:
         taxonomy = config.taxonomy
         options = json.dumps(config.data_options, sort_keys=True, default=str)
-        return _read(data, taxonomy, dataset, options, config.reading(), config.split_seed, _versions(data, taxonomy))
+        # A benchmark's env id must give the same splits in every version.
+        reading = config.reading().model_copy(update={"split_by": "row"} if dataset in _PUBLISHED else {})
+        return _read(data, taxonomy, dataset, options, reading, config.split_seed, _versions(data, taxonomy))
     if dataset is None:
         raise InputError("no data: give a corpus folder or a file as `data`")
     if config.taxonomy is not None:
