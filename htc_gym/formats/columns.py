@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from htc_gym.formats.header_row import are_ids, unrecognised_header
 from htc_gym.formats.label_columns import LABEL_NAMES, LabelColumns, guess_labels, known_share, named_labels
 from htc_gym.formats.levels import is_grouping
 from htc_gym.formats.levels import is_level as is_level
 from htc_gym.formats.levels import level_columns as level_columns
 from htc_gym.formats.options import Request
 from htc_gym.formats.table import (
-    LONGEST_NAME_WORDS,
     Known,
     NotDocuments,
     Table,
@@ -32,7 +32,6 @@ _OTHER_NAMES = ["name", "parent", "parents", "department"]
 # What Label Studio adds to a CSV export.
 _BOOKKEEPING = {"annotationid", "annotator", "createdat", "updatedat", "leadtime", "agreement"}
 _URL = re.compile(r"<?https?://\S+")
-_TITLE_ROWS = 6
 
 
 class Columns(NamedTuple):
@@ -64,7 +63,7 @@ def find_columns(table: Table, request: Request) -> tuple[Table, Columns]:
     column names, and last the columns' contents.
     """
     options = request.options
-    if not table.has_header and (row := _unrecognised_header(table, request)) is not None:
+    if not table.has_header and (row := unrecognised_header(table, request, known_columns(request))) is not None:
         table = promote_header(table, row)
     pair = table.named(options.pair_column, "--pair-column") if options.pair_column else table.first(_PAIRS)
     name = table.named(options.id_column, "--id-column") if options.id_column else table.first(_IDS)
@@ -149,61 +148,8 @@ def _are_texts(cells: list[str], rows: int) -> bool:
     return 2 * len(words) > min(rows, Table.SAMPLE_ROWS)
 
 
-def are_ids(cells: list[str]) -> bool:
-    return len(set(cells)) == len(cells) and all(
-        re.fullmatch(r"(?=\D*\d)[\w#:/-]{1,40}", cell, re.ASCII) for cell in cells
-    )
-
-
 def _unexplained_columns(table: Table, request: Request, taken: set[int | None]) -> list[int]:
     """With no header to go by, all the words in a row that are not its id or its labels are its text."""
     columns = [at for at in table.filled(taken) if known_share(table.sample(at), request) <= 0.5]
     words = [at for at in columns if any(char.isalpha() for cell in table.sample(at) for char in cell)]
     return words or columns or table.filled(set())[:1]
-
-
-def _unrecognised_header(table: Table, request: Request) -> int | None:
-    """The row that is the header, in a table whose first row had no usual column name."""
-    known, top = known_columns(request), table.rows[:_TITLE_ROWS]
-    for row, (line, cells) in enumerate(top[1:], 1):
-        # Below a title, one usual name marks a header if it is `text` or follows an empty line.
-        follows_gap = not any(top[row - 1][1]) or line > top[row - 1][0] + 1
-        for position, name in enumerate(map(column_name, cells)):
-            is_name = known(name) and (follows_gap or name == "text") and all(map(_may_be_name, cells))
-            if is_name and table.column(position).count(cells[position]) == 1:
-                return row
-    if len(table.rows) < 2 or len(table.names) < 2:
-        return None
-    stands_out = request.labelled
-    for position, cell in enumerate(table.rows[0][1]):
-        below = table.sample(position)[bool(cell) :]
-        if not _may_be_name(cell) or (cell and cell in table.column(position)[1:]):
-            return None
-        if cell and (known_share([cell], request) or (len(below) > 1 and _are_numbered_alike([cell, *below[:5]]))):
-            return None
-        stands_out = stands_out or _differs(cell, below, request)
-    # To predict, a row is given up as the header only on evidence, since every document must get a prediction.
-    return 0 if stands_out else None
-
-
-def _may_be_name(cell: str) -> bool:
-    return len(cell.split()) <= LONGEST_NAME_WORDS and not re.search(r"^\d|[>|]", cell)
-
-
-def _are_numbered_alike(cells: list[str]) -> bool:
-    """Whether the cells differ only in their numbers, as `p0` and `p1` do."""
-    return are_ids(cells) and len({re.sub(r"\d+", "0", cell) for cell in cells}) == 1
-
-
-def _differs(cell: str, below: list[str], request: Request) -> bool:
-    """Whether a short first cell is unlike those below it, which are numbers, labels or much longer."""
-    if not below:
-        return False
-    if not re.search(r"\d", cell) and all(re.search(r"\d| > ", other) for other in below):
-        return True
-    longer = sum(len(other.split()) > len(cell.split()) + 2 for other in below)
-    return (
-        longer > 0.9 * len(below)
-        or (len(below) > 9 and 3 * len(set(below)) < len(below))
-        or known_share(below, request) > 0.5
-    )

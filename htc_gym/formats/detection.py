@@ -3,7 +3,8 @@
 import re
 
 from htc_gym.formats.annif import is_annif
-from htc_gym.formats.columns import are_ids, known_columns
+from htc_gym.formats.columns import known_columns
+from htc_gym.formats.header_row import are_ids
 from htc_gym.formats.label_columns import known_share
 from htc_gym.formats.line_formats import FASTTEXT_LABEL
 from htc_gym.formats.options import Format, Request

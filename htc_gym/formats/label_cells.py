@@ -50,7 +50,8 @@ def labels_in(cell: Any) -> list[Label] | None:
             labels.append(name)  # A subject in Annif's JSON
         else:
             raise InputError(f"each label must be a string, not {item!r:.60}")
-    return labels if labels or not cell else None
+    # A list of empty strings is a row of blank levels.
+    return labels if labels or not cell or isinstance(cell[0], dict) else None
 
 
 def _parse(cell: str) -> Any:

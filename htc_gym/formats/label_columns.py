@@ -18,6 +18,7 @@ LABEL_NAMES = column_names(
     "labels label doclabel goldlabel categories category categorypath labelpath path paths tags tag topics topic "
     "classes class targets target genres genre intent taxonomy cats subjecturis"
 )
+_PATH = re.compile(r" > |^\[\{.taxonomy.: \[")  # The second is Label Studio's form.
 _CHECKED_CELLS, _LONGEST_CHECKED, _MOST_CHECKED_COLUMNS = 50, 500, 50
 _TOO_MANY_TO_ALL_DIFFER = 20
 
@@ -54,8 +55,9 @@ def guess_labels(table: Table, request: Request, taken: set[int | None], text: i
     repeating = [at for at, cells in left.items() if len(set(cells)) < len(cells)]
     others = [at for at in repeating if at not in marks]
     known = [at for at in others[:_MOST_CHECKED_COLUMNS] if known_share(left[at], request) > 0.5]
-    paths = [at for at, cells in left.items() if any(" > " in cell or "'taxonomy': [" in cell for cell in cells)]
-    if len(paths) != 1 and len(known) != 1 and len(marks) > len(others) + 1:
+    paths = [at for at, cells in left.items() if any(map(_PATH.search, cells))]
+    are_known = known_share([table.titles[at] for at in sorted(marks)], request) > 0.5
+    if are_known or (len(paths) != 1 and len(known) != 1 and len(marks) > len(others) + 1):
         return LabelColumns(sorted(marks), "marks")
     if len(paths) != 1 and levels.is_chain(table, chain := levels.coarsest_first(table, repeating)):
         return _checked_by_taxonomy(table, request, LabelColumns(chain, "levels"), taken)

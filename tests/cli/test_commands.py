@@ -43,7 +43,7 @@ def test_a_run_holds_only_plain_formats(run):
         "agent.json",
         "agent.safetensors",
     }
-    assert json.loads((run / "run.json").read_text())["format_version"] == 1
+    assert json.loads((run / "run.json").read_text())["format_version"] == 2
 
 
 def test_tensorboard_gets_every_curve_and_the_config(shop, tmp_path):

@@ -9,13 +9,34 @@ from hypothesis import strategies as st
 
 from htc_gym import InputError
 from htc_gym.formats.corpus_files import read_corpus
+from htc_gym.formats.documents import read_rows
 from htc_gym.formats.taxonomies import read_taxonomy
 from htc_gym.formats.word_vectors import read_word_vectors
 from htc_gym.utils import limits
+from tests.formats.reading import CASES, book
 from tests.formats.samples import DOCUMENTS, TAXONOMIES, save
 from tests.helpers import damaged
 
 MORE = {"a.svm": "A,B 1:0.5 3:2\n 2:1\nC\n", "a.csv.gz": gzip.compress(DOCUMENTS["plain.csv"].encode(), mtime=0)}
+MORE |= {
+    name: (CASES / name).read_bytes()[:400].rpartition(b"\n")[0]
+    for name in (
+        "annif.tsv",
+        "column-per-label.csv",
+        "labelstudio-taxonomy.csv",
+        "multihot.csv",
+        "spacy-cats.jsonl",
+        "xmc-header.svm",
+    )
+}
+MORE |= {
+    "a.arff": "@relation a\n@attribute a real\n@attribute b {x,y}\n@attribute c hierarchical 1,1/2\n"
+    "@data\n1,x,1/2\n{0 2,2 1}\n",
+    "tasks.json": '[{"data": {"text": "a"}, "annotations": [{"result": [{"value": {"taxonomy": [["b", "c"]]}}]}]}]',
+    "months.xlsx": book(
+        ["B1:C1"], Jan=[["text", "category"], ["a", 1.5]], Feb=[["text", "category"], ["b", "c", "=A1"]]
+    ),
+}
 EDGES = {"a.taxonomy": "Root\ta\tb\na\tc\n", "edges.txt": "a b\nb c\n"}
 
 
@@ -39,9 +60,12 @@ def damage(folder, name, content, data):
 @settings(max_examples=60)
 @given(st.data())
 def test_damaged_documents_give_a_corpus_or_an_input_error(tmp_path, name, data):
+    path = damage(tmp_path, name, (DOCUMENTS | MORE)[name], data)
     with contextlib.suppress(InputError):
-        corpus = read_corpus(damage(tmp_path, name, (DOCUMENTS | MORE)[name], data))
+        corpus = read_corpus(path)
         assert corpus.train.gold.shape == (len(corpus.train.documents), len(corpus.taxonomy))
+    with contextlib.suppress(InputError):
+        assert all(read_rows(path, labelled=False).documents.ids)
 
 
 @pytest.mark.parametrize("name", TAXONOMIES | EDGES)
@@ -72,6 +96,10 @@ def test_damaged_word_vectors_give_one_size_or_an_input_error(tmp_path, data):
             "line 2: the line is longer",
         ),
         (read_corpus, "a.jsonl", lambda: '{"text": ' + "[" * 300 + "]" * 300 + "}", "nested more than 256"),
+        (read_corpus, "a.json", lambda: '[{"data": ' + "[" * 100_000, "nested more than 256"),
+        (read_corpus, "a.arff", lambda: "@attribute a hierarchical " + "/".join("a" * 200), "100 levels deep"),
+        (read_corpus, "a.arff", lambda: "@attribute a real\n" * 20_000, "16,384 columns"),
+        (read_corpus, "a.tsv", lambda: "a\t<a:b>\n" + "a" * (limits.LINE_CHARACTERS + 1), "line 2: the line is longer"),
         (read_taxonomy, "a.json", lambda: "[" * 100_000, "nested more than 256"),
         (read_taxonomy, "a.yaml", lambda: "- " * 2000 + "a", "nested more than 256"),
         (read_taxonomy, "a.yaml", lambda: "&a [*a]", "nested more than 256"),
