@@ -71,7 +71,7 @@ class Documents:
     def hashes(self) -> np.ndarray:
         """Uint64 `(N,)`: a hash of each document's text or vector, which is the same for its copies."""
         if (vectors := self.vectors) is None:
-            contents = (text.encode(errors="replace") for text in self.full_texts())
+            contents = (_with_plain_spaces(text).encode(errors="replace") for text in self.full_texts())
         else:
             indices, values = vectors.indices.astype("<i8"), vectors.data.astype("<f4")
             contents = (indices[a:b].tobytes() + values[a:b].tobytes() for a, b in pairwise(vectors.indptr))
@@ -205,16 +205,22 @@ def matrix_digest(matrix: sparse.csr_array | None) -> bytes:
     return digest.digest()
 
 
+def _with_plain_spaces(text: str) -> str:
+    """Copies of a text often differ in their line breaks and no-break spaces."""
+    return " ".join(text.split())
+
+
 def _split_keys(documents: Documents, by_text: bool) -> list[str]:
     """What decides each document's split. Documents with the same key stay together."""
     if by_text and documents.texts is not None:
         versions: dict[str, dict[str, int]] = defaultdict(dict)  # The different texts that share an id
-        keys = [
-            f"text:{text}"
-            if isinstance(name, RowNumber)
-            else f"{versions[name].setdefault(text, len(versions[name]))}:{name}"
-            for name, text in zip(documents.ids, documents.full_texts(), strict=True)
-        ]
+        keys = []
+        for name, text in zip(documents.ids, map(_with_plain_spaces, documents.full_texts()), strict=True):
+            if isinstance(name, RowNumber):
+                keys.append(f"text:{text}")
+            else:
+                known = versions[name := name.removesuffix(".0")]  # pandas may save the id 7 as 7.0.
+                keys.append(f"{known.setdefault(text, len(known))}:{name}")
         # Holding out one of a handful of texts with all its copies would leave too little to learn from.
         if len(set(keys)) >= _ENOUGH_TO_HOLD_OUT:
             return keys

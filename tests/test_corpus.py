@@ -60,6 +60,13 @@ def test_copies_of_a_document_stay_in_one_split(seed, with_ids):
     assert (len(found), {split for _, split in found}) == (10, set(SPLITS))
 
 
+def test_spacing_and_an_id_saved_as_a_float_move_no_document():
+    texts, ids = [f"text {number}" for number in range(50)], [str(number) for number in range(50)]
+    spaced = cut_by_text([text.replace(" ", "\u00a0\n") for text in texts])
+    assert {(" ".join(text.split()), split) for text, split in spaced} == cut_by_text(texts)
+    assert cut_by_text(texts, [f"{name}.0" for name in ids]) == cut_by_text(texts, ids)
+
+
 def test_ids_still_decide_where_there_are_any():
     ids = [str(number) for number in range(100)]
     assert cut_by_text(ids, ids) == set(homes(Corpus.from_splits(TAXONOMY, split_of(ids))).items())

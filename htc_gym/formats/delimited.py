@@ -39,7 +39,9 @@ def delimited_rows(
     hint = re.fullmatch(r'"?sep=([^"\n])"?\s*', first)  # Excel's way of naming the delimiter
 
     def lines() -> Iterator[str]:
-        return ("\n" if hint and number == 1 else line + "\n" for number, line in numbered_lines(path, chunks))
+        for number, line in numbered_lines(path, chunks):
+            is_fence = first.startswith("```") and line.startswith("```")  # Around a table that was copied from a chat
+            yield "\n" if is_fence or (hint and number == 1) else line + "\n"
 
     csv.field_size_limit(limits.LINE_CHARACTERS)
     # When two delimiters fit equally well, the file's suffix decides.
@@ -54,7 +56,8 @@ def delimited_rows(
         except InputError as error:
             errors.append(error)
     # Tab-separated files are often written with no quoting, so that a quotation mark is only a character.
-    if mark not in ("\t", "\0"):
+    # That cannot be so where most lines quote their cells.
+    if mark not in ("\t", "\0") or 2 * sum(f'"{mark}"' in line for line in top) > len(top):
         raise errors[0]
     return mark, _rows(path, lines(), mark, csv.QUOTE_NONE)
 

@@ -18,7 +18,7 @@ LABEL_NAMES = column_names(
     "labels label doclabel goldlabel categories category categorypath labelpath path paths tags tag topics topic "
     "classes class targets target genres genre intent taxonomy cats subjecturis"
 )
-_PATH = re.compile(r" > |^\[\{.taxonomy.: \[")  # The second is Label Studio's form.
+_PATH = re.compile(r" > |^\[\{.taxonomy.: \[|^<https?:")  # A path, Label Studio's form of one, or Annif's URIs
 _CHECKED_CELLS, _LONGEST_CHECKED, _MOST_CHECKED_COLUMNS = 50, 500, 50
 _TOO_MANY_TO_ALL_DIFFER = 20
 

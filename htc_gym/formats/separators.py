@@ -17,7 +17,7 @@ _ITEM = r"""(?:'((?:[^'\\]|\\.)*+)'|"((?:[^"\\]|\\.)*+)"|(-?\d[\d.]*+))"""
 _LIST = re.compile(rf"\[\s*+(?:{_ITEM}[\s,]*+)*+\]")
 _URI = re.compile(r"https?://\S+")
 _URIS = re.compile(r"(?:<[A-Za-z][\w+.-]*+:[^\s<>]++>[\s,;|]*+)++|(?:https?://[^\s,;|]++\s*+)++")
-_FLOAT = re.compile(r"-?[0-9]+\.0")
+_FLOAT = re.compile(r"-?[0-9]+[.,]0")
 # What people and spreadsheets put in a cell that has no label. "NA" and "None" are not here, since they can be names.
 _PLACEHOLDER = re.compile(r"[-*?_.\u2013\u2014]+|#(?:N/A|REF!|VALUE!|NAME\?|DIV/0!|NULL!|NUM!)")
 _LONGEST_NAME_PARTS = 8

@@ -43,6 +43,7 @@ DOCUMENTS = {
     "levels.tsv": "Level 1\tLevel 2\tLevel 3\tText\n" + lines(lambda text, _, levels: "\t".join([*levels, "", text])),
     "ladder.csv": "sep=|\nsub-category|category|title\n"
     + lines(lambda text, _, levels: "|".join([*levels[::-1], text])),
+    "fenced.csv": "```csv\ntext,labels\n" + lines(lambda text, label, _: f"{text},{label}") + "```\n",
     "headerless.csv": lines(lambda text, label, _: f"{text},{label}"),
     "foreign.csv": "Kategorie;Beschreibung\n" + lines(lambda text, label, _: f"{label};{text}"),
     "tight.csv": "text,label\n" + lines(lambda text, label, _: f"{text},{label.replace(' ', '')}"),
