@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
+from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -56,10 +57,14 @@ class Taxonomy:
             a child is a top-level label too.
         names: A readable name for each label id. A label without one is named by its id.
         aliases: A mapping from other ids that documents may use to the label ids that they stand for.
+        descriptions: A definition in prose for each label id that has one.
+        synonyms: Other names for each label id that has any. Documents cannot refer to a label by these.
 
     Attributes:
         labels: Label ids in action order, which is the order in which `edges` first lists each as a child.
         names: The name of each label, in the same order.
+        descriptions: The description of each label, in the same order, or "" if it has none.
+        synonyms: A tuple of other names for each label, in the same order, without repeats or its own name.
         index: Each id's position in `labels`.
         edges: The `(parent, child)` pairs without repeats. A top-level label has the parent "".
         aliases: The mapping from other ids to label ids.
@@ -86,6 +91,8 @@ class Taxonomy:
         edges: Iterable[tuple[str | None, str]],
         names: Mapping[str, str] | None = None,
         aliases: Mapping[str, str] | None = None,
+        descriptions: Mapping[str, str] | None = None,
+        synonyms: Mapping[str, Iterable[str]] | None = None,
     ) -> None:
         pairs: dict[tuple[str, str], None] = {}
         listed = set()
@@ -109,10 +116,19 @@ class Taxonomy:
 
         self.labels = list(dict.fromkeys(child for _, child in self.edges))
         self.index = {label: i for i, label in enumerate(self.labels)}
-        given = {clean_label(str(label)): clean_label(name) for label, name in (names or {}).items()}
-        self.names = [given.get(label) or label for label in self.labels]
+        self.names = [clean_label(name) or label for label, name in self._for_each_label(names)]
+        self.descriptions = [clean_label(text) for _, text in self._for_each_label(descriptions)]
+        self.synonyms = [
+            _other_names(given, name)
+            for name, (_, given) in zip(self.names, self._for_each_label(synonyms), strict=True)
+        ]
         self.aliases, self.derived = dict(aliases or {}), False
         self._build_matrices()
+
+    def _for_each_label(self, values: Mapping[str, Any] | None) -> list[tuple[str, Any]]:
+        """Pair each label id with its value, or with "" if it has none."""
+        cleaned = {clean_label(str(label)): value for label, value in (values or {}).items()}
+        return [(label, cleaned.get(label) or "") for label in self.labels]
 
     def _build_matrices(self) -> None:
         """Set `levels`, `children`, `parents` and `lineage` from the edges."""
@@ -187,6 +203,32 @@ class Taxonomy:
         """
         join = PATH_SEPARATOR.join
         return cls([(join(node[:-1]), join(node)) for node in nodes], {join(node): node[-1] for node in nodes}, aliases)
+
+    def with_edges(self, edges: Iterable[tuple[str | None, str]]) -> "Taxonomy":
+        """Build a smaller or larger taxonomy that keeps what this one knows about each label.
+
+        Args:
+            edges: All the `(parent, child)` pairs of the new taxonomy.
+
+        Returns:
+            A taxonomy in which the labels that this one has keep their names, aliases, descriptions and synonyms.
+
+        Raises:
+            InputError: If the edges make no valid taxonomy.
+
+        Example:
+            >>> shoes = Taxonomy([(None, "s")], descriptions={"s": "Things for feet"})
+            >>> shoes.with_edges([*shoes.edges, ("s", "b")]).descriptions
+            ['Things for feet', '']
+        """
+        other = Taxonomy(
+            edges,
+            names=dict(zip(self.labels, self.names, strict=True)),
+            descriptions=dict(zip(self.labels, self.descriptions, strict=True)),
+            synonyms=dict(zip(self.labels, self.synonyms, strict=True)),
+        )
+        other.aliases = {alias: label for alias, label in self.aliases.items() if label in other.index}
+        return other
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -309,6 +351,12 @@ def path_nodes(paths: Iterable[Label]) -> list[tuple[str, ...]]:
         if len(nodes) > limits.LABELS:
             raise InputError(_TOO_MANY)
     return list(nodes)
+
+
+def _other_names(synonyms: Iterable[str], name: str) -> tuple[str, ...]:
+    # A lone string is one synonym, and not a sequence of letters.
+    cleaned = map(clean_label, [synonyms] if isinstance(synonyms, str) else synonyms)
+    return tuple(dict.fromkeys(synonym for synonym in cleaned if synonym and synonym != name))
 
 
 def _natural_key(name: str) -> tuple[list[str | int], str]:
