@@ -18,7 +18,16 @@ PATH = click.Path(path_type=Path)
 device_option = click.option("--device", help="auto (the default), cpu, cuda, cuda:N or mps.")
 trust_option = click.option("--trust-code", is_flag=True, help="Import the run's own agent or encoder, if it has one.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-taxonomy_option = click.option("--taxonomy", type=PATH, metavar="FILE", help="By default the labels' paths make one.")
+taxonomy_options = combine_options(
+    click.option(
+        "--taxonomy",
+        type=PATH,
+        multiple=True,
+        metavar="FILE",
+        help="May be repeated, to join files. By default the labels' paths make one.",
+    ),
+    click.option("--language", metavar="TAG", help="Such as de, for a taxonomy with names in several languages."),
+)
 
 scoring_options = combine_options(
     click.option(
@@ -29,7 +38,7 @@ scoring_options = combine_options(
     reading_options,
 )
 setting_options = combine_options(
-    taxonomy_option,
+    taxonomy_options,
     click.option("--config", "recipe", type=PATH, metavar="FILE", help="A TOML file of settings."),
     click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="One setting. May be repeated."),
     click.option("--seed", type=int, help="The default is 0. It never changes the splits."),
@@ -67,13 +76,16 @@ def typed_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def gather_settings(data: str, recipe: Path | None, assignments: tuple[str, ...], **flags: Any) -> dict[str, Any]:
+def gather_settings(
+    data: str | None, recipe: Path | None, assignments: tuple[str, ...], **flags: Any
+) -> dict[str, Any]:
     """Merge the settings of DATA, the `--config` file, `--set` and the flags. Later ones override earlier ones."""
     from htc_gym.config.definitions import settings_for
     from htc_gym.config.layering import anchor_paths, merge, parse_assignment, read_settings
 
+    of_data = {} if data is None else settings_for(data)
     typed = merge(*map(parse_assignment, assignments), typed_flags(flags))
-    return merge(settings_for(data), read_settings(recipe) if recipe else {}, anchor_paths(typed, Path()))
+    return merge(of_data, read_settings(recipe) if recipe else {}, anchor_paths(typed, Path()))
 
 
 def score_table(

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from htc_gym.formats.taxonomies import listed_files
 from htc_gym.formats.text import read_text
 from htc_gym.utils.errors import InputError
 
@@ -32,6 +33,9 @@ def anchor_paths(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     for key, value in settings.items():
         if key in ("data", "taxonomy") and isinstance(value, str | Path):
             anchored[key] = anchor(value)
+        elif key == "taxonomy" and (files := listed_files(value, folder)):
+            # Several files stay `Path`s, since a list of strings may also be a list of labels.
+            anchored[key] = [Path(anchor(file)) for file in files] if len(files) > 1 else anchor(files[0])
         elif key == "reward" and isinstance(value, dict):
             anchored[key] = {name: anchor_code(item) for name, item in value.items()}
         elif key == "encoder_options" and isinstance(value, dict) and isinstance(value.get("vectors"), str | Path):

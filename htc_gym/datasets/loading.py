@@ -14,7 +14,8 @@ from htc_gym.datasets import hpo, nyt, rcv1, synthetic, xnli, yelp
 from htc_gym.datasets.home import advice, data_home
 from htc_gym.formats.corpus_files import read_corpus, split_files, stream_split, taxonomy_file
 from htc_gym.formats.options import ReadOptions
-from htc_gym.formats.taxonomies import as_taxonomy
+from htc_gym.formats.taxonomies import as_taxonomy, listed_files
+from htc_gym.formats.taxonomies.options import TaxonomyOptions
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.validation import Settings, validate
@@ -22,13 +23,16 @@ from htc_gym.utils.validation import Settings, validate
 # Each module has `holds`, which recognises a folder of its publisher's files, `read`, and an `Options` class.
 _PUBLISHED: dict[str, Any] = {"rcv1": rcv1, "xnli": xnli, "yelp": yelp, "nyt": nyt}
 
+_TaxonomySource = Path | tuple[Path, ...] | Taxonomy | None
+
 
 class CorpusConfig(ReadOptions):
     """The settings that say which documents and taxonomy to load, and how to read and split them."""
 
     dataset: Literal["hpo", "rcv1", "nyt", "yelp", "xnli", "synthetic"] | None = None
     data: Path | None = None
-    taxonomy: Path | InstanceOf[Taxonomy] | None = None
+    taxonomy: Path | tuple[Path, ...] | InstanceOf[Taxonomy] | None = None
+    language: str | None = None
     data_options: dict[str, Any] = Field(default_factory=dict)
     split_seed: int = 0
     ordered: bool = False
@@ -38,11 +42,20 @@ class CorpusConfig(ReadOptions):
     def _file_or_hierarchy(cls, given: Any) -> Any:
         if given is None or isinstance(given, str | os.PathLike):
             return None if given is None else Path(given).expanduser()
+        if files := listed_files(given):
+            return files if len(files) > 1 else files[0]
         return as_taxonomy(given)
 
     @field_serializer("taxonomy", when_used="json")
-    def _serialise_paths_only(self, taxonomy: Any) -> str | None:
+    def _serialise_paths_only(self, taxonomy: Any) -> str | list[str] | None:
+        if isinstance(taxonomy, tuple):
+            return [str(file.absolute()) for file in taxonomy]
         return str(taxonomy) if isinstance(taxonomy, Path) else None
+
+    def taxonomy_options(self) -> TaxonomyOptions:
+        """The settings that apply to taxonomy files. `sheet` does unless the documents may need it for themselves."""
+        documents_have_sheets = self.data is not None and (self.data.is_dir() or ".xls" in self.data.name.lower())
+        return TaxonomyOptions(self.language, self.path_separator, None if documents_have_sheets else self.sheet)
 
 
 def load_corpus(config: CorpusConfig) -> Corpus:
@@ -61,7 +74,7 @@ def load_split(config: CorpusConfig, name: str) -> tuple[Taxonomy, set[str], Ite
     data = config.data and config.data.expanduser()
     has_file = data and data.is_dir() and name != "train" and name in split_files(data) and not config.data_options
     if data and has_file and not _publisher(data, config.dataset):
-        given = _given_taxonomy(data, config.taxonomy, config.dataset)
+        given = _given_taxonomy(data, config.taxonomy, config.taxonomy_options(), config.dataset)
         taxonomy, listed, parts = stream_split(data, name, given, config.reading())
     else:
         corpus = load_corpus(config)
@@ -91,7 +104,8 @@ def _load(config: CorpusConfig) -> Corpus:
         options = json.dumps(config.data_options, sort_keys=True, default=str)
         # A benchmark's env id must give the same splits in every version.
         reading = config.reading().model_copy(update={"split_by": "row"} if dataset in _PUBLISHED else {})
-        return _read(data, taxonomy, dataset, options, reading, config.split_seed, _versions(data, taxonomy))
+        version = _versions(data, *listed_files(taxonomy) or [taxonomy])
+        return _read(data, taxonomy, config.taxonomy_options(), dataset, options, reading, config.split_seed, version)
     if dataset is None:
         raise InputError("no data: give a corpus folder or a file as `data`")
     if config.taxonomy is not None:
@@ -108,7 +122,8 @@ def _build_dataset(dataset: str, shape: Any, split_seed: int) -> Corpus:
 @lru_cache(maxsize=2)
 def _read(
     data: Path,
-    taxonomy: Path | Taxonomy | None,
+    taxonomy: _TaxonomySource,
+    taxonomy_options: TaxonomyOptions,
     dataset: str | None,
     options: str,
     reading: ReadOptions,
@@ -122,13 +137,18 @@ def _read(
         return publisher.read(data, validate(publisher.Options, json.loads(options), "data_options"), split_seed)
     if json.loads(options):
         raise InputError("data_options shape a generated corpus or a publisher's own files, and apply to no other data")
-    return read_corpus(data, _given_taxonomy(data, taxonomy, dataset), split_seed, reading)
+    return read_corpus(data, _given_taxonomy(data, taxonomy, taxonomy_options, dataset), split_seed, reading)
 
 
-def _given_taxonomy(data: Path, taxonomy: Path | Taxonomy | None, dataset: str | None) -> Taxonomy | None:
+def _given_taxonomy(
+    data: Path, taxonomy: _TaxonomySource, options: TaxonomyOptions, dataset: str | None
+) -> Taxonomy | None:
+    """Return the taxonomy that the settings name, else the one in the corpus folder, else the data set's own."""
+    if taxonomy is None and data.is_dir():
+        taxonomy = taxonomy_file(data)
     if taxonomy is not None:
-        return as_taxonomy(taxonomy)
-    return xnli.taxonomy() if dataset == "xnli" and not (data.is_dir() and taxonomy_file(data)) else None
+        return as_taxonomy(taxonomy, options)
+    return xnli.taxonomy() if dataset == "xnli" else None
 
 
 def _publisher(folder: Path, dataset: str | None) -> Any:

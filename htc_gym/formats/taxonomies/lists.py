@@ -1,69 +1,93 @@
-"""Taxonomies with no header: paths, edges, a parent with its children, and RCV1's own."""
+"""Taxonomies as plain lines: a label, a path, an edge or a numbered heading on each."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
-from htc_gym.formats.rows import level_path
-from htc_gym.formats.table import Row
-from htc_gym.formats.taxonomies.tables import from_paths, rooted
-from htc_gym.formats.text import filled_lines, line_error
-from htc_gym.taxonomy import Label, Taxonomy
-from htc_gym.utils.errors import InputError
+from htc_gym.formats.table import Table, column_name
+from htc_gym.formats.taxonomies import checks, headers, outlines
+from htc_gym.formats.taxonomies.codes import are_codes, parents_from_codes
+from htc_gym.formats.taxonomies.draft import Draft, from_paths
+from htc_gym.formats.taxonomies.options import TaxonomyOptions
+from htc_gym.formats.taxonomies.outlines import Line
+from htc_gym.formats.taxonomies.paths import split_paths
+from htc_gym.formats.taxonomies.tables import from_table
+from htc_gym.formats.text import line_error, plain_name
+from htc_gym.taxonomy import split_path
+from htc_gym.utils.progress import log
 
-_NUMBERED = re.compile(r"(\d+)\s+-\s+(.+)")
-_LYRL2004 = re.compile(r"parent:\s+(\S+)\s+child:\s+(\S+)(?:\s+child-description:\s*(.*))?")
-
-
-def from_lines(path: Path, text: str) -> Taxonomy:
-    """Read lines that each hold a path, perhaps after `ID - `, or that each hold a parent and a child as two words."""
-    lines = [content for _, content in filled_lines(path, [text]) if not content.startswith("# ")]
-    if lines and all(len(line.split(maxsplit=2)) == 2 for line in lines):
-        edges = [(parent, child) for parent, child in map(str.split, lines)]
-        # Two words may also be one name. They are edges if some child is a parent on another line.
-        if {up for up, _ in edges} & {down for _, down in edges} or "edge" in path.name.lower():
-            return rooted(edges, {})
-    return _from_path_lines(lines)
+# Google writes `187 - Shoes > Boots`, and Shopify `gid://shopify/TaxonomyCategory/aa-8 : Shoes > Boots`.
+_ID_AND_LABEL = re.compile(r"(\d+(?=\s+-)|\S+(?=\s+:))\s+[-:]\s+(.+)")
+_CODE_AND_NAME = re.compile("(\\S+?)[:)]?\\s+(?:[-:\u2013]\\s+)?(.+)")
 
 
-def from_rows(path: Path, rows: list[Row]) -> Taxonomy:
-    """Read each row as a parent and its children, or as one path if rows of three or more cells share a first cell."""
-    rows = [(line, cells) for line, cells in rows if not cells[0].startswith("# ")]
-    filled = [[cell for cell in cells if cell] for _, cells in rows]
-    if all(len(cells) == 1 for cells in filled) and all(cells[0] for _, cells in rows):
-        return _from_path_lines([cells[0] for cells in filled])
-    repeats = len({cells[0] for cells in filled}) < len(filled)
-    with_ids = all(len(cells) == 2 and " > " not in cells[0] for cells in filled) and not repeats
-    if with_ids and any(" > " in cells[1] for cells in filled):
-        return from_paths([(alias, label) for alias, label in filled])
-    if max(map(len, filled)) > 2 and repeats:
-        paths: list[tuple[str, Label]] = []
-        for line, cells in rows:
-            try:
-                paths += [("", label) for label in level_path(cells)]
-            except InputError as error:
-                raise line_error(path, line, error) from None
-        return from_paths(paths)
-    edges: list[tuple[str, str]] = []
-    for _, (parent, *children) in rows:
-        edges += [(parent, child) for child in children if child] or [("", parent)]
-    # A label alone on its line is top-level only if nothing else places it.
-    placed = {child for parent, child in edges if parent}
-    return rooted([(parent, child) for parent, child in edges if parent or child not in placed], {})
+def from_lines(path: Path, lines: Sequence[Line], options: TaxonomyOptions) -> Draft:
+    """Read the lines that hold anything, with their indentation still in front."""
+    lines = _without_comments_and_title(path, lines)
+    texts = [text.strip() for _, text in lines]
+    if edges := _edges(path, texts):
+        return Draft(path, edges)
+    if draft := _from_ids_and_labels(path, lines, options):
+        return draft
+    if not any(" > " in text for text in texts) and (outline := outlines.from_indented(path, lines)):
+        checks.require_short(path, [steps[-1] for steps in outline])
+        return from_paths(path, outline, short_ids=True)[0]
+    paths = split_paths(path, texts, options)
+    checks.require_short(path, [steps[-1] for steps in paths if steps])
+    return from_paths(path, paths)[0]
 
 
-def from_lyrl2004(path: Path, text: str) -> Taxonomy:
-    """Read RCV1's lines, such as `parent: Root  child: CCAT  child-description: CORPORATE/INDUSTRIAL`."""
-    edges, names = [], {}
-    for line, content in filled_lines(path, [text]):
-        if not (match := _LYRL2004.fullmatch(content)):
-            raise line_error(path, line, f"expected `parent: A child: B`, but found {content[:60]!r}")
-        if match[2] != "Root":
-            edges.append(("" if match[1] == "None" else match[1], match[2]))
-            names[match[2]] = match[3] or ""
-    return rooted(edges, names)
+def _without_comments_and_title(path: Path, lines: Sequence[Line]) -> list[Line]:
+    """`# ` starts a comment, except in Markdown, where it is a heading. A lone heading at the top is a title."""
+    marked = [line for line in lines if re.match(r"\s*#(\s|$)", line[1])]
+    is_markdown = plain_name(path).suffix == ".md" or any(
+        text.startswith("## ") for _, text in lines[len(lines) > 1 and not marked :] if " > " not in text
+    )
+    skipped = set() if is_markdown and marked != lines[:1] else set(marked)
+    lines = [line for line in lines if line not in skipped and not re.fullmatch(r"\s*[-=#]{3,}\s*", line[1])]
+    if len(lines) > 1 and not lines[1][1][0].isspace():
+        if headers.is_list_title(lines[0][1]):
+            log.warning("%s: %r is read as the list's title, and not as a label", path, lines[0][1])
+            return lines[1:]
+        if headers.is_known(column_name(lines[0][1])):
+            log.warning("%s: %r is read as a label. Remove that line if it is a header", path, lines[0][1])
+    return lines
 
 
-def _from_path_lines(lines: list[str]) -> Taxonomy:
-    if all(map(_NUMBERED.fullmatch, lines)):
-        return from_paths([_NUMBERED.fullmatch(line).groups() for line in lines])  # type: ignore[union-attr, misc]
-    return from_paths([("", line) for line in lines])
+def _edges(path: Path, texts: Sequence[str]) -> list[tuple[str, str]]:
+    """Two words may also be one name. They are edges if some child is a parent on another line."""
+    for sign, is_named in ((None, "edge" in path.name.lower()), ("->", False)):
+        if texts and all(len(text.split(sign, 2)) == 2 for text in texts):
+            edges = [(parent.strip(), child.strip()) for parent, child in (text.split(sign) for text in texts)]
+            if is_named or {parent for parent, _ in edges} & {child for _, child in edges}:
+                return edges
+    return []
+
+
+def _from_ids_and_labels(path: Path, lines: Sequence[Line], options: TaxonomyOptions) -> Draft | None:
+    """Read lines that start with an id: paths with their numbers, or names with codes that make a tree."""
+    with_ids = {line: _ID_AND_LABEL.fullmatch(text.strip()) for line, text in lines}
+    found = [match.groups() for match in with_ids.values() if match]
+    if 2 * len(found) > len(lines) and any(" > " in label for _, label in found):
+        for line, text in lines:
+            if not with_ids[line]:
+                raise line_error(
+                    path, line, f"expected an id and a path, as on the other lines, but found {text[:60]!r}"
+                )
+        draft, labels = from_paths(path, [split_path(label) for _, label in found])
+        draft.aliases = {alias: label for (alias, _), label in zip(found, labels, strict=True)}
+        return draft
+
+    rows = [(line, [*match.groups()]) for line, text in lines if (match := _CODE_AND_NAME.fullmatch(text.strip()))]
+    codes = [cells[0].removesuffix(".") for _, cells in rows]
+    if len(set(codes)) < len(rows) or not are_codes(codes):
+        return None
+    is_tree = 2 * len(rows) > len(lines) and bool(parents_from_codes(codes))
+    if is_tree and len(rows) < len(lines):
+        coded = {line for line, _ in rows}
+        line, text = next(line for line in lines if line[0] not in coded)
+        raise line_error(path, line, f"expected a code and a name, as on the other lines, but found {text[:60]!r}")
+    if is_tree or len(found) == len(lines):
+        rows = [(line, [code, cells[1]]) for (line, cells), code in zip(rows, codes, strict=True)]
+        return from_table(Table(path, ["code", "name"], rows), options)
+    return None

@@ -1,141 +1,152 @@
-"""Taxonomies as JSON, YAML or Python data: nested names, nested nodes, records with parents, pairs or paths."""
+"""Taxonomies as JSON, YAML or Python data: nested names, nested nodes, lists of records, pairs or paths."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from htc_gym.formats.records import TOO_NESTED, table_of
-from htc_gym.formats.table import column_name
-from htc_gym.formats.taxonomies import tables
-from htc_gym.formats.text import line_error
-from htc_gym.taxonomy import Taxonomy, path_nodes, split_path
-from htc_gym.utils import limits
+from htc_gym.formats.columns import is_level
+from htc_gym.formats.records import table_of
+from htc_gym.formats.table import Table, column_name
+from htc_gym.formats.taxonomies import checks, headers, nodes
+from htc_gym.formats.taxonomies.codes import are_codes, parents_from_codes
+from htc_gym.formats.taxonomies.draft import ROOT_WORDS, Draft, from_paths
+from htc_gym.formats.taxonomies.options import TaxonomyOptions, language_rank
+from htc_gym.formats.taxonomies.paths import split_paths
+from htc_gym.formats.taxonomies.tables import from_table
 from htc_gym.utils.errors import InputError
+from htc_gym.utils.progress import list_first_few, log
 
-_CHILDREN_KEYS = ("children", "subcategories", "subtopics", "sublabels", "categories", "nodes", "items")
-_WRAPPER_KEYS = ("taxonomy", "hierarchy", "categories", "labels", "data", "root")
-_NULLS = ("", "~", "null", "Null", "NULL")
-
-Node = tuple[tuple[str, ...], tuple[str, ...]]
-"""The ids and the names along a path from the top."""
+_WRAPPER_KEYS = ("taxonomy", "hierarchy", "categories", "labels", "data", "root", "verticals")
+_LANGUAGE_TAG = re.compile(r"[a-z]{2}(-[A-Za-z]{2,4})?")
 
 
-def parse_yaml(path: Path, text: str) -> Any:
-    """Parse YAML, keeping scalars such as `no` and `01` as text. Aliases are expanded, and count towards the limit."""
-    left = 4 * limits.LABELS
-
-    def plain(node: yaml.Node, depth: int) -> Any:
-        nonlocal left
-        if depth > limits.NESTING:
-            raise InputError(TOO_NESTED)
-        if (left := left - 1) < 0:
-            raise InputError(f"it holds more than {4 * limits.LABELS:,} values, which is the limit")
-        if isinstance(node, yaml.MappingNode):
-            if not all(isinstance(key, yaml.ScalarNode) for key, _ in node.value):
-                raise line_error(path, node.start_mark.line + 1, "a key must be a name")
-            # A repeated key keeps both its values.
-            merged: dict[str, Any] = {}
-            for key, item in node.value:
-                value = plain(item, depth + 1)
-                value = "" if isinstance(item, yaml.ScalarNode) and not item.style and value in _NULLS else value
-                merged[key.value] = [merged[key.value], value] if key.value in merged else value
-            return merged
-        return [plain(item, depth + 1) for item in node.value] if isinstance(node, yaml.SequenceNode) else node.value
-
-    try:
-        # The Python parser is used because deep nesting crashes the C one.
-        top = yaml.compose(text, yaml.BaseLoader)
-        return [] if top is None else plain(top, 0)
-    except RecursionError:
-        raise InputError(TOO_NESTED) from None
-    except (yaml.YAMLError, ValueError, OverflowError) as error:
-        mark = getattr(error, "problem_mark", None)
-        raise line_error(
-            path, mark.line + 1 if mark else 1, f"not valid YAML ({getattr(error, 'problem', error)})"
-        ) from None
-
-
-def from_data(data: Any, path: Path) -> Taxonomy:
+def from_data(data: Any, path: Path, options: TaxonomyOptions) -> Draft:
     """Read a taxonomy from parsed data, which must hold only strings, lists and dicts."""
-    if isinstance(data, dict) and not _as_node(data):
-        wrapped = [key for key, value in data.items() if not isinstance(value, str)]
-        if len(wrapped) == 1 and wrapped[0] in _WRAPPER_KEYS:  # The other keys may hold a version or a title.
-            data = data[wrapped[0]]
+    if translations := list(_translations(data)):
+        language = options.choose_language(tag for holder, key in translations for tag in holder[key])
+        for holder, key in translations:
+            holder[key] = holder[key][min(holder[key], key=lambda tag: language_rank(tag, language))]
+    data = _unwrap(data, path)
     if isinstance(data, list) and data:
         if isinstance(data[0], dict) and {"text", "token", "doc_token"} & data[0].keys():
             raise InputError("this looks like documents, not a taxonomy")
         if all(isinstance(item, str) for item in data):
-            return tables.from_paths([("", item) for item in data])
-        if all(isinstance(item, dict) for item in data) and any(
-            column_name(key) in tables.PARENTS for item in data for key in item
-        ):
-            return tables.from_table(table_of(path, enumerate(data, 1)))
+            return from_paths(path, split_paths(path, data, options))[0]
         if all(isinstance(item, list) and all(isinstance(part, str) for part in item) for item in data):
             if all(len(item) == 2 for item in data):
-                return tables.rooted([(parent, child) for parent, child in data], {})
-            return tables.from_paths([("", tuple(item)) for item in data])
-    if isinstance(data, dict) and not _as_node(data) and (edges := _adjacency(data)):
-        return tables.rooted(edges, {})
-    return _from_nodes(_walk(data, ((), ())))
+                return Draft(path, [(parent, child) for parent, child in data])
+            return from_paths(path, [tuple(item) for item in data])[0]
+    if records := _records(data):
+        return from_table(table_of(path, enumerate(records, 1)), options)
+    if isinstance(data, dict) and not nodes.is_node(data):
+        if table := _table_of_strings(data, path):
+            return from_table(table, options)
+        if _is_adjacency(data):
+            return nodes.from_adjacency({"" if key is None else str(key): value for key, value in data.items()}, path)
+    return nodes.from_nesting(data, path)
 
 
-def _adjacency(data: dict[Any, Any]) -> list[tuple[str, str]]:
-    """Return the edges of `{parent: [children]}`. Return none if no child is a key, as that is just two levels."""
-    if not all(isinstance(value, list) and all(isinstance(item, str) for item in value) for value in data.values()):
+def _translations(data: Any) -> Iterator[tuple[Any, Any]]:
+    """Find the dicts and keys of names such as `"name": {"en": "Shoes", "de": "Schuhe"}`."""
+    for key, value in data.items() if isinstance(data, dict) else enumerate(data) if isinstance(data, list) else []:
+        is_tagged = isinstance(value, dict) and value and all(_LANGUAGE_TAG.fullmatch(str(tag)) for tag in value)
+        if is_tagged and all(value.values()) and column_name(key) in (*headers.NAMES, *nodes.DETAIL_KEYS):
+            yield data, key
+        else:
+            yield from _translations(value)
+
+
+def _unwrap(data: Any, path: Path) -> Any:
+    """Take the taxonomy from under a key such as `categories`. The other keys may hold a version or a title."""
+    if not isinstance(data, dict):
+        return data
+    wrapped = [key for key, value in data.items() if not isinstance(value, str)]
+    if nodes.is_node(data):
+        # A `name` beside `labels` is the name of the taxonomy itself.
+        wrapped = [key for key in wrapped if key not in headers.CHILDREN] if len(wrapped) == 1 else []
+    if len(wrapped) != 1 or wrapped[0] not in _WRAPPER_KEYS:
+        return data
+    if others := [str(key) for key in data if key != wrapped[0]]:
+        log.info("%s: reading %r, and not %s", path, wrapped[0], list_first_few(others))
+    return data[wrapped[0]]
+
+
+def _records(data: Any) -> list[dict[str, Any]]:
+    """Return the rows of a table, if the data are records that refer to one another and are not nested."""
+    if isinstance(data, dict) and not nodes.is_node(data):
+        if not all(isinstance(value, dict) for value in data.values()):
+            return []
+        # Records may be keyed by their ids. But `{"Family": {"Parents": [...]}}` is nested names.
+        records = [{"id": str(key)} | value for key, value in data.items()]
+        links = [link for record in records for key, value in record.items() if _is_link(key) for link in _ids(value)]
+        return records if 2 * sum(link in data for link in links) > len(links) and not _has_nodes(records) else []
+    if not isinstance(data, list) or not all(isinstance(item, dict) for item in data):
         return []
-    lists = {"" if key is None else str(key): children for key, children in data.items()}
-    below = {child for children in lists.values() for child in children}
-    if "" not in lists and not below & lists.keys():
-        return []
-    edges = [(parent, child) for parent, children in lists.items() for child in children]
-    return edges + [("", key) for key, children in lists.items() if key and not children and key not in below]
+    keys = {column_name(key) for item in data for key in item}
+    if any(map(headers.is_parent, keys)):
+        return [] if _has_nodes(data) and not _lists_own_items(data) else data
+    if any(pair[0] in keys and pair[1] in keys for pair in headers.EDGE_PAIRS) or _lists_own_items(data):
+        return data
+    # Shopify's JSON holds one list of records for each top-level category.
+    if grouped := [record for item in data for record in _ids(item.get("categories")) if isinstance(record, dict)]:
+        return grouped if any(headers.is_parent(column_name(key)) for key in grouped[0]) else []
+    is_flat = all(isinstance(value, str) for item in data for key, value in item.items() if key not in headers.SYNONYMS)
+    codes = [str(item.get("code", item.get("id", ""))) for item in data]
+    has_columns = keys & set(headers.PATHS) or any(map(is_level, keys))
+    return data if is_flat and (has_columns or parents_from_codes(codes, "code" in keys)) else []
 
 
-def _as_node(data: dict[Any, Any]) -> tuple[str, str, Any] | None:
-    """The id, name and children of a dict such as `{"name": "Shoes", "children": [...]}`."""
-    fields = {column_name(key): value for key, value in data.items()}
-    label, name = (
-        next((fields[key] for key in keys if fields.get(key) and isinstance(fields[key], str)), "")
-        for keys in (tables.IDS[2:], tables.NAMES)
-    )
-    children: Any = next((fields[key] for key in _CHILDREN_KEYS if key in fields), [])
-    return (label, name or label, children) if label or name else None
+def _is_link(key: Any) -> bool:
+    return headers.is_parent(name := column_name(key)) or name == "children"
 
 
-def _walk(data: Any, above: Node) -> Iterator[Node]:
-    ids, names = above
-    if len(names) > limits.DEPTH:
-        yield above  # `Taxonomy` will report that the path is too deep.
-    elif isinstance(data, list):
-        for item in data:
-            yield from _walk(item, above)
-    elif isinstance(data, str):
-        steps = split_path(data)
-        yield from ((ids + ("",) * len(part), names + part) for part in path_nodes([steps]))
+def _ids(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value] if value else []
+
+
+def _has_nodes(records: list[dict[str, Any]]) -> bool:
+    return any(isinstance(child, dict) for record in records for child in _ids(record.get("children")))
+
+
+def _lists_own_items(records: list[dict[str, Any]]) -> bool:
+    """Whether the records' children are mostly other records of the same list, as in Shopify's YAML."""
+    ids = {str(record.get("id") or record.get("name")) for record in records}
+    children = [child for record in records for child in _ids(record.get("children") or record.get("child_ids"))]
+    found = sum(str(child.get("id") if isinstance(child, dict) else child) in ids for child in children)
+    has_ids = all(record.get("id") for record in records)
+    return 2 * found > len(children) or (has_ids and found > 0 and not _has_nodes(records))
+
+
+def _table_of_strings(data: dict[Any, Any], path: Path) -> Table | None:
+    """Read a dict of single strings, which seldom means that every parent has exactly one child."""
+    if len(data) < 2 or not all(isinstance(value, str) for value in data.values()):
+        return None
+    keys, values = list(map(str, data)), [value for value in data.values() if value]
+    is_shared = max(Counter(values).values(), default=0) > 1
+    if not values or checks.are_sentences(values):
+        return None
+    if 2 * sum(value in keys and data.get(value) != value for value in set(values)) > len(set(values)) and is_shared:
+        titles = ["child", "parent"]
+    elif are_codes(keys) and not are_codes(values):
+        titles = ["code", "name"]
+    elif len(values) == len(keys) and all(map(str.isdigit, values)) and not is_shared and not are_codes(keys):
+        titles = ["name", "id"]
     else:
-        node = _as_node(data)
-        for label, name, children in [node] if node else [("", str(key), value) for key, value in data.items()]:
-            is_root = not names and name.casefold() == "root" and (node or len(data) == 1)
-            here = above if is_root or (not node and name == "children") else ((*ids, label), (*names, name.strip()))
-            if here != above:
-                yield here
-            yield from _walk(children, here)
+        if len(values) == len(keys):
+            log.warning("%s: each key is read as the parent of its value. If not, give [parent, child] pairs", path)
+        return None
+    log.info("%s: the keys and values are read as %s and %s", path, *titles)
+    return Table(path, titles, [(row, [str(key), value]) for row, (key, value) in enumerate(data.items(), 1)])
 
 
-def _from_nodes(walked: Iterator[Node]) -> Taxonomy:
-    """Build the taxonomy. A label's id is the one given, else its name if all names differ, else its whole path."""
-    nodes: dict[Node, None] = {}
-    for node in walked:
-        nodes[node] = None
-        if len(nodes) > limits.LABELS or len(node[1]) > limits.DEPTH:
-            break
-    if nodes and all(ids[-1] for ids, _ in nodes):
-        return Taxonomy(
-            [("".join(ids[-2:-1]), ids[-1]) for ids, _ in nodes], {ids[-1]: names[-1] for ids, names in nodes}
-        )
-    paths = path_nodes(names for _, names in nodes)
-    if len({steps[-1] for steps in paths}) == len(paths):
-        return Taxonomy([("".join(steps[-2:-1]), steps[-1]) for steps in paths])
-    return Taxonomy.from_nodes(paths)
+def _is_adjacency(data: dict[Any, Any]) -> bool:
+    """Whether the dict is `{parent: [children]}` in which a child is a key too. Otherwise its keys are top-level."""
+    lists = {key: value for key, value in data.items() if isinstance(value, list)}
+    listed = {child for children in lists.values() for child in children if isinstance(child, str)}
+    keys = {"" if key is None else str(key): value for key, value in data.items()}
+    if len(lists) == len(data) and all(isinstance(child, str) for children in lists.values() for child in children):
+        return "" in keys or not listed.isdisjoint(keys)
+    has_root = any(str(key or "root").casefold() in ROOT_WORDS for key in lists)
+    return any(keys[child] or has_root for child in listed.intersection(keys))

@@ -4,10 +4,12 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from htc_gym.formats.taxonomies.draft import Draft
 from htc_gym.formats.text import Text, filled_lines
-from htc_gym.taxonomy import Taxonomy
 
 _QUOTED = re.compile(r'"((?:[^"\\]|\\.)*)"')
+# OBO 1.2 has the first tag alone. The others are from OBO 1.0.
+_SYNONYM_TAGS = ("synonym", "exact_synonym", "narrow_synonym", "broad_synonym", "related_synonym")
 
 
 @dataclass
@@ -17,15 +19,16 @@ class Term:
     definition: str = ""
     parents: list[str] = field(default_factory=list)
     obsolete: bool = False
+    synonyms: list[str] = field(default_factory=list)
 
 
-def read_obo(path: Path) -> Taxonomy:
-    """Read the `is_a` links. A parent that the file does not define, as in a subset of an ontology, is left out."""
-    terms = {term.id: term for term in read_terms(path)}
-    edges = [
-        (parent, term.id) for term in terms.values() for parent in [up for up in term.parents if up in terms] or [""]
-    ]
-    return Taxonomy(edges, {term.id: term.name for term in terms.values()})
+def read_obo(path: Path) -> Draft:
+    """Read the terms with their `is_a` links, definitions and synonyms."""
+    draft = Draft(path, defined_only=True)
+    for term in read_terms(path):
+        draft.edges += [(parent, term.id) for parent in term.parents or [""]]
+        draft.describe(term.id, term.name, term.definition, term.synonyms)
+    return draft
 
 
 def read_terms(path: Path) -> list[Term]:
@@ -43,6 +46,8 @@ def read_terms(path: Path) -> list[Term]:
             term.name = _unescape(value)
         elif tag == "def" and (quoted := _QUOTED.match(value)):
             term.definition = _unescape(quoted[1])
+        elif tag in _SYNONYM_TAGS and (quoted := _QUOTED.match(value)):
+            term.synonyms.append(_unescape(quoted[1]))
         elif tag == "is_a":
             term.parents.append(_first_word(value))
         elif tag == "is_obsolete":

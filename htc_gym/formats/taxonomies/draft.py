@@ -1,0 +1,74 @@
+"""What every taxonomy reader returns: the labels of one file, before they are joined with those of other files."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from htc_gym.taxonomy import PATH_SEPARATOR, clean_label, path_nodes
+
+Steps = tuple[str, ...]
+"""The names along a path, from the top level down."""
+
+# In a parent's place these mean the root, unless a label has one of them as its id.
+ROOT_WORDS = frozenset({"root", "<root>", "__root__", "hiclass::root"})
+
+
+@dataclass
+class Draft:
+    """The labels of one file. Their parents may still refer to labels in another file.
+
+    Attributes:
+        path: The file, for messages.
+        edges: `(parent, child)` pairs in the file's order. The parent is "" at the top level.
+        names: The name of each label that the file defines, or "" if it has none.
+        aliases: The label that each other id stands for.
+        descriptions: The description of each label that has one.
+        synonyms: The other names of each label that has any.
+        root_words: The parents, in lower case, that stand for the root.
+        lists_parents: Whether the file is expected to list every parent as a label too, so that any other is a typo.
+        defined_only: Whether links to labels that no file defines are left out, as ontologies link to one another.
+        prefers_names: Whether the names replace the ids if the labels end up with no links.
+        codes: The label that each code stands for, where the codes may place labels under those of another file.
+        unused_columns: Each label's value in each column that has no known role. One may refer to another file.
+    """
+
+    path: Path
+    edges: list[tuple[str, str]] = field(default_factory=list)
+    names: dict[str, str] = field(default_factory=dict)
+    aliases: dict[str, str] = field(default_factory=dict)
+    descriptions: dict[str, str] = field(default_factory=dict)
+    synonyms: dict[str, list[str]] = field(default_factory=dict)
+    root_words: frozenset[str] = ROOT_WORDS
+    lists_parents: bool = False
+    defined_only: bool = False
+    prefers_names: bool = False
+    codes: dict[str, str] = field(default_factory=dict)
+    unused_columns: dict[str, dict[str, str]] = field(default_factory=dict)
+
+    def describe(self, label: str, name: str = "", description: str = "", synonyms: Iterable[str] = ()) -> None:
+        """Record what is known of a label. A later call replaces no value with a blank, and adds to the synonyms."""
+        self.names[label] = name or self.names.get(label, "")
+        if description:
+            self.descriptions[label] = description
+        if synonyms := list(synonyms):
+            self.synonyms.setdefault(label, []).extend(synonyms)
+
+    def place_top_labels(self, parents: Mapping[str, str]) -> None:
+        """Give parents to those of the top-level labels that `parents` has one for."""
+        self.edges = [(parent or parents.get(child, ""), child) for parent, child in self.edges]
+
+
+def from_paths(path: Path, paths: Sequence[Steps], short_ids: bool = False) -> tuple[Draft, list[str]]:
+    """Return the tree of some paths, and the id of the label at the end of each path.
+
+    A label's id is its whole path. With `short_ids` it is the label's name, provided that no name repeats.
+    """
+    nodes = path_nodes(paths)
+    short_ids = short_ids and len({node[-1] for node in nodes}) == len(nodes)
+
+    def id_of(steps: Steps) -> str:
+        return PATH_SEPARATOR.join(steps[-1:] if short_ids else steps)
+
+    edges = [(id_of(node[:-1]), id_of(node)) for node in nodes]
+    draft = Draft(path, edges, {id_of(node): node[-1] for node in nodes})
+    return draft, [id_of(tuple(filter(None, map(clean_label, steps)))) for steps in paths]

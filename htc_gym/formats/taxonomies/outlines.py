@@ -1,0 +1,111 @@
+"""Outlines, in which a label's parent is the nearest line above it that starts further left."""
+
+import io
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from htc_gym.formats.table import Row
+from htc_gym.formats.taxonomies.draft import Steps
+from htc_gym.formats.text import line_error, read_bytes
+from htc_gym.utils import limits
+from htc_gym.utils.progress import log
+
+Line = tuple[int, str]
+"""A line's number and its text."""
+
+Indents = Callable[[], dict[Line, str]]
+"""Finds the space in front of each cell, which the readers of tables strip. It is called only for a flat table."""
+
+# Bullets, runs of dashes and the branches that `tree` draws count as indentation.
+_INDENT = re.compile(r"(?:[\s│├└─]|[|`+]-+\s|\|\s|[*+•◦▪·]\s|[-\u2013\u2014]+\s|-{2,}(?=[^\W\d]))*+")
+_NUMBERING = re.compile(r"(?:\d+(?:\.\d+)*|[a-zA-Z]|[ivxIVX]+)[.)]\s+")
+_HEADING = re.compile(r"(#{1,6})\s+")
+
+
+def from_indented(path: Path, lines: Sequence[Line]) -> list[Steps]:
+    """Return each line's path, or nothing if the lines are a plain list. Markdown headings rank above any indent."""
+    names, depths = [], []
+    for line, text in lines:
+        heading = _HEADING.match(text)
+        prefix = (heading or _INDENT.match(text))[0]  # type: ignore[index]
+        names.append((line, text[len(prefix) :].strip() or text.strip()))
+        depths.append(len(heading[1]) - 7 if heading else len(prefix.expandtabs(4)))
+    if len(set(depths)) < 2:
+        has_bullets = any(name != text.strip() for (_, name), (_, text) in zip(names, lines, strict=True))
+        return [(name,) for _, name in names] if has_bullets else []
+    indented = [line for (line, _), depth in zip(lines, depths, strict=True) if depth > min(depths)]
+    if set(depths) == {0, 1} and (depths[0] or 3 * len(indented) <= len(lines)):
+        message = "%s, line %d: a single space in front is ignored. Indent by two or more to make a child"
+        log.warning(message, path, indented[0])
+        return []
+    if all(_NUMBERING.match(name) for _, name in names):
+        names = [(line, _NUMBERING.sub("", name, 1)) for line, name in names]
+    log.info("%s: read as an outline, by indentation", path)
+    return from_depths(path, [(line, name.removesuffix(":")) for line, name in names], depths)
+
+
+def from_depths(path: Path, names: Sequence[Line], depths: Sequence[int]) -> list[Steps]:
+    """Return each line's path. Only the order of the depths matters, and not the steps between them."""
+    branch: list[tuple[int, str]] = []
+    paths = []
+    for (line, name), depth in zip(names, depths, strict=True):
+        closed = None
+        while branch and branch[-1][0] >= depth:
+            closed = branch.pop()[0]
+        # In Markdown a subheading may follow the list that its heading holds.
+        if closed is not None and closed != depth and (depth >= 0 or not branch):
+            raise line_error(path, line, f"{name[:60]!r} lines up with no label above it, so its level is unclear")
+        branch.append((depth, name))
+        paths.append(tuple(name for _, name in branch))
+        if len(branch) > limits.DEPTH:
+            break  # `Taxonomy` will report that the path is too deep.
+    return paths
+
+
+def from_level_cells(path: Path, rows: Sequence[Row]) -> list[Steps]:
+    """Return the path in each row of level columns. Empty cells at the start of a row repeat the row above."""
+    paths: list[Steps] = []
+    above: Steps = ()
+    filled_down = []
+    for line, cells in rows:
+        if odd := [cell for cell in cells if cell and not isinstance(cell, str)]:
+            raise line_error(path, line, f"each level must be a string, not {odd[0]!r:.60}")
+        columns = [column for column, cell in enumerate(cells) if cell]
+        if not columns:
+            paths.append(())
+            continue
+        if columns[0] > len(above) or columns[-1] - columns[0] >= len(columns):
+            raise line_error(path, line, f"the label {cells[columns[-1]]!r} has an empty level above it. Fill that in")
+        filled_down += [line] * (columns[0] > 0)
+        paths.append(above := above[: columns[0]] + tuple(cells[column].replace("\n", " ") for column in columns))
+    if filled_down:
+        log.info("%s: empty levels repeat the row above, from line %d", path, filled_down[0])
+    return paths
+
+
+def restore_indents(cells: Sequence[Line], indents: Indents) -> list[Line]:
+    found = indents()
+    return [(line, found.get((line, text), "") + text) for line, text in cells]
+
+
+def text_indents(text: str, rows: Sequence[Row]) -> dict[Line, str]:
+    """Find the space in front of each row's first cell, inside or outside its quotes."""
+    spaces = re.findall(r'^([^\S\n\t]*)"?([^\S\n]*)', text, re.MULTILINE)
+    return {(line, cells[0]): "".join(spaces[line - 1]) for line, cells in rows if cells and line <= len(spaces)}
+
+
+def sheet_indents(path: Path) -> dict[Line, str]:
+    """Find the typed spaces and Excel's own indents in a workbook that has already been read without error."""
+    import openpyxl
+
+    found = {}
+    with warnings.catch_warnings(action="ignore"):  # They are about styles and extensions, which do not matter here.
+        for sheet in openpyxl.load_workbook(io.BytesIO(read_bytes(path)), read_only=True, data_only=True).worksheets:
+            sheet.reset_dimensions()
+            for cell in (cell for row in sheet.iter_rows() for cell in row if isinstance(cell.value, str)):
+                typed = cell.value[: len(cell.value) - len(cell.value.lstrip())]
+                if indent := "  " * int(cell.alignment.indent) + typed:
+                    found[cell.row, cell.value.strip()] = indent
+    return found
