@@ -56,7 +56,7 @@ def read_taxonomy(*paths: Path, options: TaxonomyOptions | None = None) -> Taxon
             drafts.append(read_draft(path, options or TaxonomyOptions()))
             if not drafts[-1].edges:
                 raise InputError("the taxonomy has no labels")
-            require_labels(drafts[-1])
+            require_labels(drafts[-1].shown_names())
     with _naming(" and ".join(map(str, paths))):
         return join(drafts)
 

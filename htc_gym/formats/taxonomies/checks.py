@@ -4,32 +4,35 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from htc_gym.formats.taxonomies.draft import Draft
 from htc_gym.utils.errors import InputError
 
 _LONGEST_LABEL_WORDS, _LONGEST_LABEL = 15, 300
+_SAMPLE = 5000
 _NOT_LABELS = {
     r"</\w|<\w[^<>]*=|^<[?!]|/>$": "markup. XML is read only as RDF/XML",
     r'^[{}]|^\[\s*["{\[]|^\],?$|^"[^"]*"\s*:|[{\[]$|\}[,;]?$': "JSON or code. A JSON file's name should end in .json",
     r"^=[A-Za-z$(\"']": "formulas. Open the sheet and save it again, so that it holds their values",
-    r"\s[.;]$|^@[a-z]+\s|^\w+\(.*\)$|^\[[\w.]+\]$|^[\w.]+\s*=\s*\S|\S;$": "the statements of an unknown format",
+    r"\s[.;]$|^@[a-z]+\s|^\w+\(.*[:<].*\)$|^[\w.]+\s*=\s*[\"\[]|\S;$": "the statements of an unknown format",
     r"^__label__\S+\s|(?:^|\s)\d+:[-\d.e]+\s+\d+:": "documents. Give the file as DATA, and not as --taxonomy",
 }
 
 
-def require_labels(draft: Draft) -> None:
+def require_labels(names: Sequence[str]) -> None:
     """Refuse a reading in which most labels are syntax."""
-    labels = {label for edge in draft.edges for label in edge if label}
-    names = sorted(draft.names.get(label) or label for label in labels)[:: 1 + len(labels) // 5000]
-    for pattern, cause in _NOT_LABELS.items():
-        found = [name for name in names if re.search(pattern, name[:_LONGEST_LABEL])]
-        if 2 * len(found) > len(names) or (len(found) > 2 and 3 * len(found) > len(names)):
-            raise InputError(f"its labels, such as {found[0][:60]!r}, look like {cause}")
+    names = names[:: 1 + len(names) // _SAMPLE]
+    found = {
+        cause: [name for name in names if re.search(pattern, name[:_LONGEST_LABEL])]
+        for pattern, cause in _NOT_LABELS.items()
+    }
+    count = sum(map(len, found.values()))
+    if 2 * count > len(names) or (count > 2 and 3 * count > len(names)):
+        cause = max(found, key=lambda cause: len(found[cause]))
+        raise InputError(f"its labels, such as {found[cause][0][:60]!r}, look like {cause}")
 
 
 def require_short(path: Path, names: Sequence[str]) -> None:
     """Refuse lines of prose in a file that has no header to say that they are labels."""
-    long = [name for name in names if _is_prose(name)]
+    long = [name for name in names if _is_prose(name.rpartition(" > ")[2])]
     if 3 * len(long) > len(names):
         raise InputError(
             f"{path}: lines such as {long[0][:60]!r} look like text, not labels. "

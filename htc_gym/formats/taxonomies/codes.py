@@ -48,8 +48,9 @@ def parents_from_codes(codes: Sequence[str], are_called_codes: bool = True) -> d
     tops, inner = [stem for stem in stems if stem not in parents], set(parents.values())
     if len(parents) <= 3 * len(_orphans([top for top in tops if top not in ranges], by_characters)):
         return {}
-    # Codes 1 to 9 with 98 and 99 for "unknown" are a flat list.
-    if by_characters and 3 * len(inner.intersection(tops)) < len(tops):
+    # Codes 1 to 9 with 98 and 99 for "unknown" are a flat list. The file's order may be further evidence of a tree.
+    least_share = 0.5 if plain == sorted(plain, key=len) else 0.25
+    if by_characters and len(inner.intersection(tops)) < least_share * len(tops):
         return {}
     return {by_stem[child]: by_stem[parent] for child, parent in parents.items()}
 

@@ -53,6 +53,11 @@ class Draft:
         if synonyms := list(synonyms):
             self.synonyms.setdefault(label, []).extend(synonyms)
 
+    def shown_names(self) -> list[str]:
+        """List each label's name, or its id if it has none."""
+        labels = dict.fromkeys(label for edge in self.edges for label in edge if label)
+        return [self.names.get(label) or label for label in labels]
+
     def place_top_labels(self, parents: Mapping[str, str]) -> None:
         """Give parents to those of the top-level labels that `parents` has one for."""
         self.edges = [(parent or parents.get(child, ""), child) for parent, child in self.edges]

@@ -84,6 +84,8 @@ def _has_columns(text: str, top: str) -> bool:
     lines = [line for line in top.split("\n") if line.strip()][:30]
     if any(sum(headers.is_known(column_name(cell)) for cell in re.split(r"[,;|]", line)) > 1 for line in lines):
         return True
+    if lines and all(re.fullmatch(r"\|.*\|", line.strip()) for line in lines):  # This is a table in Markdown.
+        return True
     # A tab after a bullet or an outline's number is only spacing.
     if re.search(r"^(?![ \t]*(?:[-*•]|\w+[.)])\t)[ \t]*+\S[^\t\n]*+\t[\t ]*+\S", text, re.MULTILINE):
         return True

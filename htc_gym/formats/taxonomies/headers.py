@@ -77,7 +77,7 @@ def is_level_word(name: str) -> bool:
 
 def is_lower_level(name: str) -> bool:
     """Whether a level's name says that it lies under another, as `Subgroup` and `Category 2` do."""
-    return bool(re.match(_LOWER, name) or re.search(r"\d", name)) and name != "subject"
+    return is_level_word(name) and bool(re.match(_LOWER, name) or re.search(r"\d", name)) and name != "subject"
 
 
 def restates_position(name: str) -> bool:

@@ -25,6 +25,7 @@ def from_lines(path: Path, lines: Sequence[Line], options: TaxonomyOptions) -> D
     """Read the lines that hold anything, with their indentation still in front."""
     lines = _without_comments_and_title(path, lines)
     texts = [text.strip() for _, text in lines]
+    checks.require_labels(texts)  # Markup must be seen whole, before a sign such as `>` splits it.
     if edges := _edges(path, texts):
         return Draft(path, edges)
     if draft := _from_ids_and_labels(path, lines, options):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from htc_gym.formats.columns import is_level
-from htc_gym.formats.records import table_of
+from htc_gym.formats.records import cell_of, table_of
 from htc_gym.formats.table import Table, column_name
 from htc_gym.formats.taxonomies import checks, headers, nodes
 from htc_gym.formats.taxonomies.codes import are_codes, parents_from_codes
@@ -24,6 +24,7 @@ _LANGUAGE_TAG = re.compile(r"[a-z]{2}(-[A-Za-z]{2,4})?")
 
 def from_data(data: Any, path: Path, options: TaxonomyOptions) -> Draft:
     """Read a taxonomy from parsed data, which must hold only strings, lists and dicts."""
+    data = _with_text_keys(data)
     if translations := list(_translations(data)):
         language = options.choose_language(tag for holder, key in translations for tag in holder[key])
         for holder, key in translations:
@@ -44,14 +45,21 @@ def from_data(data: Any, path: Path, options: TaxonomyOptions) -> Draft:
         if table := _table_of_strings(data, path):
             return from_table(table, options)
         if _is_adjacency(data):
-            return nodes.from_adjacency({"" if key is None else str(key): value for key, value in data.items()}, path)
+            return nodes.from_adjacency(data, path)
     return nodes.from_nesting(data, path)
+
+
+def _with_text_keys(data: Any) -> Any:
+    """Copy the data with its keys cleaned as its values are. In Python a key may be a number, or None for the root."""
+    if isinstance(data, dict):
+        return {"" if key is None else cell_of(str(key)): _with_text_keys(value) for key, value in data.items()}
+    return list(map(_with_text_keys, data)) if isinstance(data, list) else data
 
 
 def _translations(data: Any) -> Iterator[tuple[Any, Any]]:
     """Find the dicts and keys of names such as `"name": {"en": "Shoes", "de": "Schuhe"}`."""
     for key, value in data.items() if isinstance(data, dict) else enumerate(data) if isinstance(data, list) else []:
-        is_tagged = isinstance(value, dict) and value and all(_LANGUAGE_TAG.fullmatch(str(tag)) for tag in value)
+        is_tagged = isinstance(value, dict) and value and all(map(_LANGUAGE_TAG.fullmatch, value))
         if is_tagged and all(value.values()) and column_name(key) in (*headers.NAMES, *nodes.DETAIL_KEYS):
             yield data, key
         else:
@@ -68,7 +76,7 @@ def _unwrap(data: Any, path: Path) -> Any:
         wrapped = [key for key in wrapped if key not in headers.CHILDREN] if len(wrapped) == 1 else []
     if len(wrapped) != 1 or wrapped[0] not in _WRAPPER_KEYS:
         return data
-    if others := [str(key) for key in data if key != wrapped[0]]:
+    if others := [key for key in data if key != wrapped[0]]:
         log.info("%s: reading %r, and not %s", path, wrapped[0], list_first_few(others))
     return data[wrapped[0]]
 
@@ -79,9 +87,9 @@ def _records(data: Any) -> list[dict[str, Any]]:
         if not all(isinstance(value, dict) for value in data.values()):
             return []
         # Records may be keyed by their ids. But `{"Family": {"Parents": [...]}}` is nested names.
-        records = [{"id": str(key)} | value for key, value in data.items()]
+        records = [{"id": key} | value for key, value in data.items()]
         links = [link for record in records for key, value in record.items() if _is_link(key) for link in _ids(value)]
-        return records if 2 * sum(link in data for link in links) > len(links) and not _has_nodes(records) else []
+        return records if 2 * sum(str(link) in data for link in links) > len(links) and not _has_nodes(records) else []
     if not isinstance(data, list) or not all(isinstance(item, dict) for item in data):
         return []
     keys = {column_name(key) for item in data for key in item}
@@ -119,11 +127,11 @@ def _lists_own_items(records: list[dict[str, Any]]) -> bool:
     return 2 * found > len(children) or (has_ids and found > 0 and not _has_nodes(records))
 
 
-def _table_of_strings(data: dict[Any, Any], path: Path) -> Table | None:
+def _table_of_strings(data: dict[str, Any], path: Path) -> Table | None:
     """Read a dict of single strings, which seldom means that every parent has exactly one child."""
     if len(data) < 2 or not all(isinstance(value, str) for value in data.values()):
         return None
-    keys, values = list(map(str, data)), [value for value in data.values() if value]
+    keys, values = list(data), [value for value in data.values() if value]
     is_shared = max(Counter(values).values(), default=0) > 1
     if not values or checks.are_sentences(values):
         return None
@@ -138,15 +146,14 @@ def _table_of_strings(data: dict[Any, Any], path: Path) -> Table | None:
             log.warning("%s: each key is read as the parent of its value. If not, give [parent, child] pairs", path)
         return None
     log.info("%s: the keys and values are read as %s and %s", path, *titles)
-    return Table(path, titles, [(row, [str(key), value]) for row, (key, value) in enumerate(data.items(), 1)])
+    return Table(path, titles, [(row, [key, value]) for row, (key, value) in enumerate(data.items(), 1)])
 
 
-def _is_adjacency(data: dict[Any, Any]) -> bool:
+def _is_adjacency(data: dict[str, Any]) -> bool:
     """Whether the dict is `{parent: [children]}` in which a child is a key too. Otherwise its keys are top-level."""
     lists = {key: value for key, value in data.items() if isinstance(value, list)}
     listed = {child for children in lists.values() for child in children if isinstance(child, str)}
-    keys = {"" if key is None else str(key): value for key, value in data.items()}
     if len(lists) == len(data) and all(isinstance(child, str) for children in lists.values() for child in children):
-        return "" in keys or not listed.isdisjoint(keys)
-    has_root = any(str(key or "root").casefold() in ROOT_WORDS for key in lists)
-    return any(keys[child] or has_root for child in listed.intersection(keys))
+        return "" in data or not listed.isdisjoint(data)
+    has_root = any((key or "root").casefold() in ROOT_WORDS for key in lists)
+    return any(data[child] or has_root for child in listed.intersection(data))

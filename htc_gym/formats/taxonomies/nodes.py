@@ -34,7 +34,7 @@ _Branch = tuple[_Node, ...]
 """The nodes along a path, from the top level down."""
 
 
-def is_node(data: dict[Any, Any]) -> bool:
+def is_node(data: dict[str, Any]) -> bool:
     """Whether a dict describes one label, which it does if it has an id or a name."""
     names = (*headers.IDS, *headers.NAMES)
     return any(value and isinstance(value, str) and column_name(key) in names for key, value in data.items())
@@ -57,7 +57,7 @@ def from_nesting(data: Any, path: Path) -> Draft:
 
 def from_adjacency(data: dict[str, Any], path: Path) -> Draft:
     """Read `{parent: children}`, in which a name that is also a key means that key's label, wherever it comes."""
-    branches = [branch for key, value in data.items() for branch in _branches({key: value}, keep_root=True)]
+    branches = [branch for key, value in data.items() for branch in _branches({key: value}, are_ids=True)]
     # A name deeper down, such as `Other`, may come under several parents and mean a different label each time.
     uses = Counter(steps[-1] for steps in {_steps(branch) for branch in branches} if len(steps) > 1)
 
@@ -79,41 +79,42 @@ def _steps(branch: _Branch) -> Steps:
     return tuple(node.name for node in branch)
 
 
-def _branches(data: Any, keep_root: bool = False) -> list[_Branch]:
+def _branches(data: Any, are_ids: bool = False) -> list[_Branch]:
+    """List the path to every label. With `are_ids`, a string is never a path and `Root` is kept as it is."""
     branches = []
-    for branch in _walk(data, (), keep_root):
+    for branch in _walk(data, (), are_ids):
         branches.append(branch)
         if len(branch) > limits.DEPTH or len(branches) > 4 * limits.LABELS:
             break  # `Taxonomy` will report the limit that was passed.
     return branches
 
 
-def _walk(data: Any, above: _Branch, keep_root: bool = False) -> Iterator[_Branch]:
+def _walk(data: Any, above: _Branch, are_ids: bool) -> Iterator[_Branch]:
     if isinstance(data, list):
         for item in data:
-            yield from _walk(item, above)
+            yield from _walk(item, above, are_ids)
     elif isinstance(data, str):
-        for name in split_path(data):
+        for name in split_path((data,) if are_ids else data):
             yield (above := (*above, _Node(name)))
     else:
         for node in _nodes_in(data):
             is_root = not above and node.name.casefold() == "root" and (is_node(data) or len(data) == 1)
             # Neither a `children` key nor YAML's merge key is a label.
-            if (is_root and not keep_root) or (node.name in ("children", "<<") and not is_node(data)):
-                yield from _walk(node.children, above)
+            if (is_root and not are_ids) or (node.name in ("children", "<<") and not is_node(data)):
+                yield from _walk(node.children, above, are_ids)
             else:
                 yield (here := (*above, node))
-                yield from _walk(node.children, here)
+                yield from _walk(node.children, here, are_ids)
 
 
-def _nodes_in(data: dict[Any, Any]) -> list[_Node]:
+def _nodes_in(data: dict[str, Any]) -> list[_Node]:
     """A dict is one node, or has a label for each key. A key's value is its children, its details or a sentence."""
     if is_node(data):
         return [_node_from_fields(data)]
     has_sentences = checks.are_sentences([value for value in data.values() if isinstance(value, str)])
     found = []
     for key, value in data.items():
-        name = clean_label(str(key))
+        name = clean_label(key)
         if isinstance(value, dict) and _holds_details(value):
             found.append(_node_from_fields(value, name))
         elif isinstance(value, str) and has_sentences:
@@ -123,7 +124,7 @@ def _nodes_in(data: dict[Any, Any]) -> list[_Node]:
     return found
 
 
-def _holds_details(data: dict[Any, Any]) -> bool:
+def _holds_details(data: dict[str, Any]) -> bool:
     """Whether the value of a label's key describes that label. Labels may well be called `Description` or `Items`."""
     has_description = any(column_name(key) in headers.DESCRIPTIONS and _is_text(value) for key, value in data.items())
     has_field_names = all(key in (*DETAIL_KEYS, *_CHILDREN_KEYS) for key in data) and any(map(data.get, DETAIL_KEYS))
@@ -134,7 +135,7 @@ def _is_text(value: Any) -> bool:
     return isinstance(value, str) and bool(value)
 
 
-def _node_from_fields(data: dict[Any, Any], key: str = "") -> _Node:
+def _node_from_fields(data: dict[str, Any], key: str = "") -> _Node:
     """Read a node's fields. `key` is the key that holds it, which is its id or its name, whichever the node lacks."""
     fields = {column_name(title): (title, value) for title, value in data.items()}
 
@@ -151,7 +152,7 @@ def _node_from_fields(data: dict[Any, Any], key: str = "") -> _Node:
         # Beside a description alone, the other keys are the children.
         children = {title: value for title, value in rest.items() if title not in DETAIL_KEYS and not _is_text(value)}
         node.children, rest = children, {title: value for title, value in rest.items() if title not in children}
-    node.unused_keys = [str(title) for title, value in rest.items() if text_of(value)]
+    node.unused_keys = [title for title, value in rest.items() if text_of(value)]
     return node
 
 

@@ -51,7 +51,8 @@ def _find_sign(path: Path, labels: Sequence[str], expect_paths: bool) -> str:
         if sign in _RARE_IN_NAMES:
             is_sure = expect_paths or is_common or under_listed == len(paths) or len(paths) == len(labels) > 1
         else:
-            has_listed_parents = 2 * under_listed > len(paths) > 1
+            are_fractions = all(len(steps) == 2 and "".join(steps).isdigit() for steps in paths)
+            has_listed_parents = 2 * under_listed > len(paths) > 1 and not are_fractions
             has_deep_siblings = any(len(parent) > 1 and count > 1 for parent, count in parents.items())
             is_rooted = all(label.startswith(sign) for label in labels)
             is_sure = expect_paths or is_rooted or (is_common and (has_listed_parents or has_deep_siblings))

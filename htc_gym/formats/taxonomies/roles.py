@@ -79,7 +79,7 @@ def find_roles(table: Table) -> Roles:
     roles.id = next(iter(ids), None)
     # Beside `Subcategory`, `Parent category` is a level. Beside an id or a name, it is the parent.
     has_label = roles.id is not None or roles.name is not None
-    if roles.parents and not has_label and len(_level_columns(table, None)) > 1:
+    if roles.parents and not has_label and any(map(headers.is_lower_level, table.names)):
         roles.parents = []
 
     if roles.parents:

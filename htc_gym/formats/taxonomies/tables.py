@@ -85,7 +85,7 @@ def _from_links(table: Table, roles: Roles) -> tuple[Draft, list[str]]:
     if [""] not in parents and not all(own):
         parents = [[""] if is_own else above for above, is_own in zip(parents, own, strict=True)]
     draft.edges = [(parent, label) for above, label in zip(parents, labels, strict=True) for parent in above]
-    draft.lists_parents = by_id or [""] in parents
+    draft.lists_parents = [""] in parents or (by_id and table.names[column or 0] not in ("target", "to"))
     draft.root_words = ROOT_WORDS | _NULL_WORDS | {"0", "0.0", "-1"} if by_id else ROOT_WORDS
     if roles.children is not None:
         _add_children(draft, [_labels_in(cell, known) for cell in table.column(roles.children)], labels)
@@ -151,20 +151,21 @@ def _from_paths_or_flat(
     else:
         paths = split_paths(table.path, names, options)
         if roles.id is not None and all(len(steps) < 2 for steps in paths):
-            return _flat(table, ids, names)
+            return _flat(table, ids, names, table.names[roles.id].endswith("id"))
         draft, labels = from_paths(table.path, paths)
     _named_draft(table, ids, labels)  # This checks that no id stands for two labels.
     draft.aliases |= {alias: label for alias, label in zip(ids, labels, strict=True) if alias and label}
     return draft, labels
 
 
-def _flat(table: Table, ids: list[str], names: list[str]) -> tuple[Draft, list[str]]:
+def _flat(table: Table, ids: list[str], names: list[str], are_keys: bool) -> tuple[Draft, list[str]]:
     labels = [label or name for label, name in zip(ids, names, strict=True)]
     draft = _named_draft(table, labels, names)
     # A URI is the id that other tools know a label by, so no name replaces it.
     if not any(re.match(r"\w+://|urn:", label) for label in labels):
         draft.prefers_names, draft.codes = True, {code: code for code in ids if code}
-    if resemble_a_tree(list(draft.codes)):
+    # Database keys often begin with one another by chance, so more is asked of those.
+    if (parents_from_codes if are_keys else resemble_a_tree)(list(draft.codes)):
         message = "%s: some codes extend others, but make no clear tree, so the list is flat. Add a parent column"
         log.warning(message, table.path)
     return draft, labels
