@@ -1,6 +1,8 @@
 """Checks that what was read from a file is a list of labels, and not some other format's syntax or prose."""
 
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -19,12 +21,12 @@ _NOT_LABELS = {
 
 def require_labels(names: Sequence[str]) -> None:
     """Refuse a reading in which most labels are syntax."""
-    names = names[:: 1 + len(names) // _SAMPLE]
+    names = list(dict.fromkeys(names))[:: 1 + len(names) // _SAMPLE]
     found = {
         cause: [name for name in names if re.search(pattern, name[:_LONGEST_LABEL])]
         for pattern, cause in _NOT_LABELS.items()
     }
-    count = sum(map(len, found.values()))
+    count = len(set().union(*found.values()))
     if 2 * count > len(names) or (count > 2 and 3 * count > len(names)):
         cause = max(found, key=lambda cause: len(found[cause]))
         raise InputError(f"its labels, such as {found[cause][0][:60]!r}, look like {cause}")
@@ -49,6 +51,13 @@ def are_sentences(cells: Sequence[str]) -> bool:
         if len(words) > 2 and (words[-1].endswith(".") or 2 * sum(map(str.islower, words[1:])) > len(words) - 1)
     ]
     return 3 * len(sentences) > 2 * len(filled)
+
+
+def spelled_alike(labels: Sequence[str]) -> list[str]:
+    """List the labels that differ from another only in case, spacing, the width of letters or a full stop."""
+    keys = [" ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".") for label in labels]
+    uses = Counter(keys)
+    return [label for label, key in zip(labels, keys, strict=True) if uses[key] > 1]
 
 
 def _is_prose(name: str) -> bool:

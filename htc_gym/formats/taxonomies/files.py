@@ -31,11 +31,13 @@ FORMATS: dict[str, str | None] = {
 RDF_SUFFIXES = (".ttl", ".nt", ".n3", ".jsonld", ".rdf", ".owl", ".skos")
 _STARTS = {
     "xml": r"<\?xml|<!DOCTYPE|<!--|<[\w:.-]+\s+[\w:]+\s*=|<(\w+)>(?s:.*)</\1?",
-    "turtle": r"@prefix\s|@base\s|(?i:prefix)\s+\S*:\s*<|(?i:base)\s+<|(?:<\S+>|_:\S+)\s+(?:<\S+>|a)\s+[<\"_]",
+    "turtle": r"@prefix\s|@base\s|(?i:prefix)\s+\S*:\s*<|(?i:base)\s+<|(?:<\S+>|_:\S+)[ \t]+(?:<\S+>|a)[ \t]+[<\"_]",
     "json": r'\{\s*["}]|\[\s*["{\[]',
     "obo": r"format-version:|\[Term\]\s+id:",
     "yaml": r"---\s*\n\s*(?:- |\S.*:\s)|- (?:id|name): ",
 }
+# Text that was copied from a chat or a README may keep the fence around it. Its line stays, so that numbers do.
+_CODE_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
 _SNIFFED_CHARACTERS = 20_000
 
 
@@ -47,7 +49,7 @@ def read_draft(path: Path, options: TaxonomyOptions) -> Draft:
     if kind == "xlsx":
         rows = sheet_rows(path, headers.is_known, options.sheet)
         return grids.from_rows(path, rows, "", options, partial(outlines.sheet_indents, path))
-    text = "" if kind == "obo" else read_text(path)
+    text = "" if kind == "obo" else _CODE_FENCE.sub("", read_text(path))
     match kind := _text_format(kind, suffix, text):
         case "obo":
             return read_obo(path)

@@ -63,10 +63,21 @@ def _without_header(path: Path, rows: list[Row], options: TaxonomyOptions, inden
     width = max(len(cells) for _, cells in rows)
     if width == 1:
         return from_lines(path, [(line, cells[0]) for line, cells in rows], options)
-    if titles := _titles_from_contents(rows, width):
+    first = next(row for row, (_, cells) in enumerate(rows) if len(cells) > 1)
+    # Rows of one cell at the top may be titles, unless they are ids or come again as labels.
+    below = {cell for _, cells in rows[first:] for cell in cells}
+    lone = [cells[0] for _, cells in rows[:first]]
+    has_titles = 0 < first <= _MOST_TITLE_ROWS and all(cells[0] for _, cells in rows[first : first + 1])
+    has_titles = has_titles and below.isdisjoint(lone) and not are_codes(lone) and not _URI.fullmatch(lone[0])
+    body = rows[first:] if has_titles else rows
+    if titles := _titles_from_contents(body, width):
         log.info("%s: no header, so the columns are read as %s", path, ", ".join(titles))
-        table = Table(path, titles, [(line, cells + [""] * (width - len(cells))) for line, cells in rows])
+        if has_titles:
+            log.warning("%s: %r is read as a title, and not as a label", path, lone[0][:60])
+        table = Table(path, titles, [(line, cells + [""] * (width - len(cells))) for line, cells in body])
         return from_table(table, options)
+    if has_titles:
+        log.warning("%s: %r is read as a label. Remove that line if it is a title", path, lone[0][:60])
 
     _report_a_possible_header(path, rows)
     if _are_levels(path, rows, width):
@@ -97,8 +108,9 @@ def _titles_from_contents(rows: Sequence[Row], width: int) -> list[str]:
             parents = {cell for cell in columns[parent] if cell.casefold() not in {"", "0", "-1", "null", *ROOT_WORDS}}
             if is_key[child] and is_coded[child] and not is_coded[name] and parents and parents < set(columns[child]):
                 return [{child: "id", parent: "parent", name: "name"}[column] for column in range(3)]
-    if all(map(_URI.fullmatch, first)) and any(second) and not any(map(_URI.fullmatch, second)):
-        return ["uri", "name", "notation", *further][:width]  # This is Annif's vocabulary.
+    uris = [sum(bool(_URI.fullmatch(cell)) for cell in column) for column in (first, second)]
+    if min(uris) == 0 and 2 * max(uris) > len(rows):  # This is Annif's vocabulary.
+        return [*(["uri", "name"] if uris[0] else ["name", "uri"]), "notation", *further][:width]
     if not is_key[0] or set(first) & {cell for _, cells in rows for cell in cells[1:]}:
         return []
     if (

@@ -80,6 +80,15 @@ def is_lower_level(name: str) -> bool:
     return is_level_word(name) and bool(re.match(_LOWER, name) or re.search(r"\d", name)) and name != "subject"
 
 
+def in_level_order(names: Sequence[str]) -> list[int]:
+    """Order levels as the file does, unless all have one word, as in `Subcategory 2, Subcategory 1, Category`."""
+    matches = [re.fullmatch(rf"((?:{_LOWER})*)(?:{_UPPER})*(\D+?)(\d*)", name) for name in names]
+    parts = [match.groups() for match in matches if match]
+    if len(parts) < len(names) or len({word for _, word, _ in parts}) > 1:
+        return list(range(len(names)))
+    return sorted(range(len(names)), key=lambda at: (len(re.findall(_LOWER, parts[at][0])), int(parts[at][2] or 0)))
+
+
 def restates_position(name: str) -> bool:
     """Whether a column may repeat what the hierarchy says, as `Tier 2`, `depth` and `parent_name` do."""
     is_numbered_level = is_level(name) and name[-1].isdigit()

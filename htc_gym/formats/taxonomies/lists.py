@@ -50,7 +50,7 @@ def _without_comments_and_title(path: Path, lines: Sequence[Line]) -> list[Line]
         if headers.is_list_title(lines[0][1]):
             log.warning("%s: %r is read as the list's title, and not as a label", path, lines[0][1])
             return lines[1:]
-        if headers.is_known(column_name(lines[0][1])):
+        if headers.is_known(name := column_name(lines[0][1])) or name in ("group", "topic", "class", "type"):
             log.warning("%s: %r is read as a label. Remove that line if it is a header", path, lines[0][1])
     return lines
 

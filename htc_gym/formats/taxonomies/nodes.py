@@ -84,8 +84,8 @@ def _branches(data: Any, are_ids: bool = False) -> list[_Branch]:
     branches = []
     for branch in _walk(data, (), are_ids):
         branches.append(branch)
-        if len(branch) > limits.DEPTH or len(branches) > 4 * limits.LABELS:
-            break  # `Taxonomy` will report the limit that was passed.
+        if len(branch) > limits.DEPTH + 1:
+            break  # `Taxonomy` will report that the path is too deep, even if its first name is the root.
     return branches
 
 

@@ -24,6 +24,7 @@ class Roles:
     parents: list[int] = field(default_factory=list)
     children: int | None = None
     levels: list[int] = field(default_factory=list)
+    level_codes: dict[int, int] = field(default_factory=dict)  # By depth, from 0
     path: int | None = None
     code: int | None = None
     aliases: list[int] = field(default_factory=list)
@@ -32,7 +33,8 @@ class Roles:
 
     def used(self) -> set[int | None]:
         single = (self.id, self.name, self.children, self.path, self.code)
-        return {*single, *self.parents, *self.levels, *self.aliases, *self.descriptions, *self.synonyms}
+        levels = (*self.levels, *self.level_codes.values())
+        return {*single, *levels, *self.parents, *self.aliases, *self.descriptions, *self.synonyms}
 
 
 def text_of(cell: Any) -> str:
@@ -88,6 +90,10 @@ def find_roles(table: Table) -> Roles:
         roles.id = max(ids, key=lambda column: len(parents.intersection(texts(table, column))), default=None)
     elif roles.children is None:
         _find_hierarchy(table, roles, ids)
+    if roles.levels:
+        roles.level_codes = _level_code_columns(table, roles.levels)
+        ids = [column for column in ids if column not in roles.level_codes.values()]
+        roles.id = next(iter(ids), None)
     if roles.name is None and not roles.levels and roles.path is None:
         roles.name = _other_name_column(table, roles, ids)
     if roles.id is None and roles.name is None and not roles.levels and roles.path is None:
@@ -148,18 +154,19 @@ def _find_hierarchy(table: Table, roles: Roles, ids: list[int]) -> None:
 
 
 def _level_columns(table: Table, name: int | None) -> list[int]:
-    """Start from the columns that are plainly levels, and add those to their right that subdivide them."""
+    """Start from the columns that are plainly levels, and add the further ones that subdivide them."""
     words = [
         position
         for position, word in enumerate(table.names)
         if headers.is_level_word(word) and not all(cell.isdigit() for cell in texts(table, position) if cell)
     ]
     plain = level_columns(table)[0]
-    levels = list(plain) or [position for position in words[:1] if name is None or position <= name]
-    last_names = [name] if name is not None and table.names[name] != "title" else []
-    for position in sorted({*words, *last_names}):
-        if not levels or position <= max(levels):
-            continue
+    words = [words[at] for at in headers.in_level_order([table.names[position] for position in words])]
+    levels = list(plain) or [position for position in words[:1] if name is None or name in words or position < name]
+    further = [position for position in words if position > max(plain)] if plain else words[1:]
+    if name is not None and name not in words and table.names[name] != "title" and name > max(levels, default=name):
+        further.append(name)
+    for position in further if levels else []:
         above = list(zip(*(texts(table, level) for level in levels), strict=True))
         cells = texts(table, position)
         # A value beside an empty level is a further child of the level in the row above.
@@ -170,6 +177,14 @@ def _level_columns(table: Table, name: int | None) -> list[int]:
         if subdivides or is_unclaimed or (position != name and headers.is_lower_level(table.names[position])):
             levels.append(position)
     return levels if plain or len(levels) > 1 else []
+
+
+def _level_code_columns(table: Table, levels: list[int]) -> dict[int, int]:
+    """Find columns such as `Family Code` beside `Family Title`. A plain `category_id` is the whole row's id."""
+    stems = [re.sub("(name|title|label)$", "", table.names[level]) for level in levels]
+    columns = {depth: table.first([f"{stem}code", f"{stem}id"]) for depth, stem in enumerate(stems)}
+    found = {depth: position for depth, position in columns.items() if position is not None}
+    return found if len(found) > 1 else {}
 
 
 def _other_name_column(table: Table, roles: Roles, ids: list[int]) -> int | None:

@@ -198,7 +198,7 @@ def _outline(table: Table, names: list[str], indents: outlines.Indents) -> list[
 
 def _level_codes(table: Table, roles: Roles, labels: list[str], draft: Draft) -> dict[str, str]:
     """Make aliases of the codes in columns such as `Family Code` beside `Family Title`."""
-    parents, columns = {child: parent for parent, child in draft.edges}, _level_code_columns(table, roles)
+    parents, columns = {child: parent for parent, child in draft.edges}, roles.level_codes
     found = set()
     for (_, cells), label in zip(table.rows, labels, strict=True) if columns else []:
         branch = [label]
@@ -207,12 +207,6 @@ def _level_codes(table: Table, roles: Roles, labels: list[str], draft: Draft) ->
         found |= {(text_of(cells[at]), branch[depth]) for depth, at in columns.items() if depth < len(branch)}
     uses = Counter(code for code, _ in found)
     return {code: label for code, label in sorted(found) if code and label and uses[code] == 1}
-
-
-def _level_code_columns(table: Table, roles: Roles) -> dict[int, int]:
-    stems = [re.sub("(name|title|label)$", "", table.names[level]) for level in roles.levels]
-    columns = {depth: table.first([f"{stem}code", f"{stem}id"]) for depth, stem in enumerate(stems)}
-    return {depth: position for depth, position in columns.items() if position is not None}
 
 
 def _named_draft(table: Table, labels: Sequence[str], names: Sequence[str]) -> Draft:
@@ -251,7 +245,7 @@ def _has_value(text: str) -> bool:
 
 def _unused_columns(table: Table, roles: Roles, draft: Draft, labels: Sequence[str]) -> list[int]:
     """List the columns with no role, except those that only say again where each label is."""
-    used = roles.used() | set(_level_code_columns(table, roles).values())
+    used = roles.used()
     if roles.name not in (*roles.levels, roles.path) and (roles.levels or roles.path is not None):
         names = zip(labels, texts(table, roles.name), strict=True)
         used -= {roles.name} if any(name and draft.names.get(label) != name for label, name in names) else set()

@@ -11,7 +11,7 @@ from openpyxl.styles import Alignment
 
 from htc_gym import InputError
 from htc_gym.formats.taxonomies import as_taxonomy, read_taxonomy
-from tests.formats.samples import workbook
+from tests.formats.samples import save, workbook
 from tests.formats.taxonomies.trees import details, read, shape, warnings_in
 from tests.helpers import succeed
 
@@ -87,6 +87,8 @@ LEVELS = [
     ("a.csv", "Kategorie;Unterkategorie\nShoes;Boots\nShoes;Sandals\nBags;Totes\n", SHOP),
     ("a.csv", "Segment,Family,Class\nShoes,Boots,Winter\nShoes,Boots,Rain\nBags,Totes,\n", DEEP),
     ("a.csv", "Category,Subcategory,Item\nShoes,Boots,Winter\nShoes,Boots,Rain\nBags,Totes,\n", DEEP),
+    ("a.csv", "Subcategory 2,Subcategory 1,Category\nWinter,Boots,Shoes\nRain,Boots,Shoes\n,Totes,Bags\n", DEEP),
+    ("a.csv", "```csv\nGroup,Type\nShoes,Boots\nShoes,Sandals\nBags,Totes\n```\n", SHOP),
     ("a.csv", "Category,Label\nShoes,Boots\nShoes,Sandals\nBags,Totes\n", SHOP),
     ("a.csv", "5,Shoes,,\n9,Shoes,Boots,Winter\n7,Shoes,Boots,Rain\n3,Bags,Totes,\n", DEEP),
     ("a.md", "| Group | Type |\n|---|---|\n| Shoes | Boots |\n| Shoes | Sandals |\n| Bags | Totes |\n", SHOP),
@@ -252,6 +254,11 @@ def test_language_picks_among_columns_and_keys(tmp_path, name, content):
         read(tmp_path, name, content, language="fi")
 
 
+def test_inspect_reports_labels_that_are_spelled_alike(tmp_path):
+    path = save(tmp_path, "a.csv", "l1,l2\nShoes,Boots\nSHOES.,Rain\n")
+    assert "2 labels are spelled almost alike" in succeed("inspect", "--taxonomy", path).stderr
+
+
 def test_a_doubtful_sign_is_reported_and_the_flag_settles_it(tmp_path, caplog):
     content = "Shoes/Boots\nShoes/Sandals\nBags/Totes\n"
     assert read(tmp_path, "a.txt", content).depth == 1
@@ -274,6 +281,8 @@ def test_a_doubtful_sign_is_reported_and_the_flag_settles_it(tmp_path, caplog):
         ("a.csv", "id,name\n1,a\n2,b\n5,c\n12,d\n17,e\n23,f\n", "a, b, c, d, e, f", "make no clear tree"),
         ("a.csv", "id,code,parent_code,name\n1,2,,a\n2,7,2,b\n3,1,7,c\n", "a(b(c))", "not read: 'id'"),
         ("a.txt", "1\n1/2\n1/4\n", "1, 1/2, 1/4", "give --path-separator '/'"),
+        ("a.tsv", "Our words\n<x:1>\tShoes\n<x:2>\tBags\n", "Shoes, Bags", "'Our words' is read as a title"),
+        ("a.csv", "Our shop\nShoes,Boots\n,Rain\n", "Our shop, Shoes(Boots, Rain)", "if it is a title"),
         ("a.csv", "level,name\n1,a\n1,b\n2,c\n", "a, b, c", "does not say which parent"),
         ("a.csv", "id,parent,name\n1,,Shoes\n2,1,Boots\nTotal: 2,,\n", "Shoes(Boots)", "line 4: left out 'Total: 2'"),
         ("a.csv", "id,parent,name\n1,,Shoes\n1,,Bags\n", "Bags", "line 3: the id '1' is both 'Shoes' and 'Bags'"),
