@@ -33,7 +33,8 @@ def parents_from_codes(codes: Sequence[str], are_called_codes: bool = True) -> d
     ranges = _ranges(stems)
     plain = [stem for stem in stems if stem not in ranges]
     parents = _parents_by_prefix(plain, whole_parts=True)
-    by_characters = are_codes(plain) and not _count_upwards(plain)
+    are_letter_codes = are_called_codes and all(stem.isupper() for stem in plain)
+    by_characters = (are_codes(plain) or are_letter_codes) and not _count_upwards(plain)
     if by_characters:
         finer = _parents_by_prefix(plain, whole_parts=False)
         is_trusted = are_called_codes or any(not stem.isdigit() or re.match("0[0-9]", stem) for stem in plain)
@@ -46,13 +47,20 @@ def parents_from_codes(codes: Sequence[str], are_called_codes: bool = True) -> d
     parents |= _parents_by_section([stem for stem in stems if stem not in parents])
 
     tops, inner = [stem for stem in stems if stem not in parents], set(parents.values())
-    if len(parents) <= 3 * len(_orphans([top for top in tops if top not in ranges], by_characters)):
+    if len(parents) < 2 * len(_orphans([top for top in tops if top not in ranges], by_characters)):
         return {}
     # Codes 1 to 9 with 98 and 99 for "unknown" are a flat list. The file's order may be further evidence of a tree.
     least_share = 0.5 if plain == sorted(plain, key=len) else 0.25
     if by_characters and len(inner.intersection(tops)) < least_share * len(tops):
         return {}
     return {by_stem[child]: by_stem[parent] for child, parent in parents.items()}
+
+
+def lack_a_parent(tops: Sequence[str], codes: Sequence[str]) -> list[str]:
+    """List the top-level codes that are too long for that level, so that their parents are probably missing."""
+    ranges = _ranges(codes)
+    has_parts = any(_SEPARATOR.search(code) for code in codes if code not in ranges)
+    return _orphans([top.rstrip(".") for top in tops if top not in ranges], by_characters=not has_parts)
 
 
 def resemble_a_tree(codes: Sequence[str]) -> bool:
@@ -75,6 +83,8 @@ def _parents_by_prefix(codes: Sequence[str], whole_parts: bool) -> dict[str, str
 
 def _count_upwards(codes: Sequence[str]) -> bool:
     """Whether the last number of some codes counts on past 9, so that 1.10 follows 1.9 and is no child of 1.1."""
+    if all(map(str.isdigit, codes)) and any(re.match("0[0-9]", code) for code in codes):
+        return False  # Numbers that are padded with zeros have a fixed width at each level.
     series = defaultdict(list)
     for code in codes:
         if match := _LAST_NUMBER.search(code):

@@ -10,7 +10,7 @@ Steps = tuple[str, ...]
 """The names along a path, from the top level down."""
 
 # In a parent's place these mean the root, unless a label has one of them as its id.
-ROOT_WORDS = frozenset({"root", "<root>", "__root__", "hiclass::root"})
+ROOT_WORDS = frozenset({"root", "<root>", "__root__", "hiclass::root", "http://www.w3.org/2002/07/owl#thing"})
 
 
 @dataclass

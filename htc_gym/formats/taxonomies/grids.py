@@ -74,6 +74,10 @@ def _without_header(path: Path, rows: list[Row], options: TaxonomyOptions, inden
         log.info("%s: no header, so the columns are read as %s", path, ", ".join(titles))
         if has_titles:
             log.warning("%s: %r is read as a title, and not as a label", path, lone[0][:60])
+        # A word above a column of codes is a header in words that are not known.
+        heading, ids = body[0][1][0], [cells[0] for _, cells in body[1:]]
+        if titles[0] != "name" and len(heading) > 3 and not re.search(r"[\d:]", heading) and are_codes(ids):
+            log.warning("%s, line %d: %r is read as a header", path, body[0][0], ", ".join(body.pop(0)[1])[:80])
         table = Table(path, titles, [(line, cells + [""] * (width - len(cells))) for line, cells in body])
         return from_table(table, options)
     if has_titles:

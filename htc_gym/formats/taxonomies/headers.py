@@ -26,7 +26,9 @@ _LEVEL_WORDS = (
 )
 _LOWER = "sub|child|secondary|tertiary|second|third|minor|unter|sous"
 _UPPER = "main|top|parent|primary|first|major|broad|super|master|product|unit|haupt|ober"
-_LEVEL = re.compile(rf"(?:{_LOWER}|{_UPPER})*(?:{_LEVEL_WORDS})(?:level)?\d?\d?(?:name|title|label)?")
+_LEVEL = re.compile(
+    rf"(?:{_LOWER}|{_UPPER})*(?:{_LEVEL_WORDS}|main|sub|major|minor)(?:level)?\d?\d?(?:name|title|label)?"
+)
 _PARENT_ID = re.compile(r"(?:parent|broader)\w*(?:id|code|uri|url|iri|key)s?|(?:id|code)parent|\w+parentid|pid")
 _PARENT = re.compile(
     rf"(?:parent|broader)(?:{_LEVEL_WORDS}|term|node|concept)?(?:name|label|title|slug)?\d?|subclassof|superclass"

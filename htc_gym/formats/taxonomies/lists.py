@@ -41,10 +41,10 @@ def from_lines(path: Path, lines: Sequence[Line], options: TaxonomyOptions) -> D
 def _without_comments_and_title(path: Path, lines: Sequence[Line]) -> list[Line]:
     """`# ` starts a comment, except in Markdown, where it is a heading. A lone heading at the top is a title."""
     marked = [line for line in lines if re.match(r"\s*#(\s|$)", line[1])]
-    is_markdown = plain_name(path).suffix == ".md" or any(
-        text.startswith("## ") for _, text in lines[len(lines) > 1 and not marked :] if " > " not in text
-    )
+    subheadings = sum(text.startswith("## ") for _, text in lines)
+    is_markdown = plain_name(path).suffix == ".md" or (subheadings > 1 and not any(" > " in text for _, text in lines))
     skipped = set() if is_markdown and marked != lines[:1] else set(marked)
+    skipped |= set() if is_markdown else {line for line in lines if re.match(r"##+\s", line[1])}
     lines = [line for line in lines if line not in skipped and not re.fullmatch(r"\s*[-=#]{3,}\s*", line[1])]
     if len(lines) > 1 and not lines[1][1][0].isspace():
         if headers.is_list_title(lines[0][1]):

@@ -1,7 +1,7 @@
 """Taxonomies as JSON, YAML or Python data: nested names, nested nodes, lists of records, pairs or paths."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import list_first_few, log
 
 _WRAPPER_KEYS = ("taxonomy", "hierarchy", "categories", "labels", "data", "root", "verticals")
+_METADATA_KEYS = ("meta", "metadata", "info")
 _LANGUAGE_TAG = re.compile(r"[a-z]{2}(-[A-Za-z]{2,4})?")
 
 
@@ -70,7 +71,7 @@ def _unwrap(data: Any, path: Path) -> Any:
     """Take the taxonomy from under a key such as `categories`. The other keys may hold a version or a title."""
     if not isinstance(data, dict):
         return data
-    wrapped = [key for key, value in data.items() if not isinstance(value, str)]
+    wrapped = [key for key, value in data.items() if not isinstance(value, str) and key not in _METADATA_KEYS]
     if nodes.is_node(data):
         # A `name` beside `labels` is the name of the taxonomy itself.
         wrapped = [key for key in wrapped if key not in headers.CHILDREN] if len(wrapped) == 1 else []
@@ -83,12 +84,16 @@ def _unwrap(data: Any, path: Path) -> Any:
 
 def _records(data: Any) -> list[dict[str, Any]]:
     """Return the rows of a table, if the data are records that refer to one another and are not nested."""
+    if isinstance(data, dict) and (records := _from_node_link(data)):
+        return records
     if isinstance(data, dict) and not nodes.is_node(data):
         if not all(isinstance(value, dict) for value in data.values()):
             return []
         # Records may be keyed by their ids. But `{"Family": {"Parents": [...]}}` is nested names.
         records = [{"id": key} | value for key, value in data.items()]
-        links = [link for record in records for key, value in record.items() if _is_link(key) for link in _ids(value)]
+        links = [
+            link for record in records for key, value in record.items() if _is_link(key) for link in _as_list(value)
+        ]
         return records if 2 * sum(str(link) in data for link in links) > len(links) and not _has_nodes(records) else []
     if not isinstance(data, list) or not all(isinstance(item, dict) for item in data):
         return []
@@ -98,7 +103,7 @@ def _records(data: Any) -> list[dict[str, Any]]:
     if any(pair[0] in keys and pair[1] in keys for pair in headers.EDGE_PAIRS) or _lists_own_items(data):
         return data
     # Shopify's JSON holds one list of records for each top-level category.
-    if grouped := [record for item in data for record in _ids(item.get("categories")) if isinstance(record, dict)]:
+    if grouped := [record for item in data for record in _as_list(item.get("categories")) if isinstance(record, dict)]:
         return grouped if any(headers.is_parent(column_name(key)) for key in grouped[0]) else []
     is_flat = all(isinstance(value, str) for item in data for key, value in item.items() if key not in headers.SYNONYMS)
     codes = [str(item.get("code", item.get("id", ""))) for item in data]
@@ -106,23 +111,37 @@ def _records(data: Any) -> list[dict[str, Any]]:
     return data if is_flat and (has_columns or parents_from_codes(codes, "code" in keys)) else []
 
 
+def _from_node_link(data: dict[str, Any]) -> list[dict[str, Any]]:
+    """Turn a graph's `nodes` and `edges` or `links`, as networkx and D3 save them, into records with parents."""
+    found, links = _as_list(data.get("nodes")), _as_list(data.get("edges") or data.get("links"))
+    if not links or not all(isinstance(link, dict) and {"source", "target"} <= link.keys() for link in links):
+        return []
+    if not all(isinstance(node, dict) for node in found) or data.get("directed") == "false":
+        raise InputError("expected a directed graph whose nodes are objects with an id")
+    parents = defaultdict(list)
+    for link in links:
+        parents[str(link["target"])].append(link["source"])
+    records = [node | {"parents": parents.pop(str(node.get("id")), [])} for node in found]
+    return records + [{"id": label, "parents": above} for label, above in parents.items()]
+
+
 def _is_link(key: Any) -> bool:
     return headers.is_parent(name := column_name(key)) or name == "children"
 
 
-def _ids(value: Any) -> list[Any]:
+def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value] if value else []
 
 
 def _has_nodes(records: list[dict[str, Any]]) -> bool:
-    return any(isinstance(child, dict) for record in records for child in _ids(record.get("children")))
+    return any(isinstance(child, dict) for record in records for child in _as_list(record.get("children")))
 
 
 def _lists_own_items(records: list[dict[str, Any]]) -> bool:
     """Whether the records' children are mostly other records of the same list, as in Shopify's YAML."""
-    ids = {str(record.get("id") or record.get("name")) for record in records}
-    children = [child for record in records for child in _ids(record.get("children") or record.get("child_ids"))]
-    found = sum(str(child.get("id") if isinstance(child, dict) else child) in ids for child in children)
+    ids = {label for record in records if isinstance(label := record.get("id") or record.get("name"), str)} - {""}
+    children = [child for record in records for child in _as_list(record.get("children") or record.get("child_ids"))]
+    found = sum(str(child.get("id", "") if isinstance(child, dict) else child) in ids for child in children)
     has_ids = all(record.get("id") for record in records)
     return 2 * found > len(children) or (has_ids and found > 0 and not _has_nodes(records))
 

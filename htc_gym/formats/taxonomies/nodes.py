@@ -127,7 +127,9 @@ def _nodes_in(data: dict[str, Any]) -> list[_Node]:
 def _holds_details(data: dict[str, Any]) -> bool:
     """Whether the value of a label's key describes that label. Labels may well be called `Description` or `Items`."""
     has_description = any(column_name(key) in headers.DESCRIPTIONS and _is_text(value) for key, value in data.items())
-    has_field_names = all(key in (*DETAIL_KEYS, *_CHILDREN_KEYS) for key in data) and any(map(data.get, DETAIL_KEYS))
+    has_field_names = all(key in (*DETAIL_KEYS, *_CHILDREN_KEYS) for key in data) and not data.keys().isdisjoint(
+        DETAIL_KEYS
+    )
     return is_node(data) or has_description or has_field_names or bool({"children", "subcategories"} & data.keys())
 
 

@@ -176,14 +176,19 @@ def _level_columns(table: Table, name: int | None) -> list[int]:
         is_unclaimed = not plain and name is None and len(set(cells)) >= len(set(above))
         if subdivides or is_unclaimed or (position != name and headers.is_lower_level(table.names[position])):
             levels.append(position)
+    # A column such as `Area` to the left of `Topic, Subtopic` groups the topics.
+    for position in reversed([at for at in words if plain and at < min(plain) and table.names[at] != "type"]):
+        cells, below = texts(table, position), texts(table, levels[0])
+        if cells[0] and len({*cells, ""}) <= len({*below, ""}):
+            levels.insert(0, position)
     return levels if plain or len(levels) > 1 else []
 
 
 def _level_code_columns(table: Table, levels: list[int]) -> dict[int, int]:
     """Find columns such as `Family Code` beside `Family Title`. A plain `category_id` is the whole row's id."""
     stems = [re.sub("(name|title|label)$", "", table.names[level]) for level in levels]
-    columns = {depth: table.first([f"{stem}code", f"{stem}id"]) for depth, stem in enumerate(stems)}
-    found = {depth: position for depth, position in columns.items() if position is not None}
+    columns = {depth: table.first([f"{stem}code", f"{stem}id", stem]) for depth, stem in enumerate(stems)}
+    found = {depth: position for depth, position in columns.items() if position is not None and position not in levels}
     return found if len(found) > 1 else {}
 
 

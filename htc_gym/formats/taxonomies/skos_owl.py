@@ -72,6 +72,9 @@ def read_rdf(path: Path, syntax: str, text: str, options: TaxonomyOptions) -> Dr
     for ontology in statements.about:
         for imported in statements.objects(ontology, _OWL + "imports"):
             log.warning("%s: its import %r is never fetched. Add that file with --taxonomy", path, _id(imported))
+    anonymous = (subject for subject in statements.about if isinstance(subject, BNode))
+    if count := sum(_SKOS + "Concept" in map(str, statements.objects(node, _RDF + "type")) for node in anonymous):
+        log.warning("%s: left out %d concept(s) that have no URI", path, count)
     deprecated = {subject for subject in statements.about if _is_deprecated(statements, subject)}
     members = [member for member in members if member not in deprecated]
     if deprecated:
@@ -145,6 +148,14 @@ def _parents(statements: Statements, vocabulary: _Vocabulary) -> dict[Any, dict[
             parents[subject][parent] = None
         for child in filter(_is_named, statements.objects(subject, *vocabulary.downwards)):
             parents[child][subject] = None
+    # A thesaurus may state every ancestor as a transitive link, so those count only where there is no direct link.
+    placed = set(parents)
+    for subject in filter(_is_named, statements.about) if vocabulary is _CONCEPTS else []:
+        pairs = [(above, subject) for above in statements.objects(subject, _SKOS + "broaderTransitive")]
+        pairs += [(subject, below) for below in statements.objects(subject, _SKOS + "narrowerTransitive")]
+        for parent, child in pairs:
+            if child not in placed and _is_named(parent) and _is_named(child):
+                parents[child][parent] = None
     return dict(parents)
 
 

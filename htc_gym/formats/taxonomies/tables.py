@@ -9,7 +9,7 @@ from typing import Any
 from htc_gym.formats.separators import as_list
 from htc_gym.formats.table import Table
 from htc_gym.formats.taxonomies import headers, outlines
-from htc_gym.formats.taxonomies.codes import parents_from_codes, resemble_a_tree
+from htc_gym.formats.taxonomies.codes import lack_a_parent, parents_from_codes, resemble_a_tree
 from htc_gym.formats.taxonomies.draft import ROOT_WORDS, Draft, Steps, from_paths
 from htc_gym.formats.taxonomies.options import TaxonomyOptions
 from htc_gym.formats.taxonomies.paths import split_paths
@@ -123,6 +123,8 @@ def _from_codes(table: Table, roles: Roles) -> tuple[Draft, list[str]]:
     draft.place_top_labels({draft.codes[code]: draft.codes[parent] for code, parent in parents.items()})
     tops = [code for code in draft.codes if code not in parents]
     log.info("%s: the tree is read from the codes. %d are top-level: %s", table.path, len(tops), list_first_few(tops))
+    if orphans := lack_a_parent(tops, list(draft.codes)):
+        log.warning("%s: no parent is listed for %s, so those are top-level", table.path, list_first_few(orphans))
     return draft, labels
 
 

@@ -89,6 +89,8 @@ LEVELS = [
     ("a.csv", "Category,Subcategory,Item\nShoes,Boots,Winter\nShoes,Boots,Rain\nBags,Totes,\n", DEEP),
     ("a.csv", "Subcategory 2,Subcategory 1,Category\nWinter,Boots,Shoes\nRain,Boots,Shoes\n,Totes,Bags\n", DEEP),
     ("a.csv", "```csv\nGroup,Type\nShoes,Boots\nShoes,Sandals\nBags,Totes\n```\n", SHOP),
+    ("a.csv", "Area,Topic,Subtopic\nShoes,Boots,Winter\n,,Rain\nBags,Totes,\n", DEEP),
+    ("a.csv", "major,major_label,minor,minor_label\n1,Shoes,11,Boots\n1,Shoes,12,Sandals\n2,Bags,21,Totes\n", SHOP),
     ("a.csv", "Category,Label\nShoes,Boots\nShoes,Sandals\nBags,Totes\n", SHOP),
     ("a.csv", "5,Shoes,,\n9,Shoes,Boots,Winter\n7,Shoes,Boots,Rain\n3,Bags,Totes,\n", DEEP),
     ("a.md", "| Group | Type |\n|---|---|\n| Shoes | Boots |\n| Shoes | Sandals |\n| Bags | Totes |\n", SHOP),
@@ -129,6 +131,7 @@ CODES = [
     ("a.csv", "code,name\n" + "".join(f"{n},n{n}\n" for n in range(1, 13)), ", ".join(f"n{n}" for n in range(1, 13))),
     ("a.csv", "code,name\n1,low\n1.5,fair\n2,good\n2.5,high\n", "low, fair, good, high"),
     ("a.csv", "id,name\n1,a\n4,b\n7,c\n10,d\n13,e\n", "a, b, c, d, e"),
+    ("a.csv", "code,name\nA,Shoes\nAA,Boots\nAB,Sandals\nB,Bags\nBA,Totes\n", SHOP),
     ("a.csv", "id,name\nart,Art\nartist,Artist\n", "Art, Artist"),
 ]
 LINKS = [
@@ -166,6 +169,9 @@ NESTED = [
     ("a.json", '{"Shoes": {"Kids": ["Other"]}, "Other": ["Misc"]}', "Shoes(Kids(Other)), Other(Misc)"),
     ("a.json", '{"s": {"name": "Shoes", "children": {"b": {"name": "Boots"}}}}', "Shoes(Boots)"),
     ("a.json", '{"name": "Ours", "version": "2", "labels": ["Shoes", "Bags"]}', "Shoes, Bags"),
+    ("a.json", '[{"label": "Shoes", "children": [{"label": "Boots"}]}]', "Shoes(Boots)"),
+    ("a.json", '{"nodes": [{"id": "a"}, {"id": "b"}], "links": [{"source": "a", "target": "b"}]}', "a(b)"),
+    ("a.yaml", "meta: {version: 1}\ncategories:\n  Shoes: {description: '', synonyms: []}\n", "Shoes"),
     ("a.json", '{"0": "Shoes", "1": "Bags"}', "Shoes, Bags"),
     ("a.json", '{"Shoes": 0, "Bags": 1}', "Shoes, Bags"),
     (
@@ -283,6 +289,8 @@ def test_a_doubtful_sign_is_reported_and_the_flag_settles_it(tmp_path, caplog):
         ("a.txt", "1\n1/2\n1/4\n", "1, 1/2, 1/4", "give --path-separator '/'"),
         ("a.tsv", "Our words\n<x:1>\tShoes\n<x:2>\tBags\n", "Shoes, Bags", "'Our words' is read as a title"),
         ("a.csv", "Our shop\nShoes,Boots\n,Rain\n", "Our shop, Shoes(Boots, Rain)", "if it is a title"),
+        ("a.csv", "code,name\n11,a\n111,b\n1111,c\n3111,d\n", "a(b(c)), d", "no parent is listed for '3111'"),
+        ("a.csv", "Kode,Wort\n01,Hut\n011,Helm\n012,Kappe\n02,Schuh\n", "Hut(Helm, Kappe), Schuh", "as a header"),
         ("a.csv", "level,name\n1,a\n1,b\n2,c\n", "a, b, c", "does not say which parent"),
         ("a.csv", "id,parent,name\n1,,Shoes\n2,1,Boots\nTotal: 2,,\n", "Shoes(Boots)", "line 4: left out 'Total: 2'"),
         ("a.csv", "id,parent,name\n1,,Shoes\n1,,Bags\n", "Bags", "line 3: the id '1' is both 'Shoes' and 'Bags'"),

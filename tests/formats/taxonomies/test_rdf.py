@@ -98,6 +98,13 @@ def test_links_out_of_a_file_count_only_if_another_file_defines_their_end(tmp_pa
     assert "links to 1 label(s) that are not defined" in warnings_in(caplog)
 
 
+def test_transitive_links_count_where_there_is_no_direct_one(tmp_path, caplog):
+    content = ":a a skos:Concept . :b a skos:Concept ; skos:broaderTransitive :a . [] a skos:Concept ."
+    content += " :c skos:broader :b ; skos:broaderTransitive :a, :b ."
+    assert shape(read(tmp_path, "a.ttl", PREFIXES + content)) == "a(b(c))"
+    assert "1 concept(s) that have no URI" in warnings_in(caplog)
+
+
 def test_xml_may_abbreviate_uris_and_name_its_encoding(tmp_path):
     content = xml('<!DOCTYPE rdf:RDF [<!ENTITY ex "http://example.org/">]>', "Café", "&ex;s")
     taxonomy = read(tmp_path, "a.owl", content.replace("?>", ' encoding="ISO-8859-1"?>').encode("latin-1"))
