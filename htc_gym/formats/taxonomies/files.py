@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 
 from htc_gym.formats.delimited import delimited_rows
-from htc_gym.formats.excel import sheet_rows
 from htc_gym.formats.parquet import read_parquet
 from htc_gym.formats.table import column_name
 from htc_gym.formats.taxonomies import grids, headers, lists, nested, outlines, tables
@@ -14,6 +13,7 @@ from htc_gym.formats.taxonomies.lyrl2004 import is_lyrl2004, read_lyrl2004
 from htc_gym.formats.taxonomies.obo import read_obo
 from htc_gym.formats.taxonomies.options import TaxonomyOptions
 from htc_gym.formats.taxonomies.parsing import parse_json, parse_yaml
+from htc_gym.formats.taxonomies.workbooks import read_workbook
 from htc_gym.formats.text import filled_lines, plain_name, read_text
 
 # None leaves the format to the content: an .owl file, for one, may hold XML or Turtle.
@@ -47,8 +47,7 @@ def read_draft(path: Path, options: TaxonomyOptions) -> Draft:
     if kind == "parquet":
         return tables.from_table(next(read_parquet(path)), options)
     if kind == "xlsx":
-        rows = sheet_rows(path, headers.is_known, options.sheet)
-        return grids.from_rows(path, rows, "", options, partial(outlines.sheet_indents, path))
+        return read_workbook(path, options)
     text = "" if kind == "obo" else _CODE_FENCE.sub("", read_text(path))
     match kind := _text_format(kind, suffix, text):
         case "obo":

@@ -1,14 +1,12 @@
 """Outlines, in which a label's parent is the nearest line above it that starts further left."""
 
-import io
 import re
-import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from htc_gym.formats.table import Row
 from htc_gym.formats.taxonomies.draft import Steps
-from htc_gym.formats.text import line_error, read_bytes
+from htc_gym.formats.text import line_error
 from htc_gym.utils import limits
 from htc_gym.utils.progress import log
 
@@ -94,18 +92,3 @@ def text_indents(text: str, rows: Sequence[Row]) -> dict[Line, str]:
     """Find the space in front of each row's first cell, inside or outside its quotes."""
     spaces = re.findall(r'^([^\S\n\t]*)"?([^\S\n]*)', text, re.MULTILINE)
     return {(line, cells[0]): "".join(spaces[line - 1]) for line, cells in rows if cells and line <= len(spaces)}
-
-
-def sheet_indents(path: Path) -> dict[Line, str]:
-    """Find the typed spaces and Excel's own indents in a workbook that has already been read without error."""
-    import openpyxl
-
-    found = {}
-    with warnings.catch_warnings(action="ignore"):  # They are about styles and extensions, which do not matter here.
-        for sheet in openpyxl.load_workbook(io.BytesIO(read_bytes(path)), read_only=True, data_only=True).worksheets:
-            sheet.reset_dimensions()
-            for cell in (cell for row in sheet.iter_rows() for cell in row if isinstance(cell.value, str)):
-                typed = cell.value[: len(cell.value) - len(cell.value.lstrip())]
-                if indent := "  " * int(cell.alignment.indent) + typed:
-                    found[cell.row, cell.value.strip()] = indent
-    return found

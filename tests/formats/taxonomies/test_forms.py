@@ -291,6 +291,7 @@ def test_a_doubtful_sign_is_reported_and_the_flag_settles_it(tmp_path, caplog):
         ("a.csv", "Our shop\nShoes,Boots\n,Rain\n", "Our shop, Shoes(Boots, Rain)", "if it is a title"),
         ("a.csv", "code,name\n11,a\n111,b\n1111,c\n3111,d\n", "a(b(c)), d", "no parent is listed for '3111'"),
         ("a.csv", "Kode,Wort\n01,Hut\n011,Helm\n012,Kappe\n02,Schuh\n", "Hut(Helm, Kappe), Schuh", "as a header"),
+        ("a.xlsx", workbook([["name"], ["Shoes"]], [["name"], ["Bags"]]), "Shoes", "only one of the sheets"),
         ("a.csv", "level,name\n1,a\n1,b\n2,c\n", "a, b, c", "does not say which parent"),
         ("a.csv", "id,parent,name\n1,,Shoes\n2,1,Boots\nTotal: 2,,\n", "Shoes(Boots)", "line 4: left out 'Total: 2'"),
         ("a.csv", "id,parent,name\n1,,Shoes\n1,,Bags\n", "Bags", "line 3: the id '1' is both 'Shoes' and 'Bags'"),
