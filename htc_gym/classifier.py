@@ -90,7 +90,7 @@ class HTCClassifier(BaseEstimator):
         given = {name: value for name in _ARGUMENTS if (value := getattr(self, name)) is not None}
         config = resolve_config(given | (self.settings or {}))
         source = config.taxonomy if self.taxonomy is None else self.taxonomy
-        taxonomy = None if source is None else as_taxonomy(source)
+        taxonomy = None if source is None else as_taxonomy(source, config.taxonomy_options())
         rows = rows_from(X, y, config, taxonomy, self.levels)
         corpus = corpus_from_rows({"train": rows}, taxonomy, config.split_seed, config, has_test=False)
         return self._adopt(train(config, corpus=corpus))

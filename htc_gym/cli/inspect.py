@@ -50,6 +50,7 @@ def inspect(data: str | None, as_json: bool, **arguments: Any) -> None:
     if isinstance(found, Corpus) and counts is not None:
         facts |= {
             "documents": len(found),
+            "documents_unlabelled": found.unlabelled,
             "splits": {name: len(found.split(name)) for name in SPLITS},
             "labels_per_document": round(float(counts.sum()) / len(found), 3),
         } | report_health(found)

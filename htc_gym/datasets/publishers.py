@@ -33,8 +33,7 @@ def split_of(items: Sequence[Item], taxonomy: Taxonomy) -> Split:
 
 def restrict_taxonomy(whole: Taxonomy, kept: set[str]) -> Taxonomy:
     """The taxonomy of these labels alone, which must hold their own ancestors."""
-    names = dict(zip(whole.labels, whole.names, strict=True))
-    return Taxonomy([edge for edge in whole.edges if edge[1] in kept], names)
+    return whole.with_edges(edge for edge in whole.edges if edge[1] in kept)
 
 
 def draw(name: str, purpose: str) -> bytes:

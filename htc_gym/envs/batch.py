@@ -5,7 +5,7 @@ from functools import cached_property
 from htc_gym.encoders.base import Observer
 from htc_gym.envs.rules import Rules
 from htc_gym.envs.task import Task
-from htc_gym.utils.arrays import Array, Backend, RaggedRows
+from htc_gym.utils.arrays import Array, Backend, RaggedRows, take_flat
 
 
 class EpisodeBatch:
@@ -56,7 +56,7 @@ class EpisodeBatch:
         self._tally(*self.rules.step(self.state, rows, actions))
 
     def _tally(self, rows: Array, labels: Array) -> None:
-        right = self.backend.array(self.gold.take(rows * self.rules.stop + labels), self.backend.real)
+        right = self.backend.array(take_flat(self.gold, rows * self.rules.stop + labels), self.backend.real)
         self.backend.add_at(self._hits, rows, right)
         self.backend.add_at(self._found, rows, self.reward.worth[labels] * right)
         self.backend.add_at(self._wrong, rows, self.reward.penalty[labels] * (1 - right))

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from htc_gym.config.settings import Limits
 from htc_gym.taxonomy import Taxonomy
-from htc_gym.utils.arrays import NUMPY, Array, Backend, RaggedRows
+from htc_gym.utils.arrays import NUMPY, Array, Backend, RaggedRows, take_flat
 from htc_gym.utils.errors import unknown
 
 
@@ -72,7 +72,7 @@ class Rules:
 
     def legal(self, state: State, rows: Array, actions: Array) -> Array:
         inside = (actions >= 0) & (actions <= self.stop)
-        return state.mask.take(rows * (self.stop + 1) + actions * inside) & inside
+        return take_flat(state.mask, rows * (self.stop + 1) + actions * inside) & inside
 
     def step(self, state: State, rows: Array, actions: Array, legal: Array | None = None) -> tuple[Array, Array]:
         """Take one action in each of `rows`, and return the rows and labels of all that was newly placed.
@@ -128,7 +128,7 @@ class Rules:
         rows = rows[owners]
         # By flat position, which is about twice as fast as by row and column.
         positions = rows * self.stop + children
-        state.mask.reshape(-1)[positions + rows] = ~state.placed.take(positions)
+        state.mask.reshape(-1)[positions + rows] = ~take_flat(state.placed, positions)
 
     def _apply_limits(self, state: State, rows: Array) -> None:
         """Apply the limits. An action over `max_labels` stays over it, since the placed set only grows."""

@@ -47,7 +47,7 @@ def held_out(
         source = validate(TrainConfig, own | dict(flags))
     else:
         settings = settings_for(data) | dict(flags)
-        kept = {key: own[key] for key in ("split_seed", "split_by", "label_separator", "path_separator")}
+        kept = {key: own[key] for key in ("split_seed", "split_by", "label_separator", "path_separator", "language")}
         source = validate(TrainConfig, kept | settings)
         if is_own_data := (source.dataset, source.data) == (config.dataset, config.data):
             source = validate(TrainConfig, own | settings)
@@ -123,6 +123,4 @@ def _extended(taxonomy: Taxonomy, edges: Sequence[tuple[str, str]]) -> Taxonomy:
     new = list(dict.fromkeys(child for _, child in added))
     warn_of_unseen(new)
     known = [(taxonomy.labels[found[0]] if (found := taxonomy.matches(up)) else up, down) for up, down in added]
-    return Taxonomy(
-        [*taxonomy.edges, *known], dict(zip(taxonomy.labels, taxonomy.names, strict=True)), taxonomy.aliases
-    )
+    return taxonomy.with_edges([*taxonomy.edges, *known])

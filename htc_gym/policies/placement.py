@@ -9,7 +9,7 @@ from htc_gym.encoders.base import Encoder, Features, Observer
 from htc_gym.envs.task import Task
 from htc_gym.policies.base import Encoded, Policy, View
 from htc_gym.taxonomy import Taxonomy
-from htc_gym.utils.arrays import Backend, RaggedRows
+from htc_gym.utils.arrays import Backend, RaggedRows, take_flat
 
 _HIDDEN, _TRAITS = 32, 4
 # Logits start as this multiple of the evidence's, so that sampled episodes stay close to the greedy one.
@@ -76,7 +76,7 @@ class PlacementPolicy(Policy):
         logits, gain = chances.logit(_TINY), chances * facts[..., 0].exp()
         # What a label leads to: a doubtful parent may be the way to a valuable child.
         owners, above = self._lineage.among(candidates, candidates)
-        gains = gain.take(owners)
+        gains = take_flat(gain, owners)
         below = [
             gain.new_zeros(gain.numel()).scatter_reduce_(0, above, gains, way).view_as(gain) for way in ("amax", "sum")
         ]

@@ -13,6 +13,7 @@ from torch.nn.functional import pad
 from htc_gym.envs.rules import Rules
 from htc_gym.envs.shortlist_rules import ShortlistRules
 from htc_gym.policies.base import Actor, View
+from htc_gym.utils.arrays import take_flat
 
 # Up to this many labels, scoring them all is quicker than picking out the legal ones, and L by L tables are small.
 SMALL_TAXONOMY = 600
@@ -81,8 +82,8 @@ class DenseEpisodes(Episodes):
 
     def _view_of(self, actions: Tensor) -> View:
         state, rows, labels = self._state, self.rows, self._rules.stop
-        placed = state.placed.take(actions[:, :-1] + rows[:, None] * labels)
-        mask = state.mask.take(actions + rows[:, None] * (labels + 1))
+        placed = take_flat(state.placed, actions[:, :-1] + rows[:, None] * labels)
+        mask = take_flat(state.mask, actions + rows[:, None] * (labels + 1))
         return View(rows % self._batch, state.current[rows], placed, mask, actions)
 
 
@@ -106,13 +107,13 @@ class FrontierEpisodes(DenseEpisodes):
 
     def _step(self, actions: Tensor) -> None:
         opened = torch.cat([self._frontier, self._legal_children(*self._rules.step(self._state, self.rows, actions))])
-        self._frontier = opened[self._state.mask.take(opened)].unique()
+        self._frontier = opened[take_flat(self._state.mask, opened)].unique()
 
     def _legal_children(self, rows: Tensor, labels: Tensor) -> Tensor:
         """Return the legal children of each row's label, as positions in the flattened mask."""
         owners, children = self._rules.children.pairs(labels)
         positions = rows[owners] * (self._rules.stop + 1) + children
-        return positions[self._state.mask.take(positions)]
+        return positions[take_flat(self._state.mask, positions)]
 
 
 class ShortlistEpisodes(Episodes):
@@ -153,7 +154,7 @@ class ShortlistEpisodes(Episodes):
                 part.index_select(0, going) for part in (self.rows, self._documents, placed, opened, columns)
             )
         positions = columns.add(self._documents, alpha=size if lists > 1 else 0)  # In the flattened candidates
-        self._current = self._tables.candidates.take(positions)
+        self._current = take_flat(self._tables.candidates, positions)
         self._placed, self._opened = self._tables.step(positions, placed, opened)
 
     def placed(self) -> tuple[Tensor, Tensor]:

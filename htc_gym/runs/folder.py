@@ -21,8 +21,8 @@ CHECKPOINTS = "checkpoints"
 # The key in a run's results for the hashes of its training documents. They are too many for run.json.
 TRAINED_ON = "trained_on"
 _TRAINED_ON_FILE = "trained_on.bin"
-# How a run of format 1 read its data, before these were settings. It must go on seeing the same splits.
-_FORMAT_1_SETTINGS = {"split_by": "row", "blank_means_none": True, "join_sheets": False}
+# How a run of format 1 read its data, before these were settings. It must go on seeing the same splits and words.
+_FORMAT_1_SETTINGS = {"split_by": "row", "blank_means_none": True, "join_sheets": False, "token_rules": 1}
 _FILES = ("taxonomy.tsv", "encoder.json", "encoder.safetensors", "agent.json", "agent.safetensors")
 
 

@@ -140,3 +140,8 @@ class RaggedRows:
 def chunks(rows: Array, size: int) -> list[Array]:
     """Split `rows` into consecutive parts of at most `size`."""
     return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def take_flat(values: Array, positions: Array) -> Array:
+    """`values.reshape(-1)[positions]`. `take` is the faster way on a CPU, and MPS has no kernel for it."""
+    return values.take(positions) if isinstance(values, np.ndarray) or values.is_cpu else values.reshape(-1)[positions]

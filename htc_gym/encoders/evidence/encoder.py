@@ -27,7 +27,7 @@ from htc_gym.encoders.transformer.embedder import Embedder
 from htc_gym.encoders.vectoriser import Vectoriser
 from htc_gym.runs.store import State
 from htc_gym.taxonomy import Taxonomy
-from htc_gym.utils.arrays import chunks
+from htc_gym.utils.arrays import chunks, take_flat
 from htc_gym.utils.devices import resolve_device, seeded
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import track
@@ -169,7 +169,7 @@ class EvidenceEncoder(Encoder):
         above = (lists.relations == PARENT) | (lists.relations == ANCESTOR)
         lower, upper = torch.nonzero(above.flatten(0, 1), as_tuple=True)
         upper = upper + lower - lower % logits.shape[1]
-        capped = logits.flatten().scatter_reduce(0, lower, logits.take(upper), "amin")
+        capped = logits.flatten().scatter_reduce(0, lower, take_flat(logits, upper), "amin")
         # No probability is exactly 0, so that every row keeps one entry for each place on its shortlist.
         chances = special.expit(capped.clamp(min=-60).cpu().numpy())  # torch's sigmoid rounds by position.
         return lists.labels.flatten().int().cpu().numpy(), chances

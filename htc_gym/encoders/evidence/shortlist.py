@@ -8,7 +8,7 @@ from scipy import sparse
 from torch import Tensor
 
 from htc_gym.taxonomy import Taxonomy
-from htc_gym.utils.arrays import Backend, RaggedRows
+from htc_gym.utils.arrays import Backend, RaggedRows, take_flat
 
 PARENT, CHILD, SIBLING, ANCESTOR, DESCENDANT = RELATIONS = range(1, 6)
 
@@ -76,7 +76,7 @@ class Shortlister:
             best = logits.scatter_reduce(1, above, logits.index_select(1, self._below), "amax")
         else:
             (below, above), levels = self._lineage.among(labels, labels), self._levels[labels]
-            best = logits.flatten().scatter_reduce(0, above, logits.take(below), "amax").view_as(logits)
+            best = logits.flatten().scatter_reduce(0, above, take_flat(logits, below), "amax").view_as(logits)
         return (best.double() - 1e-6 * levels).topk(self._size, sorted=False).indices.sort().values
 
     def _relations(self, labels: Tensor) -> Tensor:
