@@ -22,7 +22,8 @@ data, and `evaluate` scores any policy.
     ['current', 'document', 'placed']
 
 `Agent`, `StepwiseAgent` and `Encoder` are the base classes of parts of your own. `htc_gym.sb3`, `htc_gym.wrappers` and
-`htc_gym.envs.TorchEnv` connect the envs to RL libraries. Bad input raises `InputError`.
+`htc_gym.envs.TorchEnv` connect the envs to RL libraries, `htc_gym.llm` to language models and `htc_gym.offline` to
+Minari. Bad input raises `InputError`.
 """
 
 import importlib
@@ -51,11 +52,12 @@ _LAZY = {
     "Taxonomy": "taxonomy",
     "evaluate": "pipeline.evaluate",
 }
-__all__ = ["InputError", "register", "sb3", "wrappers", *_LAZY]
+_MODULES = ("llm", "offline", "sb3", "wrappers")
+__all__ = ["InputError", "register", *_MODULES, *_LAZY]
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("sb3", "wrappers"):
+    if name in _MODULES:
         return importlib.import_module(f"htc_gym.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module 'htc_gym' has no attribute {name!r}")

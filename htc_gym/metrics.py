@@ -79,11 +79,16 @@ def score_predictions(
 
 
 def selection_score(scores: Mapping[str, float]) -> float:
-    """Return the score that chooses among epochs and settings: the reward, or on an ordered scale the kappa."""
-    return next(scores[key] for key in ("qwk", "mean_reward", "samples_f1") if key in scores)
+    """Return the score that chooses among epochs and settings: the reward, or on an ordered scale the kappa.
+
+    Where questions have a cost it is always the reward, which counts that cost.
+    """
+    keys = ("mean_reward", "return") if "questions" in scores else ("qwk", "mean_reward", "samples_f1")
+    return next(scores[key] for key in keys if key in scores)
 
 
 def describe_scores(scores: Mapping[str, float]) -> str:
+    asked = ", after {questions:.2f} questions" if "questions" in scores else ""
     if "qwk" in scores:
-        return "accuracy {accuracy:.3f}, kappa {qwk:.3f}".format_map(scores)
-    return "Micro-F1 {micro_f1:.3f}, Macro-F1 {macro_f1:.3f}, Samples-F1 {samples_f1:.3f}".format_map(scores)
+        return ("accuracy {accuracy:.3f}, kappa {qwk:.3f}" + asked).format_map(scores)
+    return ("Micro-F1 {micro_f1:.3f}, Macro-F1 {macro_f1:.3f}, Samples-F1 {samples_f1:.3f}" + asked).format_map(scores)

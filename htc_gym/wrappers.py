@@ -1,5 +1,6 @@
 """Wrappers that put observations and masks where other RL libraries look for them."""
 
+from functools import partial
 from typing import Any, Literal, SupportsFloat
 
 import gymnasium as gym
@@ -67,6 +68,7 @@ class FlatObservation(gym.wrappers.TransformObservation):
     """Makes the observation one float32 vector: `current` one-hot (L + 1), then the document, then `placed` (L).
 
     The order is that of the sorted keys, so with the `sparse` encoder it is `current`, `indices`, `placed`, `values`.
+    With `ask`, `answers` and any `belief` come first, and `questions_left` is one-hot.
 
     Args:
         env: One of our envs. To use `MaskInObservation` too, put that outside this one.
@@ -85,4 +87,8 @@ class FlatObservation(gym.wrappers.TransformObservation):
         flat = spaces.flatten_space(inner)
         assert isinstance(flat, spaces.Box)
         space = spaces.Box(flat.low.astype(np.float32), flat.high.astype(np.float32), dtype=np.float32)
-        super().__init__(env, lambda observation: np.asarray(spaces.flatten(inner, observation), np.float32), space)
+        super().__init__(env, partial(_flatten, inner), space)
+
+
+def _flatten(space: spaces.Space, observation: Any) -> np.ndarray:
+    return np.asarray(spaces.flatten(space, observation), np.float32)

@@ -7,12 +7,14 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from htc_gym.config.settings import TrainConfig
+from htc_gym.belief.belief import Belief
+from htc_gym.config.settings import AskConfig, TrainConfig
 from htc_gym.encoders.base import Encoder, Features
 from htc_gym.envs.rules import Rules
 from htc_gym.envs.task import Task
 from htc_gym.learning.loop import Stage
 from htc_gym.policies.base import Actor
+from htc_gym.rollouts.dialogues import NO_QUESTION, simulate_dialogues
 from htc_gym.runs.store import State
 from htc_gym.runs.tracking import Tracker
 from htc_gym.utils.errors import InputError
@@ -24,6 +26,13 @@ class Decisions(NamedTuple):
 
     logits: sparse.csr_array  # (N, L), with an entry for each label placed, which is never above an ancestor's
     inconsistent: int = 0  # How many documents lacked the ancestor of a label until the agent added it
+    questions: np.ndarray | None = None  # (N,): how many it asked, if it had a reviewer
+
+    @property
+    def placed(self) -> sparse.csr_array:
+        """Bool `(N, L)`. A logit of 0 is an entry too."""
+        logits = self.logits
+        return sparse.csr_array((np.ones(logits.nnz, bool), logits.indices, logits.indptr), logits.shape)
 
 
 class Agent(ABC):
@@ -42,6 +51,7 @@ class Agent(ABC):
         options: The values of those settings.
         adds_ancestors: Whether it takes every label with a positive logit, and then adds any missing ancestors.
             Reports then count the documents for which it had to.
+        asks: Whether it chooses questions for a reviewer, where the task has `ask`.
         is_baseline: Whether `htc-gym compare` may set the other agents against it.
         reads_gold: Whether it is shown the gold labels when it is scored. Only the oracle is.
         shares_training: Whether several processes under torchrun can train it together.
@@ -69,9 +79,10 @@ class Agent(ABC):
     """
 
     Options: ClassVar[type[Settings]] = Settings
-    adds_ancestors = is_baseline = reads_gold = shares_training = False
+    adds_ancestors = asks = is_baseline = reads_gold = shares_training = False
     documents_per_batch = 512
     rules: Rules  # What its actor plays under, if it has one
+    belief: Belief  # Training and loading set it, if the agent `uses_belief`
 
     def __init__(self, config: TrainConfig, encoder: Encoder) -> None:
         self.config, self.encoder = config, encoder
@@ -129,6 +140,37 @@ class Agent(ABC):
         An agent overrides this to avoid the dense arrays of `predict`. `gold` is None unless it `reads_gold`.
         """
         return self._as_decisions(*self.predict(features))
+
+    @property
+    def uses_belief(self) -> bool:
+        return self.config.ask is not None and self.config.ask.belief
+
+    def choose_questions(
+        self, features: Features, answers: np.ndarray, ask: AskConfig, gold: sparse.csr_array | None = None
+    ) -> np.ndarray:
+        """Return the label to ask about next for each document, or `NO_QUESTION`. The caller keeps to the budget.
+
+        It depends only on its arguments, so a review can be taken up again from its int8 `(N, L)` answers.
+        """
+        return np.full(len(answers), NO_QUESTION)
+
+    def decide_after(
+        self, features: Features, answers: np.ndarray, ask: AskConfig, gold: sparse.csr_array | None = None
+    ) -> Decisions:
+        """Return the agent's decisions, given these answers and no more."""
+        return self.decide_batch(features, gold)
+
+    def decide_with_reviewer(
+        self, features: Features, gold: sparse.csr_array, keys: np.ndarray, ask: AskConfig
+    ) -> Decisions:
+        """Return the decisions after as many questions as the agent likes, which are answered from `gold`."""
+
+        def choose(rows: np.ndarray, answers: np.ndarray) -> np.ndarray:
+            return self.choose_questions(features[rows], answers, ask, gold[rows] if self.reads_gold else None)
+
+        answers = simulate_dialogues(choose, self.encoder.taxonomy.close(gold), keys, ask)
+        decided = self.decide_after(features, answers, ask, gold if self.reads_gold else None)
+        return decided._replace(questions=np.count_nonzero(answers, axis=1))
 
     def make_actor(self, features: Features) -> Actor:
         """Return what gives the action logits for one episode on each of these documents."""

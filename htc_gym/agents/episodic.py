@@ -3,11 +3,12 @@
 import numpy as np
 import torch
 
-from htc_gym.agents.base import Agent
+from htc_gym.agents.base import Agent, Decisions
 from htc_gym.config.settings import TrainConfig
 from htc_gym.encoders.base import Encoder, Features
 from htc_gym.envs.rules import Rules
-from htc_gym.rollouts.play import predict_greedily
+from htc_gym.policies.base import Actor
+from htc_gym.rollouts.play import predict_greedily, roll_out
 from htc_gym.utils.arrays import Backend
 
 
@@ -22,3 +23,13 @@ class EpisodicAgent(Agent):
     @torch.no_grad()
     def predict(self, features: Features) -> tuple[np.ndarray, np.ndarray]:
         return predict_greedily(self.make_actor(features), self.rules)
+
+    def decide_with(self, actor: Actor) -> Decisions:
+        """Play one greedy episode. An actor that names candidates decides without any array as wide as the taxonomy."""
+        if actor.candidates is None or actor.label_logits is None:
+            return self._as_decisions(*predict_greedily(actor, self.rules))
+        with torch.inference_mode():
+            rollout = roll_out(actor, self.rules)
+        # No candidate's logit is above a parent's, so they need no cap. `min_labels` can force a label off the list.
+        places, listed = self._backend.find_in_rows(actor.candidates, rollout.episodes, rollout.labels)
+        return Decisions(rollout.as_matrix(torch.where(listed, actor.label_logits.flatten()[places], -torch.inf)))

@@ -18,7 +18,6 @@ from htc_gym.learning.losses import SupervisedLoss
 from htc_gym.learning.supervised import Supervised
 from htc_gym.metrics import selection_score
 from htc_gym.policies.base import Actor, Policy
-from htc_gym.rollouts.play import predict_greedily, roll_out
 from htc_gym.runs.store import State
 from htc_gym.runs.tracking import Tracker
 from htc_gym.utils.devices import resolve_device, seeded
@@ -84,15 +83,7 @@ class PolicyAgent(EpisodicAgent):
 
     @torch.no_grad()
     def decide_batch(self, features: Features, gold: sparse.csr_array | None = None) -> Decisions:
-        """A policy that names candidates decides without any array as wide as the taxonomy."""
-        actor = self.make_actor(features)
-        if actor.candidates is None or actor.label_logits is None:
-            return self._as_decisions(*predict_greedily(actor, self.rules))
-        with torch.inference_mode():
-            rollout = roll_out(actor, self.rules)
-        # Evidence is never above a parent's, so these logits need no cap. `min_labels` can force a label off the list.
-        places, listed = self._backend.find_in_rows(actor.candidates, rollout.episodes, rollout.labels)
-        return Decisions(rollout.as_matrix(torch.where(listed, actor.label_logits.flatten()[places], -torch.inf)))
+        return self.decide_with(self.make_actor(features))
 
     def get_state(self) -> State:
         return {"weights": weights_of(self.policy), "reinforced": self._reinforced}

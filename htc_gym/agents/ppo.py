@@ -10,7 +10,8 @@ from htc_gym.agents.policy_agent import TrainingPlan
 from htc_gym.agents.self_critical import SelfCriticalAgent, acts_on_shortlists
 from htc_gym.learning.losses import imitation_loss
 from htc_gym.learning.ppo import Ppo
-from htc_gym.policies.actor_critic import LabelScoring, StockMlp, label_critic
+from htc_gym.policies.actor_critic import LabelScoring, PolicyExtractor, StockMlp, label_critic
+from htc_gym.utils.errors import InputError
 from htc_gym.utils.validation import Settings
 
 
@@ -30,6 +31,8 @@ class MaskablePpoAgent(SelfCriticalAgent):
 
     @classmethod
     def defaults(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+        if settings.get("ask") is not None:
+            raise InputError("with `ask`, PPO needs the masks. Use maskable-ppo")
         if not acts_on_shortlists(settings):
             # The rollouts are small, since a trained encoder reads the document again at every step.
             return {"rl_learning_rate": 3e-4, "rl_epochs": 2, "agent_options": {"n_envs": 32, "minibatch": 128}}
@@ -44,7 +47,7 @@ class MaskablePpoAgent(SelfCriticalAgent):
             return TrainingPlan(mlp, loss, partial(Ppo, network=network, options=self.options, masks=self.masked))
         plan = super().plan()
         plan.policy.critic = label_critic()  # As a part of the policy, it is saved and resumed with it.
-        network = LabelScoring(self.encoder, plan.policy, plan.policy.critic)
+        network = LabelScoring(self.encoder, plan.policy.critic, PolicyExtractor, actor=plan.policy)
         return plan._replace(reinforcement=partial(Ppo, network=network, options=self.options, masks=self.masked))
 
 

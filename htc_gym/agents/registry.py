@@ -19,6 +19,17 @@ _AGENTS = {
     "hr-svm": "htc_gym.agents.baselines.structured:HrSvmAgent",
     "random": "htc_gym.agents.random:RandomAgent",
     "oracle": "htc_gym.agents.oracle:OracleAgent",
+    "ask-never": "htc_gym.agents.asking.rules:NeverAsk",
+    "ask-band": "htc_gym.agents.asking.rules:Band",
+    "ask-top-down": "htc_gym.agents.asking.rules:TopDown",
+    "ask-doubtful": "htc_gym.agents.asking.rules:MostDoubtful",
+    "ask-voi": "htc_gym.agents.asking.rules:ValueOfInformation",
+    "ask-oracle": "htc_gym.agents.asking.rules:KnowsGold",
+}
+# What a name stands for instead, where the task has `ask`.
+_ASKING = {
+    "self-critical": "htc_gym.agents.asking.learned:SelfCriticalAsker",
+    "maskable-ppo": "htc_gym.agents.asking.learned:PpoAsker",
 }
 
 
@@ -26,7 +37,7 @@ def is_user_agent(name: str) -> bool:
     return ":" in name
 
 
-def agent_class(name: str) -> type[Agent]:
+def agent_class(name: str, asking: bool = False) -> type[Agent]:
     if name not in _AGENTS and not is_user_agent(name):
         raise unknown("agent", name, [*_AGENTS, "module:Class"])
-    return import_class(_AGENTS.get(name, name), Agent)  # type: ignore[type-abstract]
+    return import_class((_AGENTS | _ASKING if asking else _AGENTS).get(name, name), Agent)  # type: ignore[type-abstract]

@@ -5,9 +5,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
+from htc_gym.agents.asking.replay import replay
+from htc_gym.agents.base import Decisions
 from htc_gym.agents.episodic import EpisodicAgent
+from htc_gym.config.settings import AskConfig
 from htc_gym.encoders.base import Features
 from htc_gym.policies.base import Actor, View
 from htc_gym.utils.arrays import NUMPY
@@ -18,7 +22,7 @@ class StepwiseAgent(EpisodicAgent):
     """An `Agent` that predicts by taking the legal action of the highest value until it stops.
 
     A subclass gives `fit`, `action_values`, `get_state` and `set_state`. A label's score comes from how far its value
-    was above STOP's.
+    was above STOP's. Where the task has `ask`, its observations and its 2L + 1 actions are the Ask env's.
 
     Args:
         config: Every setting of the run.
@@ -51,10 +55,10 @@ class StepwiseAgent(EpisodicAgent):
 
         Args:
             observations: The env's observations of N episodes, with the batch as the first axis of each array.
-            masks: The legal actions, bool `(N, L + 1)`, with STOP last.
+            masks: The legal actions, bool `(N, actions)`. Action L is STOP.
 
         Returns:
-            `(N, L + 1)` values or logits, as an array or a tensor. Those of illegal actions are ignored.
+            `(N, actions)` values or logits, as an array or a tensor. Those of illegal actions are ignored.
         """
 
     def act(self, observations: dict[str, np.ndarray], masks: np.ndarray) -> np.ndarray:
@@ -62,21 +66,43 @@ class StepwiseAgent(EpisodicAgent):
 
         Args:
             observations: The env's observations of N episodes, with the batch as the first axis of each array.
-            masks: The legal actions, bool `(N, L + 1)`, with STOP last.
+            masks: The legal actions, bool `(N, actions)`. Action L is STOP.
 
         Returns:
             The `(N,)` legal actions of the highest value.
         """
         return np.where(masks, self._values(observations, masks).numpy(), -np.inf).argmax(1)
 
+    @property
+    def asks(self) -> bool:  # type: ignore[override]
+        return self.config.ask is not None
+
+    def choose_questions(
+        self, features: Features, answers: np.ndarray, ask: AskConfig, gold: sparse.csr_array | None = None
+    ) -> np.ndarray:
+        return self._replay(features, answers, ask, finish=False)[0]
+
+    def decide_after(
+        self, features: Features, answers: np.ndarray, ask: AskConfig, gold: sparse.csr_array | None = None
+    ) -> Decisions:
+        return self._as_decisions(*self._replay(features, answers, ask, finish=True)[1:])
+
     def make_actor(self, features: Features) -> Actor:
-        observe = self.encoder.observer(features, NUMPY)
+        """With `ask`, the actor sees an episode that has no questions left."""
+        observe, count, labels = self.encoder.observer(features, NUMPY), features.shape[0], self.rules.stop
+        unasked = {"answers": np.zeros((count, labels), np.int8), "questions_left": np.zeros(count, np.int64)}
+        extra = (unasked if self.asks else {}) | ({"belief": self.belief.chances(features)} if self.uses_belief else {})
 
         def values(view: View) -> Tensor:
+            rows, masks = view.documents.numpy(), np.pad(view.mask.numpy(), ((0, 0), (0, labels * self.asks)))
             state = {"placed": view.placed.numpy().view(np.int8), "current": view.current.numpy()}
-            return self._values(observe(view.documents.numpy()) | state, view.mask.numpy())
+            state |= {key: part[rows] for key, part in extra.items()}
+            return self._values(observe(rows) | state, masks)[:, : labels + 1]
 
-        return Actor(features.shape[0], values)
+        return Actor(count, values)
+
+    def _replay(self, features: Features, answers: np.ndarray, ask: AskConfig, finish: bool) -> tuple[np.ndarray, ...]:
+        return replay(self, lambda *seen: self._values(*seen).numpy(), features, answers, ask, finish)
 
     @torch.no_grad()
     def _values(self, observations: dict[str, np.ndarray], masks: np.ndarray) -> Tensor:

@@ -17,10 +17,16 @@ _PER_ENV = ("split", "on_illegal", "render_mode")
 
 def settings_for(source: str | os.PathLike[str]) -> dict[str, Any]:
     """The settings that `source` stands for, with no defaults filled in."""
+    return {key: value for key, value in env_arguments(source).items() if key != "max_episode_steps"}
+
+
+def env_arguments(source: str | os.PathLike[str]) -> dict[str, Any]:
+    """The same settings, and `max_episode_steps` if `source` has that limit."""
     name = os.fspath(source).removeprefix("htc_gym:")
     ours = {env_id: spec for env_id, spec in gym.registry.items() if spec.entry_point == ENTRY_POINT}
     if name in ours:
-        return {key: value for key, value in ours[name].kwargs.items() if key not in _PER_ENV}
+        limit = {"max_episode_steps": ours[name].max_episode_steps} if ours[name].max_episode_steps else {}
+        return {key: value for key, value in ours[name].kwargs.items() if key not in _PER_ENV} | limit
     if re.fullmatch(r"[\w-]+-v\d+", name) and not Path(name).exists():
         raise unknown("env id or folder", name, ours)
     if not name.lower().endswith(".toml"):
@@ -30,4 +36,4 @@ def settings_for(source: str | os.PathLike[str]) -> dict[str, Any]:
         return settings
     if (base := str(settings.pop("base"))) not in ours:
         raise InputError(f"{name}: {unknown('base env id', base, ours)}")
-    return merge(settings_for(base), settings)
+    return merge(env_arguments(base), settings)

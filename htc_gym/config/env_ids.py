@@ -15,7 +15,7 @@ def register(env_id: str, data: str | os.PathLike[str] | None = None, **settings
     Args:
         env_id: The new id, such as "HTC-Mine-v0".
         data: A corpus folder, one file, an env definition (TOML) or another env id.
-        **settings: Any other arguments of the env, such as `taxonomy`, `encoder` or `reward`.
+        **settings: Any other arguments of the env, such as `taxonomy`, `encoder`, `reward` or `max_episode_steps`.
 
     Raises:
         InputError: If `data` is an unknown env id, or an env definition that cannot be read. A mistake in the data or
@@ -27,17 +27,21 @@ def register(env_id: str, data: str | os.PathLike[str] | None = None, **settings
         >>> gym.make("HTC-Recall-v0").spec.kwargs["reward"]
         'f2'
     """
-    from htc_gym.config.definitions import settings_for
+    from htc_gym.config.definitions import env_arguments
     from htc_gym.config.layering import anchor_paths, merge
 
-    _register(env_id, merge({} if data is None else settings_for(data), anchor_paths(settings, Path())))
+    _register(env_id, merge({} if data is None else env_arguments(data), anchor_paths(settings, Path())))
 
 
 def register_built_in() -> None:
     for name in ("HPO", "RCV1", "NYT", "Yelp", "Synthetic"):
         _register(f"HTC-{name}-v0", {"dataset": name.lower()})
     _register("HTC-XNLI-v0", {"dataset": "xnli", "ordered": True})
+    for name in ("HPO", "RCV1", "Synthetic"):
+        _register(f"HTC-{name}-Ask-v0", {"dataset": name.lower(), "encoder": "evidence", "ask": 0.02})
 
 
 def _register(env_id: str, settings: dict[str, Any]) -> None:
-    gym.register(env_id, ENTRY_POINT, vector_entry_point="htc_gym.envs.vector:HTCVectorEnv", kwargs=settings)
+    # Gymnasium keeps the step limit beside an env's arguments, and applies it to a single env itself.
+    limit, vector = settings.pop("max_episode_steps", None), "htc_gym.envs.vector:HTCVectorEnv"
+    gym.register(env_id, ENTRY_POINT, max_episode_steps=limit, vector_entry_point=vector, kwargs=settings)

@@ -102,5 +102,9 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
             earlier = merged.get(key)
             if key == "reward" and earlier is not None and not isinstance(earlier, dict):
                 earlier = {"function" if callable(earlier) else "name": earlier}
+            elif key == "ask" and isinstance(earlier, int | float):
+                earlier = {"cost": earlier}
+            if key == "ask" and isinstance(earlier, dict) and isinstance(value, int | float):
+                value = {"cost": value}
             merged[key] = merge(earlier, value) if isinstance(earlier, dict) and isinstance(value, dict) else value
     return merged

@@ -65,6 +65,23 @@ class RewardConfig(Settings):
         return f"{function.__module__}:{getattr(function, '__qualname__', type(function).__name__)}"
 
 
+class AskConfig(Settings):
+    """The terms on which an agent may ask a reviewer whether a label applies."""
+
+    cost: NonNegativeFloat = 0.02
+    budget: NonNegativeInt = 12
+    error: float = Field(default=0.0, ge=0, le=1)
+    belief: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_cost(cls, given: Any) -> Any:
+        """A bare number is the cost."""
+        if isinstance(given, bool):
+            raise ValueError("ask is the cost of a question, such as 0.02, or a table, or None for no questions")
+        return given if isinstance(given, dict | cls) else {"cost": given}
+
+
 class Limits(Settings):
     """The settings that decide which actions are legal."""
 
@@ -94,6 +111,7 @@ class EnvConfig(Limits, CorpusConfig):
     encoder_options: dict[str, Any] = Field(default_factory=dict)
     token_rules: Literal[1, 2] = 2
     reward: RewardConfig = RewardConfig()
+    ask: AskConfig | None = None
     device: str = "auto"
 
 

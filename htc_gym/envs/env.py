@@ -1,22 +1,29 @@
 """The Gymnasium environment."""
 
 import textwrap
+from functools import cached_property
 from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
 
-from htc_gym.envs import spaces
+from htc_gym.encoders.base import Observer
+from htc_gym.envs import conversion, spaces  # noqa: F401
+from htc_gym.envs.asking import AskEpisode, simulated_answers
 from htc_gym.envs.episode import Episode
-from htc_gym.envs.order import Shuffle, asked_rows
-from htc_gym.envs.render import render_episode
+from htc_gym.envs.order import Shuffle, asked_rows, noise_keys
+from htc_gym.envs.render import render_answers, render_episode
 from htc_gym.envs.rules import raises_on_illegal
+from htc_gym.envs.snapshot import Snapshot
 from htc_gym.envs.task import Task
 from htc_gym.utils.arrays import NUMPY
 from htc_gym.utils.errors import InputError, unknown
 from htc_gym.utils.progress import printable
 
 Observation = dict[str, Any]
+
+_INTEGERS = (int, np.integer)
+_PROGRESS = ("row", "_key", "_document", "_gold", "_wanted", "_found", "_wrong", "_paid")
 
 
 class HTCEnv(gym.Env[Observation, np.int64]):
@@ -37,12 +44,17 @@ class HTCEnv(gym.Env[Observation, np.int64]):
         The score after the action minus the score before it, starting from 0, so the undiscounted return is the
         final score. The default score is F1 against the gold labels, and 0 for a document with none.
 
+    Questions:
+        With `ask`, the actions are `Discrete(2L + 1)`, and `L + 1 + i` pays to ask a simulated reviewer whether label
+        i applies. Observations add `answers` and `questions_left`, and the score is paid only on STOP.
+        docs/asking.md has the rules.
+
     End of an episode:
         STOP or an illegal action terminates it. An illegal action pays 0. Nothing truncates it.
 
     Info:
-        `action_mask` (int8) always. At the end also `labels` (the ids placed), `f1`, `document_id`, and
-        `illegal_action` if that was the cause.
+        `action_mask` (int8) always. At the end also `labels` (the ids placed), `f1`, `document_id`,
+        `questions` if it may ask any, and `illegal_action` if that was the cause.
 
     Args:
         split: "train", "dev" or "test".
@@ -68,18 +80,26 @@ class HTCEnv(gym.Env[Observation, np.int64]):
         self.taxonomy, self.encoder = task.taxonomy, task.encoder
         self.documents = task.split(split).documents
         self.render_mode = render_mode
-        self._observe_document = task.encoder.observer(task.features(split), NUMPY)
-        self.observation_space = spaces.observation_space(task.encoder)
-        self.action_space = spaces.action_space(task.encoder)
+        self._features, self.ask = task.features(split), task.config.ask
+        self.observation_space = spaces.observation_space(task.encoder, self.ask)
+        self.action_space = spaces.action_space(task.encoder, self.ask)
 
         gold = task.gold(split)
         self._gold_ends, self._gold_labels = gold.indptr.tolist(), gold.indices.tolist()
         self._reward = task.reward()
         self._worth, self._penalty = self._reward.worth.tolist(), self._reward.penalty.tolist()
-        self._episode = Episode(task.taxonomy, task.config)
+        self._episode: Any = (
+            Episode(task.taxonomy, task.config)
+            if self.ask is None
+            else AskEpisode(task.taxonomy, task.config, self.ask.budget)
+        )
+        self._belief = task.belief if self.ask and self.ask.belief else None
         self._order = Shuffle(len(self.documents))
-        self._row: int | None = None
-        self._as_int64 = list(np.arange(len(self.taxonomy) + 1, dtype=np.int64))
+        self.row: int | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        # An encoder's observer is a closure, which cannot be pickled.
+        return {key: value for key, value in vars(self).items() if key != "_observe_document"}
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Observation, dict]:
         """Start on the next document of a seeded shuffle, or on the split's row `options["document"]`."""
@@ -89,32 +109,35 @@ class HTCEnv(gym.Env[Observation, np.int64]):
         rows = asked_rows(options, len(self.documents), 1) if options else None
         if rows is None:
             rows = self._order.draw(1, self.np_random)
-        self._row = row = int(rows[0])
+        self.row = row = int(rows[0])
+        self._key = int(noise_keys(self.ask, 1, self.np_random)[0]) if self.ask else 0
         self._document = {key: batch[0] for key, batch in self._observe_document(rows).items()}
         self._gold = set(self._gold_labels[self._gold_ends[row] : self._gold_ends[row + 1]])
         self._wanted = sum([self._worth[label] for label in self._gold])
         self._found = self._wrong = self._paid = 0.0
         self._episode.restart()
+        self._revise_belief()
         return self._observe(), {"action_mask": self._episode.mask.copy()}
 
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
-        episode, action = self._episode, int(action)
-        if self._row is None:
+        episode, action = self._episode, int(action) if isinstance(action, _INTEGERS) else _one_action(action)
+        if self.row is None:
             raise gym.error.ResetNeeded("call reset() before step()")
-        illegal = not episode.done and not (0 <= action <= episode.stop and episode.legal[action])
+        illegal = not episode.done and not (0 <= action < len(episode.legal) and episode.legal[action])
         if illegal and self._raise_on_illegal:
             raise InputError(f"illegal action {action}: the legal ones are {np.flatnonzero(episode.mask).tolist()}")
 
-        due = not (illegal or episode.done) and (self._reward.stepwise or action == episode.stop)
+        reward, due = 0.0, not (illegal or episode.done) and (self._reward.stepwise or action == episode.stop)
         if illegal or episode.done or action == episode.stop:
             episode.finish()
+        elif action > episode.stop:
+            reward = self._answer(action - episode.stop - 1)
         else:
             for label in episode.place(action):
                 if label in self._gold:
                     self._found += self._worth[label]
                 else:
                     self._wrong += self._penalty[label]
-        reward = 0.0
         if due:
             score = self._score()
             reward, self._paid = score - self._paid, score
@@ -123,35 +146,74 @@ class HTCEnv(gym.Env[Observation, np.int64]):
         if episode.done:
             info["labels"] = [self.taxonomy.labels[label] for label in sorted(episode.labels)]
             info["f1"] = 2 * len(self._gold.intersection(episode.labels)) / (len(self._gold) + len(episode.labels) or 1)
-            info["document_id"] = self.documents.ids[self._row]
+            info["document_id"] = self.documents.ids[self.row]
+            if self.ask:
+                info["questions"] = len(episode.answers)
             if illegal:
                 info["illegal_action"] = True
         return self._observe(), reward, episode.done, False, info
 
     def action_masks(self) -> np.ndarray:
-        """The legal actions, bool `(L + 1,)`, under the name that sb3-contrib looks for."""
+        """The legal actions, one bool for each, under the name that sb3-contrib looks for."""
         return self._episode.mask.astype(bool)
 
+    def get_state(self) -> Snapshot:
+        """Return a small copy of all that `step` and `reset` change. It holds the document's gold labels."""
+        if self.row is None:
+            raise gym.error.ResetNeeded("call reset() before get_state()")
+        # No attribute named here is changed in place, so sharing its value is safe.
+        values = {name: getattr(self, name) for name in _PROGRESS}
+        return Snapshot.of(
+            self, (values, self._episode.get_state(), self._order.left, self.np_random.bit_generator.state)
+        )
+
+    def set_state(self, state: Snapshot) -> tuple[Observation, dict[str, Any]]:
+        """Go back to what `get_state` returned, here or in an env of the same task. Return what `reset` does."""
+        values, episode, self._order.left, self.np_random.bit_generator.state = Snapshot.content_for(self, state)
+        vars(self).update(values)
+        self._episode.set_state(episode)
+        return self._observe(), {"action_mask": self._episode.mask.copy()}
+
     def render(self) -> Any:
-        if self.render_mode is None or self._row is None:
+        if self.render_mode is None or self.row is None:
             return None
-        title = f"document {self.documents.ids[self._row]}"
+        title = f"document {self.documents.ids[self.row]}"
         if self.documents.texts is not None:
-            title += f": {textwrap.shorten(self.documents.texts[self._row][:1000], 100)}"
-        episode = self._episode
+            title += f": {textwrap.shorten(self.documents.texts[self.row][:1000], 100)}"
+        episode, answers = self._episode, self._episode.answers if self.ask else {}
+        mask = episode.mask[: episode.stop + 1]
         if self.render_mode == "rgb_array":
             from htc_gym.envs.drawing import draw_episode
 
-            return draw_episode(self.taxonomy, title, episode.placed, episode.mask, episode.current, episode.done)
+            return draw_episode(self.taxonomy, title, episode.placed, mask, episode.current, episode.done, answers)
+        asked = render_answers(self.taxonomy, answers, self.ask.budget) if self.ask else []
         return "\n".join(
-            [printable(title), *render_episode(self.taxonomy, episode.placed, episode.mask, episode.done), ""]
+            [printable(title), *asked, *render_episode(self.taxonomy, episode.placed, mask, episode.done), ""]
         )
 
+    @cached_property
+    def _observe_document(self) -> Observer:
+        return self.encoder.observer(self._features, NUMPY)
+
     def _observe(self) -> Observation:
-        observation = {"placed": self._episode.placed.copy(), "current": self._as_int64[self._episode.current]}
+        observation = self._episode.observe()
         for key, value in self._document.items():
             observation[key] = value.copy()
         return observation
+
+    def _answer(self, label: int) -> float:
+        """Answer a question, and return its reward."""
+        assert self.ask is not None
+        lineage = self.taxonomy.lineage
+        applies = any(label in lineage.indices[lineage.indptr[gold] : lineage.indptr[gold + 1]] for gold in self._gold)
+        self._episode.record(label, simulated_answers(applies, self._key, label, self.ask.error))
+        self._revise_belief()
+        return -self.ask.cost
+
+    def _revise_belief(self) -> None:
+        if self._belief is not None:
+            chances = self._belief.chances(self._features[[self.row]], self._episode.observe()["answers"][None])
+            self._document = self._document | {"belief": chances[0]}
 
     def _score(self) -> float:
         if self._reward.function is None:
@@ -159,3 +221,10 @@ class HTCEnv(gym.Env[Observation, np.int64]):
         gold = np.zeros((1, len(self.taxonomy)), bool)
         gold[0, list(self._gold)] = True
         return float(self._reward.score(self._episode.placed[None].astype(bool), gold)[0])
+
+
+def _one_action(given: Any) -> int:
+    actions = spaces.as_actions(given, NUMPY)
+    if actions.size != 1:
+        raise InputError(f"a single env takes one action a step, not an array of shape {actions.shape}")
+    return actions.item()

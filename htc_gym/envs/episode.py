@@ -4,6 +4,7 @@ A property test holds this equal to `rules.Rules`.
 """
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -16,13 +17,14 @@ from htc_gym.taxonomy import Taxonomy
 class Episode:
     """`placed` and `mask` are int8 arrays over bytearrays, whose items Python reads and writes faster than NumPy's."""
 
-    def __init__(self, taxonomy: Taxonomy, limits: Limits) -> None:
+    def __init__(self, taxonomy: Taxonomy, limits: Limits, actions: int | None = None) -> None:
         self.stop = len(taxonomy)
         self._one_path, self._fewest, self._most = limits.paths == "one", limits.min_labels, limits.max_labels
         self._children = _rows(taxonomy.children)
         self._lineage = _rows(taxonomy.lineage) if adds_ancestors(taxonomy, limits) else None
         self._first_mask, self._nothing = Rules(taxonomy, limits).first_mask.tobytes(), bytes(self.stop)
-        self._placed, self.legal = bytearray(self.stop), bytearray(self.stop + 1)
+        self._placed, self.legal = bytearray(self.stop), bytearray(actions or self.stop + 1)
+        self._as_int64 = list(np.arange(self.stop + 1, dtype=np.int64))
         self.restart()
 
     def __getstate__(self) -> dict:
@@ -38,32 +40,43 @@ class Episode:
         return np.frombuffer(self.legal, np.int8)
 
     def restart(self) -> None:
-        self._placed[:], self.legal[:] = self._nothing, self._first_mask
+        self._placed[:], self.legal[: self.stop + 1] = self._nothing, self._first_mask
         self.labels: list[int] = []
         self.current = self.stop
         self.done = False
 
     def finish(self) -> None:
         self.done = True
-        self.legal[:-1], self.legal[-1] = self._nothing, 1
+        self.legal[:] = bytes(len(self.legal))
+        self.legal[self.stop] = 1
+
+    def observe(self) -> dict[str, Any]:
+        """Return the episode's part of an observation."""
+        return {"placed": self.placed.copy(), "current": self._as_int64[self.current]}
+
+    def get_state(self) -> tuple[Any, ...]:
+        return bytes(self._placed), bytes(self.legal), tuple(self.labels), self.current, self.done
+
+    def set_state(self, state: tuple[Any, ...]) -> None:
+        self._placed[:], self.legal[:], self.labels[:], self.current, self.done = state
 
     def place(self, chosen: int) -> list[int]:
         """Place a legal label, and return all that were newly placed."""
-        placed, legal = self._placed, self.legal
+        placed, legal, stop = self._placed, self.legal, self.stop
         new = self._missing(chosen)
         self.labels += new
         self.current = chosen
         for label in new:
             placed[label], legal[label] = 1, 0
         if self._one_path:
-            legal[:-1] = self._nothing
+            legal[:stop] = self._nothing
         for label in [chosen] if self._one_path else new:
             for child in self._children[label]:
                 legal[child] = not placed[child]
         if self._most is not None:
-            for label in np.flatnonzero(self.mask[:-1]).tolist():
+            for label in np.flatnonzero(self.mask[:stop]).tolist():
                 legal[label] = len(self.labels) + len(self._missing(label)) <= self._most
-        legal[-1] = len(self.labels) >= self._fewest or 1 not in legal[:-1]
+        legal[stop] = len(self.labels) >= self._fewest or 1 not in legal[:stop]
         return new
 
     def _missing(self, chosen: int) -> list[int]:

@@ -1,10 +1,12 @@
-"""The order in which an environment serves documents."""
+"""What an environment draws at the start of an episode: the document, and the key of its reviewer's mistakes."""
 
 import operator
 from typing import Any
 
 import numpy as np
 
+from htc_gym.config.settings import AskConfig
+from htc_gym.envs.asking import NOISE_KEYS
 from htc_gym.utils.errors import InputError, unknown
 
 
@@ -16,13 +18,18 @@ class Shuffle:
         self.restart()
 
     def restart(self) -> None:
-        self._left = np.empty(0, np.int64)
+        self.left = np.empty(0, np.int64)
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        while len(self._left) < count:
-            self._left = np.concatenate([self._left, rng.permutation(self._documents)])
-        drawn, self._left = self._left[:count], self._left[count:]
+        while len(self.left) < count:
+            self.left = np.concatenate([self.left, rng.permutation(self._documents)])
+        drawn, self.left = self.left[:count], self.left[count:]
         return drawn
+
+
+def noise_keys(ask: AskConfig | None, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Nothing is drawn unless the reviewer errs, so that a seed serves the same documents with and without `ask`."""
+    return rng.integers(NOISE_KEYS, size=count) if ask and ask.error else np.zeros(count, np.int64)
 
 
 def asked_rows(options: dict[str, Any] | None, documents: int, count: int) -> np.ndarray | None:

@@ -19,6 +19,14 @@ def render_episode(taxonomy: Taxonomy, placed: np.ndarray, mask: np.ndarray, don
     return [*lines, f"[ ] {len(taxonomy)}: STOP"] if mask[-1] else lines
 
 
+def render_answers(taxonomy: Taxonomy, answers: dict[int, int], budget: int) -> list[str]:
+    """The questions in the order in which they were asked, and how many are left."""
+    lines = [
+        f"{'yes' if answer > 0 else 'no ':>3} {label}: {describe(taxonomy, label)}" for label, answer in answers.items()
+    ]
+    return [*lines, f"questions left: {budget - len(answers)}"]
+
+
 def describe(taxonomy: Taxonomy, label: int) -> str:
     identifier, name = taxonomy.labels[label], taxonomy.names[label]
     return printable(identifier if identifier.endswith(name) else f"{identifier} {name}")

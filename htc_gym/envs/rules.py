@@ -4,13 +4,15 @@ With L labels, action `i < L` places label i and action L is STOP. L also stands
 """
 
 from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
 
 from scipy import sparse
 
 from htc_gym.config.settings import Limits
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.arrays import NUMPY, Array, Backend, RaggedRows, take_flat
-from htc_gym.utils.errors import unknown
+from htc_gym.utils.errors import InputError, unknown
 
 
 @dataclass
@@ -31,6 +33,15 @@ def raises_on_illegal(on_illegal: str) -> bool:
     if on_illegal not in ("end", "raise"):
         raise unknown("on_illegal", on_illegal, ["end", "raise"])
     return on_illegal == "raise"
+
+
+def step_limit(max_episode_steps: Any) -> int | None:
+    """Check the argument of that name. As in `gym.make`, None and -1 mean no limit."""
+    if max_episode_steps in (None, -1):
+        return None
+    if not isinstance(max_episode_steps, Integral) or max_episode_steps < 1:
+        raise InputError(f"max_episode_steps must be a whole number above 0, not {max_episode_steps!r}")
+    return int(max_episode_steps)
 
 
 def target_labels(taxonomy: Taxonomy, limits: Limits, gold: sparse.csr_array) -> sparse.csr_array:
@@ -70,6 +81,14 @@ class Rules:
         state.count[rows] = 0
         state.done[rows] = False
 
+    def action_mask(self, state: State) -> Array:
+        """Return the legal actions of every row, in a new array."""
+        return self.backend.copy(state.mask)
+
+    def observe(self, state: State) -> dict[str, Array]:
+        """Return the state's part of a batch of observations, which shares its memory."""
+        return {"placed": state.placed.view(self.backend.xp.int8), "current": state.current}
+
     def legal(self, state: State, rows: Array, actions: Array) -> Array:
         inside = (actions >= 0) & (actions <= self.stop)
         return take_flat(state.mask, rows * (self.stop + 1) + actions * inside) & inside
@@ -81,10 +100,7 @@ class Rules:
         `legal` spares checking the actions, where the caller has.
         """
         places = (self.legal(state, rows, actions) if legal is None else legal) & (actions != self.stop)
-        finished = rows[~places]
-        state.done[finished] = True
-        self.backend.clear_rows(state.mask, finished)
-        state.mask[finished, self.stop] = True
+        self.finish(state, rows[~places])
 
         rows, chosen = rows[places], actions[places]
         new_rows, new_labels = rows, chosen
@@ -106,6 +122,11 @@ class Rules:
             self._open_children(state, new_rows, new_labels)
         self._apply_limits(state, rows)
         return new_rows, new_labels
+
+    def finish(self, state: State, rows: Array) -> None:
+        state.done[rows] = True
+        self.backend.clear_rows(state.mask, rows)
+        state.mask[rows, self.stop] = True
 
     def _empty_state(self, episodes: int) -> State:
         zeros, xp = self.backend.zeros, self.backend.xp

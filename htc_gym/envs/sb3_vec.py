@@ -1,5 +1,6 @@
 """The batched environment behind SB3's VecEnv interface."""
 
+import inspect
 from typing import Any
 
 import gymnasium as gym
@@ -10,6 +11,8 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvO
 
 from htc_gym.envs.task import Source, task_settings
 from htc_gym.envs.vector import HTCVectorEnv
+
+_FINAL_INFO = ("f1", "illegal_action", "document_id", "questions")
 
 
 def make_vec_env(data: Source, /, n_envs: int = 1, seed: int | None = None, **arguments: Any) -> VecEnv:
@@ -22,7 +25,8 @@ def make_vec_env(data: Source, /, n_envs: int = 1, seed: int | None = None, **ar
         **arguments: Those of the env, such as `split`, `encoder` or `reward`.
 
     Returns:
-        A `VecEnv` inside a `VecMonitor`. A finished row restarts at once.
+        A `VecEnv` inside a `VecMonitor`. A finished row restarts at once. Its `action_masks()` gives the legal actions
+        of all rows.
 
     Raises:
         InputError: If the data or a setting cannot be used.
@@ -32,10 +36,21 @@ def make_vec_env(data: Source, /, n_envs: int = 1, seed: int | None = None, **ar
         >>> make_vec_env("HTC-Synthetic-v0", n_envs=4, seed=0).reset()["document"].shape
         (4, 256)
     """
-    env = _VecEnv(HTCVectorEnv(n_envs, autoreset_mode=AutoresetMode.SAME_STEP, **task_settings(data, arguments)))
+    batch = HTCVectorEnv(n_envs, autoreset_mode=AutoresetMode.SAME_STEP, **task_settings(data, arguments))
+    env = _VecEnv(batch)
     if seed is not None:
         env.seed(seed)
-    return VecMonitor(env)
+    return _Monitor(env, info_keywords=() if batch.ask is None else ("questions",))
+
+
+class _Monitor(VecMonitor):
+    """SB3's wrappers cannot be copied as they are: they list their class's members, and forward every other name."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "class_attributes"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, class_attributes=dict(inspect.getmembers(type(self))))
 
 
 class _VecEnv(VecEnv):
@@ -54,12 +69,16 @@ class _VecEnv(VecEnv):
         self._actions = actions
 
     def step_wait(self) -> VecEnvStepReturn:
-        observations, rewards, ended, _, info = self._env.step(self._actions)
+        observations, rewards, terminated, truncated, info = self._env.step(self._actions)
+        ended, final = terminated | truncated, info.get("final_info", {})
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
         for row in np.flatnonzero(ended):
-            infos[row] = {key: info["final_info"][key][row].item() for key in ("f1", "illegal_action", "document_id")}
-            infos[row] |= {"terminal_observation": info["final_obs"][row], "TimeLimit.truncated": False}
+            infos[row] = {key: final[key][row].item() for key in _FINAL_INFO if key in final}
+            infos[row] |= {"terminal_observation": info["final_obs"][row], "TimeLimit.truncated": not terminated[row]}
         return observations, rewards.astype(np.float32), ended, infos
+
+    def action_masks(self) -> np.ndarray:
+        return self._env.action_masks()
 
     def close(self) -> None:
         self._env.close()

@@ -1,15 +1,16 @@
 """A corpus with its encoder, rules and reward: all that environments and agents are built from."""
 
 import os
-from typing import Any, TypeAlias
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from scipy import sparse
 
-from htc_gym.config.definitions import settings_for
+from htc_gym.config.definitions import env_arguments
 from htc_gym.config.settings import EnvConfig
 from htc_gym.corpus import Corpus, Split
 from htc_gym.datasets.loading import load_corpus
-from htc_gym.encoders.base import Features
+from htc_gym.encoders.base import Encoder, Features
 from htc_gym.encoders.features import SplitFeatures
 from htc_gym.encoders.registry import make_encoder
 from htc_gym.envs.rewards import Reward
@@ -18,13 +19,16 @@ from htc_gym.utils.arrays import NUMPY, Backend
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.validation import validate
 
+if TYPE_CHECKING:
+    from htc_gym.belief.belief import Belief
+
 Source: TypeAlias = "str | os.PathLike[str] | Task"
 """An env id, an env definition, a corpus folder, a file, or the task that an agent's `fit` is given."""
 
 
 def task_settings(source: Source, overrides: dict[str, Any]) -> dict[str, Any]:
     """Return the settings of `source`, with each override replacing a setting whole, as keywords do in `gym.make`."""
-    return (settings_for(source) if isinstance(source, str | os.PathLike) else {"task": source}) | overrides
+    return (env_arguments(source) if isinstance(source, str | os.PathLike) else {"task": source}) | overrides
 
 
 class Task:
@@ -38,6 +42,8 @@ class Task:
         self._features = SplitFeatures(self.encoder, self.corpus)
         self._gold: dict[str, sparse.csr_array] = {}
         self.reward()
+        if config.ask is not None and config.ask.belief:
+            require_evidence(self.encoder, config.encoder)
 
     @classmethod
     def of(cls, settings: dict[str, Any]) -> "Task":
@@ -63,4 +69,21 @@ class Task:
         return self._features[split]
 
     def reward(self, backend: Backend = NUMPY) -> Reward:
-        return Reward(self.config.reward, self.taxonomy, self.gold("train"), backend)
+        # With questions at a price, a stepwise reward would be a free answer about each label placed.
+        config = self.config.reward.model_copy(update={} if self.config.ask is None else {"paid": "at-end"})
+        return Reward(config, self.taxonomy, self.gold("train"), backend)
+
+    @cached_property
+    def belief(self) -> "Belief":
+        """The belief, learned on the training split's held-out evidence for a reviewer who errs as `ask` says."""
+        from htc_gym.belief.fitting import fit_belief  # It loads torch, which an env need not.
+
+        require_evidence(self.encoder, self.config.encoder)
+        error = 0.0 if self.config.ask is None else self.config.ask.error
+        gold = self.taxonomy.close(self.gold("train"))
+        return fit_belief(self.taxonomy, self.features("train"), gold, error, self.config.device)
+
+
+def require_evidence(encoder: Encoder | type[Encoder], name: str) -> None:
+    if not encoder.gives_shortlists:
+        raise InputError(f"a belief is learned from the evidence encoder's output, but the encoder is {name}")

@@ -4,7 +4,9 @@ import math
 import time
 import zlib
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from scipy import sparse
@@ -17,7 +19,7 @@ from htc_gym.envs.task import Task
 from htc_gym.envs.torch_env import TorchEnv
 from htc_gym.learning.optimizers import Optimizer
 from htc_gym.metrics import describe_scores, selection_score
-from htc_gym.policies.base import Actor, Encoded, Policy
+from htc_gym.policies.base import Actor, Encoded
 from htc_gym.rollouts.play import roll_out
 from htc_gym.rollouts.scoring import score_episodes
 from htc_gym.runs.tracking import Tracker, eval_tags
@@ -48,7 +50,7 @@ class Method(ABC):
     name: str
     updates: int
 
-    def __init__(self, policy: Policy, task: Task, config: TrainConfig) -> None:
+    def __init__(self, policy: Any, task: Task, config: TrainConfig) -> None:
         self.policy, self.task, self.config = policy, task, config
 
     @abstractmethod
@@ -60,13 +62,22 @@ class Method(ABC):
         return self.policy.as_actor(encoded)
 
 
-def run_stage(method: Method, epochs: int, learning_rate: float, tracker: Tracker) -> Stage:
+def run_stage(
+    method: Method,
+    epochs: int,
+    learning_rate: float,
+    tracker: Tracker,
+    score_dev: Callable[[], dict[str, float]] | None = None,
+) -> Stage:
     """Train for up to `epochs`, and keep the weights that do best on dev. With no dev split, keep the last.
 
     Each epoch has a seed of its own, so that a run that is resumed from any checkpoint ends as an unbroken one would.
+    `score_dev` replaces the greedy rollout as the way to score the current weights.
     """
     name, policy, config, checkpoints = method.name, method.policy, method.config, tracker.checkpoints
-    dev_env = TorchEnv(method.task, split="dev").episodes if len(method.task.corpus.dev) else None
+    if not len(method.task.corpus.dev):
+        score_dev = dict
+    score_dev = score_dev or partial(_evaluate, method, TorchEnv(method.task, split="dev").episodes)
     optimizer = Optimizer(policy, learning_rate, config.weight_decay, epochs * method.updates)
     if saved := checkpoints.load(name):
         done, tracker.step, best, kept = saved["epochs"], saved["steps"], Stage(*saved["best"]), saved["kept"]
@@ -75,7 +86,7 @@ def run_stage(method: Method, epochs: int, learning_rate: float, tracker: Tracke
             optimizer.set_state(saved["optimizer"])
             log.info("Resuming after %s epoch %d", name, done)
     else:
-        done, best, kept = 0, Stage(name, 0, _evaluate(method, dev_env)), weights_of(policy)
+        done, best, kept = 0, Stage(name, 0, score_dev()), weights_of(policy)
         if not tracker.step:
             tracker.log(eval_tags(best.dev), 0)
 
@@ -91,7 +102,7 @@ def run_stage(method: Method, epochs: int, learning_rate: float, tracker: Tracke
         if not math.isfinite(curves["train/loss"]):
             raise InputError(f"{title}: the loss is no longer finite. Lower the learning rate")
         curves["time/fps"] = steps / (time.perf_counter() - started)
-        dev = _evaluate(method, dev_env)
+        dev = score_dev()
         tracker.log(curves | eval_tags(dev), tracker.step + steps)
         log.info("%s: loss %.3f%s", title, curves["train/loss"], f", dev {describe_scores(dev)}" if dev else "")
         if not dev or selection_score(dev) >= selection_score(best.dev):
@@ -107,13 +118,11 @@ def run_stage(method: Method, epochs: int, learning_rate: float, tracker: Tracke
 
 
 @torch.no_grad()
-def _evaluate(method: Method, env: EpisodeBatch | None) -> dict[str, float]:
-    if env is None:
-        return {}
+def _evaluate(method: Method, env: EpisodeBatch) -> dict[str, float]:
     read = method.policy.eval().reader(env.encoder, env.features, env.backend)
 
-    def play(rows: Tensor) -> tuple[sparse.csr_array, Tensor]:
+    def play(rows: Tensor) -> tuple[sparse.csr_array, dict[str, Tensor]]:
         rollout = roll_out(method.actor(method.policy.encode(read(rows))), env.rules)
-        return rollout.as_matrix(), env.score_rollout(rows, rollout.episodes, rollout.labels)
+        return rollout.as_matrix(), {"mean_reward": env.score_rollout(rows, rollout.episodes, rollout.labels)}
 
     return score_episodes(env, play)

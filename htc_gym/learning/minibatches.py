@@ -6,18 +6,19 @@ from abc import abstractmethod
 from collections import defaultdict
 from contextlib import nullcontext
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from htc_gym.config.settings import TrainConfig
+from htc_gym.encoders.base import Observer
 from htc_gym.envs.task import Task
 from htc_gym.envs.torch_env import TorchEnv
 from htc_gym.learning.loop import Method
 from htc_gym.learning.losses import Measures, SupervisedLoss
 from htc_gym.learning.optimizers import Optimizer
 from htc_gym.learning.parallel import DataParallel
-from htc_gym.policies.base import Policy
 from htc_gym.utils.devices import seeded
 from htc_gym.utils.processes import group
 from htc_gym.utils.progress import track
@@ -29,10 +30,9 @@ _FEWEST_UPDATES_AN_EPOCH = 64
 class MinibatchMethod(Method):
     """A method that needs to say only what the loss of one batch is."""
 
-    def __init__(self, policy: Policy, task: Task, config: TrainConfig, supervised_loss: SupervisedLoss | None) -> None:
+    def __init__(self, policy: Any, task: Task, config: TrainConfig, supervised_loss: SupervisedLoss | None) -> None:
         super().__init__(policy, task, config)
         self._supervised_loss, self._env = supervised_loss, TorchEnv(task).episodes
-        self._read = policy.reader(task.encoder, self._env.features, self._env.backend)
         documents = len(task.corpus.train)
         self.updates = max(math.ceil(documents / config.batch_size), min(documents, _FEWEST_UPDATES_AN_EPOCH))
 
@@ -57,6 +57,10 @@ class MinibatchMethod(Method):
                     break
         self._data_parallel.broadcast_buffers()
         return dict(means) | {"time/documents_per_second": documents / (time.perf_counter() - started)}, steps
+
+    @cached_property
+    def _read(self) -> Observer:
+        return self.policy.reader(self.task.encoder, self._env.features, self._env.backend)
 
     @cached_property
     def _data_parallel(self) -> DataParallel:

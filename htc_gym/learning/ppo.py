@@ -6,18 +6,19 @@ from typing import Any
 import numpy as np
 from sb3_contrib import MaskablePPO
 from stable_baselines3.common.logger import Logger
+from torch import nn
 
 from htc_gym.config.settings import TrainConfig
 from htc_gym.envs.sb3_vec import make_vec_env
 from htc_gym.envs.task import Task
 from htc_gym.learning.loop import Method
 from htc_gym.learning.optimizers import Optimizer
-from htc_gym.policies.base import Policy
 from htc_gym.policies.sb3_extractor import for_ppo
 from htc_gym.utils.progress import track
 
 # A small corpus is gone through several times in an epoch, so that an epoch still moves the weights.
 _FEWEST_ROLLOUTS_AN_EPOCH = 4
+_EPISODE_CURVES = {"r": "rollout/ep_rew_mean", "l": "rollout/ep_len_mean", "questions": "rollout/questions"}
 _CURVES = ("loss", "value_loss", "policy_gradient_loss", "approx_kl", "clip_fraction", "explained_variance")
 
 
@@ -33,7 +34,7 @@ class Ppo(Method):
     name = "PPO"
 
     def __init__(
-        self, policy: Policy, task: Task, config: TrainConfig, network: Any, options: Any, masks: bool
+        self, policy: nn.Module, task: Task, config: TrainConfig, network: Any, options: Any, masks: bool
     ) -> None:
         super().__init__(policy, task, config)
         for_ppo(policy)
@@ -65,6 +66,7 @@ class Ppo(Method):
             ppo.learn(self._size, log_interval=None, reset_num_timesteps=not rollout, use_masking=self._masked)
         curves = {f"train/{name}": float(ppo.logger.name_to_value[f"train/{name}"]) for name in _CURVES}
         curves["train/entropy"] = -float(ppo.logger.name_to_value["train/entropy_loss"])
-        for tag, key in (("rollout/ep_rew_mean", "r"), ("rollout/ep_len_mean", "l")) if ppo.ep_info_buffer else ():
-            curves[tag] = float(np.mean([episode[key] for episode in ppo.ep_info_buffer]))
+        for key, tag in _EPISODE_CURVES.items():
+            if values := [episode[key] for episode in ppo.ep_info_buffer if key in episode]:
+                curves[tag] = float(np.mean(values))
         return curves, self._rollouts * self._size

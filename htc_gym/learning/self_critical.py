@@ -1,5 +1,9 @@
 """Self-critical REINFORCE, in which the greedy episode on a document is the baseline for the sampled ones."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -9,7 +13,7 @@ from htc_gym.learning.losses import Measures
 from htc_gym.learning.minibatches import MinibatchMethod
 from htc_gym.learning.optimizers import Optimizer
 from htc_gym.policies.base import Encoded, Policy
-from htc_gym.rollouts.play import mask_logits, roll_out
+from htc_gym.rollouts.play import Choices, mask_logits, roll_out
 
 
 def policy_gradient(
@@ -19,22 +23,30 @@ def policy_gradient(
     episodes, labels, _, choices = roll_out(policy.as_actor(encoded), env.rules, rollouts)
     returns = env.score_rollout(rows, episodes, labels, 1 + rollouts)
     assert choices is not None
-    advantages = losses.self_critical_advantages(returns).flatten()[choices.episodes]
-    # Many episodes tie with the greedy one, and only the entropy has a gradient at their choices.
+    logits = partial(policy.action_logits, encoded)
+    return reinforce(logits, choices, returns, losses.self_critical_advantages(returns), entropy_weight)
+
+
+def reinforce(
+    action_logits: Callable[[Any], Tensor], choices: Choices, returns: Tensor, advantages: Tensor, entropy_weight: float
+) -> Measures:
+    """Score the sampled choices again, with gradients. The other tensors are `(1 + rollouts, B)`, greedy first."""
+    sampled, advantages = returns[1:].numel(), advantages.flatten()[choices.episodes]
+    # Many episodes tie with their baseline, and only the entropy has a gradient at their choices.
     matters = (advantages != 0) | bool(entropy_weight)
     matters[0] = True  # The loss needs a graph even if all tie.
     used = matters.nonzero()[:, 0]
     view = choices.view.map(lambda part: part.index_select(0, used))
-    log_probabilities = mask_logits(policy.action_logits(encoded, view), view.mask).log_softmax(1)
+    log_probabilities = mask_logits(action_logits(view), view.mask).log_softmax(1)
     chosen = log_probabilities.gather(1, choices.columns[used, None])[:, 0]
-    loss = losses.reinforce_loss(chosen, advantages[used], rollouts * len(rows))
+    loss = losses.reinforce_loss(chosen, advantages[used], sampled)
     return {
         "train/loss": loss - entropy_weight * losses.entropy(log_probabilities) if entropy_weight else loss,
         "train/policy_loss": loss,
         "train/entropy": -choices.probabilities.log().mean(),
         "rollout/ep_rew_mean": returns[1:].mean(),
         "rollout/greedy_rew_mean": returns[0].mean(),
-        "rollout/ep_len_mean": torch.tensor(len(advantages) / (rollouts * len(rows))),
+        "rollout/ep_len_mean": torch.tensor(len(advantages) / sampled),
     }
 
 

@@ -9,14 +9,14 @@ from stable_baselines3.common.utils import ConstantSchedule
 from torch import Tensor, nn
 from torch.nn.functional import one_hot, pad
 
-from htc_gym.config.settings import TrainConfig
+from htc_gym.config.settings import AskConfig, TrainConfig
 from htc_gym.encoders.base import Encoder
 from htc_gym.envs import spaces
 from htc_gym.policies.base import Encoded, Policy, View
 from htc_gym.policies.sb3_extractor import EncoderExtractor
 
-_CRITIC_INPUTS, _CRITIC_HIDDEN = 6, 64
-_NEVER = -1e4
+CRITIC_INPUTS, _CRITIC_HIDDEN = 6, 64
+NEVER = -1e4
 
 
 class StockMlp(Policy):
@@ -52,12 +52,17 @@ class StockMlp(Policy):
 
 
 class LabelScoring(MaskableActorCriticPolicy):
-    """One of our policies as PPO's actor, beside a critic that sees how likely the placed and the other labels are."""
+    """One of our policies as PPO's actor, beside a critic. The extractor, built from `parts`, gives the inputs of both."""
 
-    def __init__(self, encoder: Encoder, actor: Policy, critic: nn.Module) -> None:
-        super().__init__(
-            *_spaces(encoder), features_extractor_class=_PolicyExtractor, features_extractor_kwargs={"actor": actor}
-        )
+    def __init__(
+        self,
+        encoder: Encoder,
+        critic: nn.Module,
+        extractor: type[BaseFeaturesExtractor],
+        ask: AskConfig | None = None,
+        **parts: Any,
+    ) -> None:
+        super().__init__(*_spaces(encoder, ask), features_extractor_class=extractor, features_extractor_kwargs=parts)
         self.value_net = critic  # type: ignore[assignment]
 
     def _build(self, lr_schedule: Any) -> None:
@@ -66,15 +71,15 @@ class LabelScoring(MaskableActorCriticPolicy):
 
 
 def label_critic() -> nn.Module:
-    first, second = nn.Linear(_CRITIC_INPUTS, _CRITIC_HIDDEN), nn.Linear(_CRITIC_HIDDEN, _CRITIC_HIDDEN)
+    first, second = nn.Linear(CRITIC_INPUTS, _CRITIC_HIDDEN), nn.Linear(_CRITIC_HIDDEN, _CRITIC_HIDDEN)
     return nn.Sequential(first, nn.Tanh(), second, nn.Tanh(), nn.Linear(_CRITIC_HIDDEN, 1))
 
 
-class _PolicyExtractor(BaseFeaturesExtractor):
+class PolicyExtractor(BaseFeaturesExtractor):
     """Gives `(N, L + 1 + critic inputs)` features: the action logits, followed by the inputs of the critic."""
 
     def __init__(self, observation_space: Any, actor: Policy) -> None:
-        super().__init__(observation_space, int(observation_space["current"].n) + _CRITIC_INPUTS)
+        super().__init__(observation_space, int(observation_space["current"].n) + CRITIC_INPUTS)
         self.actor = actor
 
     def forward(self, observations: dict[str, Tensor]) -> Tensor:
@@ -87,7 +92,7 @@ class _PolicyExtractor(BaseFeaturesExtractor):
         if encoded.candidates is not None:
             labels = observations["placed"].shape[1]
             actions = pad(encoded.candidates, (0, 1), value=labels)
-            logits = logits.new_full((len(rows), labels + 1), _NEVER).scatter(1, actions, logits)
+            logits = logits.new_full((len(rows), labels + 1), NEVER).scatter(1, actions, logits)
 
         chances = encoded.label_logits.detach().sigmoid()
         count, held, total = placed.sum(1), (chances * placed).sum(1), chances.sum(1)
@@ -101,12 +106,12 @@ class _SplitActorCritic(nn.Module):
         return self.forward_actor(features), self.forward_critic(features)
 
     def forward_actor(self, features: Tensor) -> Tensor:
-        return features[:, :-_CRITIC_INPUTS]
+        return features[:, :-CRITIC_INPUTS]
 
     def forward_critic(self, features: Tensor) -> Tensor:
-        return features[:, -_CRITIC_INPUTS:]
+        return features[:, -CRITIC_INPUTS:]
 
 
-def _spaces(encoder: Encoder) -> tuple[Any, Any, Any]:
+def _spaces(encoder: Encoder, ask: AskConfig | None = None) -> tuple[Any, Any, Any]:
     """Return the first three arguments of an SB3 policy. Our optimizer replaces SB3's, so the rate is unused."""
-    return spaces.observation_space(encoder), spaces.action_space(encoder), ConstantSchedule(0)
+    return spaces.observation_space(encoder, ask), spaces.action_space(encoder, ask), ConstantSchedule(0)

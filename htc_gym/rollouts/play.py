@@ -1,7 +1,8 @@
 """Playing a batch of episodes to the end, all at once."""
 
+from collections.abc import Callable
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -14,11 +15,21 @@ from htc_gym.policies.base import Actor, View
 from htc_gym.rollouts.episodes import start_episodes
 
 
+class Playable(Protocol):
+    """Episodes in progress, as `Episodes` describes them. A view is a named tuple of tensors with `mask` and `map`."""
+
+    rows: Tensor
+
+    def view(self) -> Any: ...
+
+    def advance(self, view: Any, columns: Tensor) -> None: ...
+
+
 class Choices(NamedTuple):
     """The S sampled choices of a rollout, kept so that one pass with gradients can score them all again."""
 
     episodes: Tensor  # (S,)
-    view: View
+    view: Any  # As the episodes gave it
     columns: Tensor  # (S,): the column of the view that was chosen
     probabilities: Tensor  # (S,): the probability that it had
 
@@ -44,18 +55,26 @@ def roll_out(actor: Actor, rules: Rules, samples: int = 0) -> Rollout:
 
     The first B episodes are the greedy ones, and episode i labels document `i % B`.
     """
-    episodes, steps, greedy = start_episodes(actor, rules, 1 + samples), [], 0
+    episodes = start_episodes(actor, rules, 1 + samples)
+    choices = play_out(episodes, actor.action_logits, actor.documents)
+    return Rollout(*episodes.placed(), ((1 + samples) * actor.documents, rules.stop), choices)
+
+
+@torch.no_grad()
+def play_out(episodes: Playable, action_logits: Callable[[Any], Tensor], documents: int) -> Choices | None:
+    """Play until all episodes end. The first `documents` of them are greedy. Return the choices of the others."""
+    steps, samples, greedy = [], len(episodes.rows) > documents, 0
     while (rows := episodes.rows).numel():
         view = episodes.view()
-        logits = mask_logits(actor.action_logits(view), view.mask)
-        if not samples or (greedy := int((rows < actor.documents).sum())) == len(rows):
+        logits = mask_logits(action_logits(view), view.mask)
+        if not samples or (greedy := int((rows < documents).sum())) == len(rows):
             columns = logits.argmax(1)
         else:
             drawn, probabilities = _sample(logits[greedy:])
             columns = torch.cat([logits[:greedy].argmax(1), drawn])
             steps.append(Choices(rows[greedy:], view.map(itemgetter(slice(greedy, None))), drawn, probabilities))
         episodes.advance(view, columns)
-    return Rollout(*episodes.placed(), ((1 + samples) * actor.documents, rules.stop), _join(steps) if steps else None)
+    return _join(steps) if steps else None
 
 
 @torch.no_grad()
@@ -104,7 +123,7 @@ def _join(steps: list[Choices]) -> Choices:
         wide = [pad(part, (extra, 0)) if extra and part.dim() == 2 else part for part in view if part is not None]
         parts.append([episodes, columns + extra, probabilities, *wide])
     episodes, columns, probabilities, *joined = map(torch.cat, zip(*parts, strict=True))
-    return Choices(episodes, View(*joined), columns, probabilities)
+    return Choices(episodes, type(view)(*joined), columns, probabilities)
 
 
 def _sample(logits: Tensor) -> tuple[Tensor, Tensor]:

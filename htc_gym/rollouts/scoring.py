@@ -12,17 +12,20 @@ from htc_gym.utils.processes import distributed_map
 _BATCH = 512
 
 
-def score_episodes(env: EpisodeBatch, play: Callable[[Array], tuple[sparse.csr_array, Array]]) -> dict[str, float]:
-    """Return the metrics and the mean return of one episode on each document of the env's split.
+def score_episodes(
+    env: EpisodeBatch, play: Callable[[Array], tuple[sparse.csr_array, dict[str, Array]]]
+) -> dict[str, float]:
+    """Return the metrics of one episode on each document of the env's split.
 
-    `play` takes N rows of the split, and returns the bool `(N, L)` labels placed and the N returns.
+    `play` takes N rows of the split, and returns the bool `(N, L)` labels placed and some named `(N,)` values, such as
+    the returns under `mean_reward`. The mean of each is given beside the metrics.
     """
 
-    def play_batch(rows: Array) -> tuple[sparse.csr_array, float]:
-        placed, returns = play(rows)
-        return placed, float(returns.sum())
+    def play_batch(rows: Array) -> tuple[sparse.csr_array, dict[str, float]]:
+        placed, values = play(rows)
+        return placed, {name: float(part.sum()) for name, part in values.items()}
 
     batches = chunks(env.backend.arange(len(env.documents)), _BATCH)
     placed, totals = zip(*distributed_map(play_batch, batches), strict=True)
     scores = score_predictions(sparse.vstack(placed), env.sparse_gold, env.ordered)
-    return scores | {"mean_reward": sum(totals) / len(env.documents)}
+    return scores | {name: sum(part[name] for part in totals) / len(env.documents) for name in totals[0]}

@@ -7,7 +7,7 @@ import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
 from htc_gym.envs.task import Source
-from htc_gym.pipeline.evaluate import open_split, score_policy
+from htc_gym.pipeline.evaluate import PolicyScorer
 from htc_gym.runs.tracking import eval_tags
 
 
@@ -40,7 +40,7 @@ class F1Callback(BaseCallback):
 
     def __init__(self, data: Source, /, eval_freq: int = 10_000, split: str = "dev", **settings: Any) -> None:
         super().__init__()
-        self._episodes = open_split(data, split, settings)
+        self._score = PolicyScorer(data, split, settings)
         self._eval_freq, self._last = eval_freq, 0
         self.scores: dict[str, float] = {}
 
@@ -64,7 +64,7 @@ class F1Callback(BaseCallback):
             observations = normaliser.normalize_obs(observations) if normaliser else observations
             return self.model.predict(observations, deterministic=True, **extra)[0]
 
-        self.scores, self._last = score_policy(policy, self._episodes), self.num_timesteps
+        self.scores, self._last = self._score(policy), self.num_timesteps
         for tag, value in eval_tags(self.scores).items():
             self.logger.record(tag, value)
         self.logger.dump(self.num_timesteps)

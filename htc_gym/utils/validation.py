@@ -1,7 +1,7 @@
 """Validated settings whose errors read as sentences."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -35,4 +35,5 @@ def validate(model: type[Model], values: Mapping[str, Any], where: str = "") -> 
 def _table_at(model: Any, keys: tuple[int | str, ...]) -> type[BaseModel]:
     for key in keys:
         model = model.model_fields[key].annotation
+        model = next(iter(get_args(model)), model)  # An optional table is `Table | None`.
     return model

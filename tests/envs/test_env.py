@@ -39,7 +39,7 @@ def check(env):
 
 @pytest.mark.parametrize("env_id", [name for name in gym.registry if name.startswith("HTC-")])
 def test_both_checkers_pass_on_every_id(env_id, request):
-    data = {"data": request.getfixturevalue("real_data") / "rcv1-text"} if env_id == "HTC-RCV1-v0" else {}
+    data = {"data": request.getfixturevalue("real_data") / "rcv1-text"} if "RCV1" in env_id else {}
     if env_id in ("HTC-NYT-v0", "HTC-Yelp-v0", "HTC-XNLI-v0"):
         release = env_id.split("-")[1].lower()
         load(folder := request.getfixturevalue("tmp_path"), release)

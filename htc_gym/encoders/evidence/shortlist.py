@@ -36,9 +36,7 @@ class Shortlister:
     ) -> None:
         backend = self._backend = Backend(device)
         self._size = size
-        self._blend, self._facts = (
-            backend.array(part, torch.float32) for part in (blend, _label_facts(taxonomy, gold))
-        )
+        self._blend, self._facts = (backend.array(part, torch.float32) for part in (blend, label_facts(taxonomy, gold)))
         self._parents, self._lineage = RaggedRows(taxonomy.parents, backend), RaggedRows(taxonomy.lineage, backend)
         self._below, self._above = (backend.array(part, torch.int64) for part in taxonomy.lineage.tocoo().coords)
         self._levels, self._top = backend.array(taxonomy.levels), backend.array(taxonomy.children[-1:].toarray()[0])
@@ -95,7 +93,7 @@ class Shortlister:
         return relations
 
 
-def _label_facts(taxonomy: Taxonomy, gold: sparse.csr_array) -> np.ndarray:
+def label_facts(taxonomy: Taxonomy, gold: sparse.csr_array) -> np.ndarray:
     """`(L, facts)`: each label's place in the taxonomy, and how the training documents use it."""
     children = taxonomy.children.astype(np.float64)
     # A label with no documents counts as having one, which is how a label of one looks to that document.

@@ -1,0 +1,1 @@
+"""The agents that ask a reviewer before they decide."""

@@ -1,0 +1,99 @@
+"""The agents that learn what to ask: what `self-critical` and `maskable-ppo` are where the task has `ask`."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from htc_gym.agents.asking.base import BeliefAgent
+from htc_gym.agents.ppo import MaskablePpoAgent
+from htc_gym.config.settings import AskConfig, TrainConfig
+from htc_gym.encoders.base import Encoder
+from htc_gym.encoders.networks.base import load_weights, weights_of
+from htc_gym.envs.ask_batch import AskBatch
+from htc_gym.envs.task import Task
+from htc_gym.learning.asking import LearningToAsk
+from htc_gym.learning.loop import Method, Stage, run_stage
+from htc_gym.learning.ppo import Ppo
+from htc_gym.policies.actor_critic import LabelScoring, label_critic
+from htc_gym.policies.asking import AskingPolicy, describe_questions
+from htc_gym.policies.asking_ppo import AskingExtractor
+from htc_gym.policies.outlook import Outlook
+from htc_gym.rollouts.play import mask_logits
+from htc_gym.runs.store import State
+from htc_gym.runs.tracking import Tracker
+from htc_gym.utils.arrays import NUMPY
+from htc_gym.utils.devices import seeded
+
+
+class LearnedAsker(BeliefAgent):
+    """A subclass gives the method that trains the policy."""
+
+    def __init__(self, config: TrainConfig, encoder: Encoder) -> None:
+        super().__init__(config, encoder)
+        with seeded(config.seed, torch.device("cpu")):
+            self.policy = self.new_policy().to(self._backend.device)
+
+    def new_policy(self) -> AskingPolicy:
+        return AskingPolicy()
+
+    @abstractmethod
+    def method(self, task: Task) -> Method: ...
+
+    def fit(self, task: Task, tracker: Tracker) -> list[Stage]:
+        dev, config = cache(lambda: AskBatch(task, "dev", NUMPY)), self.config
+        return [
+            run_stage(
+                self.method(task), config.rl_epochs, config.rl_learning_rate, tracker, lambda: self.score_on(dev())
+            )
+        ]
+
+    def config_for_refit(self, stages: list[Stage]) -> TrainConfig:
+        return self.config.model_copy(update={"rl_epochs": stages[0].epochs})
+
+    def choose(self, outlook: Outlook, ask: AskConfig, left: Tensor, truths: Tensor | None) -> Tensor:
+        questions = describe_questions(self.forecaster, outlook, torch.full_like(outlook.score, ask.cost), left)
+        best = mask_logits(self.policy(questions), questions.mask).argmax(1, keepdim=True)
+        return pad(questions.columns, (0, 1), value=outlook.logits.shape[1]).gather(1, best)[:, 0]
+
+    def get_state(self) -> State:
+        return {"weights": weights_of(self.policy)}
+
+    def set_state(self, state: State) -> None:
+        load_weights(self.policy, state["weights"])
+
+
+class SelfCriticalAsker(LearnedAsker):
+    shares_training = True
+
+    @classmethod
+    def defaults(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+        return super().defaults(settings) | {"rl_epochs": 3, "rl_learning_rate": 0.005, "rollouts": 7}
+
+    def method(self, task: Task) -> Method:
+        return LearningToAsk(self.policy, task, self.config, self.forecaster)
+
+
+class PpoAsker(LearnedAsker):
+    class Options(MaskablePpoAgent.Options):
+        policy: Literal["label"] = "label"
+
+    @classmethod
+    def defaults(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+        return super().defaults(settings) | {"rl_epochs": 2, "rl_learning_rate": 0.002}
+
+    def new_policy(self) -> AskingPolicy:
+        policy = AskingPolicy()
+        policy.critic = label_critic()  # As a part of the policy, it is saved and resumed with it.
+        return policy
+
+    def method(self, task: Task) -> Method:
+        parts = {"actor": self.policy, "forecaster": self.forecaster, "config": self.config}
+        network = LabelScoring(
+            self.encoder, self.policy.get_submodule("critic"), AskingExtractor, self.config.ask, **parts
+        )
+        return Ppo(self.policy, task, self.config, network, self.options, masks=True)

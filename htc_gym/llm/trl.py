@@ -1,0 +1,123 @@
+"""Prompts, a reward function and a tool environment for TRL's `GRPOTrainer`. None of them imports TRL."""
+
+from typing import Any
+
+from htc_gym.envs.env import HTCEnv
+from htc_gym.envs.task import Source, Task, task_settings
+from htc_gym.llm.text_env import TextInterface
+from htc_gym.utils.errors import InputError
+
+_ONE_TURN = "Reply with the name of every label that applies, one a line."
+
+
+class TextTask:
+    """A split of a task, in the shapes that TRL's `GRPOTrainer` takes.
+
+    For one turn, train on `Dataset.from_list(task.rows())` with `reward_funcs=task.reward`. For several turns, in which
+    the model can also ask, use `rows(turns=True)` and `environment_factory=task.environment`.
+
+    Args:
+        data: An env id, an env definition, a corpus folder or a file.
+        split: "train", "dev" or "test".
+        choices: How many labels a prompt lists, as in `TextInterface`.
+        **settings: The task's settings. The encoder only orders the labels in a prompt, and "index" is the cheapest.
+
+    Raises:
+        InputError: If the data or a setting cannot be used, or the documents are vectors.
+
+    Example:
+        >>> from htc_gym.llm import TextTask
+        >>> task = TextTask("HTC-Synthetic-v0", split="dev", encoder="index")
+        >>> sorted(task.rows()[0])
+        ['document', 'prompt']
+        >>> task.reward(["no such label"], document=[0])
+        [0.0]
+    """
+
+    def __init__(self, data: Source, /, split: str = "train", choices: int = 100, **settings: Any) -> None:
+        self._task, self._split, self._choices = Task.of(task_settings(data, settings)), split, choices
+        self._env = self._new_env()
+
+    def rows(self, turns: bool = False) -> list[dict[str, Any]]:
+        """Return a row for each document, with a chat `prompt` and the `document`'s number. No row holds gold labels.
+
+        Args:
+            turns: Whether the rows are for `environment`, which adds the document to an empty prompt itself.
+        """
+
+        def prompt(row: int) -> str:
+            situation = self._env.reset(options={"document": row})[0].rpartition("\n")[0]
+            return f"{situation}\n{_ONE_TURN}"
+
+        return [
+            {"prompt": [{"role": "user", "content": "" if turns else prompt(row)}], "document": row}
+            for row in range(len(self._task.split(self._split)))
+        ]
+
+    def reward(self, completions: list[Any], **columns: Any) -> list[float]:
+        """Play each completion's lines as an episode, and return what each earned. A line that is invalid is skipped.
+
+        Args:
+            completions: Texts, or lists of chat messages.
+            **columns: The rows' other columns, of which `document` is used.
+
+        Raises:
+            InputError: If there is no `document` column.
+        """
+        if "document" not in columns:
+            raise InputError("the reward needs the `document` column of TextTask.rows(). Keep it in the data set")
+        rewards = []
+        for completion, row in zip(completions, columns["document"], strict=True):
+            text = completion if isinstance(completion, str) else completion[-1].get("content") or ""
+            self._env.reset(options={"document": row})
+            rewards.append(sum(self._env.step(line)[1] for line in [*text.splitlines(), "STOP"] if line.strip()))
+        return rewards
+
+    def environment(self) -> "Filing":
+        """Return a new environment, whose tools file a label and, where the task has `ask`, ask about one."""
+        return (Filing if self._task.config.ask is None else FilingWithQuestions)(self._new_env())
+
+    def _new_env(self) -> TextInterface:
+        return TextInterface(HTCEnv(self._split, task=self._task), self._choices)
+
+
+class Filing:
+    """TRL offers every public method but `reset` and `get_reward` to the model, described by its docstring."""
+
+    def __init__(self, env: TextInterface) -> None:
+        self._env, self._earned = env, 0.0
+
+    def reset(self, document: int, **_: Any) -> str:
+        self._earned = 0.0
+        # Seeded by the document, so that the episodes that GRPO compares meet the same wrong answers.
+        situation = self._env.reset(seed=document, options={"document": document})[0].rpartition("\n")[0]
+        return f"{situation}\nUse the tools, and end your turn when you have finished."
+
+    def get_reward(self) -> float:
+        self._reply("STOP")
+        return self._earned
+
+    def file(self, label: str) -> str:
+        """File the document under a label and its ancestors.
+
+        Args:
+            label: The label's name.
+        """
+        return self._reply(f"FILE {label}")
+
+    def _reply(self, line: str) -> str:
+        prompt, reward, _, _, info = self._env.step(line)
+        self._earned += reward
+        # The model has the document and the labels already.
+        news = prompt.partition("\nLabels:\n")[0].split("\n")[2:]
+        return info.get("invalid_reply") or "\n".join(news)
+
+
+class FilingWithQuestions(Filing):
+    def ask(self, label: str) -> str:
+        """Ask a reviewer whether a label applies. Each question lowers the reward a little.
+
+        Args:
+            label: The label's name.
+        """
+        return self._reply(f"ASK {label}")

@@ -1,0 +1,33 @@
+"""Reviews of a batch of documents, in which a reviewer simulated from the gold labels answers every question."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import sparse
+
+from htc_gym.config.settings import AskConfig
+from htc_gym.envs.asking import simulated_answers
+
+# In an array of answers, beside 1 for yes and -1 for no: the label was asked about, and the reviewer could not say.
+DONT_KNOW = 2
+NO_QUESTION = -1
+
+
+def simulate_dialogues(
+    choose: Callable[[np.ndarray, np.ndarray], np.ndarray], truths: sparse.csr_array, keys: np.ndarray, ask: AskConfig
+) -> np.ndarray:
+    """Return the int8 `(N, L)` answers that N documents have got when no more is asked about any.
+
+    Args:
+        choose: Takes S rows of the batch and their `(S, L)` answers so far. Returns a label or `NO_QUESTION` for each.
+        truths: Bool `(N, L)` gold labels, closed over ancestors.
+        keys: The `(N,)` keys of the reviewer's mistakes.
+    """
+    answers, rows, applies = np.zeros(truths.shape, np.int8), np.arange(truths.shape[0]), truths.toarray()
+    for _ in range(ask.budget):
+        labels = choose(rows, answers[rows])
+        rows, labels = rows[labels != NO_QUESTION], labels[labels != NO_QUESTION]
+        if not len(rows):
+            break
+        answers[rows, labels] = simulated_answers(applies[rows, labels], keys[rows], labels, ask.error)
+    return answers
