@@ -12,7 +12,7 @@ import click
 from htc_gym.cli.reading_options import reading_options
 from htc_gym.cli.shared import gather_settings, json_option, taxonomy_options
 from htc_gym.utils.errors import InputError
-from htc_gym.utils.progress import list_first_few, log
+from htc_gym.utils.progress import log
 
 if TYPE_CHECKING:
     from htc_gym.config.settings import TrainConfig
@@ -30,8 +30,7 @@ def inspect(data: str | None, as_json: bool, **arguments: Any) -> None:
     """Show what is read from DATA, or from a taxonomy alone, and what looks wrong with it."""
     from htc_gym.corpus import SPLITS, Corpus
     from htc_gym.envs.render import describe, walk
-    from htc_gym.formats.taxonomies.checks import spelled_alike
-    from htc_gym.pipeline.health import label_counts, report_health
+    from htc_gym.pipeline.health import label_counts, report_health, report_taxonomy_health
 
     if data is None and not arguments["taxonomy"]:
         raise click.UsageError("give DATA, --taxonomy FILE, or both")
@@ -54,8 +53,8 @@ def inspect(data: str | None, as_json: bool, **arguments: Any) -> None:
             "splits": {name: len(found.split(name)) for name in SPLITS},
             "labels_per_document": round(float(counts.sum()) / len(found), 3),
         } | report_health(found)
-    elif alike := spelled_alike(tree.labels):
-        log.warning("%d labels are spelled almost alike, and are kept apart: %s", len(alike), list_first_few(alike))
+    else:
+        facts |= {"documents_unlabelled": 0} | report_taxonomy_health(tree)
     if as_json:
         click.echo(json.dumps(facts))
         return

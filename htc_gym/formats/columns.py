@@ -6,9 +6,7 @@ from typing import NamedTuple
 
 from htc_gym.formats.header_row import are_ids, unrecognised_header
 from htc_gym.formats.label_columns import LABEL_NAMES, LabelColumns, guess_labels, known_share, named_labels
-from htc_gym.formats.levels import is_grouping
-from htc_gym.formats.levels import is_level as is_level
-from htc_gym.formats.levels import level_columns as level_columns
+from htc_gym.formats.levels import is_grouping, is_level
 from htc_gym.formats.options import Request
 from htc_gym.formats.table import (
     Known,

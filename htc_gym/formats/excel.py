@@ -13,7 +13,6 @@ from htc_gym.formats.rows import FORMULA
 from htc_gym.formats.table import Known, Row, check_width, find_header
 from htc_gym.formats.text import check_unpacked, read_bytes
 from htc_gym.utils.errors import InputError, unknown
-from htc_gym.utils.progress import log
 
 NO_SAVED_VALUES = (
     "the workbook has no saved values for its formulas. Open it in a spreadsheet program and save it again"
@@ -36,15 +35,6 @@ class Sheet(NamedTuple):
 def is_unsaved_formula(cell: object) -> bool:
     """Whether a cell is a formula with no saved value that refers to other cells or calls a function."""
     return isinstance(cell, _UnsavedFormula) and bool(FORMULA.match(cell))
-
-
-def sheet_rows(path: Path, known: Known, name: str | None = None) -> list[Row]:
-    """The rows of the named sheet, or of the first visible one whose header holds the most known names."""
-    sheets = read_sheets(path, name)
-    sheet = sheet_with_best_header(sheets, known)
-    if len(sheets) > 1:
-        log.info("%s: reading the sheet %r. --sheet names another", path, sheet.name)
-    return sheet.rows
 
 
 def sheet_with_best_header(sheets: list[Sheet], known: Known) -> Sheet:

@@ -2,10 +2,12 @@
 
 import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 
 import numpy as np
 
 from htc_gym.corpus import SPLITS, Corpus, RowNumber
+from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.progress import list_first_few, log
 
 
@@ -32,12 +34,7 @@ def report_health(corpus: Corpus) -> dict[str, int]:
         for name, content in zip(ids, split.documents.full_texts() if texts else split.documents.hashes(), strict=True):
             if not isinstance(name, RowNumber):
                 contents[name].add(content)
-    spellings = defaultdict(list)
-    for label in corpus.taxonomy.labels:
-        spellings[" ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")].append(label)
-    alike = [label for labels in spellings.values() if len(labels) > 1 for label in labels]
     flaws = {
-        "labels_spelled_alike": (alike, "labels differ only in case, spacing or a full stop, and are kept apart"),
         "labels_without_documents": (unused, "label(s) have no documents"),
         "documents_without_labels": (
             no_labels,
@@ -50,10 +47,24 @@ def report_health(corpus: Corpus) -> dict[str, int]:
             "id(s) are each given to different documents",
         ),
     }
+    return report_taxonomy_health(corpus.taxonomy) | _report(flaws) | {"texts_in_two_splits": corpus.shared_texts()}
+
+
+def report_taxonomy_health(taxonomy: Taxonomy) -> dict[str, int]:
+    """As `report_health`, for the flaws that show without any documents."""
+    spellings = defaultdict(list)
+    for label in taxonomy.labels:
+        spellings[" ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")].append(label)
+    alike = [label for labels in spellings.values() if len(labels) > 1 for label in labels]
+    words = "labels differ only in case, spacing or a full stop, and are kept apart"
+    return _report({"labels_spelled_alike": (alike, words)})
+
+
+def _report(flaws: Mapping[str, tuple[list[str], str]]) -> dict[str, int]:
     for found, words in flaws.values():
         if found:
             log.warning("%d %s: %s", len(found), words, list_first_few(found))
-    return {key: len(found) for key, (found, _) in flaws.items()} | {"texts_in_two_splits": corpus.shared_texts()}
+    return {key: len(found) for key, (found, _) in flaws.items()}
 
 
 def warn_of_unseen(labels: list[str]) -> None:

@@ -1,8 +1,6 @@
 """Checks that what was read from a file is a list of labels, and not some other format's syntax or prose."""
 
 import re
-import unicodedata
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -51,13 +49,6 @@ def are_sentences(cells: Sequence[str]) -> bool:
         if len(words) > 2 and (words[-1].endswith(".") or 2 * sum(map(str.islower, words[1:])) > len(words) - 1)
     ]
     return 3 * len(sentences) > 2 * len(filled)
-
-
-def spelled_alike(labels: Sequence[str]) -> list[str]:
-    """List the labels that differ from another only in case, spacing, the width of letters or a full stop."""
-    keys = [" ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".") for label in labels]
-    uses = Counter(keys)
-    return [label for label, key in zip(labels, keys, strict=True) if uses[key] > 1]
 
 
 def _is_prose(name: str) -> bool:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from htc_gym.formats.columns import is_level
+from htc_gym.formats.levels import is_level
 from htc_gym.formats.table import Known, Row, column_name
 
 PARENTS = ("parentid", "parent", "parents", "parentaliases", "parentcode", "parentname", "parentcategory", "broader")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from htc_gym.formats.columns import level_columns
+from htc_gym.formats.levels import level_columns
 from htc_gym.formats.table import Table
 from htc_gym.formats.taxonomies import headers
 from htc_gym.formats.taxonomies.codes import are_codes, parents_from_codes

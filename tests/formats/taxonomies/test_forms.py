@@ -262,7 +262,7 @@ def test_language_picks_among_columns_and_keys(tmp_path, name, content):
 
 def test_inspect_reports_labels_that_are_spelled_alike(tmp_path):
     path = save(tmp_path, "a.csv", "l1,l2\nShoes,Boots\nSHOES.,Rain\n")
-    assert "2 labels are spelled almost alike" in succeed("inspect", "--taxonomy", path).stderr
+    assert "2 labels differ only in case, spacing or a full stop" in succeed("inspect", "--taxonomy", path).stderr
 
 
 def test_a_doubtful_sign_is_reported_and_the_flag_settles_it(tmp_path, caplog):
