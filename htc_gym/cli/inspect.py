@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -78,7 +79,8 @@ def _read_corpus_or_taxonomy(data: str | None, arguments: dict[str, Any]) -> "Co
     if data is None:
         return as_taxonomy(config.taxonomy, config.taxonomy_options())
     path = Path(data)
-    is_about_documents = any(arguments[key] for key in arguments.keys() - {"language", "path_separator", "sheet"})
+    shared_flags = {field.name for field in fields(config.taxonomy_options())}
+    is_about_documents = any(arguments[key] for key in arguments.keys() - shared_flags)
     if is_about_documents or not path.is_file() or config.data != path.resolve():
         return load_corpus(config)
     if plain_name(path).suffix in SUFFIXES:

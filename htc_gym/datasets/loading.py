@@ -1,5 +1,6 @@
 """Loading the corpus that a task's settings name."""
 
+import codecs
 import json
 import os
 from collections.abc import Iterator
@@ -55,7 +56,15 @@ class CorpusConfig(ReadOptions):
     def taxonomy_options(self) -> TaxonomyOptions:
         """The settings that apply to taxonomy files. `sheet` does unless the documents may need it for themselves."""
         documents_have_sheets = self.data is not None and (self.data.is_dir() or ".xls" in self.data.name.lower())
-        return TaxonomyOptions(self.language, self.path_separator, None if documents_have_sheets else self.sheet)
+        # That the documents are Unicode says nothing about a taxonomy that is not.
+        documents_are_unicode = self.data is not None and codecs.lookup(self.encoding or "utf-8").name.startswith("utf")
+        return TaxonomyOptions(
+            language=self.language,
+            path_separator=self.path_separator,
+            sheet=None if documents_have_sheets else self.sheet,
+            encoding=None if documents_are_unicode else self.encoding,
+            delimiter=self.delimiter,
+        )
 
 
 def load_corpus(config: CorpusConfig) -> Corpus:

@@ -54,9 +54,12 @@ def read_bytes(path: Path) -> bytes:
 
 
 class Text:
-    """A file's text in chunks, with every line end as `\\n`. It can be iterated again, and is never held whole."""
+    """A file's text in chunks, with every line end as `\\n`. It can be iterated again, and is never held whole.
 
-    def __init__(self, path: Path, encoding: str | None = None) -> None:
+    With `unless_unicode`, the given `encoding` is ignored if the file is in UTF-8, UTF-16 or UTF-32.
+    """
+
+    def __init__(self, path: Path, encoding: str | None = None, unless_unicode: bool = False) -> None:
         self._path, self._copy = path, None
         # A pipe can be read only once, and unpacking is too slow to repeat.
         if path == STDIN or not path.is_file() or path.suffix.lower() in _OPENERS:
@@ -64,6 +67,8 @@ class Text:
             weakref.finalize(self, self._copy.close)
             for chunk in iter(lambda: sys.stdin.buffer.read(_CHUNK), b"") if path == STDIN else _byte_chunks(path):
                 self._copy.write(chunk)
+        if encoding and unless_unicode and _detect_encoding(self._bytes()).startswith("utf"):
+            encoding = None
         self._encoding = encoding or _detect_encoding(self._bytes())
         try:
             is_binary, flaw = _is_binary(_decoded(self._bytes(), self._encoding, "strict")), None

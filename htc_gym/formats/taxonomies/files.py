@@ -14,7 +14,7 @@ from htc_gym.formats.taxonomies.obo import read_obo
 from htc_gym.formats.taxonomies.options import TaxonomyOptions
 from htc_gym.formats.taxonomies.parsing import parse_json, parse_yaml
 from htc_gym.formats.taxonomies.workbooks import read_workbook
-from htc_gym.formats.text import filled_lines, plain_name, read_text
+from htc_gym.formats.text import Text, filled_lines, plain_name
 
 # None leaves the format to the content: an .owl file, for one, may hold XML or Turtle.
 FORMATS: dict[str, str | None] = {
@@ -48,10 +48,11 @@ def read_draft(path: Path, options: TaxonomyOptions) -> Draft:
         return tables.from_table(next(read_parquet(path)), options)
     if kind == "xlsx":
         return read_workbook(path, options)
-    text = "" if kind == "obo" else _CODE_FENCE.sub("", read_text(path))
-    match kind := _text_format(kind, suffix, text):
+    text = _CODE_FENCE.sub("", "".join(Text(path, options.encoding, unless_unicode=True)))
+    given = options.delimiter if options.delimiter and _is_delimited_by(text, options.delimiter) else None
+    match kind := _text_format(kind, suffix, text, is_delimited=bool(given)):
         case "obo":
-            return read_obo(path)
+            return read_obo(path, text)
         case "xml" | "turtle" | "json-ld":
             from htc_gym.formats.taxonomies.skos_owl import read_rdf  # rdflib is slow to import.
 
@@ -61,13 +62,13 @@ def read_draft(path: Path, options: TaxonomyOptions) -> Draft:
         case "lyrl2004":
             return read_lyrl2004(path, text)
         case "csv":
-            delimiter, found = delimited_rows(path, [text], headers.is_known)
+            delimiter, found = delimited_rows(path, [text], headers.is_known, given)
             rows = list(found)
             return grids.from_rows(path, rows, delimiter, options, partial(outlines.text_indents, text, rows))
     return lists.from_lines(path, list(filled_lines(path, [text], keep_tabs=True)), options)
 
 
-def _text_format(kind: str | None, suffix: str, text: str) -> str:
+def _text_format(kind: str | None, suffix: str, text: str, is_delimited: bool) -> str:
     top = re.sub(r"\A(?:\s*#.*)*+\s*", "", text[:_SNIFFED_CHARACTERS])
     if kind in (None, "csv"):
         kind = next((name for name, start in _STARTS.items() if re.match(start, top)), kind)
@@ -77,7 +78,17 @@ def _text_format(kind: str | None, suffix: str, text: str) -> str:
         return "lyrl2004"
     if kind is None and (suffix in RDF_SUFFIXES or suffix == ".xml"):
         return "xml" if suffix == ".xml" else "turtle"
-    return kind or ("csv" if _has_columns(text, top) else "lines")
+    return kind or ("csv" if is_delimited or _has_columns(text, top) else "lines")
+
+
+def _is_delimited_by(text: str, sign: str) -> bool:
+    """Whether the first line and most others hold the sign. Beside tabs or paths it is likelier to be part of a name."""
+    lines = [line for line in text[:_SNIFFED_CHARACTERS].split("\n") if line.strip() and not line.startswith("#")]
+    if not lines or sign not in lines[0] or (sign != "\t" and "\t" in lines[0]):
+        return False
+    if any(headers.is_known(column_name(cell.strip('"'))) for cell in lines[0].split(sign)):
+        return True
+    return sign != " " and " > " not in text and 3 * sum(sign in line for line in lines) > 2 * len(lines)
 
 
 def _has_columns(text: str, top: str) -> bool:

@@ -22,19 +22,19 @@ class Term:
     synonyms: list[str] = field(default_factory=list)
 
 
-def read_obo(path: Path) -> Draft:
+def read_obo(path: Path, text: str) -> Draft:
     """Read the terms with their `is_a` links, definitions and synonyms."""
     draft = Draft(path, defined_only=True)
-    for term in read_terms(path):
+    for term in read_terms(path, text):
         draft.edges += [(parent, term.id) for parent in term.parents or [""]]
         draft.describe(term.id, term.name, term.definition, term.synonyms)
     return draft
 
 
-def read_terms(path: Path) -> list[Term]:
-    """The terms that are not obsolete, in file order."""
+def read_terms(path: Path, text: str | None = None) -> list[Term]:
+    """The terms that are not obsolete, in file order. `text` is the file's, if it has been read already."""
     terms, term = [], Term()
-    for _, line in filled_lines(path, Text(path)):
+    for _, line in filled_lines(path, Text(path) if text is None else [text]):
         tag, _, value = map(str.strip, line.partition(":"))
         if line.startswith("["):
             term = Term()

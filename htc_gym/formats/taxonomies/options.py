@@ -9,11 +9,17 @@ from htc_gym.utils.errors import unknown
 
 @dataclass(frozen=True)
 class TaxonomyOptions:
-    """Each setting is also a flag. None leaves it to detection, and a `path_separator` of "" means no separator."""
+    """Each setting is also a flag. None leaves it to detection, and a `path_separator` of "" means no separator.
+
+    The documents share these flags, and may be saved another way. So `encoding` applies only to a file that is not
+    Unicode, and `delimiter` only to one whose lines hold it.
+    """
 
     language: str | None = None
     path_separator: str | None = None
     sheet: str | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
 
     def choose_language(self, tags: Iterable[str]) -> str:
         """Return `language`, or by default English if any name has it, or else the commonest of the names' tags."""

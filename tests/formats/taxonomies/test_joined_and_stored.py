@@ -131,3 +131,30 @@ def test_details_come_from_a_graph_and_survive_new_edges():
     graph = nx.DiGraph([("a", "b"), ("a", "c")])
     graph.nodes["b"].update(description="About b", synonyms=("x", "y"))
     assert details(as_taxonomy(graph).with_edges([("a", "b"), ("b", "d")]), "b") == ("About b", ("x", "y"))
+
+
+RUSSIAN = "\u041e\u0431\u0443\u0432\u044c"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "flags", "shown"),
+    [
+        ("a.csv", f"parent,child\n{RUSSIAN},b\n".encode("koi8-r"), ["--encoding", "koi8-r"], f"{RUSSIAN}\n  b\n"),
+        ("a.obo", f"[Term]\nid: a\nname: {RUSSIAN}\n".encode("koi8-r"), ["--encoding", "koi8-r"], f"a {RUSSIAN}\n"),
+        ("a.csv", "parent^child\na^b\n", ["--delimiter", "^"], "a\n  b\n"),
+        ("a.txt", "a~b\na~c\nb~d\n", ["--delimiter", "~"], "a\n  b\n    d\n  c\n"),
+    ],
+    ids=["table", "obo", "header", "no-header"],
+)
+def test_encoding_and_delimiter_reach_a_taxonomy(tmp_path, name, content, flags, shown):
+    assert succeed("inspect", "--taxonomy", save(tmp_path, name, content), *flags).stdout.startswith(shown)
+
+
+def test_flags_for_the_documents_leave_a_taxonomy_that_is_saved_another_way(tmp_path):
+    save(tmp_path, "train.csv", f"text;label\none;{RUSSIAN}\n".encode("koi8-r"))
+    save(tmp_path, "taxonomy.tsv", f"parent\tchild\tdescription\nWear\t{RUSSIAN}\tFor feet; not hands\n")
+    corpus = load_corpus(CorpusConfig(data=tmp_path, encoding="koi8-r", delimiter=";"))
+    assert shape(corpus.taxonomy) == f"Wear({RUSSIAN})"
+    save(tmp_path, "train.csv", "text,label\none,Caf\u00e9\n")
+    save(tmp_path, "taxonomy.tsv", "Caf\u00e9\n".encode("cp1252"))
+    assert load_corpus(CorpusConfig(data=tmp_path, encoding="utf-8")).taxonomy.labels == ["Caf\u00e9"]
