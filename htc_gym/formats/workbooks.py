@@ -11,9 +11,10 @@ from typing import NamedTuple, Self
 
 from htc_gym.formats.columns import Columns, find_columns, known_columns
 from htc_gym.formats.excel import Sheet, read_sheets, sheet_with_best_header
+from htc_gym.formats.label_cells import are_marks
 from htc_gym.formats.levels import is_grouping
 from htc_gym.formats.options import Request
-from htc_gym.formats.table import Row, Table, batches, column_name, under_header
+from htc_gym.formats.table import HEADER_WITHIN_ROWS, Row, Table, batches, column_name, under_header
 from htc_gym.formats.text import check_unpacked
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import list_first_few, log
@@ -83,17 +84,39 @@ def _table(path: Path, sheet: Sheet, request: Request) -> Table:
     width = max((at + 1 for _, cells in sheet.rows for at, cell in enumerate(cells) if cell), default=0)
     rows = [(line, [*cells[:width], *[""] * (width - len(cells))] if any(cells) else []) for line, cells in sheet.rows]
     check_unpacked(path, width * sum(bool(cells) for _, cells in rows))
+    rows = _with_one_header_row(rows, sheet.spans)
     table = next(under_header(path, rows, known_columns(request), "", not request.labelled))
     titles = list(table.titles)
     for line, span in sheet.spans:
-        if (
-            line == table.header_line
-            and span.start < width
-            and is_grouping(column_name(titles[span.start]).rstrip("s"))
-        ):
+        if line == table.header_line and span.start < width and _is_label_title(titles[span.start]):
             for position in range(span.start + 1, min(span.stop, width)):
                 titles[position] = titles[span.start] if table.sample(position) else ""
     return replace(table, titles=titles)
+
+
+def _with_one_header_row(rows: list[Row], spans: list[tuple[int, range]]) -> list[Row]:
+    """Join a header of two rows, in which a merged title such as `Classification` stands over `Main` and `Sub`."""
+    # Only titles, of one cell each, may stand above the header.
+    line = next((line for line, cells in rows[:HEADER_WITHIN_ROWS] if sum(map(bool, cells)) > 1), len(rows))
+    if line == len(rows) or not rows[line][1]:
+        return rows
+    (_, upper), (_, lower) = rows[line - 1 : line + 1]
+    covered = [at for top, span in spans if top == line for at in range(len(upper))[span.start : span.stop]]
+    beside = [at for at, title in enumerate(upper) if title and at not in covered]
+    below = {at: [cells[at] for _, cells in rows[line + 1 :] if cells and cells[at]] for at in covered}
+    if not covered or not beside or any(lower[at] not in ("", upper[at]) for at in beside):
+        return rows
+    if not all(lower[at] and lower[at] not in below[at] for at in covered):
+        return rows
+    # A title such as `Category` already says that its columns hold labels, which `Main` and `Detail` would not.
+    if _is_label_title(upper[min(covered)]) and not all(map(are_marks, below.values())):
+        return rows
+    titles = [second or first for first, second in zip(upper, lower, strict=True)]
+    return [*rows[: line - 1], (line, []), (line + 1, titles), *rows[line + 1 :]]
+
+
+def _is_label_title(title: str) -> bool:
+    return is_grouping(column_name(title).rstrip("s"))
 
 
 def _candidates(path: Path, sheets: list[Sheet], request: Request) -> list[_Candidate]:

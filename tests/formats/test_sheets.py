@@ -245,3 +245,17 @@ def test_a_header_with_no_usual_name_holds_for_later_batches(tmp_path, monkeypat
     rows = [["Satz", "Schuh", "Tasche"], *([text, int(top == "Shoes"), int(top == "Bags")] for text, top, _ in ROWS)]
     stream = documents.RowStream(save(tmp_path, "a.csv", table(rows)))
     assert [row for part in stream for row in part.labels] == [["Schuh"], ["Schuh"], ["Tasche"], ["Tasche"]] * 3
+
+
+@pytest.mark.parametrize("merged", [["B2:C2"], ["B2:C2", "A2:A3"]])
+@pytest.mark.parametrize("titles", [["Main", "Sub"], ["Level 1", "Level 2"]])
+def test_a_header_of_two_rows_under_any_merged_title(tmp_path, merged, titles):
+    content = book(merged, Data=[["Our stock"], ["Text", "Classification"], [None, *titles], *ROWS])
+    assert labelled(tmp_path, "a.xlsx", content) == EXPECTED
+    assert [text for _, text in to_predict(tmp_path / "a.xlsx")] == [*EXPECTED]
+
+
+def test_a_merged_title_over_a_column_for_each_label(tmp_path):
+    rows = [[text, int(top == "Shoes"), int(top == "Bags")] for text, top, _ in ROWS]
+    content = book(["B1:C1"], Data=[["Text", "Labels"], [None, "Shoes", "Bags"], *rows])
+    assert labelled(tmp_path, "a.xlsx", content) == {text: [top] for text, top, _ in ROWS}
