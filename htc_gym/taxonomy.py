@@ -32,6 +32,11 @@ def clean_label(label: str) -> str:
     return unicodedata.normalize("NFC", label.strip())
 
 
+def plain_spaces(label: str) -> str:
+    """Replace the no-break spaces that come with text copied from a web page, which look like any other space."""
+    return label.replace("\u00a0", " ").replace("\u202f", " ")
+
+
 def split_path(label: Label) -> tuple[str, ...]:
     """Split `A > B` into its names. The sign needs a space on both sides, so `>50K` stays one name."""
     if isinstance(label, str):
@@ -260,14 +265,17 @@ class Taxonomy:
         for key in (clean_label(label) if isinstance(label, str) else whole, whole, self.aliases.get(whole)):
             if key in self.index:
                 return [self.index[key]]
+        if (plain := plain_spaces(whole)) in self._by_plain_id:
+            return [self._by_plain_id[plain]]
         if self.derived or not steps:
             return []  # A derived taxonomy matches whole paths only: a new `Other` is not `Shoes > Other`.
+        steps = tuple(map(plain_spaces, steps))
         found = self._by_name.get(steps[0], [])
         for step in steps[1:]:
             found = [child for child in self._by_name.get(step, []) if any((up, child) in self._links for up in found)]
         if len(found) > 1:
             found = [label for label in found if self.levels[label] == len(steps)] or found
-        return found or self._by_name.get(whole, [])
+        return found or self._by_name.get(plain, [])
 
     def find(self, label: Label) -> int:
         """Find the one label that a document's label means.
@@ -327,11 +335,15 @@ class Taxonomy:
         return np.maximum.reduceat(scores[:, below.indices], below.indptr[:-1], axis=1)
 
     @cached_property
+    def _by_plain_id(self) -> dict[str, int]:
+        return {plain_spaces(label): position for label, position in self.index.items()}
+
+    @cached_property
     def _by_name(self) -> dict[str, list[int]]:
         """The positions of the labels that have each id or name."""
         positions = defaultdict(list)
         for position, pair in enumerate(zip(self.labels, self.names, strict=True)):
-            for name in set(pair):
+            for name in set(map(plain_spaces, pair)):
                 positions[name].append(position)
         return dict(positions)
 

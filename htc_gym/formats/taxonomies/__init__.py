@@ -53,7 +53,7 @@ def read_taxonomy(*paths: Path, options: TaxonomyOptions | None = None) -> Taxon
     drafts = []
     for path in dict.fromkeys(paths):
         with _naming(str(path)):
-            drafts.append(read_draft(path, options or TaxonomyOptions()))
+            drafts.append(read_draft(path, options or TaxonomyOptions()).with_plain_spaces())
             if not drafts[-1].edges:
                 raise InputError("the taxonomy has no labels")
             require_labels(drafts[-1].shown_names())

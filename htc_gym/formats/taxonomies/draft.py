@@ -1,10 +1,10 @@
 """What every taxonomy reader returns: the labels of one file, before they are joined with those of other files."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from htc_gym.taxonomy import PATH_SEPARATOR, clean_label, path_nodes
+from htc_gym.taxonomy import PATH_SEPARATOR, clean_label, path_nodes, plain_spaces
 
 Steps = tuple[str, ...]
 """The names along a path, from the top level down."""
@@ -57,6 +57,23 @@ class Draft:
         """List each label's name, or its id if it has none."""
         labels = dict.fromkeys(label for edge in self.edges for label in edge if label)
         return [self.names.get(label) or label for label in labels]
+
+    def with_plain_spaces(self) -> "Draft":
+        """A copy with no no-break spaces in its ids and names, where they would make two labels of one."""
+
+        def both(mapping: Mapping[str, str]) -> dict[str, str]:
+            return {plain_spaces(key): plain_spaces(value) for key, value in mapping.items()}
+
+        return replace(
+            self,
+            edges=[(plain_spaces(parent), plain_spaces(child)) for parent, child in self.edges],
+            names=both(self.names),
+            aliases=both(self.aliases),
+            descriptions=both(self.descriptions),
+            synonyms={plain_spaces(label): [*map(plain_spaces, names)] for label, names in self.synonyms.items()},
+            codes=both(self.codes),
+            unused_columns={title: both(cells) for title, cells in self.unused_columns.items()},
+        )
 
     def place_top_labels(self, parents: Mapping[str, str]) -> None:
         """Give parents to those of the top-level labels that `parents` has one for."""

@@ -82,7 +82,7 @@ def _text_format(kind: str | None, suffix: str, text: str, is_delimited: bool) -
 
 
 def _is_delimited_by(text: str, sign: str) -> bool:
-    """Whether the first line and most others hold the sign. Beside tabs or paths it is likelier to be part of a name."""
+    """Whether the first line and most others hold the sign. Beside tabs or paths it is only part of a name."""
     lines = [line for line in text[:_SNIFFED_CHARACTERS].split("\n") if line.strip() and not line.startswith("#")]
     if not lines or sign not in lines[0] or (sign != "\t" and "\t" in lines[0]):
         return False

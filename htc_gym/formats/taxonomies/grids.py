@@ -7,7 +7,7 @@ from pathlib import Path
 
 from htc_gym.formats.table import Row, Table, column_name, find_header, under_header
 from htc_gym.formats.taxonomies import checks, headers, outlines
-from htc_gym.formats.taxonomies.codes import are_codes
+from htc_gym.formats.taxonomies.codes import are_codes, parents_from_codes
 from htc_gym.formats.taxonomies.draft import ROOT_WORDS, Draft, from_paths
 from htc_gym.formats.taxonomies.lists import from_lines
 from htc_gym.formats.taxonomies.options import TaxonomyOptions
@@ -87,6 +87,8 @@ def _without_header(path: Path, rows: list[Row], options: TaxonomyOptions, inden
     if _are_levels(path, rows, width):
         draft = from_paths(path, outlines.from_level_cells(path, rows))[0]
         checks.require_short(path, list(draft.names.values()))
+        if _never_branch(draft.edges):
+            log.warning("%s: the last column is read as a level, but subdivides nothing. %s", path, _ADD_A_HEADER)
         return draft
     edges: list[tuple[str, str]] = []
     for _, (parent, *children) in rows:
@@ -94,10 +96,19 @@ def _without_header(path: Path, rows: list[Row], options: TaxonomyOptions, inden
     checks.require_short(path, list({label for edge in edges for label in edge if label}))
     # A label alone on its line is top-level only if nothing else places it.
     placed = {child for parent, child in edges if parent}
-    if width == 2 and len({parent for parent, _ in edges}) == len(edges) >= 2 * len(placed) > 2:
+    links = [(parent, child) for parent, child in edges if parent]
+    parents = {parent for parent, _ in links}
+    if width == 2 and len(parents) == len(links) > 1 and (len(links) >= 2 * len(placed) or parents.isdisjoint(placed)):
         message = "%s: the first column is read as the parents, but each has one child. If they are the children, %s"
         log.warning(message, path, "add the header `child,parent`")
     return Draft(path, [(parent, child) for parent, child in edges if parent or child not in placed])
+
+
+def _never_branch(edges: Sequence[tuple[str, str]]) -> bool:
+    """Whether every label of the deepest level is an only child, as the values in a column of remarks would be."""
+    depth = max(child.count(" > ") for _, child in edges)
+    parents = [parent for parent, child in edges if child.count(" > ") == depth]
+    return depth > 1 and len(set(parents)) == len(parents) > 2
 
 
 def _titles_from_contents(rows: Sequence[Row], width: int) -> list[str]:
@@ -128,6 +139,8 @@ def _titles_from_contents(rows: Sequence[Row], width: int) -> list[str]:
         if width == 2 or checks.are_sentences(columns[2]):
             return ["code", "name", "description", *further][:width]
         return ["id", *(f"level {number}" for number in range(1, width))]
+    if width == 2 and is_key[1] and is_coded[1] and not is_coded[0] and parents_from_codes(second, False):
+        return ["name", "code"]
     if width == 2 and checks.are_sentences(second) and not checks.are_sentences(first):
         return ["name", "description"]
     if width == 2 and len(rows) > 1 and not is_coded[0] and all(map(str.isdigit, second)):
@@ -143,8 +156,11 @@ def _are_levels(path: Path, rows: Sequence[Row], width: int) -> bool:
     children = {cell for _, cells in rows for cell in cells[1:] if cell != cells[0]}
     chained = sum(first in children or first.casefold() in ROOT_WORDS for first in set(firsts))
     if len(firsts) == len(rows):
-        if width > 2 and not repeats and not chained and len(rows) > 1 and {len(cells) for _, cells in rows} == {width}:
-            log.warning("%s: each row is read as a parent and its children. If it is a path: %s", path, _ADD_A_HEADER)
+        # Paths fill their rows, and with a column for each parent no row is longer than the one above.
+        lengths = [len(cells) for _, cells in rows]
+        if width > 2 and not repeats and not chained and len(rows) > 1 and lengths == sorted(lengths, reverse=True):
+            message = "%s: each row is read as a parent and its children. If it is a path, or the columns are lists: %s"
+            log.warning(message, path, _ADD_A_HEADER)
         return width > 2 and repeats
     if not rows[0][1][0]:
         return False

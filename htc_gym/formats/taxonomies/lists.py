@@ -32,7 +32,7 @@ def from_lines(path: Path, lines: Sequence[Line], options: TaxonomyOptions) -> D
         return draft
     if not any(" > " in text for text in texts) and (outline := outlines.from_indented(path, lines)):
         checks.require_short(path, [steps[-1] for steps in outline])
-        return from_paths(path, outline, short_ids=True)[0]
+        return outlines.outline_draft(path, outline, texts)[0]
     paths = split_paths(path, texts, options)
     checks.require_short(path, [steps[-1] for steps in paths if steps])
     return from_paths(path, paths)[0]

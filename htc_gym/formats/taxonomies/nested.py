@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from htc_gym.formats.columns import is_level
+from htc_gym.formats.levels import is_level
 from htc_gym.formats.records import cell_of, table_of
 from htc_gym.formats.table import Table, column_name
 from htc_gym.formats.taxonomies import checks, headers, nodes

@@ -1,11 +1,14 @@
 """Outlines, in which a label's parent is the nearest line above it that starts further left."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from htc_gym.formats.table import Row
-from htc_gym.formats.taxonomies.draft import Steps
+from htc_gym.formats.taxonomies.draft import Draft, Steps, from_paths
+from htc_gym.formats.taxonomies.numbering import depths_from_numbering, may_mark_levels
 from htc_gym.formats.text import line_error
 from htc_gym.utils import limits
 from htc_gym.utils.progress import log
@@ -22,6 +25,17 @@ _NUMBERING = re.compile(r"(?:\d+(?:\.\d+)*|[a-zA-Z]|[ivxIVX]+)[.)]\s+")
 _HEADING = re.compile(r"(#{1,6})\s+")
 
 
+def outline_draft(path: Path, outline: Sequence[Steps], texts: Sequence[str]) -> tuple[Draft, list[str]]:
+    """As `from_paths`. Documents may also name a label by its line's whole text, such as `A. Mammals`."""
+    draft, labels = from_paths(path, outline, short_ids=True)
+    uses, names = Counter(texts), set(draft.names.values())
+    pairs = zip(texts, labels, strict=False)  # An outline that is too deep is cut short.
+    draft.aliases = {
+        text: label for text, label in pairs if uses[text] == 1 and text not in names and text[:1].isalnum()
+    }
+    return draft, labels
+
+
 def from_indented(path: Path, lines: Sequence[Line]) -> list[Steps]:
     """Return each line's path, or nothing if the lines are a plain list. Markdown headings rank above any indent."""
     names, depths = [], []
@@ -31,6 +45,8 @@ def from_indented(path: Path, lines: Sequence[Line]) -> list[Steps]:
         names.append((line, text[len(prefix) :].strip() or text.strip()))
         depths.append(len(heading[1]) - 7 if heading else len(prefix.expandtabs(4)))
     if len(set(depths)) < 2:
+        if outline := _from_unindented(path, names):
+            return outline
         has_bullets = any(name != text.strip() for (_, name), (_, text) in zip(names, lines, strict=True))
         return [(name,) for _, name in names] if has_bullets else []
     indented = [line for (line, _), depth in zip(lines, depths, strict=True) if depth > min(depths)]
@@ -42,6 +58,31 @@ def from_indented(path: Path, lines: Sequence[Line]) -> list[Steps]:
         names = [(line, _NUMBERING.sub("", name, 1)) for line, name in names]
     log.info("%s: read as an outline, by indentation", path)
     return from_depths(path, [(line, name.removesuffix(":")) for line, name in names], depths)
+
+
+def _from_unindented(path: Path, lines: Sequence[Line]) -> list[Steps]:
+    """Return each line's path if numbers or colons show the levels. Weaker signs of an outline are only reported."""
+    texts = [text for _, text in lines]
+    if any(depths := depths_from_numbering(texts)):
+        log.info("%s: read as an outline, by the styles of its numbers", path)
+        return from_depths(path, [(line, text.split(maxsplit=1)[1]) for line, text in lines], depths)
+    depths = [int(not text.endswith(":")) for text in texts]
+    if depths[:1] == [0] and 1 < depths.count(0) < len(depths):
+        log.info("%s: read as an outline, in which a line that ends with a colon is a parent", path)
+        return from_depths(path, [(line, text.removesuffix(":")) for line, text in lines], depths)
+    if may_mark_levels(texts) or _has_headings(lines):
+        log.warning("%s: it may be an outline, but is read as a flat list. Indent a line to make it a child", path)
+    return []
+
+
+def _has_headings(lines: Sequence[Line]) -> bool:
+    """Whether empty lines cut the list into groups of several labels, or words in capitals stand over others."""
+    starts = [at for at, ((above, _), (line, _)) in enumerate(pairwise(lines), 1) if line > above + 1]
+    if len(starts) < 2 or not all(end - start > 1 for start, end in pairwise([0, *starts, len(lines)])):
+        # Short names in capitals are likelier to be acronyms.
+        cases = "".join("H" if text.isupper() and len(text) > 4 else "x" for _, text in lines)
+        return bool(re.fullmatch("(Hx++){2,}", cases))
+    return True
 
 
 def from_depths(path: Path, names: Sequence[Line], depths: Sequence[int]) -> list[Steps]:

@@ -27,7 +27,7 @@ _FOOTER = re.compile(
 
 def from_table(table: Table, options: TaxonomyOptions, indents: outlines.Indents = dict) -> Draft:
     """Read the table by its columns' roles, and note the columns that have none."""
-    table = _without_footers(in_one_language(table, options))
+    table, typed_ids = _with_whole_numbers(_without_footers(in_one_language(table, options)))
     if not table.rows:
         raise InputError("the taxonomy has no labels")
     roles = find_roles(table)
@@ -40,6 +40,9 @@ def from_table(table: Table, options: TaxonomyOptions, indents: outlines.Indents
     if skipped := [line for (line, _), label in zip(table.rows, labels, strict=True) if not label]:
         log.warning("%s: left out %d row(s) that name no label, from line %d", table.path, len(skipped), skipped[0])
     _add_details(draft, labels, table, roles)
+    draft.aliases |= {
+        typed: draft.aliases.get(key, key) for typed, key in typed_ids if key in draft.names or key in draft.aliases
+    }
     draft.unused_columns = {
         table.titles[position] or f"column {position + 1}": cells
         for position in _unused_columns(table, roles, draft, labels)
@@ -65,6 +68,26 @@ def _without_footers(table: Table) -> Table:
         log.warning("%s, line %d: left out %r as a footer", table.path, table.rows[end - 1][0], words[0][:60])
         end -= 1
     return replace(table, rows=table.rows[:end])
+
+
+def _with_whole_numbers(table: Table) -> tuple[Table, list[tuple[str, str]]]:
+    """Undo the `11.0` that pandas and SPSS write for an id of 11, and list each id as typed with its plain form.
+
+    A lone column, or a table of edges with no parents, is left as it is: its numbers may be the scores of a scale.
+    """
+    keys = [
+        at for at, name in enumerate(table.names) if headers.is_id(name) or headers.is_parent(name) or name == "child"
+    ]
+    floats = {at for at in keys if all(re.fullmatch(r"(-?\d+\.0)?", cell) for cell in texts(table, at))}
+    typed = dict.fromkeys(cell for at in sorted(floats) for cell in texts(table, at) if cell)
+    has_no_parents = "parent" in table.names and not any(table.column(table.names.index("parent")))
+    if not typed or has_no_parents or len(table.filled(())) < 2:
+        return table, []
+    rows = [
+        (line, [text_of(cell).removesuffix(".0") if at in floats else cell for at, cell in enumerate(cells)])
+        for line, cells in table.rows
+    ]
+    return replace(table, rows=rows), [(cell, cell.removesuffix(".0")) for cell in typed]
 
 
 def _from_links(table: Table, roles: Roles) -> tuple[Draft, list[str]]:
@@ -149,7 +172,7 @@ def _from_paths_or_flat(
     elif roles.path is not None:
         draft, labels = from_paths(table.path, _paths_in_column(table, roles, options))
     elif outline := _outline(table, names, indents):
-        draft, labels = from_paths(table.path, outline, short_ids=True)
+        draft, labels = outlines.outline_draft(table.path, outline, names)
     else:
         paths = split_paths(table.path, names, options)
         if roles.id is not None and all(len(steps) < 2 for steps in paths):

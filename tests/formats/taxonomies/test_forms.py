@@ -335,3 +335,70 @@ def test_what_a_reading_leaves_unexplained_is_reported(tmp_path, caplog, name, c
 def test_a_file_that_is_no_taxonomy_is_refused(tmp_path, name, content, message):
     with pytest.raises(InputError, match=f"{name}.*{message}"):
         read(tmp_path, name, content)
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("I. Shoes\nA. Boots\n1. Winter\n2. Rain\nII. Bags\nA. Totes\n", DEEP),
+        ("1. Shoes\n(a) Boots\n(b) Sandals\n2. Bags\n(a) Totes\n", SHOP),
+        ("name\n1. Shoes\na) Boots\ni) Winter\nii) Rain\n2. Bags\na) Totes\n", DEEP),
+        ("Shoes:\nBoots\nSandals\n\nBags:\nTotes\n", SHOP),
+        ("I. s\n" + "".join(f"{mark}. {mark}\n" for mark in "ABCDEFGHI") + "II. t", "s(A, B, C, D, E, F, G, H, I), t"),
+        ("1. Shoes\n2. Bags\n", "1. Shoes, 2. Bags"),
+        ("E. coli\nC. elegans\nYeast\n", "E. coli, C. elegans, Yeast"),
+        ("HR\nSales\nIT\nLegal\n", "HR, Sales, IT, Legal"),
+        ("Shoes;A01\nBoots;A01.111\nSandals;A01.236\nBags;A02\nTotes;A02.5\n", SHOP),
+    ],
+)
+def test_levels_that_show_without_indents(tmp_path, caplog, content, expected):
+    assert shape(read(tmp_path, "a.csv", content)) == expected
+    assert not warnings_in(caplog)
+
+
+def test_documents_may_name_a_label_with_its_number(tmp_path):
+    taxonomy = read(tmp_path, "a.txt", "I. Shoes\nA. Boots\nII. Bags\n")
+    assert taxonomy.find("A. Boots") == taxonomy.find("Boots") == 1
+
+
+@pytest.mark.parametrize(
+    ("content", "warning"),
+    [
+        ("I. Shoes\nA. Boots\nC. Sandals\nII. Bags\n", "may be an outline"),
+        ("1. Shoes\nBoots\nSandals\n2. Bags\nTotes\n", "may be an outline"),
+        ("SHOES\nBoots\nSandals\nCAMPING\nTents\n", "may be an outline"),
+        ("Shoes\nBoots\n\nBags\nTotes\n\nHats\nCaps\n", "may be an outline"),
+        ("Boots,Shoes\nSandals,\nTotes,Bags\nPacks,\n", "add the header `child,parent`"),
+        ("Shoes,Boots,new\n,Sandals,checked\nBags,Totes,checked\n", "subdivides nothing"),
+        ("Shoes,Bags,Hats\nBoots,Totes,Caps\nSandals,,\n", "each row is read as a parent and its children"),
+    ],
+)
+def test_a_list_with_no_header_that_may_mean_another_tree_is_reported(tmp_path, caplog, content, warning):
+    read(tmp_path, "a.csv", content)
+    assert warning in warnings_in(caplog)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "code,title\n1.0,Shoes\n11.0,Boots\n12.0,Sandals\n2.0,Bags\n21.0,Totes\n",
+        "id,parent,name\n1.0,,Shoes\n11.0,1.0,Boots\n12.0,1.0,Sandals\n2.0,,Bags\n21.0,2.0,Totes\n",
+    ],
+)
+def test_whole_numbers_saved_with_a_point_are_the_same_ids(tmp_path, content):
+    taxonomy = read(tmp_path, "a.csv", content)
+    assert (shape(taxonomy), taxonomy.labels[1], taxonomy.find("11.0")) == (SHOP, "11", 1)
+
+
+@pytest.mark.parametrize("content", ["id\n1.0\n2.0\n", "parent,child,name\n,1.0,Poor\n,2.0,Good\n"])
+def test_scores_keep_their_points(tmp_path, content):
+    assert read(tmp_path, "a.csv", content).labels == ["1.0", "2.0"]
+
+
+def test_a_no_break_space_is_a_space(tmp_path):
+    taxonomy = read(tmp_path, "a.txt", "Foot\u00a0wear > Rain\u00a0boots\nFoot wear > Sandals\n")
+    assert taxonomy.labels == ["Foot wear", "Foot wear > Rain boots", "Foot wear > Sandals"]
+    assert taxonomy.find("Rain\u00a0boots") == taxonomy.find("Foot\u00a0wear > Rain boots") == 1
+    # A stored run keeps the ids that it has.
+    stored = as_taxonomy(["Foot\u00a0wear"])
+    assert stored.labels[stored.find("Foot wear")] == "Foot\u00a0wear"
