@@ -140,3 +140,29 @@ def test_different_documents_with_one_id_are_reported(tmp_path):
     result = succeed("inspect", data, "--json")
     assert json.loads(result.stdout)["ids_of_several_documents"] == 1
     assert "1 id(s) are each given to different documents: '1'" in result.stderr
+
+
+def test_inspect_counts_the_rows_that_are_not_labelled_yet(tmp_path):
+    data = save(tmp_path, "data.csv", table([("text", "labels"), *HALF]))
+    for flags, counts in (([], (20, 20)), (["--blank-means-none"], (40, 0))):
+        facts = json.loads(succeed("inspect", data, "--json", *flags).stdout)
+        assert (facts["documents"], facts["documents_unlabelled"]) == counts
+
+
+@pytest.mark.parametrize("splits", [["train"], ["train", "test"]])
+@pytest.mark.parametrize("sign", "/>")
+def test_a_run_that_read_paths_as_flat_labels_scores_as_it_did(tmp_path, sign, splits):
+    rows = [(row["text"], f"shop{sign}gear{sign}{row['labels'][0]}") for row in shop_rows(40)]
+    (folder := tmp_path / "corpus").mkdir()
+    save(folder, "taxonomy.txt", "\n".join(sorted({label for _, label in rows})))
+    for split in splits:
+        save(folder, f"{split}.csv", table([("text", "labels"), *rows]))
+    flags = ["--agent", "svm", "--path-separator", "none", "--set", "split_by=row"]
+    succeed("train", folder, "--out", run := tmp_path / "run", *flags)
+    manifest = json.loads((run / "run.json").read_text())
+    manifest["config"]["path_separator"] = None
+    (run / "run.json").write_text(json.dumps(manifest))
+    stored = as_format_1(run)
+    assert load_corpus(CorpusConfig(data=folder)).taxonomy.depth == 3
+    for arguments in ([], [shutil.copytree(folder, tmp_path / "moved")]):
+        assert json.loads(succeed("evaluate", run, *arguments, "--json").stdout) == pytest.approx(stored["test"])
