@@ -1,5 +1,7 @@
 """Files in the shapes that people's sheets and other tools have, each of which was once misread or refused."""
 
+import json
+
 import pytest
 
 from htc_gym import InputError, Taxonomy
@@ -8,6 +10,7 @@ from htc_gym.formats.options import ReadOptions
 from htc_gym.formats.table import NotDocuments
 from htc_gym.formats.taxonomies import read_taxonomy
 from tests.formats.reading import CASES, labels_by_text, to_predict
+from tests.helpers import succeed
 
 SHOP = [
     *("Bags", "Bags > Packs", "Bags > Totes"),
@@ -118,6 +121,12 @@ def test_what_is_left_out_is_reported(name, report, caplog):
     caplog.set_level("INFO")
     read(name)
     assert report in caplog.text
+
+
+@pytest.mark.parametrize("name", ["emoji.csv", "symbols.csv"])
+def test_an_emoji_or_a_sign_decides_the_label(name, tmp_path):
+    succeed("train", CASES / name, "--out", tmp_path, "--set", "rl_epochs=1")
+    assert json.loads(succeed("evaluate", tmp_path, "--json").stdout)["exact_match"] == 1
 
 
 def test_input_to_predict():
