@@ -5,19 +5,25 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator
-from sklearn.utils import Tags
+from sklearn.utils import ClassifierTags, Tags
 from sklearn.utils.validation import check_is_fitted
 
+from htc_gym.corpus import Documents
 from htc_gym.formats.corpus_files import corpus_from_rows
 from htc_gym.formats.in_memory import documents_of, rows_from
+from htc_gym.formats.indicator import LabelLists, column_labels, in_columns
 from htc_gym.formats.taxonomies import as_taxonomy
 from htc_gym.pipeline.held_out import labelled_for
 from htc_gym.pipeline.model import Model
 from htc_gym.pipeline.train import resolve_config, train
 from htc_gym.runs import folder
+from htc_gym.utils.errors import InputError
 
 _ARGUMENTS = ("agent", "encoder", "reward", "seed", "device")
+# The keys in a run's results for the shapes of what `fit` was given, which `load` needs again.
+_COLUMNS, _FEATURES = "indicator_columns", "n_features_in"
 
 
 class HTCClassifier(BaseEstimator):
@@ -35,7 +41,7 @@ class HTCClassifier(BaseEstimator):
         settings: Any other settings of docs/settings.md, such as `{"max_labels": 3}`.
 
     Attributes:
-        classes_: The `(L,)` label ids, once it is fitted.
+        classes_: The `(L,)` label ids, once it is fitted. If `y` was a matrix of 0 and 1, those of its columns.
 
     Example:
         >>> import htc_gym
@@ -93,7 +99,12 @@ class HTCClassifier(BaseEstimator):
         taxonomy = None if source is None else as_taxonomy(source, config.taxonomy_options())
         rows = rows_from(X, y, config, taxonomy, self.levels)
         corpus = corpus_from_rows({"train": rows}, taxonomy, config.split_seed, config, has_test=False)
-        return self._adopt(train(config, corpus=corpus))
+        model = train(config, corpus=corpus)
+        if rows.indicator_columns:
+            model.results[_COLUMNS] = column_labels(rows.indicator_columns, model.taxonomy, config)
+        if rows.documents.vectors is not None:
+            model.results[_FEATURES] = rows.documents.vectors.shape[1]
+        return self._adopt(model)
 
     def predict(self, X: Any) -> list[list[str]]:
         """Choose labels.
@@ -102,13 +113,15 @@ class HTCClassifier(BaseEstimator):
             X: N documents, of the kind that `fit` was given.
 
         Returns:
-            For each document, the ids of its labels and of all their ancestors.
+            For each document, the ids of its labels and of all their ancestors. If `y` was a matrix of 0 and 1,
+            `np.asarray` turns this list into such a matrix, and so scikit-learn's metrics take it.
 
         Raises:
             NotFittedError: If it has not been fitted.
             InputError: If `X` cannot be read, or holds vectors for a model of texts or the reverse.
         """
-        return [list(scores) for scores in self.predict_scores(X)]
+        labels = [list(scores) for scores in self.predict_scores(X)]
+        return LabelLists(labels, self._columns) if self._columns else labels
 
     def predict_scores(self, X: Any) -> list[dict[str, float]]:
         """Choose labels, and say how sure each is.
@@ -124,7 +137,7 @@ class HTCClassifier(BaseEstimator):
             InputError: If `X` cannot be read, or holds vectors for a model of texts or the reverse.
         """
         check_is_fitted(self)
-        return list(self._model.predict(documents_of(X, self._model.agent.config, self._model.text_columns)))
+        return list(self._model.predict(self._documents(X)))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Give every label a probability.
@@ -140,7 +153,8 @@ class HTCClassifier(BaseEstimator):
             InputError: If `X` cannot be read, or holds vectors for a model of texts or the reverse.
         """
         check_is_fitted(self)
-        return self._model.all_scores(documents_of(X, self._model.agent.config, self._model.text_columns))
+        scores = self._model.all_scores(self._documents(X))
+        return in_columns(scores, self._model.taxonomy, self._columns) if self._columns else scores
 
     def score(self, X: Any, y: Any) -> float:
         """Score the predictions against gold labels.
@@ -158,7 +172,8 @@ class HTCClassifier(BaseEstimator):
         """
         check_is_fitted(self)
         config, taxonomy = self._model.agent.config, self._model.taxonomy
-        rows = rows_from(X, y, config, taxonomy, self.levels, self._model.text_columns)
+        rows = rows_from(X, y, config, taxonomy, self.levels, self._model.text_columns, self._columns)
+        self._check_width(X, rows.documents)
         splits, wider = labelled_for(taxonomy, [rows], config)
         return self._model.evaluate(next(splits), wider=wider)["samples_f1"]
 
@@ -177,15 +192,43 @@ class HTCClassifier(BaseEstimator):
         self._model.write(Path(path))
 
     def __sklearn_tags__(self) -> Tags:
-        # If it were tagged as a classifier, cross-validation would try to stratify, and refuse lists of labels.
+        # If its type were "classifier", cross-validation would try to stratify, and refuse lists of labels.
         tags = super().__sklearn_tags__()
         tags.input_tags.string = tags.input_tags.sparse = tags.target_tags.required = True
+        tags.classifier_tags = ClassifierTags(multi_label=True)
         return tags
 
     def _adopt(self, model: Model) -> Self:
         self._model = model
-        self.classes_ = np.array(model.taxonomy.labels, object)
+        self.classes_ = np.array(self._columns or model.taxonomy.labels, object)
         return self
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns in `X`, if it was fitted on a matrix."""
+        check_is_fitted(self)
+        if _FEATURES not in self._model.results:
+            raise AttributeError("n_features_in_ is known only after `fit` on a matrix")
+        return self._model.results[_FEATURES]
+
+    @property
+    def _columns(self) -> list[str]:
+        """The label of each column of `y`, or nothing unless that was a matrix of 0 and 1."""
+        return self._model.results.get(_COLUMNS, [])
+
+    def _documents(self, X: Any) -> Documents:
+        documents = documents_of(X, self._model.agent.config, self._model.text_columns)
+        self._check_width(X, documents)
+        return documents
+
+    def _check_width(self, X: Any, documents: Documents) -> None:
+        # A sparse matrix from an svmlight file is only as wide as its last feature, so it may have any width.
+        if documents.vectors is None or sparse.issparse(X):
+            return
+        if (width := documents.vectors.shape[1]) != (expected := getattr(self, "n_features_in_", width)):
+            raise InputError(
+                f"X has {width} features, but {type(self).__name__} is expecting {expected} features as input"
+            )
 
 
 def load(path: str | os.PathLike[str], *, device: str = "auto", trust_code: bool = False) -> HTCClassifier:

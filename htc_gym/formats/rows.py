@@ -40,6 +40,7 @@ class Rows:
         text_columns: The names of the columns that the documents were read from.
         label_columns: The flags that name the columns that the labels were read from.
         taxonomy: The hierarchy that the file itself declares, if it does.
+        indicator_columns: If the labels were a matrix of 0 and 1 in memory, the label that each column stands for.
     """
 
     path: Path
@@ -50,6 +51,7 @@ class Rows:
     text_columns: list[str] = field(default_factory=list)
     label_columns: ReadOptions = field(default_factory=ReadOptions)
     taxonomy: Taxonomy | None = None
+    indicator_columns: list[str] = field(default_factory=list)
 
     @classmethod
     def of(
