@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
@@ -112,7 +112,7 @@ def _labels_of(
         raise InputError("expected a label, or a list of labels, for each document")
     is_matrix = getattr(y, "ndim", 1) == 2
     if is_matrix and not levels and _is_indicator(y):
-        names = _column_names(y, y.shape[1], taxonomy, fitted_columns)
+        names = _column_names(y, cast(np.ndarray, y).shape[1], taxonomy, fitted_columns)
         return _indicated_labels(y, names), names
     cells = cell_of(np.asarray(y, object) if is_matrix and not sparse.issparse(y) else y)
     filled = [cell for cell in cells if cell != ""]
