@@ -52,7 +52,7 @@ _LAZY = {
     "Taxonomy": "taxonomy",
     "evaluate": "pipeline.evaluate",
 }
-_MODULES = ("llm", "offline", "sb3", "wrappers")
+_MODULES = ("llm", "offline", "review", "sb3", "wrappers")
 __all__ = ["InputError", "register", *_MODULES, *_LAZY]
 
 

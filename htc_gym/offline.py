@@ -51,7 +51,8 @@ def export_to_minari(
         **settings: The task's settings, such as `encoder` or `ask`.
 
     Returns:
-        The `minari.MinariDataset`. Its `recover_environment()` makes the env, unless that was given a function or a task.
+        The `minari.MinariDataset`. Its `recover_environment()` makes the env again, unless a setting was a function
+        or `data` was a task.
 
     Raises:
         InputError: If the data or a setting cannot be used, the policy does not return actions, or the id is taken.

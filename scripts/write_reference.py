@@ -11,7 +11,15 @@ import textwrap
 from pathlib import Path
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
-MODULES = ("htc_gym", "htc_gym.envs", "htc_gym.llm", "htc_gym.offline", "htc_gym.sb3", "htc_gym.wrappers")
+MODULES = (
+    "htc_gym",
+    "htc_gym.envs",
+    "htc_gym.llm",
+    "htc_gym.offline",
+    "htc_gym.review",
+    "htc_gym.sb3",
+    "htc_gym.wrappers",
+)
 # Hooks that the package or a library calls. A program has no need to, and they may change.
 NOT_PUBLIC = {
     "decide_batch",
@@ -24,6 +32,8 @@ NOT_PUBLIC = {
     "network",
     "reader",
     "observer",
+    "held_out",
+    "uses_belief",
     "apply",
 }
 

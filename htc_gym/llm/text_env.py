@@ -148,7 +148,8 @@ class TextInterface(gym.Wrapper, gym.utils.RecordConstructorArgs):
                 "The reviewer said no to": seen["answers"] == -1,
             }
             if left := seen["questions_left"]:
-                commands += f" ASK and a label's name asks a reviewer. Each of your {left} questions costs {env.ask.cost:g} of 1."
+                commands += " ASK and a label's name asks a reviewer whether it applies."
+                commands += f" A perfect answer scores 1, and each of your {left} questions costs {env.ask.cost:g}."
         for title, chosen in facts.items():
             if chosen.any():
                 lines.append(f"{title}: {'; '.join(map(self._shown, np.flatnonzero(chosen)))}")

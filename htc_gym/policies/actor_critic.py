@@ -52,7 +52,7 @@ class StockMlp(Policy):
 
 
 class LabelScoring(MaskableActorCriticPolicy):
-    """One of our policies as PPO's actor, beside a critic. The extractor, built from `parts`, gives the inputs of both."""
+    """One of our policies as PPO's actor, beside a critic. The extractor, built from `parts`, feeds both."""
 
     def __init__(
         self,

@@ -110,6 +110,6 @@ class BeliefAgent(EpisodicAgent):
 
 
 def best_above(values: Tensor, allowed: Tensor, least: float) -> Tensor:
-    """Return the column of each row's highest allowed value if that is above `least`, and else the number of columns."""
+    """Return the column of each row's highest allowed value if that is above `least`, or else the row's length."""
     best, columns = values.masked_fill(~allowed, -torch.inf).max(1)
     return columns.masked_fill(best <= least, values.shape[1])
