@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from htc_gym.corpus import Documents
-from htc_gym.formats.output import replacing
+from htc_gym.formats.output import is_stream, open_output
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError
 
@@ -29,7 +29,8 @@ def json_lines(batches: Batches) -> Iterator[str]:
 
 
 def check_output(path: Path) -> None:
-    if path.suffix.lower() not in _SUFFIXES:
+    """A pipe or a device, such as /dev/stdout, may have any name. With no known ending it gets JSON Lines."""
+    if path.suffix.lower() not in _SUFFIXES and not is_stream(path):
         raise InputError(f"{path}: the name must end in one of {', '.join(_SUFFIXES)}")
 
 
@@ -45,7 +46,7 @@ def write_predictions(path: Path, batches: Batches, taxonomy: Taxonomy) -> int:
                 raise InputError(f"{path}: a sheet holds at most {_SHEET_ROWS:,} documents. Write CSV instead")
             yield documents, predictions
 
-    with replacing(path) as file:
+    with open_output(path) as file:
         if suffix == ".xlsx":
             _write_sheet(file, _rows(counted(), taxonomy))
         elif suffix in (".csv", ".tsv"):
