@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 
 from htc_gym._version import __version__
 from htc_gym.config.settings import TrainConfig
-from htc_gym.formats.output import write_atomically
+from htc_gym.formats.output import is_draft, write_atomically
 from htc_gym.runs.store import State, load_state, save_state
 from htc_gym.runs.taxonomy_file import dump_taxonomy, load_taxonomy
 from htc_gym.taxonomy import Taxonomy
@@ -17,13 +18,14 @@ from htc_gym.utils.errors import InputError
 from htc_gym.utils.validation import validate
 
 FORMAT_VERSION = 2
-CHECKPOINTS = "checkpoints"
+CHECKPOINTS, CURVES, LOCK = "checkpoints", "tensorboard", ".htc-gym.lock"
 # The key in a run's results for the hashes of its training documents. They are too many for run.json.
 TRAINED_ON = "trained_on"
 _TRAINED_ON_FILE = "trained_on.bin"
 # How a run of format 1 read its data, before these were settings. It must go on seeing the same splits and words.
 _FORMAT_1_SETTINGS = {"split_by": "row", "blank_means_none": True, "join_sheets": False, "token_rules": 1}
 _FILES = ("taxonomy.tsv", "encoder.json", "encoder.safetensors", "agent.json", "agent.safetensors")
+_ENTRIES = ("run.json", *_FILES, _TRAINED_ON_FILE, CHECKPOINTS, CURVES)
 
 
 @dataclass(frozen=True)
@@ -40,13 +42,40 @@ def is_finished(folder: Path) -> bool:
 
 
 def is_unfinished(folder: Path) -> bool:
-    return (folder / CHECKPOINTS).is_dir() and not is_finished(folder)
+    """A user's own folder named `checkpoints` must not pass for a run's, which is deleted when the run is whole."""
+    checkpoints = folder / CHECKPOINTS
+    if is_finished(folder) or not checkpoints.is_dir():
+        return False
+    # A run may have been killed while it wrote its settings.
+    return settings_file(folder).is_file() or (_contents(folder) == [checkpoints] and not _contents(checkpoints))
+
+
+def settings_file(folder: Path) -> Path:
+    """Where an unfinished run keeps the settings that it began with."""
+    return folder / CHECKPOINTS / "settings.json"
+
+
+def run_files(folder: Path) -> list[Path]:
+    """The files and folders that a run in `folder` may hold. Any others there are the user's."""
+    return [folder / name for name in _ENTRIES]
+
+
+def require_outside_runs(path: Path) -> None:
+    """Refuse a path that is one of a run's files, or leads to one by symbolic links."""
+    for real in (Path(os.path.realpath(path.parent), path.name), Path(os.path.realpath(path))):
+        for entry in (real, *real.parents):
+            # Predictions may be named run.json too, so that file alone does not make a run.
+            if entry.name.lower() in _ENTRIES and (
+                (is_finished(run := entry.parent) and (run / "agent.safetensors").exists()) or is_unfinished(run)
+            ):
+                raise InputError(f"{path} is part of the run in {run}, which would be damaged. Write elsewhere")
 
 
 def require_unused(folder: Path) -> None:
+    require_outside_runs(folder)
     if is_unfinished(folder):
         raise InputError(f"{folder} already exists and holds an unfinished run. Add --resume to go on with it")
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    if folder.exists() and (not folder.is_dir() or _contents(folder)):
         raise InputError(f"{folder} already exists and is not an empty folder. Nothing was changed: choose another")
 
 
@@ -62,6 +91,8 @@ def write_run(run: SavedRun, folder: Path) -> None:
     """Write the finished run into `folder`. If that fails, the folder is left as it was."""
     results = dict(run.results)
     files = (*_FILES, _TRAINED_ON_FILE) if TRAINED_ON in results else _FILES
+    for draft in [path for path in folder.iterdir() if any(is_draft(path, name) for name in _ENTRIES)]:
+        draft.unlink()  # A process that was killed while it saved has left this.
     try:
         if TRAINED_ON in results:
             write_atomically(folder / _TRAINED_ON_FILE, results.pop(TRAINED_ON))
@@ -74,7 +105,7 @@ def write_run(run: SavedRun, folder: Path) -> None:
             "config": run.config.model_dump(mode="json"),
             "derived_taxonomy": run.taxonomy.derived,
             "results": results,
-            "sha256": {name: _digest(folder / name) for name in files},
+            "sha256": {name: digest(folder / name) for name in files},
         }
         # Written last, so a folder that has it is whole.
         write_atomically(folder / "run.json", (json.dumps(manifest, indent=2) + "\n").encode())
@@ -110,7 +141,7 @@ def read_run(folder: Path) -> SavedRun:
     config, manifest = read_manifest(folder / "run.json", "results", "sha256")
     has_hashes = _TRAINED_ON_FILE in manifest["sha256"]
     for name in (*_FILES, _TRAINED_ON_FILE) if has_hashes else _FILES:
-        if not (folder / name).is_file() or _digest(folder / name) != manifest["sha256"].get(name):
+        if not (folder / name).is_file() or digest(folder / name) != manifest["sha256"].get(name):
             raise InputError(f"{folder / name} is missing or damaged: it does not match its checksum in run.json")
     if has_hashes:
         manifest["results"][TRAINED_ON] = (folder / _TRAINED_ON_FILE).read_bytes()
@@ -119,6 +150,11 @@ def read_run(folder: Path) -> SavedRun:
     return SavedRun(config, taxonomy, load_state(folder, "encoder"), load_state(folder, "agent"), manifest["results"])
 
 
-def _digest(path: Path) -> str:
+def digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _contents(folder: Path) -> list[Path]:
+    """What a folder holds, apart from its lock and from drafts."""
+    return [path for path in folder.iterdir() if path.name != LOCK and not is_draft(path)]

@@ -1,0 +1,66 @@
+"""Refusing an output that would destroy a run or the command's own input."""
+
+import os
+import stat
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import IO
+
+from htc_gym.formats.text import STDIN
+from htc_gym.runs.folder import require_outside_runs
+from htc_gym.utils.errors import InputError
+
+
+def require_safe_output(out: Path | None, inputs: Iterable[Path]) -> None:
+    """Refuse to write over a file of any run or study, or over one of `inputs`, by whatever name or link.
+
+    Args:
+        out: The file to be written, or None for standard output.
+        inputs: What the command reads. A folder stands for all that is in it, and `-` for standard input.
+    """
+    if out is not None:
+        if out.is_dir():
+            raise InputError(f"{out} is a folder, but --out needs the name of a file")
+        require_outside_runs(out)
+        if is_study_results(out):
+            raise InputError(f"{out} is the results of a comparison or a search, which needs it. Write elsewhere")
+    require_not_input(out, inputs)
+
+
+def require_not_input(out: Path | None, inputs: Iterable[Path]) -> None:
+    """Refuse to replace the file or folder `out` if an input would go with it."""
+    written = _status(sys.stdout if out is None else out)
+    # A terminal is both read and written, with nothing lost.
+    if written is None or stat.S_ISCHR(written.st_mode) or stat.S_ISSOCK(written.st_mode):
+        return
+    for source in inputs:
+        if (read := _status(sys.stdin if source == STDIN else source)) is None:
+            continue
+        # An empty file in an input folder may be one that the shell has just made for the output.
+        inside = map(_status, source.glob("*")) if stat.S_ISDIR(read.st_mode) and written.st_size else []
+        is_same = any(status and os.path.samestat(status, written) for status in (read, *inside))
+        if is_same or (out is not None and source != STDIN and _overlap(out, source)):
+            name = "standard input" if source == STDIN else source
+            raise InputError(f"{out or 'standard output'} is the input ({name}), and would be lost. Write elsewhere")
+
+
+def is_study_results(path: Path) -> bool:
+    """Whether `compare` or `search` wrote this file, by which it knows a folder as its own."""
+    if not (path.is_file() and os.access(path, os.R_OK)):
+        return False
+    with path.open("rb") as file:
+        return file.read(100).lstrip(b"{ \r\n").startswith(b'"htc_gym_version"')
+
+
+def _overlap(out: Path, source: Path) -> bool:
+    out, source = (Path(os.path.realpath(path)) for path in (out, source))
+    return out.is_relative_to(source) or source.is_relative_to(out)
+
+
+def _status(file: Path | IO | None) -> os.stat_result | None:
+    """The status of a path or of an open file. None if it cannot be reached, or is a stream in memory."""
+    try:
+        return None if file is None else file.stat() if isinstance(file, Path) else os.fstat(file.fileno())
+    except (OSError, ValueError):
+        return None
