@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from htc_gym._version import __version__
+from htc_gym.cli.cache import cache
 from htc_gym.cli.compare import compare
 from htc_gym.cli.evaluate import evaluate
 from htc_gym.cli.explain import explain
@@ -45,7 +46,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[train, evaluate, predict, inspect, search, compare, report, explain],
+    commands=[train, evaluate, predict, inspect, search, compare, report, explain, cache],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -10,35 +11,45 @@ from pathlib import Path
 from typing import Any
 
 from htc_gym.datasets.home import data_home
+from htc_gym.runs.folder import digest
 from htc_gym.runs.store import State, load_state, save_state
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.processes import gather
 from htc_gym.utils.progress import log
 
+# An entry, or the draft of one that a killed process left. Anything else in the folder is not ours.
+_ENTRY = re.compile(r"\w+-[0-9a-f]{32}(\.\w+\.partial)?")
+
 
 def cached(kind: str, key: Any, compute: Callable[[], State]) -> State:
-    """Return the state stored for `key`, which is any JSON value. If there is none, compute it and store it."""
-    folder = data_home() / "cache" / f"{kind}-{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]}"
+    """Return the state stored for `key`, any JSON value. If there is none, or it is damaged, compute and store it."""
+    folder = cache_folder() / f"{kind}-{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]}"
     stored = None
     try:
-        stored = load_state(folder, "state") if folder.exists() else None
+        stored = _read(folder) if folder.exists() else None
     except (InputError, OSError):
+        log.warning("The cache entry %s is damaged, so it is computed again", folder)
         shutil.rmtree(folder, ignore_errors=True)
     # Processes may share the computing, so all do it or none does.
     if all(gather(stored is not None)) and stored is not None:
         return stored
     state = compute()
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        # Renamed into place, since several worker processes may fill the same entry at once.
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            (draft := Path(scratch, "entry")).mkdir()
-            save_state(state, draft, "state")
-            draft.rename(folder)
+        _write(state, folder)
     except OSError as error:
         if not folder.exists():
             log.warning("Could not cache features in %s: %s", folder.parent, error.strerror)
     return state
+
+
+def cache_folder() -> Path:
+    return data_home() / "cache"
+
+
+def cache_entries() -> dict[Path, int]:
+    """Return the folder of each entry, with its size in bytes."""
+    entries = [path for path in cache_folder().glob("*") if _ENTRY.fullmatch(path.name)]
+    return {entry: sum(file.stat().st_size for file in entry.rglob("*") if file.is_file()) for entry in entries}
 
 
 @cache
@@ -52,3 +63,23 @@ def model_version(model: str) -> list[Any]:
     """Return what identifies a model in a cache key. A folder's name is not enough, since it can be overwritten."""
     files = sorted(Path(model).iterdir()) if Path(model).is_dir() else []
     return [model, *([file.name, file.stat().st_size, file.stat().st_mtime_ns] for file in files)]
+
+
+def _read(folder: Path) -> State:
+    if (folder / "sha256").read_bytes() != _checksums(folder):
+        raise InputError(f"{folder} does not match its checksums")
+    return load_state(folder, "state")
+
+
+def _write(state: State, folder: Path) -> None:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    # Renamed into place, since several worker processes may fill the same entry at once.
+    with tempfile.TemporaryDirectory(".partial", f"{folder.name}.", folder.parent) as scratch:
+        (draft := Path(scratch, "entry")).mkdir()
+        save_state(state, draft, "state")
+        (draft / "sha256").write_bytes(_checksums(draft))
+        draft.rename(folder)
+
+
+def _checksums(folder: Path) -> bytes:
+    return "".join(f"{digest(folder / name)}  {name}\n" for name in ("state.json", "state.safetensors")).encode()
