@@ -10,6 +10,7 @@ from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import Documents, Split
 from htc_gym.encoders.base import Encoder, Features, in_parts
 from htc_gym.encoders.networks.base import load_weights
+from htc_gym.encoders.pinned_options import with_model_folder
 from htc_gym.encoders.registry import is_user_encoder, make_encoder
 from htc_gym.runs.folder import read_run
 from htc_gym.runs.store import State
@@ -28,6 +29,7 @@ class RunEncoder(Encoder):
 
     class Options(Settings):
         model: str
+        model_folder: str | None = None  # Of that run's own pretrained model, if it has moved
 
     cached = True
 
@@ -62,6 +64,8 @@ class RunEncoder(Encoder):
         config = validate(TrainConfig, state["config"] | {"device": self.device})
         if is_user_encoder(config.encoder):
             raise InputError(f"run:RUN imports no code, but that run has the encoder {config.encoder}")
+        if self.options.model_folder:
+            config = with_model_folder(config, Path(self.options.model_folder))
         self._state, self._backend = state, Backend(resolve_device(self.device))
         self._inner = make_encoder(config, Taxonomy(state["edges"]))
         self._inner.set_state(state["encoder"])

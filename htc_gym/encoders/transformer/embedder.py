@@ -1,44 +1,58 @@
 """Document embeddings from a frozen Hugging Face encoder."""
 
-from functools import cached_property
+from abc import abstractmethod
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from htc_gym.corpus import Documents
-from htc_gym.encoders.base import in_parts
+from htc_gym.encoders.base import Encoder, in_parts
 from htc_gym.encoders.cache import cached, encoders_digest, model_version
-from htc_gym.encoders.transformer.hub import describe_model, pretrained_model
-from htc_gym.encoders.transformer.windows import Windows, batch_tokens
-from htc_gym.utils.devices import mixed_precision
+from htc_gym.encoders.transformer.hub import describe_model, is_causal, pretrained_model
+from htc_gym.encoders.transformer.model_files import require_pinned_model
+from htc_gym.encoders.transformer.options import EmbeddingOptions, Pin
+from htc_gym.encoders.transformer.pinning import pinned
+from htc_gym.encoders.transformer.windows import Batch, Windows, batch_tokens
+from htc_gym.taxonomy import Taxonomy
+from htc_gym.utils.devices import mixed_precision, resolve_device
+from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log, track
 
 
 class Embedder:
-    """The mean of the last layer's states at unit length, special tokens included as sentence-transformers has it.
+    """The last layer's states, pooled and at unit length. Special tokens count, as in sentence-transformers.
 
     Args:
-        model: A hub name or a folder.
-        window: The tokens read at once, with the special ones.
+        options: The model. What they leave unset is taken from their record of its folder.
+        window: The tokens read at once, with the special ones. None is the model's own length.
         overlap: The tokens that neighbouring windows share. None is an eighth of a window.
         whole: Whether to read on past the first window.
     """
 
-    def __init__(self, model: str, window: int, overlap: int | None, whole: bool, device: torch.device) -> None:
-        self._name, self._window, self._overlap, self._whole, self._device = model, window, overlap, whole, device
+    def __init__(
+        self, options: EmbeddingOptions, window: int | None, overlap: int | None, whole: bool, device: torch.device
+    ) -> None:
+        self._options, self._overlap, self._whole, self._device = options, overlap, whole, device
+        pin = options.pinned or Pin()
+        self._window, self._pooling = window or pin.length, options.pooling or pin.pooling
+        self._prefix = pin.prefix if options.prefix is None else options.prefix
+        self._loaded: tuple[Windows, Any] | None = None
 
     def embed_cached(self, documents: Documents) -> np.ndarray:
         def compute() -> dict[str, np.ndarray]:
-            log.info("Embedding %s documents with %s", f"{len(documents):,}", self._name)
+            log.info("Embedding %s documents with %s", f"{len(documents):,}", options.source)
             return {"embeddings": in_parts(self.embed, documents, "embedding")}
 
-        settings = [encoders_digest(), model_version(self._name), self._window, self._overlap, self._whole]
+        options = self._options
+        model = (options.pinned and options.pinned.sha256) or [model_version(options.source), options.commit]
+        settings = [encoders_digest(), model, self._window, self._overlap, self._whole, self._pooling, self._prefix]
         return cached("embeddings", [*settings, documents.fingerprint], compute)["embeddings"]
 
     @torch.no_grad()
     def embed(self, documents: Documents) -> np.ndarray:
-        windows, model = self._loaded
+        windows, model = self.load()
         limit = None if self._whole else windows.size
         if not self._whole and documents.text_pairs:
             documents = Documents(documents.ids, documents.full_texts())
@@ -49,17 +63,64 @@ class Embedder:
         tokens = batch_tokens(self._device)
         sizes = np.cumsum([len(ids[row]) + 2 for row in order]) // tokens
         for rows in track(np.split(order, np.flatnonzero(np.diff(sizes)) + 1), "embedding"):
-            summed = torch.zeros(len(rows), embeddings.shape[1], device=self._device)
+            start = -torch.inf if self._pooling == "max" else 0.0
+            pooled = torch.full((len(rows), embeddings.shape[1]), start, device=self._device)
             for batch in windows.batches([ids[row] for row in rows], 2 * tokens, self._device):
                 with mixed_precision(self._device):
                     states = model(**batch.inputs).last_hidden_state
-                summed.index_add_(
-                    0, batch.documents, (states.float() * (batch.fresh | batch.special)[..., None]).sum(1)
-                )
-            embeddings[rows] = torch.nn.functional.normalize(summed).cpu().numpy()
+                self._pool(states.float(), batch, pooled)
+            pooled = pooled.masked_fill(pooled == -torch.inf, 0)  # A text with no tokens has no maximum.
+            embeddings[rows] = torch.nn.functional.normalize(pooled).cpu().numpy()
         return embeddings
 
-    @cached_property
-    def _loaded(self) -> tuple[Windows, Any]:
-        windows = Windows(describe_model(self._name), self._window, self._overlap)
-        return windows, pretrained_model(self._name).to(self._device).eval()
+    def load(self) -> tuple[Windows, Any]:
+        """Load the model, once. It must be the one that the options record."""
+        if self._loaded is None:
+            name, commit = self._options.source, self._options.commit
+            require_pinned_model(self._options)
+            windows = Windows(describe_model(name, commit), self._window, self._overlap, self._prefix)
+            model = pretrained_model(name, commit).eval()
+            if self._pooling == "cls" and is_causal(model):
+                raise InputError(
+                    f"{name} is a causal model, whose first token has seen nothing. "
+                    "Set encoder_options.pooling to last or mean"
+                )
+            self._loaded = windows, model.to(self._device)
+        return self._loaded
+
+    def _pool(self, states: Tensor, batch: Batch, pooled: Tensor) -> None:
+        """Add the `(W, T, size)` states of some windows to their documents' rows of `pooled`."""
+        counted = batch.fresh | batch.special
+        if self._pooling == "max":
+            largest = states.masked_fill(~counted[..., None], -torch.inf).amax(1)
+            pooled.scatter_reduce_(0, batch.documents[:, None].expand_as(largest), largest, "amax")
+        elif self._pooling in ("cls", "last"):
+            pooled.index_add_(0, batch.documents, batch.last_of(states) if self._pooling == "last" else states[:, 0])
+        else:
+            places = torch.arange(1, states.shape[1] + 1, device=states.device)
+            weights = counted * places if self._pooling == "weighted-mean" else counted
+            pooled.index_add_(0, batch.documents, (states * weights[..., None]).sum(1))
+
+
+class EmbeddingEncoder(Encoder):
+    """An encoder whose options may name a model to embed with. A subclass says how much of a text that reads."""
+
+    def __init__(self, taxonomy: Taxonomy, options: dict, device: str) -> None:
+        super().__init__(taxonomy, options, device)
+        self._embedder = self._make_embedder()
+        if self._embedder and self.options.pinned:
+            self._embedder.load()  # So that a run with the wrong model is refused as it is opened.
+
+    def pin_model(self) -> None:
+        if self._embedder and self.options.pinned is None:
+            self.options = pinned(self.options)
+            self._embedder = self._make_embedder()
+
+    @abstractmethod
+    def _reading(self) -> tuple[int | None, int | None, bool]:
+        """Return the embedder's `window`, `overlap` and `whole`."""
+
+    def _make_embedder(self) -> Embedder | None:
+        if self.options.model is None:
+            return None
+        return Embedder(self.options, *self._reading(), resolve_device(self.device))

@@ -5,27 +5,18 @@ from gymnasium import spaces
 from pydantic import NonNegativeInt, PositiveInt
 
 from htc_gym.corpus import Documents, Split
-from htc_gym.encoders.base import Encoder, Features
-from htc_gym.encoders.transformer.embedder import Embedder
+from htc_gym.encoders.base import Features
+from htc_gym.encoders.transformer.embedder import Embedder, EmbeddingEncoder
+from htc_gym.encoders.transformer.options import EmbeddingOptions
 from htc_gym.runs.store import State
-from htc_gym.taxonomy import Taxonomy
-from htc_gym.utils.devices import resolve_device
-from htc_gym.utils.validation import Settings
 
 
-class WindowOptions(Settings):
-    model: str
-    window: PositiveInt = 256
-    overlap: NonNegativeInt | None = None
+class FrozenEncoder(EmbeddingEncoder):
+    class Options(EmbeddingOptions):
+        window: PositiveInt | None = None
+        overlap: NonNegativeInt | None = None
 
-
-class FrozenEncoder(Encoder):
-    Options = WindowOptions
-
-    def __init__(self, taxonomy: Taxonomy, options: dict, device: str) -> None:
-        super().__init__(taxonomy, options, device)
-        chosen = self.options
-        self._embedder = Embedder(chosen.model, chosen.window, chosen.overlap, True, resolve_device(device))
+    _embedder: Embedder
 
     def fit(self, train: Split) -> Features:
         features = self.transform_split(train.documents)
@@ -46,3 +37,6 @@ class FrozenEncoder(Encoder):
 
     def set_state(self, state: State) -> None:
         self._size = state["size"]
+
+    def _reading(self) -> tuple[int | None, int | None, bool]:
+        return self.options.window, self.options.overlap, True

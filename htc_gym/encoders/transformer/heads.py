@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from gymnasium import spaces
 from pydantic import PositiveFloat, PositiveInt
 from scipy import sparse
@@ -11,12 +12,15 @@ from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import Documents, Split
 from htc_gym.encoders.base import Encoder, Features, Observer
 from htc_gym.encoders.networks.base import Network
-from htc_gym.encoders.transformer.frozen import WindowOptions
-from htc_gym.encoders.transformer.hub import blank_model, describe_model, pretrained_model
+from htc_gym.encoders.transformer.hub import blank_model, describe_model, is_causal, pretrained_model
+from htc_gym.encoders.transformer.model_files import require_pinned_model
 from htc_gym.encoders.transformer.network import Combine, TransformerHead
+from htc_gym.encoders.transformer.options import HeadOptions
+from htc_gym.encoders.transformer.pinning import pinned
 from htc_gym.encoders.transformer.windows import Windows
 from htc_gym.runs.store import State
 from htc_gym.utils.arrays import Array, Backend, RaggedRows
+from htc_gym.utils.devices import seeded
 from htc_gym.utils.errors import InputError
 
 # Over the model's width, this gives about the rates that BERTs of each size are commonly tuned at.
@@ -26,7 +30,7 @@ _RATE_TIMES_WIDTH = 0.03
 class SequenceEncoder(Encoder):
     """Its features are a sparse row of token ids for each document, however long the document is."""
 
-    class Options(WindowOptions):
+    class Options(HeadOptions):
         max_tokens: PositiveInt | None = None
         observed_tokens: PositiveInt = 1024
         freeze: bool = False
@@ -42,8 +46,16 @@ class SequenceEncoder(Encoder):
         "rl_dropout": 0.1,
     }
 
+    def pin_model(self) -> None:
+        require_pinned_model(self.options)
+        self.options = pinned(self.options)
+
     def fit(self, train: Split) -> Features:
-        self.set_state(describe_model(self.options.model))
+        name, commit = self.options.source, self.options.commit
+        with seeded(0, torch.device("cpu")):  # Layers that a checkpoint lacks draw random numbers.
+            description = describe_model(name, commit)
+            causal = self._combine() is None and is_causal(pretrained_model(name, commit))
+        self.set_state(description | {"causal": causal})
         self._pretrained = True
         return self.transform(train.documents)
 
@@ -73,21 +85,20 @@ class SequenceEncoder(Encoder):
         if combine == "mean-label" and not config.ordered:
             raise InputError("combine=mean-label averages the labels themselves, so they must be a scale: ordered=true")
         # A saved run holds the weights, and so loads with no network.
-        model = pretrained_model(options.model) if self._pretrained else blank_model(self._description)
-        rate = options.learning_rate or _RATE_TIMES_WIDTH / model.config.hidden_size
+        model = pretrained_model(options.source, options.commit) if self._pretrained else blank_model(self._description)
+        rate = 0 if options.freeze else options.learning_rate or _RATE_TIMES_WIDTH / model.config.hidden_size
         one_label = (
             self.taxonomy.depth == 1 and config.min_labels > 0 and (config.paths == "one" or config.max_labels == 1)
         )
-        return TransformerHead(
-            model, self._windows, combine, one_label, 0 if options.freeze else rate, len(self.taxonomy), config
-        )
+        causal = self._description.get("causal", False)  # A run of format 1 was trained on the first token.
+        return TransformerHead(model, self._windows, combine, causal, one_label, rate, len(self.taxonomy), config)
 
     def get_state(self) -> State:
         return self._description
 
     def set_state(self, state: State) -> None:
         self._description, self._pretrained = state, False
-        self._windows = Windows(state, self.options.window, self.options.overlap)
+        self._windows = Windows(state, self.options.window, self.options.overlap, self.options.prefix or "")
 
     def _combine(self) -> Combine | None:
         return None

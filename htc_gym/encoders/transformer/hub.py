@@ -1,4 +1,4 @@
-"""Getting a model from Hugging Face or a folder, and building it again from a run alone. No model's own code runs."""
+"""Getting a model from Hugging Face or a folder, and building it again from a run alone. No fetched code runs."""
 
 import json
 import sys
@@ -11,35 +11,44 @@ import torch
 from htc_gym.runs.store import State
 from htc_gym.utils.errors import InputError, require
 
-_NO_LIMIT = 10**6
+NO_LIMIT = 10**6
 _ATTENTION_DROPOUTS = ("attention_probs_dropout_prob", "attention_dropout")
+# A model's config.json may name attention and expert kernels on the Hub. These choose torch's own instead.
+_OWN_CODE_ONLY = {"trust_remote_code": False, "attn_implementation": None, "experts_implementation": None}
+# These architectures download a kernel as they are built wherever there is CUDA, and no argument stops them.
+_FETCH_KERNELS = ("mra", "rwkv", "yoso")
 
 
-def describe_model(name: str) -> State:
+def describe_model(name: str, commit: str | None = None) -> State:
     """Return all of a model but its weights: the tokenizer, the architecture and the longest input that it takes."""
-    with _loading(name) as transformers:
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    with loading(name) as transformers:
+        config = transformers.AutoConfig.from_pretrained(name, revision=commit, trust_remote_code=False)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, revision=commit, trust_remote_code=False)
     if getattr(config, "is_encoder_decoder", False):
         raise InputError(f"{name} is an encoder-decoder. Choose an encoder, such as google-bert/bert-base-uncased")
     if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) <= len(tokenizer.all_special_ids):
         raise InputError(f"{name} has no tokenizer that can be used: it needs a tokenizer.json or a vocabulary file")
-    positions = getattr(config, "max_position_embeddings", _NO_LIMIT)
-    return {
+    description = {
         "tokenizer": tokenizer.backend_tokenizer.to_str(),
         "config": json.loads(config.to_json_string(use_diff=False)),
-        "longest": min(tokenizer.model_max_length, positions if positions > 0 else _NO_LIMIT),
         "segments": "token_type_ids" in tokenizer.model_input_names and getattr(config, "type_vocab_size", 0) > 1,
         "pad": tokenizer.pad_token_id or 0,
     }
+    _refuse_fetched_kernels(config)
+    with loading(name), torch.device("meta"):
+        positions = _usable_positions(transformers.AutoModel.from_config(config, **_OWN_CODE_ONLY))
+    return description | {"longest": min(tokenizer.model_max_length, positions)}
 
 
-def pretrained_model(name: str) -> Any:
-    with _loading(name) as transformers:
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+def pretrained_model(name: str, commit: str | None = None) -> Any:
+    with loading(name) as transformers:
+        config = transformers.AutoConfig.from_pretrained(name, revision=commit, trust_remote_code=False)
+        _refuse_fetched_kernels(config)
         # Dropping attention weights rules out the fused kernel on a CPU, which nearly doubles the time to train.
         config.update({key: 0.0 for key in _ATTENTION_DROPOUTS if hasattr(config, key)})
-        return transformers.AutoModel.from_pretrained(name, config=config, trust_remote_code=False, dtype=torch.float32)
+        return transformers.AutoModel.from_pretrained(
+            name, revision=commit, config=config, dtype=torch.float32, use_kernels=False, **_OWN_CODE_ONLY
+        )
 
 
 def blank_model(description: State) -> Any:
@@ -52,11 +61,22 @@ def blank_model(description: State) -> Any:
         if not key.startswith("_") and not key.endswith(("implementation", "auto_map", "quantization_config"))
     }
     config = transformers.AutoConfig.for_model(**config)
-    return transformers.AutoModel.from_config(config, trust_remote_code=False, dtype=torch.float32)
+    _refuse_fetched_kernels(config)
+    return transformers.AutoModel.from_config(config, dtype=torch.float32, **_OWN_CODE_ONLY)
+
+
+@torch.no_grad()
+def is_causal(model: Any) -> bool:
+    """Whether the first token's state ignores what follows it. No setting says so for every architecture."""
+    words = model.get_input_embeddings().weight.shape[0]
+    ids = torch.full((2, 8), words // 2, device=model.device)
+    ids[1, 1:] += 1
+    first, second = (model(input_ids=row[None]).last_hidden_state[0, 0] for row in ids)
+    return torch.allclose(first, second, rtol=0, atol=1e-6)
 
 
 @contextmanager
-def _loading(name: str) -> Iterator[Any]:
+def loading(name: str) -> Iterator[Any]:
     """Quietly, since the report of a checkpoint's unused heads reads like an error."""
     transformers = require("transformers", "transformers", name)
     logging = transformers.utils.logging
@@ -66,12 +86,34 @@ def _loading(name: str) -> Iterator[Any]:
         logging.disable_progress_bar()
     try:
         yield transformers
+    except InputError:
+        raise
     except (OSError, ValueError, ImportError) as error:
         raise InputError(
-            f"cannot load the model {name!r}. Check the name and the network, or give a folder that holds "
-            f"the model. Hugging Face said: {str(error).strip().splitlines()[0]}"
+            f"cannot load the model {name!r}. Check the name and the network, or give a folder that holds the model. "
+            "If a run's model has moved, --model-folder says where to, or model_folder= in Python. "
+            f"Hugging Face said: {str(error).strip().splitlines()[0]}"
         ) from None
     finally:
         logging.set_verbosity(verbosity)
         if bars:
             logging.enable_progress_bar()
+
+
+def _usable_positions(model: Any) -> int:
+    """RoBERTa and its relatives number tokens from just after the padding row of their position table."""
+    positions = getattr(model.config, "max_position_embeddings", None) or 0
+    table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
+    padding = getattr(table, "padding_idx", None)
+    return NO_LIMIT if positions <= 0 else positions if padding is None else positions - padding - 1
+
+
+def _refuse_fetched_kernels(config: Any) -> None:
+    name = config.name_or_path or "the model"
+    if getattr(config, "quantization_config", None) or getattr(config.get_text_config(), "quantization_config", None):
+        raise InputError(f"{name} is quantised, for which transformers may fetch kernel code. Choose one that is not")
+    if config.model_type in _FETCH_KERNELS and torch.cuda.is_available():
+        raise InputError(
+            f"{name} is a {config.model_type} model, for which transformers fetches kernel code on a machine with "
+            "CUDA. Choose another, or hide the GPU with CUDA_VISIBLE_DEVICES="
+        )

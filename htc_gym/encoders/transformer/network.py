@@ -27,6 +27,7 @@ class TransformerHead(Network):
     Args:
         combine: How the tokens' predictions become one. None is the sequence head, for which only the first token
             of each window counts.
+        causal: Whether a token sees only those before it. The sequence head then reads the last token.
         one_label: Whether a document has exactly one label, for a softmax in place of a sigmoid for each.
         rate: The model's own learning rate, or 0 to freeze it.
     """
@@ -36,6 +37,7 @@ class TransformerHead(Network):
         model: Any,
         windows: Windows,
         combine: Combine | None,
+        causal: bool,
         one_label: bool,
         rate: float,
         labels: int,
@@ -47,7 +49,7 @@ class TransformerHead(Network):
         if type(words := model.get_input_embeddings()) is nn.Embedding:
             words.sparse = True  # Most of a small model's weights are here, and a batch uses few of them.
         self.model.rate_share = rate / config.learning_rate  # Read by the optimizer.
-        self._windows, self._combine, self._one_label = windows, combine, one_label
+        self._windows, self._combine, self._causal, self._one_label = windows, combine, causal, one_label
         self.gives_chances = combine in (None, "mean-probability")
 
     def train(self, mode: bool = True) -> Self:
@@ -88,7 +90,8 @@ class TransformerHead(Network):
             states = self.model(**batch.inputs).last_hidden_state  # (W, T, size)
         states, counted = states.float(), batch.fresh[..., None]
         if self._combine is None:
-            states, counted = states[:, :1], torch.ones_like(counted[:, :1])
+            states = batch.last_of(states)[:, None] if self._causal else states[:, :1]
+            counted = torch.ones_like(counted[:, :1])
         states = self.dropout(states)
         logits = self.label_logits(states)  # (W, T, L)
         normalisers = (logits.logsumexp(2) if self._one_label else softplus(logits).sum(2))[..., None]

@@ -34,13 +34,21 @@ class Batch(NamedTuple):
     documents: Tensor  # (W,): whose window each row is
     inputs: dict[str, Tensor]  # (W, T) each: the model's arguments
     fresh: Tensor  # bool (W, T): tokens of the text that no earlier window has counted
-    special: Tensor  # bool (W, T)
+    special: Tensor  # bool (W, T): the special tokens and the prefix
+
+    def last_of(self, states: Tensor) -> Tensor:
+        """Return, from `(W, T, size)` states, that of each window's last token."""
+        last = self.inputs["attention_mask"].sum(1) - 1
+        return states.gather(1, last[:, None, None].expand(-1, 1, states.shape[2]))[:, 0]
 
 
 class Windows:
-    """Reads documents for the model that `description` describes, `window` tokens at a time with the special ones."""
+    """Reads documents for the model that `description` describes, `window` tokens at a time with the special ones.
 
-    def __init__(self, description: State, window: int, overlap: int | None) -> None:
+    `prefix` goes before the text in every window, and takes room as a special token does.
+    """
+
+    def __init__(self, description: State, window: int, overlap: int | None, prefix: str = "") -> None:
         tokenizers = require("tokenizers", "transformers", "a transformer encoder")
         self._tokenizer = tokenizer = tokenizers.Tokenizer.from_str(description["tokenizer"])
         tokenizer.no_truncation()
@@ -48,8 +56,11 @@ class Windows:
         tokenizer.encode_special_tokens = True  # "[SEP]" in a user's text is only text.
         self.largest_id = max(tokenizer.get_vocab().values()) + SHIFT
         self._description = description
+        # Tokenizers join a space to the word after it, so the prefix's last spaces go with the text.
+        stem = prefix.rstrip(" ")
+        leading, self._gap = tokenizer.encode(stem, add_special_tokens=False).ids, prefix[len(stem) :]
         # Where the special tokens go, for one text and for a pair: a text's number, or a token's id, with its segment.
-        self._templates = {len(texts): _template(tokenizer.encode(*texts)) for texts in (["a"], ["a", "a"])}
+        self._templates = {count: _template(tokenizer.encode(*["a"] * count), leading) for count in (1, 2)}
         self.size = min(window, description["longest"])
         self._overlap = self.size // 8 if overlap is None else overlap
 
@@ -57,7 +68,8 @@ class Windows:
         if self._overlap >= (room := self.room(1 + pairs)):
             raise InputError(
                 f"an overlap of {self._overlap} leaves no room to advance: a window of {self.size} tokens holds "
-                f"{max(room, 0)} of the text beside the special ones. Lower encoder_options.overlap or raise window"
+                f"{max(room, 0)} of the text beside the special ones and any prefix. "
+                "Lower encoder_options.overlap or raise window"
             )
 
     def room(self, texts: int) -> int:
@@ -72,7 +84,7 @@ class Windows:
         for start in range(0, len(documents), _TEXTS_AT_ONCE):
             texts = documents.texts[start : start + _TEXTS_AT_ONCE]
             pairs = documents.text_pairs[start : start + len(texts)] if documents.text_pairs else [""] * len(texts)
-            cut = [text[:characters] for text in [*texts, *pairs]]
+            cut = [self._gap + text[:characters] for text in texts] + [text[:characters] for text in pairs]
             ids = [found.ids for found in self._tokenizer.encode_batch_fast(cut, add_special_tokens=False)]
             for first, second in zip(ids[: len(texts)], ids[len(texts) :], strict=True):
                 if max_tokens:
@@ -137,10 +149,11 @@ def batch_tokens(device: torch.device) -> int:
     return 1024 if device.type == "cpu" else 16_384
 
 
-def _template(encoding: Any) -> list[tuple[int | None, int, int]]:
+def _template(encoding: Any, prefix: list[int]) -> list[tuple[int | None, int, int]]:
     parts: list[tuple[int | None, int, int]] = []
     for text, token, segment in zip(encoding.sequence_ids, encoding.ids, encoding.type_ids, strict=True):
         if text is None or not parts or parts[-1][0] != text:
+            parts += [(None, leading, segment) for leading in prefix] if text == 0 else []
             parts.append((text, token, segment))
     return parts
 

@@ -1,0 +1,38 @@
+"""Setting the options that say which pretrained model a run uses, for whichever built-in encoder has them."""
+
+from pathlib import Path
+from typing import Any
+
+from htc_gym.config.settings import TrainConfig
+from htc_gym.encoders.base import Encoder
+from htc_gym.encoders.registry import encoder_class, is_user_encoder
+from htc_gym.utils.errors import InputError
+from htc_gym.utils.progress import log
+
+
+def with_model_folder(config: TrainConfig, folder: Path | None) -> TrainConfig:
+    """Return the settings with their pretrained model read from `folder`."""
+    if folder is None:
+        return config
+    if not folder.is_dir():
+        raise InputError(f"{folder}: no such model folder")
+    if is_user_encoder(config.encoder) or not (":" in config.encoder or config.encoder_options.get("model")):
+        log.warning("Ignoring the model folder %s: the %s encoder names no pretrained model", folder, config.encoder)
+        return config
+    return _with_option(config, "model_folder", str(folder.resolve()))
+
+
+def with_pin(config: TrainConfig, encoder: Encoder) -> TrainConfig:
+    """Return the settings with the fitted encoder's record of its model, so that a resumed run uses the same one."""
+    return _with_option(config, "pinned", encoder.options.model_dump(mode="json", include={"pinned"}).get("pinned"))
+
+
+def as_begun(config: TrainConfig) -> TrainConfig:
+    """Return an unfinished run's settings. One that was begun before models were recorded gets an empty record."""
+    return config if "pinned" in config.encoder_options else _with_option(config, "pinned", {})
+
+
+def _with_option(config: TrainConfig, name: str, value: Any) -> TrainConfig:
+    if is_user_encoder(config.encoder) or name not in encoder_class(config.encoder).Options.model_fields:
+        return config
+    return config.model_copy(update={"encoder_options": config.encoder_options | {name: value}})

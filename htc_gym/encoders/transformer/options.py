@@ -1,0 +1,54 @@
+"""The options of the encoders that use a pretrained model, and what a run records about that model."""
+
+from typing import Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+
+from htc_gym.utils.validation import Settings
+
+Pooling = Literal["mean", "cls", "max", "last", "weighted-mean"]
+
+
+class Pin(Settings):
+    """Which model a run was trained with, and how its folder said to use it.
+
+    The defaults check nothing, and are how runs that have no such record used every model.
+    """
+
+    commit: str | None = None
+    sha256: dict[str, str] = Field(default_factory=dict)
+    pooling: Pooling = "mean"
+    length: PositiveInt = 256
+    prefix: str = ""
+
+
+class ModelOptions(Settings):
+    model: str
+    revision: str | None = None
+    model_folder: str | None = None
+    prefix: str | None = None
+    pinned: Pin | None = None
+
+    @property
+    def source(self) -> str:
+        """The name or folder to load the model from."""
+        return self.model_folder or self.model
+
+    @property
+    def commit(self) -> str | None:
+        return (self.pinned and self.pinned.commit) or self.revision
+
+
+class HeadOptions(ModelOptions):
+    window: PositiveInt = 256
+    overlap: NonNegativeInt | None = None
+
+
+class EmbeddingOptions(ModelOptions):
+    pooling: Pooling | None = None
+
+    @model_validator(mode="after")
+    def _settings_need_a_model(self) -> Self:
+        if self.model is None and (self.revision or self.prefix or self.pooling):
+            raise ValueError("revision, prefix and pooling apply to a pretrained model, and the encoder names none")
+        return self
