@@ -123,6 +123,9 @@ class Encoder(ABC):
             state: What `get_state` returned.
         """
 
+    def pin_model(self) -> None:  # noqa: B027
+        """Record in `options` exactly which pretrained model they name, if any. It is called before `fit`."""
+
     def transform_split(self, documents: Documents) -> Features:
         """Encode a whole split. Unlike `transform`, this may cache its result, since a split is asked for again."""
         return self.transform(documents)

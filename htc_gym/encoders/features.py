@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from htc_gym.config.user_code import class_digest
 from htc_gym.corpus import Corpus, matrix_digest
 from htc_gym.encoders.base import Encoder, Features, in_parts
 from htc_gym.encoders.cache import cached, encoders_digest, model_version
@@ -23,6 +24,7 @@ class SplitFeatures:
 
     def _fit(self) -> Features:
         encoder, name, train = self._encoder, type(self._encoder).__name__, self._corpus.train
+        encoder.pin_model()
         if not encoder.cached:
             return encoder.fit(train)
         state = cached(name, self._key(), lambda: {"features": encoder.fit(train), "encoder": encoder.get_state()})
@@ -42,6 +44,7 @@ class SplitFeatures:
         options, train = self._encoder.options.model_dump(mode="json"), self._corpus.train
         return [
             encoders_digest(),
+            class_digest(type(self._encoder)),
             options,
             self._encoder.token_rules,
             options.get("model") and model_version(options["model"]),

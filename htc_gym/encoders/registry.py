@@ -55,7 +55,7 @@ def make_encoder(config: EnvConfig, taxonomy: Taxonomy) -> Encoder:
                 f"the {name} encoder needs a name or a folder, as in {name}:{'RUN' if name == 'run' else 'MODEL'}"
             )
         # A run keeps the full path of a model's folder among its options, and so loads from any working directory.
-        if model:
+        if model and "model" not in options:
             options = {"model": str(Path(model).resolve()) if Path(model).is_dir() else model} | options
     encoder = kind(taxonomy, options, config.device)
     encoder.token_rules = config.token_rules

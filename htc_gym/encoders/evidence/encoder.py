@@ -13,7 +13,7 @@ from scipy import sparse, special
 from torch import Tensor
 
 from htc_gym.corpus import Documents, Split
-from htc_gym.encoders.base import Encoder, Features
+from htc_gym.encoders.base import Features
 from htc_gym.encoders.evidence.blend import SignalScores, fit_blend, score_batch
 from htc_gym.encoders.evidence.calibrator import MOST_PAIRS, Calibrator
 from htc_gym.encoders.evidence.comparison import TrainingIndex
@@ -23,7 +23,8 @@ from htc_gym.encoders.evidence.signals import SIGNALS
 from htc_gym.encoders.evidence.signals.base import Batch, TrainingSet
 from htc_gym.encoders.evidence.threads import map_in_threads, workers
 from htc_gym.encoders.networks.base import load_weights, weights_of
-from htc_gym.encoders.transformer.embedder import Embedder
+from htc_gym.encoders.transformer.embedder import EmbeddingEncoder
+from htc_gym.encoders.transformer.options import EmbeddingOptions
 from htc_gym.encoders.vectoriser import Vectoriser
 from htc_gym.runs.store import State
 from htc_gym.taxonomy import Taxonomy
@@ -31,7 +32,6 @@ from htc_gym.utils.arrays import chunks, take_flat
 from htc_gym.utils.devices import resolve_device, seeded
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import track
-from htc_gym.utils.validation import Settings
 
 _BLEND_PAIRS = 300_000
 # Past either size, arrays of terms or documents by labels take gigabytes, and labels are trained among their siblings.
@@ -44,12 +44,12 @@ _Chances = tuple[np.ndarray, np.ndarray]
 """The labels of some shortlists, end to end, and their chances."""
 
 
-class EvidenceEncoder(Encoder):
+class EvidenceEncoder(EmbeddingEncoder):
     """Gives each label's chance, never above a parent's. Labels off a document's shortlist get 0."""
 
-    class Options(Settings):
-        model: str | None = None
-        max_tokens: PositiveInt = 256
+    class Options(EmbeddingOptions):
+        model: str | None = None  # type: ignore[assignment]
+        max_tokens: PositiveInt | None = None
         vocabulary: PositiveInt = 100_000
         kernel_documents: PositiveInt = 4096
         among_siblings: bool | None = None
@@ -62,8 +62,9 @@ class EvidenceEncoder(Encoder):
         chosen = resolve_device(device)
         # Parts of this need float64, which Apple's GPUs lack.
         self._device = torch.device("cpu") if chosen.type == "mps" else chosen
-        model = self.options.model
-        self._embedder = None if model is None else Embedder(model, self.options.max_tokens, 0, False, chosen)
+
+    def _reading(self) -> tuple[int | None, int | None, bool]:
+        return self.options.max_tokens, 0, False
 
     def fit(self, train: Split) -> Features:
         if self._embedder and train.documents.kind != "texts":
