@@ -13,7 +13,7 @@ from htc_gym.analysis.tables import as_latex, as_markdown
 from htc_gym.analysis.trials import Trial, run_trials, summarise, write_results
 from htc_gym.config.layering import anchor_paths, merge, read_settings
 from htc_gym.envs.task import Task
-from htc_gym.formats.output import write_atomically
+from htc_gym.formats.output import write_output
 from htc_gym.pipeline.model import Model
 from htc_gym.utils.errors import InputError
 
@@ -22,11 +22,17 @@ _SHARED = ("data", "dataset", "data_options", "taxonomy", "split_seed")
 
 
 def compare(
-    settings: Mapping[str, Any], agents: Sequence[str], encoders: Sequence[str], seeds: int, out: Path
+    settings: Mapping[str, Any],
+    agents: Sequence[str],
+    encoders: Sequence[str],
+    seeds: int,
+    out: Path,
+    inputs: Sequence[Path] = (),
 ) -> dict[str, Any]:
     """Train what `out` still lacks, and write results.json, results.md, results.tex and report.html there.
 
-    An agent may be a recipe's file. With no encoders, each agent takes its own.
+    An agent may be a recipe's file. With no encoders, each agent takes its own. The caller holds the lock of `out`.
+    `inputs` are the files that the settings came from.
     """
     if settings.get("refit"):
         raise InputError("a refitted model has seen the test split, so it cannot be compared on it")
@@ -39,15 +45,17 @@ def compare(
 
     methods: dict[tuple[str, str], dict[str, Any]] = {}
     failures = []
-    for trial in run_trials(trials, out / "results.json", ["dev", "test"]):
+    recipes = [Path(agent) for agent in agents if agent.lower().endswith(".toml")]
+    outputs = [out / name for name in ("results.json", "results.md", "results.tex", "report.html")]
+    for trial in run_trials(trials, outputs, [*inputs, *recipes], ["dev", "test"]):
         if trial.model is None:
             failures.append(trial.point | {"error": trial.error})
         else:
             _add(methods, trial, trial.model, out)
         write_results(results := _results(list(methods.values()), failures), out / "results.json")
-    write_atomically(out / "results.md", as_markdown(results).encode())
-    write_atomically(out / "results.tex", as_latex(results).encode())
-    write_atomically(out / "report.html", comparison_page(results, out).encode())
+    write_output(out / "results.md", as_markdown(results).encode())
+    write_output(out / "results.tex", as_latex(results).encode())
+    write_output(out / "report.html", comparison_page(results, out).encode())
     return results
 
 

@@ -15,10 +15,13 @@ from htc_gym.utils.errors import InputError
 _COMPARED = ("agent", "encoder")
 
 
-def search(settings: Mapping[str, Any], grid: Mapping[str, Sequence[Any]], out: Path) -> dict[str, Any]:
+def search(
+    settings: Mapping[str, Any], grid: Mapping[str, Sequence[Any]], out: Path, inputs: Sequence[Path] = ()
+) -> dict[str, Any]:
     """Train a run in `out` for each point of the grid that has none yet, and write and return the results.
 
-    Runs that differ only in `seed` are one setting, scored by their mean.
+    Runs that differ only in `seed` are one setting, scored by their mean. The caller holds the lock of `out`.
+    `inputs` are the files that the settings came from.
     """
     if not grid:
         raise InputError("there is nothing to search: give --grid KEY=A,B or a recipe with a [grid] table")
@@ -31,7 +34,7 @@ def search(settings: Mapping[str, Any], grid: Mapping[str, Sequence[Any]], out: 
     trials = [(point, merge(settings, *(nest(key, value) for key, value in point.items()))) for point in points]
 
     done: list[dict[str, Any]] = []
-    for trial in run_trials(trials, out / "search.json", ["dev"]):
+    for trial in run_trials(trials, [out / "search.json"], inputs, ["dev"]):
         if trial.model is None:
             done.append({"point": trial.point, "error": trial.error})
         else:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from htc_gym.cli.shared import PATH, gather_settings, setting_options
+from htc_gym.cli.shared import PATH, gather_settings, setting_options, settings_files
 from htc_gym.utils.progress import log
 
 _DEFAULT_AGENTS = "svm,td-svm,flat,hilap,self-critical"
@@ -28,8 +28,10 @@ def compare(data: str, out: Path, agents: str, encoders: str, seeds: int, **argu
         raise click.UsageError("--agents names no agent")
 
     from htc_gym.analysis import comparison, tables
+    from htc_gym.runs.lock import locked
 
-    results = comparison.compare(settings, names, kinds, seeds, out)
+    with locked(out):
+        results = comparison.compare(settings, names, kinds, seeds, out, settings_files(data, arguments["recipe"]))
     click.echo(tables.as_text(results))
     if results["failures"]:
         log.warning("%d run(s) failed. results.json says why", len(results["failures"]))

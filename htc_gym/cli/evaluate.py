@@ -17,7 +17,14 @@ from htc_gym.utils.progress import count_documents, log
 @json_option
 @scoring_options
 def evaluate(
-    run: Path, data: str | None, split: str | None, as_json: bool, device: str | None, trust_code: bool, **flags: Any
+    run: Path,
+    data: str | None,
+    split: str | None,
+    as_json: bool,
+    device: str | None,
+    trust_code: bool,
+    model_folder: Path | None,
+    **flags: Any,
 ) -> None:
     """Score RUN on DATA, or on the data that it was trained on."""
     from htc_gym.metrics import Tally
@@ -25,7 +32,7 @@ def evaluate(
     from htc_gym.pipeline.model import Model
 
     with torchrun_group(device):
-        model = Model.load(run, device or "auto", trust_code)
+        model = Model.load(run, device or "auto", trust_code, model_folder)
         config = model.agent.config
         name, parts, wider = held_out(config, model.taxonomy, model.text_columns, data, split, typed_flags(flags))
         if data is None and config.refit:

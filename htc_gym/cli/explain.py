@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from htc_gym.cli.shared import PATH, device_option, json_option, trust_option
+from htc_gym.cli.shared import PATH, json_option, loading_options
 from htc_gym.utils.progress import printable
 
 
@@ -14,16 +14,17 @@ from htc_gym.utils.progress import printable
 @click.argument("text")
 @click.argument("text_pair", default="")
 @json_option
-@device_option
-@trust_option
-def explain(run: Path, text: str, text_pair: str, as_json: bool, device: str | None, trust_code: bool) -> None:
+@loading_options
+def explain(
+    run: Path, text: str, text_pair: str, as_json: bool, device: str | None, trust_code: bool, model_folder: Path | None
+) -> None:
     """Show how RUN labels TEXT: each step's choices with their probabilities, and why it stopped."""
     from htc_gym.analysis import explanation
     from htc_gym.envs.render import describe
     from htc_gym.formats.in_memory import documents_of
     from htc_gym.pipeline.model import Model
 
-    model = Model.load(run, device or "auto", trust_code)
+    model = Model.load(run, device or "auto", trust_code, model_folder)
     found = explanation.explain(model, documents_of([(text, text_pair)], model.agent.config))
     if as_json:
         click.echo(json.dumps(found))

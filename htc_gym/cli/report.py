@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from htc_gym.cli.shared import PATH, scoring_options, typed_flags
+from htc_gym.cli.shared import PATH, scoring_options, settings_files, typed_flags
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
 
@@ -18,21 +18,38 @@ from htc_gym.utils.progress import log
 @click.option("--out", required=True, type=PATH, metavar="FILE", help="An .html page, or a .json file of its figures.")
 @scoring_options
 def report(
-    run: Path, data: str | None, out: Path, split: str | None, device: str | None, trust_code: bool, **flags: Any
+    run: Path,
+    data: str | None,
+    out: Path,
+    split: str | None,
+    device: str | None,
+    trust_code: bool,
+    model_folder: Path | None,
+    **flags: Any,
 ) -> None:
     """Show where RUN is right and wrong on DATA, or on the data that it was trained on."""
-    if out.suffix.lower() not in (".html", ".htm", ".json") or (out.suffix.lower() == ".json" and out.exists()):
+    from htc_gym.formats.output import is_stream, write_output
+
+    is_json = out.suffix.lower() == ".json"
+    if not (out.suffix.lower() in (".html", ".htm") or (is_json and not out.exists()) or is_stream(out)):
         raise InputError(f"{out}: --out must end in .html, or be a new .json file")
 
     from htc_gym.analysis.breakdown import break_down
     from htc_gym.analysis.pages import run_page
+    from htc_gym.config.definitions import settings_for
+    from htc_gym.config.settings import TrainConfig
     from htc_gym.corpus import Split
-    from htc_gym.formats.output import write_atomically
     from htc_gym.pipeline.held_out import held_out
     from htc_gym.pipeline.model import Model
+    from htc_gym.pipeline.sources import input_files
+    from htc_gym.runs.folder import run_files
+    from htc_gym.runs.guard import require_safe_output
+    from htc_gym.utils.validation import validate
 
-    model = Model.load(run, device or "auto", trust_code)
+    model = Model.load(run, device or "auto", trust_code, model_folder)
     config = model.agent.config
+    given = [] if data is None else input_files(validate(TrainConfig, settings_for(data)))
+    require_safe_output(out, [*given, *settings_files(data), *run_files(run), *input_files(config)])
     name, parts, wider = held_out(config, model.taxonomy, model.text_columns, data, split, typed_flags(flags))
     scored = Split.join(list(parts))
     outcome = model.predict_with_gold(scored, wider=wider)
@@ -42,7 +59,6 @@ def report(
         _, (train,), its_taxonomy = held_out(config, wider, model.text_columns, None, "train", {})
         popularity = its_taxonomy.close(train.gold).sum(axis=0)[: len(wider)]
     found = break_down(outcome, popularity, config.ordered)
-    is_json = out.suffix.lower() == ".json"
     content = json.dumps(found, indent=2) if is_json else run_page(run, model, name, scored.documents, outcome, found)
-    write_atomically(out, content.encode(errors="replace"))
+    write_output(out, content.encode(errors="replace"))
     log.info("Wrote %s", out)

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from htc_gym.cli.shared import PATH, gather_settings, score_table, training_options
+from htc_gym.cli.shared import PATH, gather_settings, score_table, settings_files, training_options
 from htc_gym.utils.progress import log, printable
 
 
@@ -27,9 +27,12 @@ def search(data: str, out: Path, axes: tuple[str, ...], **arguments: Any) -> Non
     grid = flatten(settings.pop("grid", {})) | dict(map(parse_axis, axes))
 
     from htc_gym.analysis import search, trials
+    from htc_gym.runs.lock import locked
 
+    with locked(out):
+        found = search.search(settings, grid, out, settings_files(data, arguments["recipe"]))
     rows, spreads = {}, {}
-    for best in search.search(settings, grid, out)["best"]:
+    for best in found["best"]:
         for split in ("dev", "test"):
             if best[split]["mean"]:
                 title = printable(", ".join(filter(None, [trials.describe_point(best["point"]), split])))

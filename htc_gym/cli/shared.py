@@ -17,6 +17,10 @@ PATH = click.Path(path_type=Path)
 
 device_option = click.option("--device", help="auto (the default), cpu, cuda, cuda:N or mps.")
 trust_option = click.option("--trust-code", is_flag=True, help="Import the run's own agent or encoder, if it has one.")
+model_folder_option = click.option(
+    "--model-folder", type=PATH, metavar="DIR", help="Where the run's pretrained model is now, if it has moved."
+)
+loading_options = combine_options(device_option, trust_option, model_folder_option)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 taxonomy_options = combine_options(
     click.option(
@@ -33,8 +37,7 @@ scoring_options = combine_options(
     click.option(
         "--split", type=click.Choice(["train", "dev", "test"]), help="The default is test, or all of a new file."
     ),
-    device_option,
-    trust_option,
+    loading_options,
     reading_options,
 )
 setting_options = combine_options(
@@ -86,6 +89,12 @@ def gather_settings(
     of_data = {} if data is None else settings_for(data)
     typed = merge(*map(parse_assignment, assignments), typed_flags(flags))
     return merge(of_data, read_settings(recipe) if recipe else {}, anchor_paths(typed, Path()))
+
+
+def settings_files(data: str | None, recipe: Path | None = None) -> list[Path]:
+    """The TOML files among DATA and `--config`."""
+    definition = Path(data) if data and data.lower().endswith(".toml") else None
+    return [file for file in (definition, recipe) if file]
 
 
 def score_table(

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from htc_gym.cli.shared import PATH, gather_settings, score_table, torchrun_group, training_options
+from htc_gym.cli.shared import PATH, gather_settings, model_folder_option, score_table, torchrun_group, training_options
 from htc_gym.utils.processes import is_main_process
 from htc_gym.utils.progress import log, printable
 
@@ -22,22 +22,24 @@ _EXAMPLES = 3
 @training_options
 @click.option("--resume", is_flag=True, help="Go on from RUN's last checkpoint, with the settings that it began with.")
 @click.option("--refit", is_flag=True, default=None, help="After scoring, train again on all the data.")
-def train(data: str, out: Path, resume: bool, **arguments: Any) -> None:
+@model_folder_option
+def train(data: str, out: Path, resume: bool, model_folder: Path | None, **arguments: Any) -> None:
     """Train on DATA, and print the scores."""
     from htc_gym.runs import folder
+    from htc_gym.runs.lock import locked
 
-    if not resume:
-        folder.require_unused(out)
     settings = gather_settings(data, **arguments)
+    with torchrun_group(settings.get("device")), locked(out):
+        if not resume:
+            folder.require_unused(out)
 
-    from htc_gym.datasets.loading import load_corpus
-    from htc_gym.pipeline.train import train_or_resume
+        from htc_gym.datasets.loading import load_corpus
+        from htc_gym.pipeline.train import train_or_resume
 
-    with torchrun_group(settings.get("device")):
         if settings.pop("grid", None):
             log.info("Leaving the recipe's grid aside: `htc-gym search` tries it")
         try:
-            model = train_or_resume(settings, out)
+            model = train_or_resume(settings, out, model_folder)
         except (KeyboardInterrupt, OSError):
             if folder.is_unfinished(out):
                 log.warning("Stopped. The same command with --resume goes on from the last checkpoint in %s", out)

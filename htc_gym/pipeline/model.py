@@ -10,15 +10,17 @@ import numpy as np
 from scipy import sparse
 
 from htc_gym.agents.base import Agent, Decisions
-from htc_gym.agents.registry import agent_class, is_user_agent
-from htc_gym.config.settings import TrainConfig
+from htc_gym.agents.registry import agent_class
 from htc_gym.corpus import Documents, Split
 from htc_gym.encoders.base import Features
-from htc_gym.encoders.registry import is_user_encoder, make_encoder
+from htc_gym.encoders.pinned_options import with_model_folder
+from htc_gym.encoders.registry import make_encoder
 from htc_gym.envs.rules import target_labels
 from htc_gym.metrics import score_predictions
 from htc_gym.pipeline.calibration import Calibration
-from htc_gym.runs.folder import SavedRun, read_run, write_run
+from htc_gym.pipeline.sources import user_code
+from htc_gym.runs.folder import SavedRun, read_run, require_unused, write_run
+from htc_gym.runs.lock import locked
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.arrays import chunks
 from htc_gym.utils.errors import InputError
@@ -28,16 +30,6 @@ from htc_gym.utils.progress import track
 # `all_scores` makes several dense arrays of a batch by all labels.
 _DENSE_BATCH = 512
 _DECIMALS = 4
-
-
-def user_code(config: TrainConfig) -> dict[str, Any]:
-    """Return the settings that name code of the user's own."""
-    named = {
-        "agent": is_user_agent(config.agent) and config.agent,
-        "encoder": is_user_encoder(config.encoder) and config.encoder,
-        "reward": config.reward.function,
-    }
-    return {key: name for key, name in named.items() if name}
 
 
 class PredictionsWithGold(NamedTuple):
@@ -111,6 +103,12 @@ class Model:
         if (found := self.predict_with_gold(split, features)).predicted.nnz:
             self.calibration = Calibration.fit(found.logits, found.gold[found.predicted.nonzero()])
 
+    def save(self, folder: Path) -> None:
+        """Write a run into a folder that is new or empty."""
+        with locked(folder):
+            require_unused(folder)
+            self.write(folder)
+
     def write(self, folder: Path) -> None:
         agent, encoder = self.agent, self.agent.encoder
         # With every option spelled out, so that a later change of a default cannot change this model.
@@ -120,9 +118,12 @@ class Model:
         write_run(SavedRun(config, self.taxonomy, encoder.get_state(), state, self.results), folder)
 
     @classmethod
-    def load(cls, folder: Path, device: str = "auto", trust_code: bool = False) -> "Model":
+    def load(
+        cls, folder: Path, device: str = "auto", trust_code: bool = False, model_folder: Path | None = None
+    ) -> "Model":
+        """Open a run. `model_folder` is where its pretrained model is now, if that has moved."""
         run = read_run(folder)
-        config = run.config.model_copy(update={"device": device})
+        config = with_model_folder(run.config.model_copy(update={"device": device}), model_folder)
         for key, name in user_code(config).items():
             if key != "reward" and not trust_code:  # Predicting needs no reward.
                 raise InputError(

@@ -15,14 +15,17 @@ from htc_gym.config.layering import merge
 from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import SPLITS, Corpus, Split
 from htc_gym.datasets.loading import load_corpus
+from htc_gym.encoders.pinned_options import as_begun, with_model_folder, with_pin
 from htc_gym.encoders.registry import encoder_class
 from htc_gym.envs.task import Task
 from htc_gym.learning.loop import Stage
 from htc_gym.pipeline.health import label_counts, report_health, warn_of_unseen
 from htc_gym.pipeline.inferred_limits import infer_limits
-from htc_gym.pipeline.model import Model, user_code
+from htc_gym.pipeline.model import Model
+from htc_gym.pipeline.sources import input_files, require_same_sources, source_digests, user_code
 from htc_gym.runs import folder
-from htc_gym.runs.resuming import begin, require_same_data, resumed_settings
+from htc_gym.runs.guard import require_not_input
+from htc_gym.runs.resuming import begin, recorded_sources, require_same_data, resumed_settings
 from htc_gym.runs.tracking import Tracker, eval_tags
 from htc_gym.utils.devices import resolve_device, seeded
 from htc_gym.utils.errors import InputError
@@ -34,7 +37,8 @@ from htc_gym.utils.validation import validate
 def train(config: TrainConfig, out: Path | None = None, corpus: Corpus | None = None) -> Model:
     """Train on `corpus`, or else on the data that `config` names.
 
-    With `out`, the run is written to that folder, and training resumes from any checkpoints in it.
+    With `out`, the run is written to that folder, and training resumes from any checkpoints in it. The caller holds
+    the folder's lock.
     """
     started = time.perf_counter()
     if out is not None and not folder.is_unfinished(out):
@@ -43,18 +47,20 @@ def train(config: TrainConfig, out: Path | None = None, corpus: Corpus | None = 
     # 1. Load the corpus, and adopt the limits that all its training documents fit.
     corpus = load_corpus(config) if corpus is None else corpus
     _report_corpus(corpus)
+    sources = source_digests(config)
     config = config.model_copy(update=infer_limits(config, corpus.taxonomy, corpus.train.gold))
 
-    # 2. Fit the encoder. The folder is made only afterwards, so that bad data or settings leave nothing behind.
+    # 2. Fit the encoder. The run is begun only afterwards, so that bad data or settings leave nothing behind.
     task, agent = _encode(config, corpus)
+    config = agent.config
     barrier()
     if out is not None and is_main_process():
-        begin(out, config, corpus)
+        begin(out, config, corpus, sources)
     barrier()
 
     # 3. Fit the agent.
     model, checkpoints = Model(agent), out and out / folder.CHECKPOINTS
-    with closing(Tracker(out and out / "tensorboard", checkpoints)) as tracker:
+    with closing(Tracker(out and out / folder.CURVES, checkpoints)) as tracker:
         tracker.log_config(config)
         stages = _fit(agent, task, tracker)
         if not stages and len(corpus.dev):
@@ -69,6 +75,7 @@ def train(config: TrainConfig, out: Path | None = None, corpus: Corpus | None = 
     model.results = {
         "documents": {name: len(corpus.split(name)) for name in SPLITS},
         "corpus": corpus.fingerprint,
+        "sources": sources,
         "text_columns": list(corpus.text_columns),
         folder.TRAINED_ON: corpus.trained_on(config.refit),
         "stages": [stage._asdict() for stage in stages],
@@ -93,22 +100,28 @@ def train(config: TrainConfig, out: Path | None = None, corpus: Corpus | None = 
     return model
 
 
-def train_or_resume(settings: Mapping[str, Any], out: Path) -> Model:
-    """Return the finished run in `out`, after whatever training it still lacks."""
+def train_or_resume(settings: Mapping[str, Any], out: Path, model_folder: Path | None = None) -> Model:
+    """Return the finished run in `out`, after whatever training it still lacks. The caller holds the folder's lock."""
     resumed = resumed_settings(out, settings)
     # A folder may come from anyone, so it alone never decides that code is imported.
     stored = validate(TrainConfig, resumed)
     for key, name in user_code(stored).items():
         if user_code(validate(TrainConfig, settings)).get(key) != name:
             raise InputError(f"{out} needs the code of {name}. To resume it, name that {key} again")
+    require_same_sources(out, recorded_sources(out), with_model_folder(stored, model_folder))
     if folder.is_finished(out):
-        model = Model.load(out, settings.get("device", "auto"), trust_code=True)
+        model = Model.load(out, settings.get("device", "auto"), trust_code=True, model_folder=model_folder)
         require_same_data(out, model.results.get("corpus"), load_corpus(stored))
         log.info("%s is finished already", out)
         # The data may have moved since the run was stored.
         model.agent.config = model.agent.config.model_copy(update={"data": stored.data, "taxonomy": stored.taxonomy})
         return model
-    return train(resolve_config(resumed), out)
+    config = with_model_folder(resolve_config(resumed), model_folder)
+    if folder.settings_file(out).exists():
+        config = as_begun(config)
+        for file in folder.run_files(out):
+            require_not_input(file, input_files(config))
+    return train(config, out)
 
 
 def resolve_config(settings: Mapping[str, Any]) -> TrainConfig:
@@ -147,7 +160,7 @@ def _encode(config: TrainConfig, corpus: Corpus) -> tuple[Task, Agent]:
     log.info("Encoding with %s", config.encoder)
     task.features("train")
     with seeded(config.seed, torch.device("cpu")):
-        return task, agent_class(config.agent)(config, task.encoder)
+        return task, agent_class(config.agent)(with_pin(config, task.encoder), task.encoder)
 
 
 def _fit(agent: Agent, task: Task, tracker: Tracker) -> list[Stage]:

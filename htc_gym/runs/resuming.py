@@ -17,17 +17,25 @@ from htc_gym.utils.validation import validate
 _MAY_CHANGE = ("device", "data", "taxonomy", "encoding")
 
 
-def begin(out: Path, config: TrainConfig, corpus: Corpus) -> None:
-    """Record the run's settings and data fingerprint in `out`, or when resuming check the data against that record."""
-    path = _settings_file(out)
+def begin(out: Path, config: TrainConfig, corpus: Corpus, sources: Mapping[str, Any]) -> None:
+    """Record the run's settings and the hashes of its data and other sources, or when resuming check the data."""
+    path = folder.settings_file(out)
     if path.exists():
         require_same_data(out, folder.read_manifest(path)[1].get("corpus"), corpus)
+    if _has_checkpoints(out):
         return
     if not folder.is_unfinished(out):
         folder.create(out)
     path.parent.mkdir(exist_ok=True)
     note = {"format_version": folder.FORMAT_VERSION, "config": config.model_dump(mode="json")}
-    write_atomically(path, json.dumps(note | {"corpus": corpus.fingerprint}, indent=2).encode())
+    write_atomically(path, json.dumps(note | {"corpus": corpus.fingerprint, "sources": sources}, indent=2).encode())
+
+
+def recorded_sources(out: Path) -> dict[str, Any]:
+    """The hashes of the sources that the run in `out` has learned from. Until its first checkpoint there are none."""
+    if folder.is_finished(out):
+        return folder.read_manifest(out / "run.json", "results")[1]["results"].get("sources", {})
+    return folder.read_manifest(folder.settings_file(out))[1].get("sources", {}) if _has_checkpoints(out) else {}
 
 
 def require_same_data(out: Path, fingerprint: object, corpus: Corpus) -> None:
@@ -37,7 +45,7 @@ def require_same_data(out: Path, fingerprint: object, corpus: Corpus) -> None:
 
 def resumed_settings(out: Path, asked: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that the run in `out` began with. `asked` may repeat them, and it is an error to change one."""
-    path = out / "run.json" if folder.is_finished(out) else _settings_file(out)
+    path = out / "run.json" if folder.is_finished(out) else folder.settings_file(out)
     if not path.exists():
         return dict(asked)
     config = folder.read_manifest(path)[0]
@@ -52,5 +60,5 @@ def resumed_settings(out: Path, asked: Mapping[str, Any]) -> dict[str, Any]:
     return stored | {key: asked[key] for key in _MAY_CHANGE if key in asked}
 
 
-def _settings_file(out: Path) -> Path:
-    return out / folder.CHECKPOINTS / "settings.json"
+def _has_checkpoints(out: Path) -> bool:
+    return folder.settings_file(out).exists() and any((out / folder.CHECKPOINTS).rglob("*.safetensors"))
