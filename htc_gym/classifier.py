@@ -18,7 +18,6 @@ from htc_gym.formats.taxonomies import as_taxonomy
 from htc_gym.pipeline.held_out import labelled_for
 from htc_gym.pipeline.model import Model
 from htc_gym.pipeline.train import resolve_config, train
-from htc_gym.runs import folder
 from htc_gym.utils.errors import InputError
 
 _ARGUMENTS = ("agent", "encoder", "reward", "seed", "device")
@@ -185,11 +184,10 @@ class HTCClassifier(BaseEstimator):
 
         Raises:
             NotFittedError: If it has not been fitted.
-            InputError: If the folder holds anything, or cannot be created.
+            InputError: If the folder holds anything, is in use, or cannot be created.
         """
         check_is_fitted(self)
-        folder.create(Path(path))
-        self._model.write(Path(path))
+        self._model.save(Path(path))
 
     def __sklearn_tags__(self) -> Tags:
         # If its type were "classifier", cross-validation would try to stratify, and refuse lists of labels.
@@ -231,19 +229,27 @@ class HTCClassifier(BaseEstimator):
             )
 
 
-def load(path: str | os.PathLike[str], *, device: str = "auto", trust_code: bool = False) -> HTCClassifier:
+def load(
+    path: str | os.PathLike[str],
+    *,
+    device: str = "auto",
+    trust_code: bool = False,
+    model_folder: str | os.PathLike[str] | None = None,
+) -> HTCClassifier:
     """Open a run folder from `htc-gym train` or from `HTCClassifier.save`.
 
     Args:
         path: The run folder.
         device: "auto", "cpu", "cuda" or "mps". A run loads on any device, wherever it was trained.
         trust_code: Whether to import an agent or encoder of the user's own that the run names. That runs its code.
+        model_folder: Where the run's pretrained model is now, if it has moved. It must be the same model.
 
     Returns:
         The fitted classifier.
 
     Raises:
-        InputError: If the folder is missing, unfinished, damaged or of a newer format, or needs `trust_code`.
+        InputError: If the folder is missing, unfinished, damaged or of a newer format, or needs `trust_code`. Also
+            if its pretrained model cannot be found, or is not the one that it was trained with.
 
     Example:
         >>> import tempfile, htc_gym
@@ -252,7 +258,7 @@ def load(path: str | os.PathLike[str], *, device: str = "auto", trust_code: bool
         ...     htc_gym.load(run).predict(["a tote"])
         [['Bags']]
     """
-    model = Model.load(Path(path), device, trust_code)
+    model = Model.load(Path(path), device, trust_code, None if model_folder is None else Path(model_folder))
     config = model.agent.config
     settings = config.model_dump(exclude={"dataset", "data", "data_options", "taxonomy"})
     arguments = {name: settings.pop(name) for name in _ARGUMENTS}
