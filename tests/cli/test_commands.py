@@ -42,6 +42,7 @@ def test_a_run_holds_only_plain_formats(run):
         "encoder.safetensors",
         "agent.json",
         "agent.safetensors",
+        "trained_on.bin",
     }
     assert json.loads((run / "run.json").read_text())["format_version"] == 2
 
