@@ -1,6 +1,7 @@
 """A scikit-learn estimator."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,9 +16,12 @@ from htc_gym.formats.corpus_files import corpus_from_rows
 from htc_gym.formats.in_memory import documents_of, rows_from
 from htc_gym.formats.indicator import LabelLists, column_labels, in_columns
 from htc_gym.formats.taxonomies import as_taxonomy
+from htc_gym.pipeline.env_policy import EnvPolicy
 from htc_gym.pipeline.held_out import labelled_for
 from htc_gym.pipeline.model import Model
 from htc_gym.pipeline.train import resolve_config, train
+from htc_gym.review.interviewer import terms_for
+from htc_gym.review.questions import Review, start_reviews
 from htc_gym.utils.errors import InputError
 
 _ARGUMENTS = ("agent", "encoder", "reward", "seed", "device")
@@ -175,6 +179,83 @@ class HTCClassifier(BaseEstimator):
         self._check_width(X, rows.documents)
         splits, wider = labelled_for(taxonomy, [rows], config)
         return self._model.evaluate(next(splits), wider=wider)["samples_f1"]
+
+    def review(
+        self,
+        X: Any,
+        ask: Callable[[int, str], bool | None],
+        cost: float | None = None,
+        *,
+        budget: int | None = None,
+        error: float | None = None,
+    ) -> list[list[str]]:
+        """Choose labels, after asking a reviewer the questions that are worth their cost.
+
+        Documents are taken one at a time, in order. A model that was trained without `ask` asks by a rule. Its first
+        review learns the belief, which takes about as long as training did, and the result is cached.
+
+        Args:
+            X: N documents, of the kind that `fit` was given.
+            ask: A function of a row of `X` and a label's id. It returns True if the label applies, False if it does
+                not, or None for "don't know".
+            cost: What a question costs, where a document's F1 is at most 1. The default is the run's, or 0.02.
+            budget: The most questions about one document. The default is the run's, or 12.
+            error: The chance that an answer is wrong. The default is the run's, or 0, at which every answer is obeyed.
+
+        Returns:
+            For each document, the ids of its labels and of all their ancestors.
+
+        Raises:
+            NotFittedError: If it has not been fitted.
+            InputError: If `X` cannot be read, a term is out of range, `ask` returns anything else, or the model neither
+                asks nor has the evidence encoder.
+        """
+        check_is_fitted(self)
+        terms, labels = terms_for(self._model, cost=cost, budget=budget, error=error), []
+        for row, review in enumerate(start_reviews(self._model, self._documents(X), terms)):
+            while review.question is not None:
+                review.answer(ask(row, review.question))
+            labels.append(review.labels)
+        return LabelLists(labels, self._columns) if self._columns else labels
+
+    def start_review(
+        self, document: Any, cost: float | None = None, *, budget: int | None = None, error: float | None = None
+    ) -> Review:
+        """Begin a review that the caller drives one question at a time, as a page or a chat must.
+
+        Args:
+            document: One text, one pair of texts or one row of a matrix.
+            cost: As for `review`.
+            budget: As for `review`.
+            error: As for `review`.
+
+        Returns:
+            The `htc_gym.review.Review`.
+
+        Raises:
+            NotFittedError: If it has not been fitted.
+            InputError: As for `review`, or if `document` holds several.
+        """
+        check_is_fitted(self)
+        documents = self._documents(document if np.ndim(document) == 2 else [document])
+        if len(documents) != 1:
+            raise InputError(f"start_review takes one document, not {len(documents)}")
+        return next(
+            start_reviews(self._model, documents, terms_for(self._model, cost=cost, budget=budget, error=error))
+        )
+
+    def as_policy(self) -> Callable[[dict[str, np.ndarray], np.ndarray], np.ndarray]:
+        """Let the model act in an env that has its data and its evidence encoder.
+
+        Returns:
+            A function of batched observations and masks, as `htc_gym.evaluate` takes.
+
+        Raises:
+            NotFittedError: If it has not been fitted.
+            InputError: If the model has another encoder.
+        """
+        check_is_fitted(self)
+        return EnvPolicy(self._model.agent)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a run folder, which `load` and the `htc-gym` command can open.

@@ -13,15 +13,19 @@ class Tally:
     `zero_division=0`. scikit-learn itself would take a taxonomy of one label for a binary task.
 
     Where no document has two gold labels there is also `accuracy`, and where they are `ordered`, `qwk` and `smd`.
+    Given the `cost` of a question, there are `questions`, the mean a document, and `return`, which is Samples-F1 less
+    their cost.
     """
 
-    def __init__(self, labels: int, ordered: bool = False) -> None:
+    def __init__(self, labels: int, ordered: bool = False, cost: float | None = None) -> None:
+        self._cost, self._questions = cost, 0
         self.documents, self._ordered, self._f1, self._exact, self._most = 0, ordered, 0.0, 0, 0
         self._hits, self._predicted, self._gold = np.zeros((3, labels), np.int64)
         self._moments = np.zeros((3, 3))
 
-    def add(self, predicted: sparse.csr_array | np.ndarray, gold: sparse.csr_array) -> None:
-        """Count one batch. Both arguments are bool `(N, L)`."""
+    def add(self, predicted: sparse.csr_array | np.ndarray, gold: sparse.csr_array, questions: int = 0) -> None:
+        """Count one batch of bool `(N, L)` labels, and all the questions that were asked about it."""
+        self._questions += questions
         predicted, gold = sparse.csr_array(predicted, dtype=np.int32), sparse.csr_array(gold, dtype=np.int32)
         hits = predicted * gold
         for total, part in ((self._hits, hits), (self._predicted, predicted), (self._gold, gold)):
@@ -50,6 +54,9 @@ class Tally:
         }
         if self._most <= 1:
             scores["accuracy"] = scores["exact_match"]
+        if self._cost is not None:
+            scores["questions"] = self._questions / self.documents
+            scores["return"] = scores["samples_f1"] - self._cost * scores["questions"]
         return {key: float(value) for key, value in (scores | (self._agreement() if self._ordered else {})).items()}
 
     def _agreement(self) -> dict[str, float]:

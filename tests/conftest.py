@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.helpers import write_model, write_shop
+from tests.asking import write_vague
+from tests.helpers import succeed, write_model, write_shop
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -37,3 +38,15 @@ def shop(tmp_path_factory):
 @pytest.fixture(scope="session")
 def bert(tmp_path_factory):
     return write_model(tmp_path_factory.mktemp("bert"))
+
+
+@pytest.fixture(scope="session")
+def vague(tmp_path_factory):
+    return write_vague(tmp_path_factory.mktemp("vague"))
+
+
+@pytest.fixture(scope="session")
+def asking_run(vague, tmp_path_factory, data_home):
+    folder = tmp_path_factory.mktemp("asking") / "run"
+    succeed("train", vague, "--out", folder, "--set", "ask=0.04", "--set", "rl_epochs=2", "--device", "cpu")
+    return folder

@@ -62,6 +62,7 @@ def run_shell(script, bert, monkeypatch, capsys):
 def test_a_pages_examples_run_in_order(page, bert, tmp_path, monkeypatch, capsys):
     """With a tiny corpus and model in place of those that they name."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
     rows = [row | {"labels": row["labels"][:1]} for row in shop_rows(7)]
     write_corpus(tmp_path / "corpus", SHOP, train=rows[:3], dev=rows[3:5], test=rows[5:])
     (tmp_path / "essays").mkdir()
@@ -75,11 +76,12 @@ def test_a_pages_examples_run_in_order(page, bert, tmp_path, monkeypatch, capsys
     products = re.search(r"```text\n(.*?)```", PAGES["README"].read_text(encoding="utf-8"), re.DOTALL)[1]
     for name in ("products.csv", "tickets.csv"):
         (tmp_path / name).write_text(products + products.partition("\n")[2] * 5)
+    names = {}
     for language, code in BLOCKS[page]:
         if named := re.match(r"# (\w+\.py)\n", code):
             (tmp_path / named[1]).write_text(code)
         elif language == "python":
-            exec(code, {})
+            exec(code, names)
         elif language == "toml":
             (tmp_path / "mine.toml").write_text(code)
             succeed("train", "mine.toml", "--out", "runs/toml", *SHORT)

@@ -14,11 +14,14 @@ def interval(ours: np.ndarray, theirs: np.ndarray) -> dict[str, list[float]]:
     return dict(zip(METRICS, np.percentile(ours - theirs, [2.5, 97.5], axis=0).T.tolist(), strict=True))
 
 
-def resampled_scores(predicted: sparse.csr_array, gold: sparse.csr_array) -> np.ndarray:
-    """`(resamples, METRICS)`. The resamples depend only on the number of documents, so two methods' are paired."""
+def resampled_scores(predicted: sparse.csr_array, gold: sparse.csr_array, spent: np.ndarray | float = 0) -> np.ndarray:
+    """`(resamples, METRICS)`. The resamples depend only on the number of documents, so two methods' are paired.
+
+    `spent` is what each document's questions cost. It comes off Samples-F1, which then is the return.
+    """
     predicted, gold = predicted.astype(np.float32), gold.astype(np.float32)
     hits, sizes, documents = 2 * (predicted * gold), predicted + gold, gold.shape[0]
-    by_document = ratio(hits.sum(axis=1), sizes.sum(axis=1))
+    by_document = ratio(hits.sum(axis=1), sizes.sum(axis=1)) - spent
     rng, parts = np.random.default_rng(0), []
     for part in np.array_split(np.arange(_RESAMPLES), min(1 + _RESAMPLES * documents // _CELLS_AT_ONCE, _RESAMPLES)):
         counts = rng.multinomial(documents, np.full(documents, 1 / documents), len(part)).astype(np.float32)

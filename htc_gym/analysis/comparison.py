@@ -73,7 +73,10 @@ def _add(methods: dict[tuple[str, str], dict[str, Any]], trial: Trial, model: Mo
     task = Task(config)
     # Only a slow encoder's features are in the cache. Fitting the others again would take longer than encoding.
     features = task.features("test") if task.encoder.cached else None
-    outcome = model.predict_with_gold(task.corpus.test, features)
+    outcome = model.predict_with_gold(task.corpus.test, features, ask=config.ask)
+    tally = model.new_tally()
+    tally.add(outcome.predicted, outcome.gold, outcome.questions.sum())
+    spent = outcome.questions * (config.ask.cost if config.ask else 0)
     found = break_down(outcome, task.gold("train").sum(axis=0), config.ordered)
     name = Path(name).stem if name.lower().endswith(".toml") else name
     method: dict[str, Any] = {"agent": name, "encoder": config.encoder, "runs": []}
@@ -83,12 +86,12 @@ def _add(methods: dict[tuple[str, str], dict[str, Any]], trial: Trial, model: Mo
             "run": trial.run,
             "seed": config.seed,
             "dev": model.results["stages"][-1]["dev"],
-            "test": found["scores"],
+            "test": found["scores"] | tally.scores(),
             "seconds": model.results["training_seconds"],
             "bytes": sum(file.stat().st_size for file in (out / trial.run).iterdir() if file.is_file()),
             "levels": [group["macro_f1"] for group in found["levels"]],
             "popularity_thirds": [group["macro_f1"] for group in found["popularity_thirds"]],
-            "resampled": bootstrap.resampled_scores(outcome.predicted, outcome.gold),
+            "resampled": bootstrap.resampled_scores(outcome.predicted, outcome.gold, spent),
         }
     )
 
@@ -106,7 +109,8 @@ def _results(methods: list[dict[str, Any]], failures: list[dict[str, Any]]) -> d
     ]
     # The reference is the best baseline, or else the best agent. It is chosen on dev, since choosing on test flatters.
     rivals = [at for at, row in enumerate(rows) if not row["reads_gold"]]
-    best = max(rivals, key=lambda at: (rows[at]["is_baseline"], rows[at]["dev"]["mean"]["samples_f1"]), default=None)
+    on_dev = [row["dev"]["mean"].get("return", row["dev"]["mean"]["samples_f1"]) for row in rows]
+    best = max(rivals, key=lambda at: (rows[at]["is_baseline"], on_dev[at]), default=None)
     for at, row in enumerate(rows):
         if best is not None and at != best:
             row["interval"] = bootstrap.interval(mean(methods[at], "resampled"), mean(methods[best], "resampled"))

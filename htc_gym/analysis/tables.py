@@ -13,10 +13,14 @@ _LATEX |= {"<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "]": "{]}"} | {mark: 
 
 def cells(results: Mapping[str, Any]) -> list[list[str]]:
     """The header, and then each method's test scores in percent."""
-    rows = [["Agent", "Encoder", "Micro-F1", "Macro-F1", "Samples-F1", "Samples-F1 gain, 95%", "Time", "Size"]]
+    asks = any("return" in method["test"]["mean"] for method in results["methods"])
+    gains = ["Questions", "Return", "Return gain, 95%"] if asks else ["Samples-F1 gain, 95%"]
+    rows = [["Agent", "Encoder", "Micro-F1", "Macro-F1", "Samples-F1", *gains, "Time", "Size"]]
     for method in results["methods"]:
         mean, spread = method["test"]["mean"], method["test"]["sd"]
         scores = [f"{100 * mean[key]:.1f}" + (f" \u00b1 {100 * spread[key]:.1f}" if spread else "") for key in METRICS]
+        if asks:
+            scores += [f"{mean.get('questions', 0):.2f}", f"{100 * mean.get('return', mean['samples_f1']):.1f}"]
         gain = (
             " to ".join(f"{100 * end:+.1f}" for end in method["interval"]["samples_f1"])
             if "interval" in method
@@ -42,6 +46,5 @@ def as_latex(results: Mapping[str, Any]) -> str:
     header, *rows = (
         " & ".join("".join(_LATEX.get(mark, mark) for mark in cell) for cell in row) + r" \\" for row in cells(results)
     )
-    return "\n".join(
-        [r"\begin{tabular}{llrrrrrr}", r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}", ""]
-    )
+    begin = r"\begin{tabular}{ll" + "r" * (header.count(" & ") - 1) + "}"
+    return "\n".join([begin, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}", ""])

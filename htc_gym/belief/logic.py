@@ -39,10 +39,15 @@ def imply(focus: Focus, answers: Tensor, error: float) -> Implied:
 
     trusted = _after(after_denials, (1 - wrong) / wrong if error else 1e20) * yes
     supported = (focus.lineage * trusted[:, :, None]).amax(1)
+    raised = supported
+    if error:
+        # If that yes is wrong, the label may still apply for another reason.
+        before = (focus.lineage * (after_denials * yes)[:, :, None]).amax(1)
+        raised = supported + (1 - supported) * ((after_denials - before) / (1 - before)).clamp(min=0)
     explained = from_below(focus.lineage, yes.float()) > 1
     unexplained = trusted * ~explained
     lift = (focus.lineage * (unexplained / after_denials)[:, None]).amax(2).clamp(min=1)
-    chances = (after_denials * lift).minimum(1 - FLOOR * ~yes).maximum(supported)
+    chances = (after_denials * lift).minimum(1 - FLOOR * ~yes).maximum(raised)
     return Implied(after_denials, chances, unexplained, supported)
 
 

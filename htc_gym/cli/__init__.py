@@ -15,6 +15,7 @@ from htc_gym.cli.explain import explain
 from htc_gym.cli.inspect import inspect
 from htc_gym.cli.predict import predict
 from htc_gym.cli.report import report
+from htc_gym.cli.review import review
 from htc_gym.cli.search import search
 from htc_gym.cli.train import train
 from htc_gym.utils.errors import InputError
@@ -46,7 +47,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[train, evaluate, predict, inspect, search, compare, report, explain, cache],
+    commands=[train, evaluate, predict, review, inspect, search, compare, report, explain, cache],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)

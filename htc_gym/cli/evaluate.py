@@ -27,7 +27,6 @@ def evaluate(
     **flags: Any,
 ) -> None:
     """Score RUN on DATA, or on the data that it was trained on."""
-    from htc_gym.metrics import Tally
     from htc_gym.pipeline.held_out import TrainingOverlap, held_out
     from htc_gym.pipeline.model import Model
 
@@ -39,9 +38,10 @@ def evaluate(
             log.warning(
                 "This run was refitted on all its data, so these are training scores. Its run.json has fair ones"
             )
-        tally, overlap = Tally(len(wider), config.ordered), TrainingOverlap(model.results)
+        tally, overlap = model.new_tally(wider), TrainingOverlap(model.results)
         for part in count_documents(parts, "scoring"):
-            tally.add(*model.predict_with_gold(part, wider=wider)[:2])
+            found = model.predict_with_gold(part, wider=wider, ask=config.ask)
+            tally.add(found.predicted, found.gold, found.questions.sum())
             overlap.add(part.documents)
         log.info("Scored %d documents", tally.documents)
         overlap.report(is_own_data=data is None)

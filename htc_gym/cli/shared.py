@@ -52,7 +52,8 @@ training_options = combine_options(
     click.option(
         "--agent",
         help="self-critical (the default), hilap, hilap-sl, flat, maskable-ppo, ppo, hmcn, svm, leaf-svm, td-svm, "
-        "hsvm, hr-svm, random, oracle or module:Class.",
+        "hsvm, hr-svm, random, oracle, ask-never, ask-band, ask-top-down, ask-doubtful, ask-voi, ask-oracle or "
+        "module:Class.",
     ),
     click.option(
         "--encoder",
@@ -104,9 +105,12 @@ def score_table(
     columns = {"Micro-F1": "micro_f1", "Macro-F1": "macro_f1", "Samples-F1": "samples_f1", "Exact": "exact_match"}
     if all("qwk" in row for row in rows.values()):
         columns = {"Accuracy": "exact_match", "Kappa": "qwk", "SMD": "smd", "Macro-F1": "macro_f1"}
+    if simulated := all("return" in row for row in rows.values()):
+        columns |= {"Questions": "questions", "Return": "return"}
     table = {"": list(columns)}
     for name, row in rows.items():
         spread = (spreads or {}).get(name)
         table[name] = [f"{row[key]:.4f}" + (f" +-{spread[key]:.4f}" if spread else "") for key in columns.values()]
     left, width = max(map(len, table)), 2 + max(len(cell) for cells in table.values() for cell in cells)
-    return "\n".join(name.ljust(left) + "".join(cell.rjust(width) for cell in cells) for name, cells in table.items())
+    lines = [name.ljust(left) + "".join(cell.rjust(width) for cell in cells) for name, cells in table.items()]
+    return "\n".join(lines + ["The questions were answered by a reviewer simulated from the gold labels."] * simulated)

@@ -15,6 +15,7 @@ from htc_gym.corpus import Documents, Split
 from htc_gym.runs.store import State
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.arrays import Array, Backend, RaggedRows
+from htc_gym.utils.errors import InputError
 from htc_gym.utils.processes import distributed_map, group
 from htc_gym.utils.progress import track
 from htc_gym.utils.validation import Settings, validate
@@ -129,6 +130,10 @@ class Encoder(ABC):
     def transform_split(self, documents: Documents) -> Features:
         """Encode a whole split. Unlike `transform`, this may cache its result, since a split is asked for again."""
         return self.transform(documents)
+
+    def held_out(self) -> tuple[sparse.csr_array, sparse.csr_array]:
+        """Return shortlists for the training documents, each made without its own labels, and their closed gold."""
+        raise InputError(f"{type(self).__name__} keeps no training documents to learn a belief from. Train with `ask`")
 
     def network(self, config: TrainConfig) -> "Network":
         """Return a new base model for a policy to train on these features. The default is one hidden layer."""

@@ -11,12 +11,15 @@ from scipy import sparse
 
 from htc_gym.agents.base import Agent, Decisions
 from htc_gym.agents.registry import agent_class
+from htc_gym.belief.belief import Belief
+from htc_gym.config.settings import AskConfig
 from htc_gym.corpus import Documents, Split
 from htc_gym.encoders.base import Features
 from htc_gym.encoders.pinned_options import with_model_folder
 from htc_gym.encoders.registry import make_encoder
+from htc_gym.envs.asking import document_keys
 from htc_gym.envs.rules import target_labels
-from htc_gym.metrics import score_predictions
+from htc_gym.metrics import Tally
 from htc_gym.pipeline.calibration import Calibration
 from htc_gym.pipeline.sources import user_code
 from htc_gym.runs.folder import SavedRun, read_run, require_unused, write_run
@@ -40,6 +43,7 @@ class PredictionsWithGold(NamedTuple):
     taxonomy: Taxonomy  # The gold's: the model's own labels, followed by any that it has never met
     logits: np.ndarray  # One for each entry of `predicted`
     inconsistent: float  # The share of documents that lacked the ancestor of a label until the agent added it
+    questions: np.ndarray  # (N,): how many were asked about each document
 
 
 @dataclass
@@ -49,6 +53,8 @@ class Model:
     agent: Agent
     calibration: Calibration = field(default_factory=Calibration)
     results: dict[str, Any] = field(default_factory=dict)
+    # The rules that have been built to ask questions for this model, by the reviewer's error. They are not saved.
+    interviewers: dict[float, Agent] = field(default_factory=dict)
 
     @property
     def taxonomy(self) -> Taxonomy:
@@ -76,27 +82,41 @@ class Model:
         return scores
 
     def predict_with_gold(
-        self, split: Split, features: Features | None = None, wider: Taxonomy | None = None
+        self,
+        split: Split,
+        features: Features | None = None,
+        wider: Taxonomy | None = None,
+        ask: AskConfig | None = None,
     ) -> PredictionsWithGold:
         """Predict the labels of `split`, and return them beside its gold.
 
         Args:
             features: The split's features, if they are at hand. They spare encoding it again.
             wider: The taxonomy of the gold, if it has new labels after the model's own. Those count as missed.
+            ask: The terms on which the agent may first ask a reviewer, who is simulated from the gold.
         """
         gold = target_labels(wider or self.taxonomy, self.agent.config, split.gold)
-        shown = gold[:, : len(self.taxonomy)] if self.agent.reads_gold else None
-        parts = list(self._decide(split.documents, features, shown))
+        shown = gold[:, : len(self.taxonomy)] if self.agent.reads_gold or ask else None
+        parts = list(self._decide(split.documents, features, shown, ask))
+        questions = np.concatenate(
+            [np.zeros(p.logits.shape[0], int) if p.questions is None else p.questions for p in parts]
+        )
         logits = sparse.vstack([part.logits for part in parts], format="csr")
         predicted = sparse.csr_array((np.ones(logits.nnz, bool), logits.indices, logits.indptr), gold.shape)
         inconsistent = sum(part.inconsistent for part in parts) / len(split)
-        return PredictionsWithGold(predicted, gold, wider or self.taxonomy, logits.data, inconsistent)
+        return PredictionsWithGold(predicted, gold, wider or self.taxonomy, logits.data, inconsistent, questions)
 
     def evaluate(
         self, split: Split, features: Features | None = None, wider: Taxonomy | None = None
     ) -> dict[str, float]:
-        found = self.predict_with_gold(split, features, wider)
-        return score_predictions(found.predicted, found.gold, self.agent.config.ordered)
+        """Return the metrics. If the run was trained with `ask`, they are those after a simulated review."""
+        found, tally = self.predict_with_gold(split, features, wider, self.agent.config.ask), self.new_tally(wider)
+        tally.add(found.predicted, found.gold, found.questions.sum())
+        return tally.scores()
+
+    def new_tally(self, wider: Taxonomy | None = None) -> Tally:
+        config = self.agent.config
+        return Tally(len(wider or self.taxonomy), config.ordered, None if config.ask is None else config.ask.cost)
 
     def calibrate(self, split: Split, features: Features) -> None:
         """Fit the scores to how often the labels predicted for held-out documents are right."""
@@ -115,6 +135,8 @@ class Model:
         options = {"encoder_options": encoder.options, "agent_options": agent.options}
         config = agent.config.model_copy(update={key: part.model_dump(mode="json") for key, part in options.items()})
         state = {"agent": agent.get_state(), "calibration": self.calibration._asdict()}
+        if agent.uses_belief:
+            state["belief"] = agent.belief.get_state()
         write_run(SavedRun(config, self.taxonomy, encoder.get_state(), state, self.results), folder)
 
     @classmethod
@@ -133,17 +155,25 @@ class Model:
         encoder = make_encoder(config, run.taxonomy)
         try:
             encoder.set_state(run.encoder)
-            agent = agent_class(config.agent)(config, encoder)
+            agent = agent_class(config.agent, config.ask is not None)(config, encoder)
+            if agent.uses_belief:
+                agent.belief = Belief(run.taxonomy, run.agent["belief"], device)
             agent.set_state(run.agent["agent"])
             return cls(agent, Calibration(**run.agent["calibration"]), run.results)
         except (KeyError, TypeError, RuntimeError) as error:
             raise InputError(f"{folder} is damaged: its files do not fit together ({error})") from None
 
     def _decide(
-        self, documents: Documents, features: Features | None = None, gold: sparse.csr_array | None = None
+        self,
+        documents: Documents,
+        features: Features | None = None,
+        gold: sparse.csr_array | None = None,
+        ask: AskConfig | None = None,
     ) -> Iterator[Decisions]:
         def decide(rows: np.ndarray) -> Decisions:
             encoded = self.agent.encoder.transform(documents.take(rows)) if features is None else features[rows]
+            if ask is not None and gold is not None:
+                return self.agent.decide_with_reviewer(encoded, gold[rows], document_keys(rows), ask)
             return self.agent.decide_batch(encoded, None if gold is None else gold[rows])
 
         batches = chunks(np.arange(len(documents)), self.agent.documents_per_batch)

@@ -127,7 +127,7 @@ def train_or_resume(settings: Mapping[str, Any], out: Path, model_folder: Path |
 def resolve_config(settings: Mapping[str, Any]) -> TrainConfig:
     """Lay the user's settings over the agent's defaults, and those over the encoder's. Refuse what cannot train."""
     asked = validate(TrainConfig, settings)
-    agent = agent_class(asked.agent)
+    agent = agent_class(asked.agent, asked.ask is not None)
     validate(agent.Options, asked.agent_options, "agent_options")
     defaults = agent.defaults(settings)
     encoder = encoder_class(settings.get("encoder") or defaults.get("encoder", asked.encoder))
@@ -160,7 +160,12 @@ def _encode(config: TrainConfig, corpus: Corpus) -> tuple[Task, Agent]:
     log.info("Encoding with %s", config.encoder)
     task.features("train")
     with seeded(config.seed, torch.device("cpu")):
-        return task, agent_class(config.agent)(with_pin(config, task.encoder), task.encoder)
+        agent = agent_class(config.agent, config.ask is not None)(with_pin(config, task.encoder), task.encoder)
+    if config.ask is not None and not agent.asks:
+        log.warning("The %s agent asks no questions, so `ask` changes nothing in its predictions", config.agent)
+    if agent.uses_belief:
+        agent.belief = task.belief
+    return task, agent
 
 
 def _fit(agent: Agent, task: Task, tracker: Tracker) -> list[Stage]:

@@ -75,11 +75,11 @@ class Forecaster:
         return Outlook(focus, answers, logits, hidden, cut[:, 0], score[:, 0], size[:, 0].clamp(min=0.1))
 
     def suppose(self, outlook: Outlook, columns: Tensor, answers: Tensor) -> Iterator[tuple[Tensor, Tensor, Outlook]]:
-        """Try `(S, M)` answers about the labels at `(S, M)` positions in the focus, each by itself.
+        """Try `(S, M)` answers about the labels at `(S, M)` positions in the focus, each by itself. 0 skips one.
 
         Yields batches of the rows and the places among the M that were tried, with the outlooks that follow.
         """
-        for pairs in outlook.open.gather(1, columns).nonzero().split(self.belief.documents_per_batch):
+        for pairs in answers.nonzero().split(self.belief.documents_per_batch):
             rows, places = pairs.unbind(1)
             if len(rows):
                 supposed = outlook.answers[rows].scatter(

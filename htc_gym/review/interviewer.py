@@ -17,7 +17,7 @@ def terms_for(model: Model, **given: float | None) -> AskConfig:
 
 
 def interviewer_for(model: Model, error: float) -> Agent:
-    """Return the model's own agent if it learned to ask such a reviewer. Otherwise build the best rule on its evidence."""
+    """Return the model's own agent if it was trained for such a reviewer, or else the best rule on its evidence."""
     agent, config = model.agent, model.agent.config
     if agent.asks and config.ask is not None and config.ask.error == error:
         return agent

@@ -19,7 +19,7 @@ def replay(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Play each document's greedy episode from its start, answering its questions from the `(N, L)` answers.
 
-    An episode ends at the first question that has no answer there. With `finish`, such questions are illegal instead.
+    An episode ends at the first question that has no answer there. With `finish`, it takes its next best action.
 
     Returns:
         The `(N,)` questions at which the episodes ended, the bool `(N, L)` labels placed, and for each of those how
@@ -33,9 +33,9 @@ def replay(
         seen = {key: part[rows] for key, part in (rules.observe(state) | extra).items()}
         seen["answers"][seen["answers"] == DONT_KNOW] = 0
         masks = rules.action_mask(state)[rows]
+        values = values_of(observe(rows) | seen, masks)
         if finish:
             masks[:, stop + 1 :] &= answers[rows] != 0
-        values = values_of(observe(rows) | seen, masks)
         actions = np.where(masks, values, -np.inf).argmax(1)
 
         asks = actions > stop

@@ -24,6 +24,7 @@ from htc_gym.utils.progress import log
 
 # The doubt, which is the lesser of a label's chances of applying and of not applying, from which a rule may ask.
 _DOUBTS = (0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.13, 0.16, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5)
+_ORACLE_QUESTIONS = 8
 
 
 class Rule(BeliefAgent):
@@ -130,24 +131,44 @@ class ValueOfInformation(Rule):
     """
 
     class Options(Rule.Options):
-        questions: PositiveInt = 10
+        questions: PositiveInt = 8
 
-    grids: ClassVar = {"share_of_cost": (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 1.2, 1.5, 2.0)}
-    thresholds = {"share_of_cost": 0.8}  # noqa: RUF012
+    grids: ClassVar = {"share_of_cost": (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 1.1, 1.25, 1.5, 2.0)}
+    thresholds = {"share_of_cost": 0.9}  # noqa: RUF012
+    # Other thresholds and costs pass through the same states. A dict here keeps each one's best question and gain.
+    remembered: dict[bytes, tuple[int, float]] | None = None
+
+    def tune(self, env: AskBatch) -> dict[str, float]:
+        self.remembered = {}
+        scores, self.remembered = super().tune(env), None
+        return scores
 
     def choose(self, outlook: Outlook, ask: AskConfig, left: Tensor, truths: Tensor | None) -> Tensor:
-        forecaster, error, size = self.forecaster, self.belief.error, outlook.logits.shape[1]
-        promise = forecaster.rough_gains(outlook).total.masked_fill(~outlook.open, -1)
-        columns = promise.topk(min(self.options.questions, size)).indices  # (S, M)
-        given, gains = outlook.logits >= outlook.cut[:, None], torch.zeros_like(promise).gather(1, columns)
+        known, focus = {} if self.remembered is None else self.remembered, outlook.focus
+        keys = [row.tobytes() for row in torch.cat([focus.labels, focus.priors, outlook.answers], 1).cpu().numpy()]
+        columns, gains = self._best_questions(outlook, self._backend.array([key not in known for key in keys]))
+        found = [
+            known.setdefault(key, best)
+            for key, best in zip(keys, zip(columns.tolist(), gains.tolist(), strict=True), strict=True)
+        ]
+        least = self.thresholds["share_of_cost"] * ask.cost
+        return self._backend.array([column if gain > least else focus.labels.shape[1] for column, gain in found])
+
+    def _best_questions(self, outlook: Outlook, wanted: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the `(S,)` positions of the best questions, and their gains, for the states that are `wanted`."""
+        forecaster, error, allowed = self.forecaster, self.belief.error, outlook.open & wanted[:, None]
+        promise = forecaster.rough_gains(outlook).total.masked_fill(~allowed, -1)
+        columns = promise.topk(min(self.options.questions, promise.shape[1])).indices  # (S, M)
+        allowed, given = allowed.gather(1, columns), outlook.logits >= outlook.cut[:, None]
         says_yes = (1 - 2 * error) * outlook.logits.gather(1, columns).sigmoid() + error
+        gains = torch.where(allowed, 0, -torch.inf)
         for answer, chance in ((1, says_yes), (-1, 1 - says_yes)):
-            for rows, places, after in forecaster.suppose(outlook, columns, torch.full_like(columns, answer)):
+            for rows, places, after in forecaster.suppose(outlook, columns, answer * allowed):
                 # Both sets of labels are scored by the revised belief, so that a gain comes only from a change of mind.
                 gain = after.score - forecaster.score_of(after, given[rows], after.logits.sigmoid())
                 gains[rows, places] += chance[rows, places] * gain
-        best = best_above(gains, outlook.open.gather(1, columns), self.thresholds["share_of_cost"] * ask.cost)
-        return pad(columns, (0, 1), value=size).gather(1, best[:, None])[:, 0]
+        best, places = gains.max(1, keepdim=True)
+        return columns.gather(1, places)[:, 0], best[:, 0]
 
 
 class KnowsGold(Rule):
@@ -157,29 +178,29 @@ class KnowsGold(Rule):
     """
 
     reads_gold, is_baseline = True, False
-    grids, thresholds = ValueOfInformation.grids, ValueOfInformation.thresholds
+    grids: ClassVar = {"share_of_cost": (0.1, 0.5, 1.0)}
+    thresholds = {"share_of_cost": 1.0}  # noqa: RUF012
 
     def choose(self, outlook: Outlook, ask: AskConfig, left: Tensor, truths: Tensor | None) -> Tensor:
         if truths is None:
             raise InputError("this agent reads the gold labels, so it can be evaluated but cannot review")
-        applies = truths.gather(1, outlook.focus.labels)
-        unseen = (truths.sum(1) - applies.sum(1)).float()
+        applies = truths.gather(1, outlook.focus.labels).float()
+        out_of_focus = truths.sum(1) - applies.sum(1)
 
-        def score(seen: Outlook, rows: Tensor) -> Tensor:
-            seen = seen._replace(focus=seen.focus._replace(others=unseen[rows]))
-            return self.forecaster.score_of(seen, seen.logits >= seen.cut[:, None], applies[rows].float())
+        def true_score(seen: Outlook, rows: Tensor | slice) -> Tensor:
+            seen = seen._replace(focus=seen.focus._replace(others=out_of_focus[rows]))
+            return self.forecaster.score_of(seen, seen.logits >= seen.cut[:, None], applies[rows])
 
-        everything = self._backend.arange(len(applies))
-        # The labels about which the belief is most wrong.
-        columns = (
-            (applies.float() - outlook.logits.sigmoid())
-            .abs()
-            .masked_fill(~outlook.open, -1)
-            .topk(min(10, applies.shape[1]))
-            .indices
+        # It tries the labels about which the belief is most wrong.
+        errors = (applies - outlook.logits.sigmoid()).abs().masked_fill(~outlook.open, -1)
+        columns = errors.topk(min(_ORACLE_QUESTIONS, errors.shape[1])).indices
+        allowed, gains = (
+            outlook.open.gather(1, columns),
+            -true_score(outlook, slice(None))[:, None].repeat(1, columns.shape[1]),
         )
-        gains = -score(outlook, everything)[:, None].repeat(1, columns.shape[1])
-        for rows, places, after in self.forecaster.suppose(outlook, columns, 2 * applies.gather(1, columns) - 1):
-            gains[rows, places] += score(after, rows)
-        best = best_above(gains, outlook.open.gather(1, columns), self.thresholds["share_of_cost"] * ask.cost)
+        for rows, places, after in self.forecaster.suppose(
+            outlook, columns, (2 * applies.gather(1, columns) - 1) * allowed
+        ):
+            gains[rows, places] += true_score(after, rows)
+        best = best_above(gains, allowed, self.thresholds["share_of_cost"] * ask.cost)
         return pad(columns, (0, 1), value=applies.shape[1]).gather(1, best[:, None])[:, 0]

@@ -12,8 +12,9 @@ from pydantic import PositiveInt
 from scipy import sparse, special
 from torch import Tensor
 
-from htc_gym.corpus import Documents, Split
+from htc_gym.corpus import Documents, Split, matrix_digest
 from htc_gym.encoders.base import Features
+from htc_gym.encoders.cache import cached, encoders_digest
 from htc_gym.encoders.evidence.blend import SignalScores, fit_blend, score_batch
 from htc_gym.encoders.evidence.calibrator import MOST_PAIRS, Calibrator
 from htc_gym.encoders.evidence.comparison import TrainingIndex
@@ -103,6 +104,28 @@ class EvidenceEncoder(EmbeddingEncoder):
             return self._calibrate(score_batch(self._signals, batch, held_out=False))
 
         return self._as_features(list(self._in_parts(score, np.arange(len(documents)))))
+
+    def held_out(self) -> tuple[sparse.csr_array, sparse.csr_array]:
+        """A run keeps its training vectors but not their held-out scores, so the signals are fitted to them again."""
+        train, vectors = self._train, self._train.index.points.vectors
+
+        def compute() -> State:
+            batch = Batch.of(Documents([""] * vectors.shape[0], vectors=vectors), train.index.points, train.index)
+            signals = [type(signal)(train) for signal in self._signals]
+            for signal in signals:
+                signal.fit(batch)
+            scored = self._in_parts(
+                lambda rows: self._calibrate(score_batch(signals, batch.take(rows), held_out=True)), batch.rows
+            )
+            return {"evidence": self._as_features(list(scored))}
+
+        # The blend's weights stand for the embeddings and the options, since any change in those moves them.
+        key = [
+            encoders_digest(),
+            self._state["blend"].tolist(),
+            *(matrix_digest(part).hex() for part in (vectors, train.gold)),
+        ]
+        return cached("HeldOutEvidence", key, compute)["evidence"], train.gold >= 0.5
 
     def spaces(self) -> dict[str, spaces.Box]:
         return {"document": spaces.Box(0, 1, (len(self.taxonomy),), np.float32)}

@@ -1,0 +1,143 @@
+"""`htc-gym review`."""
+
+import json
+import sys
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from htc_gym.cli.reading_options import text_options
+from htc_gym.cli.shared import PATH, loading_options, typed_flags
+from htc_gym.utils.errors import InputError
+from htc_gym.utils.progress import log, printable
+
+if TYPE_CHECKING:
+    from htc_gym.corpus import Documents
+    from htc_gym.review.questions import Review
+    from htc_gym.taxonomy import Taxonomy
+
+_KEYS = "y yes, n no, ? don't know, u undo, s skip the rest of this document, q quit"
+_REPLIES = {"y": True, "yes": True, "n": False, "no": False, "?": None}
+_LONGEST_TEXT, _WIDTH = 3000, 100
+
+
+@click.command()
+@click.argument("run", type=PATH)
+@click.argument("file", type=PATH)
+@click.option("--cost", type=float, help="What a question costs in F1. The default is the run's, or 0.02.")
+@click.option("--budget", type=int, help="The most questions about one document. The default is the run's, or 12.")
+@click.option("--error", type=float, help="The chance of a wrong answer. The default is the run's, or 0.")
+@click.option("--out", type=PATH, metavar="FILE", help="Also write the labels to a file, as predict does.")
+@loading_options
+@text_options
+def review(
+    run: Path,
+    file: Path,
+    cost: float | None,
+    budget: int | None,
+    error: float | None,
+    out: Path | None,
+    device: str | None,
+    trust_code: bool,
+    model_folder: Path | None,
+    **flags: Any,
+) -> None:
+    """Label the documents in FILE, asking you the yes/no questions that help most.
+
+    Each document's labels and answers are printed as a JSON line as soon as it is done. After q or Ctrl-C, the
+    remaining documents are labelled without questions.
+    """
+    from htc_gym.corpus import Documents
+    from htc_gym.formats.documents import RowStream
+    from htc_gym.formats.options import ReadOptions
+    from htc_gym.formats.predictions import check_output, write_predictions
+    from htc_gym.pipeline.model import Model
+    from htc_gym.pipeline.sources import input_files
+    from htc_gym.review.interviewer import terms_for
+    from htc_gym.review.questions import start_reviews
+    from htc_gym.runs.folder import run_files
+    from htc_gym.runs.guard import require_safe_output
+    from htc_gym.utils.validation import validate
+
+    if str(file) == "-":
+        raise InputError("your answers come from standard input, so the documents must be in a file")
+    if out is not None:
+        check_output(out)
+    model = Model.load(run, device or "auto", trust_code, model_folder)
+    require_safe_output(out, [file, *run_files(run), *input_files(model.agent.config)])
+    terms, options = terms_for(model, cost=cost, budget=budget, error=error), validate(ReadOptions, typed_flags(flags))
+    # The whole file is read first, so that a fault in its last line cannot end a review that is under way.
+    stream = RowStream(file, options, labelled=False, remembered=model.text_columns, taxonomy=model.taxonomy)
+    parts = [rows.documents for rows in stream]
+    documents = Documents.join(parts) if parts else Documents([], [])
+
+    def batches() -> Iterator[tuple[Documents, list[dict[str, float]]]]:
+        terminal, results = _Terminal(model.taxonomy, documents), []
+        for row, each in enumerate(start_reviews(model, documents, terms)):
+            terminal.hold(each, row)
+            results.append(scores := each.scores)
+            click.echo(
+                json.dumps({"id": documents.ids[row], "labels": [*scores], "scores": scores, "answers": each.answers})
+            )
+        log.info("Labelled %d document(s), with %d answer(s)", len(documents), terminal.answered)
+        yield documents, results
+
+    # The file is opened before the first question, so that a place that cannot be written costs no answers.
+    if out is None:
+        list(batches())
+    else:
+        write_predictions(out, batches(), model.taxonomy)
+
+
+class _Terminal:
+    """Shows documents and questions on standard error, and reads the answers from standard input."""
+
+    def __init__(self, taxonomy: "Taxonomy", documents: "Documents") -> None:
+        self._taxonomy, self._ids, self._has_quit, self.answered = taxonomy, documents.ids, False, 0
+        self._texts = documents.full_texts() if documents.texts is not None else [""] * len(documents)
+
+    def hold(self, review: "Review", row: int) -> None:
+        if self._has_quit or review.question is None:
+            return
+        text = textwrap.shorten(self._texts[row][: 2 * _LONGEST_TEXT], _LONGEST_TEXT)
+        self._say("", f"Document {row + 1} of {len(self._ids)}, id {self._ids[row]}", *textwrap.wrap(text, _WIDTH), "")
+        if not self.answered:
+            self._say(_KEYS)
+        try:
+            while review.question is not None and (key := self._ask(review.question)) != "s":
+                if key == "q":
+                    raise EOFError
+                if key in _REPLIES:
+                    review.answer(_REPLIES[key])
+                elif key == "u":
+                    review.undo()
+                else:
+                    self._say(_KEYS)
+        except (EOFError, KeyboardInterrupt):
+            self._has_quit = True
+        self.answered += len(review.answers)
+        self._say(
+            "Filed under: "
+            + ("; ".join(self._taxonomy.names[self._taxonomy.index[label]] for label in review.labels) or "nothing")
+        )
+
+    def _ask(self, label: str) -> str:
+        taxonomy, path = self._taxonomy, [self._taxonomy.index[label]]
+        while len(parents := taxonomy.parents[[path[0]]].indices):
+            path.insert(0, parents[0])
+        self._say(
+            *textwrap.wrap(
+                taxonomy.descriptions[path[-1]], _WIDTH, max_lines=3, initial_indent="  ", subsequent_indent="  "
+            )
+        )
+        click.echo(printable(" > ".join(taxonomy.names[step] for step in path)) + "? [y/n/?] ", nl=False, err=True)
+        if not (line := sys.stdin.readline()):
+            raise EOFError
+        return line.strip().lower()
+
+    def _say(self, *lines: str) -> None:
+        for line in lines:
+            click.echo(printable(line), err=True)
