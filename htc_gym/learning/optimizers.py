@@ -1,9 +1,9 @@
 """Adam for networks with large embedding tables and pretrained parts."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn, optim
 
@@ -11,39 +11,38 @@ from htc_gym.runs.store import State
 from htc_gym.utils.processes import group
 
 _WARM_UP_SHARE = 0.06
+_MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 class Optimizer:
     """The learning rate falls in a straight line to 0 over `updates`.
 
-    Sparse tables are updated only in the rows that a batch uses, and the other weights decay as in AdamW. Dense Adam
-    with an L2 penalty shrinks unused weights into denormal floats, which slow a CPU several times over.
+    Sparse tables are updated only in the rows that a batch uses, where the device allows that, and never decay. The
+    other weights decay as in AdamW. Dense Adam with an L2 penalty shrinks unused weights into denormal floats, which
+    slow a CPU several times over.
 
-    A part with a `rate_share` is pretrained. It learns at that share of the rate, after a warm-up, with clipped
-    gradients.
+    A part with a `rate_share` is pretrained. It learns at that share of the rate, after a warm-up, with the gradients
+    of all but its tables clipped.
     """
 
     def __init__(self, network: nn.Module, rate: float, weight_decay: float, updates: int) -> None:
-        tables = [
-            part for part in network.modules() if isinstance(part, nn.EmbeddingBag | nn.Embedding) and part.sparse
-        ]
+        tables = _sparse_tables(network)
         for table in tables:
             # Sparse gradients are not safe to assume on MPS, and NCCL cannot sum them.
-            table.sparse = table.weight.is_cpu or (table.weight.is_cuda and group.size == 1)
-        lazy = {table.weight for table in tables if table.sparse}
+            table.sparse &= table.weight.is_cpu or (table.weight.is_cuda and group.size == 1)
+        self._tables, lazy = {table.weight for table in tables}, {table.weight for table in tables if table.sparse}
         pretrained = [part for part in network.modules() if hasattr(part, "rate_share")]
-        shares = {weights: part.rate_share for part in pretrained for weights in part.parameters()}
-        self._clipped = [weights for weights in shares if weights not in lazy]
+        self._shares = {weights: part.rate_share for part in pretrained for weights in part.parameters()}
+        self._clipped = [weights for weights in self._shares if weights not in self._tables]
+        self._names = {weights: name for name, weights in network.named_parameters()}
 
-        def groups(sparse: bool) -> list[dict[str, Any]]:
-            by_share = defaultdict(list)
-            for weights in network.parameters():
-                if (weights in lazy) == sparse:
-                    by_share[shares.get(weights)].append(weights)
-            return [{"params": members, "share": share} for share, members in by_share.items()]
-
-        dense = optim.AdamW(groups(False), rate, weight_decay=weight_decay, fused=True)
-        self._optimizers = [dense, optim.SparseAdam(groups(True), rate)] if lazy else [dense]
+        decaying = self._by_share(weights for weights in self._names if weights not in self._tables)
+        dense_tables = self._by_share(weights for weights in self._names if weights in self._tables - lazy)
+        groups = [*decaying, *(members | {"weight_decay": 0} for members in dense_tables)]
+        self._optimizers: list[optim.Optimizer] = [optim.AdamW(groups, rate, weight_decay=weight_decay, fused=True)]
+        if lazy:
+            sparse_tables = self._by_share(weights for weights in self._names if weights in lazy)
+            self._optimizers.append(optim.SparseAdam(sparse_tables, rate))
         self._network, self._rate, self._updates, self._done = network, rate, max(updates, 1), 0
         # SB3 sets the rate of each of these. The schedule here decides instead.
         self.param_groups: list[dict[str, Any]] = []
@@ -68,19 +67,51 @@ class Optimizer:
         self.step()
 
     def get_state(self) -> State:
-        states = [optimizer.state_dict()["state"].items() for optimizer in self._optimizers]
-        return {"done": self._done, "moments": [[[at, _as_arrays(kept)] for at, kept in part] for part in states]}
+        """Return Adam's moments by the name of their weights, in one form whether or not a table is sparse here."""
+        moments = {
+            self._names[weights]: {"step": int(kept["step"])} | {key: kept[key].cpu().numpy() for key in _MOMENTS}
+            for optimizer in self._optimizers
+            for weights, kept in optimizer.state.items()
+        }
+        return {"done": self._done, "moments": moments}
 
     def set_state(self, state: State) -> None:
-        self._done = state["done"]
-        for optimizer, moments in zip(self._optimizers, state["moments"], strict=True):
-            restored = {at: _as_tensors(kept) for at, kept in moments}
+        self._done, moments = state["done"], state["moments"]
+        if isinstance(moments, list):
+            moments = self._name_numbered_moments(moments)
+        for optimizer in self._optimizers:
+            restored = {
+                at: {"step": int(kept["step"])} | {key: torch.tensor(kept[key]) for key in _MOMENTS}
+                for at, weights in enumerate(_members(optimizer.param_groups))
+                if (kept := moments.get(self._names[weights]))
+            }
             optimizer.load_state_dict(optimizer.state_dict() | {"state": restored})
 
+    def _name_numbered_moments(self, parts: list[list[tuple[int, State]]]) -> State:
+        """Read a checkpoint of format 1. It numbers the dense weights and then, if they were sparse, the tables."""
+        apart = self._tables if len(parts) > 1 else set()
+        named = {}
+        for is_sparse, part in enumerate(parts):
+            order = _members(self._by_share(weights for weights in self._names if (weights in apart) == is_sparse))
+            named |= {self._names[order[at]]: kept for at, kept in part}
+        return named
 
-def _as_arrays(values: State) -> State:
-    return {key: value.cpu().numpy() if torch.is_tensor(value) else value for key, value in values.items()}
+    def _by_share(self, chosen: Iterable[nn.Parameter]) -> list[dict[str, Any]]:
+        """Return a parameter group for each share of the learning rate."""
+        members = defaultdict(list)
+        for weights in chosen:
+            members[self._shares.get(weights)].append(weights)
+        return [{"params": params, "share": share} for share, params in members.items()]
 
 
-def _as_tensors(values: State) -> State:
-    return {key: torch.tensor(value) if isinstance(value, np.ndarray) else value for key, value in values.items()}
+def _sparse_tables(network: nn.Module) -> list[Any]:
+    """Return the tables that were built sparse. They are marked, since a device or PPO may then make them dense."""
+    tables: list[Any] = [part for part in network.modules() if isinstance(part, nn.EmbeddingBag | nn.Embedding)]
+    for table in tables:
+        table.built_sparse = table.sparse or getattr(table, "built_sparse", False)
+    return [table for table in tables if table.built_sparse]
+
+
+def _members(groups: list[dict[str, Any]]) -> list[nn.Parameter]:
+    """Return the weights in the order in which torch numbers them."""
+    return [weights for members in groups for weights in members["params"]]
