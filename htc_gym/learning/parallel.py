@@ -8,6 +8,7 @@ from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from htc_gym.learning.losses import Measures
+from htc_gym.utils.errors import InputError
 from htc_gym.utils.processes import group
 
 BatchLoss = Callable[[Tensor], tuple[Measures, int]]
@@ -33,6 +34,8 @@ class DataParallel:
         self._policy = policy
         self._loss: Any = _Loss(policy)
         if group.size > 1:
+            if (kind := next(policy.parameters()).device.type) not in ("cpu", "cuda"):
+                raise InputError(f"several processes can train together on cpu or cuda, but not on {kind}")
             self._loss = DistributedDataParallel(self._loss, find_unused_parameters=True)
 
     def __call__(self, batch_loss: BatchLoss, rows: Tensor) -> tuple[Tensor, dict[str, float], int]:

@@ -10,17 +10,26 @@ from htc_gym.utils.errors import InputError
 
 
 def resolve_device(name: str) -> torch.device:
-    """`auto` is a CUDA GPU if there is one, else the CPU."""
+    """`auto` is a CUDA GPU if there is one, else the CPU. Any other name is one of a backend that torch has."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         device = torch.device(name)
-        count = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": torch.mps.device_count()}[device.type]
-    except (RuntimeError, KeyError):
+        count = torch.get_device_module(device).device_count()
+    except RuntimeError:
         raise InputError(f"unknown device {name!r}: choose from auto, cpu, cuda, cuda:N, mps") from None
     if (device.index or 0) >= count:
         raise InputError(f"device {name!r} is not available to this build of torch on this machine. Use cpu or auto")
     return device
+
+
+def has_float64(device: torch.device) -> bool:
+    """Whether the device holds float64 tensors. Apple's GPUs do not, and torch has no general way to ask but to try."""
+    try:
+        torch.zeros(1, dtype=torch.float64, device=device)
+    except TypeError:
+        return False
+    return True
 
 
 @contextmanager

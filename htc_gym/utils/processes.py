@@ -12,6 +12,8 @@ from datetime import timedelta
 from itertools import islice
 from typing import Any, TypeVar
 
+from htc_gym.utils.errors import InputError
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -51,6 +53,12 @@ def join_process_group(device: str = "auto") -> Iterator[None]:
 
     on_gpus = device in ("auto", "cuda") and torch.cuda.is_available()
     if on_gpus:
+        processes, gpus = int(os.environ.get("LOCAL_WORLD_SIZE", 1)), torch.cuda.device_count()
+        if processes > gpus:
+            raise InputError(
+                f"torchrun started {processes} processes on this machine, and each needs a GPU, but it has {gpus}. "
+                "Lower --nproc-per-node, or use --device cpu"
+            )
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     distributed.init_process_group("nccl" if on_gpus else "gloo", timeout=_PATIENCE)
     group.rank, group.size = distributed.get_rank(), distributed.get_world_size()
