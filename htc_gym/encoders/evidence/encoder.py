@@ -28,7 +28,7 @@ from htc_gym.encoders.vectoriser import Vectoriser
 from htc_gym.runs.store import State
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.arrays import chunks, take_flat
-from htc_gym.utils.devices import resolve_device, seeded
+from htc_gym.utils.devices import has_float64, resolve_device, seeded
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import track
 from htc_gym.utils.validation import Settings
@@ -61,7 +61,7 @@ class EvidenceEncoder(Encoder):
         super().__init__(taxonomy, options, device)
         chosen = resolve_device(device)
         # Parts of this need float64, which Apple's GPUs lack.
-        self._device = torch.device("cpu") if chosen.type == "mps" else chosen
+        self._device = chosen if has_float64(chosen) else torch.device("cpu")
         model = self.options.model
         self._embedder = None if model is None else Embedder(model, self.options.max_tokens, 0, False, chosen)
 
