@@ -1,54 +1,315 @@
-"""Checks every encoder on a device against the CPU, and times rollouts on both. It needs no data and no network.
+"""Checks every agent and encoder on a device against the CPU, and times both. It needs no data and no network.
 
     python scripts/check_device.py --device cuda
 
-It exits with 1 if the two disagree.
+Each case trains on both, resumes on each a run that began on the other, and loads each one's run on the other. Then the
+torch env plays the same episodes on both. It exits with 1 if anything fails or disagrees.
 """
 
 import argparse
+import json
 import os
+import shutil
 import tempfile
+import textwrap
 import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 import torch
 
-from htc_gym.agents.registry import agent_class
+from htc_gym.agents.registry import _AGENTS, agent_class
+from htc_gym.config.layering import merge
 from htc_gym.datasets.loading import load_corpus
-from htc_gym.envs.batch import EpisodeBatch
+from htc_gym.encoders.registry import _ENCODERS, encoder_class
+from htc_gym.envs import TorchEnv
 from htc_gym.envs.task import Task
 from htc_gym.learning.self_critical import policy_gradient
 from htc_gym.pipeline.model import Model
-from htc_gym.pipeline.train import resolve_config, train
-from htc_gym.utils.arrays import Backend
+from htc_gym.pipeline.train import resolve_config, train, train_or_resume
+from htc_gym.runs.checkpoints import Checkpoints
+from htc_gym.runs.folder import CHECKPOINTS
 from htc_gym.utils.devices import resolve_device
+from htc_gym.utils.errors import InputError
 
-# MODEL is a small BERT with random weights, and RUN a trained TextCNN.
-CASES = [
-    ("self-critical", "evidence"),
-    ("self-critical", "evidence:MODEL"),
-    ("self-critical", "evidence", {"kernel_documents": 512}),
-    ("self-critical", "evidence", {"kernel_documents": 512, "among_siblings": True}),
-    ("self-critical", "sparse"),
-    ("hilap", "lsa"),
-    ("hilap-sl", "word-ids"),
-    ("flat", "textcnn"),
-    ("hilap", "han"),
-    ("hilap-sl", "bow-cnn"),
-    ("hmcn", "hlstm"),
-    ("flat", "graph-cnn"),
-    ("flat", "sequence:MODEL"),
-    ("hilap", "token:MODEL"),
-    ("flat", "frozen:MODEL"),
-    ("flat", "run:RUN"),
-    ("maskable-ppo", "evidence"),
-    ("ppo", "textcnn"),
+_FEWEST_TO_COMPARE, _WIDEST_SCORE_GAP = 200, 0.05
+
+
+class Sizes(NamedTuple):
+    documents: int
+    labels: int
+    epochs: int
+    batches: list[int]  # The rows of an env or of a timed rollout
+    steps: int  # Of an env
+    settings: dict[str, Any]  # For every run
+    options: dict[str, Any]  # For every agent and encoder that has them
+
+
+FULL = Sizes(documents=4000, labels=100, epochs=6, batches=[128, 2048], steps=50, settings={}, options={})
+QUICK = Sizes(
+    documents=20,
+    labels=8,
+    epochs=2,
+    batches=[4],
+    steps=4,
+    settings={"document_size": 8, "hidden_size": 8, "label_size": 4, "rollouts": 2, "data_options": {"words": 6}},
+    options={"n_envs": 4, "n_steps": 2, "passes": 1, "layers": [8], "units": 8, "filters": 4, "word_size": 8},
+)
+
+
+class Case(NamedTuple):
+    """In `encoder`, MODEL stands for a small BERT with random weights, and RUN for a trained TextCNN."""
+
+    agent: str
+    encoder: str | None = None  # None is the agent's default
+    settings: dict[str, Any] = {}  # noqa: RUF012  A named tuple's default, which is never changed
+
+    def __str__(self) -> str:
+        words = [self.agent, self.encoder and f"on {self.encoder}", self.settings and json.dumps(self.settings)]
+        return " ".join(filter(None, words))
+
+
+_CHOSEN = [
+    Case("self-critical", "evidence"),
+    Case("self-critical", "evidence:MODEL", {"min_labels": 2}),
+    # Past 600 labels, a rollout offers only the legal ones.
+    Case("self-critical", "sparse", {"data_options": {"labels": 700}, "max_labels": 8, "entropy_weight": 0.01}),
+    Case("hilap", "lsa", {"ancestors": "any", "max_labels": 6}),
+    Case("hilap", "token:MODEL"),
+    Case("hilap-sl", "word-ids", {"paths": "one", "data_options": {"max_paths": 1, "second_parents": 0}}),
+    Case("hilap-sl", "bow-cnn"),
+    Case("flat", "textcnn"),
+    Case("flat", "han"),
+    Case("flat", "graph-cnn"),
+    Case("flat", "sequence:MODEL"),
+    Case("flat", "token:MODEL", {"ordered": True, "data_options": {"labels": 5, "depth": 1, "max_paths": 1}}),
+    Case("hmcn", "hlstm"),
+    Case("maskable-ppo", "evidence", {"max_labels": 5}),
+    Case("ppo", "textcnn", {"max_labels": 5}),
+    Case("svm", "frozen:MODEL"),
+    Case("leaf-svm", "run:RUN"),
+    # With under 200 training documents, the evidence would train no calibrator.
+    Case("td-svm", "evidence", {"data_options": {"documents": 320}, "encoder_options": {"kernel_documents": 128}}),
+    Case("hr-svm", "evidence", {"encoder_options": {"among_siblings": True}}),
 ]
-TIMED = [("self-critical", "evidence"), ("hilap", "lsa")]
 
 
-def write_model(folder: Path) -> Path:
+def cases() -> list[Case]:
+    """Return the chosen cases, and one for each registered agent or encoder that they leave out."""
+    agents, encoders = {case.agent for case in _CHOSEN}, {str(case.encoder).partition(":")[0] for case in _CHOSEN}
+    trainable = [name for name in _ENCODERS if encoder_class(name).describes_documents]
+    return [
+        *_CHOSEN,
+        *(Case(name) for name in _AGENTS if name not in agents),
+        *(Case("flat", name) for name in trainable if name not in encoders),
+    ]
+
+
+def env_encoders() -> list[str]:
+    """Return every registered encoder, with MODEL or RUN for each that needs one."""
+
+    def spelled(name: str) -> str:
+        model = encoder_class(name).Options.model_fields.get("model")
+        return f"{name}:{'RUN' if name == 'run' else 'MODEL'}" if model and model.is_required() else name
+
+    return [spelled(name) for name in _ENCODERS]
+
+
+class DisagreementError(Exception):
+    """The device and the CPU gave different results."""
+
+
+def require(holds: bool, finding: str) -> None:
+    if not holds:
+        raise DisagreementError(finding)
+
+
+class _Trained(NamedTuple):
+    device: str
+    folder: Path  # Holds `run` and `cache`, and `unfinished` if the agent has epochs to resume
+    model: Model
+    seconds: float
+    epochs: int
+
+
+class Checker:
+    """Runs the checks in a scratch folder. Each returns its findings, or raises."""
+
+    def __init__(self, device: str, scratch: Path, sizes: Sizes) -> None:
+        self._devices, self._scratch, self._sizes = (device, "cpu"), scratch, sizes
+        shape = {"labels": sizes.labels, "depth": 4, "second_parents": 0.1, "documents": sizes.documents}
+        self._common = {"dataset": "synthetic", "data_options": shape, "epochs": sizes.epochs, "rl_epochs": 2}
+        self._common = merge(self._common, sizes.settings)
+
+    def checks(self) -> dict[str, Callable[[], str]]:
+        """Return every check by its title."""
+        batches = self._sizes.batches
+        found = {f"train {case}": partial(self.check_training, case) for case in cases()}
+        found |= {f"env on {name}": partial(self.check_env, name, batches[0]) for name in env_encoders()}
+        limited = {"ancestors": "any", "min_labels": 2, "max_labels": 4, "reward": {"name": "rare", "paid": "at-end"}}
+        found["env with limits"] = partial(self.check_env, "lsa", batches[-1], **limited)
+        found["env with one path"] = partial(self.check_env, "lsa", batches[-1], paths="one")
+        for case in (Case("self-critical", "evidence"), Case("hilap", "lsa")):
+            found |= {f"rollouts of {case}, {size}": partial(self.time_rollouts, case, size) for size in batches}
+        return found
+
+    def check_training(self, case: Case) -> str:
+        """Train, resume, save, load and predict, in both directions between the device and the CPU."""
+        settings, (device, cpu) = self._settings(case), self._devices
+        trained = [self._train(settings, name) for name in self._devices]
+        # A transformer runs in bfloat16 on CUDA, which keeps three digits.
+        limits = (0.95, 0.05) if "MODEL" in str(case.encoder) else (0.99, 0.01)
+        lines = [f"seconds to train: {trained[0].seconds:.1f} on {device}, {trained[1].seconds:.1f} on {cpu}"]
+        models = {f"on {side.device}": side.model for side in trained}
+        for here, there in (trained, trained[::-1]):
+            moved, route = Model.load(here.folder / "run", there.device), f"from {here.device} to {there.device}"
+            lines.append(f"moved {route}: {compare_predictions(here.model, moved, *limits)}")
+            if (unfinished := here.folder / "unfinished").exists():
+                with _caching_in(there.folder), _keeping_last_checkpoint(unfinished, here.folder / "again") as stages:
+                    models[f"resumed {route}"] = train_or_resume({"device": there.device}, unfinished)
+                require(0 < len(stages) < here.epochs, f"resumed {route}, it ran {len(stages)} of {here.epochs} epochs")
+        scores = {title: model.results["test"]["samples_f1"] for title, model in models.items()}
+        return "\n".join([*lines, compare_scores(scores, trained[0].model.results["documents"]["test"])])
+
+    def check_env(self, encoder: str, rows: int, **arguments: Any) -> str:
+        """Take the same random actions, some of them illegal, in the torch env on the device and on the CPU."""
+        settings = self._settings(Case("flat", encoder))
+        arguments |= {key: settings[key] for key in ("data_options", "encoder", "encoder_options")}
+        with _caching_in(self._scratch):
+            # Both read the features that the CPU cached, so that any difference is the env's own.
+            make = partial(TorchEnv, "HTC-Synthetic-v0", rows, autoreset_mode="SameStep", **arguments)
+            envs = [make(device=name) for name in self._devices[::-1]][::-1]
+        rng, seconds = np.random.default_rng(0), np.zeros(2)
+        _compare_outputs(*(env.reset(seed=0) for env in envs), envs[0].device)
+        for _ in range(self._sizes.steps):
+            masks = envs[1].action_masks().numpy()
+            actions = torch.tensor((rng.random(masks.shape) + (masks | (rng.random((rows, 1)) < 0.1))).argmax(1))
+            timed = [_timed(partial(env.step, actions.to(env.device)), str(env.device)) for env in envs]
+            _compare_outputs(timed[0][0], timed[1][0], envs[0].device)
+            seconds += [taken for _, taken in timed]
+        return f"steps a second, {rows} rows: {self._rates(rows * self._sizes.steps / seconds)}"
+
+    def time_rollouts(self, case: Case, batch: int) -> str:
+        """Time a trained policy's rollouts with their backward pass."""
+        folder, rates = self._train(self._settings(case), "cpu").folder, []
+        for name in self._devices:
+            agent: Any = Model.load(folder / "run", name).agent
+            with _caching_in(folder):
+                env = TorchEnv(Task(agent.config)).episodes
+            rows = env.backend.arange(batch) % len(env.documents)
+            observed = agent.policy.reader(env.encoder, env.features, env.backend)(rows)
+            update = partial(_roll_out_and_back, agent.policy, observed, env, rows, agent.config.rollouts)
+            rates.append(batch * (1 + agent.config.rollouts) / np.median([_timed(update, name)[1] for _ in range(5)]))
+        return f"episodes a second, {batch} documents a batch: {self._rates(rates)}"
+
+    def _train(self, settings: dict[str, Any], device: str) -> _Trained:
+        """Train in a new folder with an empty cache, so that the device computes its own features."""
+        folder = Path(tempfile.mkdtemp(dir=self._scratch))
+        work = partial(train, resolve_config(settings | {"device": device}), folder / "run")
+        with _caching_in(folder), _keeping_last_checkpoint(folder / "run", folder / "unfinished") as stages:
+            model, seconds = _timed(work, device)
+        return _Trained(device, folder, model, seconds, len(stages))
+
+    def _rates(self, rates: Any) -> str:
+        return ", ".join(f"{rate:,.0f} on {name}" for rate, name in zip(rates, self._devices, strict=True))
+
+    def _settings(self, case: Case) -> dict[str, Any]:
+        settings = merge(self._common, case.settings) | {"agent": case.agent}
+        documents = max(part["data_options"]["documents"] for part in (settings, self._common))
+        settings["data_options"] = settings["data_options"] | {"documents": documents}
+        if case.encoder is not None:
+            name, _, needed = case.encoder.partition(":")
+            settings["encoder"] = f"{name}:{self._provide(needed)}" if needed else name
+        encoder = settings.get("encoder") or resolve_config(settings).encoder
+        kinds = {"agent_options": agent_class(case.agent), "encoder_options": encoder_class(encoder)}
+        for key, kind in kinds.items():
+            sizes = {name: size for name, size in self._sizes.options.items() if name in kind.Options.model_fields}
+            settings[key] = sizes | settings.get(key, {})
+        return settings
+
+    def _provide(self, needed: str) -> Path:
+        """Return the folder of MODEL or RUN, which is made on first use."""
+        if not (folder := self._scratch / needed).exists():
+            if needed == "MODEL":
+                _write_model(folder)
+            else:
+                (self._train(self._settings(Case("flat", "textcnn")), "cpu").folder / "run").rename(folder)
+        return folder
+
+
+def compare_predictions(first: Model, second: Model, fewest_alike: float, widest_gap: float) -> str:
+    """Require that two models give nearly all test documents the same labels, with nearly the same scores."""
+    test, gap = load_corpus(first.agent.config).test, 0.0
+    ours, theirs = (model.predict_with_gold(test).predicted.toarray() for model in (first, second))
+    if not first.agent.reads_gold:
+        gaps = np.abs(first.all_scores(test.documents) - second.all_scores(test.documents))
+        # Among the labels not placed, rounding may move a few across the edge of a shortlist.
+        gap = max(gaps[ours & theirs].max(initial=0), np.quantile(gaps, 0.999))
+    same = (ours == theirs).all(1).mean()
+    finding = f"{same:.1%} the same labels, scores within {gap:.4f}"
+    require(same >= fewest_alike and gap < widest_gap, finding)
+    return finding
+
+
+def compare_scores(scores: dict[str, float], documents: int) -> str:
+    """Require that trainings score alike. The devices draw different random numbers, so that takes many documents."""
+    finding = "Samples-F1: " + ", ".join(f"{score:.3f} {title}" for title, score in scores.items())
+    if documents < _FEWEST_TO_COMPARE:
+        return f"{finding} (too few documents to compare)"
+    require(max(scores.values()) - min(scores.values()) < _WIDEST_SCORE_GAP, finding)
+    return finding
+
+
+def _caching_in(folder: Path) -> Any:
+    return mock.patch.dict(os.environ, HTC_GYM_DATA=str(folder / "cache"))
+
+
+def _compare_outputs(on_device: Any, on_cpu: Any, device: torch.device) -> None:
+    if isinstance(on_cpu, dict):
+        require(on_device.keys() == on_cpu.keys(), f"the keys differ: {list(on_device)} and {list(on_cpu)}")
+        on_device, on_cpu = tuple(on_device[key] for key in on_cpu), tuple(on_cpu.values())
+    if isinstance(on_cpu, tuple):
+        for pair in zip(on_device, on_cpu, strict=True):
+            _compare_outputs(*pair, device)
+    else:
+        require(on_device.device.type == device.type, f"the env on {device} gave a tensor on {on_device.device}")
+        require(torch.allclose(on_device.cpu(), on_cpu, atol=1e-5), "the envs' outputs differ")
+
+
+@contextmanager
+def _keeping_last_checkpoint(run: Path, copy: Path) -> Iterator[list[str]]:
+    """Leave in `copy` the run as a stop before its last epoch would. Yields the stage of each epoch that has ended."""
+    save, stages = Checkpoints.save, []
+
+    def save_and_copy(checkpoints: Checkpoints, name: str, state: dict[str, Any]) -> None:
+        save(checkpoints, name, state)
+        stages.append(name)
+        if "optimizer" in state:
+            shutil.copytree(run / CHECKPOINTS, copy / CHECKPOINTS, dirs_exist_ok=True)
+
+    with mock.patch.object(Checkpoints, "save", save_and_copy):
+        yield stages
+
+
+def _roll_out_and_back(policy: Any, observed: Any, env: Any, rows: torch.Tensor, rollouts: int) -> None:
+    policy_gradient(policy, policy.encode(observed), env, rows, rollouts)["train/policy_loss"].backward()
+
+
+def _timed(work: Callable[[], Any], device: str) -> tuple[Any, float]:
+    started = time.perf_counter()
+    result = work()
+    backend = torch.get_device_module(device)
+    backend.synchronize(*([] if backend is torch.mps else [device]))  # MPS has one device, and takes no argument.
+    return result, time.perf_counter() - started
+
+
+def _write_model(folder: Path) -> None:
     import transformers
 
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *(f"w{number}" for number in range(1000))]
@@ -56,81 +317,41 @@ def write_model(folder: Path) -> Path:
     sizes = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2, "num_hidden_layers": 1}
     torch.manual_seed(0)
     transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **sizes)).save_pretrained(folder)
-    return folder
 
 
-def agrees(title: str, settings: dict, device: str, scratch: Path) -> bool:
-    """Training on both must score alike, and a model trained on the device must predict the same on the CPU."""
-    models = []
-    for name, where in (("cpu", "cpu"), ("device", device)):
-        os.environ["HTC_GYM_DATA"] = str(scratch / f"{name}-cache")  # Each side computes its own features.
-        models.append(train(resolve_config(settings | {"device": where}), scratch / name))
-    documents = load_corpus(models[0].agent.config).test.documents
-    pairs = list(
-        zip(models[1].predict(documents), Model.load(scratch / "device", "cpu").predict(documents), strict=True)
-    )
-    same = np.mean([a.keys() == b.keys() for a, b in pairs])
-    gap = max((abs(a[label] - b[label]) for a, b in pairs for label in a.keys() & b.keys()), default=0)
-    on_cpu, on_device = (model.results["test"]["samples_f1"] for model in models)
-    # A transformer runs in bfloat16 on CUDA, which keeps three digits.
-    fewest, widest = (0.95, 0.05) if "MODEL" in title else (0.99, 0.01)
-    passed = same >= fewest and gap < widest and abs(on_cpu - on_device) < 0.05
-    print(
-        f"{'ok' if passed else 'FAIL'} {title}: Samples-F1 {on_cpu:.3f} on cpu, "
-        f"{on_device:.3f} on {device}. Moved to the CPU: {same:.1%} the same labels, scores within {gap:.4f}"
-    )
-    return passed
-
-
-def episodes_per_second(settings: dict, saved: Path, device: str, batch: int) -> float:
-    """Rollouts of a trained policy with their backward pass."""
-    config = resolve_config(settings | {"device": device})
-    task, backend = Task(config), Backend(resolve_device(device))
-    env = EpisodeBatch(task, "train", backend)
-    agent = agent_class(config.agent)(config, task.encoder)
-    agent.set_state(Model.load(saved, "cpu").agent.get_state())
-    rows, seconds = backend.arange(batch) % len(env.documents), []
-    for _ in range(5):
-        started = time.perf_counter()
-        encoded = agent.policy.encode(agent.policy.reader(env.encoder, env.features, env.backend)(rows))
-        policy_gradient(agent.policy, encoded, env, rows, config.rollouts)["train/policy_loss"].backward()
-        if backend.device.type != "cpu":
-            torch.accelerator.synchronize()
-        seconds.append(time.perf_counter() - started)
-    return batch * (1 + config.rollouts) / np.median(seconds)
-
-
-def main() -> None:
+def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", default="cuda")
-    parser.add_argument("--epochs", type=int, default=6)
-    parser.add_argument("--documents", type=int, default=4000)
-    parser.add_argument(
-        "--batches", type=int, nargs="+", default=[128, 2048], help="documents a batch, for the timings"
-    )
-    arguments = parser.parse_args()
-    device = str(resolve_device(arguments.device))
-    shape = {"labels": 100, "depth": 4, "second_parents": 0.1, "documents": arguments.documents}
-    common = {"dataset": "synthetic", "data_options": shape, "epochs": arguments.epochs, "rl_epochs": 1}
-    results = []
-    with tempfile.TemporaryDirectory() as temporary:
-        model, run = write_model(Path(temporary, "model")), Path(temporary, "flat-textcnn", "cpu")
-        for agent, encoder, *options in CASES:
-            settings = common | {
-                "encoder_options": dict(*options),
-                "agent": agent,
-                "encoder": encoder.replace("MODEL", str(model)).replace("RUN", str(run)),
-            }
-            scratch = Path(temporary, "-".join([agent, *encoder.split(":"), *dict(*options)]))
-            results.append(agrees(" ".join([agent, "on", encoder, *dict(*options)]), settings, device, scratch))
-            for batch in arguments.batches if (agent, encoder) in TIMED and not options else []:
-                rates = (
-                    f"{episodes_per_second(settings, scratch / 'device', name, batch):,.0f} on {name}"
-                    for name in ("cpu", device)
-                )
-                print(f"    episodes a second, {batch} documents a batch: {', '.join(rates)}")
-    raise SystemExit(not all(results))
+    parser.add_argument("--quick", action="store_true", help="tiny sizes, which show only that everything runs")
+    parser.add_argument("--only", default="", metavar="TEXT", help="run only the checks whose titles hold this")
+    parser.add_argument("--epochs", type=int, help="of supervised training")
+    parser.add_argument("--documents", type=int)
+    parser.add_argument("--batches", type=int, nargs="+", help="rows a batch, for the envs and the rollouts")
+    arguments = parser.parse_args(argv)
+    given = {key: value for key in Sizes._fields if (value := getattr(arguments, key, None)) is not None}
+    sizes = (QUICK if arguments.quick else FULL)._replace(**given)
+    if sizes.epochs < 2:
+        parser.error("--epochs must be at least 2, to leave one to resume")
+    try:
+        device = str(resolve_device(arguments.device))
+    except InputError as error:
+        parser.error(str(error))
+    failures = 0
+    with tempfile.TemporaryDirectory() as scratch, mock.patch.dict(os.environ, HF_HUB_OFFLINE="1"):
+        every = Checker(device, Path(scratch), sizes).checks()
+        if not (chosen := {title: check for title, check in every.items() if arguments.only in title}):
+            parser.error(f"no check has {arguments.only!r} in its title")
+        print(f"torch {torch.__version__}, {device} against {torch.get_num_threads()} CPU threads", flush=True)
+        for title, check in chosen.items():
+            # A GPU may be at hand only briefly, so one failure must not hide the others.
+            try:
+                print(f"ok {title}\n{textwrap.indent(check(), '    ')}", flush=True)
+            except Exception:
+                failures += 1
+                print(f"FAIL {title}\n{traceback.format_exc()}", flush=True)
+    print(f"{len(chosen) - failures} of {len(chosen)} checks passed")
+    return int(failures > 0)
 
 
 if __name__ == "__main__":
-    main()
+    raise SystemExit(main())
