@@ -39,8 +39,9 @@ def read_qrels(path: Path) -> dict[str, list[str]]:
 
 def find_qrels(folder: Path) -> Path | None:
     """The file of topic assignments. RCV1 also has such files for regions and industries, which are passed over."""
-    found = sorted(folder.glob("*.qrels*"))
-    return next((path for path in found if "topic" in path.name.lower() or len(found) == 1), None)
+    found = sorted(folder.glob("[!.]*.qrels*"))
+    others = [path for path in found if not any(kind in path.name.lower() for kind in ("region", "industr"))]
+    return next((path for path in found if "topic" in path.name.lower() or [path] == others), None)
 
 
 def read_lyrl2004(path: Path, labelled: bool, size: int | None) -> Iterator[Table]:
