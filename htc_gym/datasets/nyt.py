@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path, PurePath
 
-from pydantic import PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 
 from htc_gym.corpus import Corpus
 from htc_gym.datasets.publishers import Item, draw, parse_xml, text_of, train_and_test, xml_files
@@ -25,6 +25,7 @@ _TEST_SHARE = 10_828 / 36_107
 class Options(Settings):
     documents: PositiveInt = 36_107
     depth: PositiveInt = 3
+    skip_levels: NonNegativeInt = 0  # Levels below `Top` that are no labels, and that `depth` does not count
     min_documents: PositiveInt = 40
 
 
@@ -61,7 +62,7 @@ def _sample(folder: Path, options: Options) -> list[Item]:
         seen.add(stem)  # A folder may hold an archive beside its unpacked files.
         root = parse_xml(name, content)
         paths = root.findall("head/docdata/identified-content/classifier[@type='taxonomic_classifier']")
-        labels = sorted({label for path in paths for label in _lineage(path.text or "", options.depth)})
+        labels = sorted({label for path in paths for label in _lineage(path.text or "", options)})
         blocks = root.findall("body/body.content/block[@class='full_text']")
         if labels and (text := text_of([part for block in blocks for part in block.findall("p") or [block]])):
             (heapq.heappush if len(best) < options.documents else heapq.heappushpop)(
@@ -70,8 +71,8 @@ def _sample(folder: Path, options: Options) -> list[Item]:
     return [item for _, item in best]
 
 
-def _lineage(path: str, depth: int) -> Iterator[str]:
-    """`Top/News/World` and the labels above it. `Top` is the root."""
+def _lineage(path: str, options: Options) -> Iterator[str]:
+    """`Top/News/World` and the labels above it. `Top` is the root, together with any levels that are skipped."""
     steps = [step for step in map(clean_label, path.split("/")) if step]
-    start = steps[:1] == ["Top"]
-    return ("/".join(steps[:end]) for end in range(start + 1, min(len(steps), start + depth) + 1))
+    start = (steps[:1] == ["Top"]) + options.skip_levels
+    return ("/".join(steps[:end]) for end in range(start + 1, min(len(steps), start + options.depth) + 1))

@@ -12,6 +12,7 @@ from htc_gym import InputError
 from htc_gym.datasets import hpo, rcv1
 from htc_gym.datasets.loading import CorpusConfig, load_corpus
 from htc_gym.formats.taxonomies import read_taxonomy
+from htc_gym.formats.taxonomies.obo import read_terms
 from tests.helpers import SHOP, shop_rows, write_corpus, write_shop
 
 CODES = ["C15", "C151", "C1511", "CCAT", "GCAT", "GPOL"]
@@ -23,6 +24,15 @@ def test_hpo_is_the_same_task_for_everyone():
     assert [len(corpus.train), len(corpus.dev), len(corpus.test)] == [10762, 1606, 3068]
     assert not set(corpus.train.documents.ids) & set(corpus.taxonomy.labels)
     assert (corpus.taxonomy.close(corpus.train.gold) != corpus.train.gold).nnz == 0
+
+    # The overlap between the splits, which docs/benchmarks.md gives.
+    parents = {term.id: term.parents for term in read_terms(hpo._ontology_file())}
+    train, test = (
+        dict(zip(part.documents.ids, map(bytes, part.gold.toarray()), strict=True))
+        for part in (corpus.train, corpus.test)
+    )
+    seen = {name: [train[parent] for parent in parents[name] if parent in train] for name in test}
+    assert (sum(map(bool, seen.values())), sum(test[name] in seen[name] for name in test)) == (1777, 1509)
 
 
 def test_hpo_refuses_another_release(monkeypatch):

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from htc_gym import InputError
 from htc_gym.corpus import SPLITS
 from htc_gym.datasets.loading import CorpusConfig, load_corpus
+from htc_gym.formats.taxonomies import read_taxonomy
 from tests.formats.samples import save
 from tests.helpers import damaged
 
@@ -118,6 +119,41 @@ def test_rcv1_from_newsml_files_and_daily_zips(tmp_path):
         "3000": ("Caf\u00e9\none & 3000\ntwo", ["CCAT"]),
     }
     assert len(gym.make("HTC-RCV1-v0", data=tmp_path, split="test").unwrapped.documents) == 1
+
+
+@pytest.mark.parametrize("name", ["rcv1-v2.regions.qrels", "rcv1-v2.industries.qrels", "._rcv1-v2.topics.qrels"])
+def test_rcv1_never_takes_another_kind_of_qrels_for_the_topics(tmp_path, name):
+    other, tokens, articles = {name: "UK 2286 1\nUK 26151 1\n"}, tmp_path / "tokens", tmp_path / "articles"
+    for folder in (tokens, articles):
+        folder.mkdir()
+    assert load(articles, "newsml", other).taxonomy.labels == ["C15", "CCAT"]
+    assert "UK" not in load(tokens, "tokens", other).taxonomy.labels
+    (tokens / "rcv1-v2.topics.qrels").rename(tokens / "mine.qrels")
+    assert "E11" in load_corpus(CorpusConfig(data=tokens)).taxonomy.labels
+    (tokens / "mine.qrels").unlink()
+    for data in (tokens, tokens / "lyrl2004_tokens_train.dat"):
+        with pytest.raises(InputError, match=r"rcv1-v2\.topics\.qrels"):
+            load_corpus(CorpusConfig(data=data))
+
+
+def test_nyt_can_count_its_levels_from_below_the_sections(tmp_path):
+    articles = {
+        "2.xml": nitf("two", "Top/News/World/Europe/France/Paris", "Top/Opinion"),
+        "3.xml": nitf("x", "Top/News"),
+    }
+    corpus = load(tmp_path, "nyt", articles, skip_levels=1)
+    labels = ["Top/News/World", "Top/News/World/Europe", "Top/News/World/Europe/France"]
+    assert contents(corpus) == {"1": ("one", labels), "2": ("two", labels)}
+    assert corpus.taxonomy.levels.tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("options", "count"), [({}, 82), ({"skip_levels": 1}, 125), ({"depth": 4}, 129), ({"depth": 8}, 166)]
+)
+def test_nyt_readings_keep_as_much_of_the_published_taxonomy_as_the_manual_says(real_data, tmp_path, options, count):
+    paths = read_taxonomy(real_data / "formats" / "nyt.taxonomy").labels
+    articles = {"1.xml": nitf("one", *paths), "2.xml": nitf("two", *paths)}
+    assert len(load(tmp_path, "nyt", articles, **options).taxonomy) == count
 
 
 def test_nyt_keeps_three_levels_of_frequent_labels_and_samples(tmp_path):
