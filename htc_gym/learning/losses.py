@@ -41,7 +41,8 @@ def hilap_loss(policy: HiLAP, flat_weight: float, encoded: Encoded, gold: Tensor
 def hmcn_loss(edges: Tensor, options: Any, encoded: Encoded, gold: Tensor) -> Measures:
     """Cross-entropy on HMCN's outputs, plus a penalty on each of the `(2, E)` edges whose child beats its parent."""
     assert encoded.label_logits is not None
-    fitted = [encoded.label_logits] if options.mix == "logits" else encoded.features.unbind(1)
+    fits_mix = options.loss == "mixed" if options.loss else options.mix == "logits"
+    fitted = [encoded.label_logits] if fits_mix else encoded.features.unbind(1)
     parents, children = (encoded.label_logits.sigmoid().index_select(1, labels) for labels in edges)
     violation = options.violation_weight * (children - parents).relu().square().sum() / len(gold)
     return {"train/supervised_loss": sum((label_loss(part, gold, len(gold)) for part in fitted), violation)}

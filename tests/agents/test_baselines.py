@@ -105,9 +105,17 @@ def test_an_svm_refuses_ids(shop):
         run(data=shop, agent="svm", encoder="textcnn")
 
 
-@pytest.mark.parametrize("mix", ["logits", "probabilities"])
-def test_hmcn_mixes_its_outputs_before_or_after_the_sigmoid_and_charges_violations(shop, mix):
-    options = {"mix": mix, "beta": 0.3, "units": 8, "violation_weight": 2, "batch_norm": mix == "logits"}
+@pytest.mark.parametrize(
+    ("mix", "loss", "fits_mix"),
+    [
+        ("logits", None, True),
+        ("probabilities", None, False),
+        ("probabilities", "mixed", True),
+        ("logits", "separate", False),
+    ],
+)
+def test_hmcn_mixes_its_outputs_before_or_after_the_sigmoid_and_charges_violations(shop, mix, loss, fits_mix):
+    options = {"mix": mix, "loss": loss, "beta": 0.3, "units": 8, "violation_weight": 2, "batch_norm": mix == "logits"}
     task = Task(TrainConfig(data=shop, encoder="lsa", agent_options=options, device="cpu"))
     document = torch.tensor(task.features("train")[:1])
     agent = agent_class("hmcn")(task.config, task.encoder)
@@ -123,7 +131,7 @@ def test_hmcn_mixes_its_outputs_before_or_after_the_sigmoid_and_charges_violatio
     violation = (chances[0, [2, 3, 3, 4]] - chances[0, [0, 0, 1, 1]]).relu().square().sum()
     fit = sum(
         binary_cross_entropy_with_logits(part, gold, reduction="sum")
-        for part in ([chances.logit()] if mix == "logits" else [local, whole])
+        for part in ([chances.logit()] if fits_mix else [local, whole])
     )
     assert violation > 1e-4
     torch.testing.assert_close(agent.supervised_loss(encoded, gold)["train/supervised_loss"], fit + 2 * violation)

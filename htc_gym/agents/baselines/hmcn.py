@@ -14,6 +14,7 @@ from htc_gym.utils.validation import Settings
 class HmcnAgent(PolicyAgent):
     class Options(Settings):
         mix: Literal["logits", "probabilities"] = "logits"
+        loss: Literal["mixed", "separate"] | None = None  # None is "mixed" for logits, and "separate" for probabilities
         batch_norm: bool = True
         units: PositiveInt = 384
         beta: float = Field(default=0.5, ge=0, le=1)
