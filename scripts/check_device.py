@@ -59,7 +59,7 @@ QUICK = Sizes(
     batches=[4],
     steps=4,
     settings={"document_size": 8, "hidden_size": 8, "label_size": 4, "rollouts": 2, "data_options": {"words": 6}},
-    options={"n_envs": 4, "n_steps": 2, "passes": 1, "layers": [8], "units": 8, "filters": 4, "word_size": 8},
+    options={"n_envs": 40, "n_steps": 2, "passes": 1, "layers": [8], "units": 8, "filters": 4, "word_size": 8},
 )
 
 
@@ -79,7 +79,7 @@ _CHOSEN = [
     Case("self-critical", "evidence"),
     Case("self-critical", "evidence:MODEL", {"min_labels": 2}),
     # Past 600 labels, a rollout offers only the legal ones.
-    Case("self-critical", "sparse", {"data_options": {"labels": 700}, "max_labels": 8, "entropy_weight": 0.01}),
+    Case("self-critical", "sparse", {"data_options": {"labels": 700}, "max_labels": 5, "entropy_weight": 0.01}),
     Case("hilap", "lsa", {"ancestors": "any", "max_labels": 6}),
     Case("hilap", "token:MODEL"),
     Case("hilap-sl", "word-ids", {"paths": "one", "data_options": {"max_paths": 1, "second_parents": 0}}),

@@ -14,10 +14,12 @@ import torch
 
 import htc_gym
 from htc_gym.agents.registry import _AGENTS
+from htc_gym.encoders.evidence import calibrator, svm_solver
 from htc_gym.encoders.registry import _ENCODERS
 from htc_gym.envs import TorchEnv
 from htc_gym.learning import minibatches, ppo
 from htc_gym.learning.parallel import DataParallel
+from htc_gym.pipeline.model import Model
 from htc_gym.pipeline.train import train_or_resume
 from htc_gym.utils.arrays import take_flat
 from htc_gym.utils.devices import has_float64, resolve_device, seeded
@@ -38,9 +40,12 @@ AS_CUDA = ("on evidence:MODEL", "td-svm on evidence", "hr-svm on evidence")
 
 @pytest.fixture(autouse=True)
 def few_updates(monkeypatch):
-    """An operation on the stand-in is slow, and a second update runs the same ones as the first."""
+    """An operation on the stand-in is slow, and a further update runs the same ones as the first."""
     monkeypatch.setattr(minibatches, "_FEWEST_UPDATES_AN_EPOCH", 1)
     monkeypatch.setattr(ppo, "_FEWEST_ROLLOUTS_AN_EPOCH", 1)
+    monkeypatch.setattr(svm_solver, "_FEWEST_BLOCK_UPDATES", 1)
+    monkeypatch.setattr(svm_solver, "_INNER_STEPS", 2)
+    monkeypatch.setattr(calibrator, "_EPOCHS", 1)
 
 
 @pytest.fixture(scope="module")
@@ -125,7 +130,7 @@ def test_the_checks_cover_every_agent_and_encoder():
     assert all(any(part in title for title in CHECKS) for part in AS_CUDA)
 
 
-@pytest.mark.parametrize("title", CHECKS)
+@pytest.mark.parametrize("title", CHECKS, ids=lambda title: title.partition(" {")[0])
 def test_the_check_for_a_real_gpu_passes(checks, title):
     with stand_in.imitating("CUDA" if any(part in title for part in AS_CUDA) else "MPS"):
         findings = checks[title]()
@@ -205,6 +210,13 @@ def test_the_env_takes_numpy_actions_and_gives_a_reward_function_numpy_arrays(sh
         env.reset(options={"reset_mask": np.array([True, False, True, False])})
     assert rewards[0] == rewards[1]
     assert any(rewards[0])
+
+
+def test_the_dqn_plug_in_trains_on_the_device_and_loads_on_the_cpu(shop, tmp_path):
+    plug_in = f"{ROOT / 'agents' / 'dqn.py'}:DQN"
+    model = run(tmp_path, data=shop, agent=plug_in, agent_options={"steps": 128}, device=NAME)
+    assert {weights.device.type for weights in model.agent.network.parameters()} == {NAME}
+    SCRIPT["compare_predictions"](model, Model.load(tmp_path, "cpu", trust_code=True), 1, 2e-4)
 
 
 def test_only_the_devices_that_exist_are_accepted(shop, tmp_path):
