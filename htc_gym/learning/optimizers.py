@@ -32,9 +32,11 @@ class Optimizer:
             table.sparse &= table.weight.is_cpu or (table.weight.is_cuda and group.size == 1)
         self._tables, lazy = {table.weight for table in tables}, {table.weight for table in tables if table.sparse}
         pretrained = [part for part in network.modules() if hasattr(part, "rate_share")]
-        self._shares = {weights: part.rate_share for part in pretrained for weights in part.parameters()}
+        self._shares: dict[Tensor, Any] = {
+            weights: part.rate_share for part in pretrained for weights in part.parameters()
+        }
         self._clipped = [weights for weights in self._shares if weights not in self._tables]
-        self._names = {weights: name for name, weights in network.named_parameters()}
+        self._names: dict[Tensor, str] = {weights: name for name, weights in network.named_parameters()}
 
         decaying = self._by_share(weights for weights in self._names if weights not in self._tables)
         dense_tables = self._by_share(weights for weights in self._names if weights in self._tables - lazy)
@@ -90,13 +92,13 @@ class Optimizer:
     def _name_numbered_moments(self, parts: list[list[tuple[int, State]]]) -> State:
         """Read a checkpoint of format 1. It numbers the dense weights and then, if they were sparse, the tables."""
         apart = self._tables if len(parts) > 1 else set()
-        named = {}
+        named: State = {}
         for is_sparse, part in enumerate(parts):
             order = _members(self._by_share(weights for weights in self._names if (weights in apart) == is_sparse))
             named |= {self._names[order[at]]: kept for at, kept in part}
         return named
 
-    def _by_share(self, chosen: Iterable[nn.Parameter]) -> list[dict[str, Any]]:
+    def _by_share(self, chosen: Iterable[Tensor]) -> list[dict[str, Any]]:
         """Return a parameter group for each share of the learning rate."""
         members = defaultdict(list)
         for weights in chosen:
