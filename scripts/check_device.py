@@ -24,7 +24,8 @@ from unittest import mock
 import numpy as np
 import torch
 
-from htc_gym.agents.registry import _AGENTS, agent_class
+from htc_gym.agents.asking.base import BeliefAgent
+from htc_gym.agents.registry import _AGENTS, _ASKING, agent_class
 from htc_gym.config.layering import merge
 from htc_gym.datasets.loading import load_corpus
 from htc_gym.encoders.registry import _ENCODERS, encoder_class
@@ -75,6 +76,7 @@ class Case(NamedTuple):
         return " ".join(filter(None, words))
 
 
+_ASK = {"ask": {"cost": 0.02, "budget": 2, "error": 0.05}}
 _CHOSEN = [
     Case("self-critical", "evidence"),
     Case("self-critical", "evidence:MODEL", {"min_labels": 2}),
@@ -97,16 +99,21 @@ _CHOSEN = [
     # With under 200 training documents, the evidence would train no calibrator.
     Case("td-svm", "evidence", {"data_options": {"documents": 320}, "encoder_options": {"kernel_documents": 128}}),
     Case("hr-svm", "evidence", {"encoder_options": {"among_siblings": True}}),
+    # With under 100, the belief would train no network.
+    Case("ask-doubtful", "evidence", _ASK | {"data_options": {"documents": 180}}),
 ]
 
 
 def cases() -> list[Case]:
     """Return the chosen cases, and one for each registered agent or encoder that they leave out."""
     agents, encoders = {case.agent for case in _CHOSEN}, {str(case.encoder).partition(":")[0] for case in _CHOSEN}
+    left = [name for name in _AGENTS if name not in agents]
+    asking = [name for name in left if issubclass(agent_class(name), BeliefAgent)]
     trainable = [name for name in _ENCODERS if encoder_class(name).describes_documents]
     return [
         *_CHOSEN,
-        *(Case(name) for name in _AGENTS if name not in agents),
+        *(Case(name) for name in left if name not in asking),
+        *(Case(name, None, _ASK) for name in [*asking, *_ASKING]),
         *(Case("flat", name) for name in trainable if name not in encoders),
     ]
 
@@ -155,6 +162,9 @@ class Checker:
         limited = {"ancestors": "any", "min_labels": 2, "max_labels": 4, "reward": {"name": "rare", "paid": "at-end"}}
         found["env with limits"] = partial(self.check_env, "lsa", batches[-1], **limited)
         found["env with one path"] = partial(self.check_env, "lsa", batches[-1], paths="one")
+        found["env with questions"] = partial(
+            self.check_env, "evidence", batches[-1], ask=_ASK["ask"] | {"belief": True}
+        )
         for case in (Case("self-critical", "evidence"), Case("hilap", "lsa")):
             found |= {f"rollouts of {case}, {size}": partial(self.time_rollouts, case, size) for size in batches}
         return found
@@ -227,7 +237,7 @@ class Checker:
             name, _, needed = case.encoder.partition(":")
             settings["encoder"] = f"{name}:{self._provide(needed)}" if needed else name
         encoder = settings.get("encoder") or resolve_config(settings).encoder
-        kinds = {"agent_options": agent_class(case.agent), "encoder_options": encoder_class(encoder)}
+        kinds = {"agent_options": agent_class(case.agent, "ask" in settings), "encoder_options": encoder_class(encoder)}
         for key, kind in kinds.items():
             sizes = {name: size for name, size in self._sizes.options.items() if name in kind.Options.model_fields}
             settings[key] = sizes | settings.get(key, {})

@@ -13,7 +13,9 @@ import pytest
 import torch
 
 import htc_gym
+from htc_gym.agents.asking.rules import Rule
 from htc_gym.agents.registry import _AGENTS
+from htc_gym.belief import fitting
 from htc_gym.encoders.evidence import calibrator, svm_solver
 from htc_gym.encoders.registry import _ENCODERS
 from htc_gym.envs import TorchEnv
@@ -46,6 +48,8 @@ def few_updates(monkeypatch):
     monkeypatch.setattr(svm_solver, "_FEWEST_BLOCK_UPDATES", 1)
     monkeypatch.setattr(svm_solver, "_INNER_STEPS", 2)
     monkeypatch.setattr(calibrator, "_EPOCHS", 1)
+    monkeypatch.setattr(fitting, "_EPOCHS", 1)
+    monkeypatch.setattr(Rule, "_around", lambda self, values: [values])
 
 
 @pytest.fixture(scope="module")
@@ -140,7 +144,7 @@ def test_the_check_for_a_real_gpu_passes(checks, title):
 
 
 def test_the_command_reports_each_check_and_fails_if_one_does(monkeypatch, capsys):
-    arguments = ["--device", NAME, "--quick", "--only", "env with"]
+    arguments = ["--device", NAME, "--quick", "--only", "env on h"]
     assert SCRIPT["main"](arguments) == 0
     assert "2 of 2 checks passed" in capsys.readouterr().out
     monkeypatch.setattr(stand_in, "missing_on", lambda _: {"index.Tensor"})
