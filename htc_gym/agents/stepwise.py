@@ -90,7 +90,10 @@ class StepwiseAgent(EpisodicAgent):
     def make_actor(self, features: Features) -> Actor:
         """With `ask`, the actor sees an episode that has no questions left."""
         observe, count, labels = self.encoder.observer(features, NUMPY), features.shape[0], self.rules.stop
-        unasked = {"answers": np.zeros((count, labels), np.int8), "questions_left": np.zeros(count, np.int64)}
+        unasked: dict[str, np.ndarray] = {
+            "answers": np.zeros((count, labels), np.int8),
+            "questions_left": np.zeros(count, np.int64),
+        }
         extra = (unasked if self.asks else {}) | ({"belief": self.belief.chances(features)} if self.uses_belief else {})
 
         def values(view: View) -> Tensor:

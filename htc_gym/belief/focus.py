@@ -83,9 +83,9 @@ class Spotlight:
         ranks = (likely + 1e-12).log() + 40 * listed + 80 * confirmed - 1e-3 * self._levels
         labels = ranks.topk(self.size).indices.sort().values
         chosen = priors.gather(1, labels)
-        links = (rows.links(labels).float() for rows in (self._lineage, self._parents))
+        lineage, parents = (rows.links(labels).float() for rows in (self._lineage, self._parents))
         others = (likely.sum(1) - likely.gather(1, labels).sum(1)).clamp(min=0)
-        return Focus(labels, chosen.clamp(FLOOR, 1 - FLOOR), listed.gather(1, labels), *links, others)
+        return Focus(labels, chosen.clamp(FLOOR, 1 - FLOOR), listed.gather(1, labels), lineage, parents, others)
 
     def spread(self, chances: Tensor, known: Tensor, factors: Tensor | float = 1) -> Tensor:
         """Keep the `(N, L)` chances that are `known`, and give each other label its rate times its parents' chance.

@@ -211,7 +211,7 @@ class HTCEnv(gym.Env[Observation, np.int64]):
         return -self.ask.cost
 
     def _revise_belief(self) -> None:
-        if self._belief is not None:
+        if self._belief is not None and self.row is not None:
             chances = self._belief.chances(self._features[[self.row]], self._episode.observe()["answers"][None])
             self._document = self._document | {"belief": chances[0]}
 

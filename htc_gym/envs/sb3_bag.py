@@ -42,4 +42,4 @@ def _choose_extractor(cls: type, observation_space: Any = (), *_: Any, **__: Any
     return BagExtractor(observation_space) if is_bag else object.__new__(cls)
 
 
-CombinedExtractor.__new__ = _choose_extractor  # type: ignore[method-assign,assignment]
+CombinedExtractor.__new__ = _choose_extractor  # type: ignore[method-assign]

@@ -175,11 +175,12 @@ class HTCVectorEnv(VectorEnv):
     def _draw(self, rows: Array, options: dict[str, Any] | None) -> tuple[Array, Array]:
         """Return the documents and the noise keys of new episodes in these rows."""
         documents = asked_rows(options, len(self.documents), len(rows))
-        sources = [(*self._own_orders[row], 1) for row in rows.tolist()] if self._own_orders else []
-        sources = sources or [(self._order, self.np_random, len(rows))]
+        sources, count = [(self._order, self.np_random)], len(rows)
+        if self._own_orders:
+            sources, count = [self._own_orders[row] for row in rows.tolist()], 1
         if documents is None:
-            documents = np.concatenate([order.draw(count, rng) for order, rng, count in sources])
-        keys = np.concatenate([noise_keys(self.ask, count, rng) for _, rng, count in sources])
+            documents = np.concatenate([order.draw(count, rng) for order, rng in sources])
+        keys = np.concatenate([noise_keys(self.ask, count, rng) for _, rng in sources])
         return self._backend.array(documents), self._backend.array(keys)
 
     def _restart(self, rows: Array, options: dict[str, Any] | None = None) -> None:

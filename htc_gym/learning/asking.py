@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from htc_gym.config.settings import AskConfig, TrainConfig
+from htc_gym.envs.ask_batch import AskBatch
 from htc_gym.envs.asking import NOISE_KEYS, simulated_answers
 from htc_gym.envs.task import Task
 from htc_gym.learning.losses import Measures
@@ -27,6 +28,7 @@ class LearningToAsk(MinibatchMethod):
     """Each review is compared with the mean of the others on its document, the greedy one among them."""
 
     name = "policy gradient"
+    _env: AskBatch
 
     def __init__(self, policy: AskingPolicy, task: Task, config: TrainConfig, forecaster: Forecaster) -> None:
         super().__init__(policy, task, config, None)

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
@@ -59,7 +59,7 @@ class TextInterface(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def __init__(self, env: gym.Env, choices: int = 100, patience: int = 3) -> None:
         gym.utils.RecordConstructorArgs.__init__(self, choices=choices, patience=patience)
         super().__init__(env)
-        self._inner: Any = env.unwrapped
+        self._inner = cast(Any, env.unwrapped)
         if self._inner.documents.texts is None:
             raise InputError("a language model needs texts, but these documents are vectors")
         self._taxonomy, self._choices, self._patience = self._inner.taxonomy, choices, patience
@@ -152,7 +152,7 @@ class TextInterface(gym.Wrapper, gym.utils.RecordConstructorArgs):
                 commands += f" A perfect answer scores 1, and each of your {left} questions costs {env.ask.cost:g}."
         for title, chosen in facts.items():
             if chosen.any():
-                lines.append(f"{title}: {'; '.join(map(self._shown, np.flatnonzero(chosen)))}")
+                lines.append(f"{title}: {'; '.join(map(self._shown, np.flatnonzero(chosen).tolist()))}")
         return "\n".join([*lines, "Labels:", *self._listing(), commands])
 
     def _listing(self) -> list[str]:

@@ -3,7 +3,6 @@
 Shapes use S for states, K for the labels in the belief's focus and M for the questions that the policy weighs.
 """
 
-import os
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -15,10 +14,10 @@ from htc_gym.belief.logic import from_above, from_below
 from htc_gym.belief.network import HIDDEN
 from htc_gym.policies.outlook import Forecaster, Outlook
 
-E = os.environ.get
-_QUESTIONS, _WIDTH = int(E("M", 8)), int(E("W", 32))
+_QUESTIONS, _WIDTH = 12, 32
 _OWN_INPUTS, _STATE_INPUTS = 11, 9
-_SHARPNESS = float(E("SHARP", 4))
+# Logits start as this multiple of the log of the gains, so that sampled reviews stay close to the greedy one.
+_SHARPNESS = 3.0
 # Gains are compared on a log scale, on which smaller ones than this are all alike.
 _LEAST_GAIN = 1e-4
 
@@ -56,7 +55,8 @@ def describe_questions(forecaster: Forecaster, outlook: Outlook, costs: Tensor, 
             for part in (doubt, chances)
         ),
     ]
-    own = torch.cat([torch.stack(own, 2), outlook.hidden / 2], 2)
+    parts = (torch.stack(own, 1).mT, outlook.hidden / 2)
+    chosen = torch.cat([part.gather(1, columns[..., None].expand(-1, -1, part.shape[2])) for part in parts], 2)
     state = [
         cost,
         price[:, 0] + 4,
@@ -69,9 +69,7 @@ def describe_questions(forecaster: Forecaster, outlook: Outlook, costs: Tensor, 
         (outlook.focus.others + 0.1).log(),
     ]
     mask = pad((best >= 0) & (left > 0)[:, None], (0, 1), value=True)
-    return Questions(
-        columns, own.gather(1, columns[..., None].expand(-1, -1, own.shape[2])), torch.stack(state, 1), mask
-    )
+    return Questions(columns, chosen, torch.stack(state, 1), mask)
 
 
 class AskingPolicy(nn.Module):

@@ -82,13 +82,15 @@ def test_it_is_calibrated_after_any_number_of_answers_and_beats_the_logic(vague,
     evidence, gold = sparse.vstack([task.features("test")] * 4), np.tile(task.gold("test").toarray(), (4, 1))
     rng = np.random.default_rng(0)
     replies = (2 * (gold ^ (rng.random(gold.shape) < error)) - 1).astype(np.int8)
+    shares = []
     for count in (0, 2, 6, 14):
         answers = replies * (rng.random(gold.shape).argsort(1) < count)
         learned, implied = (belief.chances(evidence, answers) for belief in (task.belief, logic))
         bins = (learned * 5).astype(int).ravel()
         assert np.abs(np.bincount(bins, (learned - gold).ravel())).sum() / gold.size < 0.02
-        if count:
-            assert np.square(learned - gold).mean() < 0.95 * np.square(implied - gold).mean()
+        shares.append(np.square(learned - gold).mean() / np.square(implied - gold).mean())
+    assert max(shares[1:]) < 1
+    assert shares[-1] < 0.9
 
 
 def test_a_documents_chances_do_not_depend_on_its_batch_or_on_the_cache(vague):

@@ -72,7 +72,12 @@ class SelfCriticalAsker(LearnedAsker):
 
     @classmethod
     def defaults(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
-        return super().defaults(settings) | {"rl_epochs": 3, "rl_learning_rate": 0.005, "rollouts": 7}
+        return super().defaults(settings) | {
+            "rl_epochs": 3,
+            "rl_learning_rate": 0.015,
+            "rollouts": 5,
+            "entropy_weight": 0.003,
+        }
 
     def method(self, task: Task) -> Method:
         return LearningToAsk(self.policy, task, self.config, self.forecaster)

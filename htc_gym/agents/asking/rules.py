@@ -21,6 +21,7 @@ from htc_gym.runs.tracking import Tracker, eval_tags
 from htc_gym.utils.arrays import NUMPY
 from htc_gym.utils.errors import InputError, unknown
 from htc_gym.utils.progress import log
+from htc_gym.utils.validation import Settings
 
 # The doubt, which is the lesser of a label's chances of applying and of not applying, from which a rule may ask.
 _DOUBTS = (0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.13, 0.16, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5)
@@ -35,7 +36,7 @@ class Rule(BeliefAgent):
         thresholds: The values in use. Those given here are where tuning starts.
     """
 
-    class Options(BeliefAgent.Options):
+    class Options(Settings):
         thresholds: dict[str, float] = Field(default_factory=dict)  # If any is given, none is tuned.
 
     is_baseline = True
