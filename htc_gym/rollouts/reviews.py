@@ -8,6 +8,7 @@ from htc_gym.policies.asking import Questions, describe_questions
 from htc_gym.policies.base import Actor
 from htc_gym.policies.outlook import Forecaster, placing_actor
 
+# The states whose tensors fit a CPU's cache.
 _AT_ONCE = 256
 
 

@@ -73,9 +73,9 @@ class SelfCriticalAsker(LearnedAsker):
     @classmethod
     def defaults(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
         return super().defaults(settings) | {
-            "rl_epochs": 3,
+            "rl_epochs": 2,
             "rl_learning_rate": 0.015,
-            "rollouts": 5,
+            "rollouts": 4,
             "entropy_weight": 0.003,
         }
 
