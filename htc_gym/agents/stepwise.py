@@ -80,11 +80,15 @@ class StepwiseAgent(EpisodicAgent):
     def choose_questions(
         self, features: Features, answers: np.ndarray, ask: AskConfig, gold: sparse.csr_array | None = None
     ) -> np.ndarray:
+        if not self.asks:
+            return super().choose_questions(features, answers, ask, gold)
         return self._replay(features, answers, ask, finish=False)[0]
 
     def decide_after(
         self, features: Features, answers: np.ndarray, ask: AskConfig, gold: sparse.csr_array | None = None
     ) -> Decisions:
+        if not self.asks:
+            return super().decide_after(features, answers, ask, gold)
         return self._as_decisions(*self._replay(features, answers, ask, finish=True)[1:])
 
     def make_actor(self, features: Features) -> Actor:

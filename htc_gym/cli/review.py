@@ -79,9 +79,8 @@ def review(
         for row, each in enumerate(start_reviews(model, documents, terms)):
             terminal.hold(each, row)
             results.append(scores := each.scores)
-            click.echo(
-                json.dumps({"id": documents.ids[row], "labels": [*scores], "scores": scores, "answers": each.answers})
-            )
+            line = {"id": documents.ids[row], "labels": list(scores), "scores": scores, "answers": each.answers}
+            click.echo(json.dumps(line))
         log.info("Labelled %d document(s), with %d answer(s)", len(documents), terminal.answered)
         yield documents, results
 
@@ -102,7 +101,7 @@ class _Terminal:
     def hold(self, review: "Review", row: int) -> None:
         if self._has_quit or review.question is None:
             return
-        text = textwrap.shorten(self._texts[row][: 2 * _LONGEST_TEXT], _LONGEST_TEXT)
+        text = self._texts[row][:_LONGEST_TEXT] + " [...]" * (len(self._texts[row]) > _LONGEST_TEXT)
         self._say("", f"Document {row + 1} of {len(self._ids)}, id {self._ids[row]}", *textwrap.wrap(text, _WIDTH), "")
         if not self.answered:
             self._say(_KEYS)
@@ -119,20 +118,14 @@ class _Terminal:
         except (EOFError, KeyboardInterrupt):
             self._has_quit = True
         self.answered += len(review.answers)
-        self._say(
-            "Filed under: "
-            + ("; ".join(self._taxonomy.names[self._taxonomy.index[label]] for label in review.labels) or "nothing")
-        )
+        names = [self._taxonomy.names[self._taxonomy.index[label]] for label in review.labels]
+        self._say(f"Filed under: {'; '.join(names) or 'nothing'}")
 
     def _ask(self, label: str) -> str:
         taxonomy, path = self._taxonomy, [self._taxonomy.index[label]]
         while len(parents := taxonomy.parents[[path[0]]].indices):
             path.insert(0, parents[0])
-        self._say(
-            *textwrap.wrap(
-                taxonomy.descriptions[path[-1]], _WIDTH, max_lines=3, initial_indent="  ", subsequent_indent="  "
-            )
-        )
+        self._say(*(f"  {line}" for line in textwrap.wrap(taxonomy.descriptions[path[-1]], _WIDTH, max_lines=3)))
         click.echo(printable(" > ".join(taxonomy.names[step] for step in path)) + "? [y/n/?] ", nl=False, err=True)
         if not (line := sys.stdin.readline()):
             raise EOFError

@@ -23,7 +23,5 @@ class Snapshot(NamedTuple):
 
 
 def _origin(env: Any) -> tuple[str, str]:
-    return (
-        env.documents.fingerprint,
-        f"{type(env).__name__} {env.action_space.shape} {getattr(env, 'single_action_space', env.action_space)}",
-    )
+    actions = getattr(env, "single_action_space", env.action_space)
+    return env.documents.fingerprint, f"{type(env).__name__} {env.action_space.shape} {actions}"

@@ -26,24 +26,16 @@ class EnvPolicy:
             raise InputError(
                 "these observations are not this model's. Give the env its data and its encoder's settings"
             )
-        answers, left = (
-            observations.get("answers", np.zeros_like(placed, np.int8)),
-            observations.get("questions_left", [0]),
-        )
-        terms = (agent.config.ask or AskConfig()).model_copy(
-            update={"budget": int(left[0] + np.count_nonzero(answers[0]))}
-        )
+        answers = observations.get("answers", np.zeros_like(placed, np.int8))
+        budget = int(observations.get("questions_left", [0])[0] + np.count_nonzero(answers[0]))
+        terms = (agent.config.ask or AskConfig()).model_copy(update={"budget": budget})
 
         actions = np.full(len(masks), stop)
         if len(rows := np.flatnonzero(masks[:, stop + 1 :].any(1) & ~placed.any(1))):
             labels = agent.choose_questions(evidence[rows], answers[rows], terms)
             actions[rows] = np.where(labels == NO_QUESTION, stop, stop + 1 + labels)
         if len(rows := np.flatnonzero(actions == stop)):
-            decided = (
-                agent.decide_after(evidence[rows], answers[rows], terms)
-                if agent.asks
-                else agent.decide_batch(evidence[rows])
-            )
+            decided = agent.decide_after(evidence[rows], answers[rows], terms)
             # A wanted label beats STOP, and STOP beats any other label.
             values = np.c_[2.0 * decided.placed.toarray(), np.ones(len(rows))]
             actions[rows] = np.where(masks[rows, : stop + 1], values, -1).argmax(1)

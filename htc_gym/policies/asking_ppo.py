@@ -48,12 +48,9 @@ class AskingExtractor(BaseFeaturesExtractor):
         order = by_level.gather(1, outlook.logits.gather(1, by_level).argsort(dim=1, descending=True, stable=True))
         wanted = (outlook.logits >= outlook.cut[:, None]).sum(1, keepdim=True).clamp(min=self._fewest)
         ranks = torch.arange(order.shape[1], device=order.device)
-        logits = choices.new_full((len(left), 2 * self._labels + 1), NEVER)
-        logits = logits.scatter(
-            1,
-            pad(focus.labels.gather(1, order), (0, 1), value=self._labels),
-            stop - _STEP * torch.cat([ranks + (ranks >= wanted), wanted], 1),
-        )
+        turns = torch.cat([ranks + (ranks >= wanted), wanted], 1)
+        actions = pad(focus.labels.gather(1, order), (0, 1), value=self._labels)
+        logits = choices.new_full((len(left), 2 * self._labels + 1), NEVER).scatter(1, actions, stop - _STEP * turns)
         logits = logits.scatter(1, focus.labels.gather(1, questions.columns) + self._labels + 1, asks)
 
         doubt = (outlook.logits.sigmoid() * (-outlook.logits).sigmoid()).sum(1)

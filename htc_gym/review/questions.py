@@ -66,7 +66,7 @@ class Review:
 
     @property
     def scores(self) -> dict[str, float]:
-        """Those labels, each with the probability that it is right.
+        """Those labels, each with the probability that it is right. An agent of your own gives only a ranking.
 
         Unless the reviewer is expected to err, the answers overrule the model and its limits: a label that was
         confirmed is here, and one that was denied is not, nor is anything below it. A yes outweighs a no above it.

@@ -30,13 +30,8 @@ class Reviews:
     def __init__(
         self, forecaster: Forecaster, focus: Focus, replies: Tensor, costs: Tensor, budgets: Tensor, copies: int
     ) -> None:
-        self._forecaster, self._focus, self._replies, self._costs, self._budgets = (
-            forecaster,
-            focus,
-            replies,
-            costs,
-            budgets,
-        )
+        self._forecaster, self._focus, self._replies = forecaster, focus, replies
+        self._costs, self._budgets = costs, budgets
         self.rows = torch.arange(copies * len(replies), device=replies.device)
         self.questions = torch.zeros_like(self.rows)
         self._nodes = self.rows % len(replies)  # For each of `rows`

@@ -75,6 +75,14 @@ def test_a_review_can_be_undone_corrected_and_taken_up_again(model):
     assert {review.scores[label] for label in ("a", "b", "a0")} == {1}
 
 
+def test_a_review_reaches_labels_that_the_shortlist_left_out():
+    rows = vague_rows(60, 0)
+    model = htc_gym.HTCClassifier(taxonomy=TAXONOMY, settings={"encoder_options": {"shortlist": 2}, "rl_epochs": 0})
+    model.fit([row["text"] for row in rows], [row["labels"] for row in rows])
+    labels = model.review(TEXTS[:10], lambda row, label: label in GOLD[row], cost=0, budget=16)
+    assert list(map(set, labels)) == GOLD[:10]
+
+
 def test_a_reviewer_who_errs_is_not_obeyed_blindly(model):
     review = model.start_review("w3 w3 w3 w3", error=0.3)
     review.answer(True, "d2")
