@@ -12,14 +12,13 @@ from htc_gym.envs.task import Task
 from htc_gym.learning.losses import Measures
 from htc_gym.learning.minibatches import MinibatchMethod
 from htc_gym.learning.self_critical import reinforce
-from htc_gym.policies.asking import AskingPolicy
+from htc_gym.policies.asking import COST_RANGE, AskingPolicy
 from htc_gym.policies.outlook import Forecaster
 from htc_gym.rollouts.play import play_out, roll_out
 from htc_gym.rollouts.reviews import Reviews
 
-# So that one policy serves many terms, this share of the documents gets another cost, up to this many times higher or
-# lower, and that share a smaller budget.
-_OTHER_COSTS, _COST_RANGE, _OTHER_BUDGETS = 0.4, 5.0, 0.1
+# So that one policy serves many terms, this share of the documents gets another cost, and that one a smaller budget.
+_OTHER_COSTS, _OTHER_BUDGETS = 0.4, 0.1
 # The share of a return that is the score which the belief expects, in place of the true one. It lowers the variance.
 _EXPECTED_SHARE = 0.5
 
@@ -63,5 +62,5 @@ class LearningToAsk(MinibatchMethod):
 def _draw_terms(ask: AskConfig, rows: Tensor) -> tuple[Tensor, Tensor]:
     """Return a cost and a budget for each of `rows`."""
     other_cost, spread, other_budget, share = torch.rand(4, len(rows), device=rows.device)
-    costs = ask.cost * ((2 * spread - 1) * math.log(_COST_RANGE) * (other_cost < _OTHER_COSTS)).exp()
+    costs = ask.cost * ((2 * spread - 1) * math.log(COST_RANGE) * (other_cost < _OTHER_COSTS)).exp()
     return costs, torch.where(other_budget < _OTHER_BUDGETS, (share * ask.budget).ceil(), ask.budget).long()

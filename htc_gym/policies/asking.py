@@ -3,6 +3,7 @@
 Shapes use S for states, K for the labels in the belief's focus and M for the questions that the policy weighs.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -20,6 +21,8 @@ _OWN_INPUTS, _STATE_INPUTS = 11, 9
 _SHARPNESS = 3.0
 # Gains are compared on a log scale, on which smaller ones than this are all alike.
 _LEAST_GAIN = 1e-4
+# A policy is trained on costs up to this many times above and below its run's.
+COST_RANGE = 5.0
 
 
 class Questions(NamedTuple):
@@ -41,7 +44,9 @@ def describe_questions(forecaster: Forecaster, outlook: Outlook, costs: Tensor, 
     doubt = chances * (1 - chances)
     best, columns = gains.masked_fill(~unsettled, -1).topk(min(_QUESTIONS, gains.shape[1]))
     cost = (costs + _LEAST_GAIN).log()
-    price = cost.clamp(-7, -1)[:, None]
+    # The network sees only costs that it was trained on. Past those, the comparison with the gain takes over.
+    lowest, highest = (math.log(forecaster.cost * COST_RANGE**power + _LEAST_GAIN) for power in (-1, 1))
+    price = cost.clamp(lowest, highest).clamp(-7, -1)[:, None]
     own = [
         (gains + _LEAST_GAIN).log(),
         *(((part + 1e-3).log() - price) / 2 for part in (crossing, variance)),

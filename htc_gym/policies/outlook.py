@@ -56,6 +56,7 @@ class Forecaster:
 
     def __init__(self, belief: Belief, config: TrainConfig) -> None:
         self.belief, self._most = belief, config.max_labels
+        self.cost = 0.0 if config.ask is None else config.ask.cost  # That of a question in training
         self._config = config.reward.model_copy(update={"function": None})
         self._reward = Reward(self._config, belief.taxonomy, belief.frequency[None], belief.backend)
 

@@ -19,7 +19,7 @@ def test_scores_by_label_level_and_popularity():
     gold = indicator([[SHOES, SANDALS]] * 2 + [[OUTDOOR, TENTS]], 5)
     predicted = indicator([[SHOES, SANDALS], [OUTDOOR, TENTS], [OUTDOOR]], 5)
     found = break_down(
-        PredictionsWithGold(predicted, gold, Taxonomy(SHOP), None, 0), popularity=np.array([9, 1, 8, 0, 2])
+        PredictionsWithGold(predicted, gold, Taxonomy(SHOP), None, 0, None), popularity=np.array([9, 1, 8, 0, 2])
     )
     assert [[label[key] for key in ("precision", "recall")] for label in found["labels"][:2]] == [[1, 0.5], [0.5, 1]]
     assert [group["macro_f1"] for group in found["levels"]] == pytest.approx([2 / 3, 2 / 9])

@@ -23,7 +23,7 @@ def test_evaluate_visits_each_document_once_and_scores_what_was_placed():
     scores = htc_gym.evaluate(policy, "HTC-Synthetic-v0", encoder="index", data_options=SHAPE)
     assert begun == list(range(len(gold)))
     expected = score_predictions(wanted, gold)
-    assert scores == pytest.approx(expected | {"mean_reward": expected["samples_f1"]})
+    assert scores == pytest.approx(expected | {"mean_reward": expected["samples_f1"], "illegal_actions": 0})
 
 
 def test_a_policy_that_ignores_its_masks_still_ends(shop):
