@@ -1,7 +1,8 @@
 """Floors under the default model on a sample of HTC-HPO-v0, set just below what it reaches.
 
-F1 falls under them without the calibrator, kernel ridge or the names. The SVMs and the neighbours add less to F1 than
-the policy's seed does, so every signal also has a floor of its own.
+The floors on F1 are under the untrained policy, which cuts the evidence at 0.5 and so does not depend on a seed. It
+falls under them without the calibrator, kernel ridge, the names or the neighbours. The SVMs add too little to show
+there, so every signal also has a floor of its own. Training, whose seed alone moves F1 by 0.01, must then add to it.
 """
 
 import numpy as np
@@ -13,7 +14,8 @@ from htc_gym.encoders.evidence.blend import score_batch
 from htc_gym.encoders.evidence.signals.base import Batch
 from tests.helpers import run
 
-F1_FLOORS = {"micro_f1": 0.80, "macro_f1": 0.673, "samples_f1": 0.763}
+F1_FLOORS = {"micro_f1": 0.808, "macro_f1": 0.665, "samples_f1": 0.740}
+LEAST_GAINS = {"micro_f1": -0.02, "macro_f1": 0.004, "samples_f1": 0.015}  # The default reward gives up some Micro-F1
 AVERAGE_PRECISION_FLOORS = {"svm": 0.84, "kernel_ridge": 0.85, "neighbours": 0.79, "names": 0.08}  # Of the first column
 
 
@@ -23,9 +25,11 @@ def test_the_default_model_and_each_of_its_signals_are_as_good_as_they_were():
         split.take(np.random.default_rng(0).permutation(len(split))[:count])
         for split, count in ((whole.train, 1500), (whole.dev, 300), (whole.test, 2000))
     )
-    model = run(corpus=Corpus(whole.taxonomy, train, dev, test))
+    corpus = Corpus(whole.taxonomy, train, dev, test)
+    untrained, model = run(corpus=corpus, rl_epochs=0).results["test"], run(corpus=corpus)
     for name, floor in F1_FLOORS.items():
-        assert model.results["test"][name] >= floor, name
+        assert untrained[name] >= floor, name
+        assert model.results["test"][name] - untrained[name] >= LEAST_GAINS[name], name
 
     encoder, gold = model.agent.encoder, whole.taxonomy.close(test.gold).toarray().ravel()
     batch = Batch.of(test.documents, encoder._train.featurizer.transform(test.documents, None), encoder._train.index)

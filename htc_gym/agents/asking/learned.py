@@ -1,5 +1,6 @@
 """The agents that learn what to ask: what `self-critical` and `maskable-ppo` are where the task has `ask`."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Mapping
 from functools import cache
@@ -29,6 +30,9 @@ from htc_gym.runs.tracking import Tracker
 from htc_gym.utils.arrays import NUMPY
 from htc_gym.utils.devices import seeded
 
+# A review ends once the cost is this many times the best rough gain, whatever the policy says.
+_LARGEST_CORRECTION = 2.0
+
 
 class LearnedAsker(BeliefAgent):
     """A subclass gives the method that trains the policy."""
@@ -57,7 +61,10 @@ class LearnedAsker(BeliefAgent):
 
     def choose(self, outlook: Outlook, ask: AskConfig, left: Tensor, truths: Tensor | None) -> Tensor:
         questions = describe_questions(self.forecaster, outlook, torch.full_like(outlook.score, ask.cost), left)
-        best = mask_logits(self.policy(questions), questions.mask).argmax(1, keepdim=True)
+        # Where asking always paid in training, the network's liking for it grows until no cost would outweigh it.
+        plausible = questions.own[:, :1, 0] + math.log(_LARGEST_CORRECTION) > questions.state[:, :1]
+        mask = questions.mask & pad(plausible.expand_as(questions.columns), (0, 1), value=True)
+        best = mask_logits(self.policy(questions), mask).argmax(1, keepdim=True)
         return pad(questions.columns, (0, 1), value=outlook.logits.shape[1]).gather(1, best)[:, 0]
 
     def get_state(self) -> State:
