@@ -1,7 +1,7 @@
 """A scikit-learn estimator."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,9 +17,11 @@ from htc_gym.formats.in_memory import documents_of, rows_from
 from htc_gym.formats.indicator import LabelLists, column_labels, in_columns
 from htc_gym.formats.taxonomies import as_taxonomy
 from htc_gym.pipeline.env_policy import EnvPolicy
+from htc_gym.pipeline.feedback import feedback_in_memory
 from htc_gym.pipeline.held_out import labelled_for
 from htc_gym.pipeline.model import Model
 from htc_gym.pipeline.train import resolve_config, train
+from htc_gym.pipeline.update import update_model
 from htc_gym.review.interviewer import terms_for
 from htc_gym.review.questions import Review, start_reviews
 from htc_gym.utils.errors import InputError
@@ -82,13 +84,14 @@ class HTCClassifier(BaseEstimator):
         self.levels = levels
         self.settings = settings
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Train on labelled documents.
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Train on labelled documents, or start from the taxonomy alone.
 
         Args:
             X: N texts or pairs of texts, a pandas column or frame, or an `(N, features)` matrix, sparse or dense.
             y: For each document a label, a list of labels, or text such as `"A > B | C"`. It may also be the levels
-                of paths, as in HiClass, or an `(N, L)` matrix of 0 and 1.
+                of paths, as in HiClass, or an `(N, L)` matrix of 0 and 1. A row that is None is not labelled yet.
+                With a taxonomy, `y` may be left out, and `X` may then be empty.
 
         Returns:
             This estimator.
@@ -108,6 +111,46 @@ class HTCClassifier(BaseEstimator):
         if rows.documents.vectors is not None:
             model.results[_FEATURES] = rows.documents.vectors.shape[1]
         return self._adopt(model)
+
+    def update(
+        self,
+        X: Any = None,
+        y: Any = None,
+        *,
+        answers: Sequence[Mapping[str, bool | None] | None] | None = None,
+        taxonomy: Any = None,
+        mapping: Any = None,
+        retrain: bool | None = None,
+    ) -> "HTCClassifier":
+        """Learn from new or corrected documents, or follow a taxonomy that has changed. This model stays as it is.
+
+        Args:
+            X: N documents, of the kind that `fit` was given.
+            y: All the labels of each, in any form that `fit` takes. A row may be None.
+            answers: For each document, a dict that says of single labels whether they apply, as `Review.answers` does.
+            taxonomy: The new taxonomy, in any form that the constructor takes. `y` and `answers` then use its labels.
+            mapping: What became of old labels: a file with the columns `old` and `new`, or a dict from each old label
+                to a new one, to a list of them if it was split, or to None if it was removed.
+            retrain: Whether to train again on all the documents that the model keeps, or only adjust it to these. By
+                default it is adjusted while that is as good.
+
+        Returns:
+            The updated classifier. It predicts these documents as they were labelled or answered.
+
+        Raises:
+            NotFittedError: If it has not been fitted.
+            InputError: If the arguments cannot be read, a label is unknown, a label with documents has vanished with no
+                mapping, or the change needs documents that the run does not keep.
+        """
+        check_is_fitted(self)
+        old = self._model
+        new = None if taxonomy is None else as_taxonomy(taxonomy, old.agent.config.taxonomy_options())
+        feedback = feedback_in_memory(X, y, answers, old, new, self.levels, self._columns)
+        if feedback is not None:
+            self._check_width(X, feedback.documents)
+        model = update_model(old, feedback, new, mapping, retrain)
+        parameters = self.get_params(deep=False) | ({} if new is None else {"taxonomy": new})
+        return type(self)(**parameters)._adopt(model)
 
     def predict(self, X: Any) -> list[list[str]]:
         """Choose labels.
@@ -273,7 +316,8 @@ class HTCClassifier(BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         # If its type were "classifier", cross-validation would try to stratify, and refuse lists of labels.
         tags = super().__sklearn_tags__()
-        tags.input_tags.string = tags.input_tags.sparse = tags.target_tags.required = True
+        tags.input_tags.string = tags.input_tags.sparse = True
+        tags.target_tags.required = self.taxonomy is None
         tags.classifier_tags = ClassifierTags(multi_label=True)
         return tags
 

@@ -8,19 +8,27 @@ from typing import Any
 import click
 
 from htc_gym._version import __version__
+from htc_gym.cli.audit import audit
 from htc_gym.cli.cache import cache
 from htc_gym.cli.compare import compare
+from htc_gym.cli.diff import diff
 from htc_gym.cli.evaluate import evaluate
 from htc_gym.cli.explain import explain
 from htc_gym.cli.inspect import inspect
+from htc_gym.cli.pick import pick
 from htc_gym.cli.predict import predict
 from htc_gym.cli.report import report
 from htc_gym.cli.review import review
 from htc_gym.cli.search import search
+from htc_gym.cli.serve import serve
 from htc_gym.cli.train import train
+from htc_gym.cli.update import update
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.processes import torchrun_size
 from htc_gym.utils.progress import log, printable
+
+_FOR_FILING = [train, predict, review, serve, update, diff, pick, audit]
+_FOR_STUDYING = [evaluate, inspect, search, compare, report, explain]
 
 
 class _BadInput(click.ClickException):
@@ -47,7 +55,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[train, evaluate, predict, review, inspect, search, compare, report, explain, cache],
+    commands=[*_FOR_FILING, *_FOR_STUDYING, cache],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)

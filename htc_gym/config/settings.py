@@ -122,6 +122,7 @@ class TrainConfig(EnvConfig):
     agent_options: dict[str, Any] = Field(default_factory=dict)
     seed: int = Field(default=0, ge=0, lt=2**32)
     refit: bool = False
+    keep_documents: bool = True
     epochs: NonNegativeInt = 12
     rl_epochs: NonNegativeInt = 5
     patience: PositiveInt = 4

@@ -131,6 +131,10 @@ class Encoder(ABC):
         """Encode a whole split. Unlike `transform`, this may cache its result, since a split is asked for again."""
         return self.transform(documents)
 
+    def transform_with_ranking(self, documents: Documents) -> tuple[Features, np.ndarray | None]:
+        """Return `transform`'s features. If those are shortlists, also return rough `(N, L)` chances of all labels."""
+        return self.transform(documents), None
+
     def held_out(self) -> tuple[sparse.csr_array, sparse.csr_array]:
         """Return shortlists for the training documents, each made without its own labels, and their closed gold."""
         raise InputError(f"{type(self).__name__} keeps no training documents to learn a belief from. Train with `ask`")

@@ -25,7 +25,8 @@ class Calibration(NamedTuple):
         return cls(*optimize.minimize(loss, cls(), bounds=[(0.01, None), (None, None)]).x.tolist())
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        return special.expit(self._scale(logits))
+        """An infinite logit stands for a label that a person has confirmed."""
+        return np.where(logits == np.inf, 1.0, special.expit(self._scale(logits)))
 
     def _scale(self, logits: np.ndarray) -> np.ndarray:
         return self.slope * logits.astype(np.float64).clip(-_LARGEST_LOGIT, _LARGEST_LOGIT) + self.shift

@@ -21,7 +21,10 @@ from htc_gym.envs.asking import document_keys
 from htc_gym.envs.rules import target_labels
 from htc_gym.metrics import Tally
 from htc_gym.pipeline.calibration import Calibration
+from htc_gym.pipeline.corrections import Corrections
+from htc_gym.pipeline.ranking import rank_unlisted
 from htc_gym.pipeline.sources import user_code
+from htc_gym.runs.documents import KeptDocuments
 from htc_gym.runs.folder import SavedRun, read_run, require_unused, write_run
 from htc_gym.runs.lock import locked
 from htc_gym.taxonomy import Taxonomy
@@ -53,6 +56,8 @@ class Model:
     agent: Agent
     calibration: Calibration = field(default_factory=Calibration)
     results: dict[str, Any] = field(default_factory=dict)
+    documents: KeptDocuments | None = None  # None in a run of format 1, or with `keep_documents=false`
+    corrections: Corrections = field(default_factory=Corrections)
     # The rules that have been built to ask questions for this model, by the reviewer's error. They are not saved.
     interviewers: dict[float, Agent] = field(default_factory=dict)
 
@@ -66,7 +71,7 @@ class Model:
 
     def predict(self, documents: Documents) -> Iterator[dict[str, float]]:
         """Yield each document's labels, in the taxonomy's order, with the probability that each is right."""
-        for decided in self._decide(documents):
+        for decided in self._decide(documents, self.corrections):
             logits, labels = decided.logits, self.taxonomy.labels
             names = [labels[label] for label in logits.indices.tolist()]
             scores = self._scores(logits.data).tolist()
@@ -77,9 +82,12 @@ class Model:
         """Return the `(N, L)` probabilities of all labels, whether or not they are placed."""
         scores = np.empty((len(documents), len(self.taxonomy)))
         for rows in track(chunks(np.arange(len(documents)), _DENSE_BATCH), "predicting"):
-            _, logits = self.agent.predict(self.agent.encoder.transform(documents.take(rows)))
+            features, unlisted = self.agent.encoder.transform_with_ranking(documents.take(rows))
+            logits = self.agent.predict(features)[1]
             scores[rows] = self._scores(self.taxonomy.cap_by_parents(logits))
-        return scores
+            if unlisted is not None:
+                scores[rows] = rank_unlisted(scores[rows], features, unlisted, self.taxonomy)
+        return self.corrections.overrule_chances(documents, scores, self.taxonomy)
 
     def predict_with_gold(
         self,
@@ -97,7 +105,7 @@ class Model:
         """
         gold = target_labels(wider or self.taxonomy, self.agent.config, split.gold)
         shown = gold[:, : len(self.taxonomy)] if self.agent.reads_gold or ask else None
-        parts = list(self._decide(split.documents, features, shown, ask))
+        parts = list(self._decide(split.documents, self.corrections.for_scoring(), features, shown, ask))
         questions = np.concatenate(
             [np.zeros(p.logits.shape[0], int) if p.questions is None else p.questions for p in parts]
         )
@@ -137,7 +145,10 @@ class Model:
         state = {"agent": agent.get_state(), "calibration": self.calibration._asdict()}
         if agent.uses_belief:
             state["belief"] = agent.belief.get_state()
-        write_run(SavedRun(config, self.taxonomy, encoder.get_state(), state, self.results), folder)
+        if len(self.corrections):
+            state["corrections"] = self.corrections.get_state()
+        documents = self.documents and self.documents.state
+        write_run(SavedRun(config, self.taxonomy, encoder.get_state(), state, self.results, documents), folder)
 
     @classmethod
     def load(
@@ -159,13 +170,16 @@ class Model:
             if agent.uses_belief:
                 agent.belief = Belief(run.taxonomy, run.agent["belief"], device)
             agent.set_state(run.agent["agent"])
-            return cls(agent, Calibration(**run.agent["calibration"]), run.results)
+            documents = KeptDocuments(run.documents, run.taxonomy) if run.documents else None
+            corrections = Corrections(**run.agent.get("corrections", {}))
+            return cls(agent, Calibration(**run.agent["calibration"]), run.results, documents, corrections)
         except (KeyError, TypeError, RuntimeError) as error:
             raise InputError(f"{folder} is damaged: its files do not fit together ({error})") from None
 
     def _decide(
         self,
         documents: Documents,
+        corrections: Corrections,
         features: Features | None = None,
         gold: sparse.csr_array | None = None,
         ask: AskConfig | None = None,
@@ -173,8 +187,12 @@ class Model:
         def decide(rows: np.ndarray) -> Decisions:
             encoded = self.agent.encoder.transform(documents.take(rows)) if features is None else features[rows]
             if ask is not None and gold is not None:
-                return self.agent.decide_with_reviewer(encoded, gold[rows], document_keys(rows), ask)
-            return self.agent.decide_batch(encoded, None if gold is None else gold[rows])
+                decided = self.agent.decide_with_reviewer(encoded, gold[rows], document_keys(rows), ask)
+            else:
+                decided = self.agent.decide_batch(encoded, None if gold is None else gold[rows])
+            if not len(corrections):
+                return decided
+            return decided._replace(logits=corrections.overrule(documents.take(rows), decided.logits, self.taxonomy))
 
         batches = chunks(np.arange(len(documents)), self.agent.documents_per_batch)
         return distributed_map(decide, track(batches, "predicting"))

@@ -24,6 +24,7 @@ from htc_gym.pipeline.inferred_limits import infer_limits
 from htc_gym.pipeline.model import Model
 from htc_gym.pipeline.sources import input_files, require_same_sources, source_digests, user_code
 from htc_gym.runs import folder
+from htc_gym.runs.documents import KeptDocuments
 from htc_gym.runs.guard import require_not_input
 from htc_gym.runs.resuming import begin, recorded_sources, require_same_data, resumed_settings
 from htc_gym.runs.tracking import Tracker, eval_tags
@@ -59,7 +60,8 @@ def train(config: TrainConfig, out: Path | None = None, corpus: Corpus | None = 
     barrier()
 
     # 3. Fit the agent.
-    model, checkpoints = Model(agent), out and out / folder.CHECKPOINTS
+    model = Model(agent, documents=KeptDocuments.of(corpus) if config.keep_documents else None)
+    checkpoints = out and out / folder.CHECKPOINTS
     with closing(Tracker(out and out / folder.CURVES, checkpoints)) as tracker:
         tracker.log_config(config)
         stages = _fit(agent, task, tracker)

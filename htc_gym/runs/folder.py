@@ -25,7 +25,8 @@ _TRAINED_ON_FILE = "trained_on.bin"
 # How a run of format 1 read its data, before these were settings. It must go on seeing the same splits and words.
 _FORMAT_1_SETTINGS = {"split_by": "row", "blank_means_none": True, "join_sheets": False, "token_rules": 1}
 _FILES = ("taxonomy.tsv", "encoder.json", "encoder.safetensors", "agent.json", "agent.safetensors")
-_ENTRIES = ("run.json", *_FILES, _TRAINED_ON_FILE, CHECKPOINTS, CURVES)
+_DOCUMENT_FILES = ("documents.json", "documents.safetensors")
+_ENTRIES = ("run.json", *_FILES, *_DOCUMENT_FILES, _TRAINED_ON_FILE, CHECKPOINTS, CURVES)
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class SavedRun:
     encoder: State
     agent: State
     results: dict[str, Any]
+    documents: State | None = None
 
 
 def is_finished(folder: Path) -> bool:
@@ -91,6 +93,7 @@ def write_run(run: SavedRun, folder: Path) -> None:
     """Write the finished run into `folder`. If that fails, the folder is left as it was."""
     results = dict(run.results)
     files = (*_FILES, _TRAINED_ON_FILE) if TRAINED_ON in results else _FILES
+    files += _DOCUMENT_FILES if run.documents else ()
     for draft in [path for path in folder.iterdir() if any(is_draft(path, name) for name in _ENTRIES)]:
         draft.unlink()  # A process that was killed while it saved has left this.
     try:
@@ -99,6 +102,8 @@ def write_run(run: SavedRun, folder: Path) -> None:
         write_atomically(folder / "taxonomy.tsv", dump_taxonomy(run.taxonomy))
         save_state(run.encoder, folder, "encoder")
         save_state(run.agent, folder, "agent")
+        if run.documents:
+            save_state(run.documents, folder, "documents")
         manifest = {
             "format_version": FORMAT_VERSION,
             "htc_gym_version": __version__,
@@ -139,15 +144,17 @@ def read_run(folder: Path) -> SavedRun:
         cause = "it has no run.json, so it is not a finished run" if folder.is_dir() else "no such run folder"
         raise InputError(f"{folder}: {cause}")
     config, manifest = read_manifest(folder / "run.json", "results", "sha256")
-    has_hashes = _TRAINED_ON_FILE in manifest["sha256"]
-    for name in (*_FILES, _TRAINED_ON_FILE) if has_hashes else _FILES:
+    has_hashes, has_documents = (name in manifest["sha256"] for name in (_TRAINED_ON_FILE, _DOCUMENT_FILES[0]))
+    for name in _FILES + (_TRAINED_ON_FILE,) * has_hashes + _DOCUMENT_FILES * has_documents:
         if not (folder / name).is_file() or digest(folder / name) != manifest["sha256"].get(name):
             raise InputError(f"{folder / name} is missing or damaged: it does not match its checksum in run.json")
     if has_hashes:
         manifest["results"][TRAINED_ON] = (folder / _TRAINED_ON_FILE).read_bytes()
     taxonomy = load_taxonomy(folder / "taxonomy.tsv")
     taxonomy.derived = bool(manifest.get("derived_taxonomy"))
-    return SavedRun(config, taxonomy, load_state(folder, "encoder"), load_state(folder, "agent"), manifest["results"])
+    encoder, agent = load_state(folder, "encoder"), load_state(folder, "agent")
+    documents = load_state(folder, "documents") if has_documents else None
+    return SavedRun(config, taxonomy, encoder, agent, manifest["results"], documents)
 
 
 def digest(path: Path) -> str:

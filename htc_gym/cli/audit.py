@@ -1,0 +1,8 @@
+"""`htc-gym audit`."""
+
+import click
+
+
+@click.command()
+def audit() -> None:
+    raise NotImplementedError

@@ -1,0 +1,8 @@
+"""`htc-gym diff`."""
+
+import click
+
+
+@click.command()
+def diff() -> None:
+    raise NotImplementedError

@@ -1,0 +1,8 @@
+"""`htc-gym pick`."""
+
+import click
+
+
+@click.command()
+def pick() -> None:
+    raise NotImplementedError

@@ -1,0 +1,8 @@
+"""`htc-gym serve`."""
+
+import click
+
+
+@click.command()
+def serve() -> None:
+    raise NotImplementedError

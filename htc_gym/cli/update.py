@@ -1,0 +1,8 @@
+"""`htc-gym update`."""
+
+import click
+
+
+@click.command()
+def update() -> None:
+    raise NotImplementedError
