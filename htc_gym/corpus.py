@@ -115,7 +115,7 @@ class Split:
 
 @dataclass(frozen=True, eq=False)
 class Corpus:
-    """A taxonomy with labelled documents in three splits. Only `train` is sure to hold any.
+    """A taxonomy with labelled documents in three splits. Any of them may be empty.
 
     Documents that are not labelled yet are in no split, and `len` does not count them. They are kept in
     `unlabelled_documents`, which is None if there are none.
@@ -156,6 +156,12 @@ class Corpus:
             log.warning("%d text(s) appear in more than one split, which can flatter held-out scores", shared)
         return corpus
 
+    @classmethod
+    def of_taxonomy(cls, taxonomy: Taxonomy) -> "Corpus":
+        """A corpus of texts that has none yet."""
+        nothing = Split(Documents([], []), sparse.csr_array((0, len(taxonomy)), dtype=bool))
+        return cls(taxonomy, nothing, nothing, nothing)
+
     def __len__(self) -> int:
         return sum(len(self.split(name)) for name in SPLITS)
 
@@ -186,7 +192,8 @@ class Corpus:
     def require(self, name: str) -> Split:
         """The named split, or an error if it is empty."""
         if not len(split := self.split(name)):
-            raise InputError(f"the {name} split is empty: the corpus is too small to hold any documents out")
+            cause = "the corpus is too small to hold any documents out" if len(self.train) else "it has no labels"
+            raise InputError(f"the {name} split is empty: {cause}")
         return split
 
     def shared_texts(self) -> int:

@@ -52,7 +52,7 @@ def inspect(data: str | None, as_json: bool, **arguments: Any) -> None:
             "documents": len(found),
             "documents_unlabelled": found.unlabelled,
             "splits": {name: len(found.split(name)) for name in SPLITS},
-            "labels_per_document": round(float(counts.sum()) / len(found), 3),
+            "labels_per_document": round(float(counts.sum()) / max(len(found), 1), 3),
         } | report_health(found)
     else:
         facts |= {"documents_unlabelled": 0} | report_taxonomy_health(tree)

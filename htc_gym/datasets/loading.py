@@ -115,6 +115,8 @@ def _load(config: CorpusConfig) -> Corpus:
         reading = config.reading().model_copy(update={"split_by": "row"} if dataset in _PUBLISHED else {})
         version = _versions(data, *listed_files(taxonomy) or [taxonomy])
         return _read(data, taxonomy, config.taxonomy_options(), dataset, options, reading, config.split_seed, version)
+    if dataset is None and config.taxonomy is not None:
+        return Corpus.of_taxonomy(as_taxonomy(config.taxonomy, config.taxonomy_options()))
     if dataset is None:
         raise InputError("no data: give a corpus folder or a file as `data`")
     if config.taxonomy is not None:

@@ -5,7 +5,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from htc_gym.formats.header_row import are_ids, unrecognised_header
-from htc_gym.formats.label_columns import LABEL_NAMES, LabelColumns, guess_labels, known_share, named_labels
+from htc_gym.formats.label_columns import (
+    LABEL_NAMES,
+    LabelColumns,
+    guess_labels,
+    known_share,
+    lacks_labels,
+    named_labels,
+)
 from htc_gym.formats.levels import is_grouping, is_level
 from htc_gym.formats.options import Request
 from htc_gym.formats.table import (
@@ -80,7 +87,7 @@ def find_columns(table: Table, request: Request) -> tuple[Table, Columns]:
         name = next((at for at in table.filled(taken) if are_ids(table.sample(at))), None) if name is None else name
         texts = texts or _unexplained_columns(table, request, taken | {name})
     texts = texts or _text_columns(table, request, taken)
-    if request.labelled and not labels.positions:
+    if request.labelled and not labels.positions and not lacks_labels(table, request, taken | set(texts)):
         labels = guess_labels(table, request, taken | set(texts), texts[0])
     return table, Columns(texts, pair, None if name in texts and not options.id_column else name, labels)
 

@@ -16,6 +16,7 @@ from htc_gym.formats.taxonomies import read_taxonomy
 from htc_gym.formats.text import plain_name
 from htc_gym.taxonomy import Label, Taxonomy
 from htc_gym.utils.errors import InputError
+from htc_gym.utils.progress import log
 
 _SPLIT_OF = {"train": "train", "test": "test"} | dict.fromkeys(["dev", "val", "valid", "validation"], "dev")
 
@@ -38,21 +39,32 @@ def corpus_from_rows(
     source: Path | None = None,
     has_test: bool = True,
 ) -> Corpus:
-    """The corpus of each split's rows, which must include "train". Without `has_test`, no test split is cut."""
+    """The corpus of each split's rows. Without `has_test`, no test split is cut. A taxonomy can do without labels."""
+    first = rows.get("train") or next(iter(rows.values()))
     separators, found = survey([[part] for part in rows.values()], options, taxonomy)
-    taxonomy = taxonomy or _taxonomy_from_labels(source or rows["train"].path, found)
+    taxonomy = taxonomy or _taxonomy_from_labels(source or first.path, found)
     rows = {name: part.split_label_cells(separators) for name, part in rows.items()}
-    if len(rows["train"].unlabelled()) == len(rows["train"].documents):
-        raise InputError(f"{rows['train'].path}: no document has a label")
-    splits = {name: part.to_split(taxonomy, options.skip_unknown_labels) for name, part in rows.items()}
-    test = splits.get("test") if has_test else splits["train"].take(np.arange(0))
-    corpus = Corpus.from_splits(
-        taxonomy, splits["train"], splits.get("dev"), test, split_seed, options.split_by == "text"
-    )
+    has_labels = "train" in rows and len(first.unlabelled()) < len(first.documents)
+    converted = [name for name in rows if has_labels or name != "train"]
+    splits = {name: rows[name].to_split(taxonomy, options.skip_unknown_labels) for name in converted}
+    if has_labels:
+        test = splits.get("test") if has_test else splits["train"].take(np.arange(0))
+        by_text = options.split_by == "text"
+        corpus = Corpus.from_splits(taxonomy, splits["train"], splits.get("dev"), test, split_seed, by_text)
+    elif taxonomy.derived or first.documents.kind != "texts":
+        raise InputError(f"{first.path}: no document has a label. Starting without any needs texts and a taxonomy")
+    else:
+        corpus = replace(Corpus.of_taxonomy(taxonomy), **splits)  # type: ignore[arg-type]
+        if "train" in rows and len(first.documents) and source is not None:
+            log.warning(
+                "%s: none of its %d document(s) has a label. If a column holds labels, give --label-column",
+                first.path,
+                len(first.documents),
+            )
     unlabelled = [part.documents.take(blank) for part in rows.values() if (blank := part.unlabelled())]
     return replace(
         corpus,
-        text_columns=rows["train"].text_columns,
+        text_columns=first.text_columns,
         unlabelled_documents=Documents.join(unlabelled) if unlabelled else None,
     )
 
@@ -77,10 +89,16 @@ def _open_splits(
     files: Mapping[str, Path], options: ReadOptions, taxonomy: Taxonomy | None, whole: bool
 ) -> dict[str, RowStream]:
     """A stream for each file. A small file may not show how to read it, so all are read as the training file is."""
-    streams = {name: RowStream(file, options, whole=whole, taxonomy=taxonomy) for name, file in files.items()}
-    streams["train"].counts_from_zero = any(stream.counts_from_zero for stream in streams.values())
-    train = streams["train"].first_batch
-    for name in streams.keys() - {"train"}:
+    streams = {
+        name: RowStream(
+            file, options, whole=whole, taxonomy=taxonomy, may_lack_labels=name == "train" and taxonomy is not None
+        )
+        for name, file in files.items()
+    }
+    leader = "train" if "train" in streams else next(iter(streams))
+    streams[leader].counts_from_zero = any(stream.counts_from_zero for stream in streams.values())
+    train = streams[leader].first_batch
+    for name in streams.keys() - {leader}:
         streams[name].request = streams[name].request._replace(
             remembered=train.text_columns, earlier=train.label_columns
         )
@@ -91,10 +109,12 @@ def _find_files(path: Path, taxonomy: Taxonomy | None) -> tuple[dict[str, Path],
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
     files = split_files(path) if path.is_dir() else {"train": path}
-    if "train" not in files:
-        raise InputError(f"{path}: a corpus folder needs a train file, such as train.jsonl or train.csv")
     if taxonomy is None and path.is_dir() and (found := taxonomy_file(path)):
         taxonomy = read_taxonomy(found)
+    if "train" not in files and (taxonomy is None or not files):
+        raise InputError(f"{path}: a corpus folder needs a train file, such as train.jsonl or train.csv")
+    if "train" not in files:
+        log.warning("%s has no train file, so no labelled document is trained on", path)
     return files, taxonomy
 
 
@@ -109,6 +129,7 @@ def _taxonomy_from_labels(path: Path, found: list[set[Label]]) -> Taxonomy:
 
 def split_files(folder: Path) -> dict[str, Path]:
     """Each split's file. A name like `train.csv` is preferred to one like `rcv1_train.json` or `cooking.train`."""
+    held_out: dict[str, Path] = {}
     for pattern in (r"({})(\.\w+)?", r".+[_.-]({})(\.\w+)?"):
         files: dict[str, Path] = {}
         for file in _data_files(folder):
@@ -119,7 +140,8 @@ def split_files(folder: Path) -> dict[str, Path]:
                 files[split] = file
         if "train" in files:
             return files
-    return {}
+        held_out = held_out or files
+    return held_out
 
 
 def taxonomy_file(folder: Path) -> Path | None:

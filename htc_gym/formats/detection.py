@@ -12,6 +12,7 @@ from htc_gym.formats.svmlight import COUNTS
 from htc_gym.formats.table import column_name
 
 SAMPLE_CHARACTERS = 2**20
+MARKUP = re.compile(r"\s*<(?:\?xml|!doctype|html|rdf:)", re.IGNORECASE)
 _SAMPLE_LINES, _TITLE_LINES = 50, 5
 _FEATURES = re.compile(r"(?:^|\s)\d+:[-+.\deE]+(?:\s+#.*)?$")
 
@@ -28,7 +29,7 @@ def detect_format(text: str, request: Request) -> Format:
         return "json" if lines[0].lstrip().startswith(("{", "[")) else "csv"
     if re.match(r'\s*(\[\s*)?\{\s*"', text):
         return "json"
-    if request.labelled and re.match(r"\s*<(?:\?xml|!doctype|html|rdf:)", text, re.IGNORECASE):
+    if request.labelled and MARKUP.match(text):
         return "lines"  # Its indentation would pass for columns.
     if re.fullmatch(r"\.I\s+\S+\s*", lines[0]):
         return "lyrl2004"

@@ -9,7 +9,7 @@ from htc_gym.formats.annif import is_annif, read_annif
 from htc_gym.formats.arff import read_arff
 from htc_gym.formats.columns import known_columns
 from htc_gym.formats.delimited import delimited_tables
-from htc_gym.formats.detection import SAMPLE_CHARACTERS, detect_format, first_lines
+from htc_gym.formats.detection import MARKUP, SAMPLE_CHARACTERS, detect_format, first_lines
 from htc_gym.formats.label_studio import flatten_tasks
 from htc_gym.formats.lyrl2004 import read_lyrl2004
 from htc_gym.formats.options import Format, ReadOptions, Request
@@ -61,9 +61,10 @@ class RowStream:
         whole: bool = False,
         taxonomy: Taxonomy | None = None,
         earlier: ReadOptions | None = None,
+        may_lack_labels: bool = False,
     ) -> None:
         options = options or ReadOptions()
-        self.request = Request(options, labelled, remembered, taxonomy, earlier or ReadOptions())
+        self.request = Request(options, labelled, remembered, taxonomy, earlier or ReadOptions(), may_lack_labels)
         if path != STDIN and (path.is_dir() or not path.exists()):
             raise InputError(f"{path}: {'expected a file, but this is a folder' if path.is_dir() else 'no such file'}")
         if (suffix := plain_name(path).suffix) in _SAVE_AS and not options.format:
@@ -82,6 +83,7 @@ class RowStream:
         )
         self._path, self._size = path, None if whole else _BATCH
         self._blank, self._read_before = not top.strip(), False
+        self._is_markup = bool(MARKUP.match(top))
         self.counts_from_zero = self._kind == "svmlight" and svmlight.has_index_zero(path, self._text)
 
     def __iter__(self) -> Iterator[Rows]:
@@ -130,7 +132,7 @@ class RowStream:
                 return read_lyrl2004(path, request.labelled, size)
             case "csv" if not self._blank:
                 return delimited_tables(path, text, known_columns(request), request, size)
-        if request.labelled and not self._blank:
+        if request.labelled and not self._blank and (self._is_markup or not request.may_lack_labels):
             raise NotDocuments(
                 f"{path}: it holds one text a line and no labels, so it serves only for `predict`. "
                 "If it is in another format, give --format"

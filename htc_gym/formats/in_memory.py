@@ -93,8 +93,9 @@ def rows_from(
     `fitted_columns` are the labels of the indicator matrix that a model was trained on. They name an unnamed one's.
     """
     documents, text_columns = _read_documents(X, options, remembered)
-    labels, columns = _labels_of(y, taxonomy, levels, fitted_columns)
-    if len(documents) != len(labels) or not labels:
+    needs_labels = y is not None or taxonomy is None
+    labels, columns = _labels_of(y, taxonomy, levels, fitted_columns) if needs_labels else ([None] * len(documents), [])
+    if len(documents) != len(labels) or (not labels and taxonomy is None):
         raise InputError(
             f"expected labels for each document, but there are {len(documents)} documents and {len(labels)} label lists"
         )
@@ -107,7 +108,7 @@ def _labels_of(
 ) -> tuple[list[list[Label] | None], list[str]]:
     """Each row's labels, and if `y` is an indicator matrix, the label of each of its columns."""
     if y is None:
-        raise InputError("this requires y to be passed, but the target y is None. Give each document's labels")
+        raise InputError("this requires y to be passed, but the target y is None. Give labels or a taxonomy")
     if isinstance(y, str) or not isinstance(y, Iterable):
         raise InputError("expected a label, or a list of labels, for each document")
     is_matrix = getattr(y, "ndim", 1) == 2

@@ -72,6 +72,14 @@ def guess_labels(table: Table, request: Request, taken: set[int | None], text: i
     )
 
 
+def lacks_labels(table: Table, request: Request, taken: set[int | None]) -> bool:
+    """Whether the table may be without labels, and none of its other columns or their titles could be one."""
+    if not request.may_lack_labels:
+        return False
+    columns = [[table.titles[at], *table.sample(at)] for at in table.filled(taken)]
+    return not any(known_share(cells, request) or any(map(_PATH.search, cells)) for cells in columns)
+
+
 def known_share(cells: list[Any], request: Request) -> float:
     """The share of a few distinct cells whose labels are all in the taxonomy. It is 0 if there is no taxonomy."""
     if (taxonomy := request.taxonomy) is None or not cells:

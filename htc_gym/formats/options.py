@@ -78,6 +78,7 @@ class Request(NamedTuple):
         remembered: The text columns of a trained model or of the corpus's training file, used if the file has them.
         taxonomy: The labels to expect, which help to tell the columns apart.
         earlier: Flags whose label columns are used if the file has them and `options` names no others.
+        may_lack_labels: Whether a file in which nothing is a label of `taxonomy` holds documents not labelled yet.
     """
 
     options: ReadOptions
@@ -85,3 +86,4 @@ class Request(NamedTuple):
     remembered: Sequence[str] = ()
     taxonomy: Taxonomy | None = None
     earlier: ReadOptions = ReadOptions()
+    may_lack_labels: bool = False

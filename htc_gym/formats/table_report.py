@@ -34,7 +34,7 @@ def report_columns(table: Table, columns: Columns, request: Request) -> None:
                 "%s: %s holds more text than was read. --text-column adds it", table.path, _titles(table, longer)
             )
     found, layout, _ = columns.labels
-    is_detected = request.labelled and not options.label_column and not options.level_column
+    is_detected = request.labelled and found and not options.label_column and not options.level_column
     if is_detected and layout in ("cells", "levels") and not any(" > " in cell for cell in table.sample(found[0])):
         nested = [position for position in with_nested(table, found, unused) if position not in found]
         if nested:

@@ -63,7 +63,7 @@ def _rows(table: Table, columns: Columns, reader: LabelReader, rows: list[tuple[
             ids.append((text_in(cells[columns.id]) if columns.id is not None else "") or RowNumber(number))
             texts.append("\n".join([text for position in columns.texts if (text := text_in(cells[position]))]))
             pairs.append("" if columns.pair is None else text_in(cells[columns.pair]))
-            labels.append(reader.read(cells) if request.labelled else None)
+            labels.append(reader.read(cells) if request.labelled and columns.labels.positions else None)
         except InputError as error:
             raise line_error(table.path, line, error) from None
     documents = Documents(ids, texts, pairs if any(pairs) else None)

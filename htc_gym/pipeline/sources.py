@@ -83,6 +83,6 @@ def _corpus_files(data: Path) -> list[Path]:
     """A corpus folder may also hold a user's reports and predictions, so only the files that are read count."""
     # Where it is unclear which files are read, all of them count.
     with suppress(InputError, OSError):
-        if data.is_dir() and (splits := split_files(data)):
+        if data.is_dir() and (splits := split_files(data)) and ("train" in splits or taxonomy_file(data)):
             return [*splits.values(), *filter(None, [taxonomy_file(data)])]
     return [data]

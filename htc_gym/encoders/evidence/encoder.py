@@ -127,6 +127,10 @@ class EvidenceEncoder(EmbeddingEncoder):
         ]
         return cached("HeldOutEvidence", key, compute)["evidence"], train.gold >= 0.5
 
+    @property
+    def training_set(self) -> TrainingSet:
+        return self._train
+
     def spaces(self) -> dict[str, spaces.Box]:
         return {"document": spaces.Box(0, 1, (len(self.taxonomy),), np.float32)}
 
