@@ -1,0 +1,46 @@
+"""Labels to suggest to a person, from each document's chances."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+from scipy import sparse
+
+from htc_gym.taxonomy import Taxonomy, indicator
+
+
+def deepest(closed: sparse.csr_array, taxonomy: Taxonomy) -> sparse.csr_array:
+    """Return `(N, L)` label sets without the labels that are only there as the ancestor of another."""
+    return closed > closed @ taxonomy.parents
+
+
+def ranked(chances: sparse.csr_array) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield each row's labels and their chances, the likeliest first."""
+    for start, end in pairwise(chances.indptr):
+        order = start + np.argsort(-chances.data[start:end], kind="stable")
+        yield chances.indices[order], chances.data[order]
+
+
+def end_chances(chances: sparse.csr_array, taxonomy: Taxonomy) -> sparse.csr_array:
+    """Return the `(N, L)` chance that a path ends at each label: what its children leave of its own."""
+    return (chances - chances @ taxonomy.parents).maximum(0)
+
+
+def suggest_labels(chances: sparse.csr_array, gold: sparse.csr_array, taxonomy: Taxonomy) -> sparse.csr_array:
+    """Return a bool `(N, L)` set of labels for each row of `chances`, closed over ancestors.
+
+    The sets follow the habits of the closed `gold`. A path ends only at a leaf or where some document's does. A set
+    has several paths, or none, only if some document has.
+    """
+    ends = deepest(gold, taxonomy)
+    may_end = (ends.sum(axis=0) > 0) | (taxonomy.children[:-1].sum(axis=1) == 0)
+    chosen = [labels[may_end[labels]][:1].tolist() for labels, _ in ranked(end_chances(chances, taxonomy))]
+    if ends.sum(axis=1).max() > 1:
+        for row, (labels, values) in enumerate(ranked(chances)):
+            expected_f1 = values.cumsum() / (np.arange(1, len(values) + 1) + values.sum())
+            best = labels[: expected_f1.argmax() + 1]
+            chosen[row] = best[may_end[best]].tolist() or chosen[row]
+    if ends.sum(axis=1).min() == 0:
+        best_chances = chances.max(axis=1).toarray().ravel()
+        chosen = [labels if best >= 0.5 else [] for labels, best in zip(chosen, best_chances, strict=True)]
+    return taxonomy.close(indicator(chosen, len(taxonomy)))
