@@ -11,20 +11,28 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import ClassifierTags, Tags
 from sklearn.utils.validation import check_is_fitted
 
-from htc_gym.corpus import Documents
+from htc_gym.corpus import Documents, Split
 from htc_gym.formats.corpus_files import corpus_from_rows
 from htc_gym.formats.in_memory import documents_of, rows_from
 from htc_gym.formats.indicator import LabelLists, column_labels, in_columns
+from htc_gym.formats.options import ReadOptions
 from htc_gym.formats.taxonomies import as_taxonomy
 from htc_gym.pipeline.env_policy import EnvPolicy
 from htc_gym.pipeline.feedback import feedback_in_memory
 from htc_gym.pipeline.held_out import labelled_for
 from htc_gym.pipeline.model import Model
+from htc_gym.pipeline.sources import input_files
 from htc_gym.pipeline.train import resolve_config, train
 from htc_gym.pipeline.update import update_model
+from htc_gym.review.files import FileJob, check_destination
 from htc_gym.review.interviewer import terms_for
+from htc_gym.review.promise_scores import USUAL_PROMISES, PromiseTally
 from htc_gym.review.questions import Review, start_reviews
+from htc_gym.review.triage import PredictOptions, predictions
+from htc_gym.runs.guard import require_safe_output
+from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError
+from htc_gym.utils.validation import validate
 
 _ARGUMENTS = ("agent", "encoder", "reward", "seed", "device")
 # The keys in a run's results for the shapes of what `fit` was given, which `load` needs again.
@@ -152,11 +160,18 @@ class HTCClassifier(BaseEstimator):
         parameters = self.get_params(deep=False) | ({} if new is None else {"taxonomy": new})
         return type(self)(**parameters)._adopt(model)
 
-    def predict(self, X: Any) -> list[list[str]]:
+    def predict(
+        self, X: Any, *, top_k: int | None = None, threshold: float | None = None, precision: float | None = None
+    ) -> list[list[str]]:
         """Choose labels.
 
         Args:
             X: N documents, of the kind that `fit` was given.
+            top_k: Give this many likeliest labels of those that documents are filed under directly, best first and
+                without adding their ancestors. With `threshold` or `precision`, only those that pass it remain.
+            threshold: Give every label whose probability is at least this.
+            precision: Go only as deep as keeps the deepest labels this often right. `predict_details` also says which
+                documents then need review.
 
         Returns:
             For each document, the ids of its labels and of all their ancestors. If `y` was a matrix of 0 and 1,
@@ -164,26 +179,115 @@ class HTCClassifier(BaseEstimator):
 
         Raises:
             NotFittedError: If it has not been fitted.
-            InputError: If `X` cannot be read, or holds vectors for a model of texts or the reverse.
+            CannotPromise: If the model does not reach `precision`, or too few held-out documents show that it does.
+            InputError: If `X` cannot be read, or holds vectors for a model of texts or the reverse. Also if an option
+                is out of range, or both `threshold` and `precision` are given.
         """
-        labels = [list(scores) for scores in self.predict_scores(X)]
+        labels = [
+            list(scores) for scores in self.predict_scores(X, top_k=top_k, threshold=threshold, precision=precision)
+        ]
         return LabelLists(labels, self._columns) if self._columns else labels
 
-    def predict_scores(self, X: Any) -> list[dict[str, float]]:
+    def predict_scores(
+        self, X: Any, *, top_k: int | None = None, threshold: float | None = None, precision: float | None = None
+    ) -> list[dict[str, float]]:
         """Choose labels, and say how sure each is.
 
         Args:
             X: N documents, of the kind that `fit` was given.
+            top_k: As for `predict`.
+            threshold: As for `predict`.
+            precision: As for `predict`.
 
         Returns:
             For each document, a dict from the ids that `predict` gives to the probability that each is right.
 
         Raises:
             NotFittedError: If it has not been fitted.
-            InputError: If `X` cannot be read, or holds vectors for a model of texts or the reverse.
+            InputError: As for `predict`.
+        """
+        found = self.predict_details(X, top_k=top_k, threshold=threshold, precision=precision)
+        if top_k is None:
+            return [row["scores"] for row in found]
+        if threshold is None and precision is None:
+            return [row["top_scores"] for row in found]
+        return [{label: row["scores"][label] for label in row["top"] if label in row["scores"]} for row in found]
+
+    def predict_details(
+        self,
+        X: Any,
+        *,
+        top_k: int | None = None,
+        threshold: float | None = None,
+        precision: float | None = None,
+        why: bool = False,
+    ) -> list[dict[str, Any]]:
+        """Give all that `htc-gym predict` prints, such as which documents need review.
+
+        Args:
+            X: N documents, of the kind that `fit` was given.
+            top_k: Add `top` and `top_scores`: this many likeliest labels of those that documents are filed under.
+            threshold: As for `predict`. It adds `review`, and `review_reason` where that is true.
+            precision: As for `predict`. It adds the same two.
+            why: Add `why`: for each deepest or top label, the words that counted most and the nearest documents.
+
+        Returns:
+            For each document, a dict with its `id`, `labels` and `scores`, and what the options add.
+
+        Raises:
+            NotFittedError: If it has not been fitted.
+            InputError: As for `predict`.
+
+        Example:
+            >>> import htc_gym
+            >>> model = htc_gym.HTCClassifier().fit(["mud boots", "a roomy tote"], ["Shoes", "Bags"])
+            >>> tote, blank = model.predict_details(["a tote", ""], threshold=0.5, why=True)
+            >>> tote["labels"], tote["review"], tote["why"]["Bags"]["nearest"][0]["text"]
+            (['Bags'], False, 'a roomy tote')
+            >>> blank["labels"], blank["review_reason"]
+            ([], 'empty')
         """
         check_is_fitted(self)
-        return list(self._model.predict(self._documents(X)))
+        options = validate(PredictOptions, {"top_k": top_k, "threshold": threshold, "precision": precision, "why": why})
+        return list(predictions(self._model, self._documents(X), options))
+
+    def predict_file(
+        self, file: str | os.PathLike[str], out: str | os.PathLike[str], *, keep_columns: bool = False, **options: Any
+    ) -> int:
+        """Label a file of documents, as `htc-gym predict RUN FILE --out OUT` does.
+
+        Args:
+            file: Any file that the command reads.
+            out: The file to write. Its ending gives the format.
+            keep_columns: Whether `out` is a copy of `file`, with the labels and the review flag in new columns.
+            **options: Those of `predict_details`, and the settings for reading a file, such as `text_column`.
+
+        Returns:
+            The number of documents.
+
+        Raises:
+            NotFittedError: If it has not been fitted.
+            InputError: As for `predict`. Also if `file` cannot be read, or `out` has an unknown ending, or is `file`
+                itself, the model's training data or part of a run.
+
+        Example:
+            >>> import pathlib, tempfile, htc_gym
+            >>> model = htc_gym.HTCClassifier().fit(["mud boots", "a roomy tote"], ["Shoes", "Bags"])
+            >>> with tempfile.TemporaryDirectory() as folder:
+            ...     mine, back = pathlib.Path(folder, "mine.csv"), pathlib.Path(folder, "back.csv")
+            ...     _ = mine.write_text("price;text\\n30;a tote\\n")
+            ...     model.predict_file(mine, back, keep_columns=True)
+            ...     back.read_text().split("\\n")[1].split(";")[:3]
+            1
+            ['30', 'a tote', 'Bags']
+        """
+        check_is_fitted(self)
+        wanted = validate(
+            PredictOptions, {key: options.pop(key) for key in PredictOptions.model_fields & options.keys()}
+        )
+        check_destination(Path(out), keep_columns)
+        require_safe_output(Path(out), [Path(file), *input_files(self._model.agent.config)])
+        return FileJob(self._model, Path(file), validate(ReadOptions, options), wanted, keep_columns).write(Path(out))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Give every label a probability.
@@ -216,12 +320,38 @@ class HTCClassifier(BaseEstimator):
             NotFittedError: If it has not been fitted.
             InputError: If `X` cannot be read, or holds vectors for a model of texts or the reverse.
         """
-        check_is_fitted(self)
-        config, taxonomy = self._model.agent.config, self._model.taxonomy
-        rows = rows_from(X, y, config, taxonomy, self.levels, self._model.text_columns, self._columns)
-        self._check_width(X, rows.documents)
-        splits, wider = labelled_for(taxonomy, [rows], config)
-        return self._model.evaluate(next(splits), wider=wider)["samples_f1"]
+        split, wider = self._labelled(X, y)
+        return self._model.evaluate(split, wider=wider)["samples_f1"]
+
+    def score_promises(self, X: Any, y: Any, precisions: Sequence[float] = USUAL_PROMISES) -> list[dict[str, Any]]:
+        """Show precision against the share of documents that are filed with no review.
+
+        Args:
+            X: N documents, of the kind that `fit` was given.
+            y: Their labels, in any form that `fit` takes.
+            precisions: The promises to try.
+
+        Returns:
+            A dict for each promise, lowest first, as `htc-gym evaluate --precision P --json` gives under `promises`. It
+            has `promised`, and either `refused`, which says why, or `precision`, `micro_recall`, `filed`,
+            `filed_precision`, `out_of_scope` and `deepest_labels`. A precision over no labels is None.
+
+        Raises:
+            NotFittedError: If it has not been fitted.
+            InputError: If `X` or `y` cannot be read, or a precision is not between 0 and 1.
+
+        Example:
+            >>> import htc_gym
+            >>> texts = [f"{word} number {number}" for number in range(200) for word in ("boots", "tote")]
+            >>> model = htc_gym.HTCClassifier(agent="svm").fit(texts, ["Shoes", "Bags"] * 200)
+            >>> kept, refused = model.score_promises(["tote number 7"], ["Bags"], [0.8, 0.99])
+            >>> kept["precision"], kept["filed"], "refused" in refused
+            (1.0, 1.0, True)
+        """
+        split, wider = self._labelled(X, y)
+        tally = PromiseTally(self._model, precisions)
+        tally.add(split, self._model.predict_with_gold(split, wider=wider))
+        return tally.scores()
 
     def review(
         self,
@@ -343,6 +473,15 @@ class HTCClassifier(BaseEstimator):
         documents = documents_of(X, self._model.agent.config, self._model.text_columns)
         self._check_width(X, documents)
         return documents
+
+    def _labelled(self, X: Any, y: Any) -> tuple[Split, Taxonomy]:
+        """Return the documents with their gold, and the taxonomy of that, which may have new labels."""
+        check_is_fitted(self)
+        config, taxonomy = self._model.agent.config, self._model.taxonomy
+        rows = rows_from(X, y, config, taxonomy, self.levels, self._model.text_columns, self._columns)
+        self._check_width(X, rows.documents)
+        splits, wider = labelled_for(taxonomy, [rows], config)
+        return next(splits), wider
 
     def _check_width(self, X: Any, documents: Documents) -> None:
         # A sparse matrix from an svmlight file is only as wide as its last feature, so it may have any width.

@@ -38,6 +38,17 @@ def line_chart(title: str, curves: Mapping[str, Curve]) -> dict[str, Any] | None
     return chart | {"axis": "env steps"}
 
 
+def share_chart(title: str, axis: str, curves: Mapping[str, Curve]) -> dict[str, Any] | None:
+    """Return a chart of curves whose steps are percentages, with a dot at each point. It is None without a point."""
+    if not (drawn := {name: curve for name, curve in curves.items() if curve}):
+        return None
+    values = np.concatenate(list(drawn.values()))[:, 1]
+    chart = _frame(title, min(values.min(), 99), 100, drawn)
+    chart["dots"] = [[(_x(share / 100), _y(chart, value)) for share, value in curve] for curve in drawn.values()]
+    chart["lines"] = [" ".join(f"{x},{y}" for x, y in dots) for dots in chart["dots"]]
+    return chart | {"across": [(_x(share / 100), str(share)) for share in range(0, 101, 20)], "axis": axis}
+
+
 def bar_chart(title: str, groups: Sequence[str], series: Mapping[str, Sequence[float]]) -> dict[str, Any] | None:
     if not series:
         return None

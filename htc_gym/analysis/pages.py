@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from htc_gym.analysis.charts import bar_chart, line_chart, read_curves
+from htc_gym.analysis.charts import bar_chart, line_chart, read_curves, share_chart
 from htc_gym.analysis.tables import cells
 from htc_gym.corpus import Documents
 from htc_gym.envs.render import describe, walk
@@ -31,11 +31,17 @@ def run_page(
             title, names[: len(groups)], {name: [group[key] for group in groups] for name, key in keys.items()}
         )
 
+    filed = [row for row in found["promises"] if row.get("filed_precision") is not None]
+    promises = {
+        name: [(100 * row["filed"], 100 * row[key]) for row in filed]
+        for name, key in (("Precision of those filed", "filed_precision"), ("Promised", "promised"))
+    }
     charts = [
         line_chart("Dev scores in training", {name: curves.get(tag, []) for name, tag in _DEV_CURVES.items()}),
         line_chart("Training loss", {"loss": curves.get("train/loss", [])}),
         bars("By level", levels, found["levels"]),
         bars("By popularity, in thirds", _THIRDS, found["popularity_thirds"]),
+        share_chart("Precision against the share filed", "documents filed with no review", promises),
     ]
     order = list(walk(taxonomy, lambda _: True))
     tree = [

@@ -11,6 +11,8 @@ from htc_gym.cli.shared import PATH, scoring_options, settings_files, typed_flag
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
 
+_PROMISES = (0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 0.99)
+
 
 @click.command()
 @click.argument("run", type=PATH)
@@ -42,6 +44,7 @@ def report(
     from htc_gym.pipeline.held_out import held_out
     from htc_gym.pipeline.model import Model
     from htc_gym.pipeline.sources import input_files
+    from htc_gym.review.promise_scores import PromiseTally
     from htc_gym.runs.folder import run_files
     from htc_gym.runs.guard import require_safe_output
     from htc_gym.utils.validation import validate
@@ -58,7 +61,9 @@ def report(
     with suppress(InputError):
         _, (train,), its_taxonomy = held_out(config, wider, model.text_columns, None, "train", {})
         popularity = its_taxonomy.close(train.gold).sum(axis=0)[: len(wider)]
-    found = break_down(outcome, popularity, config.ordered)
+    promised = PromiseTally(model, _PROMISES)
+    promised.add(scored, outcome)
+    found = break_down(outcome, popularity, config.ordered) | {"promises": promised.scores()}
     content = json.dumps(found, indent=2) if is_json else run_page(run, model, name, scored.documents, outcome, found)
     write_output(out, content.encode(errors="replace"))
     log.info("Wrote %s", out)

@@ -53,7 +53,7 @@ def review(
     from htc_gym.corpus import Documents
     from htc_gym.formats.documents import RowStream
     from htc_gym.formats.options import ReadOptions
-    from htc_gym.formats.predictions import check_output, write_predictions
+    from htc_gym.formats.predictions import check_output, plain_predictions, write_predictions
     from htc_gym.pipeline.model import Model
     from htc_gym.pipeline.sources import input_files
     from htc_gym.review.interviewer import terms_for
@@ -74,7 +74,7 @@ def review(
     parts = [rows.documents for rows in stream]
     documents = Documents.join(parts) if parts else Documents([], [])
 
-    def batches() -> Iterator[tuple[Documents, list[dict[str, float]]]]:
+    def batches() -> Iterator[tuple[Documents, Iterator[dict[str, Any]]]]:
         terminal, results = _Terminal(model.taxonomy, documents), []
         for row, each in enumerate(start_reviews(model, documents, terms)):
             terminal.hold(each, row)
@@ -82,7 +82,7 @@ def review(
             line = {"id": documents.ids[row], "labels": list(scores), "scores": scores, "answers": each.answers}
             click.echo(json.dumps(line))
         log.info("Labelled %d document(s), with %d answer(s)", len(documents), terminal.answered)
-        yield documents, results
+        yield documents, plain_predictions(documents, results)
 
     # The file is opened before the first question, so that a place that cannot be written costs no answers.
     if out is None:

@@ -36,6 +36,7 @@ _PARENT = re.compile(r"parents?|parent\w*(?:id|code)")
 _OTHER_NAMES = ["name", "parent", "parents", "department"]
 # What Label Studio adds to a CSV export.
 _BOOKKEEPING = {"annotationid", "annotator", "createdat", "updatedat", "leadtime", "agreement"}
+_ADDED = re.compile(r"(?:predicted(?:(?:top)?(?:names|ids|scores)|why)|needsreview|reviewreason)\d*")
 _URL = re.compile(r"<?https?://\S+")
 
 
@@ -78,6 +79,7 @@ def find_columns(table: Table, request: Request) -> tuple[Table, Columns]:
         # With no header the names are numbers, and this file may have its ids where the other had its texts.
         texts = [] if not table.has_header and are_ids(table.sample(texts[0])) else texts
     taken = {pair, name, *texts} | {at for at, column in enumerate(table.names) if column in _BOOKKEEPING}
+    taken |= added_columns(table)
     # Label columns are found even when predicting, so that they are never mistaken for the texts.
     labels = named_labels(table, request, taken | {table.names.index(one) for one in _TEXTS if one in table.names})
     if not texts and request.labelled and _is_taxonomy(table, labels):
@@ -90,6 +92,12 @@ def find_columns(table: Table, request: Request) -> tuple[Table, Columns]:
     if request.labelled and not labels.positions and not lacks_labels(table, request, taken | set(texts)):
         labels = guess_labels(table, request, taken | set(texts), texts[0])
     return table, Columns(texts, pair, None if name in texts and not options.id_column else name, labels)
+
+
+def added_columns(table: Table) -> set[int]:
+    """The positions of the columns that `predict --keep-columns` added, which hold neither texts nor gold labels."""
+    names = table.names if "predictedids" in table.names else []
+    return {position for position, name in enumerate(names) if _ADDED.fullmatch(name)}
 
 
 def with_new_columns(table: Table, columns: Columns) -> Columns:

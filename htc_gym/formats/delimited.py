@@ -8,6 +8,7 @@ from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 
+from htc_gym.formats.formula_guard import unguard_table
 from htc_gym.formats.options import Request
 from htc_gym.formats.table import HEADER_WITHIN_ROWS, Known, Row, Table, check_width, find_header, under_header
 from htc_gym.formats.text import line_error, numbered_lines
@@ -23,12 +24,18 @@ def delimited_tables(
     path: Path, chunks: Iterable[str], known: Known, request: Request, size: int | None
 ) -> Iterator[Table]:
     """The documents of a delimited file, `size` rows at a time."""
+    delimiter, rows = document_rows(path, chunks, known, request)
+    return map(unguard_table, under_header(path, rows, known, delimiter, not request.labelled, size))
+
+
+def document_rows(path: Path, chunks: Iterable[str], known: Known, request: Request) -> tuple[str, Iterator[Row]]:
+    """As `delimited_rows`, for a file of documents. The delimiter is NUL if each row is just one text."""
     delimiter, rows = delimited_rows(path, chunks, known, request.options.delimiter)
     top = list(islice(rows, _SAMPLE_LINES))
     if not request.labelled and not request.options.delimiter and _is_one_column(top, known):
         # The commas are the texts' own. No text holds a NUL, so this reading only undoes the quoting.
         (delimiter, rows), top = delimited_rows(path, chunks, known, "\0"), []
-    return under_header(path, chain(top, rows), known, delimiter, not request.labelled, size)
+    return delimiter, chain(top, rows)
 
 
 def delimited_rows(

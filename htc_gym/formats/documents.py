@@ -70,21 +70,21 @@ class RowStream:
         if (suffix := plain_name(path).suffix) in _SAVE_AS and not options.format:
             raise InputError(f"{path}: unknown format. Save it as {_SAVE_AS[suffix]}")
         kind = options.format or SUFFIXES.get(suffix)
-        self._text: Iterable[str] = [] if kind in ("xlsx", "parquet", "lyrl2004") else Text(path, options.encoding)
+        self.text: Iterable[str] = [] if kind in ("xlsx", "parquet", "lyrl2004") else Text(path, options.encoding)
         if whole:
-            self._text = list(self._text)
+            self.text = list(self.text)
         top = ""
-        for chunk in self._text:
+        for chunk in self.text:
             if len(top := top + chunk) >= SAMPLE_CHARACTERS and not top.isspace():
                 break
         is_plain_table = kind == "csv" and not (options.format or options.delimiter or options.text_column)
-        self._kind = (
+        self.kind = (
             "annif" if is_plain_table and is_annif(first_lines(top)) else kind or detect_format(top, self.request)
         )
-        self._path, self._size = path, None if whole else _BATCH
-        self._blank, self._read_before = not top.strip(), False
+        self.path, self._size = path, None if whole else _BATCH
+        self.is_blank, self._read_before = not top.strip(), False
         self._is_markup = bool(MARKUP.match(top))
-        self.counts_from_zero = self._kind == "svmlight" and svmlight.has_index_zero(path, self._text)
+        self.counts_from_zero = self.kind == "svmlight" and svmlight.has_index_zero(path, self.text)
 
     def __iter__(self) -> Iterator[Rows]:
         quiet, self._read_before = self._read_before, True
@@ -97,24 +97,23 @@ class RowStream:
 
     def _batches(self, quiet: bool) -> Iterator[Rows]:
         count = 0
-        if self._kind == "svmlight":
-            parts = svmlight.read_svmlight(
-                self._path, self._text, self.request, self._size, self.counts_from_zero, quiet
-            )
-        elif self._kind == "arff":
-            parts = read_arff(self._path, self._text, self.request, self._size, quiet)
+        if self.kind == "svmlight":
+            parts = svmlight.read_svmlight(self.path, self.text, self.request, self._size, self.counts_from_zero, quiet)
+        elif self.kind == "arff":
+            parts = read_arff(self.path, self.text, self.request, self._size, quiet)
         else:
-            parts = rows_of(self._tables(quiet), self.request, quiet)
+            parts = rows_of(self.tables(quiet), self.request, quiet)
         for rows in parts:
             if len(rows.documents) or not (count or self.request.labelled):
                 yield rows
             count += len(rows.documents)
         if self.request.labelled and not count:
-            raise InputError(f"{self._path}: the file is empty: it holds no documents")
+            raise InputError(f"{self.path}: the file is empty: it holds no documents")
 
-    def _tables(self, quiet: bool) -> Iterator[Table]:
-        path, text, request, size = self._path, self._text, self.request, self._size
-        match self._kind:
+    def tables(self, quiet: bool) -> Iterator[Table]:
+        """The file's cells, in the same batches. Files of vectors have none."""
+        path, text, request, size = self.path, self.text, self.request, self._size
+        match self.kind:
             case "xlsx":
                 return workbook_tables(path, request, size, quiet)
             case "parquet":
@@ -130,9 +129,9 @@ class RowStream:
                 return read_annif(path, text, size)
             case "lyrl2004":
                 return read_lyrl2004(path, request.labelled, size)
-            case "csv" if not self._blank:
+            case "csv" if not self.is_blank:
                 return delimited_tables(path, text, known_columns(request), request, size)
-        if request.labelled and not self._blank and (self._is_markup or not request.may_lack_labels):
+        if request.labelled and not self.is_blank and (self._is_markup or not request.may_lack_labels):
             raise NotDocuments(
                 f"{path}: it holds one text a line and no labels, so it serves only for `predict`. "
                 "If it is in another format, give --format"

@@ -32,6 +32,11 @@ class Sheet(NamedTuple):
     spans: list[tuple[int, range]]  # The line and the column positions of each cell that is merged across columns
 
 
+def has_no_saved_value(cell: object) -> bool:
+    """Whether a cell is stored as a formula with no value, and so was read as the formula's own text."""
+    return isinstance(cell, _UnsavedFormula)
+
+
 def is_unsaved_formula(cell: object) -> bool:
     """Whether a cell is a formula with no saved value that refers to other cells or calls a function."""
     return isinstance(cell, _UnsavedFormula) and bool(FORMULA.match(cell))

@@ -6,26 +6,29 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from htc_gym.corpus import Documents
+from htc_gym.formats.formula_guard import guard_cell
 from htc_gym.formats.output import is_stream, open_output
+from htc_gym.formats.prediction_cells import Prediction, option_cells
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError
 
-Batches = Iterable[tuple[Documents, list[dict[str, float]]]]
-"""Batches of documents, with a dict from predicted label to score for each document."""
+Batches = Iterable[tuple[Documents, Iterable[Prediction]]]
+"""Batches of documents, each with its predictions."""
 
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".xlsx")
 _SHEET_ROWS, _CELL_CHARACTERS = 2**20 - 1, 32_767
-_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]")
-_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 
 
 def json_lines(batches: Batches) -> Iterator[str]:
-    for documents, predictions in batches:
-        for name, scores in zip(documents.ids, predictions, strict=True):
-            yield json.dumps({"id": name, "labels": list(scores), "scores": scores}) + "\n"
+    return (json.dumps(prediction) + "\n" for _, predictions in batches for prediction in predictions)
+
+
+def plain_predictions(documents: Documents, scores: Iterable[dict[str, float]]) -> Iterator[dict[str, Any]]:
+    """Return the predictions for documents, from each one's dict of labels and their scores."""
+    return ({"id": name, "labels": list(row), "scores": row} for name, row in zip(documents.ids, scores, strict=True))
 
 
 def check_output(path: Path) -> None:
@@ -65,13 +68,20 @@ def _rows(batches: Batches, taxonomy: Taxonomy) -> Iterator[list[str]]:
     titles: list[str] = []
     for documents, predictions in batches:
         given = {"id": documents.ids, "text": documents.texts, "text_pair": documents.text_pairs}
+        predictions = list(predictions)
+        added = [option_cells(prediction, taxonomy) for prediction in predictions]
         if not titles:
             titles = [title for title, column in given.items() if column is not None]
-            yield [*titles, "labels", *["names"] * named, "scores"]
+            yield [*titles, "labels", *["names"] * named, "scores", *(added[0] if added else [])]
         columns = [given[title] or [""] * len(documents) for title in titles]
-        for *cells, scores in zip(*columns, predictions, strict=True):
+        for *cells, prediction, more in zip(*columns, predictions, added, strict=True):
+            scores = prediction["scores"]
             names = [taxonomy.names[taxonomy.index[label]] for label in scores]
-            yield [*cells, *map(" | ".join, [scores, *[names] * named, map(str, scores.values())])]
+            yield [
+                *cells,
+                *map(" | ".join, [scores, *[names] * named, map(str, scores.values())]),
+                *map(str, more.values()),
+            ]
 
 
 def _write_delimited(file: BinaryIO, rows: Iterable[list[str]], delimiter: str) -> None:
@@ -79,7 +89,7 @@ def _write_delimited(file: BinaryIO, rows: Iterable[list[str]], delimiter: str) 
     text = io.TextIOWrapper(file, "utf-8-sig", newline="")
     writer = csv.writer(text, delimiter=delimiter, quoting=csv.QUOTE_ALL)
     for row in rows:
-        writer.writerow([f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell for cell in row])
+        writer.writerow(map(guard_cell, row))
     text.detach()
 
 

@@ -42,6 +42,7 @@ class Table:
     is_sheet: bool = False  # Whether people lay it out by hand, so that not every row need be a record
     header_line: int = 0
     above: list[Row] = field(default_factory=list)  # The filled rows above the table, such as a title
+    sheets: dict[str, int] = field(default_factory=dict)  # The sheets that it is from, with their headers' lines
 
     @cached_property
     def names(self) -> list[str]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from htc_gym.formats.columns import Columns, amount_of_text
+from htc_gym.formats.columns import Columns, added_columns, amount_of_text
+from htc_gym.formats.formula_guard import ADVICE_COLUMNS
 from htc_gym.formats.levels import with_nested
 from htc_gym.formats.options import Request
 from htc_gym.formats.table import Row, Table
@@ -26,7 +27,8 @@ def report_columns(table: Table, columns: Columns, request: Request) -> None:
     log.info("%s: %s%s", table.path, ", ".join(said), f". Not used: {_titles(table, unused)}" if unused else "")
     report_rows(table, "above the table", table.above)
 
-    options, unused = request.options, unused[:_MOST_CHECKED]
+    advice = ADVICE_COLUMNS | {table.names[at] for at in added_columns(table)}
+    options, unused = request.options, [at for at in unused[:_MOST_CHECKED] if table.names[at] not in advice]
     if not options.text_column and not request.remembered:
         used = sum(amount_of_text(table, position) for position in columns.texts)
         if longer := [at for at in unused if amount_of_text(table, at) > 3 * used and " " in table.sample(at)[0]]:

@@ -90,6 +90,12 @@ class Text:
             chunk, held = held + chunk.removesuffix("\x1a"), "\x1a" * chunk.endswith("\x1a")
             yield chunk.replace("\0", " ")
 
+    def verbatim(self) -> tuple[str, bool]:
+        """The whole text with its own line ends, and whether it was stored as UTF-8 with no byte-order mark."""
+        content = b"".join(self._bytes())
+        text = content.decode(self._encoding, "replace").removeprefix("\ufeff")
+        return text.removesuffix("\x1a"), content == text.encode(errors="replace")
+
     def _bytes(self) -> Iterator[bytes]:
         if self._copy is None:
             yield from _byte_chunks(self._path)

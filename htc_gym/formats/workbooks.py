@@ -68,15 +68,17 @@ def workbook_tables(path: Path, request: Request, size: int | None, quiet: bool)
     if candidates:
         best = max(candidates, key=lambda candidate: candidate.rank(request))
         chosen = [candidate for candidate in candidates if candidate is best or _is_like(candidate, best)]
-        names, table = [candidate.name for candidate in chosen], _joined(chosen, best.table)
+        headers, table = {one.name: one.table.header_line for one in chosen}, _joined(chosen, best.table)
     else:
         sheet = sheet_with_best_header(sheets, known_columns(request))
-        names, table = [sheet.name], _table(path, sheet, request)
+        table = _table(path, sheet, request)
+        headers = {sheet.name: table.header_line}
+    names = list(headers)
     if len(filled) > 1 and not quiet:
         log.info("%s: reading %d sheet(s): %s", path, len(names), list_first_few(names))
         if others := [sheet.name for sheet in filled if sheet.name not in names]:
             log.warning("%s: left out %d sheet(s): %s. --sheet reads one", path, len(others), list_first_few(others))
-    return (replace(table, rows=batch) for batch in batches(table.rows, size))
+    return (replace(table, rows=batch, sheets=headers) for batch in batches(table.rows, size))
 
 
 def _table(path: Path, sheet: Sheet, request: Request) -> Table:

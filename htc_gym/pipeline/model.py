@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,16 +14,22 @@ from htc_gym.agents.base import Agent, Decisions
 from htc_gym.agents.registry import agent_class
 from htc_gym.belief.belief import Belief
 from htc_gym.config.settings import AskConfig
-from htc_gym.corpus import Documents, Split
+from htc_gym.corpus import SPLITS, Corpus, Documents, Split
 from htc_gym.encoders.base import Features
+from htc_gym.encoders.evidence.inspection import TermSpace, training_gold
 from htc_gym.encoders.pinned_options import with_model_folder
 from htc_gym.encoders.registry import make_encoder
 from htc_gym.envs.asking import document_keys
 from htc_gym.envs.rules import target_labels
 from htc_gym.metrics import Tally
+from htc_gym.pipeline.backoff import Ladders
 from htc_gym.pipeline.calibration import Calibration
 from htc_gym.pipeline.corrections import Corrections
+from htc_gym.pipeline.filing import deepest, filing_labels
+from htc_gym.pipeline.own_data import find_own_data
+from htc_gym.pipeline.promise import TrackRecord
 from htc_gym.pipeline.ranking import rank_unlisted
+from htc_gym.pipeline.scope import are_empty, familiarity, least_familiarity
 from htc_gym.pipeline.sources import user_code
 from htc_gym.runs.documents import KeptDocuments
 from htc_gym.runs.folder import SavedRun, read_run, require_unused, write_run
@@ -60,6 +67,9 @@ class Model:
     corrections: Corrections = field(default_factory=Corrections)
     # The rules that have been built to ask questions for this model, by the reviewer's error. They are not saved.
     interviewers: dict[float, Agent] = field(default_factory=dict)
+    record: TrackRecord | None = None  # How it did on dev. None if it had no dev, and in a run of format 1
+    # What `review/` has worked out about this model and may need again. A copy starts without it.
+    worked_out: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def taxonomy(self) -> Taxonomy:
@@ -69,6 +79,21 @@ class Model:
     def text_columns(self) -> list[str]:
         return self.results.get("text_columns", [])
 
+    @cached_property
+    def own_data(self) -> Corpus | str:
+        """The corpus that it was trained on, or else a clause that says why that cannot be had."""
+        return self.documents.corpus if self.documents else find_own_data(self.agent.config, self.results)
+
+    def filing_labels(self) -> np.ndarray:
+        """Return bool `(L,)`: the labels that documents are filed under directly."""
+        if self.documents:
+            gold = [self.documents.state[name]["gold"] for name in SPLITS[: 3 if self.agent.config.refit else 2]]
+        elif (trained := training_gold(self.agent.encoder)) is not None:
+            gold = [trained]
+        else:
+            gold = [] if isinstance(self.own_data, str) else [self.own_data.train.gold]
+        return filing_labels(self.taxonomy, gold)
+
     def predict(self, documents: Documents) -> Iterator[dict[str, float]]:
         """Yield each document's labels, in the taxonomy's order, with the probability that each is right."""
         for decided in self._decide(documents, self.corrections):
@@ -77,6 +102,16 @@ class Model:
             scores = self._scores(logits.data).tolist()
             for start, end in pairwise(logits.indptr.tolist()):
                 yield dict(zip(names[start:end], scores[start:end], strict=True))
+
+    def placed_scores(self, documents: Documents) -> sparse.csr_array:
+        """Return `(N, L)` probabilities, with an entry for each label placed, even if that is 0. N must not be 0."""
+        logits = sparse.vstack([part.logits for part in self._decide(documents, self.corrections)], format="csr")
+        return sparse.csr_array((self._scores(logits.data), logits.indices, logits.indptr), logits.shape)
+
+    def scores_of(self, found: PredictionsWithGold) -> sparse.csr_array:
+        """Return what `placed_scores` would, from predictions that are at hand."""
+        placed, shape = found.predicted, (found.predicted.shape[0], len(self.taxonomy))
+        return sparse.csr_array((self._scores(found.logits), placed.indices, placed.indptr), shape)
 
     def all_scores(self, documents: Documents) -> np.ndarray:
         """Return the `(N, L)` probabilities of all labels, whether or not they are placed."""
@@ -127,9 +162,25 @@ class Model:
         return Tally(len(wider or self.taxonomy), config.ordered, None if config.ask is None else config.ask.cost)
 
     def calibrate(self, split: Split, features: Features) -> None:
-        """Fit the scores to how often the labels predicted for held-out documents are right."""
+        """Fit the scores to how often the labels predicted for held-out documents are right, and keep a record."""
         if (found := self.predict_with_gold(split, features)).predicted.nnz:
             self.calibration = Calibration.fit(found.logits, found.gold[found.predicted.nonzero()])
+        self.record = self.record_on(split, found)
+        self.worked_out.clear()
+
+    def record_on(self, split: Split, found: PredictionsWithGold) -> TrackRecord:
+        """Return what a promise of precision rests on, given the predictions for held-out documents."""
+        taxonomy, placed, documents = self.taxonomy, found.predicted, split.documents
+        ladders = Ladders.of(self.scores_of(found), taxonomy)
+        gold = taxonomy.close(split.gold)
+        right = gold[ladders.rows, ladders.labels] if placed.nnz else np.zeros(0, bool)
+        finished = deepest(placed, taxonomy) @ ~self.filing_labels() == 0
+        in_scope, least = ~are_empty(documents), None
+        if (space := TermSpace.of(self.agent.encoder)) is not None:
+            least = least_familiarity(familiar := familiarity(space, documents))
+            in_scope &= familiar >= least
+        copy_of = np.unique(documents.hashes(), return_inverse=True)[1]
+        return TrackRecord(ladders, right, finished, in_scope, copy_of, least)
 
     def save(self, folder: Path) -> None:
         """Write a run into a folder that is new or empty."""
@@ -147,6 +198,8 @@ class Model:
             state["belief"] = agent.belief.get_state()
         if len(self.corrections):
             state["corrections"] = self.corrections.get_state()
+        if self.record:
+            state["record"] = self.record.get_state()
         documents = self.documents and self.documents.state
         write_run(SavedRun(config, self.taxonomy, encoder.get_state(), state, self.results, documents), folder)
 
@@ -172,7 +225,9 @@ class Model:
             agent.set_state(run.agent["agent"])
             documents = KeptDocuments(run.documents, run.taxonomy) if run.documents else None
             corrections = Corrections(**run.agent.get("corrections", {}))
-            return cls(agent, Calibration(**run.agent["calibration"]), run.results, documents, corrections)
+            record = TrackRecord.from_state(run.agent["record"]) if "record" in run.agent else None
+            calibration = Calibration(**run.agent["calibration"])
+            return cls(agent, calibration, run.results, documents, corrections, record=record)
         except (KeyError, TypeError, RuntimeError) as error:
             raise InputError(f"{folder} is damaged: its files do not fit together ({error})") from None
 

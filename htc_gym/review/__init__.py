@@ -1,5 +1,6 @@
-"""Putting a trained model's questions to a person."""
+"""Deciding which documents a person should see, and putting a trained model's questions to that person."""
 
+from htc_gym.pipeline.promise import CannotPromise
 from htc_gym.review.questions import Review
 
-__all__ = ["Review"]
+__all__ = ["CannotPromise", "Review"]

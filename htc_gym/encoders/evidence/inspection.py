@@ -1,0 +1,61 @@
+"""Comparing new documents with labelled ones by their terms, apart from choosing their labels."""
+
+import copy
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from htc_gym.corpus import Documents
+from htc_gym.encoders.base import Encoder
+from htc_gym.encoders.evidence.comparison import Comparison, TrainingIndex
+from htc_gym.encoders.evidence.featurizer import Featurizer, Points, join_vectors
+from htc_gym.encoders.vectoriser import Vectoriser
+
+_VOCABULARY, _REGION = 100_000, 4096
+
+
+class TermSpace(NamedTuple):
+    """The training documents as tf-idf vectors. `index` is None if there are no such documents."""
+
+    featurizer: Featurizer
+    index: TrainingIndex | None
+
+    @classmethod
+    def of(cls, encoder: Encoder) -> Self | None:
+        """Return the space that an encoder holds already, or None if it holds none."""
+        if (train := getattr(encoder, "training_set", None)) is None:
+            return None
+        if not train.gold.shape[0]:
+            return cls(train.featurizer, None)
+        # Embeddings are left out, since making them again would double the time of a prediction.
+        index = copy.copy(train.index)
+        index.embeddings = None
+        return cls(train.featurizer, index)
+
+    @classmethod
+    def fit(cls, documents: Documents) -> Self:
+        """Build the space of some training documents, for an encoder that holds none."""
+        rows = np.unique(documents.hashes(), return_index=True)[1]  # Distinct and in random order, as an index wants
+        kinds = ("words", "characters") if documents.kind == "texts" else ("words",)
+        vectorisers, parts = zip(*(Vectoriser.fit(documents.take(rows), k, _VOCABULARY) for k in kinds), strict=True)
+        index = TrainingIndex.fit(Points(join_vectors(list(parts)), None), _REGION, torch.device("cpu"))
+        return cls(Featurizer(list(vectorisers), None), index)
+
+    def vectors(self, documents: Documents) -> sparse.csr_array:
+        """Return `(N, terms)` rows of unit length. A row is empty if none of its document's terms is known."""
+        return self.featurizer.transform(documents, None).vectors
+
+    def closeness(self, vectors: sparse.csr_array) -> np.ndarray:
+        """Return the `(N, neighbours)` cosines with the nearest training documents, the nearest first."""
+        if self.index is None:
+            return np.zeros((vectors.shape[0], 1))
+        points = Points(vectors, None)
+        return Comparison(self.index, points).nearest(np.arange(vectors.shape[0]), points)[0].closeness
+
+
+def training_gold(encoder: Encoder) -> sparse.csr_array | None:
+    """Return the bool `(N, L)` labels of the training documents, if the encoder keeps them."""
+    train = getattr(encoder, "training_set", None)
+    return None if train is None else train.gold >= 0.5

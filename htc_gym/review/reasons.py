@@ -1,0 +1,97 @@
+"""A short reason for a label: the words that counted most, and the nearest documents that have it."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from htc_gym.corpus import Documents
+from htc_gym.encoders.tokens import tokenize
+from htc_gym.pipeline.model import Model
+from htc_gym.review.grounds import Grounds
+
+_WORDS, _NEAREST, _SHOWN_CHARACTERS = 5, 3, 200
+# Each word that is tried costs one more prediction, so a long text has only its most distinctive words tried.
+_MOST_TRIED = 48
+# A word is named if leaving it out lowers the label's logit by this much, and by this share of the best word's effect.
+_LEAST_DROP, _LEAST_SHARE = 0.01, 0.1
+_LARGEST_LOGIT = 30
+
+
+def reasons_for(model: Model, document: Documents, labels: list[int]) -> dict[str, dict[str, Any]]:
+    """Return a reason for each of these labels of one document."""
+    if not labels:
+        return {}
+    grounds = Grounds.of(model)
+    if document.vectors is None:
+        key, (tried, variants) = "words", _without_words(document, grounds)
+    else:
+        key, (tried, variants) = "features", _without_features(document.vectors)
+    logits = model.taxonomy.cap_by_parents(model.agent.predict(model.agent.encoder.transform(variants))[1])
+    logits = logits[:, labels].astype(np.float64).clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)
+    rows, places = model.corrections.find(document)
+    verdicts = model.corrections.verdicts(places[0], model.taxonomy) if len(rows) else np.zeros(len(model.taxonomy))
+    reasons = {}
+    for label, drops, nearest in zip(
+        labels, (logits[0] - logits[1:]).T.round(3), _nearest(document, labels, grounds), strict=True
+    ):
+        least = max(_LEAST_DROP, _LEAST_SHARE * drops.max(initial=0))
+        counted = [tried[at] for at in np.argsort(-drops, kind="stable")[:_WORDS] if drops[at] >= least]
+        confirmed = {"confirmed": True} if verdicts[label] == 1 else {}
+        reasons[model.taxonomy.labels[label]] = {key: counted, "nearest": nearest} | confirmed
+    return reasons
+
+
+def _without_words(document: Documents, grounds: Grounds) -> tuple[list[Any], Documents]:
+    """Return the words to try, and the document followed by a copy that lacks each."""
+    halves = [part[0] for part in (document.texts, document.text_pairs) if part]
+    pieces = [[(piece, tokenize(piece, 2)) for piece in half.split()] for half in halves]
+    words = list(dict.fromkeys(word for half in pieces for _, tokens in half for word in tokens))
+    if len(words) > _MOST_TRIED:
+        words = [
+            words[at] for at in np.sort(np.argsort(-_weights(words, document, grounds), kind="stable")[:_MOST_TRIED])
+        ]
+
+    def without(word: str, half: list[tuple[str, list[str]]]) -> str:
+        kept = (" ".join(t for t in tokens if t != word) if word in tokens else piece for piece, tokens in half)
+        return " ".join(filter(None, kept))
+
+    texts = [[whole, *(without(word, half) for word in words)] for whole, half in zip(halves, pieces, strict=True)]
+    return words, Documents([""] * (1 + len(words)), texts[0], texts[1] if len(texts) > 1 else None)
+
+
+def _weights(words: list[str], document: Documents, grounds: Grounds) -> np.ndarray:
+    """Return how much of the document's tf-idf vector each word makes up. With no such vector, longer words lead."""
+    if grounds.space is None:
+        return np.array([len(word) for word in words])
+    return (grounds.space.vectors(Documents(words, words)) @ grounds.space.vectors(document).T).toarray()[:, 0]
+
+
+def _without_features(vector: sparse.csr_array) -> tuple[list[Any], Documents]:
+    """Return the columns to try, and the vector followed by a copy that lacks each."""
+    tried = np.argsort(-abs(vector.data), kind="stable")[:_MOST_TRIED]
+    copies = vector[np.zeros(1 + len(tried), int)]
+    copies.data[copies.indptr[1:-1] + tried] = 0
+    copies.eliminate_zeros()
+    return vector.indices[tried].tolist(), Documents([""] * copies.shape[0], vectors=copies)
+
+
+def _nearest(document: Documents, labels: list[int], grounds: Grounds) -> list[list[dict[str, Any]]]:
+    """Return, for each label, the nearest of the labelled documents that have it."""
+    if grounds.examples is None or grounds.space is None:
+        return [[] for _ in labels]
+    documents, gold, vectors = grounds.examples
+    vector, found = grounds.space.vectors(document).toarray()[0], []
+    for label in labels:
+        rows = gold.indices[gold.indptr[label] : gold.indptr[label + 1]]
+        cosines = (vectors[rows] @ vector).astype(np.float64).round(3)
+        best = [at for at in np.argsort(-cosines, kind="stable")[:_NEAREST] if cosines[at] > 0]
+        found.append([_describe(documents.take([rows[at]])) | {"similarity": float(cosines[at])} for at in best])
+    return found
+
+
+def _describe(document: Documents) -> dict[str, Any]:
+    if document.texts is None:
+        return {"id": str(document.ids[0])}
+    text = " ".join(document.full_texts()[0].split())
+    return {"id": str(document.ids[0]), "text": text[:_SHOWN_CHARACTERS] + "\u2026" * (len(text) > _SHOWN_CHARACTERS)}

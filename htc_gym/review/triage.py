@@ -1,0 +1,181 @@
+"""Predictions that say which documents can go out unchecked, and which a person should see."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from pydantic import Field, field_validator, model_validator
+from scipy import sparse
+
+from htc_gym.corpus import Documents
+from htc_gym.formats.predictions import plain_predictions
+from htc_gym.pipeline.backoff import Ladders
+from htc_gym.pipeline.corrections import Corrections
+from htc_gym.pipeline.filing import deepest
+from htc_gym.pipeline.model import Model
+from htc_gym.pipeline.promise import Cuts
+from htc_gym.review.grounds import EMPTY, UNSURE, Grounds
+from htc_gym.review.reasons import reasons_for
+from htc_gym.taxonomy import indicator
+from htc_gym.utils.arrays import chunks
+from htc_gym.utils.validation import Settings
+
+Prediction = dict[str, Any]
+"""One line of `htc-gym predict`."""
+
+# Ranking all labels takes a dense array, which is kept to about this many entries.
+_DENSE_ENTRIES, _LARGEST_BATCH = 8_000_000, 4096
+
+
+class PredictOptions(Settings):
+    """What a prediction is to hold besides the model's own choice of labels, or in place of it."""
+
+    top_k: int | None = Field(None, ge=1, description="Add this many likeliest labels, as `top`.")
+    threshold: float | None = Field(None, gt=0, le=1, description="Give every label with at least this score.")
+    precision: float | None = Field(None, gt=0, lt=1, description="Promise that deepest labels are this often right.")
+    why: bool = Field(False, description="Add the words that counted most, and the nearest labelled documents.")
+
+    @field_validator("top_k", "threshold", "precision", mode="before")
+    @classmethod
+    def _is_a_number(cls, given: Any) -> Any:
+        if isinstance(given, bool):
+            raise ValueError(f"top_k, threshold and precision take a number, not {given}")
+        return given
+
+    @model_validator(mode="after")
+    def _has_one_cut(self) -> Self:
+        if self.threshold is not None and self.precision is not None:
+            raise ValueError("give either threshold or precision: a promised precision sets its own threshold")
+        return self
+
+
+class Verdicts(NamedTuple):
+    """The labels of N documents, and why each needs review."""
+
+    scores: sparse.csr_array  # (N, L), with an entry for each label given, even if that is 0
+    reasons: np.ndarray  # (N,) objects: "" for a document that needs none
+
+    @property
+    def labels(self) -> sparse.csr_array:
+        scores = self.scores
+        return sparse.csr_array((np.ones(scores.nnz, bool), scores.indices, scores.indptr), scores.shape)
+
+
+class Triage:
+    """A batch of documents with their scores, which can be sorted by any number of promises."""
+
+    def __init__(self, model: Model, documents: Documents, scores: sparse.csr_array, corrections: Corrections) -> None:
+        self._scores, self._grounds, self._taxonomy = scores, Grounds.of(model), model.taxonomy
+        self.out_of_scope = self._grounds.out_of_scope(documents)
+        rows, places = corrections.find(documents)
+        self._settled = np.zeros(len(documents), bool)
+        self._settled[rows] = corrections.complete[places]
+        self._confirmed = {
+            row: corrections.yes[[place]].indices for row, place in zip(rows.tolist(), places, strict=True)
+        }
+
+    def as_they_are(self, drop_empty: bool = False) -> Verdicts:
+        """Flag the documents that are out of scope or whose labels stop short, with no promise about the others."""
+        scores = self._scores
+        rows = np.arange(scores.shape[0]).repeat(np.diff(scores.indptr))
+        keep = (self.out_of_scope != EMPTY)[rows] | self._are_confirmed(rows, scores.indices) | (not drop_empty)
+        return self._verdicts(rows[keep], scores.indices[keep], scores.data[keep], np.ones(scores.shape[0], bool))
+
+    def promising(self, cuts: Cuts) -> Verdicts:
+        """Back off as far as `cuts` say, and flag every document that loses a label or is not sure enough."""
+        ladders = Ladders.of(self._scores, self._taxonomy)
+        rows, (kept,) = ladders.rows, ladders.kept([cuts.caution])
+        keep = np.arange(len(rows)) - ladders.starts[rows] < (kept * (self.out_of_scope == ""))[rows]
+        keep |= (confirmed := self._are_confirmed(rows, ladders.labels))
+        doubtful = ~keep | (~confirmed & (ladders.chances < cuts.least_filed))
+        is_sure = np.bincount(rows[doubtful], minlength=len(kept)) == 0
+        return self._verdicts(rows[keep], ladders.labels[keep], ladders.chances[keep], is_sure)
+
+    def _are_confirmed(self, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Return whether a person has said that each label applies to its row. `rows` ascend."""
+        found = np.zeros(len(rows), bool)
+        for row, confirmed in self._confirmed.items():
+            part = slice(*np.searchsorted(rows, [row, row + 1]))
+            found[part] = np.isin(labels[part], confirmed)
+        return found
+
+    def _verdicts(self, rows: np.ndarray, labels: np.ndarray, scores: np.ndarray, is_sure: np.ndarray) -> Verdicts:
+        order, starts = np.lexsort((labels, rows)), np.searchsorted(rows, np.arange(len(is_sure) + 1))
+        given = sparse.csr_array((scores[order], labels[order], starts), self._scores.shape)
+        found = Verdicts(given, self.out_of_scope.copy())
+        stops_short = deepest(found.labels, self._taxonomy) @ ~self._grounds.filing
+        found.reasons[(found.reasons == "") & (~is_sure | stops_short | (np.diff(starts) == 0))] = UNSURE
+        found.reasons[self._settled] = ""
+        return found
+
+
+def check_options(model: Model, options: PredictOptions) -> None:
+    """Raise `CannotPromise` if the options ask for a precision that this model cannot promise."""
+    if options.precision is not None:
+        Grounds.of(model).cuts(options.precision)
+
+
+def predictions(
+    model: Model, documents: Documents, options: PredictOptions, always_flag: bool = False
+) -> Iterator[Prediction]:
+    """Return the objects that `htc-gym predict` prints, one for each document, in order.
+
+    Args:
+        always_flag: Whether to add `review` even with no precision or threshold. That changes no label.
+
+    Raises:
+        CannotPromise: At once, and not only when the first prediction is taken.
+    """
+    check_options(model, options)
+    if options == PredictOptions() and not always_flag:
+        return plain_predictions(documents, model.predict(documents))
+    ranks_all = options.top_k is not None or options.threshold is not None
+    size = min(1 + _DENSE_ENTRIES // len(model.taxonomy), _LARGEST_BATCH) if ranks_all else _LARGEST_BATCH
+    parts = (documents.take(rows) for rows in chunks(np.arange(len(documents)), size) if len(rows))
+    return (prediction for part in parts for prediction in _predict_batch(model, part, options, always_flag))
+
+
+def _predict_batch(model: Model, documents: Documents, options: PredictOptions, flag: bool) -> Iterator[Prediction]:
+    chances = model.all_scores(documents) if options.top_k or options.threshold else np.zeros((len(documents), 0))
+    if options.threshold:
+        above = sparse.csr_array(chances >= options.threshold)
+        scores = sparse.csr_array((chances[above.nonzero()].round(4), above.indices, above.indptr), above.shape)
+    else:
+        scores = model.placed_scores(documents)
+
+    verdicts, grounds = Verdicts(scores, np.zeros(0)), Grounds.of(model)
+    if flag := flag or bool(options.precision or options.threshold):
+        triage = Triage(model, documents, scores, model.corrections)
+        if options.precision:
+            verdicts = triage.promising(grounds.cuts(options.precision))
+        else:
+            verdicts = triage.as_they_are(drop_empty=bool(options.threshold))
+
+    names, scores = model.taxonomy.labels, verdicts.scores
+    corrected = dict(zip(*(part.tolist() for part in model.corrections.find(documents)), strict=True))
+    for row, (start, end) in enumerate(pairwise(scores.indptr.tolist())):
+        labels, top = scores.indices[start:end].tolist(), []
+        given = dict(zip([names[label] for label in labels], scores.data[start:end].tolist(), strict=True))
+        found: Prediction = {"id": documents.ids[row], "labels": list(given), "scores": given}
+        if flag:
+            reason = verdicts.reasons[row]
+            found |= {"review": True, "review_reason": reason} if reason else {"review": False}
+        if options.top_k:
+            allowed = grounds.filing
+            if row in corrected:
+                allowed = allowed & (model.corrections.verdicts(corrected[row], model.taxonomy) >= 0)
+            top = _likeliest(chances[row], np.flatnonzero(allowed), options.top_k)
+            found["top"] = [names[label] for label in top]
+            found["top_scores"] = dict(zip(found["top"], chances[row, top].round(4).tolist(), strict=True))
+        if options.why:
+            lowest = deepest(indicator([labels], len(names)), model.taxonomy).indices.tolist()
+            found["why"] = reasons_for(model, documents.take([row]), list(dict.fromkeys([*sorted(lowest), *top])))
+        yield found
+
+
+def _likeliest(chances: np.ndarray, allowed: np.ndarray, count: int) -> list[int]:
+    """Return the `count` likeliest of the allowed labels. Equals keep the taxonomy's order."""
+    if len(allowed) > count:
+        allowed = allowed[chances[allowed] >= np.partition(chances[allowed], -count)[-count]]
+    return allowed[np.argsort(-chances[allowed], kind="stable")[:count]].tolist()
