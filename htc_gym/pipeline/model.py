@@ -200,7 +200,7 @@ class Model:
             state["corrections"] = self.corrections.get_state()
         if self.record:
             state["record"] = self.record.get_state()
-        documents = self.documents and self.documents.state
+        documents = self.documents.state if self.documents else None
         write_run(SavedRun(config, self.taxonomy, encoder.get_state(), state, self.results, documents), folder)
 
     @classmethod

@@ -73,7 +73,8 @@ class TrackRecord:
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        return cls(**state | {"ladders": Ladders(**state["ladders"])})
+        parts: State = state | {"ladders": Ladders(**state["ladders"])}
+        return cls(**parts)
 
     def cuts(self, precision: float) -> Cuts:
         """Return the most generous cuts that keep the promise. Raise `CannotPromise` if none does."""

@@ -31,10 +31,10 @@ _DENSE_ENTRIES, _LARGEST_BATCH = 8_000_000, 4096
 class PredictOptions(Settings):
     """What a prediction is to hold besides the model's own choice of labels, or in place of it."""
 
-    top_k: int | None = Field(None, ge=1, description="Add this many likeliest labels, as `top`.")
-    threshold: float | None = Field(None, gt=0, le=1, description="Give every label with at least this score.")
-    precision: float | None = Field(None, gt=0, lt=1, description="Promise that deepest labels are this often right.")
-    why: bool = Field(False, description="Add the words that counted most, and the nearest labelled documents.")
+    top_k: int | None = Field(default=None, ge=1, description="Add this many likeliest labels, as `top`.")
+    threshold: float | None = Field(default=None, gt=0, le=1, description="Give every label with at least this score.")
+    precision: float | None = Field(default=None, gt=0, lt=1, description="Keep the deepest labels this often right.")
+    why: bool = Field(default=False, description="Add the weightiest words and the nearest labelled documents.")
 
     @field_validator("top_k", "threshold", "precision", mode="before")
     @classmethod

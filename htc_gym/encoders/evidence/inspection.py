@@ -17,10 +17,10 @@ _VOCABULARY, _REGION = 100_000, 4096
 
 
 class TermSpace(NamedTuple):
-    """The training documents as tf-idf vectors. `index` is None if there are no such documents."""
+    """The training documents as tf-idf vectors. `training` is None if there are no such documents."""
 
     featurizer: Featurizer
-    index: TrainingIndex | None
+    training: TrainingIndex | None
 
     @classmethod
     def of(cls, encoder: Encoder) -> Self | None:
@@ -49,10 +49,10 @@ class TermSpace(NamedTuple):
 
     def closeness(self, vectors: sparse.csr_array) -> np.ndarray:
         """Return the `(N, neighbours)` cosines with the nearest training documents, the nearest first."""
-        if self.index is None:
+        if self.training is None:
             return np.zeros((vectors.shape[0], 1))
         points = Points(vectors, None)
-        return Comparison(self.index, points).nearest(np.arange(vectors.shape[0]), points)[0].closeness
+        return Comparison(self.training, points).nearest(np.arange(vectors.shape[0]), points)[0].closeness
 
 
 def training_gold(encoder: Encoder) -> sparse.csr_array | None:
