@@ -32,7 +32,7 @@ def audit(data: str, count: int | None, pairs: bool, out: Path | None, **argumen
     """List the rows of DATA as JSON Lines, those whose labels are most likely wrong first."""
     from htc_gym.datasets.loading import load_corpus
     from htc_gym.formats.corpus_files import split_files
-    from htc_gym.formats.labelling_sheet import check_sheet_name, labelled_in
+    from htc_gym.formats.labelling_sheet import check_sheet, labelled_in
     from htc_gym.pipeline.sources import input_files
     from htc_gym.review.audit import audit_corpus, with_distinct_ids
     from htc_gym.runs.guard import require_safe_output
@@ -41,12 +41,12 @@ def audit(data: str, count: int | None, pairs: bool, out: Path | None, **argumen
         raise InputError("--out writes a sheet of rows, so it cannot go with --pairs")
     config = _config(gather_settings(data, **arguments), is_chosen=arguments["encoder"] is not None)
     require_safe_output(out, [*input_files(config), *settings_files(data, arguments["recipe"])])
+    corpus = load_corpus(config)
     if out is not None:
-        check_sheet_name(out)
+        check_sheet(out, corpus.train.documents)
         if filled := len(labelled_in(out)):
             raise InputError(f"{out} holds the labels of {filled} row(s), which would be lost. Write elsewhere")
 
-    corpus = load_corpus(config)
     if config.data is not None and (folder := config.data.expanduser()).is_dir():
         corpus = with_distinct_ids(corpus, {name: file.name for name, file in split_files(folder).items()})
     found = audit_corpus(corpus, config, config.seed)

@@ -20,7 +20,7 @@ def guard_cell(cell: str) -> str:
 def unguard_table(table: Table) -> Table:
     """Undo `guard_cell` in a table that has the columns that we write. In any other, an apostrophe is the user's."""
     names = set(table.names)
-    if not ({"id", "text", "labels"} <= names and names & {"suggested", "scores"}):
+    if not (({"id", "text", "labels"} <= names and names & {"suggested", "scores"}) or "predictedids" in names):
         return table
     return replace(table, rows=[(line, [*map(_unguard_cell, cells)]) for line, cells in table.rows])
 

@@ -31,8 +31,10 @@ _WIDTHS = {"id": 12, "text": 80, "text_pair": 50, "doubt": 8}
 _NOT_IN_XML = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
 
 
-def check_sheet_name(path: Path) -> None:
-    """A pipe or a device may have any name. With no known ending it gets JSON Lines."""
+def check_sheet(path: Path, documents: Documents) -> None:
+    """Refuse a sheet that could not be read back. A pipe or a device may have any name, and gets JSON Lines."""
+    if documents.texts is None:
+        raise InputError(f"{path}: a sheet to fill in needs texts, but these documents are vectors. Leave out --out")
     if path.suffix.lower() not in _SUFFIXES and not is_stream(path):
         raise InputError(f"{path}: the name must end in one of {', '.join(_SUFFIXES)}")
 
@@ -67,9 +69,7 @@ def write_sheet(path: Path, documents: Documents, advice: Advice, taxonomy: Taxo
     Raises:
         InputError: If the format is unknown or cannot hold the documents exactly. `path` is then left as it was.
     """
-    check_sheet_name(path)
-    if documents.texts is None:
-        raise InputError(f"{path}: a sheet to fill in needs texts, but these documents are vectors. Leave --out out")
+    check_sheet(path, documents)
     suffix = path.suffix.lower()
     columns = _document_columns(documents) | {"labels": [""] * len(documents)} | _advice_columns(advice, taxonomy)
     rows = [list(columns), *map(list, zip(*columns.values(), strict=True))]

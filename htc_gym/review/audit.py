@@ -31,6 +31,14 @@ class Audit:
         pairs: A dict for each pair of labels that may be one, the best supported first. It has their ids as `labels`,
             their `names`, their numbers of `documents`, and their `confusion`, which is 1 if nothing tells them apart.
         documents: The documents, in the order of `suspects`.
+
+    Example:
+        >>> import htc_gym
+        >>> texts = [f"{words} {size}" for words in ("mud boots", "a roomy tote") for size in range(30)]
+        >>> labels = ["Bags"] + ["Shoes"] * 29 + ["Bags"] * 30
+        >>> worst = htc_gym.HTCClassifier().audit(texts, labels).suspects[0]
+        >>> worst["id"], worst["labels"], worst["suggested"]
+        ('0', ['Bags'], ['Shoes'])
     """
 
     suspects: list[dict[str, Any]]

@@ -3,13 +3,19 @@
 from dataclasses import replace
 
 import numpy as np
+import torch
 from scipy import sparse
 
 from htc_gym.corpus import Documents
 from htc_gym.encoders.evidence.featurizer import join_vectors
+from htc_gym.encoders.evidence.products import Products
 from htc_gym.encoders.vectoriser import Vectoriser
+from htc_gym.utils.arrays import chunks
+from htc_gym.utils.errors import InputError
+from htc_gym.utils.progress import track
 
 _VOCABULARY = 100_000
+_COMPARED_AT_ONCE = 256
 
 
 def copy_keys(documents: Documents) -> np.ndarray:
@@ -25,4 +31,16 @@ def unit_vectors(documents: Documents) -> sparse.csr_array:
     The vocabulary is these documents' own, since a run that has seen few documents knows few of their words.
     """
     kinds = ("words", "characters") if documents.kind == "texts" else ("words",)
-    return join_vectors([Vectoriser.fit(documents, terms, _VOCABULARY)[1] for terms in kinds])
+    try:
+        return join_vectors([Vectoriser.fit(documents, terms, _VOCABULARY)[1] for terms in kinds])
+    except InputError:  # Texts with no words are like nothing else.
+        return sparse.csr_array((len(documents), 1), dtype=np.float32)
+
+
+def nearest(vectors: sparse.csr_array, among: sparse.csr_array, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the cosines and the rows of each vector's `count` nearest in `among`. Both are `(N, count)` at most."""
+    products, count = Products(among, torch.device("cpu")), min(count, among.shape[0])
+    cosines, rows = np.empty((vectors.shape[0], count), np.float32), np.empty((vectors.shape[0], count), np.int64)
+    for part in track(chunks(np.arange(vectors.shape[0]), _COMPARED_AT_ONCE), "comparing documents"):
+        cosines[part], rows[part] = products(vectors[part]).topk(count)
+    return cosines, rows

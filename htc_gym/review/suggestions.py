@@ -26,6 +26,11 @@ def end_chances(chances: sparse.csr_array, taxonomy: Taxonomy) -> sparse.csr_arr
     return (chances - chances @ taxonomy.parents).maximum(0)
 
 
+def expected_f1(chances: np.ndarray) -> np.ndarray:
+    """Return roughly the F1 to expect from each prefix of one document's chances, which descend."""
+    return 2 * chances.cumsum() / (np.arange(1, len(chances) + 1) + chances.sum())
+
+
 def suggest_labels(chances: sparse.csr_array, gold: sparse.csr_array, taxonomy: Taxonomy) -> sparse.csr_array:
     """Return a bool `(N, L)` set of labels for each row of `chances`, closed over ancestors.
 
@@ -37,8 +42,7 @@ def suggest_labels(chances: sparse.csr_array, gold: sparse.csr_array, taxonomy: 
     chosen = [labels[may_end[labels]][:1].tolist() for labels, _ in ranked(end_chances(chances, taxonomy))]
     if ends.sum(axis=1).max() > 1:
         for row, (labels, values) in enumerate(ranked(chances)):
-            expected_f1 = values.cumsum() / (np.arange(1, len(values) + 1) + values.sum())
-            best = labels[: expected_f1.argmax() + 1]
+            best = labels[: expected_f1(values).argmax() + 1]
             chosen[row] = best[may_end[best]].tolist() or chosen[row]
     if ends.sum(axis=1).min() == 0:
         best_chances = chances.max(axis=1).toarray().ravel()

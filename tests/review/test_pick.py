@@ -1,0 +1,137 @@
+import csv
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from htc_gym.pipeline.corrections import Corrections
+from htc_gym.pipeline.model import Model
+from htc_gym.review import pick
+from htc_gym.review.likeness import unit_vectors
+from htc_gym.review.pick import pick_documents
+from htc_gym.review.selection import Balance, Coverage, NewLabels, choose
+from htc_gym.taxonomy import indicator
+from htc_gym.utils.errors import InputError
+from tests.helpers import SHOP, refuse, run, shop_rows, succeed, texts, write_corpus, write_jsonl
+
+RELEASED = Path(__file__).parents[1] / "runs" / "format-1-all"
+FAMILIAR = [row["text"] for row in shop_rows(60, 7)]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """A run that has no document of stoves."""
+    home = tmp_path_factory.mktemp("pick")
+    splits = {"train": shop_rows(60), "dev": shop_rows(20, 1), "test": shop_rows(20, 2)}
+    run(home / "run", data=write_corpus(home / "data", [*SHOP, ("outdoor", "stoves")], **splits), rl_epochs=1)
+    return home / "run"
+
+
+def lines(result):
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+def test_labelled_documents_copies_and_empty_texts_are_passed_over(folder, tmp_path):
+    known = [row for seed in range(3) for row in shop_rows(2, seed)]
+    new = shop_rows(4, 9)
+    copies = [{"id": f"copy{i}", "text": row["text"].upper().replace(" ", "  ")} for i, row in enumerate(known + new)]
+    file = write_jsonl(tmp_path / "pool.jsonl", [*known, *new, *copies, {"id": "empty", "text": " "}])
+    result = succeed("pick", folder, file, "--count", 10)
+    found = {row["id"]: row for row in lines(result)}
+    assert sorted(found) == [row["id"] for row in new]
+    assert "Only 4 document(s) are left" in result.stderr
+    for row in new:
+        assert (found[row["id"]]["text"], found[row["id"]]["labels"]) == (row["text"], None)
+        assert set(found[row["id"]]["suggested"][: len(row["labels"])]) == set(row["labels"])
+    assert succeed("pick", folder, write_jsonl(tmp_path / "known.jsonl", known)).stdout == ""
+    assert succeed("pick", folder, stdin="").stdout == ""
+
+
+def test_a_corrected_document_is_passed_over(folder):
+    model, documents = Model.load(folder), texts(FAMILIAR[:3])
+    labels = indicator([[]], len(model.taxonomy))
+    corrections = Corrections(documents.hashes()[1:2], labels, labels, np.ones(1, bool), np.zeros(1, bool))
+    assert sorted(pick_documents(replace(model, corrections=corrections), documents, 3).rows) == [0, 2]
+
+
+@pytest.mark.parametrize("part", [1000, 40])
+def test_each_unfamiliar_kind_is_picked_once_before_familiar_documents(folder, monkeypatch, part):
+    monkeypatch.setattr(pick, "_PART", part)
+    kinds = ["gas stoves with a burner", "woollen socks in pairs", "head torch and batteries"]
+    pool = FAMILIAR + [f"{kind} {number}" for kind in kinds for number in range(6)]
+    rows = pick_documents(Model.load(folder), texts(pool), 3).rows
+    assert sorted(pool[row][:-2] for row in rows) == sorted(kinds)
+    assert sorted(pick_documents(Model.load(folder), texts(pool), len(pool)).rows) == list(range(len(pool)))
+
+
+def test_of_two_lone_documents_the_one_with_a_new_label_or_more_doubt_is_picked(folder, monkeypatch):
+    model, documents = Model.load(folder), texts(["aaa bbb", "ccc ddd"])
+
+    def picked(*rows):
+        chances = [[row.get(label, 0.0) for label in model.taxonomy.labels] for row in rows]
+        monkeypatch.setattr(pick, "_chances", lambda *_: sparse.csr_array(chances))
+        return pick_documents(model, documents, 1).rows
+
+    sure, unsure, new = {"outdoor": 1, "tents": 1}, {"outdoor": 0.4, "tents": 0.3}, {"outdoor": 1, "stoves": 1}
+    for better in (unsure, new):
+        assert picked(sure, better) + picked(better, sure) == [1, 0]
+
+
+def test_gains_that_are_kept_up_to_date_equal_those_computed_anew():
+    rng, vectors = np.random.default_rng(0), unit_vectors(texts(FAMILIAR[:25]))
+    chances, covered = rng.random((25, 4)), rng.random(25).astype(np.float32) / 2
+    cosines, lacking = (vectors @ vectors.T).toarray(), rng.normal(size=vectors.shape[1]) / 10
+    worths = [Coverage(vectors, covered), Balance(vectors, lacking), NewLabels(sparse.csr_array(chances), np.ones(4))]
+    chosen = choose(np.zeros(25), [(1.0, worth) for worth in worths], 5)
+    expected = [
+        (cosines - np.maximum(covered, cosines[chosen].max(0))).clip(min=0).sum(1),
+        vectors @ lacking + 6 * cosines.mean(1) - cosines[chosen].sum(0),
+        chances @ (1 - chances[chosen]).prod(0),
+    ]
+    assert len(set(chosen)) == 5
+    assert np.array([worth.gains for worth in worths]) == pytest.approx(np.array(expected), abs=1e-4)
+
+
+@pytest.mark.parametrize("name", ["flat-evidence", "evidence-siblings", "evidence-model", "svm", "flat-han"])
+def test_a_released_run_picks(name, monkeypatch):
+    monkeypatch.chdir(RELEASED)
+    data = json.loads(Path(name, "run.json").read_text())["config"]["data"]
+    trained = [json.loads(line)["text"] for line in Path(data, "train.jsonl").read_text().splitlines()[:10]]
+    result = succeed("pick", name, "--count", 4, "--device", "cpu", stdin="\n".join(trained + FAMILIAR[:10]))
+    assert len({row["id"] for row in lines(result) if row["suggested"]}) == 4
+    assert "no record of its documents" in result.stderr
+    if "evidence" in name:
+        assert not {row["text"] for row in lines(result)} & set(trained)
+
+
+def test_vectors_are_picked_but_make_no_sheet(tmp_path):
+    for name, start in (("train.svm", 0), ("pool.svm", 35)):
+        (tmp_path / name).write_text("".join(f"{i % 2} {i % 2 + 1}:1 3:{i / 50}\n" for i in range(start, start + 40)))
+    run(tmp_path / "run", data=tmp_path / "train.svm", agent="svm")
+    found = lines(succeed("pick", tmp_path / "run", tmp_path / "pool.svm"))
+    assert sorted(int(row["id"]) for row in found) == list(range(5, 40))
+    refuse("needs texts", "pick", tmp_path / "run", tmp_path / "pool.svm", "--out", tmp_path / "sheet.csv")
+
+
+def test_a_sheet_replaces_neither_new_labels_nor_a_run_nor_the_input(folder, tmp_path):
+    pool, sheet = write_jsonl(tmp_path / "pool.jsonl", shop_rows(8, 9)), tmp_path / "sheet.csv"
+    for _ in range(2):  # A sheet that is still blank may be replaced.
+        assert succeed("pick", folder, pool, "--count", 5, "--out", sheet).stdout == ""
+    rows = list(csv.DictReader(sheet.read_text("utf-8-sig").splitlines()))
+    assert [row["id"] for row in rows] == [row["id"] for row in lines(succeed("pick", folder, pool, "--count", 5))]
+    sheet.write_text(f"text,labels\n{rows[0]['text']},boots\n")
+    refuse("holds the labels of 1 row(s)", "pick", folder, pool, "--out", sheet)
+    sheet.write_text(f"text,labels\n{shop_rows(1)[0]['text']},boots\n")
+    succeed("pick", folder, pool, "--out", sheet)
+    refuse("is the input", "pick", folder, pool, "--out", pool)
+    refuse("run", "pick", folder, pool, "--out", folder / "taxonomy.tsv")
+    refuse("must end in one of", "pick", folder, pool, "--out", tmp_path / "sheet.pdf")
+
+
+@pytest.mark.parametrize("count", [0, 2.5])
+def test_a_count_must_be_whole_and_positive(folder, count):
+    with pytest.raises(InputError, match="count must be"):
+        pick_documents(Model.load(folder), texts(FAMILIAR), count)
