@@ -111,7 +111,7 @@ def _write_workbook(path: Path, file: BinaryIO, rows: list[list[str]]) -> None:
     rows = [[*map(_for_xml, row)] for row in rows]
     if long := next((row for row in rows if max(map(len, row)) > _CELL_CHARACTERS), None):
         raise InputError(
-            f"{path}: the text of {long[0][:60]!r} is longer than the {_CELL_CHARACTERS:,} characters that a cell holds. "
+            f"{path}: the text of {long[0][:60]!r} is longer than the {_CELL_CHARACTERS:,} characters of a cell. "
             "Write CSV instead"
         )
     book = openpyxl.Workbook(write_only=True)

@@ -17,7 +17,7 @@ from htc_gym.taxonomy import Taxonomy
 
 # The share of mistakes to expect before the data is seen, and how many rows that guess counts for.
 _USUAL_SHARE, _USUAL_ROWS = 0.05, 200
-# A mistake within the right branch looks much like a hard document, so an estimate of their share would be far too high.
+# A mistake within the right branch looks much like a hard document, so an estimate of their share comes out too high.
 _NEAR_SHARE = 0.001
 _MISTAKES_WANTED, _MOST_ROUNDS = 20_000, 20
 _PASSES = 6

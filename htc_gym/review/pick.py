@@ -35,7 +35,7 @@ class Picks(NamedTuple):
 
 
 def pick_documents(model: Model, documents: Documents, count: int) -> Picks:
-    """Pick documents that the model is unsure of, that stand for many others, and that may have labels with no documents.
+    """Pick documents that stand for many others, that the model is unsure of, or that may have a new label.
 
     Documents that the model has been given labels for are passed over, as are copies and empty texts. The same
     arguments always give the same picks.
@@ -69,7 +69,7 @@ def pick_documents(model: Model, documents: Documents, count: int) -> Picks:
 
 
 def is_labelled(model: Model, documents: Documents) -> np.ndarray:
-    """Return bool `(N,)`: whether the model has been given labels for each document, in any split or as a correction."""
+    """Return bool `(N,)`: whether the model was given labels for each document, in any split or as a correction."""
     given = [np.frombuffer(model.results.get(TRAINED_ON, b""), "<u8"), model.corrections.keys]
     found = np.isin(documents.hashes(), np.concatenate(given))
     if model.documents is not None:
