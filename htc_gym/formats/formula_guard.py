@@ -13,6 +13,12 @@ ADVICE_COLUMNS = {"suggested", "suggestednames", "current", "currentnames", "dou
 """The columns of a sheet to fill in that are only there to be read by a person, as `column_name` spells them."""
 
 
+def advice_columns(table: Table) -> set[int]:
+    """The positions of the advice in a sheet to fill in. It is never taken for a text or a label that is missing."""
+    is_ours = {"id", "suggested"} <= {*table.names} <= {"id", "text", "textpair", "labels", *ADVICE_COLUMNS}
+    return {position for position, name in enumerate(table.names) if is_ours and name in ADVICE_COLUMNS}
+
+
 def guard_cell(cell: str) -> str:
     return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
