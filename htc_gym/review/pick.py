@@ -11,20 +11,16 @@ from htc_gym.encoders.base import in_parts
 from htc_gym.encoders.evidence.products import largest
 from htc_gym.pipeline.model import Model
 from htc_gym.review.likeness import copy_keys, nearest, unit_vectors
-from htc_gym.review.selection import Balance, Coverage, NewLabels, Worth, choose
-from htc_gym.review.suggestions import end_chances, expected_f1, ranked
+from htc_gym.review.selection import Candidates, choose_batch
+from htc_gym.review.suggestions import end_chances, expected_f1, possible_ends, ranked
 from htc_gym.runs.folder import TRAINED_ON
 from htc_gym.utils.arrays import chunks
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
 
-# What each kind of worth counts for, beside `Balance`.
-_COVERAGE, _NEW_LABELS, _UNCERTAINTY, _LENGTH = 4.0, 0.5, 0.5, 0.5
-# Comparing every document with every other takes quadratic time, so a large file is dealt into random parts.
-_PART = 16_000
+_MOST_LABELLED = 16_000
 _SHORTLIST, _SCORED_AT_ONCE = 32, 512
 _SUGGESTIONS, _LEAST_SUGGESTED = 3, 0.02
-_SAME = 0.9999
 
 
 class Picks(NamedTuple):
@@ -55,15 +51,19 @@ def pick_documents(model: Model, documents: Documents, count: int) -> Picks:
         log.warning("Only %d document(s) are left to pick from, and not %d", len(rows), count)
     if not len(rows):
         return Picks([], [])
-    candidates = documents.take(rows)
+    candidates, taxonomy = documents.take(rows), model.taxonomy
     chances = _chances(model, candidates)
-    chosen = _choose_in_parts(model, candidates, chances, min(count, len(rows)))
+    gold = _learned_gold(model)
+    may_end = np.ones(len(taxonomy), bool) if gold is None else possible_ends(gold, taxonomy)
+    missing = np.zeros(len(taxonomy)) if gold is None else (gold.sum(axis=0) == 0).astype(np.float64)
+    ends = end_chances(chances, may_end, taxonomy)
+    uncertainty = np.array([1 - expected_f1(values).max(initial=0) for _, values in ranked(chances)])
+    vectors, labelled, covered = _compare_with_labelled(model, candidates)
+    pool = Candidates(vectors, covered, uncertainty, ends)
+    chosen = choose_batch(pool, labelled, missing, min(count, len(rows)))
     suggested = [
-        [
-            model.taxonomy.labels[label]
-            for label in labels[values >= min(_LEAST_SUGGESTED, *values[:1], 1)][:_SUGGESTIONS]
-        ]
-        for labels, values in ranked(end_chances(chances[chosen], model.taxonomy))
+        [taxonomy.labels[label] for label in labels[: np.clip((values >= _LEAST_SUGGESTED).sum(), 1, _SUGGESTIONS)]]
+        for labels, values in ranked(ends[chosen])
     ]
     return Picks(rows[chosen].tolist(), suggested)
 
@@ -106,55 +106,24 @@ def _chances(model: Model, documents: Documents) -> sparse.csr_array:
     )
 
 
-def _choose_in_parts(model: Model, candidates: Documents, chances: sparse.csr_array, count: int) -> np.ndarray:
-    """Return `count` rows of `candidates`. Each part of them gives its share, knowing what the earlier ones gave."""
-    rng, total = np.random.default_rng(0), len(candidates)
-    learned = model.documents.corpus.train.documents if model.documents else candidates.take([])
-    sample = learned.take(rng.permutation(len(learned))[:_PART])
-    vectors = unit_vectors(Documents.join([candidates, sample]))
-    vectors, labelled = vectors[:total], vectors[total:]
-    covered = _closeness_to_training_set(model, candidates) if model.documents is None else np.zeros(total, np.float32)
+def _compare_with_labelled(model: Model, documents: Documents) -> tuple[sparse.csr_array, sparse.csr_array, np.ndarray]:
+    """Return the vectors of `documents`, and those of the documents that the model learned from, if it keeps them.
 
-    uncertainty = np.array([1 - expected_f1(values).max(initial=0) for _, values in ranked(chances)])
-    # A longer text teaches more words. A document that is as good as one trained on comes last.
-    fixed = _UNCERTAINTY * uncertainty + _LENGTH * np.log1p(np.diff(vectors.indptr)) - 1e6 * (covered > _SAME)
-    ends, missing = end_chances(chances, model.taxonomy), _labels_without_documents(model)
-
-    parts = np.array_split(rng.permutation(total), min(-(-total // _PART), count))
-    chosen, ranks = [], []
-    for rows, share in zip(parts, map(len, np.array_split(np.arange(count), len(parts))), strict=True):
-        part, known = vectors[rows], labelled.shape[0]
-        if known:
-            covered[rows] = np.maximum(covered[rows], nearest(part, labelled, 1)[0][:, 0])
-        # A small batch cannot make up for all that a large training set lacks.
-        lacking = (known * part.mean(axis=0) - labelled.sum(axis=0)) * min(1, count / max(known, 1))
-        worths: list[tuple[float, Worth]] = [
-            (1.0, Balance(part, lacking)),
-            # The gains of coverage are sums over a document's neighbours, so they grow with the documents to each pick.
-            (_COVERAGE * min(1, (known + share) / len(rows)), Coverage(part, covered[rows])),
-            (_NEW_LABELS, NewLabels(ends[rows], missing)),
-        ]
-        chosen.append(rows[choose(fixed[rows], worths, share)])
-        ranks.append(np.arange(share))
-        labelled = sparse.vstack([labelled, vectors[chosen[-1]]], format="csr")
-    return np.concatenate(chosen)[np.argsort(np.concatenate(ranks), kind="stable")]
+    A run that keeps no documents may keep their vectors in its own vocabulary. The third value is each document's
+    cosine with the nearest of those, or else 0.
+    """
+    learned = model.documents.corpus.train.documents if model.documents else documents.take([])
+    sample = learned.take(np.random.default_rng(0).permutation(len(learned))[:_MOST_LABELLED])
+    vectors = unit_vectors(Documents.join([documents, sample]))
+    covered, train = np.zeros(len(documents), np.float32), getattr(model.agent.encoder, "training_set", None)
+    if model.documents is None and train is not None and train.gold.shape[0]:
+        as_run = in_parts(lambda part: train.featurizer.transform(part, None).vectors, documents, "reading")
+        covered = nearest(sparse.csr_array(as_run), train.index.points.vectors, 1)[0][:, 0]
+    return vectors[: len(documents)], vectors[len(documents) :], covered
 
 
-def _closeness_to_training_set(model: Model, documents: Documents) -> np.ndarray:
-    """Each document's cosine with the nearest one trained on, for a run that keeps only their vectors, or else 0."""
-    train = getattr(model.agent.encoder, "training_set", None)
-    if train is None or not train.gold.shape[0]:
-        return np.zeros(len(documents), np.float32)
-    vectors = sparse.csr_array(
-        in_parts(lambda part: train.featurizer.transform(part, None).vectors, documents, "reading")
-    )
-    return nearest(vectors, train.index.points.vectors, 1)[0][:, 0]
-
-
-def _labels_without_documents(model: Model) -> np.ndarray:
-    """Float `(L,)`: 1 for each label that the model is known to have learned from no document, and else 0."""
+def _learned_gold(model: Model) -> sparse.csr_array | None:
+    """The closed labels of the documents that the model learned from, or None if it keeps no record of them."""
     if (train := getattr(model.agent.encoder, "training_set", None)) is not None:
-        return (train.gold.sum(axis=0) == 0).astype(np.float64)
-    if model.documents is None:
-        return np.zeros(len(model.taxonomy))
-    return (model.taxonomy.close(model.documents.corpus.train.gold).sum(axis=0) == 0).astype(np.float64)
+        return train.gold > 0
+    return None if model.documents is None else model.taxonomy.close(model.documents.corpus.train.gold)

@@ -4,14 +4,64 @@ Each `Worth` holds what every candidate would add now, and lowers that as others
 the dev splits of two unlike corpora. In array shapes, N is the number of candidates and L the number of labels.
 """
 
-from typing import Protocol
+import math
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
 
 from htc_gym.review.likeness import nearest
 
+# What each kind of worth counts for, beside `Balance`.
+_COVERAGE, _NEW_LABELS, _UNCERTAINTY, _LENGTH = 30.0, 2.0, 2.0, 3.0
 _NEIGHBOURS = 30
+# Comparing every document with every other takes quadratic time, so a large file is dealt into random parts.
+_PART = 16_000
+_SAME = 0.9999
+
+
+class Candidates(NamedTuple):
+    """What is known of the N documents to choose from."""
+
+    vectors: sparse.csr_array  # (N, terms), of unit length
+    covered: np.ndarray  # (N,): the cosine with the nearest labelled document whose vector is not given
+    uncertainty: np.ndarray  # (N,), from 0 to 1
+    chances: sparse.csr_array  # (N, L), of being filed under each label
+
+
+def choose_batch(candidates: Candidates, labelled: sparse.csr_array, missing: np.ndarray, count: int) -> np.ndarray:
+    """Return the rows of `count` candidates, best first.
+
+    Args:
+        labelled: The vectors of the documents that have labels.
+        missing: Float `(L,)`: 1 for each label that has no document, and else 0.
+    """
+    total, missing = len(candidates.covered), missing.copy()
+    parts = np.array_split(np.random.default_rng(0).permutation(total), math.ceil(total / _PART))
+    chosen, ranks = [], []
+    # Each part gives its share, knowing what the earlier ones gave.
+    for rows, places in zip(parts[:count], np.array_split(np.arange(count), len(parts)), strict=False):
+        part = Candidates._make(field[rows] for field in candidates)
+        chosen.append(rows[_choose_from_part(part, labelled, missing, len(places))])
+        ranks.append(np.arange(len(places)))
+        labelled = sparse.vstack([labelled, candidates.vectors[chosen[-1]]], format="csr")
+    return np.concatenate(chosen)[np.argsort(np.concatenate(ranks), kind="stable")]
+
+
+def _choose_from_part(part: Candidates, labelled: sparse.csr_array, missing: np.ndarray, count: int) -> list[int]:
+    vectors, known = part.vectors, labelled.shape[0]
+    covered = np.maximum(part.covered, nearest(vectors, labelled, 1)[0][:, 0]) if known else part.covered
+    # A longer text teaches more words. A document that is as good as a labelled one comes last.
+    fixed = _UNCERTAINTY * part.uncertainty + _LENGTH * np.log1p(np.diff(vectors.indptr)) - 1e6 * (covered > _SAME)
+    # A small batch cannot make up for all that a large training set lacks.
+    lacking = (known * vectors.mean(axis=0) - labelled.sum(axis=0)) * min(1, count / max(known, 1))
+    worths: list[tuple[float, Worth]] = [
+        (1.0, Balance(vectors, lacking)),
+        # Its gains are sums over neighbours, and so are larger where few of the documents will have labels.
+        (_COVERAGE * min(1, (known + count) / len(covered)), Coverage(vectors, covered)),
+        (_NEW_LABELS, NewLabels(part.chances, missing)),
+    ]
+    return choose(fixed, worths, count)
 
 
 class Worth(Protocol):

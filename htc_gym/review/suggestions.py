@@ -21,9 +21,16 @@ def ranked(chances: sparse.csr_array) -> Iterator[tuple[np.ndarray, np.ndarray]]
         yield chances.indices[order], chances.data[order]
 
 
-def end_chances(chances: sparse.csr_array, taxonomy: Taxonomy) -> sparse.csr_array:
-    """Return the `(N, L)` chance that a path ends at each label: what its children leave of its own."""
-    return (chances - chances @ taxonomy.parents).maximum(0)
+def possible_ends(gold: sparse.csr_array, taxonomy: Taxonomy) -> np.ndarray:
+    """Return bool `(L,)`: the leaves, and the labels at which some document's path ends in the closed `gold`."""
+    return (deepest(gold, taxonomy).sum(axis=0) > 0) | (taxonomy.children[:-1].sum(axis=1) == 0)
+
+
+def end_chances(chances: sparse.csr_array, may_end: np.ndarray, taxonomy: Taxonomy) -> sparse.csr_array:
+    """Return the `(N, L)` chance that a path ends at each label that `may_end`: what its children leave of its own."""
+    ends = ((chances - chances @ taxonomy.parents).maximum(0) * may_end).tocsr()
+    ends.eliminate_zeros()
+    return ends
 
 
 def expected_f1(chances: np.ndarray) -> np.ndarray:
@@ -37,9 +44,8 @@ def suggest_labels(chances: sparse.csr_array, gold: sparse.csr_array, taxonomy: 
     The sets follow the habits of the closed `gold`. A path ends only at a leaf or where some document's does. A set
     has several paths, or none, only if some document has.
     """
-    ends = deepest(gold, taxonomy)
-    may_end = (ends.sum(axis=0) > 0) | (taxonomy.children[:-1].sum(axis=1) == 0)
-    chosen = [labels[may_end[labels]][:1].tolist() for labels, _ in ranked(end_chances(chances, taxonomy))]
+    ends, may_end = deepest(gold, taxonomy), possible_ends(gold, taxonomy)
+    chosen = [labels[:1].tolist() for labels, _ in ranked(end_chances(chances, may_end, taxonomy))]
     if ends.sum(axis=1).max() > 1:
         for row, (labels, values) in enumerate(ranked(chances)):
             best = labels[: expected_f1(values).argmax() + 1]

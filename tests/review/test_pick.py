@@ -9,7 +9,7 @@ from scipy import sparse
 
 from htc_gym.pipeline.corrections import Corrections
 from htc_gym.pipeline.model import Model
-from htc_gym.review import pick
+from htc_gym.review import pick, selection
 from htc_gym.review.likeness import unit_vectors
 from htc_gym.review.pick import pick_documents
 from htc_gym.review.selection import Balance, Coverage, NewLabels, choose
@@ -59,7 +59,7 @@ def test_a_corrected_document_is_passed_over(folder):
 
 @pytest.mark.parametrize("part", [1000, 40])
 def test_each_unfamiliar_kind_is_picked_once_before_familiar_documents(folder, monkeypatch, part):
-    monkeypatch.setattr(pick, "_PART", part)
+    monkeypatch.setattr(selection, "_PART", part)
     kinds = ["gas stoves with a burner", "woollen socks in pairs", "head torch and batteries"]
     pool = FAMILIAR + [f"{kind} {number}" for kind in kinds for number in range(6)]
     rows = pick_documents(Model.load(folder), texts(pool), 3).rows
