@@ -1,8 +1,68 @@
 """`htc-gym serve`."""
 
+import threading
+import webbrowser
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
 import click
+
+from htc_gym.cli.reading_options import text_options
+from htc_gym.cli.shared import PATH, loading_options, typed_flags
+from htc_gym.utils.errors import InputError
+from htc_gym.utils.progress import log
 
 
 @click.command()
-def serve() -> None:
-    raise NotImplementedError
+@click.argument("run", type=PATH)
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path), required=False)
+@click.option("--host", default="127.0.0.1", show_default=True, help="Any address but loopback needs a token.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 takes a free one.")
+@click.option("--store", type=PATH, metavar="FILE", help="Keeps the answers. The default is RUN.review.sqlite.")
+@click.option("--precision", default=0.95, show_default=True, help="For the files that are brought for review.")
+@click.option("--token", envvar="HTC_GYM_TOKEN", show_envvar=True, help="A secret that every client must send.")
+@click.option("--allow-host", multiple=True, metavar="NAME", help="A name that clients use for it. May be repeated.")
+@click.option("--open", "opens_page", is_flag=True, help="Open the review page in a browser.")
+@loading_options
+@text_options
+def serve(
+    run: Path,
+    file: Path | None,
+    host: str,
+    port: int,
+    store: Path | None,
+    precision: float,
+    token: str | None,
+    allow_host: tuple[str, ...],
+    opens_page: bool,
+    device: str | None,
+    trust_code: bool,
+    model_folder: Path | None,
+    **flags: Any,
+) -> None:
+    """Serve predictions over HTTP, and a page on which people review documents.
+
+    FILE is brought for review, as it could be on the page. The options for reading apply to it.
+    """
+    from htc_gym.server.access import Access
+
+    access = Access(host, token, allow_host)
+    if missing := [name for name in ("fastapi", "uvicorn") if find_spec(name) is None]:
+        raise InputError(f'serve needs {missing[0]}, from the `serve` extra: pip install "htc-gym[serve]"')
+
+    from htc_gym.formats.options import ReadOptions
+    from htc_gym.server import listening
+    from htc_gym.server.app import make_app
+    from htc_gym.server.service import Service
+    from htc_gym.server.updating import Source
+    from htc_gym.utils.validation import validate
+
+    options, store = validate(ReadOptions, typed_flags(flags)), store or Path(f"{run.resolve()}.review.sqlite")
+    source = Source(run, device or "auto", trust_code, model_folder)
+    with listening.listen(host, port) as listener, Service(source, store, precision) as service:
+        page = listening.address_of(listener) + (f"#/jobs/{service.bring_once(file, options).id}" if file else "")
+        log.info("The review page is at %s\nThe answers are kept in %s. Ctrl-C stops the server", page, store)
+        if opens_page:  # In a thread, since some browsers do not return until they are closed.
+            threading.Thread(target=webbrowser.open, args=(page,), daemon=True).start()
+        listening.run(make_app(service, access), listener)

@@ -1,0 +1,68 @@
+// Talking to the server.
+import { h, openDialog } from "./dom.js";
+
+export class Refusal extends Error {
+  /** A status of 0 means that the server did not reply. */
+  constructor(message, status) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/** Each tab is a reviewer of its own, and stays the same one when it is reloaded. */
+export const reviewer = (sessionStorage.reviewer ??= crypto.getRandomValues(new Uint32Array(3)).join("-"));
+
+/** Send a request with the token, asking for that if need be. `body` is a file, or else is sent as JSON. */
+export async function send(method, path, body, options = {}) {
+  const isJson = body !== undefined && !(body instanceof Blob);
+  const token = sessionStorage.token;
+  const headers = {
+    ...(isJson && { "Content-Type": "application/json" }),
+    ...(token && { Authorization: `Bearer ${token}` }),
+  };
+  const response = await fetch(path, { method, headers, body: isJson ? JSON.stringify(body) : body, ...options }).catch(() => {
+    throw new Refusal("The server did not reply.", 0);
+  });
+  if (response.status !== 401) return response;
+  if (token === sessionStorage.token) await askForToken(Boolean(token));
+  return send(method, path, body, options);
+}
+
+/** As `send`, but a refusal is thrown, with the server's reason. */
+export async function request(method, path, body, options) {
+  const response = await send(method, `v1/${path}`, body, options);
+  if (response.ok) return response;
+  const { detail } = await response.json().catch(() => ({ detail: `the server failed (${response.status})` }));
+  throw new Refusal(detail, response.status);
+}
+
+export async function call(method, path, body) {
+  const response = await request(method, path, body);
+  return response.status === 204 ? null : response.json();
+}
+
+let asking;
+
+function askForToken(wasWrong) {
+  return (asking ??= new Promise((resolve) => {
+    const input = h("input", { type: "password", required: true, pattern: "\\s*[!-~]+\\s*", autofocus: true });
+    const onsubmit = (event) => {
+      event.preventDefault();
+      sessionStorage.token = input.value.trim();
+      dialog.close();
+    };
+    const onclose = () => {
+      asking = undefined;
+      resolve();
+    };
+    const form = h(
+      "form.stack",
+      { onsubmit },
+      h("h2", {}, wasWrong ? "That token is wrong" : "This server needs a token"),
+      h("p.quiet", {}, "Whoever started the server chose it. This tab remembers it until it is closed."),
+      h("label", {}, "Token", input),
+      h("button.primary", {}, "Go on"),
+    );
+    const dialog = openDialog(h("dialog", { "aria-label": "Token", onclose }, form));
+  }));
+}

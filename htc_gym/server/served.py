@@ -1,0 +1,88 @@
+"""One model as the server uses it: from several threads, and with its questions prepared in the background."""
+
+import threading
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+from htc_gym.agents.base import Agent
+from htc_gym.corpus import Documents
+from htc_gym.pipeline.model import Model
+from htc_gym.review.interviewer import interviewer_for, terms_for
+from htc_gym.review.questions import Review
+from htc_gym.review.triage import PredictOptions, predictions
+from htc_gym.server.errors import describe_failure
+from htc_gym.server.store import Document
+
+_REMEMBERED = 512
+
+
+class Outlook(NamedTuple):
+    """The next question about a document, if one is worth asking, and its labels so far."""
+
+    question: str | None
+    scores: dict[str, float]
+    lacks_agent: bool = False  # There might be a question, but nothing can choose one yet
+
+
+class ServedModel:
+    """A model with its number among the versions, which is 0 for the run itself.
+
+    Attributes:
+        key: Tells this model from any other that has used the same store.
+        questions: Whether it can ask. If it never will, `why_no_questions` has the cause.
+    """
+
+    def __init__(self, model: Model, run: str, version: int) -> None:
+        self.model, self.version, self.key, self.terms = model, version, f"{run}/{version}", terms_for(model)
+        self.questions: Literal["preparing", "ready", "none"] = "preparing"
+        self.why_no_questions: str | None = None
+        self._interviewer: Agent | None = None
+        self._features: dict[tuple, Any] = {}
+        self._outlooks: dict[tuple, Outlook] = {}
+        # Encoders are not safe in threads. Choosing a question needs none, so it never waits for a large batch.
+        self._encoding, self._thinking, self._preparation = threading.Lock(), threading.Lock(), threading.Lock()
+
+    def predict(self, documents: Documents, options: PredictOptions, always_flag: bool = False) -> list[dict[str, Any]]:
+        with self._encoding:
+            return list(predictions(self.model, documents, options, always_flag))
+
+    def prepare_questions(self) -> None:
+        """On a run that was trained without `ask`, this can take as long as training did."""
+        with self._preparation:
+            if self.questions == "preparing":
+                try:
+                    self._interviewer, self.questions = interviewer_for(self.model, self.terms.error), "ready"
+                except Exception as error:
+                    self.why_no_questions, self.questions = describe_failure(error), "none"
+
+    def prepare_questions_soon(self) -> None:
+        if self.questions == "preparing" and not self._preparation.locked():
+            threading.Thread(target=self.prepare_questions, daemon=True).start()
+
+    def outlook(self, document: Document, answers: Mapping[str, bool | None]) -> Outlook | None:
+        """Return None while there is no agent to ask questions."""
+        if self._interviewer is None:
+            return None
+        if (found := self._outlooks.get(key := (document.job, document.row, *answers.items()))) is not None:
+            return found
+        review = Review(self._interviewer, self._encoded(document), self.terms)
+        with self._thinking:
+            if key not in self._outlooks:  # Another thread may have been thinking ahead about just this.
+                for label, reply in answers.items():
+                    review.answer(reply, label)
+                _remember(self._outlooks, key, Outlook(review.question, review.scores))
+            return self._outlooks[key]
+
+    def _encoded(self, document: Document) -> Any:
+        if (features := self._features.get(key := (document.job, document.row))) is not None:
+            return features
+        with self._encoding:
+            if key not in self._features:
+                _remember(self._features, key, self.model.agent.encoder.transform(Document.join([document])))
+            return self._features[key]
+
+
+def _remember(memory: dict, key: tuple, value: Any) -> None:
+    memory[key] = value
+    if len(memory) > _REMEMBERED:
+        del memory[next(iter(memory))]

@@ -1,0 +1,77 @@
+"""Everything behind the routes, joined together. It knows nothing of HTTP."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+from htc_gym.formats.options import ReadOptions
+from htc_gym.review.triage import PredictOptions
+from htc_gym.runs.folder import require_outside_runs
+from htc_gym.server.batching import Batcher
+from htc_gym.server.desk import Desk
+from htc_gym.server.files import read_file
+from htc_gym.server.labels import Labels
+from htc_gym.server.served import ServedModel
+from htc_gym.server.sorting import Sorter, sort
+from htc_gym.server.store import Job, Store
+from htc_gym.server.updating import Source
+from htc_gym.server.versions import Versions
+from htc_gym.utils.validation import validate
+
+
+class Service:
+    """A run and a store, opened. `precision` is for the files that are brought without one."""
+
+    def __init__(self, source: Source, store: Path, precision: float = 0.95) -> None:
+        validate(PredictOptions, {"precision": precision})
+        model = source.load()
+        require_outside_runs(store)
+        self.name, self.precision, self.labels = source.folder.resolve().name, precision, Labels(model.taxonomy)
+        with ExitStack() as cleanup:
+            self.store = cleanup.enter_context(Store(store, model.taxonomy))
+            self.sorter = Sorter(self.store, self.current)
+            self.versions = Versions(source, model, self.store, self.sorter.wake)
+            self.desk = Desk(self.store, self.labels, self.current)
+            self.batcher = Batcher(lambda documents, options: self.current().predict(documents, options))
+            self.sorter.start()
+            cleanup.callback(self.sorter.stop)
+            self._cleanup = cleanup.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def current(self) -> ServedModel:
+        return self.versions.current
+
+    def bring(self, name: str, content: bytes, options: ReadOptions, precision: float | None = None) -> Job:
+        """Make a job of a file. It is sorted in the background."""
+        served, precision = self.current(), self.precision if precision is None else precision
+        validate(PredictOptions, {"precision": precision})
+        documents, notes = read_file(name, content, options, served.model)
+        sort(served, documents.take([0]), precision)  # A model of vectors refuses texts here, and the other way round.
+        reading = {
+            "options": options.model_dump(mode="json", exclude_defaults=True),
+            "remembered": served.model.text_columns,
+        }
+        job = self.store.jobs.add(name, content, reading, notes, precision, documents)
+        self.sorter.wake()
+        return self.store.jobs.get(job)
+
+    def promise(self, job: int, precision: float) -> Job:
+        """Sort a job again, for another precision."""
+        validate(PredictOptions, {"precision": precision})
+        self.store.jobs.set_precision(job, precision)
+        self.sorter.wake()
+        return self.store.jobs.get(job)
+
+    def bring_once(self, file: Path, options: ReadOptions) -> Job:
+        """As `bring`, unless the store already has this file, read in this way. A restart then adds nothing."""
+        content, jobs = file.read_bytes(), self.store.jobs
+        for job in jobs.all():
+            is_alike = (job.name, ReadOptions(**job.reading["options"])) == (file.name, options)
+            if is_alike and jobs.file(job.id) == content:
+                return job
+        return self.bring(file.name, content, options)

@@ -1,0 +1,126 @@
+"""Opening the store's file, refusing one that cannot be trusted, and writing to it durably."""
+
+import hashlib
+import json
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+
+from htc_gym.taxonomy import Taxonomy
+from htc_gym.utils.errors import InputError
+
+SCHEMA_VERSION = 1
+_APPLICATION_ID = int.from_bytes(b"HTCg")
+
+
+class Database:
+    """One connection, which threads take turns to use. The file is made if it is missing or empty.
+
+    Raises:
+        InputError: If the file is in use, damaged, newer than this release, or for another taxonomy. It is not changed.
+    """
+
+    def __init__(self, path: Path, taxonomy: Taxonomy) -> None:
+        self.path, self._turn = path, threading.RLock()
+        if path.is_dir():
+            raise InputError(f"{path} is a folder, but --store needs the name of a file")
+        with ExitStack() as cleanup:
+            try:
+                cleanup.enter_context(FileLock(f"{os.path.realpath(path)}.lock", blocking=False, thread_local=False))
+                self._connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+                cleanup.callback(self._connection.close)
+                self._connection.row_factory = sqlite3.Row
+                self._open(taxonomy)
+            except Timeout:
+                raise InputError(f"{path} is in use by another server. Stop that, or give another --store") from None
+            except (OSError, sqlite3.Error, UnicodeError) as error:
+                if isinstance(error, OSError) or _is_about_access(error):
+                    raise InputError(f"{path} cannot be opened: {error}. --store names another place") from None
+                raise self._damaged(error) from None
+            self._cleanup = cleanup.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._turn:
+            self._cleanup.close()
+
+    def read(self, query: str, *values: Any) -> list[sqlite3.Row]:
+        with self._turn:
+            return self._connection.execute(query, values).fetchall()
+
+    @contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        """A transaction. When the block ends, all of it is on the disk, or none of it is."""
+        with self._turn, self._connection:
+            self._connection.execute("BEGIN IMMEDIATE")
+            yield self._connection
+
+    def _open(self, taxonomy: Taxonomy) -> None:
+        # The default journal keeps everything in one file, so a copy of a stopped server's store is whole.
+        self._connection.executescript("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
+        digest = hashlib.sha256(json.dumps(sorted(taxonomy.edges)).encode()).hexdigest()
+        version = self.read("PRAGMA user_version")[0][0]
+        is_new = not self.path.stat().st_size
+        if not is_new:
+            self._check(version)
+            stored = self.read("SELECT digest, labels FROM taxonomy")
+            if len(stored) != 1:
+                raise self._damaged("it names no taxonomy")
+            if stored[0]["digest"] != digest:
+                raise InputError(
+                    f"{self.path} is for another taxonomy, of {stored[0]['labels']:,} labels, and not for this run's, "
+                    f"of {len(taxonomy):,}. Serve the run that it was made with, or give another --store"
+                )
+        if version < SCHEMA_VERSION:
+            with self._connection as connection:
+                connection.executescript(f"BEGIN IMMEDIATE; {_migrations(version, SCHEMA_VERSION)}")
+                connection.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
+                if is_new:
+                    connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+                    connection.execute("INSERT INTO taxonomy VALUES (?, ?)", (digest, len(taxonomy)))
+
+    def _check(self, version: int) -> None:
+        if version > SCHEMA_VERSION:
+            raise InputError(f"{self.path} has schema version {version}, newer than {SCHEMA_VERSION}: upgrade htc-gym")
+        if version < 1 or self.read("PRAGMA application_id")[0][0] != _APPLICATION_ID:
+            raise self._damaged("it lacks the mark of one")
+        if (verdict := self.read("PRAGMA integrity_check(1)")[0][0]) != "ok":
+            raise self._damaged(" ".join(verdict.split()))
+        with closing(sqlite3.connect(":memory:")) as sound:
+            sound.executescript(_migrations(0, version))
+            if missing := _parts(sound) - _parts(self._connection):
+                raise self._damaged(f"it lacks {min(missing)}")
+        miscounted = """SELECT 1 FROM tallies WHERE documents !=
+            (SELECT count(*) FROM documents WHERE job = tallies.job AND state = tallies.state)"""
+        if self.read("PRAGMA foreign_key_check") or self.read(miscounted):
+            raise self._damaged("some rows are missing")
+
+    def _damaged(self, cause: object) -> InputError:
+        return InputError(
+            f"{self.path} is damaged, or is not a review store ({cause}). Restore a copy, or give another --store"
+        )
+
+
+def _migrations(old: int, new: int) -> str:
+    files = (Path(__file__).with_name(f"schema-{version + 1}.sql") for version in range(old, new))
+    return "".join(file.read_text(encoding="utf-8") for file in files)
+
+
+def _parts(connection: sqlite3.Connection) -> set[str]:
+    """The name of every table, column, index and trigger."""
+    query = """SELECT name FROM sqlite_master UNION
+        SELECT part.name || '.' || field.name FROM sqlite_master part, pragma_table_info(part.name) field"""
+    return {row[0] for row in connection.execute(query)}
+
+
+def _is_about_access(error: Exception) -> bool:
+    names = ("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_BUSY", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_PERM")
+    return getattr(error, "sqlite_errorname", "").startswith(names)

@@ -1,0 +1,17 @@
+import pytest
+
+from tests.server.servers import in_thread
+
+
+@pytest.fixture(scope="module")
+def shared_server(asking_run, tmp_path_factory):
+    with in_thread(asking_run, tmp_path_factory.mktemp("server") / "review.sqlite") as client:
+        yield client
+
+
+@pytest.fixture
+def server(shared_server):
+    """A server with no jobs."""
+    yield shared_server
+    for job in shared_server.call("GET", "jobs")["jobs"]:
+        shared_server.call("DELETE", f"jobs/{job['id']}")

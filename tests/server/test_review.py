@@ -1,0 +1,154 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import htc_gym
+from htc_gym.server import leases
+from htc_gym.server.errors import Conflict
+from htc_gym.server.labels import Labels
+from htc_gym.server.updating import feedback_from
+from tests.server.servers import Reviewer, sheet
+
+CONTENT, GOLD = sheet(40)
+
+
+@pytest.fixture
+def job(server):
+    return server.bring(CONTENT)["id"]
+
+
+def test_the_questions_and_labels_are_those_of_a_review_in_python(server, job, asking_run):
+    reviewer, model, asked = Reviewer(server, job), htc_gym.load(asking_run), 0
+    for _ in range(6):
+        name, review = reviewer.document["id"], model.start_review(reviewer.document["text"])
+        while review.question is not None:
+            assert (reviewer.turn["question"]["id"], reviewer.turn["labels"]) == (review.question, review.labels)
+            reviewer.act("answer", label=review.question, reply=review.question in GOLD[name])
+            review.answer(review.question in GOLD[name])
+            asked += 1
+        if reviewer.document["id"] == name:
+            reviewer.act("confirm", labels=reviewer.turn["labels"])
+            asked += 1
+        assert {each["id"]: each["labels"] for each in server.results(job)}[name] == review.labels
+    assert asked > 6
+    assert (reviewer.turn["job"]["reviewed"], reviewer.turn["job"]["questions_a_document"]) == (6, round(asked / 6, 2))
+
+
+def test_people_at_once_never_do_the_same_document(server, job):
+    waiting = [each["id"] for each in server.results(job) if each["review"]]
+
+    def work(reviewer):
+        return [reviewer.finish(GOLD) for _ in iter(lambda: reviewer.document, None)]
+
+    reviewers = [Reviewer(server, job, name) for name in ("one", "two", "three")]
+    assert server.call("GET", f"jobs/{job}")["reviewers"] == 3
+    with ThreadPoolExecutor(3) as pool:
+        done = list(pool.map(work, reviewers))
+    assert all(done)
+    assert sorted(name for own in done for name in own) == sorted(waiting)
+    assert not any(each["review"] for each in server.results(job))
+
+
+def test_an_open_document_is_refused_to_others_until_it_is_left(server, job):
+    one, two = Reviewer(server, job), Reviewer(server, job, "two")
+    row = one.document["row"]
+    for reply in (two.attempt("next", row=row), two.attempt("confirm", row=row, labels=[])):
+        assert (reply.status_code, "someone else" in reply.text) == (409, True)
+    server.call("POST", f"jobs/{job}/leave", json={"reviewer": "one"})
+    assert two.act("next", row=row)["document"]["row"] == row
+
+
+def test_a_lease_lapses_unless_it_is_renewed():
+    now = 0
+    held = leases.Leases(lambda: now)
+    held.claim("one", 1, 5)
+    held.claim("two", 1, 6)
+    now = leases.LEASE_SECONDS - 1
+    held.claim("two", 1, 6)
+    now = leases.LEASE_SECONDS + 1
+    held.claim("three", 1, 5)
+    assert held.holders(1) == {5: "three", 6: "two"}
+    with pytest.raises(Conflict):
+        held.claim("one", 1, 5)
+
+
+def test_an_action_that_is_sent_twice_counts_once(server, job):
+    reviewer = Reviewer(server, job)
+    replies = [reviewer.attempt("answer", label="a1", reply=None) for _ in range(2)]
+    assert [reply.status_code for reply in replies] == [200, 409]
+    assert reviewer.act("next")["document"]["answers"] == {"a1": None}
+
+
+def test_undo_walks_back_through_every_kind_of_action(server, job):
+    reviewer, seen = Reviewer(server, job), []
+    actions = [("answer", {"label": "c1", "reply": None}), ("skip", {}), ("edit", {"label": "d0", "applies": True})]
+    for action, details in [*actions, ("confirm", {"labels": ["d0"]}), ("confirm", {"labels": []})]:
+        seen.append((reviewer.turn | {"finished": None}, server.results(job)))
+        reviewer.act(action, **details)
+    for turn, results in reversed(seen):
+        assert (reviewer.act("undo"), server.results(job)) == (turn, results)
+    assert "nothing to undo" in reviewer.attempt("undo").text
+
+
+def test_undo_never_takes_back_the_work_of_another(server, job):
+    one = Reviewer(server, job)
+    row = one.document["row"]
+    one.act("confirm", labels=["c0"])
+    two = Reviewer(server, job, "two")
+    two.act("next", row=row)
+    two.act("confirm", labels=["c1"])
+    assert (one.attempt("undo").status_code, server.results(job)[row]["labels"]) == (409, ["c", "c1"])
+
+
+def test_a_skipped_document_comes_last_with_its_answers(server, job):
+    reviewer = Reviewer(server, job)
+    first = reviewer.act("answer", label="c1", reply=None)["document"]["id"]
+    others = [reviewer.act("skip")["document"] for _ in range(reviewer.turn["job"]["waiting"])]
+    assert [each["id"] == first for each in others] == [False] * (len(others) - 1) + [True]
+    assert others[-1]["answers"] == {"c1": None}
+
+
+def test_labels_can_be_set_directly_even_on_a_filed_document(server, job):
+    reviewer, row = Reviewer(server, job), [each["state"] for each in server.results(job)].index("filed")
+    for label in reviewer.act("next", row=row)["labels"]:
+        reviewer.act("edit", label=label, applies=False)
+    assert reviewer.act("edit", label="a0", applies=True)["labels"] == ["a", "b", "a0"]
+    assert (reviewer.act("edit", label="b", applies=False)["labels"], reviewer.turn["question"]) == (["a"], None)
+    assert "unknown label 'z9'" in reviewer.attempt("confirm", labels=["z9"]).text
+    assert reviewer.act("confirm", labels=["a"])["finished"]["names"] == ["a"]
+    assert server.results(job)[row]["scores"] == {"a": 1.0}
+
+
+def test_only_confirmed_labels_are_taught_as_whole(server, job):
+    reviewer = Reviewer(server, job)
+    reviewer.act("confirm", labels=["c0"])
+    reviewer.act("answer", label="d1", reply=False)
+    feedback = feedback_from(server.service.store.documents.answered())
+    assert (feedback.labels, feedback.answers) == ([["c", "c0"], None], [{}, {"d1": False}])
+
+
+def test_search_finds_one_of_40000_labels():
+    edges = [(f"g{number % 200}", f"n{number}") for number in range(40_000)]
+    names = {"n7": "Crème brûlée", "n8": "Creme", "n9": "Sour cream and crème", "g7": "Desserts"}
+    labels = Labels(htc_gym.Taxonomy(edges, names, descriptions={"n7": "A custard"}, synonyms={"n10": ["Burnt cream"]}))
+    assert labels.search("CREME", None, 5) == (["n8", "n7", "n9"], 3)
+    assert [labels.search(query, None, 1)[0] for query in ("brul cre", "burnt", "n3999")] == [
+        ["n7"],
+        ["n10"],
+        ["n3999"],
+    ]
+    assert (labels.search("creme", "Desserts", 5), labels.search("", None, 5)[1]) == ((["n7"], 1), 200)
+    assert labels.search("", "g7", 2) == (["n7", "n207"], 200)
+    assert [labels.describe("n7")[key] for key in ("path", "description")] == [["Desserts"], "A custard"]
+
+
+def test_the_tree_has_each_label_once_with_the_question_and_the_answers():
+    labels = Labels(htc_gym.Taxonomy([("", "a"), ("", "b"), ("a", "x"), ("b", "x"), ("b", "y"), ("", "c"), ("c", "z")]))
+    tree = labels.tree({"b": 0.9, "x": 0.6}, {"y": False}, "z")
+    assert [(node["id"], node["depth"], node["score"], node["answer"]) for node in tree] == [
+        ("b", 0, 0.9, None),
+        ("x", 1, 0.6, None),
+        ("y", 1, None, "no"),
+        ("c", 0, None, None),
+        ("z", 1, None, None),
+    ]
