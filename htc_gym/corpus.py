@@ -204,6 +204,13 @@ class Corpus:
         return sum(splits > 1 for splits in seen.values())
 
 
+def coverage(taxonomy: Taxonomy, gold: sparse.csr_array) -> float:
+    """Estimate, from 0 to 1, how often a new document's labels are among those that the bool `(N, L)` gold uses."""
+    counts, is_leaf = taxonomy.deepest(gold).sum(axis=0), np.diff(taxonomy.children.indptr)[:-1] == 0
+    # The second is a cautious Good-Turing estimate, which allows that some labels may hardly ever be used.
+    return float(max((counts[is_leaf] > 0).mean(), counts[counts > 1].sum() / (counts.sum() + 10)))
+
+
 def matrix_digest(matrix: sparse.csr_array | None) -> bytes:
     digest = hashlib.sha256()
     if matrix is not None:

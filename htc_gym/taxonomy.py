@@ -311,6 +311,18 @@ class Taxonomy:
         closed.sort_indices()
         return closed
 
+    def deepest(self, labels: sparse.csr_array | np.ndarray) -> sparse.csr_array:
+        """Keep only the labels that have no descendant in the same set. It undoes `close`.
+
+        Args:
+            labels: Bool `(N, L)`, dense or sparse, with one row for each document.
+
+        Returns:
+            Sparse bool `(N, L)`.
+        """
+        closed = self.close(labels)
+        return sparse.csr_array(closed > closed @ self.parents)
+
     def cap_by_parents(self, scores: np.ndarray) -> np.ndarray:
         """Lower scores so that no label scores above an ancestor.
 

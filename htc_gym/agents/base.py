@@ -55,6 +55,7 @@ class Agent(ABC):
         is_baseline: Whether `htc-gym compare` may set the other agents against it.
         reads_gold: Whether it is shown the gold labels when it is scored. Only the oracle is.
         shares_training: Whether several processes under torchrun can train it together.
+        needs_labels: Whether it needs labelled documents. If not, `fit` may be given a task that has none.
         documents_per_batch: How many documents it is asked to predict at once.
 
     Raises:
@@ -80,6 +81,7 @@ class Agent(ABC):
 
     Options: ClassVar[type[Settings]] = Settings
     adds_ancestors = asks = is_baseline = reads_gold = shares_training = False
+    needs_labels = True
     documents_per_batch = 512
     rules: Rules  # What its actor plays under, if it has one
     belief: Belief  # Training and loading set it, if the agent `uses_belief`

@@ -6,12 +6,18 @@ from typing import Any
 
 from htc_gym.agents.hilap import hilap_plan
 from htc_gym.agents.policy_agent import PolicyAgent, TrainingPlan
+from htc_gym.corpus import coverage
 from htc_gym.encoders.registry import encoder_class
+from htc_gym.envs.task import Task
+from htc_gym.learning.loop import Stage
 from htc_gym.learning.losses import flat_loss
 from htc_gym.learning.self_critical import SelfCritical
 from htc_gym.policies.flat import Flat
 from htc_gym.policies.hilap import ResidualHiLAP
 from htc_gym.policies.placement import PlacementPolicy
+from htc_gym.runs.tracking import Tracker
+
+_FEW = 100
 
 
 class SelfCriticalAgent(PolicyAgent):
@@ -23,12 +29,21 @@ class SelfCriticalAgent(PolicyAgent):
     """
 
     keeps_better_stage = flat_on_a_scale = True
+    needs_labels = False
 
     @classmethod
     def defaults(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
         if not acts_on_shortlists(settings):
             return {}
         return {"encoder": "evidence", "reward": "rare", "rl_epochs": 2, "rl_learning_rate": 0.01}
+
+    def fit(self, task: Task, tracker: Tracker) -> list[Stage]:
+        gold = task.gold("train")
+        if not self.encoder.gives_shortlists or gold.shape[0] >= _FEW or coverage(task.taxonomy, gold) >= 0.5:
+            return super().fit(task, tracker)
+        # The evidence is mostly the taxonomy's own, and so few documents would teach the policy only their accidents.
+        self.policy.prepare(task)
+        return []
 
     def plan(self) -> TrainingPlan:
         if self.encoder.gives_shortlists:

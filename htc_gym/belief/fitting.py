@@ -22,6 +22,7 @@ from htc_gym.utils.arrays import chunks
 from htc_gym.utils.devices import seeded
 from htc_gym.utils.progress import track
 
+_SHORTLIST = 24  # Where no training document shows the size
 # Each document is reviewed up to this many times, within a total that bounds the time whatever the corpus.
 _EPOCHS, _MOST_REVIEWS = 12, 70_000
 _FEWEST_STEPS, _LARGEST_BATCH = 300, 64
@@ -48,7 +49,11 @@ def fit_belief(
 
 def _fit(taxonomy: Taxonomy, evidence: sparse.csr_array, gold: sparse.csr_array, error: float, device: str) -> State:
     counted = {"rates": unlisted_rates(taxonomy, evidence, gold), "frequency": gold.sum(axis=0)}
-    belief = Belief(taxonomy, counted | {"error": error, "shortlist": int(evidence.indptr[1])}, device)
+    belief = Belief(
+        taxonomy,
+        counted | {"error": error, "shortlist": int(np.diff(evidence.indptr).max(initial=0)) or _SHORTLIST},
+        device,
+    )
     facts = label_facts(taxonomy, gold.astype(np.float32))
     belief.network.facts.copy_(torch.tensor((facts - facts.mean(0)) / (facts.std(0) + 0.1), dtype=torch.float32))
     if evidence.shape[0] >= _FEWEST_DOCUMENTS:

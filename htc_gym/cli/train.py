@@ -14,21 +14,31 @@ if TYPE_CHECKING:
     from htc_gym.pipeline.model import Model
 
 _EXAMPLES = 3
+_MODEL_ADVICE = (
+    "Only words and their parts were matched. A sentence encoder also matches texts that say the same in other words: "
+    "add --encoder evidence:sentence-transformers/all-MiniLM-L6-v2, which downloads 90 MB "
+    "and needs the transformers extra"
+)
 
 
 @click.command()
-@click.argument("data")
+@click.argument("data", required=False)
 @click.option("--out", required=True, type=PATH, metavar="RUN", help="The run folder to create.")
 @training_options
 @click.option("--resume", is_flag=True, help="Go on from RUN's last checkpoint, with the settings that it began with.")
 @click.option("--refit", is_flag=True, default=None, help="After scoring, train again on all the data.")
 @model_folder_option
-def train(data: str, out: Path, resume: bool, model_folder: Path | None, **arguments: Any) -> None:
-    """Train on DATA, and print the scores."""
+def train(data: str | None, out: Path, resume: bool, model_folder: Path | None, **arguments: Any) -> None:
+    """Train on DATA, and print the scores.
+
+    With a taxonomy, DATA may be partly labelled, unlabelled or absent.
+    """
     from htc_gym.runs import folder
     from htc_gym.runs.lock import locked
 
     settings = gather_settings(data, **arguments)
+    if data is None and not resume and not settings.keys() & {"taxonomy", "data", "dataset"}:
+        raise click.UsageError("give DATA, --taxonomy FILE, or both")
     with torchrun_group(settings.get("device")), locked(out):
         if not resume:
             folder.require_unused(out)
@@ -54,6 +64,14 @@ def train(data: str, out: Path, resume: bool, model_folder: Path | None, **argum
         rows["test, before the refit" if config.refit else "test"] = model.results["test"]
     if rows:
         click.echo(score_table(rows))
+    if not model.results["documents"]["dev"]:
+        click.echo("There are no labelled dev documents, so this model's scores are not calibrated.")
+    if (
+        not model.results["documents"]["train"]
+        and ":" not in config.encoder
+        and not config.encoder_options.get("model")
+    ):
+        log.info(_MODEL_ADVICE)
     log.info("Saved the run in %s", out)
 
 

@@ -51,6 +51,9 @@ class Encoder(ABC):
         describes_documents: Whether its features say anything about a document, so that an agent can learn from them.
         gives_shortlists: Whether each row of its features is sparse, and holds the probabilities of `shortlist_size`
             labels that are closed over ancestors. The default agent then uses its placement policy.
+        needs_labels: Whether it needs labelled documents. If not, it is given `unlabelled` and `dev` before `fit`.
+        unlabelled: The documents that have no labels yet, if there are any.
+        dev: The dev split, if there is one and no training document has a label. It may only choose among settings.
 
     Raises:
         InputError: If `options` do not fit `Options`.
@@ -78,6 +81,9 @@ class Encoder(ABC):
     training_defaults: ClassVar[dict[str, Any]] = {}
     describes_documents: ClassVar[bool] = True
     gives_shortlists: ClassVar[bool] = False
+    needs_labels: ClassVar[bool] = True
+    unlabelled: Documents | None = None
+    dev: Split | None = None
     shortlist_size: int
     token_rules = 2  # The setting of that name, for the built-in encoders that split texts into words
 
@@ -134,6 +140,10 @@ class Encoder(ABC):
     def transform_with_ranking(self, documents: Documents) -> tuple[Features, np.ndarray | None]:
         """Return `transform`'s features. If those are shortlists, also return rough `(N, L)` chances of all labels."""
         return self.transform(documents), None
+
+    def updated(self, changed: Split) -> "Encoder | None":
+        """Return a copy that has also learned these new or relabelled documents, if that is quicker than fitting."""
+        return None
 
     def held_out(self) -> tuple[sparse.csr_array, sparse.csr_array]:
         """Return shortlists for the training documents, each made without its own labels, and their closed gold."""

@@ -25,6 +25,11 @@ class SplitFeatures:
     def _fit(self) -> Features:
         encoder, name, train = self._encoder, type(self._encoder).__name__, self._corpus.train
         encoder.pin_model()
+        if not encoder.needs_labels:
+            encoder.unlabelled = self._corpus.unlabelled_documents
+            if not len(train) and len(dev := self._corpus.dev):
+                # With nothing else to go on, dev's texts show what documents are like. Test's are never used.
+                encoder.unlabelled, encoder.dev = encoder.unlabelled or dev.documents, dev
         if not encoder.cached:
             return encoder.fit(train)
         state = cached(name, self._key(), lambda: {"features": encoder.fit(train), "encoder": encoder.get_state()})
@@ -42,6 +47,7 @@ class SplitFeatures:
 
     def _key(self) -> list[object]:
         options, train = self._encoder.options.model_dump(mode="json"), self._corpus.train
+        unlabelled, dev, taxonomy = self._encoder.unlabelled, self._encoder.dev, self._corpus.taxonomy
         return [
             encoders_digest(),
             class_digest(type(self._encoder)),
@@ -50,6 +56,7 @@ class SplitFeatures:
             options.get("model") and model_version(options["model"]),
             train.documents.fingerprint,
             matrix_digest(train.gold).hex(),
-            self._corpus.taxonomy.edges,
-            self._corpus.taxonomy.names,
+            [taxonomy.edges, taxonomy.names, taxonomy.descriptions, taxonomy.synonyms],
+            unlabelled and unlabelled.fingerprint,
+            dev and [dev.documents.fingerprint, matrix_digest(dev.gold).hex()],
         ]

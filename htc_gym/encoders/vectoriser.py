@@ -2,7 +2,7 @@
 
 from array import array
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import chain, pairwise, repeat
 
@@ -40,9 +40,18 @@ class Vectoriser:
 
     @classmethod
     def fit(
-        cls, documents: Documents, terms: str, max_width: int, token_rules: int = 2
+        cls,
+        documents: Documents,
+        terms: str,
+        max_width: int,
+        token_rules: int = 2,
+        unlabelled: Sequence[str] = (),
+        label_texts: Sequence[str] = (),
     ) -> tuple["Vectoriser", sparse.csr_array]:
-        """A vectoriser of at most `max_width` features, the most common ones, and the vectors of `documents`."""
+        """A vectoriser of at most `max_width` features, the most common ones, and the vectors of `documents`.
+
+        The other texts count as documents too. A word of `label_texts` is kept even if nothing else has it.
+        """
         if (vectors := documents.vectors) is not None:
             columns = np.arange(min(vectors.shape[1], max_width))
             if vectors.shape[1] > max_width:
@@ -51,18 +60,18 @@ class Vectoriser:
             fitted = cls({"columns": columns})
             return fitted, fitted.transform(documents)
 
-        texts = documents.full_texts()
-        counts, ngrams = Counter[str](), cache(_character_ngrams)
-        for words in map(tokenize, texts, repeat(token_rules)):
-            counts.update(set(_words_and_pairs(words) if terms == "words" else chain.from_iterable(map(ngrams, words))))
-        if not counts:
-            raise InputError("the training texts hold no words")
+        texts = [*documents.full_texts(), *unlabelled]
+        counts, of_labels = (_count_texts(part, terms, token_rules) for part in (texts, label_texts))
+        if not counts and (texts or not of_labels):
+            raise InputError(f"the {'training texts' if texts else 'labels'} hold no words")
+        counts.update(of_labels)
+        wanted = set(filter(_is_single, of_labels))
         # A term seen once is mostly noise, but a small corpus has little else.
         repeated = [] if len(texts) < _SMALL_CORPUS else [term for term, count in counts.items() if count > 1]
-        vocabulary = sorted(repeated or counts)
+        vocabulary = sorted(wanted.union(repeated) if repeated else counts)
         frequency = np.array([counts[term] for term in vocabulary])
-        kept = _most_common(frequency, max_width)
-        idf = (np.log((1 + len(texts)) / (1 + frequency[kept])) + 1).astype(np.float32)
+        kept = _most_common(frequency + 2 * np.array([term in wanted for term in vocabulary]), max_width)
+        idf = _idf(frequency[kept], len(texts) + len(label_texts))
         fitted = cls(
             {"terms": terms, "vocabulary": [vocabulary[i] for i in kept], "idf": idf, "token_rules": token_rules}
         )
@@ -71,18 +80,18 @@ class Vectoriser:
     def transform(self, documents: Documents) -> sparse.csr_array:
         return transform_all([self], documents)[0]
 
-    def _of_vectors(self, vectors: sparse.csr_array) -> sparse.csr_array:
-        columns, found = self.state["columns"], vectors.indices
-        if columns[-1] != self.width - 1:
-            # By search, since indexing columns takes memory for each of what may be 2**31 hashed features.
-            found = np.searchsorted(columns, found)
-        found = found.clip(max=self.width - 1).astype(np.int32)
-        values = vectors.data * (columns[found] == vectors.indices)
-        known = sparse.csr_array((values, found, vectors.indptr.astype(np.int32)), (vectors.shape[0], self.width))
-        known.eliminate_zeros()
-        return unit_rows(known)
+    def extended(self, documents: Documents, total: int) -> "Vectoriser":
+        """Return a copy with the new words of `documents` in further columns. `total` is the size of the corpus."""
+        if not self.reads_texts:
+            return self
+        counts = _count_texts(documents.full_texts(), self.state["terms"], self.token_rules)
+        new = sorted(term for term in counts.keys() - self._columns.keys() if counts[term] > 1 or _is_single(term))
+        idf = _idf(np.array([counts[term] for term in new]), total)
+        longer = {"vocabulary": self.state["vocabulary"] + new, "idf": np.r_[self.state["idf"], idf]}
+        return Vectoriser(self.state | longer)
 
-    def _of_words(self, texts: list[list[str]]) -> sparse.csr_array:
+    def count(self, texts: list[list[str]]) -> sparse.csr_array:
+        """Return `(N, width)`: how often each term is in each tokenized text."""
         # Each text's columns as the bytes of int32, with -1 for an unknown term.
         if self.state["terms"] == "words":
             packed = [self._packed(_words_and_pairs(words)) for words in texts]
@@ -97,8 +106,23 @@ class Vectoriser:
         rows = np.arange(len(texts)).repeat([len(part) // columns.itemsize for part in packed])
         keys, counts = np.unique((rows << 32 | columns)[columns >= 0], return_counts=True)
         ends, columns = np.searchsorted(keys, np.arange(len(texts) + 1) << 32), keys.astype(np.int32)
-        values = (1 + np.log(counts, dtype=np.float32)) * self.state["idf"][columns]
-        return unit_rows(sparse.csr_array((values, columns, ends.astype(np.int32)), (len(texts), self.width)))
+        return sparse.csr_array((counts.astype(np.float32), columns, ends.astype(np.int32)), (len(texts), self.width))
+
+    def _of_vectors(self, vectors: sparse.csr_array) -> sparse.csr_array:
+        columns, found = self.state["columns"], vectors.indices
+        if columns[-1] != self.width - 1:
+            # By search, since indexing columns takes memory for each of what may be 2**31 hashed features.
+            found = np.searchsorted(columns, found)
+        found = found.clip(max=self.width - 1).astype(np.int32)
+        values = vectors.data * (columns[found] == vectors.indices)
+        known = sparse.csr_array((values, found, vectors.indptr.astype(np.int32)), (vectors.shape[0], self.width))
+        known.eliminate_zeros()
+        return unit_rows(known)
+
+    def _of_words(self, texts: list[list[str]]) -> sparse.csr_array:
+        vectors = self.count(texts)
+        vectors.data = (1 + np.log(vectors.data)) * self.state["idf"][vectors.indices]
+        return unit_rows(vectors)
 
     def _packed(self, terms: Iterable[str]) -> bytes:
         return array("i", map(self._columns.get, terms, repeat(-1))).tobytes()
@@ -113,6 +137,23 @@ def transform_all(vectorisers: list[Vectoriser], documents: Documents) -> list[s
         return [vectoriser._of_vectors(documents.vectors) for vectoriser in vectorisers]
     texts = [tokenize(text, vectorisers[0].token_rules) for text in documents.full_texts()]
     return [vectoriser._of_words(texts) for vectoriser in vectorisers]
+
+
+def _count_texts(texts: Sequence[str], terms: str, token_rules: int) -> Counter[str]:
+    """Count the texts that hold each term."""
+    counts, ngrams = Counter[str](), cache(_character_ngrams)
+    for words in map(tokenize, texts, repeat(token_rules)):
+        counts.update(set(_words_and_pairs(words) if terms == "words" else chain.from_iterable(map(ngrams, words))))
+    return counts
+
+
+def _is_single(term: str) -> bool:
+    """Whether a term is a word or a part of one, and not a pair of words."""
+    return " " not in term.strip()
+
+
+def _idf(frequency: np.ndarray, texts: int) -> np.ndarray:
+    return (np.log((1 + texts) / (1 + frequency)) + 1).astype(np.float32)
 
 
 def unit_rows(vectors: sparse.csr_array) -> sparse.csr_array:

@@ -60,13 +60,17 @@ class Task:
     def gold(self, split: str) -> sparse.csr_array:
         """Return the bool `(N, L)` labels that a split's episodes are scored against."""
         if split not in self._gold:
-            self._gold[split] = target_labels(self.taxonomy, self.config, self.split(split).gold)
+            self._gold[split] = target_labels(self.taxonomy, self.config, self.corpus.split(split).gold)
         return self._gold[split]
 
     def features(self, split: str) -> Features:
         """Return the encoder's N rows for a split."""
         self.corpus.require(split)
         return self._features[split]
+
+    def fit_encoder(self) -> None:
+        """Fit the encoder now. Unlike `features`, this allows a corpus with no labelled documents."""
+        self._features["train"]
 
     def reward(self, backend: Backend = NUMPY) -> Reward:
         # With questions at a price, a stepwise reward would be a free answer about each label placed.
@@ -81,7 +85,7 @@ class Task:
         require_evidence(self.encoder, self.config.encoder)
         error = 0.0 if self.config.ask is None else self.config.ask.error
         gold = self.taxonomy.close(self.gold("train"))
-        return fit_belief(self.taxonomy, self.features("train"), gold, error, self.config.device)
+        return fit_belief(self.taxonomy, self._features["train"], gold, error, self.config.device)
 
 
 def require_evidence(encoder: Encoder | type[Encoder], name: str) -> None:

@@ -15,10 +15,12 @@ def infer_limits(config: TrainConfig, taxonomy: Taxonomy, listed: sparse.csr_arr
     """The limits that every training document fits, and the reward's budget as a hard limit."""
     gold = target_labels(taxonomy, config, listed)
     found: list[tuple[str, Any, str]] = []
+    subject = "Every training document" if gold.shape[0] else "Until some are labelled, a document"
     if gold.sum(axis=1).all():
-        found.append(("min_labels", 1, "Every training document has a label"))
-    if _all_on_one_path(taxonomy, gold):
-        found.append(("paths", "one", "Every training document follows one path"))
+        found.append(("min_labels", 1, f"{subject} has a label"))
+    # On a DAG even one label may need several paths, so only documents can show that one is enough.
+    if (gold.shape[0] or taxonomy.is_tree) and all_on_one_path(taxonomy, gold):
+        found.append(("paths", "one", f"{subject} follows one path"))
     if config.reward.budget is not None and config.reward.budget >= config.min_labels:
         found.append(("max_labels", config.reward.budget, "The reward has a budget"))
 
@@ -30,7 +32,9 @@ def infer_limits(config: TrainConfig, taxonomy: Taxonomy, listed: sparse.csr_arr
     return limits
 
 
-def _all_on_one_path(taxonomy: Taxonomy, gold: sparse.csr_array) -> bool:
+def all_on_one_path(taxonomy: Taxonomy, gold: sparse.csr_array) -> bool:
     """Whether each document has one label that all its others are ancestors of."""
+    if not gold.nnz:
+        return True
     deepest = (gold * taxonomy.levels).tocsr().argmax(axis=1)
     return not (gold > taxonomy.lineage[np.ravel(deepest)]).nnz

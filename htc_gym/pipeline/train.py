@@ -19,7 +19,7 @@ from htc_gym.encoders.pinned_options import as_begun, with_model_folder, with_pi
 from htc_gym.encoders.registry import encoder_class
 from htc_gym.envs.task import Task
 from htc_gym.learning.loop import Stage
-from htc_gym.pipeline.health import label_counts, report_health, warn_of_unseen
+from htc_gym.pipeline.health import label_counts, report_health, report_taxonomy_health, warn_of_unseen
 from htc_gym.pipeline.inferred_limits import infer_limits
 from htc_gym.pipeline.model import Model
 from htc_gym.pipeline.sources import input_files, require_same_sources, source_digests, user_code
@@ -49,7 +49,8 @@ def train(config: TrainConfig, out: Path | None = None, corpus: Corpus | None = 
     corpus = load_corpus(config) if corpus is None else corpus
     _report_corpus(corpus)
     sources = source_digests(config)
-    config = config.model_copy(update=infer_limits(config, corpus.taxonomy, corpus.train.gold))
+    inferred = infer_limits(config, corpus.taxonomy, corpus.train.gold)
+    config = config.model_copy(update=inferred)
 
     # 2. Fit the encoder. The run is begun only afterwards, so that bad data or settings leave nothing behind.
     task, agent = _encode(config, corpus)
@@ -149,6 +150,10 @@ def resolve_config(settings: Mapping[str, Any]) -> TrainConfig:
 def _report_corpus(corpus: Corpus) -> None:
     sizes = " / ".join(f"{len(corpus.split(name)):,}" for name in SPLITS)
     log.info("%s train / dev / test documents, %d labels", sizes, len(corpus.taxonomy))
+    if not len(corpus.train):
+        log.info("No training document is labelled, so texts are matched with what the taxonomy says of each label")
+        report_taxonomy_health(corpus.taxonomy)
+        return
     if not corpus.train.gold.nnz:
         raise InputError("no training document has a label")
     report_health(corpus)
@@ -160,9 +165,13 @@ def _encode(config: TrainConfig, corpus: Corpus) -> tuple[Task, Agent]:
     """Return the task with its encoder fitted, and an untrained agent on that encoder."""
     task = Task(config, corpus)
     log.info("Encoding with %s", config.encoder)
-    task.features("train")
+    kind = agent_class(config.agent, config.ask is not None)
+    if not len(corpus.train) and (kind.needs_labels or task.encoder.needs_labels):
+        needy = f"{config.agent} agent" if kind.needs_labels else f"{config.encoder} encoder"
+        raise InputError(f"no document has a label, which the {needy} needs. The default agent and encoder do not")
+    task.fit_encoder()
     with seeded(config.seed, torch.device("cpu")):
-        agent = agent_class(config.agent, config.ask is not None)(with_pin(config, task.encoder), task.encoder)
+        agent = kind(with_pin(config, task.encoder), task.encoder)
     if config.ask is not None and not agent.asks:
         log.warning("The %s agent asks no questions, so `ask` changes nothing in its predictions", config.agent)
     if agent.uses_belief:

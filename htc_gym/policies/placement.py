@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding_bag, pad
 
+from htc_gym.corpus import coverage
 from htc_gym.encoders.base import Encoder, Features, Observer
 from htc_gym.envs.task import Task
 from htc_gym.policies.base import Encoded, Policy, View
@@ -16,6 +17,7 @@ _HIDDEN, _TRAITS = 32, 4
 _SHARPNESS = 3.0
 _LABEL_FACTS, _MASSES = 6, 3
 _TINY = 1e-4
+_LOWER_CUT = 0.25
 
 
 class PlacementPolicy(Policy):
@@ -41,14 +43,14 @@ class PlacementPolicy(Policy):
 
     def prepare(self, task: Task) -> None:
         reward, gold, children = task.reward(), task.gold("train"), task.taxonomy.children[:-1]
-        frequency, evidence = gold.sum(axis=0), task.features("train")
+        frequency, evidence = gold.sum(axis=0), task.features("train") if gold.shape[0] else gold
         # The F1 that the evidence expects on each label: a hard label is worth placing at a lower chance.
         expected_f1 = (2 * (gold * evidence).sum(axis=0) + 0.3) / (frequency + evidence.sum(axis=0) + 1)
         columns = (reward.worth, reward.penalty, frequency, expected_f1, task.taxonomy.levels, children.sum(axis=1))
         worth, penalty, frequency, expected_f1, levels, child_count = (
             torch.tensor(column).float() for column in columns
         )
-        share = ((frequency + 1) / gold.shape[0]).log()
+        share = ((frequency + 1) / max(gold.shape[0], 1)).log()
         facts = [
             (worth + _TINY).log(),
             (penalty + _TINY).log(),
@@ -58,6 +60,10 @@ class PlacementPolicy(Policy):
             child_count.log1p(),
         ]
         self.facts.copy_(torch.stack(facts, 1))
+        # F1 is best with a cut at half of itself. Training finds that, but not on a few documents or none.
+        cut = 0.5 - _LOWER_CUT * (1 - coverage(task.taxonomy, gold))
+        with torch.no_grad():
+            self.state[-1].bias[0] = torch.tensor(cut).logit()
 
     def reader(self, encoder: Encoder, features: Features, backend: Backend) -> Observer:
         """Give each document's `(K,)` labels and probabilities, so that no array is as wide as the taxonomy."""

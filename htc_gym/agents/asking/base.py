@@ -35,6 +35,7 @@ class BeliefAgent(EpisodicAgent):
     """Asks all its questions first. It then places the labels that the belief expects to score best together."""
 
     asks = uses_belief = True
+    needs_labels = False
 
     def __init__(self, config: TrainConfig, encoder: Encoder) -> None:
         super().__init__(config, encoder, resolve_device(config.device))

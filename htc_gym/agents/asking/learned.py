@@ -49,6 +49,8 @@ class LearnedAsker(BeliefAgent):
     def method(self, task: Task) -> Method: ...
 
     def fit(self, task: Task, tracker: Tracker) -> list[Stage]:
+        if not len(task.corpus.train):
+            return []
         dev, config = cache(lambda: AskBatch(task, "dev", NUMPY)), self.config
         return [
             run_stage(

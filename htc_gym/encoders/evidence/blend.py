@@ -9,7 +9,7 @@ from torch import Tensor
 
 from htc_gym.encoders.evidence.signals.base import Batch, Signal
 
-_PRIOR_BIAS, _PRIOR_STRENGTH = -1.5, 2.0
+_PRIOR_BIAS, _PRIOR_STRENGTH, _STRENGTH_AT_THE_START = -1.5, 2.0, 30.0
 
 
 class SignalScores(NamedTuple):
@@ -19,6 +19,8 @@ class SignalScores(NamedTuple):
 
 
 def score_batch(signals: list[Signal], batch: Batch, held_out: bool) -> SignalScores:
+    for signal in signals if signals[0].train.candidates else []:
+        signal.nominate(batch)
     scored = [(signal, signal.score_held_out(batch) if held_out else signal.score(batch)) for signal in signals]
     device, columns = signals[0].device, [(signal, name) for signal, named in scored for name in named]
     values = [torch.as_tensor(part).float().to(device) for _, named in scored for part in named.values()]
@@ -30,14 +32,18 @@ def score_batch(signals: list[Signal], batch: Batch, held_out: bool) -> SignalSc
 
 def fit_blend(scores: SignalScores, gold: np.ndarray) -> np.ndarray:
     """Fit one regression for all labels to `(N, C)` gold. Return its S weights, and then its bias."""
-    inputs = np.c_[scores.values.flatten(0, 1).cpu().numpy(), np.ones(gold.size)]
-    targets = gold.ravel()
-    prior = np.array([*(signal.prior_weights().get(name, 0.0) for signal, name in scores.columns), _PRIOR_BIAS])
+    coverage = scores.columns[0][0].train.coverage
+    # A few documents of a large taxonomy must not undo what the taxonomy alone gets right.
+    bias, strength = _PRIOR_BIAS * coverage, _PRIOR_STRENGTH + _STRENGTH_AT_THE_START * (1 - coverage) ** 4
+    prior = np.array([*(signal.prior_weights().get(name, 0.0) for signal, name in scores.columns), bias])
+    if not len(gold):
+        return prior
+    inputs, targets = np.c_[scores.values.flatten(0, 1).cpu().numpy(), np.ones(gold.size)], gold.ravel()
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         logits, away = inputs @ weights, weights - prior
-        value = np.logaddexp(0, logits).sum() - logits @ targets + _PRIOR_STRENGTH * away @ away / 2
-        return value / len(gold), ((special.expit(logits) - targets) @ inputs + _PRIOR_STRENGTH * away) / len(gold)
+        value = np.logaddexp(0, logits).sum() - logits @ targets + strength * away @ away / 2
+        return value / len(gold), ((special.expit(logits) - targets) @ inputs + strength * away) / len(gold)
 
     # Leaving a document out lowers its own labels' scores a little. A negative weight could learn to read that.
     bounds = [(0, None)] * (len(prior) - 1) + [(None, None)]

@@ -16,7 +16,7 @@ _HIDDEN, _MESSAGE, _CO_OCCURRENCE = 64, 16, 32
 _EPOCHS, _FEWEST_STEPS, _LARGEST_BATCH = 5, 300, 96
 _LEARNING_RATE, _WEIGHT_DECAY = 7e-3, 0.05
 # With fewer documents there is nothing for a network to learn but noise, and the blend stands as it is.
-_FEWEST_DOCUMENTS = 200
+FEWEST_DOCUMENTS = 200
 
 
 class Calibrator(nn.Module):
@@ -56,14 +56,19 @@ class Calibrator(nn.Module):
         co_occurrence = (self.seeks(lists.labels) * (chances @ self.offers(lists.labels))).sum(2)
         return lists.logits + self.last(hidden)[..., 0] + co_occurrence
 
-    def fit(self, lists: Shortlists, gold: Tensor) -> Tensor:
+    def fit(self, lists: Shortlists, gold: Tensor, hidden: slice | None = None) -> Tensor:
         """Train on the shortlists' `(N, K)` gold.
+
+        `hidden` are features to ignore. With them it also learns nothing about single labels.
 
         Returns held-out logits for them: each half is scored by a network that had seen only the other half.
         """
-        if len(gold) < _FEWEST_DOCUMENTS:
+        if len(gold) < FEWEST_DOCUMENTS:
             return lists.logits
         self.centre, self.spread = lists.features.mean((0, 1)), lists.features.std((0, 1)) + 1e-3
+        if hidden is not None:
+            self.spread[hidden] = torch.inf
+            self.own.weight.requires_grad = self.seeks.weight.requires_grad = False
         rows, logits = torch.arange(len(gold)), torch.empty_like(lists.logits)
         for half, network in enumerate([copy.deepcopy(self), self]):
             _train(network, lists, gold, rows[1 - half :: 2], _FOLD_PAIRS, f"calibrating {half + 1}/3")

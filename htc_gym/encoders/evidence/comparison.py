@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
+from htc_gym.encoders.evidence.change import Change
 from htc_gym.encoders.evidence.featurizer import Points
-from htc_gym.encoders.evidence.nearest import NEIGHBOURS, Nearest, PrunedIndex, nearest_in
+from htc_gym.encoders.evidence.nearest import NEIGHBOURS, Nearest, PrunedIndex, extend_postings, nearest_in
 from htc_gym.encoders.evidence.regions import Regions, fit_regions
 from htc_gym.runs.store import State
 from htc_gym.utils.arrays import chunks
@@ -30,6 +32,15 @@ class TrainingIndex:
         regions = fit_regions(points.vectors, region_size)
         postings = PrunedIndex(points.vectors).postings if len(regions["members"]) > 1 else None
         return cls(points, {"regions": regions, "postings": postings}, device)
+
+    def extended(self, new: Points, change: Change) -> "TrainingIndex":
+        """Return an index with these documents after the others. They are over the terms that `change` gives."""
+        vectors = sparse.vstack([change.widen(self.points.vectors), new.vectors], format="csr")
+        embeddings = None if self.points.embeddings is None else np.vstack([self.points.embeddings, new.embeddings])
+        state = {"regions": self.regions.extended(new.vectors, change.terms), "postings": None}
+        if self.pruned:
+            state["postings"] = extend_postings(change.widen_rows(self.pruned.postings), new.vectors)
+        return TrainingIndex(Points(vectors, embeddings), state, self.device)
 
 
 class Comparison:

@@ -1,7 +1,8 @@
 """`evidence`: a list of signals, a blend that picks each document's shortlist, and a calibrator."""
 
+import copy
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import TypeVar
 
@@ -16,12 +17,14 @@ from htc_gym.corpus import Documents, Split, matrix_digest
 from htc_gym.encoders.base import Features
 from htc_gym.encoders.cache import cached, encoders_digest
 from htc_gym.encoders.evidence.blend import SignalScores, fit_blend, score_batch
-from htc_gym.encoders.evidence.calibrator import MOST_PAIRS, Calibrator
+from htc_gym.encoders.evidence.calibrator import FEWEST_DOCUMENTS, MOST_PAIRS, Calibrator
 from htc_gym.encoders.evidence.comparison import TrainingIndex
 from htc_gym.encoders.evidence.featurizer import Featurizer, Points, join_vectors
-from htc_gym.encoders.evidence.shortlist import ANCESTOR, PARENT, Shortlister, Shortlists, shortlist_size
+from htc_gym.encoders.evidence.growing import distinct, grow, merge_copies
+from htc_gym.encoders.evidence.matching import label_texts
+from htc_gym.encoders.evidence.shortlist import ANCESTOR, COUNTED_FACTS, PARENT, Shortlister, Shortlists, shortlist_size
 from htc_gym.encoders.evidence.signals import SIGNALS
-from htc_gym.encoders.evidence.signals.base import Batch, TrainingSet
+from htc_gym.encoders.evidence.signals.base import Batch, Signal, TrainingSet
 from htc_gym.encoders.evidence.threads import map_in_threads, workers
 from htc_gym.encoders.networks.base import load_weights, weights_of
 from htc_gym.encoders.transformer.embedder import EmbeddingEncoder
@@ -38,6 +41,8 @@ _BLEND_PAIRS = 300_000
 # Past either size, arrays of terms or documents by labels take gigabytes, and labels are trained among their siblings.
 _MOST_LABELS, _MOST_PAIRS = 1500, 40_000_000
 _CANDIDATES_A_PLACE = 4
+_WELL_COVERED = 0.95
+_MOST_UNLABELLED, _MOST_DEV = 20_000, 2000
 _SCORED_AT_ONCE, _LISTS = 1024, 128
 
 T = TypeVar("T")
@@ -57,6 +62,7 @@ class EvidenceEncoder(EmbeddingEncoder):
         shortlist: PositiveInt | None = None
 
     cached = gives_shortlists = True
+    needs_labels = False
 
     def __init__(self, taxonomy: Taxonomy, options: dict, device: str) -> None:
         super().__init__(taxonomy, options, device)
@@ -71,49 +77,80 @@ class EvidenceEncoder(EmbeddingEncoder):
         if self._embedder and train.documents.kind != "texts":
             raise InputError(f"{self.options.model} reads texts, but these documents are vectors. Use `evidence` alone")
         # Copies of a document become one, or each would see its own labels through the others.
-        kept, copy_of = _distinct(train.documents)
-        documents, closed = train.documents.take(kept), self.taxonomy.close(train.gold)
-        shares = sparse.csr_array((1 / np.bincount(copy_of)[copy_of], (copy_of, np.arange(len(train)))))
-        gold = (shares @ closed).astype(np.float32)
+        closed = self.taxonomy.close(train.gold)
+        kept, copy_of, keys, gold = merge_copies(train.documents, closed)
+        documents = train.documents.take(kept)
         size = min(self.options.shortlist or shortlist_size(closed), len(self.taxonomy))
         among_siblings = self.options.among_siblings
         if among_siblings is None:
             among_siblings = len(self.taxonomy) > _MOST_LABELS or len(kept) * len(self.taxonomy) > _MOST_PAIRS
-        self._state: State = {"gold": gold, "shortlist": size, "among_siblings": among_siblings}
+        self._state: State = {"gold": gold, "keys": keys, "shortlist": size, "among_siblings": among_siblings}
 
         kinds = ("words", "characters") if documents.kind == "texts" else ("words",)
-        fitted = [Vectoriser.fit(documents, terms, self.options.vocabulary, self.token_rules) for terms in kinds]
+        unlabelled = self._sample(self.unlabelled) if self.unlabelled and documents.kind == "texts" else None
+        others = (unlabelled.full_texts() if unlabelled else [], label_texts(self.taxonomy))
+        fitted = [Vectoriser.fit(documents, kind, self.options.vocabulary, self.token_rules, *others) for kind in kinds]
         embeddings = self._embedder.embed_cached(train.documents)[kept] if self._embedder else None
         points = Points(join_vectors([vectors for _, vectors in fitted]), embeddings)
         index = TrainingIndex.fit(points, self.options.kernel_documents, self._device)
         self._set_training_set(index, [vectoriser for vectoriser, _ in fitted])
         del fitted
-        batch = Batch.of(documents, points, index)
-        self._signals = [signal for kind in SIGNALS if (signal := kind(self._train)).applies()]
-        for signal in self._signals:
-            signal.fit(batch)
-        return self._fit_on_held_out(lambda rows: score_batch(self._signals, batch.take(rows), held_out=True))[copy_of]
+        self._train.unlabelled = (unlabelled and self._points(unlabelled)) or None
+        if self.dev is not None:
+            rows = np.random.default_rng(0).permutation(len(self.dev))[:_MOST_DEV]
+            self._train.dev = self._points(self.dev.documents.take(rows)), self.dev.gold[rows]
+        return self._fit_signals(documents, {})[copy_of]
+
+    def updated(self, changed: Split) -> "EvidenceEncoder | None":
+        """The blend and the calibrator stay as they are, except in a corpus so small that fitting takes no time."""
+        if any(type(signal).update is Signal.update for signal in self._signals):
+            return None
+        new, state = copy.copy(self), self._state
+        keys = state.get("keys", np.zeros(state["gold"].shape[0], np.uint64))
+        index, featurizer, gold, keys, change = grow(self._train, keys, changed)
+        new._state = state | {"gold": gold, "keys": keys}
+        new._set_training_set(index, featurizer.vectorisers)
+        is_small = gold.shape[0] < FEWEST_DOCUMENTS or not state["gold"].shape[0]
+        new._signals = []
+        for old in self._signals:
+            if not (is_small and old.uses_labels):
+                new._signals.append(type(old)(new._train))
+                new._signals[-1].update(old, change)
+        if is_small:
+            new._fit_signals(_vectors_only(index), {signal.name: signal for signal in new._signals})
+        else:
+            new._shortlister = Shortlister(self.taxonomy, gold, state["blend"], self.shortlist_size, self._device)
+        return new
 
     def transform(self, documents: Documents) -> Features:
-        embeddings = self._embedder.embed(documents) if self._embedder else None
+        return self._as_features(self._score_new(documents, lambda _, scores: self._calibrate(scores)))
 
-        def score(rows: np.ndarray) -> list[_Chances]:
-            part = documents if len(rows) == len(documents) else documents.take(rows)
-            points = self._train.featurizer.transform(part, None if embeddings is None else embeddings[rows])
-            batch = Batch.of(part, points, self._train.index)
-            return self._calibrate(score_batch(self._signals, batch, held_out=False))
+    def transform_with_ranking(self, documents: Documents) -> tuple[Features, np.ndarray]:
+        """A label is ranked by the blend. One that the blend has not scored is ranked by its name or its frequency."""
+        shares = (self._train.gold.sum(axis=0) + 1) / (self._train.gold.shape[0] + 2)
 
-        return self._as_features(list(self._in_parts(score, np.arange(len(documents)))))
+        def rank(batch: Batch, scores: SignalScores) -> list[tuple[list[_Chances], np.ndarray]]:
+            rough = special.expit(self._shortlister.blend(scores.values).cpu().double().numpy())
+            if batch.candidates is not None:
+                guesses = (guess for signal in self._signals if (guess := signal.chances(batch)) is not None)
+                others = next(guesses, np.tile(shares, (len(rough), 1))) * rough.min(1, keepdims=True)
+                np.put_along_axis(others, batch.candidates, rough, axis=1)
+                rough = others
+            return [(self._calibrate(scores), rough)]
+
+        chances, rough = zip(*self._score_new(documents, rank), strict=True)
+        return self._as_features(list(chain.from_iterable(chances))), np.vstack(rough)
 
     def held_out(self) -> tuple[sparse.csr_array, sparse.csr_array]:
         """A run keeps its training vectors but not their held-out scores, so the signals are fitted to them again."""
         train, vectors = self._train, self._train.index.points.vectors
 
         def compute() -> State:
-            batch = Batch.of(Documents([""] * vectors.shape[0], vectors=vectors), train.index.points, train.index)
-            signals = [type(signal)(train) for signal in self._signals]
-            for signal in signals:
-                signal.fit(batch)
+            batch = Batch.of(_vectors_only(train.index), train.index.points, train.index)
+            signals = [type(signal)(train) if signal.uses_labels else signal for signal in self._signals]
+            for signal, old in zip(signals, self._signals, strict=True):
+                if signal.uses_labels:
+                    signal.refit(batch, old.get_state())
             scored = self._in_parts(
                 lambda rows: self._calibrate(score_batch(signals, batch.take(rows), held_out=True)), batch.rows
             )
@@ -149,15 +186,57 @@ class EvidenceEncoder(EmbeddingEncoder):
         for signal in self._signals:
             signal.set_state(state["signals"][signal.name])
         self._shortlister = Shortlister(self.taxonomy, state["gold"], state["blend"], state["shortlist"], self._device)
-        with seeded(0, torch.device("cpu")):
-            self._calibrator = Calibrator(len(self.taxonomy), len(state["calibrator"]["centre"]))
+        self._new_calibrator(len(state["calibrator"]["centre"]))
         load_weights(self._calibrator, state["calibrator"])
-        self._calibrator.to(self._device)
 
     def _set_training_set(self, index: TrainingIndex, vectorisers: list[Vectoriser]) -> None:
         state, self.shortlist_size = self._state, self._state["shortlist"]
         count = min(_CANDIDATES_A_PLACE * self.shortlist_size, len(self.taxonomy)) if state["among_siblings"] else None
         self._train = TrainingSet(self.taxonomy, state["gold"], index, Featurizer(vectorisers, self._embedder), count)
+
+    def _sample(self, documents: Documents) -> Documents:
+        """Return as many distinct unlabelled texts as are worth their time."""
+        return documents.take(distinct(documents)[0][:_MOST_UNLABELLED])
+
+    def _points(self, documents: Documents) -> Points:
+        embeddings = self._embedder.embed_cached(documents) if self._embedder else None
+        return self._train.featurizer.transform(documents, embeddings)
+
+    def _score_new(self, documents: Documents, finish: Callable[[Batch, SignalScores], list[T]]) -> list[T]:
+        embeddings = self._embedder.embed(documents) if self._embedder else None
+
+        def score(rows: np.ndarray) -> list[T]:
+            part = documents if len(rows) == len(documents) else documents.take(rows)
+            points = self._train.featurizer.transform(part, None if embeddings is None else embeddings[rows])
+            batch = Batch.of(part, points, self._train.index)
+            return finish(batch, score_batch(self._signals, batch, held_out=False))
+
+        return list(self._in_parts(score, np.arange(len(documents))))
+
+    def _fit_signals(self, documents: Documents, fitted: dict[str, Signal]) -> sparse.csr_array:
+        """Fit all that is not yet `fitted` to the training set, and return the held-out evidence of its rows."""
+        train = self._train
+        batch = Batch.of(documents, train.index.points, train.index)
+        kinds = [
+            kind for kind in SIGNALS if kind.name in fitted or (len(documents) if kind.uses_labels else not fitted)
+        ]
+        self._signals = [signal for kind in kinds if (signal := fitted.get(kind.name) or kind(train)).applies()]
+        for signal in self._signals:
+            if signal.name not in fitted:
+                signal.fit(batch)
+        train.unlabelled = train.dev = None
+        if len(documents):
+            return self._fit_on_held_out(lambda rows: score_batch(self._signals, batch.take(rows), held_out=True))
+        # The blend's weights are its priors, and scoring one text shows which columns they are for.
+        (scores,) = self._score_new(Documents([""], [""]), lambda _, scores: [scores])
+        blend = self._state["blend"] = fit_blend(scores, np.zeros((0, 0)))
+        self._shortlister = Shortlister(self.taxonomy, train.gold, blend, self.shortlist_size, self._device)
+        self._new_calibrator(next(self._shortlists(scores)).features.shape[2])
+        return self._as_features([])
+
+    def _new_calibrator(self, features: int) -> None:
+        with seeded(0, torch.device("cpu")):
+            self._calibrator = Calibrator(len(self.taxonomy), features).to(self._device)
 
     def _fit_on_held_out(self, score: Callable[[np.ndarray], SignalScores]) -> sparse.csr_array:
         """Fit the blend and the calibrator to the held-out scores of training rows. Return those rows' evidence."""
@@ -169,9 +248,12 @@ class EvidenceEncoder(EmbeddingEncoder):
         # The calibrator learns from the first documents. To it the rest are new.
         first, rest = np.split(rows, [MOST_PAIRS // self.shortlist_size])
         lists = _concatenate(self._in_parts(lambda part: [*self._shortlists(score(part))], first), len(first))
+        # While many labels have no documents, a label's count gives away which documents have it.
+        hidden = None if self._train.coverage > _WELL_COVERED else slice(len(blend) - 1, len(blend) - 1 + COUNTED_FACTS)
         with seeded(0, torch.device("cpu")), torch.enable_grad():
             self._calibrator = Calibrator(len(self.taxonomy), lists.features.shape[2]).to(self._device)
-            logits = self._calibrator.fit(lists, torch.as_tensor(_gold_at(gold, lists.labels), device=self._device))
+            targets_listed = torch.as_tensor(_gold_at(gold, lists.labels), device=self._device)
+            logits = self._calibrator.fit(lists, targets_listed, hidden)
         chances = [self._chances(lists.take(part), logits[part]) for part in torch.arange(len(first)).split(_LISTS)]
         del lists
         return self._as_features([*chances, *self._in_parts(lambda part: self._calibrate(score(part)), rest)])
@@ -226,20 +308,8 @@ def _concatenate(parts: Iterator[Shortlists], count: int) -> Shortlists:
     return Shortlists(*whole)
 
 
-def _distinct(documents: Documents) -> tuple[np.ndarray, np.ndarray]:
-    """Return one row for each distinct document, in random order, and every document's position among those."""
-    keys: list[Hashable]
-    if (vectors := documents.vectors) is None:
-        keys = [" ".join(text.casefold().split()) for text in documents.full_texts()]
-    else:
-        columns, values = (np.split(part, vectors.indptr[1:-1]) for part in (vectors.indices, vectors.data))
-        keys = [(a.tobytes(), b.tobytes()) for a, b in zip(columns, values, strict=True)]
-    first: dict[Hashable, int] = {}
-    originals = [first.setdefault(key, row) for row, key in enumerate(keys)]
-    kept = np.random.default_rng(0).permutation(list(first.values()))
-    places = np.zeros(len(keys), np.int64)
-    places[kept] = np.arange(len(kept))
-    return kept, places[originals]
+def _vectors_only(index: TrainingIndex) -> Documents:
+    return Documents([""] * index.points.vectors.shape[0], vectors=index.points.vectors)
 
 
 def _from_format_1(state: State) -> State:

@@ -34,6 +34,11 @@ def nearest_in(cosines: Tensor, own: np.ndarray | None = None) -> Nearest:
     return Nearest(closeness.clamp(min=0).cpu().numpy(), columns.cpu().numpy())
 
 
+def extend_postings(postings: sparse.csr_array, new: sparse.csr_array) -> sparse.csr_array:
+    """Add documents to a pruned index. A term's list grows by a quarter at most, which saves pruning it again."""
+    return sparse.hstack([postings, largest(new.T.tocsr(), _POSTINGS // 4)], format="csr")
+
+
 class PrunedIndex:
     """Finds the neighbours outside a document's region, which share some rare terms with it.
 

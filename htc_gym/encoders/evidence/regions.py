@@ -34,6 +34,16 @@ class Regions:
             self._products[region] = Products(self._train[self.members[region]], self._device)
         return self._products[region]
 
+    def extended(self, new: sparse.csr_array, terms: np.ndarray) -> State:
+        """Return the state with the `new` documents added after the others. `terms` is as in `Change`."""
+        centres = torch.zeros(new.shape[1], len(self.members))
+        centres[torch.as_tensor(terms[:-1]).long()] = self._centres
+        closeness, count = SparseRows(new, _CPU) @ centres - self._means, len(self.members)
+        # All regions have one size, so each takes as many as the one that is home to most.
+        size = max(math.ceil(_OVERLAP * new.shape[0] / count), int(closeness.argmax(1).bincount(minlength=1).max()))
+        members = np.hstack([self.members, self._train.shape[0] + _members(closeness, size)])
+        return {"centres": centres.numpy(), "means": self._means.numpy(), "members": members}
+
     def homes(self, vectors: sparse.csr_array) -> np.ndarray:
         if len(self.members) == 1:
             return np.zeros(vectors.shape[0], np.int64)
@@ -52,8 +62,11 @@ def fit_regions(train: sparse.csr_array, size: int) -> State:
         closeness = rows @ centres
         # Each centre's mean closeness is subtracted, or a centre of common words would draw most documents.
         homes = (closeness - (means := closeness.mean(0))).argmax(1)
-    closeness = SparseRows(train, _CPU) @ centres - means
-    # A region takes its own documents, and then those that it most nearly won.
+    members = _members(SparseRows(train, _CPU) @ centres - means, size)
+    return {"centres": centres.numpy(), "means": means.nan_to_num().numpy(), "members": members}
+
+
+def _members(closeness: Tensor, size: int) -> np.ndarray:
+    """A region takes its own documents, and then those that it most nearly won."""
     behind = (closeness.amax(1, keepdim=True) - closeness).T.numpy()
-    members = np.stack([np.sort(np.argsort(row, kind="stable")[:size]) for row in behind])
-    return {"centres": centres.numpy(), "means": means.numpy(), "members": members}
+    return np.stack([np.sort(np.argsort(row, kind="stable")[:size]) for row in behind])

@@ -13,6 +13,7 @@ from htc_gym.utils.arrays import Backend, RaggedRows, take_flat
 PARENT, CHILD, SIBLING, ANCESTOR, DESCENDANT = RELATIONS = range(1, 6)
 
 _GAP = 1e-3
+COUNTED_FACTS = 3  # The first of `label_facts`, which come from the training documents
 
 
 class Shortlists(NamedTuple):
@@ -26,7 +27,7 @@ class Shortlists(NamedTuple):
 
 
 def shortlist_size(gold: sparse.csr_array) -> int:
-    sizes = gold.sum(axis=1)
+    sizes = gold.sum(axis=1) if gold.shape[0] else np.zeros(1)
     return int(min(gold.shape[1], max(24, min(4 * sizes.mean(), 96), 1.25 * np.quantile(sizes, 0.995))))
 
 
@@ -43,7 +44,7 @@ class Shortlister:
 
     def __call__(self, values: Tensor, candidates: Tensor | None) -> Shortlists:
         """Shortlist the `(N, C)` candidates, or all labels, by their `(N, C, S)` scores from the signals."""
-        logits = (values.mT * self._blend[:-1, None]).sum(1) + self._blend[-1]
+        logits = self.blend(values)
         places = self._choose(logits, candidates)
         labels = places if candidates is None else candidates.gather(1, places)
         logits, relations = logits.gather(1, places), self._relations(labels)
@@ -66,6 +67,10 @@ class Shortlister:
             by_relation(chances, "sum").sqrt(),
         ]
         return Shortlists(labels, logits, torch.cat(features, -1), relations)
+
+    def blend(self, values: Tensor) -> Tensor:
+        """Return `(N, C)` logits from the signals' `(N, C, S)` scores."""
+        return (values.mT * self._blend[:-1, None]).sum(1) + self._blend[-1]
 
     def _choose(self, logits: Tensor, labels: Tensor | None) -> Tensor:
         """Return `(N, K)` positions. A label ranks just above the best below it, so a list holds its ancestors."""
@@ -98,7 +103,7 @@ def label_facts(taxonomy: Taxonomy, gold: sparse.csr_array) -> np.ndarray:
     children = taxonomy.children.astype(np.float64)
     # A label with no documents counts as having one, which is how a label of one looks to that document.
     frequency = np.maximum(gold.sum(axis=0, dtype=np.float64), 1)
-    parent_frequency = (children * np.r_[frequency, gold.shape[0]][:, None]).max(axis=0).toarray().ravel()
+    parent_frequency = (children * np.r_[frequency, max(gold.shape[0], 1)][:, None]).max(axis=0).toarray().ravel()
     continued = (gold * ((gold @ children[:-1].T) > 0)).sum(axis=0)
     facts = [
         np.log(frequency),

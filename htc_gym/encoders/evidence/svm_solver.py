@@ -13,6 +13,7 @@ from torch import Tensor
 
 from htc_gym.encoders.evidence.products import Products, SparseRows
 from htc_gym.encoders.evidence.threads import map_in_threads, workers
+from htc_gym.utils.arrays import chunks
 from htc_gym.utils.progress import track
 
 C = 0.5
@@ -59,6 +60,14 @@ def fit_svms(vectors: sparse.csr_array, gold: Tensor, passes: int = 3, folds: in
     return margins, mean_coefficients
 
 
+def refit_rows(
+    vectors: sparse.csr_array, gold: Tensor, coefficients: Tensor, weights: Tensor, intercept: Tensor
+) -> None:
+    """Improve the `coefficients` of some documents in place, with the `weights` and `intercept` that include them."""
+    blocks = [_block(vectors, rows, gold.device) for rows in chunks(np.arange(len(gold)), _BLOCK)]
+    _improve(blocks, 2 * gold.float() - 1, coefficients, weights, intercept, 3)
+
+
 def _block(vectors: sparse.csr_array, rows: np.ndarray, device: torch.device) -> _Block:
     part = vectors[rows]
     features, columns = np.unique(part.indices, return_inverse=True)
@@ -75,24 +84,31 @@ def _block(vectors: sparse.csr_array, rows: np.ndarray, device: torch.device) ->
 def _solve(blocks: list[_Block], signs: Tensor, coefficients: Tensor, width: int, passes: int) -> tuple[Tensor, Tensor]:
     """Improve the signed dual `coefficients` in place, and return the weights and intercepts that they give."""
     weights, intercept = signs.new_zeros(width, signs.shape[1]), signs.new_zeros(signs.shape[1])
-
-    def add(block: _Block, change: Tensor) -> None:
-        weights.index_add_(0, block.features, block.transposed @ change)
-        intercept.add_(INTERCEPT * change.sum(0))
-
     if coefficients.any():
         for block in blocks:
-            add(block, coefficients[block.rows])
+            _add(block, coefficients[block.rows], weights, intercept)
+    if blocks:
+        _improve(blocks, signs, coefficients, weights, intercept, max(passes, _FEWEST_BLOCK_UPDATES // len(blocks)))
+    return weights, intercept
+
+
+def _improve(
+    blocks: list[_Block], signs: Tensor, coefficients: Tensor, weights: Tensor, intercept: Tensor, passes: int
+) -> None:
     rng = np.random.default_rng(0)
-    for _ in range(max(passes, _FEWEST_BLOCK_UPDATES // len(blocks)) if blocks else 0):
+    for _ in range(passes):
         for block in (blocks[i] for i in rng.permutation(len(blocks))):
             old, sign = coefficients[block.rows], signs[block.rows]
             # What the block must explain, given every other block.
             wanted = sign - (block.vectors @ weights + intercept - block.gram @ old)
             new = _solve_block(block.gram, wanted, sign, old)
             coefficients[block.rows] = new
-            add(block, new - old)
-    return weights, intercept
+            _add(block, new - old, weights, intercept)
+
+
+def _add(block: _Block, change: Tensor, weights: Tensor, intercept: Tensor) -> None:
+    weights.index_add_(0, block.features, block.transposed @ change)
+    intercept.add_(INTERCEPT * change.sum(0))
 
 
 def _solve_block(gram: Tensor, wanted: Tensor, sign: Tensor, start: Tensor) -> Tensor:

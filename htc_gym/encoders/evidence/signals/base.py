@@ -2,13 +2,15 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 from scipy import sparse
 from torch import Tensor
 
-from htc_gym.corpus import Documents
+from htc_gym.corpus import Documents, coverage
+from htc_gym.encoders.evidence.change import Change
 from htc_gym.encoders.evidence.comparison import Comparison, TrainingIndex
 from htc_gym.encoders.evidence.featurizer import Featurizer, Points
 from htc_gym.encoders.evidence.nearest import Nearest
@@ -28,6 +30,13 @@ class TrainingSet:
     index: TrainingIndex
     featurizer: Featurizer
     candidates: int | None  # C, if there are too many labels to score them all for every document
+    # These two are not stored, so only `fit` may use them.
+    unlabelled: Points | None = None
+    dev: tuple[Points, sparse.csr_array] | None = None  # With its gold, and only if no training document has a label
+
+    @cached_property
+    def coverage(self) -> float:
+        return coverage(self.taxonomy, self.gold > 0)
 
 
 @dataclass
@@ -37,6 +46,7 @@ class Batch:
     Attributes:
         rows: Their positions in `comparison`. For training documents, these are their rows in the training set.
         candidates: `(N, C)` labels, ascending and closed over ancestors, once a signal has narrowed the batch to them.
+        nominated: `(N, L)` chances of the labels that a signal has put forward as candidates, with their ancestors.
     """
 
     documents: Documents
@@ -44,6 +54,7 @@ class Batch:
     comparison: Comparison
     rows: np.ndarray
     candidates: np.ndarray | None = None
+    nominated: sparse.csr_array | None = None
     _nearest: list[Nearest] | None = None
 
     @classmethod
@@ -66,9 +77,11 @@ class Signal(ABC):
 
     Attributes:
         name: What a stored run knows it by. It must never change.
+        uses_labels: Whether it learns from labelled documents. If so, it is left out while there are none.
     """
 
     name: ClassVar[str]
+    uses_labels: ClassVar[bool] = True
 
     def __init__(self, train: TrainingSet) -> None:
         self.train, self.device, self._state = train, train.index.device, State()
@@ -95,6 +108,24 @@ class Signal(ABC):
     @abstractmethod
     def score(self, batch: Batch) -> Columns:
         """Score new documents, with the same columns in the same order as `score_held_out`."""
+
+    def refit(self, batch: Batch, stored: State) -> None:
+        """Fit again so as to give the columns of a stored run, which may be fewer than a new run has."""
+        self.fit(batch)
+
+    def update(self, old: "Signal", change: Change) -> None:
+        """Take the place of `old`, which was fitted before the training set changed and must stay as it is.
+
+        Only `score` need work afterwards. A signal that cannot do this is updated by training the run again.
+        """
+        raise NotImplementedError
+
+    def nominate(self, batch: Batch) -> None:  # noqa: B027
+        """Put labels forward before any signal scores the batch. It is called if there are too many to score all."""
+
+    def chances(self, batch: Batch) -> np.ndarray | None:
+        """Return rough `(N, L)` chances if it can, by which to rank the labels that are not candidates."""
+        return None
 
     def get_state(self) -> State:
         """Return all that `score` needs beyond the training set, as JSON values and arrays."""

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from htc_gym.encoders.evidence.change import Change
 from htc_gym.encoders.evidence.comparison import CHUNK, Comparison
 from htc_gym.encoders.evidence.ridge_solver import fit_kernel_ridge
 from htc_gym.encoders.evidence.signals.base import Batch, Columns, Signal
@@ -26,7 +27,7 @@ class KernelRidge(Signal):
         return self.train.candidates is None
 
     def prior_weights(self) -> dict[str, float]:
-        return {"score": 4.0}
+        return {"score": 4.0 * self.train.coverage}
 
     def fit(self, batch: Batch) -> None:
         comparison, gold, members = batch.comparison, self.train.gold, self.train.index.regions.members
@@ -45,6 +46,19 @@ class KernelRidge(Signal):
             self._held_out[rows[at_home]] = left_out[at_home]
             # A document for which its nearest region had no room is new to that region.
             self._predict(comparison, np.setdiff1d(np.flatnonzero(comparison.homes == region), rows), self._held_out)
+
+    def update(self, old: Signal, change: Change) -> None:
+        """In each region, solve for the changed documents' coefficients while the others' stay as they are."""
+        index, before = self.train.index, torch.as_tensor(old.get_state()["coefficients"], device=self.device)
+        members, comparison = index.regions.members, Comparison(index, index.points.take(change.rows))
+        self._coefficients = torch.nn.functional.pad(before, (0, 0, 0, members.shape[1] - before.shape[1]))
+        for region, coefficients in enumerate(self._coefficients):
+            rows, places, own = np.intersect1d(change.rows, members[region], return_indices=True)
+            if len(rows):
+                kernel = self._kernel(comparison, region, places)
+                targets = torch.as_tensor(self.train.gold[rows].toarray(), device=self.device)
+                residuals = targets - kernel @ coefficients - _RIDGE * coefficients[own]
+                coefficients[own] += fit_kernel_ridge(kernel[:, own], residuals, _RIDGE)[1]
 
     def score_held_out(self, batch: Batch) -> Columns:
         return {"score": self._held_out[batch.rows]}

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from htc_gym.corpus import Documents
+from htc_gym.encoders.evidence.change import Change
 from htc_gym.encoders.evidence.featurizer import Points
 from htc_gym.encoders.evidence.products import PairProducts, dense_product
 from htc_gym.encoders.evidence.signals.base import Batch, Columns, Signal
@@ -14,6 +15,7 @@ class NameMatches(Signal):
     """Gives the cosines with the names, and the share of each name that a text contains, however long the text is."""
 
     name = "names"
+    uses_labels = False
 
     def applies(self) -> bool:
         return self.train.featurizer.vectorisers[0].reads_texts
@@ -22,6 +24,9 @@ class NameMatches(Signal):
         featurizer, names = self.train.featurizer, Documents(self.train.taxonomy.labels, self.train.taxonomy.names)
         embeddings = featurizer.embedder.embed_cached(names) if featurizer.embedder else None
         self.set_state(featurizer.transform(names, embeddings)._asdict())
+
+    def update(self, old: Signal, change: Change) -> None:
+        self.set_state(old.get_state() | {"vectors": change.widen(old.get_state()["vectors"])})
 
     def score(self, batch: Batch) -> Columns:
         (vectors, embeddings), labels, names = batch.points, batch.candidates, self._names.embeddings

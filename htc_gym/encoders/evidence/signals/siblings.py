@@ -5,6 +5,7 @@ import torch
 from scipy import sparse
 
 from htc_gym.encoders.evidence import svm_solver
+from htc_gym.encoders.evidence.change import Change
 from htc_gym.encoders.evidence.nearest import Nearest
 from htc_gym.encoders.evidence.products import Products, kept, largest, row_numbers
 from htc_gym.encoders.evidence.ridge_solver import fit_kernel_ridge
@@ -16,7 +17,7 @@ _LARGEST_FAMILY = 64
 _FAMILIES_ASKED = 32
 # Up to this many documents, the squared loss has a closed form that is quicker than the hinge.
 _FEW_DOCUMENTS = 1024
-_MOST_DOCUMENTS = 20_000
+_MOST_DOCUMENTS, _REFITTED_DOCUMENTS = 20_000, 200
 _FEWEST_WEIGHTS = 1000
 _CPU = torch.device("cpu")
 
@@ -47,24 +48,33 @@ class SiblingModels(Signal):
         return self.train.candidates is not None
 
     def prior_weights(self) -> dict[str, float]:
-        return {"margin": 2.0}
+        return {"margin": 2.0 * self.train.coverage}
 
     def fit(self, batch: Batch) -> None:
-        vectors, gold = batch.points.vectors, self.train.gold
-        trained_on = (_with_ones(gold >= 0.5) @ self._triggers).T.tocsr()
-        trained_on.sort_indices()
-        weights, margins = [], []
-        for family in track(range(trained_on.shape[0]), "training among siblings"):
-            rows = trained_on.indices[trained_on.indptr[family] : trained_on.indptr[family + 1]][:_MOST_DOCUMENTS]
-            labels = self._families.indices[self._families.indptr[family] : self._families.indptr[family + 1]]
-            held_out, terms, table = _fit_family(vectors[rows], gold[rows][:, labels].toarray() >= 0.5)
-            table = _spread(table, np.r_[terms, vectors.shape[1]], vectors.shape[1] + 1)
-            weights.append(largest(table, max(_FEWEST_WEIGHTS, len(rows) // 2)))
-            margins.append(_spread(held_out, rows, vectors.shape[0]))
+        trained_on = self._documents_by_family(self.train.gold)
+        families = track(range(trained_on.shape[0]), "training among siblings")
+        weights, margins = zip(*(self._fit(family, _row(trained_on, family)) for family in families), strict=True)
         # (members of all families, terms + 1), of which only the largest are kept. The last column is the intercept.
         self.set_state({"weights": sparse.vstack(weights, format="csr")})
         # (N, members of all families): the held-out margin, wherever a model was trained on the document.
         self._held_out = sparse.vstack(margins, format="csr").T.tocsr()
+
+    def update(self, old: Signal, change: Change) -> None:
+        """A small family with changed documents is trained again. A large one is moved towards those documents."""
+        weights, starts = change.widen(old.get_state()["weights"]), self._families.indptr
+        trained_on, joined = (
+            self._documents_by_family(gold) for gold in (self.train.gold, self.train.gold[change.rows])
+        )
+        touched = np.diff((joined + self._documents_by_family(change.old_gold)).indptr) > 0
+        parts, done = [], 0
+        for family in np.flatnonzero(touched):
+            parts.append(weights[done : starts[family]])
+            rows, done = _row(trained_on, family), starts[family + 1]
+            if len(rows) <= _REFITTED_DOCUMENTS:
+                parts.append(self._fit(family, rows)[0])
+            else:
+                parts.append(self._move(family, weights[starts[family] : done], change.rows[_row(joined, family)]))
+        self.set_state({"weights": sparse.vstack([*parts, weights[done:]], format="csr")})
 
     def score_held_out(self, batch: Batch) -> Columns:
         return self.score(batch, self._held_out[batch.rows])
@@ -82,9 +92,38 @@ class SiblingModels(Signal):
         best = np.zeros(len(keys), np.float32)
         np.maximum.at(best, places, margins.clip(-3, 3) + 4)
         scored = sparse.csr_array((best, (keys // width, keys % width)), votes.shape)
-        chosen = batch.candidates = self._choose(votes, scored)
+        chosen = batch.candidates = self._choose(votes, scored, batch.nominated)
         found = scored[np.arange(len(chosen))[:, None], chosen].toarray()
         return {"margin": np.where(found > 0, found - 4, -1).astype(np.float32)}
+
+    def _documents_by_family(self, gold: sparse.csr_array) -> sparse.csr_array:
+        found = (_with_ones(gold >= 0.5) @ self._triggers).T.tocsr()
+        found.sort_indices()
+        return found
+
+    def _examples(self, family: int, rows: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
+        gold = self.train.gold[rows][:, _row(self._families, family)]
+        return self.train.index.points.vectors[rows], gold.toarray() >= 0.5
+
+    def _fit(self, family: int, rows: np.ndarray) -> tuple[sparse.csr_array, sparse.csr_array]:
+        """Return the members' weights, and their held-out margins for all training documents."""
+        rows, (count, width) = rows[:_MOST_DOCUMENTS], self.train.index.points.vectors.shape
+        held_out, terms, table = _fit_family(*self._examples(family, rows))
+        weights = largest(_spread(table, np.r_[terms, width], width + 1), max(_FEWEST_WEIGHTS, len(rows) // 2))
+        return weights, _spread(held_out, rows, count)
+
+    def _move(self, family: int, weights: sparse.csr_array, rows: np.ndarray) -> sparse.csr_array:
+        """Return the members' weights plus a ridge regression on how far these rows fall short of their margins."""
+        if not len(rows):
+            return weights
+        vectors, gold = self._examples(family, rows)
+        signs = 2 * gold.astype(np.float32) - 1
+        missing = signs * (1 - signs * (_with_ones(vectors) @ weights.T).toarray()).clip(min=0)
+        gram = torch.as_tensor((vectors @ vectors.T).toarray())
+        step = fit_kernel_ridge(gram, torch.as_tensor(missing), 0.5 / svm_solver.C)[1].numpy()
+        added = largest(sparse.csr_array(step.T) @ vectors, max(_FEWEST_WEIGHTS, len(rows)))
+        added.resize(weights.shape)
+        return weights + added
 
     def _neighbour_votes(self, found: list[Nearest]) -> sparse.csr_array:
         """Return `(N, L)`: the weighted share of each document's neighbours that have each label."""
@@ -110,8 +149,10 @@ class SiblingModels(Signal):
         rows, members, margins = map(np.concatenate, zip(none, *parts, strict=True))
         return rows, members, margins
 
-    def _choose(self, votes: sparse.csr_array, scored: sparse.csr_array) -> np.ndarray:
-        """Return `(N, C)` candidates: the labels voted for, then their children by margin, then the commonest."""
+    def _choose(
+        self, votes: sparse.csr_array, scored: sparse.csr_array, nominated: sparse.csr_array | None
+    ) -> np.ndarray:
+        """Return `(N, C)` candidates: labels voted for or nominated, then children by margin, then the commonest."""
         parents, count = self.train.taxonomy.parents, votes.shape[0]
         voted = kept(votes, votes.data > 0)
         voted.data = (1e-3 + voted.data) * (1 - 1e-4 * self.train.taxonomy.levels[voted.indices])
@@ -121,7 +162,13 @@ class SiblingModels(Signal):
         fill = np.tile(1e-6 / np.arange(1, 1 + self._count), count)
         spare = (fill, np.tile(self._commonest, count), np.arange(count + 1) * self._count)
         ranks = voted.maximum(1e-5 * kept(scored, ~orphans)).maximum(sparse.csr_array(spare, votes.shape))
+        if nominated is not None:
+            ranks = ranks.maximum(largest(nominated, self._count // 2))
         return np.sort(largest(ranks, self._count).indices.reshape(count, -1)).astype(np.int64)
+
+
+def _row(matrix: sparse.csr_array, row: int) -> np.ndarray:
+    return matrix.indices[matrix.indptr[row] : matrix.indptr[row + 1]]
 
 
 def _fit_family(vectors: sparse.csr_array, gold: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

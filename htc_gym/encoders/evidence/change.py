@@ -1,0 +1,34 @@
+"""How a training set differs from the one that the signals were fitted on."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+
+class Change(NamedTuple):
+    """Documents and terms are only ever added. Old documents keep their rows, but old terms may move.
+
+    Attributes:
+        rows: The training rows that are new or have other labels, ascending.
+        old_gold: `(rows, L)`: their labels before. A new row had none.
+        terms: The new column of each old term, followed by the new number of terms.
+    """
+
+    rows: np.ndarray
+    old_gold: sparse.csr_array
+    terms: np.ndarray
+
+    def widen(self, matrix: sparse.csr_array) -> sparse.csr_array:
+        """Return a matrix whose columns are the old terms over the new ones. An intercept after them stays last."""
+        width = int(self.terms[-1]) + matrix.shape[1] - (len(self.terms) - 1)
+        if width == matrix.shape[1]:
+            return matrix
+        return sparse.csr_array((matrix.data, self.terms[matrix.indices], matrix.indptr), (matrix.shape[0], width))
+
+    def widen_rows(self, matrix: sparse.csr_array) -> sparse.csr_array:
+        """The same, for a matrix with a row for each term."""
+        lengths = np.zeros(self.terms[-1] + 1, matrix.indptr.dtype)
+        lengths[self.terms[:-1] + 1] = np.diff(matrix.indptr)
+        starts = lengths.cumsum(dtype=lengths.dtype)
+        return sparse.csr_array((matrix.data, matrix.indices, starts), (int(self.terms[-1]), matrix.shape[1]))

@@ -1,0 +1,168 @@
+"""Each label's chance from what the taxonomy says of it. It needs no labelled documents."""
+
+import numpy as np
+import torch
+from scipy import optimize, sparse
+from torch import Tensor
+
+from htc_gym.encoders.evidence.change import Change
+from htc_gym.encoders.evidence.featurizer import Points
+from htc_gym.encoders.evidence.matching import Matcher, describe_labels, searched_terms
+from htc_gym.encoders.evidence.products import SparseRows, dense_product, largest
+from htc_gym.encoders.evidence.signals.base import Batch, Columns, Signal, TrainingSet
+from htc_gym.runs.store import State
+from htc_gym.utils.arrays import chunks
+from htc_gym.utils.progress import log
+
+# The weight of each measure of a match before any labelled document, without a sentence encoder and with one.
+_LEXICAL = {"terms": 12.0, "best_phrase": 6.0}
+_WITH_MODEL = {"terms": 6.0, "best_phrase": 1.0, "meaning": 12.0, "best_meaning": 3.0}
+_OF_THE_TREE = {"branch": 0.5, "leaf": 2.5}
+_OF_UNLABELLED = {"prior": 0.7, "alike": 3.0}
+# A label counts as having this many times its fair share of the unlabelled texts before any is seen.
+_PRIOR_SHARES = 3.0
+_GUESSES_A_TEXT, _TERMS_A_LABEL = 3, 300
+# How firmly the weights stay near those above, as the inverse variance of a relative change.
+_STIFFNESS = 8.0
+_CELLS, _TUNING_CELLS, _FEWEST_TUNED_ON = 4_000_000, 1_000_000, 100
+_LEAST_CHANCE, _LOOKED_UP_A_CANDIDATE = 1e-6, 3
+_CPU = torch.device("cpu")
+
+
+class TaxonomyMatch(Signal):
+    """A softmax over the labels of how well a text matches each. A label's chance includes its descendants'.
+
+    Unlabelled texts add each label's prior, and one round of self-training. Labelled documents set only the handful of
+    weights that all labels share, so nothing is held out.
+    """
+
+    name = "taxonomy"
+    uses_labels = False
+
+    def __init__(self, train: TrainingSet) -> None:
+        super().__init__(train)
+        lineage = train.taxonomy.lineage.astype(np.float32)
+        above = lineage - sparse.diags_array((train.taxonomy.levels > 1).astype(np.float32))
+        self._total_below = SparseRows(lineage.T.tocsr(), _CPU)
+        self._mean_below, self._mean_above = (SparseRows(_row_shares(part), _CPU) for part in (lineage.T, above))
+        self._is_leaf = torch.as_tensor(np.diff(train.taxonomy.children.indptr)[:-1] == 0).float()
+
+    def applies(self) -> bool:
+        return self.train.featurizer.vectorisers[0].reads_texts
+
+    def prior_weights(self) -> dict[str, float]:
+        return {"logit": 1 - self.train.coverage}
+
+    def fit(self, batch: Batch) -> None:
+        train = self.train
+        weights = (_WITH_MODEL if train.featurizer.embedder else _LEXICAL) | _OF_THE_TREE
+        self.set_state({"labels": describe_labels(train.taxonomy, train.featurizer), "weights": weights})
+        if len(batch.rows):
+            self._tune(batch.points, train.gold, list(weights))
+        if train.unlabelled is not None:
+            self._learn_from_unlabelled(train.unlabelled)
+            if len(batch.rows):
+                self._tune(batch.points, train.gold, list(_OF_UNLABELLED))
+            elif train.dev is not None:
+                self._tune(*train.dev, list(_OF_UNLABELLED))
+            found = self._state["weights"]
+            log.info("Unlabelled texts weigh %.2f as priors and %.2f in self-training", found["prior"], found["alike"])
+
+    def update(self, old: Signal, change: Change) -> None:
+        state = old.get_state()
+        tables = {key: change.widen_rows(state["labels"][key]) for key in ("terms", "phrases")}
+        centroids = {"centroids": change.widen_rows(state["centroids"])} if "centroids" in state else {}
+        self.set_state(state | centroids | {"labels": state["labels"] | tables})
+
+    def nominate(self, batch: Batch) -> None:
+        count, levels = self.train.candidates or 0, torch.as_tensor(self.train.taxonomy.levels)
+        size, labels, values = min(_LOOKED_UP_A_CANDIDATE * count, len(levels)), [], []
+        for rows in self._parts(batch.points):
+            # A parent comes before a child of the same chance, so that the best few always hold their ancestors.
+            best = (self._chances(batch.points.take(rows)).double() * (1 - 1e-5 * levels)).topk(size)
+            labels.append(best.indices.numpy())
+            values.append(best.values.float().numpy())
+        starts, shape = np.arange(len(batch.rows) + 1) * size, (len(batch.rows), len(levels))
+        batch.nominated = sparse.csr_array((np.vstack(values).ravel(), np.vstack(labels).ravel(), starts), shape)
+        batch.candidates = np.sort(np.vstack(labels)[:, :count])
+
+    def score(self, batch: Batch) -> Columns:
+        if batch.candidates is None or batch.nominated is None:
+            chances = torch.as_tensor(self.chances(batch))
+        else:
+            chances = torch.as_tensor(batch.nominated[np.arange(len(batch.rows))[:, None], batch.candidates].toarray())
+        return {"logit": chances.logit(_LEAST_CHANCE)}
+
+    score_held_out = score
+
+    def chances(self, batch: Batch) -> np.ndarray:
+        return torch.cat([self._chances(batch.points.take(rows)) for rows in self._parts(batch.points)]).numpy()
+
+    def set_state(self, state: State) -> None:
+        self._state, self._matcher = state, Matcher(self.train.taxonomy, state["labels"])
+
+    def _parts(self, points: Points) -> list[np.ndarray]:
+        return chunks(np.arange(points.vectors.shape[0]), max(1, _CELLS // self._matcher.width))
+
+    def _measures(self, points: Points) -> dict[str, Tensor]:
+        """Return an `(N, L)` measure for each weight."""
+        state, measures = self._state, self._matcher(points)
+        starting = _WITH_MODEL if "meaning" in measures else _LEXICAL
+        own = sum((measures[key] * weight for key, weight in starting.items()), torch.zeros(()))
+        # A label's place in the tree: how well the text matches the branches that it is on.
+        measures["branch"] = (self._mean_above @ (self._mean_below @ own.T.contiguous())).T
+        measures["leaf"] = self._is_leaf.expand_as(own)
+        if "priors" in state:
+            measures["prior"] = torch.as_tensor(state["priors"]).expand_as(own)
+            measures["alike"] = torch.as_tensor(dense_product(searched_terms(points), state["centroids"]))
+        return measures
+
+    def _filed_under(self, points: Points) -> Tensor:
+        """Return `(N, L)`: the chance that each label is the one that a text is filed under directly."""
+        weights = self._state["weights"]
+        logits = sum((part * weights[key] for key, part in self._measures(points).items()), torch.zeros(()))
+        return logits.softmax(1)
+
+    def _chances(self, points: Points) -> Tensor:
+        return (self._total_below @ self._filed_under(points).T.contiguous()).T.clamp(1e-30, 1)
+
+    def _learn_from_unlabelled(self, points: Points) -> None:
+        counts, guesses = torch.zeros(len(self._is_leaf)), []
+        for rows in self._parts(points):
+            chances = self._filed_under(points.take(rows))
+            counts += chances.sum(0)
+            least = chances.topk(min(_GUESSES_A_TEXT, len(counts))).values[:, -1:]
+            guesses.append(largest(sparse.csr_array((chances * (chances >= least)).numpy()), _GUESSES_A_TEXT))
+        by_label = sparse.vstack(guesses).T.tocsr()
+        means = sparse.diags_array(1 / (by_label.sum(axis=1) + 1)) @ by_label @ points.vectors
+        fair = (self._state["weights"]["leaf"] * self._is_leaf).softmax(0) * max(counts.sum(), len(counts))
+        self._state = self._state | {
+            "priors": (counts / fair / _PRIOR_SHARES).log1p().numpy(),
+            "centroids": largest(means.tocsr().astype(np.float32), _TERMS_A_LABEL).T.tocsr(),
+            "weights": self._state["weights"] | _OF_UNLABELLED,
+        }
+
+    def _tune(self, points: Points, gold: sparse.csr_array, keys: list[str]) -> None:
+        """Fit these weights to the first few labelled documents, by a softmax regression."""
+        taxonomy, weights = self.train.taxonomy, self._state["weights"]
+        rows = np.arange(min(gold.shape[0], max(_FEWEST_TUNED_ON, _TUNING_CELLS // len(taxonomy))))
+        targets = torch.as_tensor(_row_shares(taxonomy.deepest(gold[rows] >= 0.5)).toarray())
+        measures, start = self._measures(points.take(rows)), torch.tensor([weights[key] for key in keys])
+        fixed = sum((part * weights[key] for key, part in measures.items() if key not in keys), torch.zeros(()))
+        inputs = torch.stack([measures[key] for key in keys]).flatten(1) * start[:, None]
+
+        def loss(factors: np.ndarray) -> tuple[float, np.ndarray]:
+            logs = (fixed + (torch.as_tensor(factors).float() @ inputs).view_as(targets)).log_softmax(1)
+            gradient = inputs @ (logs.exp() * targets.sum(1, keepdim=True) - targets).flatten()
+            value = _STIFFNESS * np.square(factors - 1).sum() / 2 - float((logs * targets).sum())
+            return value / len(rows), (gradient.numpy() + _STIFFNESS * (factors - 1)) / len(rows)
+
+        bounds = [(None if key == "leaf" else 0, None) for key in keys]
+        factors = optimize.minimize(loss, np.ones(len(keys)), jac=True, bounds=bounds, tol=1e-4).x
+        # Rounded, so that the last bits of a sum, which depend on the number of threads, change nothing.
+        self._state["weights"] = weights | dict(zip(keys, (factors * start.numpy()).round(2).tolist(), strict=True))
+
+
+def _row_shares(matrix: sparse.csr_array) -> sparse.csr_array:
+    """Scale each row to add up to 1, unless it is empty."""
+    return sparse.csr_array(sparse.diags_array(1 / matrix.sum(axis=1).clip(min=1)) @ matrix, dtype=np.float32)
