@@ -95,6 +95,10 @@ class RowStream:
         """With `whole` this is all of the file. Otherwise it is only a look ahead, which reports nothing."""
         return next(self._batches(quiet=True)) if self._size else [*self].pop()
 
+    def first_table(self) -> Table | None:
+        """The cells of the first batch, unless the file holds vectors. It reports nothing."""
+        return None if self._kind in ("svmlight", "arff") else next(self._tables(quiet=True), None)
+
     def _batches(self, quiet: bool) -> Iterator[Rows]:
         count = 0
         if self.kind == "svmlight":

@@ -35,6 +35,17 @@ class Corrections:
     def take(self, rows: np.ndarray) -> Self:
         return type(self)(**{name: part[rows] for name, part in vars(self).items()})
 
+    def followed_by(self, later: "Corrections") -> "Corrections":
+        """Return the corrections of both. Where both have a document, those of `later` count."""
+        if not len(self):
+            return later
+        both = {
+            name: (sparse.vstack(pair, format="csr") if sparse.issparse(part) else np.concatenate(pair))
+            for name, part in vars(self).items()
+            for pair in [[getattr(later, name), part]]
+        }
+        return Corrections(**both).take(np.unique(both["keys"], return_index=True)[1])
+
     def get_state(self) -> State:
         return dict(vars(self))
 

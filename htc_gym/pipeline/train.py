@@ -20,7 +20,7 @@ from htc_gym.encoders.registry import encoder_class
 from htc_gym.envs.task import Task
 from htc_gym.learning.loop import Stage
 from htc_gym.pipeline.health import label_counts, report_health, report_taxonomy_health, warn_of_unseen
-from htc_gym.pipeline.inferred_limits import infer_limits
+from htc_gym.pipeline.inferred_limits import INFERRED, infer_limits
 from htc_gym.pipeline.model import Model
 from htc_gym.pipeline.sources import input_files, require_same_sources, source_digests, user_code
 from htc_gym.runs import folder
@@ -79,6 +79,7 @@ def train(config: TrainConfig, out: Path | None = None, corpus: Corpus | None = 
         "documents": {name: len(corpus.split(name)) for name in SPLITS},
         "corpus": corpus.fingerprint,
         "sources": sources,
+        INFERRED: list(inferred),
         "text_columns": list(corpus.text_columns),
         folder.TRAINED_ON: corpus.trained_on(config.refit),
         "stages": [stage._asdict() for stage in stages],

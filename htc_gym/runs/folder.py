@@ -92,7 +92,7 @@ def create(folder: Path) -> None:
 def write_run(run: SavedRun, folder: Path) -> None:
     """Write the finished run into `folder`. If that fails, the folder is left as it was."""
     results = dict(run.results)
-    files = (*_FILES, _TRAINED_ON_FILE) if TRAINED_ON in results else _FILES
+    files: tuple[str, ...] = (*_FILES, _TRAINED_ON_FILE) if TRAINED_ON in results else _FILES
     files += _DOCUMENT_FILES if run.documents else ()
     for draft in [path for path in folder.iterdir() if any(is_draft(path, name) for name in _ENTRIES)]:
         draft.unlink()  # A process that was killed while it saved has left this.

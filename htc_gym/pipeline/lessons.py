@@ -1,0 +1,121 @@
+"""Turning feedback into corrections to remember and into labels to learn from."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from htc_gym.corpus import SPLITS, Corpus, Documents, Split
+from htc_gym.pipeline.corrections import Corrections
+from htc_gym.pipeline.feedback import Feedback
+from htc_gym.pipeline.model import Model
+from htc_gym.taxonomy import Taxonomy, indicator
+from htc_gym.utils.progress import list_first_few, log
+
+
+class Lessons(NamedTuple):
+    """M distinct documents that someone has labelled or answered about, and the rest of the feedback's documents."""
+
+    split: Split  # With only answers, a document's gold is partly the model's own guess
+    corrections: Corrections  # Of the same documents, in the same order
+    unlabelled: Documents
+
+
+@dataclass
+class _Said:
+    """All that is known of one document. `yes` is closed over ancestors."""
+
+    yes: set[int] = field(default_factory=set)
+    no: set[int] = field(default_factory=set)
+    complete: bool = False
+
+    def answer(self, label: int, reply: bool, taxonomy: Taxonomy) -> None:
+        """A later answer overrules whatever it contradicts."""
+        if reply:
+            above = _lineage(taxonomy, label)
+            self.complete &= label in self.yes
+            self.yes, self.no = self.yes | above, self.no - above
+        else:
+            self.complete &= label not in self.yes
+            self.yes = {other for other in self.yes if label not in _lineage(taxonomy, other)}
+            self.no.add(label)
+
+
+def learn(feedback: Feedback, taxonomy: Taxonomy, earlier: Corrections) -> Lessons:
+    """Gather what is said of each document, with what was said before. Its gold holds only what is confirmed."""
+    hashes, said, rows = feedback.documents.hashes().tolist(), dict[int, _Said](), {}
+    before, conflicts = dict(zip(*earlier.find(feedback.documents), strict=True)), []
+    for row, (key, labels) in enumerate(zip(hashes, feedback.labels, strict=True)):
+        given = feedback.answers[row] if feedback.answers else {}
+        answers = [(taxonomy.find(label), reply) for label, reply in given.items()]
+        answers = [(label, bool(reply)) for label, reply in answers if reply is not None]
+        if labels is not None:
+            new = _Said(set().union(*(_lineage(taxonomy, taxonomy.find(label)) for label in labels)), complete=True)
+            if key in said and said[key].complete and said[key].yes != new.yes:
+                conflicts.append(feedback.documents.ids[row])
+            said[key] = new
+        elif answers and key not in said:
+            said[key] = _remembered(earlier, before[row]) if row in before else _Said()
+        # Within one row, a yes outweighs a no above it, as it does in a review.
+        for label, reply in sorted(answers, key=lambda answer: answer[1]):
+            said[key].answer(label, reply, taxonomy)
+        if key in said:
+            rows[key] = row
+    if conflicts:
+        log.warning("A text is given again with other labels, and the later ones count: %s", list_first_few(conflicts))
+
+    keys = sorted(said)
+    yes, no = (indicator([sorted(getattr(said[key], part)) for key in keys], len(taxonomy)) for part in ("yes", "no"))
+    complete = np.array([said[key].complete for key in keys], bool)
+    corrections = Corrections(np.array(keys, np.uint64), yes, no, complete, np.zeros(len(keys), bool))
+    split = Split(feedback.documents.take([rows[key] for key in keys]), taxonomy.deepest(yes))
+    return Lessons(
+        split, corrections, feedback.documents.take([row for row, key in enumerate(hashes) if key not in said])
+    )
+
+
+def with_guesses(
+    lessons: Lessons, taxonomy: Taxonomy, corpus: Corpus | None, model: Model, columns: sparse.csr_array
+) -> Lessons:
+    """Complete the gold of documents that have only answers, from their earlier labels or else from the model.
+
+    Args:
+        columns: Bool `(old labels, L)`: what each of the model's labels is in the lessons' taxonomy, if it is one.
+    """
+    split, corrections = lessons.split, lessons.corrections
+    if not len(rows := np.flatnonzero(~corrections.complete)):
+        return lessons
+    known = Split.join([corpus.split(name) for name in SPLITS]) if corpus else None
+    places = {key: row for row, key in enumerate(known.documents.hashes().tolist())} if known else {}
+    gold, no = split.gold.tolil(), corrections.no.tolil()
+    for part in np.array_split(rows, -(-len(rows) // 256)):
+        for row, chances in zip(part, model.all_scores(split.documents.take(part)) @ columns, strict=True):
+            if known and (place := places.get(int(corrections.keys[row]))) is not None:
+                chances = np.where(taxonomy.close(known.gold[[place]]).toarray()[0], 1.0, chances / 100)
+            verdicts = corrections.verdicts(row, taxonomy)
+            on_one_path = model.agent.config.paths == "one" and taxonomy.is_tree
+            revised = _on_one_path(chances, verdicts, taxonomy) if on_one_path else chances
+            chosen = np.where(verdicts == 0, taxonomy.cap_by_parents(revised[None])[0] > 0.5, verdicts == 1)
+            gold[[row]] = taxonomy.deepest(chosen[None])
+            # Where a document has one path, a yes also denies the path that the model would have taken.
+            no[row, np.flatnonzero((revised == 0) & (chances > 0.1) & (verdicts == 0))] = True
+    return lessons._replace(split=Split(split.documents, gold.tocsr()), corrections=replace(corrections, no=no.tocsr()))
+
+
+def _on_one_path(chances: np.ndarray, verdicts: np.ndarray, taxonomy: Taxonomy) -> np.ndarray:
+    """Return the `(L,)` chances, given that the document ends at one label that agrees with the verdicts."""
+    ends_here = (chances - taxonomy.children[:-1] @ chances).clip(min=0) + 1e-9
+    agrees = (verdicts != -1) & (taxonomy.lineage @ (verdicts == 1).astype(int) == (verdicts == 1).sum())
+    weights = ends_here * agrees
+    return weights @ taxonomy.lineage / weights.sum() if weights.any() else chances
+
+
+def _remembered(corrections: Corrections, place: int) -> _Said:
+    yes, no = (set(part[[place]].indices.tolist()) for part in (corrections.yes, corrections.no))
+    return _Said(yes, no, bool(corrections.complete[place]))
+
+
+def _lineage(taxonomy: Taxonomy, label: int) -> set[int]:
+    lineage = taxonomy.lineage
+    return set(lineage.indices[lineage.indptr[label] : lineage.indptr[label + 1]].tolist())
