@@ -80,6 +80,9 @@ def review(
             terminal.hold(each, row)
             results.append(scores := each.scores)
             line = {"id": documents.ids[row], "labels": list(scores), "scores": scores, "answers": each.answers}
+            if documents.texts is not None:  # So that `update` can learn from these lines.
+                line["text"] = documents.texts[row]
+                line |= {"text_pair": documents.text_pairs[row]} if documents.text_pairs else {}
             click.echo(json.dumps(line))
         log.info("Labelled %d document(s), with %d answer(s)", len(documents), terminal.answered)
         yield documents, plain_predictions(documents, results)

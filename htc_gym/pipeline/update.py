@@ -47,6 +47,7 @@ def update_model(
         mapping: As for `LabelChanges`.
         retrain: Whether to train again on all the documents, or only adjust the model. None chooses.
         score: Whether to score the dev and test documents before and after, which may take longer than the rest.
+            Without it, an adjusted model also keeps the old one's calibration.
     """
     started, old_corpus = time.perf_counter(), None if isinstance(model.own_data, str) else model.own_data
     if feedback is not None and len(feedback.documents):

@@ -29,6 +29,7 @@ class Review:
         agent: What chooses the questions and the labels.
         features: The document's one row from the agent's encoder.
         terms: The cost, the budget and the chance of a wrong answer.
+        settled: What `update` was told of this document, if anything. For each label it is 1, -1, or 0 if open.
 
     Example:
         >>> import htc_gym
@@ -40,18 +41,24 @@ class Review:
         ['Bags']
     """
 
-    def __init__(self, agent: Agent, features: Features, terms: AskConfig) -> None:
+    def __init__(self, agent: Agent, features: Features, terms: AskConfig, settled: np.ndarray | None = None) -> None:
         self._agent, self._features, self._terms, self._taxonomy = agent, features, terms, agent.encoder.taxonomy
         self._answers: dict[int, bool | None] = {}
         self._next: int | None = None
+        self._settled = settled
 
     @property
     def question(self) -> str | None:
         """The id of the label to ask about now, or None if no question is worth its cost or the budget is spent."""
         if self._next is None:
             self._next = NO_QUESTION
-            if len(self._answers) < self._terms.budget:
-                self._next = int(self._agent.choose_questions(self._features, self._as_array(), self._terms)[0])
+            answers, terms = self._as_array(), self._terms
+            if len(self._answers) < terms.budget and not answers.all():
+                # What was settled before this review costs none of its budget.
+                terms = terms.model_copy(
+                    update={"budget": terms.budget + np.count_nonzero(answers) - len(self._answers)}
+                )
+                self._next = int(self._agent.choose_questions(self._features, answers, terms)[0])
         return None if self._next == NO_QUESTION else self._taxonomy.labels[self._next]
 
     @property
@@ -108,6 +115,13 @@ class Review:
 
     def _as_array(self) -> np.ndarray:
         answers = np.zeros((1, len(self._taxonomy)), np.int8)
+        if self._settled is not None:
+            answers[0] = self._settled
+            # A new no overrules an old yes below it.
+            denied = np.isin(
+                np.arange(len(self._settled)), [at for at, reply in self._answers.items() if reply is False]
+            )
+            answers[0, (self._taxonomy.lineage @ denied) & (self._settled == 1)] = 0
         answers[0, list(self._answers)] = [_CODES[reply] for reply in self._answers.values()]
         return answers
 
@@ -116,6 +130,8 @@ def start_reviews(model: Model, documents: Documents, terms: AskConfig) -> Itera
     """Yield a new review for each document."""
     agent = interviewer_for(model, terms.error)
     for rows in chunks(np.arange(len(documents)), _ENCODED_AT_ONCE):
-        features: Any = agent.encoder.transform(documents.take(rows))
+        features: Any = agent.encoder.transform(part := documents.take(rows))
+        corrected = dict(zip(*model.corrections.find(part), strict=True))
         for row in range(len(rows)):
-            yield Review(agent, features[row : row + 1], terms)
+            settled = model.corrections.verdicts(corrected[row], model.taxonomy) if row in corrected else None
+            yield Review(agent, features[row : row + 1], terms, settled)

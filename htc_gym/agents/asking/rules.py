@@ -152,7 +152,8 @@ class ValueOfInformation(Rule):
             known.setdefault(key, best)
             for key, best in zip(keys, zip(columns.tolist(), gains.tolist(), strict=True), strict=True)
         ]
-        least = self.thresholds["share_of_cost"] * ask.cost
+        # A free question is asked even if it gains nothing, which rounding would otherwise decide.
+        least = self.thresholds["share_of_cost"] * ask.cost if ask.cost else -1e-6
         return self._backend.array([column if gain > least else focus.labels.shape[1] for column, gain in found])
 
     def _best_questions(self, outlook: Outlook, wanted: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,227 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse
+
+from htc_gym import HTCClassifier, InputError, load
+from tests.garden import GARDEN, deepest, garden_texts, write_taxonomy
+from tests.helpers import refuse, succeed, write_jsonl
+
+FORMAT_1 = Path(__file__).parents[1] / "runs"
+TEXTS, LABELS = garden_texts(250)
+SHAPES = {
+    "one region": {},
+    "regions": {"kernel_documents": 80},
+    "siblings": {"kernel_documents": 80, "among_siblings": True},
+}
+
+
+@pytest.fixture(scope="module", params=SHAPES)
+def model(request):
+    settings = {"encoder_options": SHAPES[request.param], "rl_epochs": 0}
+    return HTCClassifier(taxonomy=GARDEN, settings=settings).fit(TEXTS, LABELS)
+
+
+@pytest.fixture(scope="module")
+def fresh():
+    return HTCClassifier(taxonomy=GARDEN).fit([])
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """A run whose data is gone."""
+    data = tmp_path_factory.mktemp("garden")
+    write_taxonomy(data / "taxonomy.tsv")
+    for seed, (split, count) in enumerate({"train": 40, "dev": 15, "test": 15}.items()):
+        write_jsonl(data / f"{split}.jsonl", records(*garden_texts(count, seed)))
+    succeed("train", data, "--out", run := tmp_path_factory.mktemp("runs") / "run")
+    shutil.rmtree(data)
+    return run
+
+
+def records(texts, labels):
+    return [{"text": text, "labels": row} for text, row in zip(texts, labels, strict=True)]
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def update(*arguments):
+    return json.loads(succeed("update", *arguments, "--json").stdout)
+
+
+def test_adjusting_learns_new_words_and_leaves_the_old_model_alone(model, tmp_path):
+    probes = ["mulch kneeler", *garden_texts(20, 5)[0]]
+    before = model.predict_proba(probes)
+    new = model.update([f"kneeler mulch {row}" for row in "abcdef"], ["t1"] * 6)
+    assert not new._model.results["update"]["retrained"]
+    assert deepest(new.predict(probes)) == [["t1"], *garden_texts(20, 5)[1]]
+    assert new.predict_proba(probes)[0, GARDEN.index["t1"]] > before[0, GARDEN.index["t1"]] + 0.3
+    assert np.array_equal(model.predict_proba(probes), before)
+    new.save(tmp_path / "run")
+    assert np.allclose(load(tmp_path / "run").predict_proba(probes), new.predict_proba(probes), atol=2e-4)
+
+
+def test_a_correction_beats_training_and_lasts(model, tmp_path):
+    corrected = model.update(TEXTS[:3], [["p3"], ["p1", "t1"], []])
+    expected = [["P", "p3"], ["T", "P", "t1", "p1"], []]
+    corrected.save(tmp_path / "run")
+    later = load(tmp_path / "run").update(*garden_texts(5, 7))
+    for each in (corrected, later, later.update(retrain=True)):
+        assert each.predict([f" {text}\n" for text in TEXTS[:3]]) == expected
+        assert each.predict_proba(TEXTS[:1])[0].tolist() == [label in expected[0] for label in GARDEN.labels]
+    assert corrected.review(TEXTS[:3], pytest.fail) == expected
+    assert later.update(TEXTS[:1], ["t2"]).predict(TEXTS[:2]) == [["T", "t2"], expected[1]]
+
+
+def test_a_relabelled_document_is_replaced_and_not_added(model):
+    kept = model._model.documents.corpus.train
+    new = model.update(kept.documents.texts[:1], ["T"])._model
+    gold = new.agent.encoder.training_set.gold
+    assert len(new.documents.corpus.train) == gold.shape[0] == len(kept)
+    assert (gold.sum(axis=1) == 1).sum() == 1
+
+
+def test_a_model_with_no_labels_follows_its_first_correction_and_then_grows(fresh):
+    first = fresh.update(["a wooden kneeler bench"], ["t1"])
+    assert deepest(first.predict(["wooden kneeler bench, green", "fresh thyme"])) == [["t1"], ["p2"]]
+    grown = first.update(*garden_texts(320))
+    assert grown._model.results["update"]["retrained"]
+    assert len(grown._model.documents.corpus.dev) > 10
+    assert deepest(grown.predict(["nozzle reel", "a wooden kneeler bench"])) == [["t2"], ["t1"]]
+
+
+def test_answers_settle_only_what_they_are_about(fresh):
+    texts = ["thorny roses", "oak birch", "basil", "two hoses"]
+    answers = [{"Roses": False, "P": True}, {"T": True}, {"p2": True}, {"t2": None}]
+    new = fresh.update(texts, answers=answers)
+    roses, oak, basil, hoses = new.predict(texts)
+    assert ("P" in roses, "p1" in roses, oak[0], "P" in oak) == (True, False, "T", False)
+    assert (basil, hoses) == (["P", "p2"], ["T", "t2"])
+    assert new.predict_scores(texts)[3]["t2"] < 1
+    assert "P" not in new.update(texts[2:3], answers=[{"P": False}]).predict(texts[2:3])[0]
+
+
+@settings(max_examples=15)
+@given(st.lists(st.tuples(st.sampled_from(GARDEN.labels), st.booleans()), min_size=1, max_size=4))
+def test_the_last_answer_always_holds_and_labels_keep_their_ancestors(fresh, answers):
+    model = fresh
+    for label, reply in answers:
+        model = model.update(["oak and roses"], answers=[{label: reply}])
+        (labels,) = model.predict(["oak and roses"])
+        assert (label in labels) == reply
+        assert all(one[0].upper() in labels for one in labels)
+
+
+def test_the_command_needs_only_the_run_and_prints_both_scores(run, tmp_path):
+    before, new = contents(run), write_jsonl(tmp_path / "new.jsonl", [*records(*garden_texts(5, 9)), {"text": "later"}])
+    printed = succeed("update", run, new, "--out", tmp_path / "second").stdout
+    assert all(words in printed for words in ("5 new", "1 document(s) are not", "dev, before", "test, after"))
+    assert contents(run) == before
+    scores = json.loads(succeed("evaluate", tmp_path / "second", "--json").stdout)
+    assert scores == json.loads((tmp_path / "second" / "run.json").read_text())["results"]["test"]
+    refuse("already exists", "update", run, new, "--out", run)
+    refuse(
+        "nothing to learn", "update", run, write_jsonl(new, [{"text": "a", "labels": None}]), "--out", tmp_path / "x"
+    )
+    refuse(
+        "line 1: unknown label 'p9'", "update", run, write_jsonl(new, records(["a"], ["p9"])), "--out", tmp_path / "x"
+    )
+    assert not (tmp_path / "x").exists()
+
+
+@pytest.mark.parametrize("way", ["--adjust", "--retrain"])
+def test_held_out_documents_are_remembered_but_not_learned_or_scored_as_known(run, way, tmp_path):
+    texts = garden_texts(15, 2)[0]
+    new = write_jsonl(tmp_path / "new.jsonl", records(texts, [["t1"]] * 15))
+    report = update(run, new, way, "--out", tmp_path / "second")
+    assert (report["new"], report["held_out"]) == (0, 15)
+    assert report["after"]["test"]["exact_match"] == report["before"]["test"]["exact_match"] == pytest.approx(0.2)
+    assert deepest(load(tmp_path / "second").predict(texts)) == [["t1"]] * 15
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "text,label,answer\nthorny roses,Roses,No\nthorny roses,Herbs,yes\nacorn,Trees,\n"),
+        ("a.jsonl", '{"text": "thorny roses", "labels": ["p1"], "answers": {"p1": false, "p2": true, "T": null}}'),
+        (
+            "a.json",
+            '[{"text": "thorny roses", "label": "p1", "answer": "reject"},'
+            '{"text": "thorny roses", "label": "p2", "answer": "accept"}]',
+        ),
+    ],
+)
+def test_files_of_answers(run, name, content, tmp_path):
+    (tmp_path / name).write_text(content)
+    assert update(run, tmp_path / name, "--out", tmp_path / "second")["answered"] == 1
+    assert load(tmp_path / "second").predict(["thorny roses"]) == [["P", "p2"]]
+
+
+def test_an_unclear_answer_is_refused(run, tmp_path):
+    (path := tmp_path / "a.csv").write_text("text,label,answer\na,Roses,no\nb,Herbs,maybe\n")
+    refuse("line 3: an answer must be yes, no or blank", "update", run, path, "--out", tmp_path / "second")
+
+
+def test_the_review_command_gives_what_update_reads(run, tmp_path):
+    (texts := tmp_path / "texts.txt").write_text("nothing known\n")
+    (answers := tmp_path / "answers.jsonl").write_text(succeed("review", run, texts, stdin="y\ny\n").stdout)
+    assert update(run, answers, "--out", tmp_path / "second")["answered"] == 1
+    assert load(tmp_path / "second").predict(["nothing known"]) == [json.loads(answers.read_text())["labels"]]
+
+
+@pytest.mark.parametrize(
+    "name", ["format-1/default", "format-1-all/evidence-regions", "format-1-all/evidence-siblings"]
+)
+def test_a_released_run_is_adjusted_from_its_vectors(name, tmp_path):
+    old = load(FORMAT_1 / name)
+    known = json.loads((FORMAT_1 / "format-1-all" / "shop" / "train.jsonl").read_text().splitlines()[0])["text"]
+    old.update([known, "guy rope mallet", "mallet and guy rope"], ["tents"] * 3).save(tmp_path / "run")
+    new = load(tmp_path / "run")
+    assert new.predict([known, "rope mallet", "strap beach toe"]) == [["outdoor", "tents"]] * 2 + [["shoes", "sandals"]]
+    assert (
+        len(new._model.agent.encoder.training_set.gold.indptr)
+        == len(old._model.agent.encoder.training_set.gold.indptr) + 2
+    )
+    with pytest.raises(InputError, match=r"needs the documents that the run was trained on, but it keeps no doc"):
+        old.update(taxonomy=GARDEN)
+
+
+def test_a_run_that_keeps_no_documents_has_no_text_and_can_still_be_adjusted(tmp_path):
+    model = HTCClassifier(settings={"keep_documents": False}).fit(TEXTS[:20], LABELS[:20])
+    model.update(["kneeler mulch"], ["t1"]).save(tmp_path / "run")
+    assert not list((tmp_path / "run").glob("documents*"))
+    with pytest.raises(InputError, match="keep_documents=false"):
+        model.update(retrain=True)
+
+
+def test_other_agents_vectors_and_new_paths():
+    svm = HTCClassifier(agent="svm").fit(["mud boots", "a tote"], ["Shoes > Boots", "Bags"])
+    assert svm.update(["sun hat"], ["Hats"]).predict(["a sun hat!", "boots"]) == [["Hats"], ["Shoes", "Shoes > Boots"]]
+    with pytest.raises(InputError, match="cannot be only adjusted"):
+        svm.update(["a satchel"], ["Bags"], retrain=False)
+    vectors = HTCClassifier().fit(sparse.csr_array(np.eye(4)[:2]), ["a", "b"])
+    assert vectors.update(np.eye(4)[2:], ["b", "a"]).predict(np.eye(4) * 2) == [["a"], ["b"], ["b"], ["a"]]
+    with pytest.raises(InputError, match="trained on vectors"):
+        vectors.update(["a text"], ["a"])
+
+
+def test_a_run_that_asks_keeps_its_agent(asking_run):
+    old = load(asking_run)
+    label = old.classes_[0]
+    new = old.update(["something new"], [label])
+    assert new.predict(["something new"]) == [[label]]
+    assert new.start_review("something else", cost=0.005).question is not None
+
+
+def test_a_stored_reward_function_is_run_only_if_trusted(tmp_path):
+    (code := tmp_path / "mine.py").write_text("def hits(placed, gold):\n    return (placed & gold).sum(1)\n")
+    HTCClassifier(reward=f"{code}:hits").fit(TEXTS[:5], LABELS[:5]).save(tmp_path / "run")
+    refuse("--trust-code", "update", tmp_path / "run", "--retrain", "--out", tmp_path / "second")
+    assert update(tmp_path / "run", "--retrain", "--trust-code", "--out", tmp_path / "second")["retrained"]
