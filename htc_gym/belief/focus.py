@@ -40,6 +40,10 @@ def unlisted_rates(taxonomy: Taxonomy, evidence: sparse.csr_array, gold: sparse.
     """Return `(L,)`: how often each label applies when its parents do and the shortlist has left it out."""
     parents = taxonomy.children.T.tocsr()  # (L, L + 1), with the root last
     gold = sparse.hstack([gold, np.ones((gold.shape[0], 1))], format="csr", dtype=np.float32)
+    # A parent with few documents is taken to pass half of them on to one child or another.
+    siblings = np.maximum.reduceat(np.diff(taxonomy.children.indptr)[parents.indices], parents.indptr[:-1])
+    if not evidence.shape[0]:
+        return (0.5 / siblings).astype(np.float32)
     documents, labels = evidence.nonzero()
     counts, edges = gold.sum(axis=0), RaggedRows(parents, Backend())
     missed = counts[:-1] - np.bincount(labels, gold[documents, labels], len(taxonomy))
@@ -48,8 +52,6 @@ def unlisted_rates(taxonomy: Taxonomy, evidence: sparse.csr_array, gold: sparse.
     listed = sparse.csr_array((gold[documents[owners], above], (labels[owners], above)), parents.shape)
     chances = counts[parents.indices] - listed[parents.nonzero()]
     chances = np.minimum.reduceat(chances, parents.indptr[:-1])
-    # A parent with few documents is taken to pass half of them on to one child or another.
-    siblings = np.maximum.reduceat(np.diff(taxonomy.children.indptr)[parents.indices], parents.indptr[:-1])
     return ((missed + _PRIOR_DOCUMENTS / (2 * siblings)) / (chances + _PRIOR_DOCUMENTS)).clip(0, 0.9).astype(np.float32)
 
 

@@ -97,7 +97,7 @@ class RowStream:
 
     def first_table(self) -> Table | None:
         """The cells of the first batch, unless the file holds vectors. It reports nothing."""
-        return None if self._kind in ("svmlight", "arff") else next(self._tables(quiet=True), None)
+        return None if self.kind in ("svmlight", "arff") else next(self.tables(quiet=True), None)
 
     def _batches(self, quiet: bool) -> Iterator[Rows]:
         count = 0

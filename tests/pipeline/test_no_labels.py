@@ -33,7 +33,7 @@ def test_unlabelled_texts_teach_new_words_and_priors():
     alone = HTCClassifier(taxonomy=GARDEN).fit([])
     taught = HTCClassifier(taxonomy=GARDEN).fit(garden_texts(200)[0])
     leaves = [GARDEN.index[label] for label in ("t1", "t2", "p1", "p2", "p3")]
-    unheard = ["trench shaft", "nozzle reel", "petal bouquet", "pesto sprig", "acorn trunk"]
+    unheard = ["shaft", "nozzle reel", "petal bouquet", "pesto sprig", "acorn trunk"]
     assert taught.predict_proba(unheard)[:, leaves].argmax(1).tolist() == [0, 1, 2, 3, 4]
     assert alone.predict_proba(unheard)[:, leaves].argmax(1).tolist() != [0, 1, 2, 3, 4]
     skewed = HTCClassifier(taxonomy=GARDEN).fit(garden_texts(100, labels=["p3"])[0])
@@ -99,10 +99,9 @@ def test_labels_under_an_odd_title_are_not_taken_for_unlabelled_texts(tmp_path):
 
 def test_what_needs_labels_says_so(tmp_path):
     taxonomy = write_taxonomy(tmp_path / "garden.tsv")
-    refuse("which the svm agent needs", "train", "--taxonomy", taxonomy, "--agent", "svm", "--out", tmp_path / "run")
-    refuse(
-        "which the lsa encoder needs", "train", "--taxonomy", taxonomy, "--encoder", "lsa", "--out", tmp_path / "run"
-    )
+    arguments = ["train", "--taxonomy", taxonomy, "--out", tmp_path / "run"]
+    refuse("which the svm agent needs", *arguments, "--agent", "svm")
+    refuse("which the lsa encoder needs", *arguments, "--encoder", "lsa")
     refuse("give DATA, --taxonomy FILE, or both", "train", "--out", tmp_path / "run")
     with pytest.raises(InputError, match="Give labels or a taxonomy"):
         HTCClassifier().fit(["a text"])

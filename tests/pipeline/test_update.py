@@ -185,10 +185,8 @@ def test_a_released_run_is_adjusted_from_its_vectors(name, tmp_path):
     old.update([known, "guy rope mallet", "mallet and guy rope"], ["tents"] * 3).save(tmp_path / "run")
     new = load(tmp_path / "run")
     assert new.predict([known, "rope mallet", "strap beach toe"]) == [["outdoor", "tents"]] * 2 + [["shoes", "sandals"]]
-    assert (
-        len(new._model.agent.encoder.training_set.gold.indptr)
-        == len(old._model.agent.encoder.training_set.gold.indptr) + 2
-    )
+    before, after = (each._model.agent.encoder.training_set.gold.shape[0] for each in (old, new))
+    assert after == before + 2
     with pytest.raises(InputError, match=r"needs the documents that the run was trained on, but it keeps no doc"):
         old.update(taxonomy=GARDEN)
 

@@ -1,5 +1,7 @@
 """Linear models trained among siblings, for corpora that are too large to train each label against all the others."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from scipy import sparse
@@ -7,7 +9,7 @@ from scipy import sparse
 from htc_gym.encoders.evidence import svm_solver
 from htc_gym.encoders.evidence.change import Change
 from htc_gym.encoders.evidence.nearest import Nearest
-from htc_gym.encoders.evidence.products import Products, kept, largest, row_numbers
+from htc_gym.encoders.evidence.products import Products, dense_product, kept, largest, row_numbers
 from htc_gym.encoders.evidence.ridge_solver import fit_kernel_ridge
 from htc_gym.encoders.evidence.signals.base import Batch, Columns, Signal, TrainingSet
 from htc_gym.taxonomy import indicator
@@ -19,6 +21,8 @@ _FAMILIES_ASKED = 32
 _FEW_DOCUMENTS = 1024
 _MOST_DOCUMENTS, _REFITTED_DOCUMENTS = 20_000, 200
 _FEWEST_WEIGHTS = 1000
+# A few documents are quicker to score against every member at once, which takes a second copy of the weights.
+_SMALL_BATCH, _MOST_COPIED, _MOST_PRODUCTS = 128, 20_000_000, 8_000_000
 _CPU = torch.device("cpu")
 
 
@@ -135,6 +139,12 @@ class SiblingModels(Signal):
     def _margins(self, vectors: sparse.csr_array, asked: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the document, member and margin of each pair asked. A family's weights are made dense only once."""
         inputs, weights, starts = _with_ones(vectors), self._state["weights"], self._families.indptr
+        is_small = inputs.shape[0] <= _SMALL_BATCH and weights.nnz <= _MOST_COPIED
+        if is_small and np.diff(self._by_term.indptr)[inputs.indices].sum() <= _MOST_PRODUCTS:
+            sizes = np.diff(starts)[families := row_numbers(asked)]
+            rows = asked.indices.repeat(sizes)
+            members = np.arange(len(rows)) + (starts[families] - (sizes.cumsum() - sizes)).repeat(sizes)
+            return rows, members, dense_product(inputs, self._by_term)[rows, members]
         scratch, parts = np.zeros(inputs.shape[1] * np.diff(starts).max(), np.float32), []
         for family in np.flatnonzero(np.diff(asked.indptr)):
             rows = asked.indices[asked.indptr[family] : asked.indptr[family + 1]]
@@ -148,6 +158,10 @@ class SiblingModels(Signal):
         none = (np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0, np.float32))
         rows, members, margins = map(np.concatenate, zip(none, *parts, strict=True))
         return rows, members, margins
+
+    @cached_property
+    def _by_term(self) -> sparse.csr_array:
+        return self._state["weights"].T.tocsr()
 
     def _choose(
         self, votes: sparse.csr_array, scored: sparse.csr_array, nominated: sparse.csr_array | None
