@@ -156,7 +156,7 @@ class HTCClassifier(BaseEstimator):
         feedback = feedback_in_memory(X, y, answers, old, new, self.levels, self._columns)
         if feedback is not None:
             self._check_width(X, feedback.documents)
-        model = update_model(old, feedback, new, mapping, retrain)
+        model = update_model(old, feedback, new, mapping, retrain, score=False)
         parameters = self.get_params(deep=False) | ({} if new is None else {"taxonomy": new})
         return type(self)(**parameters)._adopt(model)
 

@@ -49,14 +49,13 @@ def fit_belief(
 
 def _fit(taxonomy: Taxonomy, evidence: sparse.csr_array, gold: sparse.csr_array, error: float, device: str) -> State:
     counted = {"rates": unlisted_rates(taxonomy, evidence, gold), "frequency": gold.sum(axis=0)}
-    belief = Belief(
-        taxonomy,
-        counted | {"error": error, "shortlist": int(np.diff(evidence.indptr).max(initial=0)) or _SHORTLIST},
-        device,
-    )
+    size, is_learned = int(evidence.indptr[1]) if gold.shape[0] else _SHORTLIST, gold.shape[0] >= _FEWEST_DOCUMENTS
+    # A network learns that labels exclude each other. Without one, the logic must assume it.
+    one_path = not is_learned and taxonomy.is_tree and bool((taxonomy.deepest(gold).sum(axis=1) <= 1).all())
+    belief = Belief(taxonomy, counted | {"error": error, "shortlist": size, "one_path": one_path}, device)
     facts = label_facts(taxonomy, gold.astype(np.float32))
     belief.network.facts.copy_(torch.tensor((facts - facts.mean(0)) / (facts.std(0) + 0.1), dtype=torch.float32))
-    if evidence.shape[0] >= _FEWEST_DOCUMENTS:
+    if is_learned:
         with seeded(0, belief.backend.device), torch.enable_grad():
             _train(belief, evidence, gold)
     return belief.get_state()

@@ -1,5 +1,6 @@
 """What answers imply through the hierarchy alone. It needs no training, and the network corrects it."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -49,6 +50,20 @@ def imply(focus: Focus, answers: Tensor, error: float) -> Implied:
     lift = (focus.lineage * (unexplained / after_denials)[:, None]).amax(2).clamp(min=1)
     chances = (after_denials * lift).minimum(1 - FLOOR * ~yes).maximum(raised)
     return Implied(after_denials, chances, unexplained, supported)
+
+
+def on_one_path(focus: Focus, answers: Tensor, error: float) -> Tensor:
+    """Return the `(N, K)` chances by Bayes' rule, where a document ends at just one label of a tree.
+
+    Unlike in `imply`, a no then raises the chances of all the other branches.
+    """
+    wrong, yes, no = min(max(error, _TINY), 1 - _TINY), (answers == 1).float(), (answers == -1).float()
+    priors, lineage = focus.priors, focus.lineage
+    ends_here = (priors - from_below(focus.parents, priors)).maximum(_OWN_SHARE**2 * priors)
+    elsewhere = (1 - ends_here.sum(1, keepdim=True)).clamp(min=FLOOR)
+    # How many fewer answers are wrong if the document ends here, than if it ends out of focus.
+    logs = ends_here.log() + math.log((1 - wrong) / wrong) * from_above(lineage, yes - no)
+    return from_below(lineage, torch.cat([logs, elsewhere.log()], 1).softmax(1)[:, :-1]).clamp(_TINY, 1)
 
 
 def from_above(links: Tensor, values: Tensor) -> Tensor:

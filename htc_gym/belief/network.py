@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import silu
 
 from htc_gym.belief.focus import FLOOR, Focus
-from htc_gym.belief.logic import from_above, from_below, imply
+from htc_gym.belief.logic import from_above, from_below, imply, on_one_path
 
 HIDDEN = 32
 _MESSAGE, _CO_OCCURRENCE = 8, 16
@@ -26,9 +26,9 @@ class BeliefNetwork(nn.Module):
 
     facts: Tensor  # (L, label facts): fixed inputs that describe each label
 
-    def __init__(self, labels: int, error: float) -> None:
+    def __init__(self, labels: int, error: float, one_path: bool = False) -> None:
         super().__init__()
-        self.error = error
+        self.error, self.one_path = error, one_path
         self.register_buffer("facts", torch.zeros(labels, _LABEL_FACTS))
         self.first, self.second = nn.Linear(_INPUTS + _LABEL_FACTS, HIDDEN), nn.Linear(HIDDEN, HIDDEN)
         self.messages = nn.Linear(3 * _MESSAGE, HIDDEN, bias=False)
@@ -46,7 +46,8 @@ class BeliefNetwork(nn.Module):
     def forward(self, focus: Focus, answers: Tensor) -> Revised:
         """Revise the priors by the int8 `(N, K)` answers."""
         yes, no, implied = (answers == 1).float(), (answers == -1).float(), imply(focus, answers, self.error)
-        chances, denied_above = implied.chances, from_above(focus.lineage, no)
+        chances = on_one_path(focus, answers, self.error) if self.one_path else implied.chances
+        denied_above = from_above(focus.lineage, no)
         prior, base, surprise = focus.priors.logit(), chances.logit(FLOOR), chances - focus.priors
         inputs = [
             *(part / 4 for part in (prior, base, implied.after_denials.logit(FLOOR))),

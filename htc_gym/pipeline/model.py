@@ -65,6 +65,7 @@ class Model:
     results: dict[str, Any] = field(default_factory=dict)
     documents: KeptDocuments | None = None  # None in a run of format 1, or with `keep_documents=false`
     corrections: Corrections = field(default_factory=Corrections)
+    trusts_code: bool = True  # Whether code that its settings name may be imported. A loaded run needs leave for that
     # The rules that have been built to ask questions for this model, by the reviewer's error. They are not saved.
     interviewers: dict[float, Agent] = field(default_factory=dict)
     record: TrackRecord | None = None  # How it did on dev. None if it had no dev, and in a run of format 1
@@ -227,7 +228,7 @@ class Model:
             corrections = Corrections(**run.agent.get("corrections", {}))
             record = TrackRecord.from_state(run.agent["record"]) if "record" in run.agent else None
             calibration = Calibration(**run.agent["calibration"])
-            return cls(agent, calibration, run.results, documents, corrections, record=record)
+            return cls(agent, calibration, run.results, documents, corrections, record=record, trusts_code=trust_code)
         except (KeyError, TypeError, RuntimeError) as error:
             raise InputError(f"{folder} is damaged: its files do not fit together ({error})") from None
 

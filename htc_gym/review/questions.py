@@ -55,9 +55,8 @@ class Review:
             answers, terms = self._as_array(), self._terms
             if len(self._answers) < terms.budget and not answers.all():
                 # What was settled before this review costs none of its budget.
-                terms = terms.model_copy(
-                    update={"budget": terms.budget + np.count_nonzero(answers) - len(self._answers)}
-                )
+                free = np.count_nonzero(answers) - len(self._answers)
+                terms = terms.model_copy(update={"budget": terms.budget + free})
                 self._next = int(self._agent.choose_questions(self._features, answers, terms)[0])
         return None if self._next == NO_QUESTION else self._taxonomy.labels[self._next]
 

@@ -186,7 +186,7 @@ def test_a_released_run_is_adjusted_from_its_vectors(name, tmp_path):
     new = load(tmp_path / "run")
     assert new.predict([known, "rope mallet", "strap beach toe"]) == [["outdoor", "tents"]] * 2 + [["shoes", "sandals"]]
     before, after = (each._model.agent.encoder.training_set.gold.shape[0] for each in (old, new))
-    assert after == before + 2
+    assert after == before + (2 if name == "format-1/default" else 3)  # Only that run was trained on the first text.
     with pytest.raises(InputError, match=r"needs the documents that the run was trained on, but it keeps no doc"):
         old.update(taxonomy=GARDEN)
 
