@@ -1,0 +1,74 @@
+"""Measure the promise of precision and the check of scope, for the figures in docs/triage.md."""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from htc_gym.corpus import Documents, Split
+from htc_gym.formats.documents import read_rows
+from htc_gym.pipeline.model import Model
+from htc_gym.review.promise_scores import PromiseTally
+from htc_gym.review.triage import PredictOptions, predictions
+
+PROMISES = (0.8, 0.9, 0.95)
+
+
+def promises_on(model: Model, split: Split) -> None:
+    tally = PromiseTally(model, PROMISES)
+    tally.add(split, model.predict_with_gold(split))
+    for row in tally.scores():
+        print("  " + ", ".join(f"{k} {v:.3f}" if isinstance(v, float) else f"{k} {v}" for k, v in row.items()))
+
+
+def small_dev_splits(model: Model, dev: Split, scored: Split, size: int, draws: int) -> None:
+    """Set the cuts on random parts of dev, and count how often the promise then fails on `scored`."""
+    rng, found = np.random.default_rng(0), model.predict_with_gold(scored)
+    outcomes: dict[float, list[float]] = {promise: [] for promise in PROMISES}
+    for _ in range(draws):
+        part, copy = dev.take(rng.choice(len(dev), size, replace=False)), replace(model)
+        copy.calibrate(part, model.agent.encoder.transform(part.documents))
+        tally = PromiseTally(copy, PROMISES)
+        tally.add(scored, found)
+        for row in tally.scores():
+            if row.get("precision") is not None:
+                outcomes[row["promised"]].append(row["precision"])
+    for promise, made in outcomes.items():
+        short = promise - np.array(made or [1.0])
+        print(
+            f"  dev of {size}, promise {promise}: made {len(made)} of {draws}, "
+            f"short in {(short > 0).sum()}, by over 0.02 in {(short > 0.02).sum()}"
+        )
+
+
+def foreign_texts(model: Model, file: Path) -> None:
+    texts = list(dict.fromkeys(read_rows(file, labelled=False).documents.texts or []))
+    for promise in PROMISES:
+        found = list(predictions(model, Documents(texts, texts), PredictOptions(precision=promise)))
+        review, unlabelled = np.mean([(row["review"], not row["labels"]) for row in found], axis=0)
+        print(f"  {len(texts)} foreign texts, promise {promise}: review {review:.3f}, no label {unlabelled:.3f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", nargs="+", type=Path, help="runs that keep their documents")
+    parser.add_argument("--split", choices=["dev", "test"], default="test")
+    parser.add_argument("--foreign", type=Path, help="a file of texts on other subjects")
+    parser.add_argument("--dev-size", type=int, action="append", default=[], help="also try dev splits this small")
+    parser.add_argument("--draws", type=int, default=30)
+    arguments = parser.parse_args()
+    for run in arguments.runs:
+        model = Model.load(run, "cpu")
+        if isinstance(corpus := model.own_data, str):
+            parser.error(f"{run} cannot be measured: {corpus}")
+        print(run.name)
+        promises_on(model, corpus.split(arguments.split))
+        if arguments.foreign and corpus.train.documents.kind == "texts":
+            foreign_texts(model, arguments.foreign)
+        for size in arguments.dev_size:
+            small_dev_splits(model, corpus.dev, corpus.split(arguments.split), size, arguments.draws)
+
+
+if __name__ == "__main__":
+    main()
