@@ -11,11 +11,13 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import ClassifierTags, Tags
 from sklearn.utils.validation import check_is_fitted
 
-from htc_gym.corpus import Documents, Split
+from htc_gym.config.settings import TrainConfig
+from htc_gym.corpus import Corpus, Documents, Split
 from htc_gym.formats.corpus_files import corpus_from_rows
 from htc_gym.formats.in_memory import documents_of, rows_from
 from htc_gym.formats.indicator import LabelLists, column_labels, in_columns
 from htc_gym.formats.options import ReadOptions
+from htc_gym.formats.rows import Rows
 from htc_gym.formats.taxonomies import as_taxonomy
 from htc_gym.pipeline.env_policy import EnvPolicy
 from htc_gym.pipeline.feedback import feedback_in_memory
@@ -24,8 +26,11 @@ from htc_gym.pipeline.model import Model
 from htc_gym.pipeline.sources import input_files
 from htc_gym.pipeline.train import resolve_config, train
 from htc_gym.pipeline.update import update_model
+from htc_gym.review.audit import Audit, audit_corpus, for_audit
+from htc_gym.review.diff import diff_models
 from htc_gym.review.files import FileJob, check_destination
 from htc_gym.review.interviewer import terms_for
+from htc_gym.review.pick import pick_documents
 from htc_gym.review.promise_scores import USUAL_PROMISES, PromiseTally
 from htc_gym.review.questions import Review, start_reviews
 from htc_gym.review.triage import PredictOptions, predictions
@@ -107,12 +112,7 @@ class HTCClassifier(BaseEstimator):
         Raises:
             InputError: If a setting is wrong, `X` and `y` cannot be read, or a label is not in the taxonomy.
         """
-        given = {name: value for name in _ARGUMENTS if (value := getattr(self, name)) is not None}
-        config = resolve_config(given | (self.settings or {}))
-        source = config.taxonomy if self.taxonomy is None else self.taxonomy
-        taxonomy = None if source is None else as_taxonomy(source, config.taxonomy_options())
-        rows = rows_from(X, y, config, taxonomy, self.levels)
-        corpus = corpus_from_rows({"train": rows}, taxonomy, config.split_seed, config, has_test=False)
+        config, rows, corpus = self._read_corpus(X, y)
         model = train(config, corpus=corpus)
         if rows.indicator_columns:
             model.results[_COLUMNS] = column_labels(rows.indicator_columns, model.taxonomy, config)
@@ -417,6 +417,74 @@ class HTCClassifier(BaseEstimator):
             start_reviews(self._model, documents, terms_for(self._model, cost=cost, budget=budget, error=error))
         )
 
+    def pick(self, X: Any, count: int) -> list[int]:
+        """Choose the documents that are most worth labelling next.
+
+        Args:
+            X: N documents, of the kind that `fit` was given. Those that the model has labels for are passed over, as
+                are copies and empty texts.
+            count: How many to choose. If fewer are left, all are chosen.
+
+        Returns:
+            Their positions in `X`, best first.
+
+        Raises:
+            NotFittedError: If it has not been fitted.
+            InputError: If `X` cannot be read, or `count` is not a positive whole number.
+
+        Example:
+            >>> model = HTCClassifier().fit(["mud boots", "a roomy tote"], ["Shoes", "Bags"])
+            >>> model.pick(["mud boots", "a woollen hat", "a woollen hat"], 1)
+            [1]
+        """
+        check_is_fitted(self)
+        return pick_documents(self._model, self._documents(X), count).rows
+
+    def diff(self, new: "HTCClassifier", X: Any, examples: int = 10) -> dict[str, Any]:
+        """Show what would change if another model replaced this one. A label that was only renamed is no change.
+
+        Args:
+            new: The other model, which may have another taxonomy.
+            X: N documents, of the kind that `fit` was given.
+            examples: How many changed documents to give in full.
+
+        Returns:
+            What `htc-gym diff --json` prints: the numbers of `documents` and of those `changed`, the gains and losses
+            of `labels`, some `examples`, and the ids that were `renamed`.
+
+        Raises:
+            NotFittedError: If either has not been fitted.
+            InputError: If `X` cannot be read, or holds vectors for a model of texts or the reverse.
+
+        Example:
+            >>> texts = ["mud boots", "a roomy tote"]
+            >>> old, new = (HTCClassifier().fit(texts, ["Shoes", other]) for other in ("Bags", "Totes"))
+            >>> [(change["lost"], change["gained"]) for change in old.diff(new, texts)["examples"]]
+            [(['Bags'], ['Totes'])]
+        """
+        check_is_fitted(self)
+        check_is_fitted(new)
+        return diff_models(self._model, new._model, self._documents(X), examples)
+
+    def audit(self, X: Any, y: Any) -> Audit:
+        """Find the documents whose labels are most likely wrong, and the labels that may be one.
+
+        Each document is judged by evidence from the others. The estimator need not be fitted, and is left as it is.
+
+        Args:
+            X: N documents, in any form that `fit` takes.
+            y: Their labels, in any form that `fit` takes. A row that is None is left out.
+
+        Returns:
+            The `suspects`, most suspect first, and the confused `pairs`. A document's `id` is its position in `X`, as
+            text, unless `X` is a frame with a column of ids. `Audit` has an example.
+
+        Raises:
+            InputError: If `X` and `y` cannot be read, or fewer than two different documents have labels.
+        """
+        config, _, corpus = self._read_corpus(X, y)
+        return audit_corpus(corpus, for_audit(config), config.seed)
+
     def as_policy(self) -> Callable[[dict[str, np.ndarray], np.ndarray], np.ndarray]:
         """Let the model act in an env that has its data and its evidence encoder.
 
@@ -450,6 +518,15 @@ class HTCClassifier(BaseEstimator):
         tags.target_tags.required = self.taxonomy is None
         tags.classifier_tags = ClassifierTags(multi_label=True)
         return tags
+
+    def _read_corpus(self, X: Any, y: Any) -> tuple[TrainConfig, Rows, Corpus]:
+        given = {name: value for name in _ARGUMENTS if (value := getattr(self, name)) is not None}
+        config = resolve_config(given | (self.settings or {}))
+        source = config.taxonomy if self.taxonomy is None else self.taxonomy
+        taxonomy = None if source is None else as_taxonomy(source, config.taxonomy_options())
+        rows = rows_from(X, y, config, taxonomy, self.levels)
+        corpus = corpus_from_rows({"train": rows}, taxonomy, config.split_seed, config, has_test=False)
+        return config, rows, corpus
 
     def _adopt(self, model: Model) -> Self:
         self._model = model

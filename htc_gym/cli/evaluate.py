@@ -36,14 +36,14 @@ def evaluate(
     **flags: Any,
 ) -> None:
     """Score RUN on DATA, or on the data that it was trained on."""
-    from htc_gym.pipeline.held_out import TrainingOverlap, held_out
+    from htc_gym.pipeline.held_out import TrainingOverlap, split_to_score
     from htc_gym.pipeline.model import Model
     from htc_gym.review.promise_scores import USUAL_PROMISES, PromiseTally, promise_table
 
     with torchrun_group(device):
         model = Model.load(run, device or "auto", trust_code, model_folder)
         config = model.agent.config
-        name, parts, wider = held_out(config, model.taxonomy, model.text_columns, data, split, typed_flags(flags))
+        name, parts, wider = split_to_score(model, data, split, typed_flags(flags))
         if data is None and config.refit:
             log.warning(
                 "This run was refitted on all its data, so these are training scores. Its run.json has fair ones"

@@ -36,12 +36,14 @@ def report(
     if not (out.suffix.lower() in (".html", ".htm") or (is_json and not out.exists()) or is_stream(out)):
         raise InputError(f"{out}: --out must end in .html, or be a new .json file")
 
+    import numpy as np
+
     from htc_gym.analysis.breakdown import break_down
     from htc_gym.analysis.pages import run_page
     from htc_gym.config.definitions import settings_for
     from htc_gym.config.settings import TrainConfig
     from htc_gym.corpus import Split
-    from htc_gym.pipeline.held_out import held_out
+    from htc_gym.pipeline.held_out import held_out, split_to_score
     from htc_gym.pipeline.model import Model
     from htc_gym.pipeline.sources import input_files
     from htc_gym.review.promise_scores import PromiseTally
@@ -53,14 +55,18 @@ def report(
     config = model.agent.config
     given = [] if data is None else input_files(validate(TrainConfig, settings_for(data)))
     require_safe_output(out, [*given, *settings_files(data), *run_files(run), *input_files(config)])
-    name, parts, wider = held_out(config, model.taxonomy, model.text_columns, data, split, typed_flags(flags))
+    name, parts, wider = split_to_score(model, data, split, typed_flags(flags))
     scored = Split.join(list(parts))
     outcome = model.predict_with_gold(scored, wider=wider)
     # Without the training data, the scored documents say how popular each label is.
     popularity = outcome.gold.sum(axis=0)
-    with suppress(InputError):
-        _, (train,), its_taxonomy = held_out(config, wider, model.text_columns, None, "train", {})
-        popularity = its_taxonomy.close(train.gold).sum(axis=0)[: len(wider)]
+    if model.documents is not None:
+        trained = model.taxonomy.close(model.documents.state["train"]["gold"]).sum(axis=0)
+        popularity = np.pad(trained, (0, len(wider) - len(trained))) if trained.any() else popularity
+    else:
+        with suppress(InputError):
+            _, (train,), its_taxonomy = held_out(config, wider, model.text_columns, None, "train", {})
+            popularity = its_taxonomy.close(train.gold).sum(axis=0)[: len(wider)]
     promised = PromiseTally(model, _PROMISES)
     promised.add(scored, outcome)
     found = break_down(outcome, popularity, config.ordered) | {"promises": promised.scores()}

@@ -73,7 +73,7 @@ def _added_cells(predictions: Iterable[Prediction], taxonomy: Taxonomy) -> list[
     def ancestors(label: str) -> set[str]:
         return {taxonomy.labels[above] for above in taxonomy.lineage[[taxonomy.index[label]]].indices} - {label}
 
-    rows = [list(label_cells("predicted", [], {}, taxonomy))]
+    rows = [[*label_cells("predicted", [], {}, taxonomy), *option_cells({"review": False}, taxonomy)]]
     for prediction in predictions:
         above = set[str]().union(*map(ancestors, prediction["labels"]))
         deepest = [label for label in prediction["labels"] if label not in above]

@@ -8,7 +8,7 @@ from scipy import sparse
 from htc_gym.taxonomy import Taxonomy
 
 # Chances are summed as whole numbers of this fraction, so that no result depends on the rest of its batch.
-_UNITS = 10_000
+UNITS = 10_000
 
 
 class Caution(NamedTuple):
@@ -59,6 +59,11 @@ class Ladders(NamedTuple):
         """The document that each step belongs to."""
         return np.arange(len(self.sizes)).repeat(self.sizes)
 
+    @property
+    def units(self) -> np.ndarray:
+        """The chances as whole numbers."""
+        return np.rint(self.chances * UNITS).astype(np.int64)
+
     def over_deepest(self, values: np.ndarray) -> np.ndarray:
         """Return, for each step, the sum of whole `values` over the deepest labels if that step is the last."""
         changes, is_replaced = values.astype(np.int64), self.replaced >= 0
@@ -71,14 +76,14 @@ class Ladders(NamedTuple):
 
     def kept(self, cautions: list[Caution]) -> np.ndarray:
         """Return `(cautions, N)`: how many steps each document keeps."""
-        units = np.rint(self.chances * _UNITS).astype(np.int64)
+        units = self.units
         right, deepest_right = self._running_sums(units), self.over_deepest(units)
         deepest_count, sizes = self.over_deepest(np.ones_like(units)), self.sizes
         rows, firsts = self.rows, self.starts[:-1][sizes > 0]
         counts = np.arange(len(units)) - self.starts[rows] + 1
         kept, best = np.zeros((len(cautions), len(sizes)), np.int32), np.zeros(len(sizes))
         for found, (price, bar) in zip(kept, cautions, strict=True):
-            worth = right - price * (bar * _UNITS * deepest_count - deepest_right)
+            worth = right - price * (bar * UNITS * deepest_count - deepest_right)
             best[sizes > 0] = np.maximum.reduceat(worth, firsts).clip(min=0)
             found[sizes > 0] = np.maximum.reduceat(counts * (worth >= best[rows]), firsts)
         return kept

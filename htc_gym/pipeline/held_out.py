@@ -16,11 +16,25 @@ from htc_gym.formats.options import ReadOptions
 from htc_gym.formats.rows import Rows, labelled_batches, survey
 from htc_gym.formats.svmlight import remembered_first_index
 from htc_gym.pipeline.health import warn_of_unseen
+from htc_gym.pipeline.model import Model
 from htc_gym.runs.folder import TRAINED_ON
 from htc_gym.taxonomy import Taxonomy, UnknownLabel, indicator
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
 from htc_gym.utils.validation import validate
+
+
+def split_to_score(
+    model: Model, data: str | None, split: str | None, flags: Mapping[str, Any]
+) -> tuple[str, Iterator[Split], Taxonomy]:
+    """As `held_out`, for a model. Its kept documents stand for its own data if it was updated, or if that is gone."""
+    config = model.agent.config
+    is_gone = config.dataset is None and not (config.data and config.data.exists())
+    if data is not None or model.documents is None or not (is_gone or "update" in model.results):
+        return held_out(config, model.taxonomy, model.text_columns, data, split, flags)
+    if flags:
+        raise InputError("this run is scored on the documents that it keeps, so the flags for reading a file need DATA")
+    return split or "test", iter([model.documents.corpus.require(split or "test")]), model.taxonomy
 
 
 def held_out(

@@ -69,6 +69,7 @@ class Model:
     # The rules that have been built to ask questions for this model, by the reviewer's error. They are not saved.
     interviewers: dict[float, Agent] = field(default_factory=dict)
     record: TrackRecord | None = None  # How it did on dev. None if it had no dev, and in a run of format 1
+    trusts_code: bool = True  # Whether code that its settings name may be imported
     # What `review/` has worked out about this model and may need again. A copy starts without it.
     worked_out: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 

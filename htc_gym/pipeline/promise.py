@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import special
 
-from htc_gym.pipeline.backoff import Caution, Ladders
+from htc_gym.pipeline.backoff import UNITS, Caution, Ladders
 from htc_gym.runs.store import State
 from htc_gym.utils.errors import InputError
 
@@ -18,6 +18,7 @@ _BARS = 50
 # By default, one labelled document in this many is held out as dev.
 _LABELLED_FOR_ONE_HELD_OUT = 10
 _REMEMBERED = 64
+_NONE_FILED = 2.0  # Above any chance
 
 
 class CannotPromise(InputError):
@@ -88,7 +89,7 @@ class TrackRecord:
 
     def _find_cuts(self, precision: float) -> Cuts | str:
         cautions, kept, shown = self._trials(precision)
-        if not (passing := np.flatnonzero(shown.bounds >= precision)).size:
+        if not (passing := np.flatnonzero(shown.bounds() >= precision)).size:
             return self._refusal(precision, shown)
         # Where greater caution changes nothing on these documents, it is free, and protects against others.
         first = chosen = passing[0]
@@ -107,37 +108,43 @@ class TrackRecord:
         whole = self.finished & (kept == self.ladders.sizes) & (kept > 0)
         chances = self.ladders.at_last(self.ladders.chances, kept)
         if not whole.any():
-            return 1.1
+            return _NONE_FILED
         cuts = np.unique(np.quantile(chances[whole], np.linspace(0, 1, 200), method="lower"))
-        passing = np.flatnonzero(self._shown(kept * (whole & (chances >= cuts[:, None]))).bounds >= precision)
-        if not passing.size:
-            return 1.1
+        trials = kept * (whole & (chances >= cuts[:, None]))
+        shown = self._shown(trials)
+        # These are many looks at ever fewer documents, so one may pass by luck. Unless it is the very set that has
+        # passed already, the model's own chances must agree with it, or else it must pass by a wider margin.
+        is_borne_out = (trials == kept).all(axis=1) | (shown.expected >= precision)
+        is_borne_out |= shown.bounds(_RISK / 10) >= precision
+        if not (passing := np.flatnonzero(is_borne_out & (shown.bounds() >= precision))).size:
+            return _NONE_FILED
         return float(cuts[passing[0]] if passing[0] else min(cuts[0], precision))
 
     def _shown(self, trials: np.ndarray) -> "_Shown":
         """Score the deepest labels for each row of `(trials, N)` numbers of steps kept."""
         ladders, found = self.ladders, []
-        counts, right = ladders.over_deepest(np.ones(len(self.right))), ladders.over_deepest(self.right)
+        counts, right, chances = map(ladders.over_deepest, (np.ones(len(self.right)), self.right, ladders.units))
         for kept in trials:
             given = np.bincount(self.copy_of, ladders.at_last(counts, kept))
             total = given.sum()
+            shares = (ladders.at_last(part, kept).sum() / max(total, 1) for part in (right, chances / UNITS))
             # The labels of a document and of its copies may well be right or wrong together, so they count as one
             # weighted draw. This is Kish's effective sample size.
-            found.append((ladders.at_last(right, kept).sum() / max(total, 1), total**2 / max(given @ given, 1)))
+            found.append((*shares, total**2 / max(given @ given, 1)))
         return _Shown(*np.array(found).T)
 
     def _refusal(self, precision: float, shown: "_Shown") -> str:
         count, fewest = len(np.unique(self.copy_of)), documents_needed(precision)
         if count < fewest:
             return f"the run has only {count:,} held-out document(s). {what_it_takes(precision)}"
-        lower = math.floor(100 * shown.bounds.max()) / 100
-        while lower > 0 and self._trials(lower)[2].bounds.max() < lower:
+        lower = math.floor(100 * shown.bounds().max()) / 100
+        while lower > 0 and self._trials(lower)[2].bounds().max() < lower:
             lower = round(lower - 0.02, 2)
         offer = f" It can promise {lower:g}" if lower > 0 else " It can promise nothing"
         # A handful of right labels at the very top is no sign that more documents would help.
         hopeful = _Shown(*(part[shown.sizes >= min(10, fewest)] for part in shown))
         for factor in np.geomspace(1.1, 30, 60).tolist():
-            if (hopeful._replace(sizes=factor * hopeful.sizes).bounds >= precision).any():
+            if (hopeful._replace(sizes=factor * hopeful.sizes).bounds() >= precision).any():
                 needed = int(float(f"{factor * count + 5:.2g}"))
                 return (
                     f"its {count:,} held-out documents are too few to show it. "
@@ -150,13 +157,13 @@ class _Shown(NamedTuple):
     """What each of several trials showed."""
 
     precisions: np.ndarray
+    expected: np.ndarray  # The precisions that the model's own chances foretold
     sizes: np.ndarray  # As numbers of independent draws
 
-    @property
-    def bounds(self) -> np.ndarray:
+    def bounds(self, risk: float = _RISK) -> np.ndarray:
         """Clopper and Pearson's lower confidence bound on each precision."""
         right = self.precisions * self.sizes
-        return np.where(right > 0, special.betaincinv(right.clip(min=1e-9), self.sizes - right + 1, _RISK), 0)
+        return np.where(right > 0, special.betaincinv(right.clip(min=1e-9), self.sizes - right + 1, risk), 0)
 
 
 def documents_needed(precision: float) -> int:
