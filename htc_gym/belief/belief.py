@@ -30,13 +30,13 @@ class Belief:
     """
 
     def __init__(self, taxonomy: Taxonomy, state: State, device: str) -> None:
-        self._settings = {key: state[key] for key in ("error", "shortlist", "rates", "frequency", "one_path")}
+        self._settings = {key: value for key, value in state.items() if key != "weights"}
         self.taxonomy, self.frequency = taxonomy, state["frequency"]
         self.error, self.backend = state["error"], Backend(resolve_device(device))
         self.documents_per_batch = max(1, min(_DOCUMENTS, _CELLS // len(taxonomy)))
         self._spotlight = Spotlight(taxonomy, state["rates"], state["shortlist"], self.backend)
         with seeded(0, torch.device("cpu")):
-            self.network = BeliefNetwork(len(taxonomy), self.error, state["one_path"])
+            self.network = BeliefNetwork(len(taxonomy), self.error, state.get("one_path", False))
         if "weights" in state:
             load_weights(self.network, state["weights"])
         self.network.to(self.backend.device).requires_grad_(False)
