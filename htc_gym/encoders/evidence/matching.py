@@ -20,7 +20,7 @@ _SATURATION, _LENGTH_SHARE = 1.2, 0.5
 _TERM_WEIGHTS = {"words": 0.4, "characters": 1.6}
 # These bound the work for each text, however long it is and however many labels there are.
 _MOST_TERMS, _MOST_POSTINGS = 200, 1000
-_DESCRIPTION_WORDS = 60
+_FEW_TERMS, _DESCRIPTION_WORDS = 2, 60
 
 
 def label_texts(taxonomy: Taxonomy) -> list[str]:
@@ -88,7 +88,11 @@ class Matcher:
 
 
 def searched_terms(points: Points) -> sparse.csr_array:
-    return largest(points.vectors, _MOST_TERMS)
+    """A vector has unit length even if only a scrap of its text is known, so one with few terms is scaled down."""
+    vectors = largest(points.vectors, _MOST_TERMS)
+    sizes = np.diff(vectors.indptr).astype(np.float32)
+    values = vectors.data * (sizes / (sizes + _FEW_TERMS))[row_numbers(vectors)]
+    return sparse.csr_array((values, vectors.indices, vectors.indptr), vectors.shape)
 
 
 def _owners(taxonomy: Taxonomy) -> np.ndarray:

@@ -27,7 +27,7 @@ class KernelRidge(Signal):
         return self.train.candidates is None
 
     def prior_weights(self) -> dict[str, float]:
-        return {"score": 4.0 * self.train.coverage}
+        return {"score": 4.0 * self.train.coverage**2}
 
     def fit(self, batch: Batch) -> None:
         comparison, gold, members = batch.comparison, self.train.gold, self.train.index.regions.members

@@ -27,8 +27,8 @@ class NeighbourVotes(Signal):
         document still says much.
         """
         coverage = self.train.coverage
-        broad = 0.0 if self.train.candidates is None else 4.0 * coverage
-        return {"sparse_broad_vote": broad, "sparse_near_copy": 20.0 * (1 - coverage)}
+        broad = 0.0 if self.train.candidates is None else 4.0 * coverage**2
+        return {"sparse_broad_vote": broad, "sparse_near_copy": 25.0 * (1 - coverage)}
 
     def fit(self, batch: Batch) -> None:
         """There is nothing to learn, but finding all the neighbours now is quicker than finding them in parts."""
@@ -48,7 +48,7 @@ class NeighbourVotes(Signal):
         kinds = zip(("sparse", "embedding"), batch.nearest(), strict=False)
         votes = {kind: _votes(near, self.train.gold, batch.candidates) for kind, near in kinds}
         if self._state.get("near_copies"):
-            votes["sparse"]["near_copy"] = votes["sparse"]["nearest_with_label"] ** 3
+            votes["sparse"]["near_copy"] = votes["sparse"]["nearest_with_label"] ** 4
         return {f"{kind}_{name}": column for kind, columns in votes.items() for name, column in columns.items()}
 
     score_held_out = score

@@ -52,7 +52,7 @@ class SiblingModels(Signal):
         return self.train.candidates is not None
 
     def prior_weights(self) -> dict[str, float]:
-        return {"margin": 2.0 * self.train.coverage}
+        return {"margin": 2.0 * self.train.coverage**2}
 
     def fit(self, batch: Batch) -> None:
         trained_on = self._documents_by_family(self.train.gold)

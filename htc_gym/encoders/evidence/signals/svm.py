@@ -18,7 +18,7 @@ class LinearSvms(Signal):
         return self.train.candidates is None
 
     def prior_weights(self) -> dict[str, float]:
-        return {"margin": 2.0 * self.train.coverage}
+        return {"margin": 2.0 * self.train.coverage**2}
 
     def fit(self, batch: Batch) -> None:
         gold = torch.as_tensor(self.train.gold.toarray() >= 0.5, device=self.device)

@@ -15,8 +15,8 @@ from htc_gym.utils.arrays import chunks
 from htc_gym.utils.progress import log
 
 # The weight of each measure of a match before any labelled document, without a sentence encoder and with one.
-_LEXICAL = {"terms": 12.0, "best_phrase": 6.0}
-_WITH_MODEL = {"terms": 6.0, "best_phrase": 1.0, "meaning": 12.0, "best_meaning": 3.0}
+_LEXICAL = {"terms": 14.0, "best_phrase": 6.0}
+_WITH_MODEL = {"terms": 7.0, "best_phrase": 1.0, "meaning": 12.0, "best_meaning": 3.0}
 _OF_THE_TREE = {"branch": 0.5, "leaf": 2.5}
 _OF_UNLABELLED = {"prior": 0.7, "alike": 3.0}
 # A label counts as having this many times its fair share of the unlabelled texts before any is seen.
