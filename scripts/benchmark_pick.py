@@ -1,0 +1,76 @@
+"""Sets training on picked rows beside training on random ones.
+
+python scripts/benchmark_pick.py naics biotools --seeds 3
+
+docs/labelling.md gives the protocol. The labeller is simulated from the gold labels of the training split.
+"""
+
+import argparse
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+from measuring import print_cells, print_head
+
+from htc_gym.config.definitions import settings_for
+from htc_gym.config.settings import TrainConfig
+from htc_gym.corpus import Corpus
+from htc_gym.datasets.loading import load_corpus
+from htc_gym.pipeline.model import Model
+from htc_gym.pipeline.train import resolve_config, train
+from htc_gym.review.pick import pick_documents
+
+PICKED, RANDOM = 1500, 2000
+
+
+def trained_on(rows: np.ndarray, corpus: Corpus, config: TrainConfig) -> Model:
+    """A model that has seen no labels but those of `rows`. As in `HTCClassifier.fit`, a tenth of them is its dev."""
+    if not len(rows):
+        return train(
+            config, corpus=replace(Corpus.of_taxonomy(corpus.taxonomy), unlabelled_documents=corpus.train.documents)
+        )
+    labelled = corpus.train.take(rows)
+    return train(config, corpus=Corpus.from_splits(corpus.taxonomy, labelled, test=labelled.take(np.arange(0))))
+
+
+def picked_rows(order: np.ndarray, start: int, rounds: int, corpus: Corpus, config: TrainConfig) -> np.ndarray:
+    """Begin with the first `start` rows of a random `order`, and pick the rest in equal rounds."""
+    rows, pool = order[:start], corpus.train.documents.take(order)
+    for left in range(rounds, 0, -1):
+        picks = pick_documents(trained_on(rows, corpus, config), pool, (PICKED - len(rows)) // left)
+        rows = np.r_[rows, order[picks.rows]]
+    return rows
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", nargs="+", help="Corpus folders or env ids")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--split", choices=["dev", "test"], default="test", help="The split to score on")
+    parser.add_argument(
+        "--plans",
+        nargs="+",
+        default=["500:1", "0:3"],
+        help="Each is START:ROUNDS, the random rows and the rounds after",
+    )
+    arguments = parser.parse_args()
+    print_head("Corpus", "Labelled rows", "Samples-F1", "By seed")
+    for data in arguments.data:
+        scores = defaultdict(list)
+        for seed in range(arguments.seeds):
+            config = resolve_config(settings_for(data) | {"seed": seed})
+            corpus = load_corpus(config)
+            order = np.random.default_rng(seed).permutation(len(corpus.train))
+            choices = {f"{count:,} random": order[:count] for count in (PICKED, RANDOM)}
+            for start, rounds in (map(int, plan.split(":")) for plan in arguments.plans):
+                name = f"{start} random, then {PICKED - start:,} picked in {rounds} round(s)"
+                choices[name] = picked_rows(order, start, rounds, corpus, config)
+            for name, rows in choices.items():
+                model = trained_on(rows, corpus, config)
+                scores[name].append(100 * model.evaluate(corpus.split(arguments.split))["samples_f1"])
+        for name, found in scores.items():
+            print_cells(data, name, f"{np.mean(found):.1f}", ", ".join(f"{score:.1f}" for score in found))
+
+
+if __name__ == "__main__":
+    main()
