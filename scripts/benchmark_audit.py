@@ -17,7 +17,6 @@ from htc_gym.config.settings import EnvConfig
 from htc_gym.corpus import SPLITS, Split
 from htc_gym.datasets.loading import load_corpus
 from htc_gym.review.audit import audit_chances, held_out_chances
-from htc_gym.review.suggestions import deepest
 from htc_gym.taxonomy import Taxonomy
 
 SHARE = 0.05
@@ -28,7 +27,7 @@ FLOORS = (1e-6, 1e-3)
 def with_mistakes(clean: Split, taxonomy: Taxonomy, near: bool, rng: np.random.Generator) -> Split:
     """Give one row in twenty the labels of any other row, or with `near` of another row under the same grandparent."""
     lenders, closed = np.arange(len(clean)), taxonomy.close(clean.gold)
-    grandparents, members = deepest(closed, taxonomy) @ taxonomy.parents @ taxonomy.parents, closed.T.tocsr()
+    grandparents, members = taxonomy.deepest(closed) @ taxonomy.parents @ taxonomy.parents, closed.T.tocsr()
     for row in rng.choice(len(clean), int(SHARE * len(clean)), replace=False):
         if not near:
             lenders[row] = rng.integers(len(clean))
@@ -52,7 +51,7 @@ def peer_doubts(chances: np.ndarray, closed: sparse.csr_array, taxonomy: Taxonom
             listed, chances, adjust_pred_probs=adjusted, aggregator_kwargs=pooling
         )
         doubts[f"cleanlab, multi-label: alpha {alpha}{', adjusted' * adjusted}"] = -quality
-    if ((ends := deepest(closed, taxonomy)).sum(axis=1) == 1).all():
+    if ((ends := taxonomy.deepest(closed)).sum(axis=1) == 1).all():
         classes, given = np.unique(ends.indices, return_inverse=True)
         shares = chances[:, classes] / chances[:, classes].sum(axis=1, keepdims=True)
         for method in ("self_confidence", "normalized_margin", "confidence_weighted_entropy"):

@@ -6,8 +6,8 @@ docs/labelling.md gives the protocol. The labeller is simulated from the gold la
 """
 
 import argparse
-from collections import defaultdict
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 from measuring import print_cells, print_head
@@ -20,7 +20,7 @@ from htc_gym.pipeline.model import Model
 from htc_gym.pipeline.train import resolve_config, train
 from htc_gym.review.pick import pick_documents
 
-PICKED, RANDOM = 1500, 2000
+PICKED = 1500
 
 
 def trained_on(rows: np.ndarray, corpus: Corpus, config: TrainConfig) -> Model:
@@ -50,26 +50,20 @@ def main() -> None:
     parser.add_argument(
         "--plans",
         nargs="+",
-        default=["500:1", "0:3"],
-        help="Each is START:ROUNDS, the random rows and the rounds after",
+        default=["1500:0", "2000:0", "500:1", "0:2"],
+        help=f"Each is START:ROUNDS. That many random rows are labelled, and rounds of picks bring them to {PICKED}",
     )
     arguments = parser.parse_args()
-    print_head("Corpus", "Labelled rows", "Samples-F1", "By seed")
-    for data in arguments.data:
-        scores = defaultdict(list)
+    print_head("Corpus", "Random rows", "Rounds of picks", "Samples-F1", "By seed")
+    for (start, rounds), data in product(([*map(int, plan.split(":"))] for plan in arguments.plans), arguments.data):
+        scores = []
         for seed in range(arguments.seeds):
             config = resolve_config(settings_for(data) | {"seed": seed})
             corpus = load_corpus(config)
             order = np.random.default_rng(seed).permutation(len(corpus.train))
-            choices = {f"{count:,} random": order[:count] for count in (PICKED, RANDOM)}
-            for start, rounds in (map(int, plan.split(":")) for plan in arguments.plans):
-                name = f"{start} random, then {PICKED - start:,} picked in {rounds} round(s)"
-                choices[name] = picked_rows(order, start, rounds, corpus, config)
-            for name, rows in choices.items():
-                model = trained_on(rows, corpus, config)
-                scores[name].append(100 * model.evaluate(corpus.split(arguments.split))["samples_f1"])
-        for name, found in scores.items():
-            print_cells(data, name, f"{np.mean(found):.1f}", ", ".join(f"{score:.1f}" for score in found))
+            model = trained_on(picked_rows(order, start, rounds, corpus, config), corpus, config)
+            scores.append(100 * model.evaluate(corpus.split(arguments.split))["samples_f1"])
+        print_cells(data, start, rounds, f"{np.mean(scores):.1f}", ", ".join(f"{score:.1f}" for score in scores))
 
 
 if __name__ == "__main__":

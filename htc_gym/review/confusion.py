@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from htc_gym.review.suggestions import deepest
 from htc_gym.taxonomy import Taxonomy
 
 _LEAST_DOCUMENTS = 5
@@ -21,7 +20,7 @@ def confused_pairs(chances: sparse.csr_array, gold: sparse.csr_array, taxonomy: 
     they get of the other label, over the chance that they get of their own, as a geometric mean of both directions.
     If one label were dealt out at random under two names, that would be 1, however uneven the two shares.
     """
-    filed, closed = deepest(gold, taxonomy).astype(np.float32), gold.astype(np.float32)
+    filed, closed = taxonomy.deepest(gold).astype(np.float32), gold.astype(np.float32)
     # Entry (a, b) of each matrix is a sum over the documents that are filed under a.
     crossed = (filed.T @ (chances - chances * closed)).tocsr()
     first, second = sparse.coo_array(sparse.triu(crossed * crossed.T, 1)).coords

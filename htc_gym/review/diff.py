@@ -150,9 +150,7 @@ def _renamed_between(old: Model, new: Model) -> dict[str, str]:
     forward, backward = ((model.results.get("update") or {}).get("renamed", {}) for model in (new, old))
     if forward == backward:  # Both come after the same renaming.
         return {}
-    # A merger cannot be undone, since its label may have been any of several.
-    sources = Counter(backward.values())
-    undone = {after: before for before, after in backward.items() if sources[after] == 1}
+    undone = {after: before for before, after in backward.items()}
     # The renaming may have happened before both models, and then `new` does not know the earlier ids either.
     pairs = (undone if all(label in new.taxonomy.index for label in backward) else {}) | forward
     return {

@@ -12,7 +12,6 @@ from scipy import sparse, special
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-from htc_gym.review.suggestions import deepest
 from htc_gym.taxonomy import Taxonomy
 
 # The share of mistakes to expect before the data is seen, and how many rows that guess counts for.
@@ -128,7 +127,7 @@ class _Fit:
         frequency = self._sizes[label] / self._gold.shape[0]
         lift = np.log(_at(chances, at, label) / frequency + _UNLISTED)
         of_labels = np.stack([lift, np.sqrt(self._cosines(documents, label, own).clip(min=0)), np.log(frequency)], 1)
-        is_deepest = _at(deepest(labels, self._taxonomy), at, label)
+        is_deepest = _at(self._taxonomy.deepest(labels), at, label)
         pooled = [_pool(at, of_labels, len(rows)), _pool(at[is_deepest], of_labels[is_deepest], len(rows))]
         return np.hstack([np.stack(of_sets, 1), *pooled])
 

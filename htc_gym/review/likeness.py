@@ -1,13 +1,12 @@
 """How alike documents are, judged from the documents alone."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 from scipy import sparse
 
 from htc_gym.corpus import Documents
 from htc_gym.encoders.evidence.featurizer import join_vectors
+from htc_gym.encoders.evidence.growing import distinct
 from htc_gym.encoders.evidence.products import Products
 from htc_gym.encoders.vectoriser import Vectoriser
 from htc_gym.utils.arrays import chunks
@@ -19,10 +18,9 @@ _COMPARED_AT_ONCE = 256
 
 
 def copy_keys(documents: Documents) -> np.ndarray:
-    """Return uint64 `(N,)` keys that are equal for copies. Like the evidence encoder, this ignores case and spacing."""
-    if documents.texts is None:
-        return documents.hashes()
-    return replace(documents, texts=[text.casefold() for text in documents.full_texts()], text_pairs=None).hashes()
+    """Return uint64 `(N,)` keys that are equal for the documents that the evidence encoder takes as copies."""
+    _, copy_of, keys = distinct(documents)
+    return keys[copy_of]
 
 
 def unit_vectors(documents: Documents) -> sparse.csr_array:

@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from htc_gym.corpus import SPLITS, Documents
+from htc_gym.corpus import SPLITS, Corpus, Documents
 from htc_gym.encoders.base import in_parts
+from htc_gym.encoders.evidence.inspection import training_gold
 from htc_gym.encoders.evidence.products import largest
 from htc_gym.pipeline.model import Model
 from htc_gym.review.likeness import copy_keys, nearest, unit_vectors
 from htc_gym.review.selection import Candidates, choose_batch
-from htc_gym.review.suggestions import end_chances, expected_f1, possible_ends, ranked
+from htc_gym.review.suggestions import end_chances, expected_f1, ranked
 from htc_gym.runs.folder import TRAINED_ON
 from htc_gym.utils.arrays import chunks
 from htc_gym.utils.errors import InputError
@@ -53,14 +54,11 @@ def pick_documents(model: Model, documents: Documents, count: int) -> Picks:
         return Picks([], [])
     candidates, taxonomy = documents.take(rows), model.taxonomy
     chances = _chances(model, candidates)
-    gold = _learned_gold(model)
-    may_end = np.ones(len(taxonomy), bool) if gold is None else possible_ends(gold, taxonomy)
-    missing = np.zeros(len(taxonomy)) if gold is None else (gold.sum(axis=0) == 0).astype(np.float64)
-    ends = end_chances(chances, may_end, taxonomy)
+    ends = end_chances(chances, model.filing_labels(), taxonomy)
     uncertainty = np.array([1 - expected_f1(values).max(initial=0) for _, values in ranked(chances)])
     vectors, labelled, covered = _compare_with_labelled(model, candidates)
     pool = Candidates(vectors, covered, uncertainty, ends)
-    chosen = choose_batch(pool, labelled, missing, min(count, len(rows)))
+    chosen = choose_batch(pool, labelled, _labels_without_documents(model), min(count, len(rows)))
     suggested = [
         [taxonomy.labels[label] for label in labels[: np.clip((values >= _LEAST_SUGGESTED).sum(), 1, _SUGGESTIONS)]]
         for labels, values in ranked(ends[chosen])
@@ -72,8 +70,8 @@ def is_labelled(model: Model, documents: Documents) -> np.ndarray:
     """Return bool `(N,)`: whether the model was given labels for each document, in any split or as a correction."""
     given = [np.frombuffer(model.results.get(TRAINED_ON, b""), "<u8"), model.corrections.keys]
     found = np.isin(documents.hashes(), np.concatenate(given))
-    if model.documents is not None:
-        kept = [copy_keys(model.documents.corpus.split(name).documents) for name in SPLITS]
+    if (corpus := _own_corpus(model)) is not None:
+        kept = [copy_keys(corpus.split(name).documents) for name in SPLITS]
         found |= np.isin(copy_keys(documents), np.concatenate(kept))
     return found
 
@@ -90,8 +88,8 @@ def _open_rows(model: Model, documents: Documents) -> np.ndarray:
         log.info("Passing over %d document(s) that are empty or copies of another", repeats)
     if is_known.any():
         log.info("Passing over %d document(s) that the model has labels for", is_known.sum())
-    elif TRAINED_ON not in model.results:
-        log.warning("This run has no record of its documents, so it may pick some that have labels already")
+    if isinstance(model.own_data, str):
+        log.warning("The run may pick documents that have labels already, because %s", model.own_data)
     return np.flatnonzero(is_open & ~is_known)
 
 
@@ -112,18 +110,24 @@ def _compare_with_labelled(model: Model, documents: Documents) -> tuple[sparse.c
     A run that keeps no documents may keep their vectors in its own vocabulary. The third value is each document's
     cosine with the nearest of those, or else 0.
     """
-    learned = model.documents.corpus.train.documents if model.documents else documents.take([])
+    corpus = _own_corpus(model)
+    learned = corpus.train.documents if corpus is not None and len(corpus.train) else documents.take([])
     sample = learned.take(np.random.default_rng(0).permutation(len(learned))[:_MOST_LABELLED])
     vectors = unit_vectors(Documents.join([documents, sample]))
     covered, train = np.zeros(len(documents), np.float32), getattr(model.agent.encoder, "training_set", None)
-    if model.documents is None and train is not None and train.gold.shape[0]:
+    if corpus is None and train is not None and train.gold.shape[0]:
         as_run = in_parts(lambda part: train.featurizer.transform(part, None).vectors, documents, "reading")
         covered = nearest(sparse.csr_array(as_run), train.index.points.vectors, 1)[0][:, 0]
     return vectors[: len(documents)], vectors[len(documents) :], covered
 
 
-def _learned_gold(model: Model) -> sparse.csr_array | None:
-    """The closed labels of the documents that the model learned from, or None if it keeps no record of them."""
-    if (train := getattr(model.agent.encoder, "training_set", None)) is not None:
-        return train.gold > 0
-    return None if model.documents is None else model.taxonomy.close(model.documents.corpus.train.gold)
+def _labels_without_documents(model: Model) -> np.ndarray:
+    """Float `(L,)`: 1 for each label that the model is known to have learned from no document, and else 0."""
+    gold = training_gold(model.agent.encoder)
+    if gold is None and (corpus := _own_corpus(model)) is not None:
+        gold = model.taxonomy.close(corpus.train.gold)
+    return np.zeros(len(model.taxonomy)) if gold is None else (gold.sum(axis=0) == 0).astype(np.float64)
+
+
+def _own_corpus(model: Model) -> Corpus | None:
+    return None if isinstance(model.own_data, str) else model.own_data

@@ -6,12 +6,8 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
+from htc_gym.pipeline.filing import filing_labels
 from htc_gym.taxonomy import Taxonomy, indicator
-
-
-def deepest(closed: sparse.csr_array, taxonomy: Taxonomy) -> sparse.csr_array:
-    """Return `(N, L)` label sets without the labels that are only there as the ancestor of another."""
-    return closed > closed @ taxonomy.parents
 
 
 def ranked(chances: sparse.csr_array) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -19,11 +15,6 @@ def ranked(chances: sparse.csr_array) -> Iterator[tuple[np.ndarray, np.ndarray]]
     for start, end in pairwise(chances.indptr):
         order = start + np.argsort(-chances.data[start:end], kind="stable")
         yield chances.indices[order], chances.data[order]
-
-
-def possible_ends(gold: sparse.csr_array, taxonomy: Taxonomy) -> np.ndarray:
-    """Return bool `(L,)`: the leaves, and the labels at which some document's path ends in the closed `gold`."""
-    return (deepest(gold, taxonomy).sum(axis=0) > 0) | (taxonomy.children[:-1].sum(axis=1) == 0)
 
 
 def end_chances(chances: sparse.csr_array, may_end: np.ndarray, taxonomy: Taxonomy) -> sparse.csr_array:
@@ -44,7 +35,7 @@ def suggest_labels(chances: sparse.csr_array, gold: sparse.csr_array, taxonomy: 
     The sets follow the habits of the closed `gold`. A path ends only at a leaf or where some document's does. A set
     has several paths, or none, only if some document has.
     """
-    ends, may_end = deepest(gold, taxonomy), possible_ends(gold, taxonomy)
+    ends, may_end = taxonomy.deepest(gold), filing_labels(taxonomy, [gold])
     chosen = [labels[:1].tolist() for labels, _ in ranked(end_chances(chances, may_end, taxonomy))]
     if ends.sum(axis=1).max() > 1:
         for row, (labels, values) in enumerate(ranked(chances)):

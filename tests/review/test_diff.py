@@ -71,6 +71,14 @@ def test_a_rename_is_no_change_in_either_direction(runs):
         assert (found["changed"], found["labels"], found["renamed"]) == (0, [], renamed)
 
 
+def test_a_rename_by_update_is_no_change(runs, tmp_path):
+    (tmp_path / "map.csv").write_text("old,new\ntents,shelters\n")
+    taxonomy = runs[2].parent / "data" / "taxonomy.tsv"
+    succeed("update", runs[0], "--taxonomy", taxonomy, "--map", tmp_path / "map.csv", "--out", tmp_path / "run")
+    found = diff_models(Model.load(runs[0]), Model.load(tmp_path / "run"), DOCUMENTS)
+    assert (found["changed"], found["renamed"]) == (0, {"tents": "shelters"})
+
+
 def test_a_person_is_shown_labels_and_examples(runs):
     shown = succeed("diff", *runs[:2], stdin="pole canvas \x1b[2J peg\nstrap beach toe\n").stdout
     assert shown.startswith("1 of 2 documents would get other labels (50.0%).")

@@ -15,6 +15,7 @@ from htc_gym.review.pick import pick_documents
 from htc_gym.review.selection import Balance, Coverage, NewLabels, choose
 from htc_gym.taxonomy import indicator
 from htc_gym.utils.errors import InputError
+from tests.formats.test_labelling_sheet import fill_in
 from tests.helpers import SHOP, refuse, run, shop_rows, succeed, texts, write_corpus, write_jsonl
 
 RELEASED = Path(__file__).parents[1] / "runs" / "format-1-all"
@@ -97,13 +98,39 @@ def test_gains_that_are_kept_up_to_date_equal_those_computed_anew():
 
 @pytest.mark.parametrize("name", ["flat-evidence", "evidence-siblings", "evidence-model", "svm", "flat-han"])
 def test_a_released_run_picks(name, monkeypatch):
-    monkeypatch.chdir(RELEASED)
+    monkeypatch.chdir(RELEASED)  # The runs name their model and their data by relative paths.
     trained = [json.loads(line)["text"] for line in Path("shop/train.jsonl").read_text().splitlines()[:10]]
     result = succeed("pick", name, "--count", 4, "--device", "cpu", stdin="\n".join(trained + FAMILIAR[:10]))
     assert len({row["id"] for row in lines(result) if row["suggested"]}) == 4
-    assert "no record of its documents" in result.stderr
-    if name == "flat-evidence":  # It was trained on these texts, and keeps their vectors.
-        assert not {row["text"] for row in lines(result)} & set(trained)
+    if name in ("flat-evidence", "svm", "flat-han"):
+        assert "Passing over 10 document(s) that the model has labels for" in result.stderr
+    else:
+        assert "may pick documents that have labels already" in result.stderr
+
+
+def test_a_released_run_without_its_data_knows_its_documents_by_their_vectors(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    trained = [json.loads(line)["text"] for line in (RELEASED / "shop" / "train.jsonl").read_text().splitlines()]
+    model = Model.load(RELEASED / "flat-evidence")
+    assert sorted(pick_documents(model, texts([*trained, "mud", "peg"]), 2).rows) == [60, 61]
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx"])
+def test_a_run_with_no_labels_picks_a_sheet_that_update_learns_from(tmp_path, suffix):
+    pool = ["=mud boots, laced", "- a tent\nfor two", "'@sandals for the beach", "a gift card"]
+    file = write_jsonl(tmp_path / "pool.jsonl", [{"text": text} for text in pool])
+    taxonomy, sheet = write_corpus(tmp_path / "data", SHOP) / "taxonomy.tsv", tmp_path / f"sheet{suffix}"
+    succeed("train", "--taxonomy", taxonomy, "--out", tmp_path / "first")
+    picked = lines(succeed("pick", tmp_path / "first", file))
+    assert {row["text"]: row["suggested"][0] for row in picked}.items() >= {(pool[0], "boots"), (pool[2], "sandals")}
+    succeed("pick", tmp_path / "first", file, "--out", sheet)
+    given = {pool[0]: "tents", pool[1]: "sandals", pool[2]: "boots"}
+    for row, one in enumerate(picked):
+        fill_in(sheet, row, given.get(one["text"], ""))
+    succeed("update", tmp_path / "first", sheet, "--out", tmp_path / "second")
+    predicted = lines(succeed("predict", tmp_path / "second", file))
+    assert [row["scores"][label] for row, label in zip(predicted, given.values(), strict=False)] == [1, 1, 1]
+    assert [row["text"] for row in lines(succeed("pick", tmp_path / "second", file))] == ["a gift card"]
 
 
 def test_vectors_are_picked_but_make_no_sheet(tmp_path):
