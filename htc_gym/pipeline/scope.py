@@ -12,7 +12,7 @@ NOTHING_KNOWN = -1.0
 _FALSE_ALARMS = 0.02
 # Where most documents are near copies of each other, one that is merely similar is still in scope.
 _HIGHEST_CUT = 0.5
-_NEIGHBOURS, _BATCH = 5, 1024
+_NEIGHBOURS, _COVERED, _BATCH = 5, 0.9, 1024
 
 
 def are_empty(documents: Documents) -> np.ndarray:
@@ -27,9 +27,14 @@ def familiarity(space: TermSpace, documents: Documents) -> np.ndarray:
     found = np.empty(len(documents))
     for rows in chunks(np.arange(len(documents)), _BATCH):
         vectors = space.vectors(documents.take(rows))
-        closeness = space.closeness(vectors).astype(np.float64)
+        closeness, covered = space.compare(vectors, _NEIGHBOURS)
         # One near copy is enough, even if it is alone of its kind. The square makes a loose match count for little.
-        near = np.maximum(closeness[:, :_NEIGHBOURS].mean(axis=1), closeness[:, 0] ** 2)
+        near = np.maximum(closeness.mean(axis=1), closeness[:, 0] ** 2)
+        if documents.kind == "texts":
+            # A text that says only part of what its neighbours say has low cosines, but is vague and not foreign.
+            for at in np.flatnonzero((covered >= _COVERED) & (near < _HIGHEST_CUT)):
+                if space.known_share(documents.take(rows[[at]]).full_texts()[0]) > 0.5:
+                    near[at] = _HIGHEST_CUT
         found[rows] = np.where(np.diff(vectors.indptr) > 0, near.round(4), NOTHING_KNOWN)
     return found
 

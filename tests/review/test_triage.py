@@ -113,6 +113,14 @@ def test_empty_and_unfamiliar_texts_get_no_label(model):
     assert (blank["labels"], foreign["review_reason"]) == ([], "unfamiliar")
 
 
+def test_a_text_that_says_little_is_vague_and_not_unfamiliar():
+    sized = [f"shoes {kind} in size {number}" for number in range(1000, 1150) for kind in ("mud", "beach")]
+    model = htc_gym.HTCClassifier(agent="svm").fit(sized, ["Shoes > Boots", "Shoes > Sandals"] * 150)
+    vague, foreign = model.predict_details(["shoes", "the vote was held in March"], precision=0.8)
+    assert (vague["labels"], vague["review_reason"]) == (["Shoes"], "unsure")
+    assert (foreign["labels"], foreign["review_reason"]) == ([], "unfamiliar")
+
+
 @pytest.mark.parametrize("threshold", [0.05, 0.5, 0.9, 1])
 def test_a_threshold_cuts_the_probabilities(model, threshold):
     expected = [list(model.classes_[row >= threshold]) for row in model.predict_proba(TEXTS[:30])]

@@ -11,7 +11,9 @@ from htc_gym.corpus import Documents
 from htc_gym.encoders.base import Encoder
 from htc_gym.encoders.evidence.comparison import Comparison, TrainingIndex
 from htc_gym.encoders.evidence.featurizer import Featurizer, Points, join_vectors
+from htc_gym.encoders.tokens import tokenize
 from htc_gym.encoders.vectoriser import Vectoriser
+from htc_gym.taxonomy import indicator
 
 _VOCABULARY, _REGION = 100_000, 4096
 
@@ -47,12 +49,25 @@ class TermSpace(NamedTuple):
         """Return `(N, terms)` rows of unit length. A row is empty if none of its document's terms is known."""
         return self.featurizer.transform(documents, None).vectors
 
-    def closeness(self, vectors: sparse.csr_array) -> np.ndarray:
-        """Return the `(N, neighbours)` cosines with the nearest training documents, the nearest first."""
+    def compare(self, vectors: sparse.csr_array, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Compare N vectors with their `count` nearest training documents.
+
+        Returns:
+            The `(N, count)` cosines, the nearest first, and the `(N,)` share of each vector's squared length that lies
+            on terms which those documents have.
+        """
         if self.training is None:
-            return np.zeros((vectors.shape[0], 1))
-        points = Points(vectors, None)
-        return Comparison(self.training, points).nearest(np.arange(vectors.shape[0]), points)[0].closeness
+            return np.zeros((vectors.shape[0], 1)), np.zeros(vectors.shape[0])
+        points, known = Points(vectors, None), self.training.points.vectors
+        nearest = Comparison(self.training, points).nearest(np.arange(vectors.shape[0]), points)[0]
+        theirs = indicator(nearest.rows[:, :count].tolist(), known.shape[0]).astype(np.float32) @ known
+        return nearest.closeness[:, :count].astype(np.float64), (vectors.power(2) * (theirs != 0)).sum(axis=1)
+
+    def known_share(self, text: str) -> float:
+        """Return the share of a text's words that the training documents have."""
+        vectoriser = self.featurizer.vectorisers[0]
+        words = tokenize(text, vectoriser.token_rules) or [""]
+        return float(np.diff(vectoriser.transform(Documents(words, words)).indptr).astype(bool).mean())
 
 
 def training_gold(encoder: Encoder) -> sparse.csr_array | None:
