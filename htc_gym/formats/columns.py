@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from htc_gym.formats.formula_guard import advice_columns
 from htc_gym.formats.header_row import are_ids, unrecognised_header
 from htc_gym.formats.label_columns import (
     LABEL_NAMES,
@@ -79,7 +80,7 @@ def find_columns(table: Table, request: Request) -> tuple[Table, Columns]:
         # With no header the names are numbers, and this file may have its ids where the other had its texts.
         texts = [] if not table.has_header and are_ids(table.sample(texts[0])) else texts
     taken = {pair, name, *texts} | {at for at, column in enumerate(table.names) if column in _BOOKKEEPING}
-    taken |= added_columns(table)
+    taken |= added_columns(table) | advice_columns(table)
     # Label columns are found even when predicting, so that they are never mistaken for the texts.
     labels = named_labels(table, request, taken | {table.names.index(one) for one in _TEXTS if one in table.names})
     if not texts and request.labelled and _is_taxonomy(table, labels):

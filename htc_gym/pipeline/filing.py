@@ -6,15 +6,9 @@ from scipy import sparse
 from htc_gym.taxonomy import Taxonomy
 
 
-def deepest(labels: sparse.csr_array, taxonomy: Taxonomy) -> sparse.csr_array:
-    """Return bool `(N, L)` label sets without any label that is an ancestor of another in its set."""
-    labels = sparse.csr_array(labels, dtype=bool)
-    return labels > taxonomy.close(labels @ taxonomy.parents)
-
-
 def filing_labels(taxonomy: Taxonomy, gold: list[sparse.csr_array]) -> np.ndarray:
     """Return bool `(L,)`: the leaves, and the inner labels at which some document's gold labels end."""
     filing = np.diff(taxonomy.children.indptr)[:-1] == 0
     for labels in gold:
-        filing[deepest(labels, taxonomy).indices] = True
+        filing[taxonomy.deepest(labels).indices] = True
     return filing

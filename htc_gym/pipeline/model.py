@@ -25,7 +25,7 @@ from htc_gym.metrics import Tally
 from htc_gym.pipeline.backoff import Ladders
 from htc_gym.pipeline.calibration import Calibration
 from htc_gym.pipeline.corrections import Corrections
-from htc_gym.pipeline.filing import deepest, filing_labels
+from htc_gym.pipeline.filing import filing_labels
 from htc_gym.pipeline.own_data import find_own_data
 from htc_gym.pipeline.promise import TrackRecord
 from htc_gym.pipeline.ranking import rank_unlisted
@@ -69,7 +69,6 @@ class Model:
     # The rules that have been built to ask questions for this model, by the reviewer's error. They are not saved.
     interviewers: dict[float, Agent] = field(default_factory=dict)
     record: TrackRecord | None = None  # How it did on dev. None if it had no dev, and in a run of format 1
-    trusts_code: bool = True  # Whether code that its settings name may be imported
     # What `review/` has worked out about this model and may need again. A copy starts without it.
     worked_out: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
@@ -176,7 +175,7 @@ class Model:
         ladders = Ladders.of(self.scores_of(found), taxonomy)
         gold = taxonomy.close(split.gold)
         right = gold[ladders.rows, ladders.labels] if placed.nnz else np.zeros(0, bool)
-        finished = deepest(placed, taxonomy) @ ~self.filing_labels() == 0
+        finished = taxonomy.deepest(placed) @ ~self.filing_labels() == 0
         in_scope, least = ~are_empty(documents), None
         if (space := TermSpace.of(self.agent.encoder)) is not None:
             least = least_familiarity(familiar := familiarity(space, documents))

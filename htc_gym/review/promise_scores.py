@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from htc_gym.corpus import Split
-from htc_gym.pipeline.filing import deepest
 from htc_gym.pipeline.model import Model, PredictionsWithGold
 from htc_gym.pipeline.promise import CannotPromise, Cuts
 from htc_gym.review.grounds import Grounds
@@ -51,7 +50,7 @@ class PromiseTally:
         known = gold[:, : len(model.taxonomy)]
         for promise, cuts in self._cuts.items():
             verdicts = triage.promising(cuts)
-            lowest, filed = deepest(verdicts.labels, model.taxonomy), verdicts.reasons == ""
+            lowest, filed = model.taxonomy.deepest(verdicts.labels), verdicts.reasons == ""
             given, right = lowest.sum(axis=1), (lowest * known).sum(axis=1)
             self._counts[promise].update(
                 documents=len(split),

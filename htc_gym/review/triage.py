@@ -12,7 +12,6 @@ from htc_gym.corpus import Documents
 from htc_gym.formats.predictions import plain_predictions
 from htc_gym.pipeline.backoff import Ladders
 from htc_gym.pipeline.corrections import Corrections
-from htc_gym.pipeline.filing import deepest
 from htc_gym.pipeline.model import Model
 from htc_gym.pipeline.promise import Cuts
 from htc_gym.review.grounds import EMPTY, UNSURE, Grounds
@@ -104,7 +103,7 @@ class Triage:
         order, starts = np.lexsort((labels, rows)), np.searchsorted(rows, np.arange(len(is_sure) + 1))
         given = sparse.csr_array((scores[order], labels[order], starts), self._scores.shape)
         found = Verdicts(given, self.out_of_scope.copy())
-        stops_short = deepest(found.labels, self._taxonomy) @ ~self._grounds.filing
+        stops_short = self._taxonomy.deepest(found.labels) @ ~self._grounds.filing
         found.reasons[(found.reasons == "") & (~is_sure | stops_short | (np.diff(starts) == 0))] = UNSURE
         found.reasons[self._settled] = ""
         return found
@@ -169,7 +168,7 @@ def _predict_batch(model: Model, documents: Documents, options: PredictOptions, 
             found["top"] = [names[label] for label in top]
             found["top_scores"] = dict(zip(found["top"], chances[row, top].round(4).tolist(), strict=True))
         if options.why:
-            lowest = deepest(indicator([labels], len(names)), model.taxonomy).indices.tolist()
+            lowest = model.taxonomy.deepest(indicator([labels], len(names))).indices.tolist()
             found["why"] = reasons_for(model, documents.take([row]), list(dict.fromkeys([*sorted(lowest), *top])))
         yield found
 

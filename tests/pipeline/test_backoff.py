@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from htc_gym.pipeline.backoff import Caution, Ladders
-from htc_gym.pipeline.filing import deepest, filing_labels
+from htc_gym.pipeline.filing import filing_labels
 from htc_gym.taxonomy import Taxonomy, indicator
 from tests.helpers import SHOP, label_sets, taxonomies, with_ancestors
 
@@ -30,7 +30,7 @@ def scored(draw):
 def test_the_deepest_labels_are_those_above_no_other(data):
     taxonomy = data.draw(taxonomies())
     sets = data.draw(label_sets(taxonomy, 2))
-    found = deepest(indicator(sets, len(taxonomy)), taxonomy)
+    found = taxonomy.deepest(indicator(sets, len(taxonomy)))
     assert [set(found[[row]].indices) for row in range(2)] == [set(slow_deepest(taxonomy, one)) for one in sets]
 
 

@@ -261,6 +261,36 @@ def test_a_run_with_no_dev_does_all_but_promise():
         model.predict(["a tote"], precision=0.95)
 
 
+def test_a_run_from_a_taxonomy_alone_does_all_but_promise():
+    model = htc_gym.HTCClassifier(taxonomy=htc_gym.Taxonomy(EDGES, descriptions=WORDS)).fit([])
+    found, blank, odd = model.predict_details([CLEAR, "", "qqq"], top_k=2, threshold=0.4, why=True)
+    assert (found["top"], found["labels"], found["review"]) == (["boots", "sandals"], ["shoes", "boots"], False)
+    assert {"mud", "lace"} <= set(found["why"]["boots"]["words"])
+    assert (found["why"]["boots"]["nearest"], blank["review_reason"], odd["review_reason"]) == (
+        [],
+        "empty",
+        "unfamiliar",
+    )
+    with pytest.raises(CannotPromise, match=r"no held-out documents.*about 450 labelled documents"):
+        model.predict([CLEAR], precision=0.95)
+
+
+def test_an_updated_run_still_promises_and_is_scored_on_what_it_keeps(model, tmp_path):
+    renamed = [(top, leaf.replace("packs", "rucksacks")) for top, leaf in EDGES]
+    new = model.update([FOREIGN], [["rucksacks"]], taxonomy=htc_gym.Taxonomy(renamed), mapping={"packs": "rucksacks"})
+    new.save(tmp_path)
+    told, pack, vague = lines(
+        tmp_path, "--precision", 0.95, "--format", "lines", stdin=f"{FOREIGN}\nzip handle trek straps\n{VAGUE}"
+    )
+    assert [(row["labels"][-1], row["review"]) for row in (told, pack, vague)] == [
+        ("rucksacks", False),
+        ("rucksacks", False),
+        ("shoes", True),
+    ]
+    (scored,) = json.loads(succeed("evaluate", tmp_path, "--json", "--precision", 0.95).stdout)["promises"]
+    assert scored["precision"] >= 0.95
+
+
 @pytest.mark.parametrize("name", ["flat-evidence", "td-svm"])
 def test_a_released_run_promises_from_its_data_or_says_what_it_lacks(name, tmp_path, monkeypatch):
     for folder in (name, "shop"):
