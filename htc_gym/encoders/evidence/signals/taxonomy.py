@@ -21,6 +21,8 @@ _OF_THE_TREE = {"branch": 0.5, "leaf": 2.5}
 _OF_UNLABELLED = {"prior": 0.7, "alike": 3.0}
 # A label counts as having this many times its fair share of the unlabelled texts before any is seen.
 _PRIOR_SHARES = 3.0
+# Past this many labels, a logit falls this much faster.
+_CONTENDERS, _BEHIND = 50, 3.0
 _GUESSES_A_TEXT, _TERMS_A_LABEL = 3, 300
 # How firmly the weights stay near those above, as the inverse variance of a relative change.
 _STIFFNESS = 8.0
@@ -121,7 +123,9 @@ class TaxonomyMatch(Signal):
         """Return `(N, L)`: the chance that each label is the one that a text is filed under directly."""
         weights = self._state["weights"]
         logits = sum((part * weights[key] for key, part in self._measures(points).items()), torch.zeros(()))
-        return logits.softmax(1)
+        # Thousands of poor matches would together outweigh a good one.
+        least = logits.topk(min(_CONTENDERS, logits.shape[1]), sorted=False).values.amin(1, keepdim=True)
+        return (logits + _BEHIND * (logits - least).clamp(max=0)).softmax(1)
 
     def _chances(self, points: Points) -> Tensor:
         return (self._total_below @ self._filed_under(points).T.contiguous()).T.clamp(1e-30, 1)
