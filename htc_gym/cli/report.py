@@ -11,7 +11,7 @@ from htc_gym.cli.shared import PATH, scoring_options, settings_files, typed_flag
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
 
-_PROMISES = (0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 0.99)
+_PROMISES = (0.5, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 0.99)
 
 
 @click.command()

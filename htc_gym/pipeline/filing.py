@@ -12,3 +12,27 @@ def filing_labels(taxonomy: Taxonomy, gold: list[sparse.csr_array]) -> np.ndarra
     for labels in gold:
         filing[taxonomy.deepest(labels).indices] = True
     return filing
+
+
+def implying_labels(taxonomy: Taxonomy, filing: np.ndarray) -> np.ndarray:
+    """Return `(L,)`: the highest label from which each follows with certainty, which for most labels is itself.
+
+    An only child follows from its parent if no document is filed under that parent directly.
+    """
+    children, parents, sources = taxonomy.children, taxonomy.parents, np.arange(len(taxonomy))
+    above = np.flatnonzero((np.diff(children.indptr)[:-1] == 1) & ~filing)
+    below = children.indices[children.indptr[above]]
+    has_one_parent = np.diff(parents.indptr)[below] == 1
+    sources[below[has_one_parent]] = above[has_one_parent]
+    while not np.array_equal(higher := sources[sources], sources):
+        sources = higher
+    return sources
+
+
+def with_implied(chances: sparse.csr_array, implying: np.ndarray) -> sparse.csr_array:
+    """Raise the stored `(N, L)` chances to those of the labels that imply them, so that none is held back in vain."""
+    if not chances.nnz:
+        return chances
+    rows = np.arange(chances.shape[0]).repeat(np.diff(chances.indptr))
+    raised = np.maximum(chances.data, chances[rows, implying[chances.indices]])
+    return sparse.csr_array((raised, chances.indices, chances.indptr), chances.shape)

@@ -25,7 +25,7 @@ from htc_gym.metrics import Tally
 from htc_gym.pipeline.backoff import Ladders
 from htc_gym.pipeline.calibration import Calibration
 from htc_gym.pipeline.corrections import Corrections
-from htc_gym.pipeline.filing import filing_labels
+from htc_gym.pipeline.filing import filing_labels, implying_labels, with_implied
 from htc_gym.pipeline.own_data import find_own_data
 from htc_gym.pipeline.promise import TrackRecord
 from htc_gym.pipeline.ranking import rank_unlisted
@@ -172,10 +172,11 @@ class Model:
     def record_on(self, split: Split, found: PredictionsWithGold) -> TrackRecord:
         """Return what a promise of precision rests on, given the predictions for held-out documents."""
         taxonomy, placed, documents = self.taxonomy, found.predicted, split.documents
-        ladders = Ladders.of(self.scores_of(found), taxonomy)
+        filing = self.filing_labels()
+        ladders = Ladders.of(with_implied(self.scores_of(found), implying_labels(taxonomy, filing)), taxonomy)
         gold = taxonomy.close(split.gold)
         right = gold[ladders.rows, ladders.labels] if placed.nnz else np.zeros(0, bool)
-        finished = taxonomy.deepest(placed) @ ~self.filing_labels() == 0
+        finished = taxonomy.deepest(placed) @ ~filing == 0
         in_scope, least = ~are_empty(documents), None
         if (space := TermSpace.of(self.agent.encoder)) is not None:
             least = least_familiarity(familiar := familiarity(space, documents))

@@ -8,6 +8,7 @@ from scipy import sparse
 from htc_gym.corpus import SPLITS, Documents, Split
 from htc_gym.encoders.base import in_parts
 from htc_gym.encoders.evidence.inspection import TermSpace
+from htc_gym.pipeline.filing import implying_labels
 from htc_gym.pipeline.model import Model
 from htc_gym.pipeline.promise import CannotPromise, Cuts, TrackRecord, what_it_takes
 from htc_gym.pipeline.scope import are_empty, familiarity, least_familiarity
@@ -28,6 +29,10 @@ class Grounds:
     def filing(self) -> np.ndarray:
         """Bool `(L,)`: the labels that documents are filed under directly."""
         return self._model.filing_labels()
+
+    @cached_property
+    def implying(self) -> np.ndarray:
+        return implying_labels(self._model.taxonomy, self.filing)
 
     def cuts(self, precision: float) -> Cuts:
         """Return the cuts that keep a promise, or raise `CannotPromise`."""

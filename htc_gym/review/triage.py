@@ -12,6 +12,7 @@ from htc_gym.corpus import Documents
 from htc_gym.formats.predictions import plain_predictions
 from htc_gym.pipeline.backoff import Ladders
 from htc_gym.pipeline.corrections import Corrections
+from htc_gym.pipeline.filing import with_implied
 from htc_gym.pipeline.model import Model
 from htc_gym.pipeline.promise import Cuts
 from htc_gym.review.grounds import EMPTY, UNSURE, Grounds
@@ -79,17 +80,17 @@ class Triage:
         scores = self._scores
         rows = np.arange(scores.shape[0]).repeat(np.diff(scores.indptr))
         keep = (self.out_of_scope != EMPTY)[rows] | self._are_confirmed(rows, scores.indices) | (not drop_empty)
-        return self._verdicts(rows[keep], scores.indices[keep], scores.data[keep], np.ones(scores.shape[0], bool))
+        return self._verdicts(rows[keep], scores.indices[keep], np.ones(scores.shape[0], bool))
 
     def promising(self, cuts: Cuts) -> Verdicts:
         """Back off as far as `cuts` say, and flag every document that loses a label or is not sure enough."""
-        ladders = Ladders.of(self._scores, self._taxonomy)
+        ladders = Ladders.of(with_implied(self._scores, self._grounds.implying), self._taxonomy)
         rows, (kept,) = ladders.rows, ladders.kept([cuts.caution])
         keep = np.arange(len(rows)) - ladders.starts[rows] < (kept * (self.out_of_scope == ""))[rows]
         keep |= (confirmed := self._are_confirmed(rows, ladders.labels))
         doubtful = ~keep | (~confirmed & (ladders.chances < cuts.least_filed))
         is_sure = np.bincount(rows[doubtful], minlength=len(kept)) == 0
-        return self._verdicts(rows[keep], ladders.labels[keep], ladders.chances[keep], is_sure)
+        return self._verdicts(rows[keep], ladders.labels[keep], is_sure)
 
     def _are_confirmed(self, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Return whether a person has said that each label applies to its row. `rows` ascend."""
@@ -99,8 +100,9 @@ class Triage:
             found[part] = np.isin(labels[part], confirmed)
         return found
 
-    def _verdicts(self, rows: np.ndarray, labels: np.ndarray, scores: np.ndarray, is_sure: np.ndarray) -> Verdicts:
+    def _verdicts(self, rows: np.ndarray, labels: np.ndarray, is_sure: np.ndarray) -> Verdicts:
         order, starts = np.lexsort((labels, rows)), np.searchsorted(rows, np.arange(len(is_sure) + 1))
+        scores = self._scores[rows, labels] if len(rows) else np.zeros(0)
         given = sparse.csr_array((scores[order], labels[order], starts), self._scores.shape)
         found = Verdicts(given, self.out_of_scope.copy())
         stops_short = self._taxonomy.deepest(found.labels) @ ~self._grounds.filing

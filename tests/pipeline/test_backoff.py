@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from htc_gym.pipeline.backoff import Caution, Ladders
-from htc_gym.pipeline.filing import filing_labels
+from htc_gym.pipeline.filing import filing_labels, implying_labels, with_implied
 from htc_gym.taxonomy import Taxonomy, indicator
 from tests.helpers import SHOP, label_sets, taxonomies, with_ancestors
 
@@ -66,3 +66,11 @@ def test_documents_are_filed_under_leaves_and_wherever_gold_ends():
     taxonomy = Taxonomy(SHOP)
     gold = indicator([[taxonomy.index[label] for label in row] for row in (["outdoor", "tents"], ["shoes"])], 5)
     assert set(np.array(taxonomy.labels)[filing_labels(taxonomy, [gold])]) == {"shoes", "sandals", "boots", "tents"}
+
+
+def test_an_only_child_is_as_sure_as_a_parent_under_which_nothing_is_filed():
+    taxonomy = Taxonomy.from_paths(["a > b > c", "d > e", "f > g", "f > h"])
+    implying = implying_labels(taxonomy, filing_labels(taxonomy, [indicator([[taxonomy.find("d")]], 8)]))
+    chances = sparse.csr_array([[0.9, 0.8, 0.7, 0.9, 0.8, 0.9, 0.8, 0], [0.5, 0, 0, 0, 0, 0, 0, 0]])
+    raised = with_implied(chances, implying).toarray().tolist()
+    assert raised == [[0.9, 0.9, 0.9, 0.9, 0.8, 0.9, 0.8, 0], [0.5, 0, 0, 0, 0, 0, 0, 0]]
