@@ -14,6 +14,8 @@ from htc_gym.review.likeness import nearest
 
 # What each kind of worth counts for, beside `Balance`.
 _COVERAGE, _NEW_LABELS, _UNCERTAINTY, _LENGTH = 30.0, 2.0, 2.0, 3.0
+# Where even the best guess would lose more F1 than this, the labels are often just noisy, so more doubt adds nothing.
+_FULL_UNCERTAINTY = 0.35
 _NEIGHBOURS = 30
 # Comparing every document with every other takes quadratic time, so a large file is dealt into random parts.
 _PART = 16_000
@@ -51,14 +53,17 @@ def choose_batch(candidates: Candidates, labelled: sparse.csr_array, missing: np
 def _choose_from_part(part: Candidates, labelled: sparse.csr_array, missing: np.ndarray, count: int) -> list[int]:
     vectors, known = part.vectors, labelled.shape[0]
     covered = np.maximum(part.covered, nearest(vectors, labelled, 1)[0][:, 0]) if known else part.covered
+    uncertainty = (part.uncertainty / _FULL_UNCERTAINTY).clip(0.05, 1)
     # A longer text teaches more words. A document that is as good as a labelled one comes last.
-    fixed = _UNCERTAINTY * part.uncertainty + _LENGTH * np.log1p(np.diff(vectors.indptr)) - 1e6 * (covered > _SAME)
+    fixed = _UNCERTAINTY * uncertainty + _LENGTH * np.log1p(np.diff(vectors.indptr)) - 1e6 * (covered > _SAME)
     # A small batch cannot make up for all that a large training set lacks.
     lacking = (known * vectors.mean(axis=0) - labelled.sum(axis=0)) * min(1, count / max(known, 1))
+    # A document that the model already gets right has little to gain from a labelled neighbour.
+    weights = uncertainty / uncertainty.mean()
     worths: list[tuple[float, Worth]] = [
         (1.0, Balance(vectors, lacking)),
         # Its gains are sums over neighbours, and so are larger where few of the documents will have labels.
-        (_COVERAGE * min(1, (known + count) / len(covered)), Coverage(vectors, covered)),
+        (_COVERAGE * min(1, (known + count) / len(covered)), Coverage(vectors, covered, weights)),
         (_NEW_LABELS, NewLabels(part.chances, missing)),
     ]
     return choose(fixed, worths, count)
@@ -90,9 +95,11 @@ class Coverage:
     Args:
         vectors: The candidates' unit vectors.
         covered: `(N,)`: each one's cosine with the nearest document that has labels.
+        weights: `(N,)`: how much it matters to cover each.
     """
 
-    def __init__(self, vectors: sparse.csr_array, covered: np.ndarray) -> None:
+    def __init__(self, vectors: sparse.csr_array, covered: np.ndarray, weights: np.ndarray) -> None:
+        self._weights = weights
         self._cosines, self._neighbours = nearest(vectors, vectors, _NEIGHBOURS)
         self._covered, (count, width) = covered.clip(min=0), self._cosines.shape
         lists = (self._cosines.ravel(), self._neighbours.ravel(), np.arange(0, count * width + 1, width))
@@ -108,7 +115,7 @@ class Coverage:
 
     def _add(self, rows: np.ndarray, sign: int) -> None:
         """Add or take away what these documents would gain from each of their neighbours."""
-        gains = (self._cosines[rows] - self._covered[rows, None]).clip(min=0)
+        gains = (self._cosines[rows] - self._covered[rows, None]).clip(min=0) * self._weights[rows, None]
         np.add.at(self.gains, self._neighbours[rows].ravel(), sign * gains.ravel().astype(np.float64))
 
 

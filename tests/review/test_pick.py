@@ -85,10 +85,15 @@ def test_gains_that_are_kept_up_to_date_equal_those_computed_anew():
     rng, vectors = np.random.default_rng(0), unit_vectors(texts(FAMILIAR[:25]))
     chances, covered = rng.random((25, 4)), rng.random(25).astype(np.float32) / 2
     cosines, lacking = (vectors @ vectors.T).toarray(), rng.normal(size=vectors.shape[1]) / 10
-    worths = [Coverage(vectors, covered), Balance(vectors, lacking), NewLabels(sparse.csr_array(chances), np.ones(4))]
+    weights = rng.random(25)
+    worths = [
+        Coverage(vectors, covered, weights),
+        Balance(vectors, lacking),
+        NewLabels(sparse.csr_array(chances), np.ones(4)),
+    ]
     chosen = choose(np.zeros(25), [(1.0, worth) for worth in worths], 5)
     expected = [
-        (cosines - np.maximum(covered, cosines[chosen].max(0))).clip(min=0).sum(1),
+        (cosines - np.maximum(covered, cosines[chosen].max(0))).clip(min=0) @ weights,
         vectors @ lacking + 6 * cosines.mean(1) - cosines[chosen].sum(0),
         chances @ (1 - chances[chosen]).prod(0),
     ]
