@@ -98,4 +98,4 @@ def _write_sheet(out: Path, found: "Audit", count: int | None, taxonomy: "Taxono
         "doubt": [round(row["doubt"], 2) for row in rows],
     }
     write_sheet(out, found.documents.take(range(len(rows))), advice, taxonomy)
-    log.info("Wrote %d row(s) to %s. Fill in `labels` where they are wrong, and give it to `update`", len(rows), out)
+    log.info("Wrote %d row(s) to %s. Fill in `labels` where `current` is wrong, for `update`", len(rows), out)

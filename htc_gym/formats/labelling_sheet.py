@@ -46,7 +46,9 @@ def labelled_in(path: Path) -> Documents:
     level = log.level
     log.setLevel(logging.ERROR)  # The user did not ask for this file to be read.
     try:
-        rows = RowStream(path, whole=True).first_batch
+        rows = RowStream(path, labelled=False, whole=True).first_batch
+        if len(rows.documents):  # A sheet with only its header is no file of labelled documents.
+            rows = RowStream(path, whole=True).first_batch
     except InputError as error:
         raise InputError(
             f"{path} may hold labels, which would be lost. Write elsewhere, or delete it ({error})"

@@ -63,7 +63,7 @@ def _choose_from_part(part: Candidates, labelled: sparse.csr_array, missing: np.
     worths: list[tuple[float, Worth]] = [
         (1.0, Balance(vectors, lacking)),
         # Its gains are sums over neighbours, and so are larger where few of the documents will have labels.
-        (_COVERAGE * min(1, (known + count) / len(covered)), Coverage(vectors, covered, weights)),
+        (_COVERAGE * np.clip((known + count) / len(covered), 0.1, 1), Coverage(vectors, covered, weights)),
         (_NEW_LABELS, NewLabels(part.chances, missing)),
     ]
     return choose(fixed, worths, count)

@@ -86,6 +86,12 @@ def test_no_cell_is_a_formula(tmp_path):
     assert {cell.number_format for cell in cells} == {"@"}
 
 
+def test_the_suggestions_do_not_stand_in_for_a_deleted_column(tmp_path):
+    (tmp_path / "sheet.csv").write_text("id,text,suggested\n1,mud boots,01\n2,a tote,01\n")
+    with pytest.raises(InputError, match="cannot tell which column holds the labels"):
+        list(RowStream(tmp_path / "sheet.csv", taxonomy=TAXONOMY))
+
+
 def test_an_apostrophe_in_a_users_own_file_stays(tmp_path):
     (tmp_path / "own.csv").write_text("id,text,labels\n1,'=a,01\n")
     assert RowStream(tmp_path / "own.csv").first_batch.documents.texts == ["'=a"]
@@ -99,7 +105,8 @@ def test_a_text_too_long_for_a_cell_is_refused_and_not_cut(tmp_path):
     assert RowStream(written(tmp_path / "sheet.csv", documents)).first_batch.documents.hashes() == documents.hashes()
 
 
-def test_a_file_that_cannot_be_read_may_hold_labels(tmp_path):
+def test_a_file_that_cannot_be_read_may_hold_labels_and_a_bare_header_holds_none(tmp_path):
+    assert len(labelled_in(written(tmp_path / "sheet.csv", Documents([], [])))) == 0
     (tmp_path / "sheet.xlsx").write_text("damaged")
     with pytest.raises(InputError, match="may hold labels"):
         labelled_in(tmp_path / "sheet.xlsx")

@@ -12,7 +12,7 @@ from htc_gym.pipeline.model import Model
 from htc_gym.review import pick, selection
 from htc_gym.review.likeness import unit_vectors
 from htc_gym.review.pick import pick_documents
-from htc_gym.review.selection import Balance, Coverage, NewLabels, choose
+from htc_gym.review.selection import Balance, Candidates, Coverage, NewLabels, choose, choose_batch
 from htc_gym.taxonomy import indicator
 from htc_gym.utils.errors import InputError
 from tests.formats.test_labelling_sheet import fill_in
@@ -66,6 +66,15 @@ def test_each_unfamiliar_kind_is_picked_once_before_familiar_documents(folder, m
     rows = pick_documents(Model.load(folder), texts(pool), 3).rows
     assert sorted(pool[row][:-2] for row in rows) == sorted(kinds)
     assert sorted(pick_documents(Model.load(folder), texts(pool), len(pool)).rows) == list(range(len(pool)))
+
+
+def test_a_few_picks_from_a_large_file_are_not_all_versions_of_its_longest_text():
+    rng = np.random.default_rng(0)
+    pool = [" ".join(f"w{word}" for word in rng.integers(300, size=6)) for _ in range(1000)]
+    pool += [" ".join(f"long{word}" for word in range(20)) + f" v{version}" for version in range(10)]
+    nothing = sparse.csr_array((len(pool), 1))
+    candidates = Candidates(vectors := unit_vectors(texts(pool)), np.zeros(len(pool)), np.ones(len(pool)), nothing)
+    assert (choose_batch(candidates, vectors[:0], np.zeros(1), 10) >= 1000).sum() == 1
 
 
 def test_of_two_lone_documents_the_one_with_a_new_label_or_more_doubt_is_picked(folder, monkeypatch):
