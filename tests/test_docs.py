@@ -50,7 +50,7 @@ def run_shell(script, bert, monkeypatch, capsys):
             arguments = parse_args(arguments).training_script_args
         if arguments[0] in ("train", "compare", "search"):
             arguments += SHORT
-            if not Path(arguments[1]).exists():
+            if not Path(arguments[1]).exists() and not arguments[1].startswith("--"):
                 arguments[1] = "corpus"
             if "agents/token-vs-sequence.toml" in arguments:
                 arguments += ["--grid", "encoder=token:MODEL", "--grid", "encoder_options.overlap=200"]

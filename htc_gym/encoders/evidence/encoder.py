@@ -148,9 +148,9 @@ class EvidenceEncoder(EmbeddingEncoder):
         def compute() -> State:
             batch = Batch.of(_vectors_only(train.index), train.index.points, train.index)
             signals = [type(signal)(train) if signal.uses_labels else signal for signal in self._signals]
-            for signal, old in zip(signals, self._signals, strict=True):
+            for signal in signals:
                 if signal.uses_labels:
-                    signal.refit(batch, old.get_state())
+                    signal.fit(batch)
             scored = self._in_parts(
                 lambda rows: self._calibrate(score_batch(signals, batch.take(rows), held_out=True)), batch.rows
             )

@@ -109,10 +109,6 @@ class Signal(ABC):
     def score(self, batch: Batch) -> Columns:
         """Score new documents, with the same columns in the same order as `score_held_out`."""
 
-    def refit(self, batch: Batch, stored: State) -> None:
-        """Fit again so as to give the columns of a stored run, which may be fewer than a new run has."""
-        self.fit(batch)
-
     def update(self, old: "Signal", change: Change) -> None:
         """Take the place of `old`, which was fitted before the training set changed and must stay as it is.
 

@@ -12,7 +12,6 @@ from htc_gym.encoders.evidence.comparison import Comparison
 from htc_gym.encoders.evidence.nearest import Nearest
 from htc_gym.encoders.evidence.signals.base import Batch, Columns, Signal
 from htc_gym.encoders.evidence.threads import map_in_threads
-from htc_gym.runs.store import State
 from htc_gym.utils.arrays import NUMPY
 from htc_gym.utils.progress import track
 
@@ -21,34 +20,21 @@ class NeighbourVotes(Signal):
     name = "neighbours"
 
     def prior_weights(self) -> dict[str, float]:
-        """Among candidates there is no kernel ridge, and the broad vote takes its weight.
-
-        While few labels have documents, a vote says little, since the right label may have no voter. A very near
-        document still says much.
-        """
-        coverage = self.train.coverage
-        broad = 0.0 if self.train.candidates is None else 4.0 * coverage**2
-        return {"sparse_broad_vote": broad, "sparse_near_copy": 25.0 * (1 - coverage)}
+        """Among candidates there is no kernel ridge, and the broad vote takes its weight."""
+        return {} if self.train.candidates is None else {"sparse_broad_vote": 4.0 * self.train.coverage**2}
 
     def fit(self, batch: Batch) -> None:
         """There is nothing to learn, but finding all the neighbours now is quicker than finding them in parts."""
-        comparison, self._state = batch.comparison, {"near_copies": True}  # Runs of format 1 lack that column.
+        comparison = batch.comparison
         for region, parts in track(comparison.by_region(np.flatnonzero(comparison.pending)), "comparing documents"):
             map_in_threads(partial(_compare, comparison, region), parts, self.device)
 
-    def refit(self, batch: Batch, stored: State) -> None:
-        self.fit(batch)
-        self._state = stored
-
     def update(self, old: Signal, change: Change) -> None:
         """The training set holds all that it needs."""
-        self._state = old.get_state()
 
     def score(self, batch: Batch) -> Columns:
         kinds = zip(("sparse", "embedding"), batch.nearest(), strict=False)
         votes = {kind: _votes(near, self.train.gold, batch.candidates) for kind, near in kinds}
-        if self._state.get("near_copies"):
-            votes["sparse"]["near_copy"] = votes["sparse"]["nearest_with_label"] ** 4
         return {f"{kind}_{name}": column for kind, columns in votes.items() for name, column in columns.items()}
 
     score_held_out = score

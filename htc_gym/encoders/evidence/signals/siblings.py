@@ -56,12 +56,14 @@ class SiblingModels(Signal):
 
     def fit(self, batch: Batch) -> None:
         trained_on = self._documents_by_family(self.train.gold)
-        families = track(range(trained_on.shape[0]), "training among siblings")
-        weights, margins = zip(*(self._fit(family, _row(trained_on, family)) for family in families), strict=True)
+        # With few documents most families have none, and their members' rows stay empty.
+        families = np.union1d(0, np.flatnonzero(np.diff(trained_on.indptr)))
+        fitted = [self._fit(family, _row(trained_on, family)) for family in track(families, "training among siblings")]
+        weights, margins = (self._in_place(families, parts) for parts in zip(*fitted, strict=True))
         # (members of all families, terms + 1), of which only the largest are kept. The last column is the intercept.
-        self.set_state({"weights": sparse.vstack(weights, format="csr")})
+        self.set_state({"weights": weights})
         # (N, members of all families): the held-out margin, wherever a model was trained on the document.
-        self._held_out = sparse.vstack(margins, format="csr").T.tocsr()
+        self._held_out = margins.T.tocsr()
 
     def update(self, old: Signal, change: Change) -> None:
         """A small family with changed documents is trained again. A large one is moved towards those documents."""
@@ -104,6 +106,13 @@ class SiblingModels(Signal):
         found = (_with_ones(gold >= 0.5) @ self._triggers).T.tocsr()
         found.sort_indices()
         return found
+
+    def _in_place(self, families: np.ndarray, parts: tuple[sparse.csr_array, ...]) -> sparse.csr_array:
+        """Stack the rows of these families' members, with empty rows for those of the others."""
+        stacked, lengths = sparse.vstack(parts, format="csr"), np.zeros(self._families.nnz + 1, np.int64)
+        lengths[1:][np.isin(row_numbers(self._families), families)] = np.diff(stacked.indptr)
+        starts = lengths.cumsum().astype(stacked.indptr.dtype)
+        return sparse.csr_array((stacked.data, stacked.indices, starts), (self._families.nnz, stacked.shape[1]))
 
     def _examples(self, family: int, rows: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
         gold = self.train.gold[rows][:, _row(self._families, family)]

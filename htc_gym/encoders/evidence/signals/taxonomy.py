@@ -23,9 +23,11 @@ _OF_UNLABELLED = {"prior": 0.7, "alike": 3.0}
 _PRIOR_SHARES = 3.0
 # Past this many labels, a logit falls this much faster.
 _CONTENDERS, _BEHIND = 50, 3.0
+# The cosine at which the nearest labelled document counts as much as the match, and how steeply that rises.
+_NEAR_COPY, _NEAR_COPY_POWER = 0.6, 6
 _GUESSES_A_TEXT, _TERMS_A_LABEL = 3, 300
 # How firmly the weights stay near those above, as the inverse variance of a relative change.
-_STIFFNESS = 8.0
+_STIFFNESS = 16.0
 _CELLS, _TUNING_CELLS, _FEWEST_TUNED_ON = 4_000_000, 1_000_000, 100
 _LEAST_CHANCE, _LOOKED_UP_A_CANDIDATE = 1e-6, 3
 _CPU = torch.device("cpu")
@@ -35,7 +37,7 @@ class TaxonomyMatch(Signal):
     """A softmax over the labels of how well a text matches each. A label's chance includes its descendants'.
 
     Unlabelled texts add each label's prior, and one round of self-training. Labelled documents set only the handful of
-    weights that all labels share, so nothing is held out.
+    weights that all labels share, and lend their labels to near copies. A document is never its own near copy.
     """
 
     name = "taxonomy"
@@ -81,7 +83,7 @@ class TaxonomyMatch(Signal):
         size, labels, values = min(_LOOKED_UP_A_CANDIDATE * count, len(levels)), [], []
         for rows in self._parts(batch.points):
             # A parent comes before a child of the same chance, so that the best few always hold their ancestors.
-            best = (self._chances(batch.points.take(rows)).double() * (1 - 1e-5 * levels)).topk(size)
+            best = (self._chances(batch, rows).double() * (1 - 1e-5 * levels)).topk(size)
             labels.append(best.indices.numpy())
             values.append(best.values.float().numpy())
         starts, shape = np.arange(len(batch.rows) + 1) * size, (len(batch.rows), len(levels))
@@ -98,7 +100,7 @@ class TaxonomyMatch(Signal):
     score_held_out = score
 
     def chances(self, batch: Batch) -> np.ndarray:
-        return torch.cat([self._chances(batch.points.take(rows)) for rows in self._parts(batch.points)]).numpy()
+        return torch.cat([self._chances(batch, rows) for rows in self._parts(batch.points)]).numpy()
 
     def set_state(self, state: State) -> None:
         self._state, self._matcher = state, Matcher(self.train.taxonomy, state["labels"])
@@ -127,8 +129,15 @@ class TaxonomyMatch(Signal):
         least = logits.topk(min(_CONTENDERS, logits.shape[1]), sorted=False).values.amin(1, keepdim=True)
         return (logits + _BEHIND * (logits - least).clamp(max=0)).softmax(1)
 
-    def _chances(self, points: Points) -> Tensor:
-        return (self._total_below @ self._filed_under(points).T.contiguous()).T.clamp(1e-30, 1)
+    def _chances(self, batch: Batch, rows: np.ndarray) -> Tensor:
+        chances, train = (self._total_below @ self._filed_under(batch.points.take(rows)).T.contiguous()).T, self.train
+        if train.gold.shape[0] and train.coverage < 1:
+            # Until the other signals can be trusted, this is how a correction carries over to texts much like it.
+            closeness, nearest = (part[rows, 0] for part in batch.nearest()[0])
+            odds = torch.as_tensor(closeness[:, None] / _NEAR_COPY) ** _NEAR_COPY_POWER
+            share = (1 - train.coverage) * odds / (1 + odds)
+            chances = chances.lerp(torch.as_tensor(train.gold[nearest].toarray()), share)
+        return chances.clamp(1e-30, 1)
 
     def _learn_from_unlabelled(self, points: Points) -> None:
         counts, guesses = torch.zeros(len(self._is_leaf)), []
