@@ -30,7 +30,9 @@ def test_a_copied_run_predicts_without_its_data_or_cache(tmp_path, monkeypatch):
     assert [row["id"] for row in rows] == ["x", "1", "2"]
     assert (rows[0]["labels"], rows[2]["labels"]) == (["shoes", "outdoor", "boots"], ["outdoor", "tents"])
     assert all(list(row["scores"]) == row["labels"] for row in rows)
-    refuse("give DATA", "evaluate", moved)
+    stored = json.loads((moved / "run.json").read_text())["results"]["test"]
+    assert json.loads(succeed("evaluate", moved, "--json").stdout) == pytest.approx(stored)
+    refuse("need DATA", "evaluate", moved, "--text-column", "text")
 
 
 def test_a_run_holds_only_plain_formats(run):
@@ -43,6 +45,8 @@ def test_a_run_holds_only_plain_formats(run):
         "agent.json",
         "agent.safetensors",
         "trained_on.bin",
+        "documents.json",
+        "documents.safetensors",
     }
     assert json.loads((run / "run.json").read_text())["format_version"] == 2
 

@@ -234,8 +234,7 @@ def test_a_run_keeps_its_promise_with_no_data_and_after_a_refit(data, tmp_path, 
     succeed("train", tmp_path / "data", "--out", tmp_path / "run", "--set", setting, "--set", "rl_epochs=0")
     shutil.rmtree(tmp_path / "data")
     result = succeed("predict", tmp_path / "run", "--precision", 0.95, "--why", stdin=f"{CLEAR}\nqqq")
-    is_scored = "Promised" in cli("evaluate", tmp_path / "run").stderr
-    assert is_scored == ("refit" in setting)
+    assert ("Promised" if "refit" in setting else "give DATA") in cli("evaluate", tmp_path / "run").stderr
     clear, foreign = map(json.loads, result.stdout.splitlines())
     assert (clear["review"], foreign["review"]) == (False, True)
     assert (
