@@ -12,7 +12,7 @@ def read_label_map(path: Path) -> list[tuple[str, str, str]]:
     """Return where each row is, its old label, and its new one, which is "" for a label that was removed."""
     options = ReadOptions.model_validate({"text_column": ["old"], "label_column": ["new"]})
     table = RowStream(path, options, whole=True).first_table()
-    old, new = (table and table.first([name]) for name in ("old", "new"))
+    old, new = (table.first([name]) if table else None for name in ("old", "new"))
     if table is None or old is None or new is None:
         raise InputError(f"{path}: a map needs the columns old and new, but {table.listing() if table else 'is empty'}")
     pairs = []

@@ -100,7 +100,7 @@ def to_splits(parts: Iterable[Rows], taxonomy: Taxonomy, skip_unknown: bool) -> 
             skipped.warn(rows.path, "skipped %d row(s) with a label outside the taxonomy, from line %s")
             blank.warn(
                 rows.path,
-                "%d row(s) are not labelled yet, from line %s, and are left out of training and scoring. "
+                "%d row(s) are not labelled yet, from line %s, so only their texts can be used. "
                 "--blank-means-none reads a blank as no label, and --fill-down as the label above",
             )
         documents = rows.documents if len(kept) == len(rows.lines) else rows.documents.take(kept)

@@ -60,7 +60,8 @@ def feedback_in_memory(
         if y is not None or answers is not None:
             raise InputError("labels and answers need the documents that they are about")
         return None
-    taxonomy, config = taxonomy or model.taxonomy, model.agent.config
+    # However the run's own data was read, a blank here is not labelled yet.
+    taxonomy, config = taxonomy or model.taxonomy, model.agent.config.model_copy(update={"blank_means_none": False})
     found = _of_rows(rows_from(X, y, config, taxonomy, levels, model.text_columns, columns), config, taxonomy)
     if answers is None:
         return found

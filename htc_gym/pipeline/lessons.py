@@ -48,8 +48,8 @@ def learn(feedback: Feedback, taxonomy: Taxonomy, earlier: Corrections) -> Lesso
     before, conflicts = dict(zip(*earlier.find(feedback.documents), strict=True)), []
     for row, (key, labels) in enumerate(zip(hashes, feedback.labels, strict=True)):
         given = feedback.answers[row] if feedback.answers else {}
-        answers = [(taxonomy.find(label), reply) for label, reply in given.items()]
-        answers = [(label, bool(reply)) for label, reply in answers if reply is not None]
+        replies = {taxonomy.find(label): reply for label, reply in given.items()}
+        answers = [(label, bool(reply)) for label, reply in replies.items() if reply is not None]
         if labels is not None:
             new = _Said(set().union(*(_lineage(taxonomy, taxonomy.find(label)) for label in labels)), complete=True)
             if key in said and said[key].complete and said[key].yes != new.yes:
@@ -101,6 +101,32 @@ def with_guesses(
             # Where a document has one path, a yes also denies the path that the model would have taken.
             no[row, np.flatnonzero((revised == 0) & (chances > 0.1) & (verdicts == 0))] = True
     return lessons._replace(split=Split(split.documents, gold.tocsr()), corrections=replace(corrections, no=no.tocsr()))
+
+
+def with_lessons(corpus: Corpus, lessons: Lessons, refit: bool) -> tuple[Corpus, Lessons, dict[str, int]]:
+    """Relabel the documents that the corpus has, in whichever split, and add the others to train."""
+    taught, splits, found = lessons.split, {}, {}
+    for name in SPLITS:
+        split = corpus.split(name)
+        rows, places = lessons.corrections.find(split.documents)
+        sources = np.arange(len(split))
+        sources[rows], found[name] = len(split) + places, np.isin(np.arange(len(taught)), places)
+        splits[name] = Split(split.documents, sparse.vstack([split.gold, taught.gold], format="csr")[sources])
+    held_out = (found["dev"] | found["test"]) & ~found["train"] & (not refit)
+    is_new = ~(found["train"] | found["dev"] | found["test"])
+    if is_new.any():
+        splits["train"] = Split.join([splits["train"], taught.take(np.flatnonzero(is_new))])
+    pool = None
+    if parts := [part for part in (corpus.unlabelled_documents, lessons.unlabelled) if part]:
+        unlabelled = Documents.join(parts)
+        keys, first = np.unique(unlabelled.hashes(), return_index=True)
+        pool = unlabelled.take(np.sort(first[~np.isin(keys, lessons.corrections.keys)])) or None
+    counts = {"new": is_new, "relabelled": ~is_new & ~held_out, "held_out": held_out}
+    return (
+        replace(corpus, train=splits["train"], dev=splits["dev"], test=splits["test"], unlabelled_documents=pool),
+        lessons._replace(corrections=replace(lessons.corrections, held_out=held_out)),
+        {key: int(rows.sum()) for key, rows in counts.items()},
+    )
 
 
 def _on_one_path(chances: np.ndarray, verdicts: np.ndarray, taxonomy: Taxonomy) -> np.ndarray:

@@ -40,7 +40,8 @@ def refile(corpus: Corpus, changes: LabelChanges, examples: Split | None, config
             unlabelled.append(split.documents.take(np.flatnonzero(lost)))
         splits[name] = Split(split.documents, changes.new.deepest(gold)).take(np.flatnonzero(~lost))
     kept = [part for part in unlabelled if part]
-    return Corpus(changes.new, *splits.values(), corpus.text_columns, Documents.join(kept) if kept else None)
+    train, dev, test = splits.values()
+    return Corpus(changes.new, train, dev, test, corpus.text_columns, Documents.join(kept) if kept else None)
 
 
 def refile_corrections(corrections: Corrections, changes: LabelChanges) -> Corrections:

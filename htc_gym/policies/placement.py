@@ -63,7 +63,7 @@ class PlacementPolicy(Policy):
         # F1 is best with a cut at half of itself. Training finds that, but not on a few documents or none.
         cut = 0.5 - _LOWER_CUT * (1 - coverage(task.taxonomy, gold))
         with torch.no_grad():
-            self.state[-1].bias[0] = torch.tensor(cut).logit()
+            self.state.get_parameter("2.bias")[0] = torch.tensor(cut).logit()
 
     def reader(self, encoder: Encoder, features: Features, backend: Backend) -> Observer:
         """Give each document's `(K,)` labels and probabilities, so that no array is as wide as the taxonomy."""

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from htc_gym import HTCClassifier, InputError, load
-from tests.garden import GARDEN, deepest, garden_texts, write_taxonomy
+from tests.garden import GARDEN, WORDS, deepest, garden_texts, write_taxonomy
 from tests.helpers import refuse, succeed, write_jsonl
 
 FORMAT_1 = Path(__file__).parents[1] / "runs"
@@ -59,10 +59,11 @@ def update(*arguments):
 def test_adjusting_learns_new_words_and_leaves_the_old_model_alone(model, tmp_path):
     probes = ["mulch kneeler", *garden_texts(20, 5)[0]]
     before = model.predict_proba(probes)
-    new = model.update([f"kneeler mulch {row}" for row in "abcdef"], ["t1"] * 6)
+    unlikely = min(WORDS, key=lambda label: before[0, GARDEN.index[label]])
+    new = model.update([f"kneeler mulch {row}" for row in "abcdef"], [unlikely] * 6)
     assert not new._model.results["update"]["retrained"]
-    assert deepest(new.predict(probes)) == [["t1"], *garden_texts(20, 5)[1]]
-    assert new.predict_proba(probes)[0, GARDEN.index["t1"]] > before[0, GARDEN.index["t1"]] + 0.3
+    assert deepest(new.predict(probes)) == [[unlikely], *garden_texts(20, 5)[1]]
+    assert new.predict_proba(probes)[0, GARDEN.index[unlikely]] > before[0, GARDEN.index[unlikely]] + 0.3
     assert np.array_equal(model.predict_proba(probes), before)
     new.save(tmp_path / "run")
     assert np.allclose(load(tmp_path / "run").predict_proba(probes), new.predict_proba(probes), atol=2e-4)
@@ -187,6 +188,7 @@ def test_a_released_run_is_adjusted_from_its_vectors(name, tmp_path):
     assert new.predict([known, "rope mallet", "strap beach toe"]) == [["outdoor", "tents"]] * 2 + [["shoes", "sandals"]]
     before, after = (each._model.agent.encoder.training_set.gold.shape[0] for each in (old, new))
     assert after == before + (2 if name == "format-1/default" else 3)  # Only that run was trained on the first text.
+    assert old.update(["lace mud ankle"], answers=[{"shoes": True}]).predict(["lace mud ankle"])[0][-1] == "boots"
     with pytest.raises(InputError, match=r"needs the documents that the run was trained on, but it keeps no doc"):
         old.update(taxonomy=GARDEN)
 

@@ -36,11 +36,11 @@ class TrainingIndex:
     def extended(self, new: Points, change: Change) -> "TrainingIndex":
         """Return an index with these documents after the others. They are over the terms that `change` gives."""
         vectors = sparse.vstack([change.widen(self.points.vectors), new.vectors], format="csr")
-        embeddings = None if self.points.embeddings is None else np.vstack([self.points.embeddings, new.embeddings])
+        embedded = [part for part in (self.points.embeddings, new.embeddings) if part is not None]
         state = {"regions": self.regions.extended(new.vectors, change.terms), "postings": None}
         if self.pruned:
             state["postings"] = extend_postings(change.widen_rows(self.pruned.postings), new.vectors)
-        return TrainingIndex(Points(vectors, embeddings), state, self.device)
+        return TrainingIndex(Points(vectors, np.vstack(embedded) if embedded else None), state, self.device)
 
 
 class Comparison:

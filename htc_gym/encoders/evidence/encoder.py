@@ -22,7 +22,16 @@ from htc_gym.encoders.evidence.comparison import TrainingIndex
 from htc_gym.encoders.evidence.featurizer import Featurizer, Points, join_vectors
 from htc_gym.encoders.evidence.growing import distinct, grow, merge_copies
 from htc_gym.encoders.evidence.matching import label_texts
-from htc_gym.encoders.evidence.shortlist import ANCESTOR, COUNTED_FACTS, PARENT, Shortlister, Shortlists, shortlist_size
+from htc_gym.encoders.evidence.migration import from_format_1
+from htc_gym.encoders.evidence.shortlist import (
+    ANCESTOR,
+    COUNTED_FACTS,
+    PARENT,
+    Shortlister,
+    Shortlists,
+    concatenate,
+    shortlist_size,
+)
 from htc_gym.encoders.evidence.signals import SIGNALS
 from htc_gym.encoders.evidence.signals.base import Batch, Signal, TrainingSet
 from htc_gym.encoders.evidence.threads import map_in_threads, workers
@@ -178,7 +187,7 @@ class EvidenceEncoder(EmbeddingEncoder):
         return self._state | inputs | {"signals": signals, "calibrator": weights_of(self._calibrator)}
 
     def set_state(self, state: State) -> None:
-        state = self._state = state if "index" in state else _from_format_1(state)
+        state = self._state = state if "index" in state else from_format_1(state)
         index = TrainingIndex(Points(*state["train"]), state["index"], self._device)
         self._set_training_set(index, [Vectoriser(part) for part in state["vectorisers"]])
         kinds = {kind.name: kind for kind in SIGNALS}
@@ -247,7 +256,7 @@ class EvidenceEncoder(EmbeddingEncoder):
         self._shortlister = Shortlister(self.taxonomy, gold, blend, self.shortlist_size, self._device)
         # The calibrator learns from the first documents. To it the rest are new.
         first, rest = np.split(rows, [MOST_PAIRS // self.shortlist_size])
-        lists = _concatenate(self._in_parts(lambda part: [*self._shortlists(score(part))], first), len(first))
+        lists = concatenate(self._in_parts(lambda part: [*self._shortlists(score(part))], first), len(first))
         # While many labels have no documents, a label's count gives away which documents have it.
         hidden = None if self._train.coverage > _WELL_COVERED else slice(len(blend) - 1, len(blend) - 1 + COUNTED_FACTS)
         with seeded(0, torch.device("cpu")), torch.enable_grad():
@@ -296,28 +305,5 @@ def _gold_at(gold: sparse.csr_array, labels: Tensor) -> np.ndarray:
     return gold[np.arange(len(labels))[:, None], labels.cpu().numpy().copy()].toarray()
 
 
-def _concatenate(parts: Iterator[Shortlists], count: int) -> Shortlists:
-    """Fill tensors in place. Many small parts, kept between large scratch arrays, would pin gigabytes of heap."""
-    whole: list[Tensor] = []
-    start = 0
-    for lists in parts:
-        whole = whole or [part.new_empty(count, *part.shape[1:]) for part in lists]
-        for kept, part in zip(whole, lists, strict=True):
-            kept[start : start + len(part)] = part
-        start += len(lists.labels)
-    return Shortlists(*whole)
-
-
 def _vectors_only(index: TrainingIndex) -> Documents:
     return Documents([""] * index.points.vectors.shape[0], vectors=index.points.vectors)
-
-
-def _from_format_1(state: State) -> State:
-    """Run format 1 kept the states of the index and of all signals in one table."""
-    old, names = state["signals"], state["names"]
-    if state["among_siblings"]:
-        signals = {"siblings": {"weights": old["siblings"]}}
-    else:
-        signals = {"svm": {"coefficients": old["svm"]}, "kernel_ridge": {"coefficients": old["ridge"]}}
-    signals |= {"neighbours": {}} | ({"names": Points(*names)._asdict()} if names else {})
-    return state | {"index": {"regions": old["regions"], "postings": old["postings"]}, "signals": signals}

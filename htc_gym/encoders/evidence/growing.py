@@ -59,7 +59,8 @@ def grow(
 
     index = train.index
     if len(added):
-        index = index.extended(featurizer.transform(added, old.embedder and old.embedder.embed(added)), change)
+        embeddings = old.embedder.embed(added) if old.embedder else None
+        index = index.extended(featurizer.transform(added, embeddings), change)
     sources, keys = np.arange(before.shape[0]), np.r_[keys, new_keys[is_new]]
     sources[rows], keys[rows] = before.shape[0] + np.arange(len(rows)), new_keys
     return index, featurizer, sparse.vstack([before, gold], format="csr")[sources], keys, change

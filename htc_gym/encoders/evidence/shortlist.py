@@ -1,5 +1,6 @@
 """Each document's K likeliest labels, with the features that the calibrator reads."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,18 @@ class Shortlists(NamedTuple):
 
     def take(self, rows: Tensor) -> "Shortlists":
         return Shortlists(*(part.index_select(0, rows.to(part.device)) for part in self))
+
+
+def concatenate(parts: Iterator[Shortlists], count: int) -> Shortlists:
+    """Fill tensors in place. Many small parts, kept between large scratch arrays, would pin gigabytes of heap."""
+    whole: list[Tensor] = []
+    start = 0
+    for lists in parts:
+        whole = whole or [part.new_empty(count, *part.shape[1:]) for part in lists]
+        for kept, part in zip(whole, lists, strict=True):
+            kept[start : start + len(part)] = part
+        start += len(lists.labels)
+    return Shortlists(*whole)
 
 
 def shortlist_size(gold: sparse.csr_array) -> int:

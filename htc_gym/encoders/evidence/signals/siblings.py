@@ -73,7 +73,7 @@ class SiblingModels(Signal):
         )
         touched = np.diff((joined + self._documents_by_family(change.old_gold)).indptr) > 0
         parts, done = [], 0
-        for family in np.flatnonzero(touched):
+        for family in np.flatnonzero(touched).tolist():
             parts.append(weights[done : starts[family]])
             rows, done = _row(trained_on, family), starts[family + 1]
             if len(rows) <= _REFITTED_DOCUMENTS:

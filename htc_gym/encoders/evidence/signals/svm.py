@@ -13,6 +13,8 @@ from htc_gym.runs.store import State
 
 class LinearSvms(Signal):
     name = "svm"
+    _weights: torch.Tensor  # (terms, L)
+    _intercepts: torch.Tensor
 
     def applies(self) -> bool:
         return self.train.candidates is None
@@ -50,5 +52,5 @@ class LinearSvms(Signal):
     def set_state(self, state: State) -> None:
         """The state holds the `(N, L)` dual coefficients, which are sparse and far smaller than the weights."""
         self._state, coefficients = state, torch.as_tensor(state["coefficients"].toarray(), device=self.device)
-        self._weights = SparseRows(self.train.index.points.vectors.T.tocsr(), self.device) @ coefficients  # (terms, L)
+        self._weights = SparseRows(self.train.index.points.vectors.T.tocsr(), self.device) @ coefficients
         self._intercepts = INTERCEPT * coefficients.double().sum(0).float()
