@@ -48,6 +48,11 @@ def run_shell(script, bert, monkeypatch, capsys):
             from torch.distributed.run import parse_args
 
             arguments = parse_args(arguments).training_script_args
+        if arguments[0] == "serve":
+            monkeypatch.setattr("htc_gym.server.listening.run", lambda app, listener: None)  # It would never return.
+            monkeypatch.setattr("htc_gym.server.listening.tune_process", lambda: None)
+            monkeypatch.setattr("webbrowser.open", lambda page: None)
+            arguments += ["--port", "0"]
         if arguments[0] in ("train", "compare", "search"):
             arguments += SHORT
             if not Path(arguments[1]).exists() and not arguments[1].startswith("--"):

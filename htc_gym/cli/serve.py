@@ -60,6 +60,7 @@ def serve(
 
     options, store = validate(ReadOptions, typed_flags(flags)), store or Path(f"{run.resolve()}.review.sqlite")
     source = Source(run, device or "auto", trust_code, model_folder)
+    listening.tune_process()
     with listening.listen(host, port) as listener, Service(source, store, precision) as service:
         page = listening.address_of(listener) + (f"#/jobs/{service.bring_once(file, options).id}" if file else "")
         log.info("The review page is at %s\nThe answers are kept in %s. Ctrl-C stops the server", page, store)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from htc_gym.review.grounds import Grounds
 from htc_gym.review.triage import PredictOptions
 from htc_gym.server.labels import Labels
 from htc_gym.server.served import Outlook, ServedModel
@@ -33,8 +34,7 @@ def after_step(served: ServedModel, labels: Labels, document: Document, step: St
     revised = served.outlook(document, work.answers) if follows_model else None
     if revised and step.asked:
         has_answers = any(reply is not None for reply in work.answers.values())
-        is_sure = has_answers and min(revised.scores.values(), default=0) >= _SURE
-        is_over = revised.question is None and len(work.answers) < served.terms.budget and is_sure
+        is_over = has_answers and revised.question is None and _is_sure(served, labels, revised.scores)
         return replace(work, state="reviewed" if is_over else "waiting", scores=revised.scores), revised
     scores = outlook(served, document).scores
     if step.reply:
@@ -50,6 +50,11 @@ def after_step(served: ServedModel, labels: Labels, document: Document, step: St
 def after_confirming(labels: Labels, document: Document, chosen: Iterable[str]) -> Work:
     scores = {each: 1.0 for label in chosen for each in labels.lineage(label)}
     return replace(document.work, state="reviewed", confirmed=True, scores=_in_order(labels, scores))
+
+
+def _is_sure(served: ServedModel, labels: Labels, scores: dict[str, float]) -> bool:
+    """A few noes can leave a parent that is certain, but under which no document is ever filed."""
+    return min(scores.values(), default=0) >= _SURE and Grounds.of(served.model).filing[labels.deepest(scores)].all()
 
 
 def _in_order(labels: Labels, scores: dict[str, float]) -> dict[str, float]:

@@ -1,7 +1,6 @@
 """The taxonomy as the page shows it: one label in full, a search of all of them, and a document's labels as a tree."""
 
 import heapq
-import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,6 +11,8 @@ import numpy as np
 from scipy import sparse
 
 from htc_gym.taxonomy import Taxonomy
+
+_FOLDED = dict.fromkeys(range(0x300, 0x370), "") | dict.fromkeys(map(ord, "-_,;:/|()>"), " ")
 
 
 class Labels:
@@ -26,10 +27,14 @@ class Labels:
         """A label and all its ancestors."""
         return [self.taxonomy.labels[each] for each in _marked(self.taxonomy.lineage, self.taxonomy.index[label])]
 
-    def deepest_names(self, labels: Iterable[str]) -> list[str]:
+    def deepest(self, labels: Iterable[str]) -> list[int]:
+        """The positions of the labels that have no child among them."""
         positions = [self.taxonomy.index[label] for label in labels]
         parents = {parent for each in positions for parent in _marked(self.taxonomy.parents, each)}
-        return [self.taxonomy.names[each] for each in positions if each not in parents]
+        return [each for each in positions if each not in parents]
+
+    def deepest_names(self, labels: Iterable[str]) -> list[str]:
+        return [self.taxonomy.names[each] for each in self.deepest(labels)]
 
     def describe(self, label: str) -> dict[str, Any]:
         taxonomy, position = self.taxonomy, self.taxonomy.index[label]
@@ -107,5 +112,4 @@ def _marked(matrix: sparse.csr_array, row: int) -> list[int]:
 
 def _fold(text: str) -> str:
     """Without case, accents or the punctuation between words."""
-    plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text.casefold()))
-    return " ".join(re.sub(r"[-_,;:/|()>]", " ", plain).split())
+    return " ".join(unicodedata.normalize("NFKD", text.casefold()).translate(_FOLDED).split())

@@ -31,11 +31,15 @@ def address_of(listener: socket.socket) -> str:
     return f"http://{f'[{host}]' if ':' in host else host}:{port}/"
 
 
-def run(app: FastAPI, listener: socket.socket) -> None:
+def tune_process() -> None:
+    """Call this before any other thread has used torch, since each keeps the count that it first finds."""
     # A request's arrays are too small to share among threads, which would only compete with the other requests.
     torch.set_num_threads(1)
     # A request gives up the GIL at each of hundreds of array calls. By default a busy thread then keeps it for 5 ms.
     sys.setswitchinterval(0.0002)
+
+
+def run(app: FastAPI, listener: socket.socket) -> None:
     config = uvicorn.Config(
         app, log_level="warning", ws="none", proxy_headers=False, timeout_graceful_shutdown=_SECONDS_TO_STOP
     )

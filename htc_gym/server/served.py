@@ -4,11 +4,10 @@ import threading
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
-from htc_gym.agents.base import Agent
 from htc_gym.corpus import Documents
 from htc_gym.pipeline.model import Model
 from htc_gym.review.interviewer import interviewer_for, terms_for
-from htc_gym.review.questions import Review
+from htc_gym.review.questions import Review, start_reviews
 from htc_gym.review.triage import PredictOptions, predictions
 from htc_gym.server.errors import describe_failure
 from htc_gym.server.store import Document
@@ -25,19 +24,19 @@ class Outlook(NamedTuple):
 
 
 class ServedModel:
-    """A model with its number among the versions, which is 0 for the run itself.
+    """A model with its number among the versions. That is 0 for the run itself, which is the `original` of the others.
 
     Attributes:
         key: Tells this model from any other that has used the same store.
         questions: Whether it can ask. If it never will, `why_no_questions` has the cause.
     """
 
-    def __init__(self, model: Model, run: str, version: int) -> None:
+    def __init__(self, model: Model, run: str, version: int, original: "ServedModel | None" = None) -> None:
         self.model, self.version, self.key, self.terms = model, version, f"{run}/{version}", terms_for(model)
         self.questions: Literal["preparing", "ready", "none"] = "preparing"
         self.why_no_questions: str | None = None
-        self._interviewer: Agent | None = None
-        self._features: dict[tuple, Any] = {}
+        self._original = original
+        self._reviews: dict[tuple, Review] = {}
         self._outlooks: dict[tuple, Outlook] = {}
         # Encoders are not safe in threads. Choosing a question needs none, so it never waits for a large batch.
         self._encoding, self._thinking, self._preparation = threading.Lock(), threading.Lock(), threading.Lock()
@@ -51,7 +50,10 @@ class ServedModel:
         with self._preparation:
             if self.questions == "preparing":
                 try:
-                    self._interviewer, self.questions = interviewer_for(self.model, self.terms.error), "ready"
+                    if self._original is not None and not self.model.results["update"]["retrained"]:
+                        self._borrow_beliefs(self._original)
+                    interviewer_for(self.model, self.terms.error)
+                    self.questions = "ready"
                 except Exception as error:
                     self.why_no_questions, self.questions = describe_failure(error), "none"
 
@@ -61,25 +63,36 @@ class ServedModel:
 
     def outlook(self, document: Document, answers: Mapping[str, bool | None]) -> Outlook | None:
         """Return None while there is no agent to ask questions."""
-        if self._interviewer is None:
+        if self.questions != "ready":
             return None
         if (found := self._outlooks.get(key := (document.job, document.row, *answers.items()))) is not None:
             return found
-        review = Review(self._interviewer, self._encoded(document), self.terms)
+        review = self._review_of(document)
         with self._thinking:
             if key not in self._outlooks:  # Another thread may have been thinking ahead about just this.
+                for _ in review.answers:
+                    review.undo()
                 for label, reply in answers.items():
                     review.answer(reply, label)
                 _remember(self._outlooks, key, Outlook(review.question, review.scores))
             return self._outlooks[key]
 
-    def _encoded(self, document: Document) -> Any:
-        if (features := self._features.get(key := (document.job, document.row))) is not None:
-            return features
+    def _review_of(self, document: Document) -> Review:
+        if (review := self._reviews.get(key := (document.job, document.row))) is not None:
+            return review
         with self._encoding:
-            if key not in self._features:
-                _remember(self._features, key, self.model.agent.encoder.transform(Document.join([document])))
-            return self._features[key]
+            if key not in self._reviews:
+                _remember(self._reviews, key, next(start_reviews(self.model, Document.join([document]), self.terms)))
+            return self._reviews[key]
+
+    def _borrow_beliefs(self, original: "ServedModel") -> None:
+        """A model that was only adjusted can ask as its original does. Learning that again would take far longer."""
+        original.prepare_questions()
+        agent = self.model.agent
+        for error, rule in original.model.interviewers.items():
+            config = rule.config.model_copy(update=agent.config.model_dump(include={"paths", "min_labels"}))
+            own = self.model.interviewers[error] = type(rule)(config, agent.encoder)
+            own.belief = rule.belief
 
 
 def _remember(memory: dict, key: tuple, value: Any) -> None:

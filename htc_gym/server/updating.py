@@ -94,8 +94,9 @@ def _update(order: Order) -> dict[str, Any]:
     run = order.run.load()
     updated = update_model(run, feedback_from(order.answered))
     updated.save(order.out)
-    with suppress(InputError):  # This fills the cache for the server. Not every run can ask.
-        interviewer_for(updated, terms_for(updated).error)
+    if updated.results["update"]["retrained"]:
+        with suppress(InputError):  # This fills the cache for the server. Not every run can ask.
+            interviewer_for(updated, terms_for(updated).error)
     in_use = run if order.in_use == order.run else order.in_use.load()
     changes, taxonomy = diff_models(in_use, updated, Document.join(order.sample)), updated.taxonomy
     names = dict(zip(taxonomy.labels, taxonomy.names, strict=True))
@@ -103,6 +104,7 @@ def _update(order: Order) -> dict[str, Any]:
     return {
         "documents": len(order.answered),
         "confirmed": sum(each.work.confirmed for each in order.answered),
+        "held_out": updated.results["update"]["held_out"],
         "scores": {key: updated.results["update"][key] for key in ("before", "after")},
         "changes": changes | {"labels": changes["labels"][:_LABELS_IN_REPORT]},
         "names": {label: names[label] for label in sorted(shown)},

@@ -93,7 +93,9 @@ class Versions:
         self._on_change()
 
     def _open(self, version: int) -> ServedModel:
-        return ServedModel(self._source_of(version).load(), self._run, version) if version else self._original
+        if not version:
+            return self._original
+        return ServedModel(self._source_of(version).load(), self._run, version, self._original)
 
     def _source_of(self, version: int) -> Source:
         return self._source._replace(folder=self._folder(version)) if version else self._source

@@ -15,3 +15,9 @@ def server(shared_server):
     yield shared_server
     for job in shared_server.call("GET", "jobs")["jobs"]:
         shared_server.call("DELETE", f"jobs/{job['id']}")
+
+
+@pytest.fixture(autouse=True)
+def untuned_process(monkeypatch):
+    """The command must not change the threads of the process that runs the other tests."""
+    monkeypatch.setattr("htc_gym.server.listening.tune_process", lambda: None)

@@ -37,6 +37,7 @@ function versionCard(model, inUse, isNewest) {
     {},
     title,
     h("p.quiet", {}, `Learned from ${count(model.documents, "document")}, ${number(model.confirmed)} of them confirmed in full · ${when(model.created)}`),
+    model.held_out > 0 && h("p.quiet", {}, `The run holds ${number(model.held_out)} of them out for scoring, so their labels are remembered but teach it nothing.`),
     h("details.stack", { open: isNewest }, h("summary", {}, "What changed"), scores(model.scores), changes(model.changes, model.names, model.compared_with)),
   );
 }

@@ -52,7 +52,7 @@ export function askForPrecision(id, precision) {
 }
 
 function exportControls(id) {
-  const formats = { "": "Same format", csv: "CSV", tsv: "TSV", xlsx: "Excel", jsonl: "JSON Lines" };
+  const formats = { "": "Auto", csv: "CSV", tsv: "TSV", xlsx: "Excel", jsonl: "JSON Lines" };
   const select = h("select", { "aria-label": "Format of the export" }, Object.entries(formats).map(([value, name]) => h("option", { value }, name)));
   const button = h("button.export", { onclick }, "Export");
 

@@ -11,7 +11,7 @@ const TOOLS = { u: "Undo", s: "Skip", "/": "Find a label", a: "Accept all" };
 export function reviewView(root, job, row) {
   const [header, showJob] = jobHeader(job);
   const [tree, showTree] = treeView((label, applies) => act("edit", { label, applies }));
-  const heading = h("div.row"), text = h("div.text"), wording = h("div.wording", { "aria-live": "polite" });
+  const heading = h("div.row"), text = h("div.text", { tabindex: 0 }), wording = h("div.wording", { "aria-live": "polite" });
   const buttons = h("div.answers"), tools = h("div.tools"), last = h("p.last"), ending = h("div.card.ending", { hidden: true });
   const cards = [
     h("section.card.document", { "aria-label": "Document" }, heading, text),
@@ -81,6 +81,7 @@ export function reviewView(root, job, row) {
   }
 
   function showDocument(isAnother) {
+    if (isAnother) document.querySelector("dialog.search")?.close();
     if (isAnother) showGrowing(text, documentText(turn.document));
     fill(heading, documentHeading(turn.document));
     showGrowing(wording, questionWording(turn, isAwaitingAgent(), status));

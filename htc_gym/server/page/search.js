@@ -13,7 +13,7 @@ export function searchLabels(placed, choose) {
   const list = h("ul", { id: "found", role: "listbox", "aria-label": "Labels", tabindex: -1 });
   const where = h("div.where"), total = h("span");
   const hint = (key, words) => h("span", {}, h("kbd", {}, key), words);
-  const hints = h("div.hints.quiet", {}, hint("Enter", "set"), hint("→", "open"), hint("←", "back"), hint("Esc", "close"), total);
+  const hints = h("div.hints.quiet", {}, hint("Enter", "set"), hint("Shift Enter", "remove"), hint("→", "open"), hint("←", "back"), hint("Esc", "close"), total);
   const dialog = h("dialog.search", { "aria-label": "Find a label" }, input, where, list, hints);
   const above = [];
   let labels = [], active = 0, latest;
@@ -34,14 +34,16 @@ export function searchLabels(placed, choose) {
   }
 
   function option(label, at) {
-    const isPlaced = placed.includes(label.id);
-    const open = (event) => {
-      event.stopPropagation();
-      down(label);
+    const action = (name, words, act) => {
+      const onclick = (event) => {
+        event.stopPropagation();
+        act();
+      };
+      return h("button.plain", { tabindex: -1, onclick, "aria-label": `${name} ${label.name}` }, words);
     };
     return h(
       "li",
-      { id: `found-${at}`, role: "option", onclick: () => pick(label), onmousemove: () => activate(at) },
+      { id: `found-${at}`, role: "option", onclick: () => pick(label, true), onmousemove: () => activate(at) },
       h(
         "div",
         {},
@@ -49,8 +51,8 @@ export function searchLabels(placed, choose) {
         pathOf(label),
         label.description && h("p.about", {}, label.description),
       ),
-      isPlaced && h("span.tag", {}, "Remove"),
-      label.children > 0 && h("button.plain", { tabindex: -1, onclick: open, "aria-label": `Open ${label.name}` }, `${number(label.children)} ›`),
+      placed.includes(label.id) && action("Remove", "Remove", () => pick(label, false)),
+      label.children > 0 && action("Open", `${number(label.children)} ›`, () => down(label)),
     );
   }
 
@@ -61,10 +63,10 @@ export function searchLabels(placed, choose) {
     list.children[at]?.scrollIntoView({ block: "nearest" });
   }
 
-  function pick(label) {
+  function pick(label, applies) {
     if (!label || !dialog.open) return;
     dialog.close();
-    choose(label.id, !placed.includes(label.id));
+    choose(label.id, applies);
   }
 
   function walk() {
@@ -87,7 +89,7 @@ export function searchLabels(placed, choose) {
       ArrowUp: () => activate((active + labels.length - 1) % labels.length || 0),
       ArrowRight: input.selectionStart === input.value.length && (() => down(labels[active])),
       ArrowLeft: !input.value && up,
-      Enter: () => pick(labels[active]),
+      Enter: () => pick(labels[active], !event.shiftKey),
     };
     if (!keys[event.key] || event.isComposing) return;
     event.preventDefault();

@@ -1,6 +1,6 @@
 """`POST /v1/predict` and `GET /health`."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse
@@ -17,13 +17,15 @@ from htc_gym.utils.errors import InputError
 
 router = APIRouter(tags=["Predictions"])
 
+_Texts = Annotated[list[str], Field(fail_fast=True)]
+
 
 class PredictRequest(PredictOptions):
     model_config = ConfigDict(strict=True, json_schema_extra={"examples": [{"texts": ["A text to file"], "top_k": 3}]})
 
-    texts: list[str] = Field(description=f"At most {limits.TEXTS_IN_REQUEST:,}.", fail_fast=True)
-    text_pairs: list[str] | None = Field(None, description="The second text of each, for a model of pairs.")
-    ids: list[str] | None = Field(None, description="The default is each text's position.")
+    texts: _Texts = Field(description=f"At most {limits.TEXTS_IN_REQUEST:,}.")
+    text_pairs: _Texts | None = Field(None, description="The second text of each, for a model of pairs.")
+    ids: _Texts | None = Field(None, description="The default is each text's position.")
 
 
 @router.post("/v1/predict")

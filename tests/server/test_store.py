@@ -1,0 +1,134 @@
+import itertools
+import json
+import shutil
+import signal
+import sqlite3
+import threading
+from contextlib import closing, suppress
+from pathlib import Path
+
+import httpx2
+import pytest
+
+from htc_gym import InputError, Taxonomy
+from htc_gym.server.files import results
+from htc_gym.server.store import Store
+from tests.helpers import SHOP, refuse
+from tests.server.servers import Reviewer, command, in_thread, sheet, wait_for
+
+RELEASED = Path(__file__).with_name("store-1")
+SHOP_RUN = Path(__file__).parents[1] / "runs" / "format-1" / "default"
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Path(shutil.copy(RELEASED / "review.sqlite", tmp_path))
+
+
+def test_the_released_store_opens_whole(store):
+    expected = json.loads((RELEASED / "expected.json").read_text(encoding="utf-8"))
+    with Store(store, Taxonomy(SHOP)) as opened:
+        (job,) = opened.jobs.all()
+        assert {key: getattr(job, key) for key in expected["job"]} == expected["job"]
+        assert opened.jobs.file(job.id).decode() == expected["file"]
+        assert list(results(opened, job)) == expected["results"]
+        assert opened.models.made_from(expected["run"]) == expected["models"]
+        assert opened.models.chosen(expected["run"]) == 1
+        assert [each.row for each in opened.documents.next_waiting(job.id, [], 9)] == expected["queue"]
+
+
+def test_work_goes_on_in_the_released_store(store):
+    with in_thread(SHOP_RUN, store) as server:
+        server.sorted(1)
+        assert "café" in server.get("/v1/jobs/1/export").content.decode()
+        reviewer = Reviewer(server, 1, "first")
+        while reviewer.turn["can_undo"]:
+            reviewer.act("undo")
+        assert [(each["answers"], each["confirmed"]) for each in server.results(1)] == [({}, False)] * 6
+
+
+def run_sql(script):
+    def spoil(path):
+        with closing(sqlite3.connect(path)) as connection:
+            connection.executescript(script)
+
+    return spoil
+
+
+def overwrite(change):
+    return lambda path: path.write_bytes(change(path.read_bytes()))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (run_sql("PRAGMA user_version = 99"), "has schema version 99, newer than"),
+        (run_sql("UPDATE taxonomy SET digest = 'other'"), "is for another taxonomy"),
+        (run_sql("PRAGMA application_id = 0; PRAGMA user_version = 0"), "is damaged, or is not a review store"),
+        (run_sql("DROP TABLE history"), "is damaged"),
+        (run_sql("DELETE FROM documents WHERE row = 2"), "is damaged"),
+        (overwrite(lambda content: content[: len(content) // 2]), "is damaged"),
+        (overwrite(lambda content: content[:-3000] + bytes(3000)), "is damaged"),
+        (overwrite(lambda content: content.replace(b'{"text"', b'?"text"')), "is damaged"),
+        (overwrite(lambda content: b"text,labels\n" * 50), "is damaged, or is not a review store"),
+    ],
+)
+def test_a_store_that_cannot_be_trusted_is_refused_by_name_and_left_alone(store, spoil, cause):
+    spoil(store)
+    before = store.read_bytes()
+    refuse(f"{store} {cause}", "serve", SHOP_RUN, "--store", store, "--port", 0)
+    assert store.read_bytes() == before
+
+
+def test_the_order_of_a_taxonomy_does_not_matter_but_its_edges_do(store):
+    with Store(store, Taxonomy(SHOP[::-1])) as opened:
+        assert len(opened.jobs.all()) == 1
+    with pytest.raises(InputError, match="another taxonomy, of 5 labels"):
+        Store(store, Taxonomy([*SHOP, ("", "hats")]))
+
+
+def test_a_store_has_one_server_and_a_sound_place(store, tmp_path):
+    with Store(store, Taxonomy(SHOP)), pytest.raises(InputError, match="in use by another server"):
+        Store(store, Taxonomy(SHOP))
+    refuse("is a folder", "serve", SHOP_RUN, "--store", tmp_path, "--port", 0)
+    refuse("cannot be opened", "serve", SHOP_RUN, "--store", store / "below", "--port", 0)
+    run = shutil.copytree(SHOP_RUN, tmp_path / "run")
+    refuse("part of the run", "serve", run, "--store", run / "run.json", "--port", 0)
+
+
+def test_every_acknowledged_answer_survives_sigkill(asking_run, tmp_path):
+    (file := tmp_path / "sheet.csv").write_bytes(sheet(400)[0])
+    arguments, acknowledged = (asking_run, file, "--store", tmp_path / "store"), {}
+
+    def work(reviewer):
+        with suppress(httpx2.TransportError):
+            for label in itertools.cycle(["c0", "c1", "d2"]):
+                row = reviewer.document["row"]
+                reviewer.act("confirm", labels=[label])
+                acknowledged[row] = [label[0], label]
+
+    with command(*arguments) as server:
+        server.sorted(1)
+        threads = [threading.Thread(target=work, args=(Reviewer(server, 1, name),)) for name in ("one", "two")]
+        for thread in threads:
+            thread.start()
+        wait_for(lambda: len(acknowledged) >= 12)
+        server.process.kill()
+        for thread in threads:
+            thread.join()
+
+    with command(*arguments) as server:
+        found = server.results(1)
+        assert {row: found[row]["labels"] for row in acknowledged} == acknowledged
+        assert len(server.call("GET", "jobs")["jobs"]) == 1
+        server.process.send_signal(signal.SIGINT)
+        assert (server.process.wait(), "Traceback" in server.process.stderr.read()) == (0, False)
+
+
+def test_sorting_goes_on_after_a_restart(asking_run, tmp_path):
+    with in_thread(asking_run, tmp_path / "store") as server:
+        server.service.sorter.stop()
+        job = server.call("POST", "jobs?name=a.csv", content=sheet(50)[0])
+        assert [(each["labels"], each["review"]) for each in server.results(job["id"])] == [([], True)] * 50
+    with in_thread(asking_run, tmp_path / "store") as server:
+        assert (job["new"], server.sorted(job["id"])["new"]) == (50, 0)
