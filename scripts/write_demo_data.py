@@ -1,6 +1,6 @@
 """Write the files that `scripts/demo serve` uses: HTC-HPO-v0 as a corpus folder, and a sheet of terms to file.
 
-The sheet has half of the test documents, which the corpus leaves out. An update learns nothing from a held-out document.
+Half of the test documents move to the sheet, since an update learns nothing from a document that the run holds out.
 """
 
 import argparse

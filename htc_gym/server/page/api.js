@@ -20,9 +20,11 @@ export async function send(method, path, body, options = {}) {
     ...(isJson && { "Content-Type": "application/json" }),
     ...(token && { Authorization: `Bearer ${token}` }),
   };
-  const response = await fetch(path, { method, headers, body: isJson ? JSON.stringify(body) : body, ...options }).catch(() => {
-    throw new Refusal("The server did not reply.", 0);
-  });
+  const response = await fetch(path, { method, headers, body: isJson ? JSON.stringify(body) : body, ...options }).catch(
+    () => {
+      throw new Refusal("The server did not reply.", 0);
+    },
+  );
   if (response.status !== 401) return response;
   if (token === sessionStorage.token) await askForToken(Boolean(token));
   return send(method, path, body, options);

@@ -20,7 +20,8 @@ function exampleOf(schema) {
 }
 
 function route(method, path, operation) {
-  const parameters = operation.parameters ?? [], content = operation.requestBody?.content;
+  const parameters = operation.parameters ?? [],
+    content = operation.requestBody?.content;
   const schema = resolve(content?.["application/json"]?.schema);
   const inputs = parameters.map(({ name, required }) => h("input", { required, "aria-label": name }));
   const body = schema
@@ -30,9 +31,15 @@ function route(method, path, operation) {
 
   async function onsubmit(event) {
     event.preventDefault();
-    const given = parameters.map((parameter, at) => ({ ...parameter, value: inputs[at].value })).filter(({ value }) => value);
-    const query = new URLSearchParams(given.filter((each) => each.in === "query").map(({ name, value }) => [name, value]));
-    const filled = path.replace(/\{(\w+)\}/g, (_, name) => encodeURIComponent(given.find((each) => each.name === name).value));
+    const given = parameters
+      .map((parameter, at) => ({ ...parameter, value: inputs[at].value }))
+      .filter(({ value }) => value);
+    const query = new URLSearchParams(
+      given.filter((each) => each.in === "query").map(({ name, value }) => [name, value]),
+    );
+    const filled = path.replace(/\{(\w+)\}/g, (_, name) =>
+      encodeURIComponent(given.find((each) => each.name === name).value),
+    );
     try {
       const response = await send(method, `.${filled}?${query}`, schema ? JSON.parse(body.value) : body?.files[0]);
       const isJson = response.headers.get("Content-Type") === "application/json" && response.status !== 204;
@@ -44,23 +51,42 @@ function route(method, path, operation) {
     output.hidden = false;
   }
 
-  const describe = (name, field, isRequired) => [h("code", {}, name), typeOf(field) + (isRequired ? ", required" : ""), prose(field.description)];
-  const fields = Object.entries(schema?.properties ?? {}).map(([name, field]) => describe(name, field, schema.required?.includes(name)));
+  const describe = (name, field, isRequired) => [
+    h("code", {}, name),
+    typeOf(field) + (isRequired ? ", required" : ""),
+    prose(field.description),
+  ];
+  const names = new Set([...(schema?.required ?? []), ...Object.keys(schema?.properties ?? {})]);
+  const fields = [...names].map((name) => describe(name, schema.properties[name], schema.required?.includes(name)));
   const form = h(
     "form.stack.tight",
     { onsubmit },
     h("p", {}, prose(operation.description)),
-    inputs.length > 0 && table(["Parameter", "Type", "Meaning", "Value"], parameters.map((each, at) => [...describe(each.name, each.schema, each.required), inputs[at]])),
+    inputs.length > 0 &&
+      table(
+        ["Parameter", "Type", "Meaning", "Value"],
+        parameters.map((each, at) => [...describe(each.name, each.schema, each.required), inputs[at]]),
+      ),
     fields.length > 0 && table(["Field of the body", "Type", "Meaning"], fields),
     body,
     h("div", {}, h("button.primary", {}, "Send")),
     output,
   );
-  return h("details.card.route", {}, h("summary", {}, h("span.tag", {}, method), h("code", {}, path), h("span.quiet", {}, operation.summary)), form);
+  return h(
+    "details.card.route",
+    {},
+    h("summary", {}, h("span.tag", {}, method), h("code", {}, path), h("span.quiet", {}, operation.summary)),
+    form,
+  );
 }
 
 const sections = {};
 for (const [path, methods] of Object.entries(api.paths)) {
-  for (const [method, operation] of Object.entries(methods)) (sections[operation.tags[0]] ??= []).push(route(method.toUpperCase(), path, operation));
+  for (const [method, operation] of Object.entries(methods))
+    (sections[operation.tags[0]] ??= []).push(route(method.toUpperCase(), path, operation));
 }
-document.querySelector("main").append(...Object.entries(sections).map(([tag, routes]) => h("section.stack.tight.routes", {}, h("h2", {}, tag), routes)));
+document
+  .querySelector("main")
+  .append(
+    ...Object.entries(sections).map(([tag, routes]) => h("section.stack.tight.routes", {}, h("h2", {}, tag), routes)),
+  );

@@ -1,6 +1,6 @@
 // Building the page. Strings always become text nodes, so nothing from a user's file can be read as markup.
 
-/** `tag` may have classes, as in "p.quiet". Attributes that start with "on" are listeners, and false ones are left out. */
+/** `tag` may have classes, as in "p.quiet". Attributes that start with "on" are listeners. False ones are left out. */
 export function h(tag, attributes = {}, ...children) {
   const [name, ...classes] = tag.split(".");
   const element = document.createElement(name);
@@ -36,8 +36,18 @@ export function onChange(draw) {
 }
 
 export function table(titles, rows) {
-  const head = h("tr", {}, titles.map((title) => h("th", { scope: "col" }, title)));
-  const body = rows.map((row) => h("tr", {}, row.map((cell) => h("td", {}, cell))));
+  const head = h(
+    "tr",
+    {},
+    titles.map((title) => h("th", { scope: "col" }, title)),
+  );
+  const body = rows.map((row) =>
+    h(
+      "tr",
+      {},
+      row.map((cell) => h("td", {}, cell)),
+    ),
+  );
   return h("div.scrolls", {}, h("table", {}, h("thead", {}, head), h("tbody", {}, body)));
 }
 
@@ -45,7 +55,8 @@ export const number = (value) => value.toLocaleString("en");
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const percent = (share) => `${+(100 * share).toFixed(1)}%`;
 export const when = (time) => new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
-export const chips = (names) => (names.length ? names.map((name) => h("span.chip", {}, name)) : h("i.quiet", {}, "no label"));
+export const chips = (names) =>
+  names.length ? names.map((name) => h("span.chip", {}, name)) : h("i.quiet", {}, "no label");
 
 let toastTimer;
 

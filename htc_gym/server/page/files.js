@@ -14,7 +14,9 @@ const READING = {
 };
 
 export function filesView(root) {
-  const [form, showStatus] = uploadForm(), list = h("div.stack"), cards = new Map();
+  const [form, showStatus] = uploadForm(),
+    list = h("div.stack"),
+    cards = new Map();
   fill(root, form, list);
   return {
     async refresh(status) {
@@ -35,19 +37,32 @@ function uploadForm() {
   const button = h("button.primary", { type: "button", onclick: () => picker.click() }, "Choose a file");
   const precision = h("input", { type: "number", min: 1, max: 99.9, step: "any" });
   const problem = h("div", { role: "alert" });
-  const field = (name, label) => h("label", {}, label, h("input", { name, placeholder: "detected", spellcheck: "false" }));
+  const field = (name, label) =>
+    h("label", {}, label, h("input", { name, placeholder: "detected", spellcheck: "false" }));
   const options = h(
     "details",
     {},
     h("summary", {}, "Precision and reading options"),
-    h("div.fields", {}, h("label", {}, "Precision to promise, in %", precision), Object.entries(READING).map((entry) => field(...entry))),
+    h(
+      "div.fields",
+      {},
+      h("label", {}, "Precision to promise, in %", precision),
+      Object.entries(READING).map((entry) => field(...entry)),
+    ),
   );
   const form = h(
     "form.card.drop",
     { onsubmit: (event) => event.preventDefault(), ondragover: hover(true), ondragleave: hover(false), ondrop },
     h("h1", {}, "Bring a file of documents"),
-    h("p.quiet", {}, "Drop a CSV, Excel, Parquet, JSON or text file here. The model files what it is sure of, and asks you about the rest."),
-    picker, button, problem, options,
+    h(
+      "p.quiet",
+      {},
+      "Drop a CSV, Excel, Parquet, JSON or text file here. The model files what it is sure of, and asks you about the rest.",
+    ),
+    picker,
+    button,
+    problem,
+    options,
   );
   let limit = Infinity;
 
@@ -70,7 +85,8 @@ function uploadForm() {
     fill(problem);
     button.ariaBusy = "true";
     try {
-      if (file.size > limit) throw new Error(`${file.name} is larger than ${number(limit)} bytes, which is the limit. Split or compress it`);
+      if (file.size > limit)
+        throw new Error(`${file.name} is larger than ${number(limit)} bytes, which is the limit. Split or compress it`);
       const job = await call("POST", `jobs?${query}`, file);
       location.hash = `#/jobs/${job.id}`;
       toast(job.notes.join("\n"));
@@ -94,9 +110,23 @@ function jobCard(job) {
   const [header, showProgress] = jobHeader(job.id, review);
   const about = h("p.quiet", {}, `${count(job.documents, "document")} · ${when(job.created)}`);
   const change = h("button.plain", { onclick: () => askForPrecision(job.id, job.precision) }, "Change the precision");
-  const footer = h("div.row", {}, about, h("div.tools", {}, change, h("button.plain", { onclick: () => remove(job) }, "Delete")));
+  const footer = h(
+    "div.row",
+    {},
+    about,
+    h("div.tools", {}, change, h("button.plain", { onclick: () => remove(job) }, "Delete")),
+  );
   const show = (current) => showProgress((job = current));
-  return { element: h("article.card.stack.tight", {}, header, job.notes.map((note) => h("p.quiet", {}, note)), footer), show };
+  return {
+    element: h(
+      "article.card.stack.tight",
+      {},
+      header,
+      job.notes.map((note) => h("p.quiet", {}, note)),
+      footer,
+    ),
+    show,
+  };
 }
 
 async function remove(job) {

@@ -9,12 +9,18 @@ import { filesView } from "./files.js";
 import { modelsView } from "./models.js";
 import { reviewView } from "./review.js";
 
-const SOON = 500, LATER = 2500;
+const SOON = 500,
+  LATER = 2500;
 const main = document.querySelector("main");
-let view, timer, polls = 0;
+let view,
+  timer,
+  polls = 0;
 
 const showBanners = onChange((...messages) => {
-  fill(document.getElementById("banners"), messages.map((message) => message && h("p.notice", {}, message)));
+  fill(
+    document.getElementById("banners"),
+    messages.map((message) => message && h("p.notice", {}, message)),
+  );
 });
 
 function route() {
@@ -44,13 +50,20 @@ async function poll() {
   try {
     const status = await call("GET", "status");
     const version = status.version ? `version ${status.version}` : null;
-    fill(document.getElementById("run"), [status.run, version, count(status.labels, "label")].filter(Boolean).join(" · "));
+    fill(
+      document.getElementById("run"),
+      [status.run, version, count(status.labels, "label")].filter(Boolean).join(" · "),
+    );
     isBusy = (await view.refresh(status)) || status.updating;
     showBanners(status.failure, status.updating && "The model is learning from the answers. You can go on meanwhile.");
   } catch (error) {
     if (error.status === 404 && turn === polls) return forgetJob();
     const isAway = error.status === 0;
-    showBanners(isAway ? "The server is not answering. Your answers so far are safe, and this page will go on when it is back." : error.message);
+    showBanners(
+      isAway
+        ? "The server is not answering. Your answers so far are safe, and this page will go on when it is back."
+        : error.message,
+    );
   }
   if (turn === polls) timer = setTimeout(poll, isBusy ? SOON : LATER);
 }

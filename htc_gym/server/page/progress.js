@@ -6,9 +6,19 @@ const STATES = { filed: "filed by the model", reviewed: "reviewed", waiting: "wa
 
 /** Return the element, and a function that shows a job in it. `tools` are more buttons. */
 export function jobHeader(id, ...tools) {
-  const title = h("h1"), bar = h("div.bar", { "aria-hidden": "true" }), figures = h("ul.figures"), notes = h("div.notes");
+  const title = h("h1"),
+    bar = h("div.bar", { "aria-hidden": "true" }),
+    figures = h("ul.figures"),
+    notes = h("div.notes");
   const parts = Object.keys(STATES).map((state) => bar.appendChild(h(`span.${state}`)));
-  const element = h("section.job", { "aria-label": "Progress" }, h("div.row", {}, title, h("div.tools", {}, tools, exportControls(id))), bar, figures, notes);
+  const element = h(
+    "section.job",
+    { "aria-label": "Progress" },
+    h("div.row", {}, title, h("div.tools", {}, tools, exportControls(id))),
+    bar,
+    figures,
+    notes,
+  );
 
   const showNotes = onChange((precision, refusal) => {
     const change = h("button.plain", { onclick: () => askForPrecision(id, precision) }, "Try another precision");
@@ -22,7 +32,8 @@ export function jobHeader(id, ...tools) {
     fill(
       figures,
       Object.entries(words).map(([state, text]) => figure(state, number(job[state]), text)),
-      job.sorted < job.documents && h("li.sorting", {}, `The model has read ${number(job.sorted)} of ${count(job.documents, "document")}`),
+      job.sorted < job.documents &&
+        h("li.sorting", {}, `The model has read ${number(job.sorted)} of ${count(job.documents, "document")}`),
       figure("questions", job.questions_a_document?.toFixed(1) ?? "–", "questions a document"),
       job.reviewers > 1 && figure("people", job.reviewers, "people at work"),
     );
@@ -32,18 +43,31 @@ export function jobHeader(id, ...tools) {
 }
 
 export function askForPrecision(id, precision) {
-  const input = h("input", { type: "number", min: 1, max: 99.999, step: "any", required: true, value: +(100 * precision).toFixed(4) });
+  const input = h("input", {
+    type: "number",
+    min: 1,
+    max: 99.999,
+    step: "any",
+    required: true,
+    value: +(100 * precision).toFixed(4),
+  });
   const onsubmit = async (event) => {
     event.preventDefault();
     dialog.close();
-    await call("PATCH", `jobs/${id}`, { precision: +(input.value / 100).toFixed(6) }).catch((error) => toast(error.message));
+    await call("PATCH", `jobs/${id}`, { precision: +(input.value / 100).toFixed(6) }).catch((error) =>
+      toast(error.message),
+    );
     dispatchEvent(new Event("refresh"));
   };
   const form = h(
     "form.stack",
     { onsubmit },
     h("h2", {}, "How often must filed labels be right?"),
-    h("p.quiet", {}, "The more you ask, the more documents wait for review. Those that someone has worked on stay as they are."),
+    h(
+      "p.quiet",
+      {},
+      "The more you ask, the more documents wait for review. Those that someone has worked on stay as they are.",
+    ),
     h("label", {}, "Precision, in %", input),
     h("button.primary", {}, "Sort again"),
   );
@@ -53,7 +77,11 @@ export function askForPrecision(id, precision) {
 
 function exportControls(id) {
   const formats = { "": "Auto", csv: "CSV", tsv: "TSV", xlsx: "Excel", jsonl: "JSON Lines" };
-  const select = h("select", { "aria-label": "Format of the export" }, Object.entries(formats).map(([value, name]) => h("option", { value }, name)));
+  const select = h(
+    "select",
+    { "aria-label": "Format of the export" },
+    Object.entries(formats).map(([value, name]) => h("option", { value }, name)),
+  );
   const button = h("button.export", { onclick }, "Export");
 
   async function onclick() {

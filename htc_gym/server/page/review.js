@@ -11,14 +11,22 @@ const TOOLS = { u: "Undo", s: "Skip", "/": "Find a label", a: "Accept all" };
 export function reviewView(root, job, row) {
   const [header, showJob] = jobHeader(job);
   const [tree, showTree] = treeView((label, applies) => act("edit", { label, applies }));
-  const heading = h("div.row"), text = h("div.text", { tabindex: 0 }), wording = h("div.wording", { "aria-live": "polite" });
-  const buttons = h("div.answers"), tools = h("div.tools"), last = h("p.last"), ending = h("div.card.ending", { hidden: true });
+  const heading = h("div.row"),
+    text = h("div.text", { tabindex: 0 }),
+    wording = h("div.wording", { "aria-live": "polite" });
+  const buttons = h("div.answers"),
+    tools = h("div.tools"),
+    last = h("p.last"),
+    ending = h("div.card.ending", { hidden: true });
   const cards = [
     h("section.card.document", { "aria-label": "Document" }, heading, text),
     h("section.card.question", { "aria-label": "Question" }, wording, h("div.controls", {}, buttons, tools)),
   ];
   const desk = h("div.desk", { hidden: true }, h("div.stack", {}, cards), tree);
-  let turn, status, isSending = false, hasLeft = false;
+  let turn,
+    status,
+    isSending = false,
+    hasLeft = false;
   fill(root, header, desk, ending).classList.add("review");
   if (row) history.replaceState(null, "", `#/jobs/${job}`);
 
@@ -38,7 +46,12 @@ export function reviewView(root, job, row) {
   const isAwaitingAgent = () => turn.lacks_agent && status.questions !== "none";
 
   function button(key, name, kind = "") {
-    const attributes = { "data-id": key, "aria-keyshortcuts": key, disabled: !commands()[key], onclick: () => commands()[key]?.() };
+    const attributes = {
+      "data-id": key,
+      "aria-keyshortcuts": key,
+      disabled: !commands()[key],
+      onclick: () => commands()[key]?.(),
+    };
     return h(`button${kind}`, attributes, h("span", {}, name), h("kbd", { "aria-hidden": "true" }, key.toUpperCase()));
   }
 
@@ -49,11 +62,14 @@ export function reviewView(root, job, row) {
     const shown = ["next", "undo"].includes(action) ? {} : { row: turn.document.row, revision: turn.document.revision };
     try {
       const reply = await call("POST", `jobs/${job}/${action}`, { reviewer, ...shown, ...details });
-      if (action !== "next") toast(action === "skip" && reply.document?.row === shown.row && "No other document is free.");
+      if (action !== "next")
+        toast(action === "skip" && reply.document?.row === shown.row && "No other document is free.");
       show(reply, action);
     } catch (error) {
       if (action === "next" && error.status !== 409) throw error;
-      toast(error.status ? `Not done: ${error.message}.` : "The server did not reply, so that may not have been saved.");
+      toast(
+        error.status ? `Not done: ${error.message}.` : "The server did not reply, so that may not have been saved.",
+      );
       if (error.status === 409 && action !== "undo") await reopen();
     } finally {
       isSending = false;
@@ -64,7 +80,8 @@ export function reviewView(root, job, row) {
 
   function show(reply, action) {
     if (hasLeft) return release();
-    const isAnother = reply.document?.row !== turn?.document?.row, hadFocus = root.contains(document.activeElement);
+    const isAnother = reply.document?.row !== turn?.document?.row,
+      hadFocus = root.contains(document.activeElement);
     turn = reply;
     showJob(turn.job);
     if (turn.finished) fill(last, h("span.quiet", {}, "The last one was filed under "), chips(turn.finished.names));
@@ -88,7 +105,10 @@ export function reviewView(root, job, row) {
     if (turn.question) refill(buttons, button("y", "Yes", ".yes"), button("n", "No", ".no"), button("d", "Don't know"));
     else if (isAwaitingAgent()) refill(buttons, button("a", "Accept", ".yes"), button("/", "Set labels"));
     else refill(buttons, button("y", "Yes, file it", ".yes"), button("n", "No, set labels", ".no"));
-    refill(tools, Object.entries(TOOLS).map(([key, name]) => button(key, name, ".plain")));
+    refill(
+      tools,
+      Object.entries(TOOLS).map(([key, name]) => button(key, name, ".plain")),
+    );
     showTree(turn.tree, turn.question?.id, isAnother);
     tree.append(last);
     if (isAnother && heading.getBoundingClientRect().top < 0) scrollTo(0, 0);
@@ -104,7 +124,12 @@ export function reviewView(root, job, row) {
       h("button.primary", { "data-id": "sheet", onclick: () => download(job) }, "Take the sheet back"),
       hasAnswers && h("a.button", { "data-id": "model", href: "#/model" }, "Update the model"),
     ];
-    refill(ending, h("h2", {}, title), h("p.quiet", {}, words), h("div.tools", {}, next, canUndo && button("u", "Undo")));
+    refill(
+      ending,
+      h("h2", {}, title),
+      h("p.quiet", {}, words),
+      h("div.tools", {}, next, canUndo && button("u", "Undo")),
+    );
   });
 
   function onKey(event) {
@@ -139,7 +164,8 @@ export function reviewView(root, job, row) {
       const hasChanged = current.questions !== status?.questions;
       status = current;
       if (!turn?.document) await act("next", turn || !row ? {} : { row: +row });
-      else if (turn.lacks_agent && (hasChanged || status.questions === "ready")) await act("next", { row: turn.document.row });
+      else if (turn.lacks_agent && (hasChanged || status.questions === "ready"))
+        await act("next", { row: turn.document.row });
       else if (!isSending) {
         const before = turn;
         await hold();

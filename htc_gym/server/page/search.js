@@ -6,17 +6,37 @@ import { pathOf } from "./turn.js";
 /** `placed` are the ids of the document's labels. `choose(label, applies)` is called once, or never. */
 export function searchLabels(placed, choose) {
   const input = h("input", {
-    type: "text", role: "combobox", placeholder: "Type part of a name, or an id", maxlength: 200, spellcheck: "false",
-    autofocus: true, "aria-label": "Find a label", "aria-controls": "found", "aria-expanded": "true",
-    oninput: load, onkeydown,
+    type: "text",
+    role: "combobox",
+    placeholder: "Type part of a name, or an id",
+    maxlength: 200,
+    spellcheck: "false",
+    autofocus: true,
+    "aria-label": "Find a label",
+    "aria-controls": "found",
+    "aria-expanded": "true",
+    oninput: load,
+    onkeydown,
   });
   const list = h("ul", { id: "found", role: "listbox", "aria-label": "Labels", tabindex: -1 });
-  const where = h("div.where"), total = h("span");
+  const where = h("div.where"),
+    total = h("span");
   const hint = (key, words) => h("span", {}, h("kbd", {}, key), words);
-  const hints = h("div.hints.quiet", {}, hint("Enter", "set"), hint("Shift Enter", "remove"), hint("→", "open"), hint("←", "back"), hint("Esc", "close"), total);
+  const hints = h(
+    "div.hints.quiet",
+    {},
+    hint("Enter", "set"),
+    hint("Shift Enter", "remove"),
+    hint("→", "open"),
+    hint("←", "back"),
+    hint("Esc", "close"),
+    total,
+  );
   const dialog = h("dialog.search", { "aria-label": "Find a label" }, input, where, list, hints);
   const above = [];
-  let labels = [], active = 0, latest;
+  let labels = [],
+    active = 0,
+    latest;
 
   function load() {
     const query = new URLSearchParams({ query: input.value, ...(above.length && { under: above.at(-1).id }) });
@@ -27,7 +47,10 @@ export function searchLabels(placed, choose) {
 
   function show(found) {
     labels = found.labels;
-    fill(where, above.length > 0 && h("button.plain", { onclick: up }, "← ", above.map((label) => label.name).join(" › ")));
+    fill(
+      where,
+      above.length > 0 && h("button.plain", { onclick: up }, "← ", above.map((label) => label.name).join(" › ")),
+    );
     fill(list, labels.map(option), !labels.length && h("li.quiet", {}, found.problem ?? "No label matches."));
     fill(total, found.total > labels.length && `${labels.length} of ${number(found.total)}`);
     activate(0);

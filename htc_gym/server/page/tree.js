@@ -6,16 +6,21 @@ const MOTION = { duration: 220, easing: "ease-out" };
 
 /** Return the element, and a function that shows the server's `tree` in it. `edit(label, applies)` changes a label. */
 export function treeView(edit) {
-  const list = h("ul.tree"), empty = h("p.quiet", {}, "No label yet.");
+  const list = h("ul.tree"),
+    empty = h("p.quiet", {}, "No label yet.");
   let rows = new Map();
 
   function show(nodes, asked, isAnother) {
-    const old = isAnother ? new Map() : rows, focused = document.activeElement;
+    const old = isAnother ? new Map() : rows,
+      focused = document.activeElement;
     const tops = new Map([...old].map(([id, row]) => [id, row.element.offsetTop]));
     const widths = new Map([...old].map(([id, row]) => [id, row.level.style.width]));
     rows = new Map(nodes.map((node) => [node.id, old.get(node.id) ?? treeRow(edit)]));
     for (const node of nodes) rows.get(node.id).show(node, node.id === asked);
-    fill(list, [...rows.values()].map((row) => row.element));
+    fill(
+      list,
+      [...rows.values()].map((row) => row.element),
+    );
     empty.hidden = nodes.length > 0;
     if (list.contains(focused)) focused.focus({ preventScroll: true });
     if (isAnother || matchMedia("(prefers-reduced-motion)").matches) return;
@@ -28,19 +33,28 @@ export function treeView(edit) {
     }
   }
 
-  return [h("section.card.labels", { "aria-label": "Labels so far" }, h("h2.caption", {}, "Labels so far"), list, empty), show];
+  return [
+    h("section.card.labels", { "aria-label": "Labels so far" }, h("h2.caption", {}, "Labels so far"), list, empty),
+    show,
+  ];
 }
 
 function treeRow(edit) {
   let shown;
-  const mark = h("span.mark", { role: "img" }), name = h("bdi.name"), level = h("span"), figure = h("span.figure");
+  const mark = h("span.mark", { role: "img" }),
+    name = h("bdi.name"),
+    level = h("span"),
+    figure = h("span.figure");
   const toggle = h("button.plain", { onclick: () => edit(shown.id, shown.score === null) });
   const element = h("li", {}, mark, name, h("span.meter", {}, level), figure, toggle);
 
   function show(node, isAsked) {
     shown = node;
     const isPlaced = node.score !== null;
-    const [sign, meaning] = MARKS[node.answer] ?? ["", isAsked ? "asked now" : isPlaced ? "the model's guess" : "not placed"];
+    const [sign, meaning] = MARKS[node.answer] ?? [
+      "",
+      isAsked ? "asked now" : isPlaced ? "the model's guess" : "not placed",
+    ];
     element.className = [isPlaced ? "placed" : "absent", node.answer, isAsked && "asked"].filter(Boolean).join(" ");
     element.style.setProperty("--depth", node.depth);
     element.ariaLevel = node.depth + 1;

@@ -20,7 +20,10 @@ export function documentText({ text, pair, is_cut }) {
 export function endingWords({ sorted, documents, waiting, reviewed }) {
   if (sorted < documents) return ["The model is reading", "Anything that needs you will appear here."];
   if (waiting) return ["The rest is in other hands", `Others have the last ${count(waiting, "document")} open.`];
-  return ["Nothing is waiting", `The model filed ${count(documents - reviewed, "document")}, and people reviewed ${number(reviewed)}.`];
+  return [
+    "Nothing is waiting",
+    `The model filed ${count(documents - reviewed, "document")}, and people reviewed ${number(reviewed)}.`,
+  ];
 }
 
 export function questionWording(turn, isAwaitingAgent, status) {
@@ -28,7 +31,11 @@ export function questionWording(turn, isAwaitingAgent, status) {
 }
 
 export function pathOf(label) {
-  return h("p.path", {}, label.path.map((step) => h("span", {}, step)));
+  return h(
+    "p.path",
+    {},
+    label.path.map((step) => h("span", {}, step)),
+  );
 }
 
 function askAboutLabel({ question, document }) {
@@ -39,17 +46,30 @@ function askAboutLabel({ question, document }) {
   return [
     h("h2.caption", {}, `Question ${Object.keys(document.answers).length + 1}: does this label apply?`),
     pathOf(question),
-    h("p.label", {}, h("bdi.name", {}, question.name), !question.id.endsWith(question.name) && h("span.id", {}, question.id)),
+    h(
+      "p.label",
+      {},
+      h("bdi.name", {}, question.name),
+      !question.id.endsWith(question.name) && h("span.id", {}, question.id),
+    ),
     h("div.about", {}, about),
   ];
 }
 
 function askAboutAll(turn, isAwaitingAgent, status) {
   const note = isAwaitingAgent
-    ? h("p.about.preparing", {}, "The questions are being prepared. The first time, that takes about as long as training did. Meanwhile you can accept or set labels.")
+    ? h(
+        "p.about.preparing",
+        {},
+        "The questions are being prepared. The first time, that takes about as long as training did. Meanwhile you can accept or set labels.",
+      )
     : turn.lacks_agent && h("p.about", {}, `This model cannot choose questions: ${status.why_no_questions}`);
   return [
-    h("h2.caption", {}, turn.document.is_edited ? "Add or remove more labels, or file it" : "One question for the whole document"),
+    h(
+      "h2.caption",
+      {},
+      turn.document.is_edited ? "Add or remove more labels, or file it" : "One question for the whole document",
+    ),
     h("p.label", {}, turn.names.length ? "Is this right, and complete?" : "Does no label apply?"),
     turn.names.length > 0 && h("p.chips", {}, chips(turn.names)),
     note,
