@@ -54,7 +54,8 @@ def after_confirming(labels: Labels, document: Document, chosen: Iterable[str]) 
 
 def _is_sure(served: ServedModel, labels: Labels, scores: dict[str, float]) -> bool:
     """A few noes can leave a parent that is certain, but under which no document is ever filed."""
-    return min(scores.values(), default=0) >= _SURE and Grounds.of(served.model).filing[labels.deepest(scores)].all()
+    is_deep_enough = all(Grounds.of(served.model).filing[labels.deepest(scores)])
+    return is_deep_enough and min(scores.values(), default=0) >= _SURE
 
 
 def _in_order(labels: Labels, scores: dict[str, float]) -> dict[str, float]:
