@@ -80,7 +80,7 @@ def _import_module(name: str) -> Any:
     except (ImportError, FileNotFoundError, SyntaxError) as error:
         raise InputError(f"cannot import {name!r}: {error}") from None
     finally:
-        sys.path.remove(here)
+        del sys.path[-1 - sys.path[::-1].index(here)]  # The last copy, since the folder may have been there already
 
 
 def _import_file(path: Path) -> Any:

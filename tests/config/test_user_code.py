@@ -1,8 +1,10 @@
 import json
+import sys
 
 import pytest
 
 import htc_gym
+from htc_gym.config.user_code import import_object
 from tests.helpers import refuse, succeed
 
 CODE = """
@@ -64,3 +66,11 @@ def test_own_code_trains_and_is_imported_again_only_when_trusted(shop, tmp_path,
 )
 def test_mistakes_are_named(shop, flags, message):
     refuse(message, "train", shop, "--out", "run", *flags)
+
+
+def test_importing_leaves_the_search_path_in_its_order(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    before = list(sys.path)
+    import_object("json:loads")
+    assert sys.path == before

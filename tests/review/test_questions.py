@@ -130,6 +130,7 @@ def test_a_person_answers_at_the_terminal_and_quitting_loses_nothing(asking_run,
     result = succeed(*command, "--out", tmp_path / "out.jsonl", stdin="y\nu\nwhat\nN\n?\ns\nyes\nq\n")
     lines = [json.loads(line) for line in result.stdout.splitlines()]
     assert [list(line.pop("answers").values()) for line in lines] == [[False, None], [], [True], []]
+    assert [line.pop("text") for line in lines][1:] == ["w2 w9", "w4 w11", "w0 w5"]
     assert lines == [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
     assert "Document 3 of 4" in result.stderr
     assert "\x1b" not in result.stderr
