@@ -231,3 +231,23 @@ def test_processes_refuse_to_share_training_on_a_device_that_they_cannot_sum_ove
     monkeypatch.setattr(group, "size", 2)
     with pytest.raises(htc_gym.InputError, match=f"not on {NAME}"):
         DataParallel(torch.nn.Linear(2, 2).to(NAME))
+
+
+@pytest.mark.parametrize("name", ["evidence-regions", "evidence-siblings"])
+def test_a_run_is_adjusted_on_the_device_as_on_the_cpu(name):
+    def adjusted(device):
+        model = htc_gym.load(RELEASED / name, device=device).update(["guy rope", "rope mallet"], ["tents"] * 2)
+        return model.predict_proba(["guy rope mallet", "strap beach"])
+
+    with stand_in.imitating("CUDA"):
+        assert adjusted(NAME) == pytest.approx(adjusted("cpu"), abs=1e-3)
+
+
+def test_a_model_starts_with_no_labels_and_reviews_on_the_device():
+    with stand_in.imitating("CUDA"):
+        model = htc_gym.HTCClassifier(taxonomy={"Shoes": ["Boots", "Sandals"]}, device=NAME).fit(["some boots"])
+        assert model.update(["a strap"], ["Sandals"]).predict(["boots", "strap"]) == [
+            ["Shoes", "Boots"],
+            ["Shoes", "Sandals"],
+        ]
+        assert model.review(["other"], lambda _, label: label != "Boots") == [["Shoes", "Sandals"]]
