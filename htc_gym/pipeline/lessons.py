@@ -92,10 +92,11 @@ def with_guesses(
     for part in np.array_split(rows, -(-len(rows) // 256)):
         for row, chances in zip(part, model.all_scores(split.documents.take(part)) @ columns, strict=True):
             if known and (place := places.get(int(corrections.keys[row]))) is not None:
+                # Its earlier labels come first, and the model only chooses among the others.
                 chances = np.where(taxonomy.close(known.gold[[place]]).toarray()[0], 1.0, chances / 100)
             verdicts = corrections.verdicts(row, taxonomy)
             on_one_path = model.agent.config.paths == "one" and taxonomy.is_tree
-            revised = _on_one_path(chances, verdicts, taxonomy) if on_one_path else chances
+            revised = (_on_one_path if on_one_path else _below_confirmed)(chances, verdicts, taxonomy)
             chosen = np.where(verdicts == 0, taxonomy.cap_by_parents(revised[None])[0] > 0.5, verdicts == 1)
             gold[[row]] = taxonomy.deepest(chosen[None])
             # Where a document has one path, a yes also denies the path that the model would have taken.
@@ -135,6 +136,12 @@ def _on_one_path(chances: np.ndarray, verdicts: np.ndarray, taxonomy: Taxonomy) 
     agrees = (verdicts != -1) & (taxonomy.lineage @ (verdicts == 1).astype(int) == (verdicts == 1).sum())
     weights = ends_here * agrees
     return weights @ taxonomy.lineage / weights.sum() if weights.any() else chances
+
+
+def _below_confirmed(chances: np.ndarray, verdicts: np.ndarray, taxonomy: Taxonomy) -> np.ndarray:
+    """Return the `(L,)` chances given the confirmed labels above them. The ratio of two tiny chances says nothing."""
+    given = taxonomy.cap_by_parents(np.where(verdicts == 1, chances.clip(min=0.05), 1)[None])[0]
+    return np.where(verdicts == 1, 1, chances / given)
 
 
 def _remembered(corrections: Corrections, place: int) -> _Said:

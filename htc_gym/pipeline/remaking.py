@@ -39,10 +39,16 @@ def adjusted(model: Model, config: TrainConfig, encoder: Encoder, corpus: Corpus
         ).tobytes()
     documents = None if corpus is None else KeptDocuments.of(corpus)
     new = Model(agent, model.calibration, results, documents, trusts_code=model.trusts_code)
-    for error, rule in list(model.interviewers.items()):
-        new.interviewers[error] = type(rule)(rule.config.model_copy(update=_limits(config)), encoder)
-        new.interviewers[error].belief = rule.belief
+    borrow_beliefs(new, model)
     return new
+
+
+def borrow_beliefs(model: Model, original: Model) -> None:
+    """Let a model that was only adjusted ask as its original does. Learning that again would take far longer."""
+    for error, rule in list(original.interviewers.items()):
+        own = type(rule)(rule.config.model_copy(update=_limits(model.agent.config)), model.agent.encoder)
+        own.belief = rule.belief
+        model.interviewers[error] = own
 
 
 def _limits(config: TrainConfig) -> dict[str, Any]:

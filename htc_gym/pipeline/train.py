@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -93,7 +94,7 @@ def train(config: TrainConfig, out: Path | None = None, corpus: Corpus | None = 
         log.info("Refitting on all %d documents", len(corpus))
         everything = Split.join([corpus.split(name) for name in SPLITS])
         nothing = everything.take(np.arange(0))
-        whole = Corpus(corpus.taxonomy, everything, nothing, nothing)
+        whole = replace(corpus, train=everything, dev=nothing, test=nothing)
         task, model.agent = _encode(agent.config_for_refit(stages), whole)
         _fit(model.agent, task, Tracker(None, checkpoints and checkpoints / "refit"))
 

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from htc_gym.corpus import Documents
 from htc_gym.pipeline.model import Model
+from htc_gym.pipeline.remaking import borrow_beliefs
 from htc_gym.review.interviewer import interviewer_for, terms_for
 from htc_gym.review.questions import Review, start_reviews
 from htc_gym.review.triage import PredictOptions, predictions
@@ -86,13 +87,8 @@ class ServedModel:
             return self._reviews[key]
 
     def _borrow_beliefs(self, original: "ServedModel") -> None:
-        """A model that was only adjusted can ask as its original does. Learning that again would take far longer."""
         original.prepare_questions()
-        agent = self.model.agent
-        for error, rule in original.model.interviewers.items():
-            config = rule.config.model_copy(update=agent.config.model_dump(include={"paths", "min_labels"}))
-            own = self.model.interviewers[error] = type(rule)(config, agent.encoder)
-            own.belief = rule.belief
+        borrow_beliefs(self.model, original.model)
 
 
 def _remember(memory: dict, key: tuple, value: Any) -> None:

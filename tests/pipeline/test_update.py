@@ -225,3 +225,10 @@ def test_a_stored_reward_function_is_run_only_if_trusted(tmp_path):
     HTCClassifier(reward=f"{code}:hits").fit(TEXTS[:5], LABELS[:5]).save(tmp_path / "run")
     refuse("--trust-code", "update", tmp_path / "run", "--retrain", "--out", tmp_path / "second")
     assert update(tmp_path / "run", "--retrain", "--trust-code", "--out", tmp_path / "second")["retrained"]
+
+
+def test_a_yes_about_a_parent_is_learned_with_its_likeliest_child():
+    model, text = HTCClassifier(taxonomy=GARDEN, settings={"paths": "many"}).fit([]), "hoses for an oak"
+    assert model.predict_proba([text])[0, GARDEN.index["p3"]] < 0.5
+    gold = model.update([text], answers=[{"P": True, "T": False}])._model.documents.corpus.train.gold
+    assert [GARDEN.labels[label] for label in gold.indices] == ["p3"]

@@ -59,7 +59,7 @@ class LearnedAsker(BeliefAgent):
         ]
 
     def config_for_refit(self, stages: list[Stage]) -> TrainConfig:
-        return self.config.model_copy(update={"rl_epochs": stages[0].epochs})
+        return self.config.model_copy(update={"rl_epochs": stages[0].epochs} if stages else {})
 
     def choose(self, outlook: Outlook, ask: AskConfig, left: Tensor, truths: Tensor | None) -> Tensor:
         questions = describe_questions(self.forecaster, outlook, torch.full_like(outlook.score, ask.cost), left)
