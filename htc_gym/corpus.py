@@ -192,7 +192,11 @@ class Corpus:
     def require(self, name: str) -> Split:
         """The named split, or an error if it is empty."""
         if not len(split := self.split(name)):
-            cause = "the corpus is too small to hold any documents out" if len(self.train) else "it has no labels"
+            cause = (
+                "the corpus is too small to hold any documents out"
+                if len(self.train)
+                else "no document in it has a label"
+            )
             raise InputError(f"the {name} split is empty: {cause}")
         return split
 

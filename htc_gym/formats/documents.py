@@ -137,7 +137,7 @@ class RowStream:
                 return delimited_tables(path, text, known_columns(request), request, size)
         if request.labelled and not self.is_blank and (self._is_markup or not request.may_lack_labels):
             raise NotDocuments(
-                f"{path}: it holds one text a line and no labels, so it serves only for `predict`. "
+                f"{path}: it holds one text a line and no labels, so it serves only for `predict`, or with --taxonomy. "
                 "If it is in another format, give --format"
             )
         return line_formats.read_bare(path, text, size)
