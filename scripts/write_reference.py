@@ -33,6 +33,8 @@ NOT_PUBLIC = {
     "reader",
     "observer",
     "held_out",
+    "transform_with_ranking",
+    "updated",
     "uses_belief",
     "apply",
 }

@@ -28,7 +28,10 @@ def test_every_released_name_is_still_public():
     assert {f"htc_gym.{name}" for name in released.split()} <= set(PUBLIC)
 
 
-@pytest.mark.parametrize("name", [name for name in PUBLIC if name != "htc_gym.InputError"])
+# An exception has no signature to compare with.
+@pytest.mark.parametrize(
+    "name", [name for name in PUBLIC if name not in ("htc_gym.InputError", "htc_gym.review.CannotPromise")]
+)
 def test_a_docstring_explains_every_argument(name):
     for value in [PUBLIC[name], *filter(callable, SCRIPT["documented_members"](PUBLIC[name]).values())]:
         explained = re.findall(r"^ +\**(\w+):", value.__doc__, re.MULTILINE)

@@ -15,7 +15,7 @@ from htc_gym.encoders.tokens import tokenize
 from htc_gym.runs.store import State
 from htc_gym.utils.errors import InputError
 
-_SMALL_CORPUS = 1000
+_TINY_CORPUS, _SMALL_CORPUS = 200, 1000
 _REMEMBERED_WORDS = 200_000
 
 
@@ -68,6 +68,9 @@ class Vectoriser:
         wanted = set(filter(_is_single, of_labels))
         # A term seen once is mostly noise, but a small corpus has little else.
         repeated = [] if len(texts) < _SMALL_CORPUS else [term for term, count in counts.items() if count > 1]
+        if label_texts and _TINY_CORPUS <= len(texts) < _SMALL_CORPUS:
+            # A new text loses its unseen pairs. A held-out one that kept them would seem stranger than it is.
+            repeated = [term for term, count in counts.items() if count > 1 or _is_single(term)]
         vocabulary = sorted(wanted.union(repeated) if repeated else counts)
         frequency = np.array([counts[term] for term in vocabulary])
         kept = _most_common(frequency + 2 * np.array([term in wanted for term in vocabulary]), max_width)

@@ -10,7 +10,8 @@ from htc_gym.belief.fitting import fit_belief
 from htc_gym.belief.focus import unlisted_rates
 from htc_gym.envs.task import Task, task_settings
 from htc_gym.taxonomy import Taxonomy, indicator
-from tests.helpers import SHOP, taxonomies
+from tests.asking import vague_rows
+from tests.helpers import SHOP, taxonomies, texts
 
 
 def untrained(taxonomy, error, shortlist=1, rate=0.2):
@@ -79,7 +80,11 @@ def test_the_rate_off_the_shortlist_counts_only_documents_that_had_the_parent_an
 def test_it_is_calibrated_after_any_number_of_answers_and_beats_the_logic(vague, error):
     task = Task.of(task_settings(vague, {"encoder": "evidence", "ask": {"error": error}, "device": "cpu"}))
     logic = Belief(task.taxonomy, {k: v for k, v in task.belief.get_state().items() if k != "weights"}, "cpu")
-    evidence, gold = sparse.vstack([task.features("test")] * 4), np.tile(task.gold("test").toarray(), (4, 1))
+    # On the test split's 300 documents, chance alone would take up most of the allowance below.
+    rows = vague_rows(2000, 3)
+    evidence = task.encoder.transform(texts([row["text"] for row in rows]))
+    listed = indicator([[task.taxonomy.find(label) for label in row["labels"]] for row in rows], len(task.taxonomy))
+    gold = task.taxonomy.close(listed).toarray()
     rng = np.random.default_rng(0)
     replies = (2 * (gold ^ (rng.random(gold.shape) < error)) - 1).astype(np.int8)
     shares = []

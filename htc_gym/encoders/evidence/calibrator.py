@@ -22,11 +22,13 @@ FEWEST_DOCUMENTS = 200
 class Calibrator(nn.Module):
     centre: Tensor
     spread: Tensor
+    bounds: Tensor  # (2, features): the range of each in training, beyond which the network would only be guessing
 
     def __init__(self, labels: int, features: int) -> None:
         super().__init__()
         self.register_buffer("centre", torch.zeros(features))
         self.register_buffer("spread", torch.ones(features))
+        self.register_buffer("bounds", torch.tensor([[-torch.inf], [torch.inf]]).repeat(1, features))
         self.first = nn.Linear(features, _HIDDEN)
         self.second = nn.Linear(_HIDDEN, _HIDDEN)
         self.messages = nn.Linear(3 * _MESSAGE, _HIDDEN, bias=False)
@@ -44,7 +46,7 @@ class Calibrator(nn.Module):
     def forward(self, lists: Shortlists) -> Tensor:
         """Return corrected `(N, K)` logits."""
         chances, (count, size) = lists.logits.sigmoid()[:, None], lists.logits.shape  # (N, 1, K)
-        inputs = (lists.features - self.centre).div_(self.spread)
+        inputs = lists.features.clamp(*self.bounds).sub_(self.centre).div_(self.spread)
         hidden = silu(self.first(inputs).add_(self.own(lists.labels), alpha=0.5))  # (N, K, H)
         kinds = torch.tensor([PARENT, CHILD, SIBLING], dtype=torch.uint8, device=hidden.device)[:, None, None]
         weights = (lists.relations[:, None] == kinds).float().mul_(chances[:, None] + 0.05)  # (N, 3, K, K)
@@ -66,6 +68,7 @@ class Calibrator(nn.Module):
         if len(gold) < FEWEST_DOCUMENTS:
             return lists.logits
         self.centre, self.spread = lists.features.mean((0, 1)), lists.features.std((0, 1)) + 1e-3
+        self.bounds = torch.stack([lists.features.amin((0, 1)), lists.features.amax((0, 1))])
         if hidden is not None:
             self.spread[hidden] = torch.inf
             self.own.weight.requires_grad = self.seeks.weight.requires_grad = False

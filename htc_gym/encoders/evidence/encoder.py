@@ -196,7 +196,8 @@ class EvidenceEncoder(EmbeddingEncoder):
             signal.set_state(state["signals"][signal.name])
         self._shortlister = Shortlister(self.taxonomy, state["gold"], state["blend"], state["shortlist"], self._device)
         self._new_calibrator(len(state["calibrator"]["centre"]))
-        load_weights(self._calibrator, state["calibrator"])
+        # A run of format 1 has no bounds.
+        load_weights(self._calibrator, {"bounds": self._calibrator.bounds.cpu().numpy()} | state["calibrator"])
 
     def _set_training_set(self, index: TrainingIndex, vectorisers: list[Vectoriser]) -> None:
         state, self.shortlist_size = self._state, self._state["shortlist"]
