@@ -11,7 +11,7 @@ from itertools import chain, count, pairwise
 import numpy as np
 from scipy import sparse
 
-from htc_gym.taxonomy import Taxonomy
+from htc_gym.taxonomy import Taxonomy, leaves
 from htc_gym.utils.errors import InputError, unknown
 from htc_gym.utils.progress import log
 
@@ -210,7 +210,7 @@ class Corpus:
 
 def coverage(taxonomy: Taxonomy, gold: sparse.csr_array) -> float:
     """Estimate, from 0 to 1, how often a new document's labels are among those that the bool `(N, L)` gold uses."""
-    counts, is_leaf = taxonomy.deepest(gold).sum(axis=0), np.diff(taxonomy.children.indptr)[:-1] == 0
+    counts, is_leaf = taxonomy.deepest(gold).sum(axis=0), leaves(taxonomy)
     # The second is a cautious Good-Turing estimate, which allows that some labels may hardly ever be used.
     return float(max((counts[is_leaf] > 0).mean(), counts[counts > 1].sum() / (counts.sum() + 10)))
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -50,6 +50,11 @@ def indicator(rows: Sequence[Iterable[int]], width: int) -> sparse.csr_array:
     ends = np.cumsum([0, *map(len, columns)])
     indices = np.fromiter(chain.from_iterable(columns), np.int64, ends[-1])
     return sparse.csr_array((np.ones(len(indices), bool), indices, ends), shape=(len(rows), width))
+
+
+def marked(matrix: sparse.csr_array, row: int) -> list[int]:
+    """The columns of one row's entries. It is far quicker than indexing the matrix."""
+    return matrix.indices[matrix.indptr[row] : matrix.indptr[row + 1]].tolist()
 
 
 class Taxonomy:
@@ -363,6 +368,26 @@ class Taxonomy:
     def _links(self) -> set[tuple[int, int]]:
         """The `(parent, child)` edges as positions, without those from the root."""
         return {(self.index[parent], self.index[child]) for parent, child in self.edges if parent}
+
+
+def leaves(taxonomy: Taxonomy) -> np.ndarray:
+    """Bool `(L,)`: the labels that have no children."""
+    return np.diff(taxonomy.children.indptr)[:-1] == 0
+
+
+def path_to(taxonomy: Taxonomy, label: int, preferred: Container[int] = ()) -> list[int]:
+    """One way down to a label, through `preferred` parents where it has several."""
+    path = [label]
+    while parents := marked(taxonomy.parents, path[0]):
+        path.insert(0, next((parent for parent in parents if parent in preferred), parents[0]))
+    return path
+
+
+def without_parents(taxonomy: Taxonomy, labels: Iterable[str]) -> list[int]:
+    """The positions of those of one document's labels that have no child among them, in the order given."""
+    positions = [taxonomy.index[label] for label in labels]
+    parents = {parent for each in positions for parent in marked(taxonomy.parents, each)}
+    return [each for each in positions if each not in parents]
 
 
 def path_nodes(paths: Iterable[Label]) -> list[tuple[str, ...]]:

@@ -20,6 +20,7 @@ from htc_gym.corpus import Corpus, Split
 from htc_gym.encoders.evidence.encoder import EvidenceEncoder
 from htc_gym.formats.corpus_files import read_corpus
 from htc_gym.pipeline.train import resolve_config, train
+from htc_gym.taxonomy import leaves
 
 PEER_GRIDS = {"LinearSVC": (1, 4), "Logistic regression": (30, 300)}
 
@@ -89,7 +90,7 @@ def main() -> None:
     arguments = parser.parse_args()
     corpus, listed = read_corpus(arguments.data), arguments.data / "candidates.txt"
     taxonomy, scored = corpus.taxonomy, corpus.split(arguments.split)
-    candidates = np.flatnonzero(np.diff(taxonomy.children.indptr)[:-1] == 0)
+    candidates = np.flatnonzero(leaves(taxonomy))
     if listed.exists():
         candidates = np.array([taxonomy.index[label] for label in listed.read_text().split()])
     encoders, embeddings = {"htc-gym": "evidence"}, None

@@ -86,10 +86,10 @@ def _summarise(found: "Audit", show_pairs: bool) -> None:
 
 def _write_sheet(out: Path, found: "Audit", count: int | None, taxonomy: "Taxonomy") -> None:
     from htc_gym.formats.labelling_sheet import write_sheet
+    from htc_gym.taxonomy import without_parents
 
     def deepest(labels: list[str]) -> list[str]:
-        above = set(taxonomy.parents[[taxonomy.index[label] for label in labels]].indices)
-        return [label for label in labels if taxonomy.index[label] not in above]
+        return [taxonomy.labels[label] for label in without_parents(taxonomy, labels)]
 
     rows = found.suspects[:count]
     advice = {

@@ -125,9 +125,10 @@ class _Terminal:
         self._say(f"Filed under: {'; '.join(names) or 'nothing'}")
 
     def _ask(self, label: str) -> str:
-        taxonomy, path = self._taxonomy, [self._taxonomy.index[label]]
-        while len(parents := taxonomy.parents[[path[0]]].indices):
-            path.insert(0, parents[0])
+        from htc_gym.taxonomy import path_to
+
+        taxonomy = self._taxonomy
+        path = path_to(taxonomy, taxonomy.index[label])
         self._say(*(f"  {line}" for line in textwrap.wrap(taxonomy.descriptions[path[-1]], _WIDTH, max_lines=3)))
         click.echo(printable(" > ".join(taxonomy.names[step] for step in path)) + "? [y/n/?] ", nl=False, err=True)
         if not (line := sys.stdin.readline()):

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
+from htc_gym.encoders.evidence.products import row_numbers
 from htc_gym.taxonomy import Taxonomy
 
 # Chances are summed as whole numbers of this fraction, so that no result depends on the rest of its batch.
@@ -37,7 +38,7 @@ class Ladders(NamedTuple):
     @classmethod
     def of(cls, chances: sparse.csr_array, taxonomy: Taxonomy) -> Self:
         """Order the stored entries of `(N, L)` chances, none of which may be above an ancestor's."""
-        rows = np.arange(chances.shape[0]).repeat(np.diff(chances.indptr))
+        rows = row_numbers(chances)
         order = np.lexsort((chances.indices, taxonomy.levels[chances.indices], -chances.data, rows))
         labels, count = chances.indices[order].astype(np.int64), len(order)
         keys = rows * len(taxonomy) + labels

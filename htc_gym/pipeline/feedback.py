@@ -69,9 +69,13 @@ def feedback_in_memory(
     if len(answers) != len(found.documents) or not all(isinstance(given, Mapping) for given in answers):
         raise InputError(f"answers must hold a dict of labels for each of the {len(found.documents)} document(s)")
     for reply in (reply for given in answers for reply in given.values()):
-        if not (reply is None or (isinstance(reply, int | np.integer | np.bool) and reply in (0, 1))):
-            raise InputError(f"an answer must be True, False or None, not {reply!r:.200}")
+        check_reply(reply)
     return Feedback(found.documents, found.labels, answers)
+
+
+def check_reply(reply: Any) -> None:
+    if not (reply is None or (isinstance(reply, int | np.integer | np.bool) and reply in (0, 1))):
+        raise InputError(f"an answer must be True, False or None, not {reply!r:.200}")
 
 
 def _of_rows(rows: Rows, options: ReadOptions, taxonomy: Taxonomy) -> Feedback:

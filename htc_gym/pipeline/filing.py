@@ -3,12 +3,13 @@
 import numpy as np
 from scipy import sparse
 
-from htc_gym.taxonomy import Taxonomy
+from htc_gym.encoders.evidence.products import row_numbers
+from htc_gym.taxonomy import Taxonomy, leaves
 
 
 def filing_labels(taxonomy: Taxonomy, gold: list[sparse.csr_array]) -> np.ndarray:
     """Return bool `(L,)`: the leaves, and the inner labels at which some document's gold labels end."""
-    filing = np.diff(taxonomy.children.indptr)[:-1] == 0
+    filing = leaves(taxonomy)
     for labels in gold:
         filing[taxonomy.deepest(labels).indices] = True
     return filing
@@ -33,6 +34,6 @@ def with_implied(chances: sparse.csr_array, implying: np.ndarray) -> sparse.csr_
     """Raise the stored `(N, L)` chances to those of the labels that imply them, so that none is held back in vain."""
     if not chances.nnz:
         return chances
-    rows = np.arange(chances.shape[0]).repeat(np.diff(chances.indptr))
+    rows = row_numbers(chances)
     raised = np.maximum(chances.data, chances[rows, implying[chances.indices]])
     return sparse.csr_array((raised, chances.indices, chances.indptr), chances.shape)

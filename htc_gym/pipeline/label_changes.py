@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from htc_gym.formats.label_map import read_label_map
-from htc_gym.taxonomy import PATH_SEPARATOR, Taxonomy, indicator
+from htc_gym.taxonomy import PATH_SEPARATOR, Taxonomy, indicator, marked, path_to
 from htc_gym.utils.errors import InputError, suggest
 from htc_gym.utils.progress import list_first_few
 
@@ -56,9 +56,9 @@ class LabelChanges:
         found: list[set[int]] = [set() for _ in self.old.labels]
         for label in np.argsort(self.old.levels, kind="stable").tolist():
             if successors := self.successors[label]:
-                found[label] = set.intersection(*(set(_row(self.new.lineage, one)) for one in successors))
+                found[label] = set.intersection(*(set(marked(self.new.lineage, one)) for one in successors))
             else:
-                found[label] = set().union(*(found[parent] for parent in _row(self.old.parents, label)))
+                found[label] = set().union(*(found[parent] for parent in marked(self.old.parents, label)))
         return indicator([sorted(labels) for labels in found], len(self.new))
 
     def splits(self) -> dict[int, list[int]]:
@@ -79,9 +79,9 @@ class LabelChanges:
             elif len(sources[found[0]]) > 1:
                 kinds = ["merged"] * (old.labels[label] != new.labels[found[0]])
             else:
-                parents = {one for parent in _row(old.parents, label) for one in self.successors[parent] or [-1]}
-                now = set(_row(new.parents, found[0]))
-                is_moved = not now <= parents or len(now) != len(_row(old.parents, label))
+                parents = {one for parent in marked(old.parents, label) for one in self.successors[parent] or [-1]}
+                now = set(marked(new.parents, found[0]))
+                is_moved = not now <= parents or len(now) != len(marked(old.parents, label))
                 is_renamed = old.names[label] != new.names[found[0]]
                 is_renamed |= not is_moved and old.labels[label] != new.labels[found[0]]
                 kinds = ["renamed"] * is_renamed + ["moved"] * is_moved
@@ -96,7 +96,7 @@ class LabelChanges:
         old, new = self.old, self.new
         if old.labels[label] in new.index:
             return [new.index[old.labels[label]]]
-        parents = [one for parent in _row(old.parents, label) for one in self.successors[parent]]
+        parents = [one for parent in marked(old.parents, label) for one in self.successors[parent]]
         paths = {f"{new.labels[parent]}{PATH_SEPARATOR}{old.names[label]}" for parent in parents}
         return sorted(new.index[path] for path in paths if path in new.index)
 
@@ -138,12 +138,5 @@ def _find(taxonomy: Taxonomy, label: str, place: str) -> int:
 
 def _path(taxonomy: Taxonomy, label: int) -> str:
     """Return a label's path of names, with its id if that says more."""
-    steps = [label]
-    while parents := _row(taxonomy.parents, steps[0]):
-        steps.insert(0, parents[0])
-    path = PATH_SEPARATOR.join(taxonomy.names[step] for step in steps)
+    path = PATH_SEPARATOR.join(taxonomy.names[step] for step in path_to(taxonomy, label))
     return path if taxonomy.labels[label] in (path, taxonomy.names[label]) else f"{path} ({taxonomy.labels[label]})"
-
-
-def _row(matrix: sparse.csr_array, row: int) -> list[int]:
-    return matrix.indices[matrix.indptr[row] : matrix.indptr[row + 1]].tolist()

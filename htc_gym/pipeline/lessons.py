@@ -10,7 +10,7 @@ from htc_gym.corpus import SPLITS, Corpus, Documents, Split
 from htc_gym.pipeline.corrections import Corrections
 from htc_gym.pipeline.feedback import Feedback
 from htc_gym.pipeline.model import Model
-from htc_gym.taxonomy import Taxonomy, indicator
+from htc_gym.taxonomy import Taxonomy, indicator, marked
 from htc_gym.utils.progress import list_first_few, log
 
 
@@ -150,5 +150,4 @@ def _remembered(corrections: Corrections, place: int) -> _Said:
 
 
 def _lineage(taxonomy: Taxonomy, label: int) -> set[int]:
-    lineage = taxonomy.lineage
-    return set(lineage.indices[lineage.indptr[label] : lineage.indptr[label + 1]].tolist())
+    return set(marked(taxonomy.lineage, label))

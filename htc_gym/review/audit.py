@@ -14,7 +14,7 @@ from htc_gym.review.confusion import confused_pairs
 from htc_gym.review.doubt import doubt_log_odds, settle_copies
 from htc_gym.review.likeness import copy_keys, unit_vectors
 from htc_gym.review.suggestions import suggest_labels
-from htc_gym.taxonomy import Taxonomy
+from htc_gym.taxonomy import Taxonomy, marked
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
 
@@ -96,7 +96,7 @@ def audit_chances(labelled: Split, chances: sparse.csr_array, taxonomy: Taxonomy
     suggested = suggest_labels(chances, gold, taxonomy)
 
     def ids_in(labels: sparse.csr_array, row: int) -> list[str]:
-        return [taxonomy.labels[label] for label in labels.indices[labels.indptr[row] : labels.indptr[row + 1]]]
+        return [taxonomy.labels[label] for label in marked(labels, row)]
 
     order = np.lexsort((-log_odds, -doubt))
     suspects = [

@@ -10,6 +10,7 @@ from htc_gym.agents.base import Agent
 from htc_gym.config.settings import AskConfig
 from htc_gym.corpus import Documents
 from htc_gym.encoders.base import Features
+from htc_gym.pipeline.feedback import check_reply
 from htc_gym.pipeline.model import Model
 from htc_gym.review.interviewer import interviewer_for
 from htc_gym.rollouts.dialogues import DONT_KNOW, NO_QUESTION
@@ -99,8 +100,7 @@ class Review:
         Raises:
             InputError: If `reply` is something else, the label is unknown, or there is no question to answer.
         """
-        if not (reply is None or (isinstance(reply, int | np.integer | np.bool) and reply in (0, 1))):
-            raise InputError(f"an answer must be True, False or None, not {reply!r:.200}")
+        check_reply(reply)
         if (label := self.question if label is None else label) is None:
             raise InputError("this review has no question left. Name the label that the answer is about")
         self._answers.pop(position := self._taxonomy.find(label), None)

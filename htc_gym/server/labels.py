@@ -8,9 +8,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from htc_gym.taxonomy import Taxonomy
+from htc_gym.taxonomy import Taxonomy, marked, path_to, without_parents
 
 _FOLDED = dict.fromkeys(range(0x300, 0x370), "") | dict.fromkeys(map(ord, "-_,;:/|()>"), " ")
 
@@ -25,13 +24,11 @@ class Labels:
 
     def lineage(self, label: str) -> list[str]:
         """A label and all its ancestors."""
-        return [self.taxonomy.labels[each] for each in _marked(self.taxonomy.lineage, self.taxonomy.index[label])]
+        return [self.taxonomy.labels[each] for each in marked(self.taxonomy.lineage, self.taxonomy.index[label])]
 
     def deepest(self, labels: Iterable[str]) -> list[int]:
         """The positions of the labels that have no child among them."""
-        positions = [self.taxonomy.index[label] for label in labels]
-        parents = {parent for each in positions for parent in _marked(self.taxonomy.parents, each)}
-        return [each for each in positions if each not in parents]
+        return without_parents(self.taxonomy, labels)
 
     def deepest_names(self, labels: Iterable[str]) -> list[str]:
         return [self.taxonomy.names[each] for each in self.deepest(labels)]
@@ -41,10 +38,10 @@ class Labels:
         return {
             "id": label,
             "name": taxonomy.names[position],
-            "path": [taxonomy.names[step] for step in self._path(position)[:-1]],
+            "path": [taxonomy.names[step] for step in path_to(self.taxonomy, position)[:-1]],
             "description": taxonomy.descriptions[position],
             "synonyms": taxonomy.synonyms[position],
-            "children": len(_marked(taxonomy.children, position)),
+            "children": len(marked(taxonomy.children, position)),
         }
 
     def search(self, query: str, under: str | None, count: int) -> tuple[list[str], int]:
@@ -52,7 +49,7 @@ class Labels:
         taxonomy, words = self.taxonomy, _fold(query).split()
         top = len(taxonomy) if under is None else taxonomy.find(under)
         if not words:
-            found = _marked(taxonomy.children, top)
+            found = marked(taxonomy.children, top)
             return [taxonomy.labels[each] for each in found[:count]], len(found)
         found = list(range(top)) if under is None else np.flatnonzero(taxonomy.lineage[:, [top]].toarray()).tolist()
         names, texts, whole = self._names, self._texts, " ".join(words)
@@ -74,7 +71,7 @@ class Labels:
         placed = {taxonomy.index[label] for label in scores}
         mentioned = [taxonomy.index[label] for label in (*scores, *answers, question) if label is not None]
         below: dict[int | None, set[int]] = defaultdict(set)
-        for path in (self._path(each, placed) for each in mentioned):
+        for path in (path_to(self.taxonomy, each, placed) for each in mentioned):
             for parent, child in zip([None, *path], path, strict=False):
                 below[parent].add(child)
 
@@ -88,13 +85,6 @@ class Labels:
 
         return list(outline(None, 0))
 
-    def _path(self, position: int, preferred: set[int] | None = None) -> list[int]:
-        """One way down to a label, through preferred parents where it has several."""
-        path = [position]
-        while parents := _marked(self.taxonomy.parents, path[0]):
-            path.insert(0, next((parent for parent in parents if parent in (preferred or ())), parents[0]))
-        return path
-
     @cached_property
     def _names(self) -> list[str]:
         return [f" {_fold(name)}" for name in self.taxonomy.names]
@@ -104,10 +94,6 @@ class Labels:
         """All that each label is called, in one string."""
         parts = zip(self._names, self.taxonomy.labels, self.taxonomy.synonyms, strict=True)
         return [f"|{name} | {' | '.join(map(_fold, [label, *synonyms]))} |" for name, label, synonyms in parts]
-
-
-def _marked(matrix: sparse.csr_array, row: int) -> list[int]:
-    return matrix.indices[matrix.indptr[row] : matrix.indptr[row + 1]].tolist()
 
 
 def _fold(text: str) -> str:

@@ -11,6 +11,7 @@ from htc_gym.encoders.evidence.matching import Matcher, describe_labels, searche
 from htc_gym.encoders.evidence.products import SparseRows, dense_product, largest
 from htc_gym.encoders.evidence.signals.base import Batch, Columns, Signal, TrainingSet
 from htc_gym.runs.store import State
+from htc_gym.taxonomy import leaves
 from htc_gym.utils.arrays import chunks
 from htc_gym.utils.progress import log
 
@@ -49,7 +50,7 @@ class TaxonomyMatch(Signal):
         above = lineage - sparse.diags_array((train.taxonomy.levels > 1).astype(np.float32))
         self._total_below = SparseRows(lineage.T.tocsr(), _CPU)
         self._mean_below, self._mean_above = (SparseRows(_row_shares(part), _CPU) for part in (lineage.T, above))
-        self._is_leaf = torch.as_tensor(np.diff(train.taxonomy.children.indptr)[:-1] == 0).float()
+        self._is_leaf = torch.as_tensor(leaves(train.taxonomy)).float()
 
     def applies(self) -> bool:
         return self.train.featurizer.vectorisers[0].reads_texts
