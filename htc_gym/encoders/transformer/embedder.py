@@ -11,14 +11,20 @@ from htc_gym.corpus import Documents
 from htc_gym.encoders.base import Encoder, in_parts
 from htc_gym.encoders.cache import cached, encoders_digest, model_version
 from htc_gym.encoders.transformer.hub import describe_model, is_causal, pretrained_model
+from htc_gym.encoders.transformer.int8 import Int8Layers
+from htc_gym.encoders.transformer.layers import is_like_bert
 from htc_gym.encoders.transformer.model_files import require_pinned_model
 from htc_gym.encoders.transformer.options import EmbeddingOptions, Pin
 from htc_gym.encoders.transformer.pinning import pinned
+from htc_gym.encoders.transformer.precision import LARGEST_ERROR, PROBE, gains_from_int8, rounding_error
 from htc_gym.encoders.transformer.windows import Batch, Windows, batch_tokens
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.devices import mixed_precision, resolve_device
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log, track
+
+# In int8 padding costs no work, and a large batch keeps all threads busy.
+_INT8_BATCH_TOKENS = 8192
 
 
 class Embedder:
@@ -38,7 +44,9 @@ class Embedder:
         pin = options.pinned or Pin()
         self._window, self._pooling = window or pin.length, options.pooling or pin.pooling
         self._prefix = pin.prefix if options.prefix is None else options.prefix
+        self.precision = (options.precision or pin.precision) if device.type == "cpu" else "float32"
         self._loaded: tuple[Windows, Any] | None = None
+        self._int8: Int8Layers | None = None
 
     def embed_cached(self, documents: Documents) -> np.ndarray:
         def compute() -> dict[str, np.ndarray]:
@@ -48,7 +56,7 @@ class Embedder:
         options = self._options
         model = (options.pinned and options.pinned.sha256) or [model_version(options.source), options.commit]
         settings = [encoders_digest(), model, self._window, self._overlap, self._whole, self._pooling, self._prefix]
-        return cached("embeddings", [*settings, documents.fingerprint], compute)["embeddings"]
+        return cached("embeddings", [*settings, self.precision, documents.fingerprint], compute)["embeddings"]
 
     @torch.no_grad()
     def embed(self, documents: Documents) -> np.ndarray:
@@ -60,14 +68,14 @@ class Embedder:
         embeddings = np.zeros((len(ids), model.config.hidden_size), np.float32)
         order = np.argsort([-len(row) for row in ids], kind="stable")
         # Documents of about one length, as many as fill a batch. A long one is a group alone, in several batches.
-        tokens = batch_tokens(self._device)
+        tokens = _INT8_BATCH_TOKENS if self._int8 else batch_tokens(self._device)
         sizes = np.cumsum([len(ids[row]) + 2 for row in order]) // tokens
         for rows in track(np.split(order, np.flatnonzero(np.diff(sizes)) + 1), "embedding"):
             start = -torch.inf if self._pooling == "max" else 0.0
             pooled = torch.full((len(rows), embeddings.shape[1]), start, device=self._device)
             for batch in windows.batches([ids[row] for row in rows], 2 * tokens, self._device):
                 with mixed_precision(self._device):
-                    states = model(**batch.inputs).last_hidden_state
+                    states = self._int8(batch.inputs) if self._int8 else model(**batch.inputs).last_hidden_state
                 self._pool(states.float(), batch, pooled)
             pooled = pooled.masked_fill(pooled == -torch.inf, 0)  # A text with no tokens has no maximum.
             embeddings[rows] = torch.nn.functional.normalize(pooled).cpu().numpy()
@@ -85,8 +93,24 @@ class Embedder:
                     f"{name} is a causal model, whose first token has seen nothing. "
                     "Set encoder_options.pooling to last or mean"
                 )
+            if self.precision == "int8":
+                if not is_like_bert(model.config):
+                    raise InputError(
+                        f"precision=int8 is for encoders that are built as BERT is, and {name} is not one. Use float32"
+                    )
+                self._int8 = Int8Layers(model)
             self._loaded = windows, model.to(self._device)
         return self._loaded
+
+    def try_int8(self) -> None:
+        """Change to int8 if that is faster here, and barely moves the embeddings of a few fixed texts."""
+        if self._device.type != "cpu" or not gains_from_int8((model := self.load()[1]).config):
+            return
+        exact = self.embed(PROBE)
+        self.precision, self._int8 = "int8", Int8Layers(model)
+        if not rounding_error(exact, self.embed(PROBE)) <= LARGEST_ERROR:
+            log.info("%s loses too much in int8, so it runs in float32", self._options.source)
+            self.precision, self._int8 = "float32", None
 
     def _pool(self, states: Tensor, batch: Batch, pooled: Tensor) -> None:
         """Add the `(W, T, size)` states of some windows to their documents' rows of `pooled`."""
@@ -115,6 +139,11 @@ class EmbeddingEncoder(Encoder):
         if self._embedder and self.options.pinned is None:
             self.options = pinned(self.options)
             self._embedder = self._make_embedder()
+            assert self._embedder
+            if self.options.precision is None:
+                self._embedder.try_int8()
+            pin = self.options.pinned.model_copy(update={"precision": self._embedder.precision})
+            self.options = self.options.model_copy(update={"pinned": pin})
 
     @abstractmethod
     def _reading(self) -> tuple[int | None, int | None, bool]:

@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from htc_gym.utils.validation import Settings
 
 Pooling = Literal["mean", "cls", "max", "last", "weighted-mean"]
+Precision = Literal["float32", "int8"]
 
 
 class Pin(Settings):
@@ -20,6 +21,7 @@ class Pin(Settings):
     pooling: Pooling = "mean"
     length: PositiveInt = 256
     prefix: str = ""
+    precision: Precision = "float32"  # On a CPU. A GPU always computes in its own floats.
 
 
 class ModelOptions(Settings):
@@ -44,11 +46,20 @@ class HeadOptions(ModelOptions):
     overlap: NonNegativeInt | None = None
 
 
+class FineTuning(Settings):
+    """How the evidence fine-tunes its model."""
+
+    folds: int = Field(default=2, ge=2)
+
+
 class EmbeddingOptions(ModelOptions):
     pooling: Pooling | None = None
+    precision: Precision | None = None
 
     @model_validator(mode="after")
     def _settings_need_a_model(self) -> Self:
-        if self.model is None and (self.revision or self.prefix or self.pooling):
-            raise ValueError("revision, prefix and pooling apply to a pretrained model, and the encoder names none")
+        if self.model is None and (self.revision or self.prefix or self.pooling or self.precision):
+            raise ValueError(
+                "revision, prefix, pooling and precision apply to a pretrained model, and the encoder names none"
+            )
         return self
