@@ -18,12 +18,19 @@ _EMOJI = "[\U0001f1e6-\U0001f1ff]{2}|[\u2190-\u21ff\u2300-\u23ff\u25a0-\u27bf\u2
 _SIGN = r"(?:\+\+|[+#](?![0-9a-z])|(?<=(?<![0-9a-z])[a-z])#)?"
 
 _PATTERNS = {1: re.compile(_WORD), 2: re.compile(f"{_EMOJI}|{_WORD}{_SIGN}")}
-# These give the same tokens for ASCII, several times faster.
-_ASCII_PATTERNS = {1: re.compile(r"\w+", re.ASCII), 2: re.compile(rf"\w+{_SIGN}", re.ASCII)}
+# A text with none of these is split by \w alone, which is several times faster.
+_NOT_PLAIN = re.compile(f"[{_UNSPACED}{_MARKS}\u2190-\u2bff\U0001f000-\U0001faff]")
+_PLAIN_WORD = re.compile(r"\w+")
+# In Latin-1 it is faster again to turn all else into spaces.
+_SPACED_OUT = bytes(code if _PLAIN_WORD.match(chr(code)) else ord(" ") for code in range(256))
+_ASCII_PATTERN = re.compile(rf"\w+{_SIGN}", re.ASCII)
 
 
 def tokenize(text: str, rules: int) -> list[str]:
-    if text.isascii():
-        # Most texts hold neither sign, and the simpler pattern is quicker.
-        return _ASCII_PATTERNS[rules if "+" in text or "#" in text else 1].findall(text.lower())
-    return _PATTERNS[rules].findall(unicodedata.normalize("NFKC", text).casefold())
+    text = text.lower() if text.isascii() else unicodedata.normalize("NFKC", text).casefold()
+    if rules == 2 and ("+" in text or "#" in text):
+        return (_ASCII_PATTERN if text.isascii() else _PATTERNS[rules]).findall(text)
+    latin = text.encode("latin-1", "ignore")
+    if len(latin) == len(text):
+        return latin.translate(_SPACED_OUT).decode("latin-1").split()
+    return (_PATTERNS[rules] if _NOT_PLAIN.search(text) else _PLAIN_WORD).findall(text)

@@ -1,31 +1,22 @@
 """Documents as sparse vectors of unit length: tf-idf for texts, and given vectors as they are."""
 
-from array import array
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from functools import cache
-from itertools import chain, pairwise, repeat
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import accumulate, repeat
 
 import numpy as np
 from scipy import sparse
 
 from htc_gym.corpus import Documents
-from htc_gym.encoders.base import in_parts
+from htc_gym.encoders.terms import TERMS, Terms, Tokenized, integer_for, runs
 from htc_gym.encoders.tokens import tokenize
 from htc_gym.runs.store import State
 from htc_gym.utils.errors import InputError
 
 _TINY_CORPUS, _SMALL_CORPUS = 200, 1000
-_REMEMBERED_WORDS = 200_000
 
-
-def _words_and_pairs(words: list[str]) -> Iterable[str]:
-    return chain(words, map(" ".join, pairwise(words)))
-
-
-def _character_ngrams(word: str) -> list[str]:
-    padded = f" {word} "
-    return [padded[i : i + 4] for i in range(max(1, len(word) - 1))]
+_Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""Some rows of a sparse matrix: the values, their columns, and the number of entries in each row."""
 
 
 class Vectoriser:
@@ -35,8 +26,6 @@ class Vectoriser:
         self.state = state
         self.reads_texts, self.token_rules = "vocabulary" in state, state.get("token_rules", 1)
         self.width = len(state["idf" if self.reads_texts else "columns"])
-        self._columns = {term: column for column, term in enumerate(state.get("vocabulary", []))}
-        self._ngram_columns: dict[str, bytes] = {}
 
     @classmethod
     def fit(
@@ -48,68 +37,34 @@ class Vectoriser:
         unlabelled: Sequence[str] = (),
         label_texts: Sequence[str] = (),
     ) -> tuple["Vectoriser", sparse.csr_array]:
-        """A vectoriser of at most `max_width` features, the most common ones, and the vectors of `documents`.
-
-        The other texts count as documents too. A word of `label_texts` is kept even if nothing else has it.
-        """
-        if (vectors := documents.vectors) is not None:
-            columns = np.arange(min(vectors.shape[1], max_width))
-            if vectors.shape[1] > max_width:
-                used, frequency = np.unique(vectors.indices, return_counts=True)
-                columns = used[_most_common(frequency, max_width)]
-            fitted = cls({"columns": columns})
-            return fitted, fitted.transform(documents)
-
-        texts = [*documents.full_texts(), *unlabelled]
-        counts, of_labels = (_count_texts(part, terms, token_rules) for part in (texts, label_texts))
-        if not counts and (texts or not of_labels):
-            raise InputError(f"the {'training texts' if texts else 'labels'} hold no words")
-        counts.update(of_labels)
-        wanted = set(filter(_is_single, of_labels))
-        # A term seen once is mostly noise, but a small corpus has little else.
-        repeated = [] if len(texts) < _SMALL_CORPUS else [term for term, count in counts.items() if count > 1]
-        if label_texts and _TINY_CORPUS <= len(texts) < _SMALL_CORPUS:
-            # A new text loses its unseen pairs. A held-out one that kept them would seem stranger than it is.
-            repeated = [term for term, count in counts.items() if count > 1 or _is_single(term)]
-        vocabulary = sorted(wanted.union(repeated) if repeated else counts)
-        frequency = np.array([counts[term] for term in vocabulary])
-        kept = _most_common(frequency + 2 * np.array([term in wanted for term in vocabulary]), max_width)
-        idf = _idf(frequency[kept], len(texts) + len(label_texts))
-        fitted = cls(
-            {"terms": terms, "vocabulary": [vocabulary[i] for i in kept], "idf": idf, "token_rules": token_rules}
-        )
-        return fitted, in_parts(fitted.transform, documents, f"counting {terms}")
+        """Return what `fit_joined` does, for one kind of term."""
+        (fitted,), vectors = fit_joined(documents, [terms], max_width, token_rules, unlabelled, label_texts)
+        return fitted, vectors
 
     def transform(self, documents: Documents) -> sparse.csr_array:
-        return transform_all([self], documents)[0]
+        return transform_joined([self], documents)
 
     def extended(self, documents: Documents, total: int) -> "Vectoriser":
         """Return a copy with the new words of `documents` in further columns. `total` is the size of the corpus."""
         if not self.reads_texts:
             return self
-        counts = _count_texts(documents.full_texts(), self.state["terms"], self.token_rules)
-        new = sorted(term for term in counts.keys() - self._columns.keys() if counts[term] > 1 or _is_single(term))
+        texts = _tokenized(documents.full_texts(), self.token_rules)
+        numbering = TERMS[self.state["terms"]].numbering(texts.words)
+        numbers, frequency = numbering.tally(texts)
+        useful = (frequency > 1) | (numbers < numbering.first_pair)
+        counts = dict(zip(numbering.spell(numbers[useful]), frequency[useful].tolist(), strict=True))
+        new = sorted(counts.keys() - self.state["vocabulary"])
         idf = _idf(np.array([counts[term] for term in new]), total)
         longer = {"vocabulary": self.state["vocabulary"] + new, "idf": np.r_[self.state["idf"], idf]}
         return Vectoriser(self.state | longer)
 
     def count(self, texts: list[list[str]]) -> sparse.csr_array:
         """Return `(N, width)`: how often each term is in each tokenized text."""
-        # Each text's columns as the bytes of int32, with -1 for an unknown term.
-        if self.state["terms"] == "words":
-            packed = [self._packed(_words_and_pairs(words)) for words in texts]
-        else:
-            # Most words recur, so their columns are cached. A full cache is replaced, since threads may be using it.
-            ngrams = self._ngram_columns = self._ngram_columns if len(self._ngram_columns) < _REMEMBERED_WORDS else {}
-            ngrams.update(
-                {word: self._packed(_character_ngrams(word)) for word in set(chain(*texts)).difference(ngrams)}
-            )
-            packed = [b"".join(map(ngrams.__getitem__, words)) for words in texts]
-        columns = np.frombuffer(b"".join(packed), np.intc)
-        rows = np.arange(len(texts)).repeat([len(part) // columns.itemsize for part in packed])
-        keys, counts = np.unique((rows << 32 | columns)[columns >= 0], return_counts=True)
-        ends, columns = np.searchsorted(keys, np.arange(len(texts) + 1) << 32), keys.astype(np.int32)
-        return sparse.csr_array((counts.astype(np.float32), columns, ends.astype(np.int32)), (len(texts), self.width))
+        return _stacked(list(_counts([self], Tokenized.of(texts))), self.width)
+
+    @cached_property
+    def _terms(self) -> Terms:
+        return TERMS[self.state["terms"]](self.state["vocabulary"])
 
     def _of_vectors(self, vectors: sparse.csr_array) -> sparse.csr_array:
         columns, found = self.state["columns"], vectors.indices
@@ -122,49 +77,132 @@ class Vectoriser:
         known.eliminate_zeros()
         return unit_rows(known)
 
-    def _of_words(self, texts: list[list[str]]) -> sparse.csr_array:
-        vectors = self.count(texts)
-        vectors.data = (1 + np.log(vectors.data)) * self.state["idf"][vectors.indices]
-        return unit_rows(vectors)
 
-    def _packed(self, terms: Iterable[str]) -> bytes:
-        return array("i", map(self._columns.get, terms, repeat(-1))).tobytes()
+def fit_joined(
+    documents: Documents,
+    kinds: Sequence[str],
+    max_width: int,
+    token_rules: int = 2,
+    unlabelled: Sequence[str] = (),
+    label_texts: Sequence[str] = (),
+) -> tuple[list[Vectoriser], sparse.csr_array]:
+    """Return a vectoriser for each kind of term, and the vectors that `transform_joined` gives for `documents`.
+
+    Each keeps the `max_width` most common features. The other texts count as documents too, and a word of
+    `label_texts` is kept even if nothing else has it. Given vectors have one vectoriser, whatever the `kinds`.
+    """
+    if (vectors := documents.vectors) is not None:
+        columns = np.arange(min(vectors.shape[1], max_width))
+        if vectors.shape[1] > max_width:
+            used, frequency = np.unique(vectors.indices, return_counts=True)
+            columns = used[_most_common(frequency, max_width)]
+        fitted = [Vectoriser({"columns": columns})]
+        return fitted, transform_joined(fitted, documents)
+
+    texts = _tokenized([*documents.full_texts(), *unlabelled, *label_texts], token_rules)
+    corpus_size = texts.size - len(label_texts)
+    if not texts.starts[corpus_size or -1]:
+        raise InputError(f"the {'training texts' if corpus_size else 'labels'} hold no words")
+    states = [_choose_terms(texts, corpus_size, kind, max_width) for kind in kinds]
+    fitted = [Vectoriser(state | {"token_rules": token_rules}) for state in states]
+    return fitted, _tf_idf(fitted, texts.between(0, len(documents)))
 
 
-def transform_all(vectorisers: list[Vectoriser], documents: Documents) -> list[sparse.csr_array]:
-    """Return each vectoriser's `(N, width)` vectors. The texts are tokenized only once."""
+def transform_joined(vectorisers: list[Vectoriser], documents: Documents) -> sparse.csr_array:
+    """Return rows of unit length, in which the vectorisers' vectors lie side by side and weigh the same."""
     expected = "texts" if vectorisers[0].reads_texts else "vectors"
     if documents.kind != expected:
         raise InputError(f"the model was trained on {expected}, but these documents are {documents.kind}")
     if documents.vectors is not None:
-        return [vectoriser._of_vectors(documents.vectors) for vectoriser in vectorisers]
-    texts = [tokenize(text, vectorisers[0].token_rules) for text in documents.full_texts()]
-    return [vectoriser._of_words(texts) for vectoriser in vectorisers]
+        return vectorisers[0]._of_vectors(documents.vectors)
+    return _tf_idf(vectorisers, _tokenized(documents.full_texts(), vectorisers[0].token_rules))
 
 
-def _count_texts(texts: Sequence[str], terms: str, token_rules: int) -> Counter[str]:
-    """Count the texts that hold each term."""
-    counts, ngrams = Counter[str](), cache(_character_ngrams)
-    for words in map(tokenize, texts, repeat(token_rules)):
-        counts.update(set(_words_and_pairs(words) if terms == "words" else chain.from_iterable(map(ngrams, words))))
-    return counts
-
-
-def _is_single(term: str) -> bool:
-    """Whether a term is a word or a part of one, and not a pair of words."""
-    return " " not in term.strip()
-
-
-def _idf(frequency: np.ndarray, texts: int) -> np.ndarray:
-    return (np.log((1 + texts) / (1 + frequency)) + 1).astype(np.float32)
+def transform_all(vectorisers: list[Vectoriser], documents: Documents) -> list[sparse.csr_array]:
+    return [transform_joined(vectorisers, documents)]
 
 
 def unit_rows(vectors: sparse.csr_array) -> sparse.csr_array:
     sizes = np.diff(vectors.indptr)
-    squares = np.add.reduceat(np.square(vectors.data, dtype=np.float64), vectors.indptr[:-1][sizes > 0])
-    lengths = np.sqrt(squares).repeat(sizes[sizes > 0])
-    values = (vectors.data / lengths).astype(np.float32)
+    values = (vectors.data / _lengths(vectors.data, sizes).repeat(sizes)).astype(np.float32)
     return sparse.csr_array((values, vectors.indices, vectors.indptr), vectors.shape)
+
+
+def _tokenized(texts: Iterable[str], token_rules: int) -> Tokenized:
+    return Tokenized.of(map(tokenize, texts, repeat(token_rules)))
+
+
+def _choose_terms(texts: Tokenized, corpus_size: int, kind: str, max_width: int) -> State:
+    """Return a vectoriser's state. The texts after the first `corpus_size` are those of the labels."""
+    numbering = TERMS[kind].numbering(texts.words)
+    numbers, frequency = numbering.tally(texts)
+    is_single = numbers < numbering.first_pair
+    wanted = np.zeros_like(is_single)
+    wanted[numbers.searchsorted(numbering.tally(texts.between(corpus_size, texts.size))[0])] = True
+    wanted &= is_single
+    # A term seen once is mostly noise, but a small corpus has little else.
+    repeated = (frequency > 1) & (corpus_size >= _SMALL_CORPUS)
+    if texts.size > corpus_size and _TINY_CORPUS <= corpus_size < _SMALL_CORPUS:
+        # A new text loses its unseen pairs. A held-out one that kept them would seem stranger than it is.
+        repeated = (frequency > 1) | is_single
+    places = np.flatnonzero(wanted | repeated | ~repeated.any())
+    merit = frequency + 2 * wanted
+    # Only the terms that have a chance are spelled out. The alphabet settles ties among them.
+    places = places[merit[places] >= np.sort(merit[places])[-max_width:][0]]
+    terms = numbering.spell(numbers[places])
+    order = np.array(sorted(range(len(terms)), key=terms.__getitem__))
+    kept = order[_most_common(merit[places[order]], max_width)]
+    vocabulary = [terms[place] for place in kept.tolist()]
+    return {"terms": kind, "vocabulary": vocabulary, "idf": _idf(frequency[places[kept]], texts.size)}
+
+
+def _counts(vectorisers: list[Vectoriser], texts: Tokenized) -> Iterator[_Rows]:
+    """Count the terms of a few texts at a time. A row's size is given for each vectoriser, as `(N, vectorisers)`."""
+    finders = [vectoriser._terms.finder(texts.words) for vectoriser in vectorisers]
+    *offsets, width = accumulate((vectoriser.width for vectoriser in vectorisers), initial=0)
+    bits = width.bit_length()
+    for part in texts.parts():
+        # One sort of these keys orders the rows and their columns.
+        integer = integer_for(part.size << bits)
+        found = zip((find(part) for find in finders), offsets, strict=True)
+        keys = np.concatenate([(rows.astype(integer) << bits) + offset + columns for (rows, columns), offset in found])
+        keys.sort()
+        keys, counts = runs(keys)
+        bounds = keys.searchsorted((np.arange(part.size, dtype=integer) << bits)[:, None] + integer([*offsets, width]))
+        columns = (keys & (1 << bits) - 1).astype(np.int32, copy=False)
+        yield counts.astype(np.float32), columns, bounds[:, 1:] - bounds[:, :-1]
+
+
+def _tf_idf(vectorisers: list[Vectoriser], texts: Tokenized) -> sparse.csr_array:
+    idf, parts = np.concatenate([vectoriser.state["idf"] for vectoriser in vectorisers]), []
+    for counts, columns, sizes in _counts(vectorisers, texts):
+        values = (1 + np.log(counts)) * idf[columns]
+        lengths = _lengths(values, sizes.ravel()).reshape(sizes.shape) * np.sqrt((sizes > 0).sum(1, keepdims=True))
+        values /= lengths.astype(np.float32).repeat(sizes.ravel())
+        parts.append((values, columns, sizes))
+    return _stacked(parts, len(idf))
+
+
+def _stacked(parts: list[_Rows], width: int) -> sparse.csr_array:
+    """Return the rows as one matrix. The list is emptied on the way, which halves the peak of memory."""
+    ends = np.concatenate([[0], *(sizes.sum(1) for _, _, sizes in parts)]).cumsum()
+    values, columns, stop = np.empty(ends[-1], np.float32), np.empty(ends[-1], np.int32), ends[-1]
+    while parts:
+        own_values, own_columns, _ = parts.pop()
+        start = stop - len(own_values)
+        values[start:stop], columns[start:stop], stop = own_values, own_columns, start
+    return sparse.csr_array((values, columns, ends.astype(integer_for(len(values)))), (len(ends) - 1, width))
+
+
+def _lengths(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Return the Euclidean lengths of vectors that lie end to end."""
+    squares, filled = np.zeros(len(sizes)), sizes > 0
+    squares[filled] = np.add.reduceat(np.square(values, dtype=np.float64), (sizes.cumsum() - sizes)[filled])
+    return np.sqrt(squares)
+
+
+def _idf(frequency: np.ndarray, texts: int) -> np.ndarray:
+    return (np.log((1 + texts) / (1 + frequency)) + 1).astype(np.float32)
 
 
 def _most_common(frequency: np.ndarray, count: int) -> np.ndarray:

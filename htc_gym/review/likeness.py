@@ -5,10 +5,10 @@ import torch
 from scipy import sparse
 
 from htc_gym.corpus import Documents
-from htc_gym.encoders.evidence.featurizer import join_vectors
 from htc_gym.encoders.evidence.growing import distinct
 from htc_gym.encoders.evidence.products import Products
-from htc_gym.encoders.vectoriser import Vectoriser
+from htc_gym.encoders.terms import TERMS
+from htc_gym.encoders.vectoriser import fit_joined
 from htc_gym.utils.arrays import chunks
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import track
@@ -28,9 +28,8 @@ def unit_vectors(documents: Documents) -> sparse.csr_array:
 
     The vocabulary is these documents' own, since a run that has seen few documents knows few of their words.
     """
-    kinds = ("words", "characters") if documents.kind == "texts" else ("words",)
     try:
-        return join_vectors([Vectoriser.fit(documents, terms, _VOCABULARY)[1] for terms in kinds])
+        return fit_joined(documents, list(TERMS), _VOCABULARY)[1]
     except InputError:  # Texts with no words are like nothing else.
         return sparse.csr_array((len(documents), 1), dtype=np.float32)
 

@@ -29,9 +29,9 @@ def test_only_the_second_rules_see_emoji_and_signs(text, first, second):
     assert [tokenize(text, 1), tokenize(text, 2)] == [first.split(), second.split()]
 
 
-@given(st.text("aC1_+# .-"), st.sampled_from([1, 2]))
-def test_the_quick_path_for_ascii_gives_the_same_tokens(text, rules):
-    assert tokenize(f"{text} \u00e9", rules) == [*tokenize(text, rules), "\u00e9"]
+@given(st.text("aC1_+# .-") | st.text(st.characters(max_codepoint=255)) | st.text(), st.sampled_from([1, 2]))
+def test_the_quick_paths_give_the_same_tokens(text, rules):
+    assert tokenize(f"{text} \u6771", rules) == [*tokenize(text, rules), "\u6771"]
 
 
 @pytest.mark.parametrize("marks", [[GLAD, ANGRY, HEART], ["C", "C++", "C#"]], ids=["emoji", "signs"])

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 import torch
-from scipy import optimize, special
+from scipy import special
 from torch import Tensor
 
 from htc_gym.encoders.evidence.signals.base import Batch, Signal
@@ -47,4 +48,4 @@ def fit_blend(scores: SignalScores, gold: np.ndarray) -> np.ndarray:
 
     # Leaving a document out lowers its own labels' scores a little. A negative weight could learn to read that.
     bounds = [(0, None)] * (len(prior) - 1) + [(None, None)]
-    return optimize.minimize(loss, prior, jac=True, bounds=bounds, options={"maxiter": 60}).x
+    return scipy.optimize.minimize(loss, prior, jac=True, bounds=bounds, options={"maxiter": 60}).x

@@ -19,7 +19,7 @@ from htc_gym.encoders.cache import cached, encoders_digest
 from htc_gym.encoders.evidence.blend import SignalScores, fit_blend, score_batch
 from htc_gym.encoders.evidence.calibrator import FEWEST_DOCUMENTS, MOST_PAIRS, Calibrator
 from htc_gym.encoders.evidence.comparison import TrainingIndex
-from htc_gym.encoders.evidence.featurizer import Featurizer, Points, join_vectors
+from htc_gym.encoders.evidence.featurizer import Featurizer, Points
 from htc_gym.encoders.evidence.growing import distinct, grow, merge_copies
 from htc_gym.encoders.evidence.matching import label_texts
 from htc_gym.encoders.evidence.migration import from_format_1
@@ -36,9 +36,10 @@ from htc_gym.encoders.evidence.signals import SIGNALS
 from htc_gym.encoders.evidence.signals.base import Batch, Signal, TrainingSet
 from htc_gym.encoders.evidence.threads import map_in_threads, workers
 from htc_gym.encoders.networks.base import load_weights, weights_of
+from htc_gym.encoders.terms import TERMS
 from htc_gym.encoders.transformer.embedder import EmbeddingEncoder
 from htc_gym.encoders.transformer.options import EmbeddingOptions
-from htc_gym.encoders.vectoriser import Vectoriser
+from htc_gym.encoders.vectoriser import Vectoriser, fit_joined
 from htc_gym.runs.store import State
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.arrays import chunks, take_flat
@@ -95,15 +96,12 @@ class EvidenceEncoder(EmbeddingEncoder):
             among_siblings = len(self.taxonomy) > _MOST_LABELS or len(kept) * len(self.taxonomy) > _MOST_PAIRS
         self._state: State = {"gold": gold, "keys": keys, "shortlist": size, "among_siblings": among_siblings}
 
-        kinds = ("words", "characters") if documents.kind == "texts" else ("words",)
         unlabelled = self._sample(self.unlabelled) if self.unlabelled and documents.kind == "texts" else None
         others = (unlabelled.full_texts() if unlabelled else [], label_texts(self.taxonomy))
-        fitted = [Vectoriser.fit(documents, kind, self.options.vocabulary, self.token_rules, *others) for kind in kinds]
+        vectorisers, vectors = fit_joined(documents, list(TERMS), self.options.vocabulary, self.token_rules, *others)
         embeddings = self._embedder.embed_cached(train.documents)[kept] if self._embedder else None
-        points = Points(join_vectors([vectors for _, vectors in fitted]), embeddings)
-        index = TrainingIndex.fit(points, self.options.kernel_documents, self._device)
-        self._set_training_set(index, [vectoriser for vectoriser, _ in fitted])
-        del fitted
+        index = TrainingIndex.fit(Points(vectors, embeddings), self.options.kernel_documents, self._device)
+        self._set_training_set(index, vectorisers)
         self._train.unlabelled = (unlabelled and self._points(unlabelled)) or None
         if self.dev is not None:
             rows = np.random.default_rng(0).permutation(len(self.dev))[:_MOST_DEV]

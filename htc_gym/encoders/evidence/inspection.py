@@ -10,9 +10,10 @@ from scipy import sparse
 from htc_gym.corpus import Documents
 from htc_gym.encoders.base import Encoder
 from htc_gym.encoders.evidence.comparison import Comparison, TrainingIndex
-from htc_gym.encoders.evidence.featurizer import Featurizer, Points, join_vectors
+from htc_gym.encoders.evidence.featurizer import Featurizer, Points
+from htc_gym.encoders.terms import TERMS
 from htc_gym.encoders.tokens import tokenize
-from htc_gym.encoders.vectoriser import Vectoriser
+from htc_gym.encoders.vectoriser import fit_joined
 from htc_gym.taxonomy import indicator
 
 _VOCABULARY, _REGION = 100_000, 4096
@@ -40,10 +41,9 @@ class TermSpace(NamedTuple):
     def fit(cls, documents: Documents) -> Self:
         """Build the space of some training documents, for an encoder that holds none."""
         rows = np.unique(documents.hashes(), return_index=True)[1]  # Distinct and in random order, as an index wants
-        kinds = ("words", "characters") if documents.kind == "texts" else ("words",)
-        vectorisers, parts = zip(*(Vectoriser.fit(documents.take(rows), k, _VOCABULARY) for k in kinds), strict=True)
-        index = TrainingIndex.fit(Points(join_vectors(list(parts)), None), _REGION, torch.device("cpu"))
-        return cls(Featurizer(list(vectorisers), None), index)
+        vectorisers, vectors = fit_joined(documents.take(rows), list(TERMS), _VOCABULARY)
+        index = TrainingIndex.fit(Points(vectors, None), _REGION, torch.device("cpu"))
+        return cls(Featurizer(vectorisers, None), index)
 
     def vectors(self, documents: Documents) -> sparse.csr_array:
         """Return `(N, terms)` rows of unit length. A row is empty if none of its document's terms is known."""

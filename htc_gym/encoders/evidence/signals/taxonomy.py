@@ -1,8 +1,9 @@
 """Each label's chance from what the taxonomy says of it. It needs no labelled documents."""
 
 import numpy as np
+import scipy
 import torch
-from scipy import optimize, sparse
+from scipy import sparse
 from torch import Tensor
 
 from htc_gym.encoders.evidence.change import Change
@@ -172,7 +173,7 @@ class TaxonomyMatch(Signal):
             return value / len(rows), (gradient.numpy() + _STIFFNESS * (factors - 1)) / len(rows)
 
         bounds = [(None if key == "leaf" else 0, None) for key in keys]
-        factors = optimize.minimize(loss, np.ones(len(keys)), jac=True, bounds=bounds, tol=1e-4).x
+        factors = scipy.optimize.minimize(loss, np.ones(len(keys)), jac=True, bounds=bounds, tol=1e-4).x
         # Rounded, so that the last bits of a sum, which depend on the number of threads, change nothing.
         self._state["weights"] = weights | dict(zip(keys, (factors * start.numpy()).round(2).tolist(), strict=True))
 
