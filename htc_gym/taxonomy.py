@@ -5,10 +5,10 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
 from itertools import chain
 from typing import Any
 
-import networkx as nx
 import numpy as np
 from scipy import sparse
 
@@ -143,33 +143,42 @@ class Taxonomy:
     def _build_matrices(self) -> None:
         """Set `levels`, `children`, `parents` and `lineage` from the edges."""
         root = len(self.labels)
-        graph = nx.DiGraph((self.index.get(parent, root), self.index[child]) for parent, child in self.edges)
-        try:
-            generations = list(nx.topological_generations(graph))[1:]
-        except nx.NetworkXUnfeasible:
-            raise InputError(f"the taxonomy has a cycle: {self._describe_cycle(graph)}") from None
-        if len(generations) > limits.DEPTH:
-            raise InputError(_TOO_DEEP)
+        parents: list[list[int]] = [[] for _ in range(root)]
+        children: list[list[int]] = [[] for _ in range(root + 1)]
+        for parent, child in self.edges:
+            above, below = self.index.get(parent, root), self.index[child]
+            parents[below].append(above)
+            children[above].append(below)
+        generations = self._generations(parents)
         lineage: list[set[int]] = [set() for _ in range(root + 1)]
         self.levels, links = np.zeros(root, np.int64), 0
         for level, labels in enumerate(generations, 1):
             self.levels[labels] = level
             for label in labels:
-                lineage[label] = {label}.union(*(lineage[parent] for parent in graph.pred[label]))
+                lineage[label] = {label}.union(*(lineage[parent] for parent in parents[label]))
                 if (links := links + len(lineage[label])) > limits.ANCESTOR_LINKS:
                     raise InputError(
                         f"the labels have more than {limits.ANCESTOR_LINKS:,} ancestors in all, which is the limit"
                     )
-        self.children = indicator([graph.succ[label] for label in range(root + 1)], root)
+        self.children = indicator(children, root)
         self.parents = self.children[:-1].T.tocsr()
         self.lineage = indicator(lineage[:root], root)
 
-    def _describe_cycle(self, graph: nx.DiGraph) -> str:
-        # Search one strongly connected component, since a search of the whole graph can take quadratic time.
-        cyclic = (part for part in nx.strongly_connected_components(graph) if graph.subgraph(part).number_of_edges())
-        component = next(cyclic)
-        cycle = [self.labels[parent] for parent, _ in nx.find_cycle(graph.subgraph(component), min(component))]
-        return " -> ".join([*cycle, cycle[0]] if len(cycle) <= limits.DEPTH else [*cycle[:20], "...", cycle[0]])
+    def _generations(self, parents: list[list[int]]) -> list[list[int]]:
+        """Return the labels of each level, from the top down."""
+        order, generations = TopologicalSorter(dict(enumerate(parents))), []
+        try:
+            order.prepare()
+        except CycleError as error:
+            cycle = [self.labels[label] for label in error.args[1]]  # It ends with the label that it starts with.
+            shown = cycle if len(cycle) <= limits.DEPTH + 1 else [*cycle[:20], "...", cycle[0]]
+            raise InputError(f"the taxonomy has a cycle: {' -> '.join(shown)}") from None
+        while ready := order.get_ready():
+            generations.append(list(ready))
+            order.done(*ready)
+        if len(generations) - 1 > limits.DEPTH:
+            raise InputError(_TOO_DEEP)
+        return generations[1:]  # The first is the root alone.
 
     @classmethod
     def from_paths(cls, paths: Iterable[Label]) -> "Taxonomy":

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn, optim
 
 from htc_gym.runs.store import State
+from htc_gym.utils.adamw import AdamW
 from htc_gym.utils.processes import group
 
 _WARM_UP_SHARE = 0.06
@@ -41,7 +42,7 @@ class Optimizer:
         decaying = self._by_share(weights for weights in self._names if weights not in self._tables)
         dense_tables = self._by_share(weights for weights in self._names if weights in self._tables - lazy)
         groups = [*decaying, *(members | {"weight_decay": 0} for members in dense_tables)]
-        self._optimizers: list[optim.Optimizer] = [optim.AdamW(groups, rate, weight_decay=weight_decay, fused=True)]
+        self._optimizers: list[AdamW | optim.SparseAdam] = [AdamW(groups, weight_decay)]
         if lazy:
             sparse_tables = self._by_share(weights for weights in self._names if weights in lazy)
             self._optimizers.append(optim.SparseAdam(sparse_tables, rate))
@@ -82,12 +83,11 @@ class Optimizer:
         if isinstance(moments, list):
             moments = self._name_numbered_moments(moments)
         for optimizer in self._optimizers:
-            restored = {
-                at: {"step": int(kept["step"])} | {key: torch.tensor(kept[key]) for key in _MOMENTS}
-                for at, weights in enumerate(_members(optimizer.param_groups))
-                if (kept := moments.get(self._names[weights]))
-            }
-            optimizer.load_state_dict(optimizer.state_dict() | {"state": restored})
+            optimizer.state.clear()
+            for weights in _members(optimizer.param_groups):
+                if kept := moments.get(self._names[weights]):
+                    restored = {key: torch.tensor(kept[key]).to(weights) for key in _MOMENTS}
+                    optimizer.state[weights] = {"step": int(kept["step"])} | restored
 
     def _name_numbered_moments(self, parts: list[list[tuple[int, State]]]) -> State:
         """Read a checkpoint of format 1. It numbers the dense weights and then, if they were sparse, the tables."""

@@ -7,6 +7,7 @@ from torch import nn, optim
 
 from htc_gym.learning.optimizers import Optimizer
 from htc_gym.runs.store import load_packed, save_packed
+from htc_gym.utils.adamw import AdamW
 
 RATE, UPDATES = 0.1, 10
 
@@ -80,3 +81,16 @@ def test_a_table_never_decays(sparse):
     before = network().state_dict()
     changed = {name for name, weights in parts.state_dict().items() if not torch.equal(weights, before[name])}
     assert before.keys() - changed == {"pretrained.0.weight", "table.weight"}
+
+
+def test_our_adamw_takes_the_same_steps_as_that_of_torch():
+    ours, theirs = network()["first"], network()["first"]
+    own, usual = AdamW(ours.parameters(), 0.3), optim.AdamW(theirs.parameters(), weight_decay=0.3, fused=True)
+    for rate, beta1 in ((0.1, 0.95), (0.3, 0.85), (0.01, 0.9)):
+        for layer, optimizer in ((ours, own), (theirs, usual)):
+            optimizer.zero_grad()
+            layer(torch.eye(3)).square().sum().backward()
+        own.step(rate, beta1)
+        usual.param_groups[0].update(lr=rate, betas=(beta1, 0.999))
+        usual.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=0)

@@ -10,8 +10,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import networkx as nx
-
 from htc_gym.formats.records import cell_of
 from htc_gym.formats.taxonomies import nested
 from htc_gym.formats.taxonomies.checks import require_labels
@@ -39,6 +37,8 @@ def as_taxonomy(given: Any, options: TaxonomyOptions | None = None) -> Taxonomy:
         return read_taxonomy(*files, options=options)
     if not isinstance(given, Iterable):
         raise InputError(f"a taxonomy is a file, a networkx graph, a dict or a list, not {given!r}")
+    import networkx as nx  # It is slow to import, and a file does not need it.
+
     if isinstance(given, nx.Graph):
         return join([_from_graph(given)])
     data = cell_of(given)
@@ -83,11 +83,11 @@ def _has_file_ending(name: str) -> bool:
     return " > " not in name and any(suffix in FORMATS for suffix in Path(name.lower()).suffixes[-2:])
 
 
-def _from_graph(graph: nx.Graph) -> Draft:
+def _from_graph(graph: Any) -> Draft:
     if not graph.is_directed():
         raise InputError("the graph has no directions. Give a DiGraph with edges from parent to child")
     draft = Draft(_IN_MEMORY, [(str(parent), str(child)) for child in graph for parent in graph.predecessors(child)])
-    draft.edges += [("", str(label)) for label in nx.isolates(graph)]
+    draft.edges += [("", str(label)) for label, degree in graph.degree if not degree]
     for label, details in graph.nodes(data=True):
         name, description, synonyms = (cell_of(details.get(key)) for key in ("name", "description", "synonyms"))
         draft.describe(str(label), str(name), str(description), list_of(synonyms))
