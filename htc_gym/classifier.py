@@ -23,6 +23,7 @@ from htc_gym.pipeline.env_policy import EnvPolicy
 from htc_gym.pipeline.feedback import feedback_in_memory
 from htc_gym.pipeline.held_out import labelled_for
 from htc_gym.pipeline.model import Model
+from htc_gym.pipeline.ranking_scores import USUAL_DEPTHS, RankingScorer
 from htc_gym.pipeline.sources import input_files
 from htc_gym.pipeline.train import resolve_config, train
 from htc_gym.pipeline.update import update_model
@@ -322,6 +323,39 @@ class HTCClassifier(BaseEstimator):
         """
         split, wider = self._labelled(X, y)
         return self._model.evaluate(split, wider=wider)["samples_f1"]
+
+    def score_ranking(
+        self, X: Any, y: Any, *, top_k: int | Sequence[int] = USUAL_DEPTHS, leave_out: Sequence[str] = ()
+    ) -> dict[str, float]:
+        """Score how the labels are ranked, as `htc-gym evaluate` does.
+
+        Args:
+            X: N documents, of the kind that `fit` was given.
+            y: Their labels, in any form that `fit` takes.
+            top_k: The value of k, or several.
+            leave_out: Labels that no measure counts, such as roots that every document has.
+
+        Returns:
+            `precision_at_K`, `recall_at_K` and `ndcg_at_K` for each k, and `mrr`, all over the labels that documents
+            are filed under directly. Also `micro_average_precision`, over all labels with their ancestors.
+
+        Raises:
+            NotFittedError: If it has not been fitted.
+            InputError: If `X` or `y` cannot be read, a k is not a positive whole number, or a label to leave out is
+                unknown.
+
+        Example:
+            >>> import htc_gym
+            >>> model = htc_gym.HTCClassifier().fit(["mud boots", "a roomy tote"], ["Shoes", "Bags"])
+            >>> scores = model.score_ranking(["a tote", "boots"], ["Bags", "Bags"], top_k=1)
+            >>> scores["precision_at_1"], scores["mrr"]
+            (0.5, 0.75)
+        """
+        split, wider = self._labelled(X, y)
+        depths = np.atleast_1d(top_k).tolist()
+        scorer = RankingScorer(self._model, wider, depths, [leave_out] if isinstance(leave_out, str) else leave_out)
+        scorer.predict(split)
+        return scorer.scores()
 
     def score_promises(self, X: Any, y: Any, precisions: Sequence[float] = USUAL_PROMISES) -> list[dict[str, Any]]:
         """Show precision against the share of documents that are filed with no review.

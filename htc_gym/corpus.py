@@ -170,11 +170,9 @@ class Corpus:
         """How many documents are not labelled yet."""
         return len(self.unlabelled_documents or ())
 
-    def trained_on(self, refit: bool) -> bytes:
+    def trained_on(self, splits: Sequence[str]) -> bytes:
         """The sorted hashes of the documents that a run learns from, eight bytes each. They reveal no text."""
-        return np.unique(
-            np.concatenate([self.split(name).documents.hashes() for name in SPLITS[: 3 if refit else 1]])
-        ).tobytes()
+        return np.unique(np.concatenate([self.split(name).documents.hashes() for name in splits])).tobytes()
 
     @cached_property
     def fingerprint(self) -> str:

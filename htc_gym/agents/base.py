@@ -27,6 +27,9 @@ class Decisions(NamedTuple):
     logits: sparse.csr_array  # (N, L), with an entry for each label placed, which is never above an ancestor's
     inconsistent: int = 0  # How many documents lacked the ancestor of a label until the agent added it
     questions: np.ndarray | None = None  # (N,): how many it asked, if it had a reviewer
+    # The (N, K) logits of all the labels that it weighed, placed or not, and those labels, or None if they are all L.
+    # They are at hand anyway, and save ranking a second pass. Whoever keeps many decisions drops them.
+    weighed: tuple[np.ndarray, np.ndarray | None] | None = None
 
     @property
     def placed(self) -> sparse.csr_array:
@@ -190,7 +193,8 @@ class Agent(ABC):
         capped = np.minimum.reduceat(capped, above.indptr[:-1]) if len(rows) else capped
         starts = np.searchsorted(rows, np.arange(len(placed) + 1))
         lacking = taxonomy.close(logits > 0).sum(axis=1) > (logits > 0).sum(1) if self.adds_ancestors else []
-        return Decisions(sparse.csr_array((capped, labels, starts), placed.shape), int(np.sum(lacking)))
+        kept = sparse.csr_array((capped, labels, starts), placed.shape)
+        return Decisions(kept, int(np.sum(lacking)), weighed=(logits, None))
 
 
 class LearnsNothing(Agent):

@@ -32,4 +32,5 @@ class EpisodicAgent(Agent):
             rollout = roll_out(actor, self.rules)
         # No candidate's logit is above a parent's, so they need no cap. `min_labels` can force a label off the list.
         places, listed = self._backend.find_in_rows(actor.candidates, rollout.episodes, rollout.labels)
-        return Decisions(rollout.as_matrix(torch.where(listed, actor.label_logits.flatten()[places], -torch.inf)))
+        logits = rollout.as_matrix(torch.where(listed, actor.label_logits.flatten()[places], -torch.inf))
+        return Decisions(logits, weighed=(actor.label_logits.detach().cpu().numpy(), actor.candidates.cpu().numpy()))

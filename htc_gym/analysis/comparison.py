@@ -34,7 +34,7 @@ def compare(
     An agent may be a recipe's file. With no encoders, each agent takes its own. The caller holds the lock of `out`.
     `inputs` are the files that the settings came from.
     """
-    if settings.get("refit"):
+    if settings.get("refit") and settings["refit"] != "dev":
         raise InputError("a refitted model has seen the test split, so it cannot be compared on it")
     first, trials = settings.get("seed", 0), []
     for seed in range(first, first + seeds):

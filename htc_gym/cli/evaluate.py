@@ -22,6 +22,20 @@ from htc_gym.utils.progress import count_documents, log
     metavar="P",
     help="Also print how this promise of `predict` turns out. May be repeated.",
 )
+@click.option(
+    "--top-k",
+    "depths",
+    type=click.IntRange(min=1),
+    multiple=True,
+    metavar="K",
+    help="The k of precision, recall and nDCG at k. May be repeated. The default is 1, 3 and 5.",
+)
+@click.option(
+    "--leave-out",
+    multiple=True,
+    metavar="LABEL",
+    help="A label that the ranking measures do not count, such as a root that all documents have. May be repeated.",
+)
 @json_option
 @scoring_options
 def evaluate(
@@ -29,6 +43,8 @@ def evaluate(
     data: str | None,
     split: str | None,
     promises: tuple[float, ...],
+    depths: tuple[int, ...],
+    leave_out: tuple[str, ...],
     as_json: bool,
     device: str | None,
     trust_code: bool,
@@ -38,20 +54,23 @@ def evaluate(
     """Score RUN on DATA, or on the data that it was trained on."""
     from htc_gym.pipeline.held_out import TrainingOverlap, split_to_score
     from htc_gym.pipeline.model import Model
+    from htc_gym.pipeline.ranking_scores import USUAL_DEPTHS, RankingScorer
     from htc_gym.review.promise_scores import USUAL_PROMISES, PromiseTally, promise_table
 
     with torchrun_group(device):
         model = Model.load(run, device or "auto", trust_code, model_folder)
         config = model.agent.config
         name, parts, wider = split_to_score(model, data, split, typed_flags(flags))
-        if data is None and config.refit:
+        if data is None and config.refit and name in config.learned_splits:
             log.warning(
-                "This run was refitted on all its data, so these are training scores. Its run.json has fair ones"
+                "This run was refitted on %s, so these are training scores. Its run.json has fair ones",
+                "all its data" if config.refit is True else "train and dev",
             )
+        ranking = RankingScorer(model, wider, depths or USUAL_DEPTHS, leave_out)
         tally, overlap = model.new_tally(wider), TrainingOverlap(model.results)
         promised = PromiseTally(model, promises or (USUAL_PROMISES if model.record and not as_json else ()))
         for part in count_documents(parts, "scoring"):
-            found = model.predict_with_gold(part, wider=wider, ask=config.ask)
+            found = ranking.predict(part, config.ask)
             tally.add(found.predicted, found.gold, found.questions.sum())
             if promised.has_any:
                 promised.add(part, found if config.ask is None else model.predict_with_gold(part, wider=wider))
@@ -60,10 +79,26 @@ def evaluate(
         overlap.report(is_own_data=data is None)
         if not is_main_process():
             return
+        scores = tally.scores() | ranking.scores() | overlap.scores()
         if as_json:
-            click.echo(json.dumps(tally.scores() | ({"promises": promised.scores()} if promises else {})))
+            click.echo(json.dumps(scores | ({"promises": promised.scores()} if promises else {})))
             return
-        click.echo(score_table({name: tally.scores()}))
+        click.echo(_with_ranking(score_table({name: scores}), scores, sorted(set(depths or USUAL_DEPTHS))))
         if promises or promised.has_any:
             # Unless it was asked for, this goes to standard error, since programs read the scores from standard output.
             click.echo(f"\n{promise_table(promised.scores())}", err=not promises)
+
+
+def _with_ranking(table: str, scores: dict[str, float], depths: list[int]) -> str:
+    """Add columns at the right of a table of one row, so that a program finds the others where they always were."""
+    keys = {f"P@{k}": f"precision_at_{k}" for k in depths}
+    keys |= {f"nDCG@{k}": f"ndcg_at_{k}" for k in depths if k > 1}  # At 1 it is the precision.
+    keys |= {"MRR": "mrr", "Micro-AP": "micro_average_precision"}
+    cells = {title: f"{scores[key]:.4f}" for title, key in keys.items()}
+    if "trained_on" in scores:
+        cells["Trained-on"] = str(scores["trained_on"])
+    head, row, *notes = table.splitlines()
+    for title, cell in cells.items():
+        width = 2 + max(len(title), len(cell))
+        head, row = head + title.rjust(width), row + cell.rjust(width)
+    return "\n".join([head, row, *notes])

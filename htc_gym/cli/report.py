@@ -43,8 +43,9 @@ def report(
     from htc_gym.config.definitions import settings_for
     from htc_gym.config.settings import TrainConfig
     from htc_gym.corpus import Split
-    from htc_gym.pipeline.held_out import held_out, split_to_score
+    from htc_gym.pipeline.held_out import TrainingOverlap, held_out, split_to_score
     from htc_gym.pipeline.model import Model
+    from htc_gym.pipeline.ranking_scores import RankingScorer
     from htc_gym.pipeline.sources import input_files
     from htc_gym.review.promise_scores import PromiseTally
     from htc_gym.runs.folder import run_files
@@ -57,7 +58,10 @@ def report(
     require_safe_output(out, [*given, *settings_files(data), *run_files(run), *input_files(config)])
     name, parts, wider = split_to_score(model, data, split, typed_flags(flags))
     scored = Split.join(list(parts))
-    outcome = model.predict_with_gold(scored, wider=wider)
+    ranking, overlap = RankingScorer(model, wider), TrainingOverlap(model.results)
+    outcome = ranking.predict(scored)
+    overlap.add(scored.documents)
+    overlap.report(is_own_data=data is None)
     # Without the training data, the scored documents say how popular each label is.
     popularity = outcome.gold.sum(axis=0)
     if model.documents is not None:
@@ -70,6 +74,7 @@ def report(
     promised = PromiseTally(model, _PROMISES)
     promised.add(scored, outcome)
     found = break_down(outcome, popularity, config.ordered) | {"promises": promised.scores()}
+    found["scores"] |= ranking.scores() | overlap.scores()
     content = json.dumps(found, indent=2) if is_json else run_page(run, model, name, scored.documents, outcome, found)
     write_output(out, content.encode(errors="replace"))
     log.info("Wrote %s", out)

@@ -27,8 +27,11 @@ _MODEL_ADVICE = (
 @training_options
 @click.option("--resume", is_flag=True, help="Go on from RUN's last checkpoint, with the settings that it began with.")
 @click.option("--refit", is_flag=True, default=None, help="After scoring, train again on all the data.")
+@click.option("--refit-dev", is_flag=True, help="Train again on train and dev, and then score the unseen test split.")
 @model_folder_option
-def train(data: str | None, out: Path, resume: bool, model_folder: Path | None, **arguments: Any) -> None:
+def train(
+    data: str | None, out: Path, resume: bool, refit_dev: bool, model_folder: Path | None, **arguments: Any
+) -> None:
     """Train on DATA, and print the scores.
 
     With a taxonomy, DATA may be partly labelled, unlabelled or absent.
@@ -36,7 +39,9 @@ def train(data: str | None, out: Path, resume: bool, model_folder: Path | None, 
     from htc_gym.runs import folder
     from htc_gym.runs.lock import locked
 
-    settings = gather_settings(data, **arguments)
+    if refit_dev and arguments["refit"]:
+        raise click.UsageError("give either --refit, which learns from the test split too, or --refit-dev")
+    settings = gather_settings(data, **arguments) | ({"refit": "dev"} if refit_dev else {})
     if data is None and not resume and not settings.keys() & {"taxonomy", "data", "dataset"}:
         raise click.UsageError("give DATA, --taxonomy FILE, or both")
     with torchrun_group(settings.get("device")), locked(out):
@@ -61,7 +66,7 @@ def train(data: str | None, out: Path, resume: bool, model_folder: Path | None, 
         _show_examples(model, load_corpus(config).test)
     rows = {f"dev, {stage['name']}": stage["dev"] for stage in model.results["stages"] if stage["dev"]}
     if "test" in model.results:
-        rows["test, before the refit" if config.refit else "test"] = model.results["test"]
+        rows["test, before the refit" if config.refit is True else "test"] = model.results["test"]
     if rows:
         click.echo(score_table(rows))
     if not model.results["documents"]["dev"]:

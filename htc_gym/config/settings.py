@@ -121,7 +121,7 @@ class TrainConfig(EnvConfig):
     agent: str = "self-critical"
     agent_options: dict[str, Any] = Field(default_factory=dict)
     seed: int = Field(default=0, ge=0, lt=2**32)
-    refit: bool = False
+    refit: bool | Literal["dev"] = False
     keep_documents: bool = True
     epochs: NonNegativeInt = 12
     rl_epochs: NonNegativeInt = 5
@@ -139,3 +139,8 @@ class TrainConfig(EnvConfig):
     label_size: PositiveInt = 50
     dropout: float = Field(default=0.5, ge=0, lt=1)
     rl_dropout: float = Field(default=0.3, ge=0, lt=1)
+
+    @property
+    def learned_splits(self) -> tuple[str, ...]:
+        """The splits whose labels the final model is trained on."""
+        return {False: ("train",), "dev": ("train", "dev"), True: ("train", "dev", "test")}[self.refit]

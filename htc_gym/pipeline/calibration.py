@@ -24,6 +24,11 @@ class Calibration(NamedTuple):
         # A positive slope keeps the order of the labels.
         return cls(*optimize.minimize(loss, cls(), bounds=[(0.01, None), (None, None)]).x.tolist())
 
+    @property
+    def least(self) -> float:
+        """The lowest chance that it gives, which is that of a label that the agent has not weighed."""
+        return float(self.probabilities(np.array(-np.inf)))
+
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         """An infinite logit stands for a label that a person has confirmed."""
         return np.where(logits == np.inf, 1.0, special.expit(self._scale(logits)))

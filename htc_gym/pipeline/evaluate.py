@@ -33,9 +33,9 @@ def evaluate(
         **settings: The same settings as the training env's, such as `encoder`.
 
     Returns:
-        The metrics of `htc-gym evaluate`, `mean_reward`, the mean final score under the task's reward less the cost
-        of any questions, and `illegal_actions`, the number of episodes that ended on one. With `ask` there is also
-        `questions`, the mean number a document.
+        The metrics of `htc-gym evaluate`, but for those of ranking, since actions rank nothing. Also `mean_reward`, the
+        mean final score under the task's reward less the cost of any questions, and `illegal_actions`, the number of
+        episodes that ended on one. With `ask` there is also `questions`, the mean number a document.
 
     Raises:
         InputError: If the data or a setting cannot be used, the split is empty, or the policy does not return one

@@ -107,6 +107,10 @@ class TrainingOverlap:
         if self._trained is not None:
             self._seen += int(np.isin(documents.hashes(), self._trained).sum())
 
+    def scores(self) -> dict[str, int]:
+        """Return the count as `trained_on` unless it is 0, so that a program which reads no warnings learns it too."""
+        return {"trained_on": self._seen} if self._seen else {}
+
     def report(self, is_own_data: bool) -> None:
         """A split of the run's own data is mentioned only if it overlaps."""
         if self._seen:

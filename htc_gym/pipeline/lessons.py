@@ -1,5 +1,6 @@
 """Turning feedback into corrections to remember and into labels to learn from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -104,7 +105,9 @@ def with_guesses(
     return lessons._replace(split=Split(split.documents, gold.tocsr()), corrections=replace(corrections, no=no.tocsr()))
 
 
-def with_lessons(corpus: Corpus, lessons: Lessons, refit: bool) -> tuple[Corpus, Lessons, dict[str, int]]:
+def with_lessons(
+    corpus: Corpus, lessons: Lessons, learned_splits: Sequence[str]
+) -> tuple[Corpus, Lessons, dict[str, int]]:
     """Relabel the documents that the corpus has, in whichever split, and add the others to train."""
     taught, splits, found = lessons.split, {}, {}
     for name in SPLITS:
@@ -113,8 +116,8 @@ def with_lessons(corpus: Corpus, lessons: Lessons, refit: bool) -> tuple[Corpus,
         sources = np.arange(len(split))
         sources[rows], found[name] = len(split) + places, np.isin(np.arange(len(taught)), places)
         splits[name] = Split(split.documents, sparse.vstack([split.gold, taught.gold], format="csr")[sources])
-    held_out = (found["dev"] | found["test"]) & ~found["train"] & (not refit)
     is_new = ~(found["train"] | found["dev"] | found["test"])
+    held_out = ~is_new & ~np.any([found[name] for name in learned_splits], axis=0)
     if is_new.any():
         splits["train"] = Split.join([splits["train"], taught.take(np.flatnonzero(is_new))])
     pool = None

@@ -1,6 +1,6 @@
 """A trained encoder and agent together: what a run folder holds, and what predicts."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -14,7 +14,7 @@ from htc_gym.agents.base import Agent, Decisions
 from htc_gym.agents.registry import agent_class
 from htc_gym.belief.belief import Belief
 from htc_gym.config.settings import AskConfig
-from htc_gym.corpus import SPLITS, Corpus, Documents, Split
+from htc_gym.corpus import Corpus, Documents, Split
 from htc_gym.encoders.base import Features
 from htc_gym.encoders.evidence.inspection import TermSpace, training_gold
 from htc_gym.encoders.pinned_options import with_model_folder
@@ -28,7 +28,8 @@ from htc_gym.pipeline.corrections import Corrections
 from htc_gym.pipeline.filing import filing_labels, implying_labels, with_implied
 from htc_gym.pipeline.own_data import find_own_data
 from htc_gym.pipeline.promise import TrackRecord
-from htc_gym.pipeline.ranking import rank_unlisted
+from htc_gym.pipeline.ranking import DECIMALS, Ranker, rounded
+from htc_gym.pipeline.ranking_metrics import Ranking
 from htc_gym.pipeline.scope import are_empty, familiarity, least_familiarity
 from htc_gym.pipeline.sources import user_code
 from htc_gym.runs.documents import KeptDocuments
@@ -40,9 +41,8 @@ from htc_gym.utils.errors import InputError
 from htc_gym.utils.processes import distributed_map
 from htc_gym.utils.progress import track
 
-# `all_scores` makes several dense arrays of a batch by all labels.
-_DENSE_BATCH = 512
-_DECIMALS = 4
+RankingSink = Callable[[np.ndarray, Ranking], None]
+"""Takes the rows of each batch in turn, with their ranking. Those of all batches might not fit in memory."""
 
 
 class PredictionsWithGold(NamedTuple):
@@ -88,7 +88,7 @@ class Model:
     def filing_labels(self) -> np.ndarray:
         """Return bool `(L,)`: the labels that documents are filed under directly."""
         if self.documents:
-            gold = [self.documents.state[name]["gold"] for name in SPLITS[: 3 if self.agent.config.refit else 2]]
+            gold = [self.documents.state[name]["gold"] for name in {"dev", *self.agent.config.learned_splits}]
         elif (trained := training_gold(self.agent.encoder)) is not None:
             gold = [trained]
         else:
@@ -104,9 +104,10 @@ class Model:
             for start, end in pairwise(logits.indptr.tolist()):
                 yield dict(zip(names[start:end], scores[start:end], strict=True))
 
-    def placed_scores(self, documents: Documents) -> sparse.csr_array:
+    def placed_scores(self, documents: Documents, ranked: tuple[Ranker, RankingSink] | None = None) -> sparse.csr_array:
         """Return `(N, L)` probabilities, with an entry for each label placed, even if that is 0. N must not be 0."""
-        logits = sparse.vstack([part.logits for part in self._decide(documents, self.corrections)], format="csr")
+        parts = self._decide(documents, self.corrections, ranked=ranked)
+        logits = sparse.vstack([part.logits for part in parts], format="csr")
         return sparse.csr_array((self._scores(logits.data), logits.indices, logits.indptr), logits.shape)
 
     def scores_of(self, found: PredictionsWithGold) -> sparse.csr_array:
@@ -117,13 +118,14 @@ class Model:
     def all_scores(self, documents: Documents) -> np.ndarray:
         """Return the `(N, L)` probabilities of all labels, whether or not they are placed."""
         scores = np.empty((len(documents), len(self.taxonomy)))
-        for rows in track(chunks(np.arange(len(documents)), _DENSE_BATCH), "predicting"):
-            features, unlisted = self.agent.encoder.transform_with_ranking(documents.take(rows))
-            logits = self.agent.predict(features)[1]
-            scores[rows] = self._scores(self.taxonomy.cap_by_parents(logits))
-            if unlisted is not None:
-                scores[rows] = rank_unlisted(scores[rows], features, unlisted, self.taxonomy)
-        return self.corrections.overrule_chances(documents, scores, self.taxonomy)
+        ranker = self.ranker()
+        for rows in track(chunks(np.arange(len(documents)), ranker.documents_per_batch), "predicting"):
+            scores[rows] = rounded(ranker.all_chances(documents.take(rows)))
+        return scores
+
+    def ranker(self, wanted: np.ndarray | None = None, depth: int = 0) -> Ranker:
+        """Return what ranks all labels, or at least the likeliest `depth` of the bool `(L,)` wanted ones."""
+        return Ranker(self.agent, self.calibration, self.corrections, wanted, depth)
 
     def predict_with_gold(
         self,
@@ -131,6 +133,7 @@ class Model:
         features: Features | None = None,
         wider: Taxonomy | None = None,
         ask: AskConfig | None = None,
+        ranked: tuple[Ranker, RankingSink] | None = None,
     ) -> PredictionsWithGold:
         """Predict the labels of `split`, and return them beside its gold.
 
@@ -138,10 +141,11 @@ class Model:
             features: The split's features, if they are at hand. They spare encoding it again.
             wider: The taxonomy of the gold, if it has new labels after the model's own. Those count as missed.
             ask: The terms on which the agent may first ask a reviewer, who is simulated from the gold.
+            ranked: A ranker, and what takes its rankings. Give no `features` if it `needs_rough` chances.
         """
         gold = target_labels(wider or self.taxonomy, self.agent.config, split.gold)
         shown = gold[:, : len(self.taxonomy)] if self.agent.reads_gold or ask else None
-        parts = list(self._decide(split.documents, self.corrections.for_scoring(), features, shown, ask))
+        parts = list(self._decide(split.documents, self.corrections.for_scoring(), features, shown, ask, ranked))
         questions = np.concatenate(
             [np.zeros(p.logits.shape[0], int) if p.questions is None else p.questions for p in parts]
         )
@@ -240,19 +244,31 @@ class Model:
         features: Features | None = None,
         gold: sparse.csr_array | None = None,
         ask: AskConfig | None = None,
+        ranked: tuple[Ranker, RankingSink] | None = None,
     ) -> Iterator[Decisions]:
-        def decide(rows: np.ndarray) -> Decisions:
-            encoded = self.agent.encoder.transform(documents.take(rows)) if features is None else features[rows]
+        ranker, sink = ranked or (None, None)
+
+        def decide(rows: np.ndarray) -> tuple[np.ndarray, Decisions, Ranking | None]:
+            part, rough = documents.take(rows), None
+            if features is not None:
+                encoded = features[rows]
+            elif ranker and ranker.needs_rough:
+                encoded, rough = self.agent.encoder.transform_with_ranking(part)
+            else:
+                encoded = self.agent.encoder.transform(part)
             if ask is not None and gold is not None:
                 decided = self.agent.decide_with_reviewer(encoded, gold[rows], document_keys(rows), ask)
             else:
                 decided = self.agent.decide_batch(encoded, None if gold is None else gold[rows])
-            if not len(corrections):
-                return decided
-            return decided._replace(logits=corrections.overrule(documents.take(rows), decided.logits, self.taxonomy))
+            ranking = ranker.rank(part, encoded, rough, decided) if ranker else None
+            logits = corrections.overrule(part, decided.logits, self.taxonomy)
+            return rows, decided._replace(logits=logits, weighed=None), ranking
 
-        batches = chunks(np.arange(len(documents)), self.agent.documents_per_batch)
-        return distributed_map(decide, track(batches, "predicting"))
+        batches = chunks(np.arange(len(documents)), (ranker or self.agent).documents_per_batch)
+        for rows, decided, ranking in distributed_map(decide, track(batches, "predicting")):
+            if sink and ranking:
+                sink(rows, ranking)
+            yield decided
 
     def _scores(self, logits: np.ndarray) -> np.ndarray:
-        return self.calibration.probabilities(logits).round(_DECIMALS)
+        return self.calibration.probabilities(logits).round(DECIMALS)

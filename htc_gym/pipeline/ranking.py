@@ -1,17 +1,110 @@
-"""Small chances for the labels that are off a document's shortlist, so that every label has a rank."""
+"""A chance for every label, placed or not, so that the labels can be ranked."""
+
+from typing import NamedTuple
 
 import numpy as np
 
+from htc_gym.agents.base import Agent, Decisions
+from htc_gym.corpus import Documents
 from htc_gym.encoders.base import Features
-from htc_gym.taxonomy import Taxonomy
+from htc_gym.pipeline.calibration import Calibration
+from htc_gym.pipeline.corrections import Corrections
+from htc_gym.pipeline.ranking_metrics import Ranking
+from htc_gym.utils.arrays import chunks
 
-# Less than the last decimal that a score is given to, so that adding it settles ties and changes no order.
-_STEP = 4e-5
+DECIMALS = 4
+# Past this many labels, only the shortlists are ranked, as long as they reach deep enough.
+_MOST_LABELS = 10_000
+# The size of the arrays of documents by labels, or by the labels' ancestors, that are made at once.
+_CELLS = 8_000_000
+# Less than half of a score's last decimal, so that taking it away changes no score as it is printed.
+_STEP = 2e-5
 _SMALL = 0.01
 
 
-def rank_unlisted(scores: np.ndarray, shortlists: Features, rough: np.ndarray, taxonomy: Taxonomy) -> np.ndarray:
-    """Return the `(N, L)` scores, with the small ones told apart by `rough` chances. None is 0 or above a parent's."""
-    listed = np.zeros(scores.shape)
-    listed[shortlists.nonzero()] = 1
-    return taxonomy.cap_by_parents(scores + (scores < _SMALL) * _STEP * (listed + rough.clip(min=1e-12)) / 2)
+class Ranker(NamedTuple):
+    """Turns an agent's logits into chances, which are not rounded, and never above a parent's.
+
+    Attributes:
+        wanted: Bool `(L,)`: the labels of which the caller needs the likeliest `depth`. None needs all the chances.
+    """
+
+    agent: Agent
+    calibration: Calibration
+    corrections: Corrections
+    wanted: np.ndarray | None = None
+    depth: int = 0
+
+    @property
+    def ranks_all(self) -> bool:
+        """Whether its rankings hold every label."""
+        encoder = self.agent.encoder
+        may_be_short = encoder.gives_shortlists and self.depth <= encoder.shortlist_size and not self.agent.asks
+        return self.wanted is None or len(encoder.taxonomy) <= _MOST_LABELS or not may_be_short
+
+    @property
+    def needs_rough(self) -> bool:
+        """Whether it needs the encoder's rough chances, from `transform_with_ranking`, besides the features."""
+        encoder = self.agent.encoder
+        return self.ranks_all and encoder.gives_shortlists and encoder.shortlist_size < len(encoder.taxonomy)
+
+    @property
+    def documents_per_batch(self) -> int:
+        most = self.agent.documents_per_batch
+        return min(most, self._dense_batch) if self.ranks_all else most
+
+    @property
+    def _dense_batch(self) -> int:
+        return 1 + _CELLS // self.agent.encoder.taxonomy.lineage.nnz
+
+    def rank(self, documents: Documents, features: Features, rough: np.ndarray | None, decided: Decisions) -> Ranking:
+        """Rank the documents from what the encoder gave and the agent made of that, before any questions."""
+        if decided.weighed is None or self.agent.asks:
+            return Ranking(self._chances(documents, features, rough, self.agent.predict(features)[1]))
+        logits, labels = decided.weighed
+        if labels is None:
+            return Ranking(self._chances(documents, features, rough, logits))
+        if not self.ranks_all:
+            return self._deep_enough(documents, Ranking(self.calibration.probabilities(logits), labels))
+        every = np.full((len(documents), len(self.agent.encoder.taxonomy)), -np.inf, logits.dtype)
+        np.put_along_axis(every, labels, logits, 1)
+        return Ranking(self._chances(documents, features, rough, every))
+
+    def all_chances(self, documents: Documents) -> np.ndarray:
+        """Return the `(N, L)` chances of one batch, with no labels placed."""
+        features, rough = self.agent.encoder.transform_with_ranking(documents)
+        return self._chances(documents, features, rough, self.agent.predict(features)[1])
+
+    def _chances(
+        self, documents: Documents, features: Features, rough: np.ndarray | None, logits: np.ndarray
+    ) -> np.ndarray:
+        taxonomy, chances = self.agent.encoder.taxonomy, self.calibration.probabilities(logits)
+        if rough is not None:
+            # The labels off a shortlist would all tie. They go just below where they were, in the encoder's order.
+            step = np.where(chances < _SMALL, np.minimum(chances, _STEP), 0)
+            step[features.nonzero()] = 0
+            chances = chances - step + step * rough.clip(min=1e-12)
+        return self.corrections.overrule_chances(documents, taxonomy.cap_by_parents(chances), taxonomy)
+
+    def _deep_enough(self, documents: Documents, listed: Ranking) -> Ranking:
+        """Rank all labels for the few documents that have corrections, or too few wanted labels on their shortlists."""
+        assert self.wanted is not None
+        is_short = listed.at_labels(self.wanted).sum(1) < self.depth
+        is_short[self.corrections.find(documents)[0]] = True
+        if not is_short.any():
+            return listed
+        extra = min(self.depth, len(self.wanted) - listed.chances.shape[1])
+        chances, labels = (np.pad(np.asarray(part), ((0, 0), (0, extra))) for part in listed)
+        for rows in chunks(np.flatnonzero(is_short), self._dense_batch):
+            every = self.all_chances(documents.take(rows))
+            priority = every.copy()
+            best_wanted = np.argpartition(-every * self.wanted, self.depth - 1)[:, : self.depth]
+            np.put_along_axis(priority, best_wanted, 2, 1)
+            labels[rows] = np.sort(np.argpartition(-priority, labels.shape[1] - 1)[:, : labels.shape[1]])
+            chances[rows] = np.take_along_axis(every, labels[rows], 1)
+        return Ranking(chances, labels)
+
+
+def rounded(chances: np.ndarray) -> np.ndarray:
+    """Round chances as scores are, but for the small ones, which rounding would tie by the thousand."""
+    return np.where(chances < _SMALL, chances, chances.round(DECIMALS))

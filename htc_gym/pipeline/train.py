@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from htc_gym.learning.loop import Stage
 from htc_gym.pipeline.health import label_counts, report_health, report_taxonomy_health, warn_of_unseen
 from htc_gym.pipeline.inferred_limits import INFERRED, infer_limits
 from htc_gym.pipeline.model import Model
+from htc_gym.pipeline.ranking_scores import all_measures
 from htc_gym.pipeline.sources import input_files, require_same_sources, source_digests, user_code
 from htc_gym.runs import folder
 from htc_gym.runs.documents import KeptDocuments
@@ -75,28 +77,30 @@ def train(config: TrainConfig, out: Path | None = None, corpus: Corpus | None = 
     if len(corpus.dev):
         model.calibrate(corpus.dev, task.features("dev"))
 
-    # 5. Score it on test.
+    # 5. Score it on test, unless a refit that never sees that split will be scored instead.
     model.results = {
         "documents": {name: len(corpus.split(name)) for name in SPLITS},
         "corpus": corpus.fingerprint,
         "sources": sources,
         INFERRED: list(inferred),
         "text_columns": list(corpus.text_columns),
-        folder.TRAINED_ON: corpus.trained_on(config.refit),
+        folder.TRAINED_ON: corpus.trained_on(config.learned_splits),
         "stages": [stage._asdict() for stage in stages],
         "training_seconds": time.perf_counter() - started,
     }
-    if len(corpus.test):
-        model.results["test"] = model.evaluate(corpus.test, task.features("test"))
+    if len(corpus.test) and config.refit != "dev":
+        model.results["test"] = all_measures(model, corpus.test, partial(task.features, "test"))
 
-    # 6. If asked, encode and fit again on every split. The scores and the calibration stay those of the first fit.
+    # 6. If asked, encode and fit again on more splits. The dev scores and the calibration stay those of the first fit.
     if config.refit:
-        log.info("Refitting on all %d documents", len(corpus))
-        everything = Split.join([corpus.split(name) for name in SPLITS])
-        nothing = everything.take(np.arange(0))
-        whole = replace(corpus, train=everything, dev=nothing, test=nothing)
-        task, model.agent = _encode(agent.config_for_refit(stages), whole)
+        learned = Split.join([corpus.split(name) for name in config.learned_splits])
+        log.info("Refitting on the %d documents of %s", len(learned), ", ".join(config.learned_splits))
+        nothing = learned.take(np.arange(0))
+        joined = replace(corpus, train=learned, dev=nothing, test=nothing)
+        task, model.agent = _encode(agent.config_for_refit(stages), joined)
         _fit(model.agent, task, Tracker(None, checkpoints and checkpoints / "refit"))
+    if len(corpus.test) and config.refit == "dev":
+        model.results["test"] = all_measures(model, corpus.test)
 
     # 7. Save. That deletes the checkpoints, so every process must have finished with them.
     barrier()

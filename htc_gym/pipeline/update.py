@@ -66,7 +66,7 @@ def update_model(
     # 2. Put the documents in their splits. Those of dev and test are remembered, but never learned from.
     config, report = model.agent.config, {"new": len(lessons.split), "relabelled": 0, "held_out": 0}
     if corpus is not None:
-        corpus, lessons, report = with_lessons(corpus, lessons, config.refit)
+        corpus, lessons, report = with_lessons(corpus, lessons, config.learned_splits)
     learned = lessons.split.take(np.flatnonzero(~lessons.corrections.held_out))
     limits = limits_after(config, model.results, taxonomy, _sure_gold(lessons.corrections, corpus if changes else None))
     config = _follow_weights(config.model_copy(update=limits), changes)

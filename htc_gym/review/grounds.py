@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from htc_gym.corpus import SPLITS, Documents, Split
+from htc_gym.corpus import Documents, Split
 from htc_gym.encoders.base import in_parts
 from htc_gym.encoders.evidence.inspection import TermSpace
 from htc_gym.pipeline.filing import implying_labels
@@ -66,7 +66,7 @@ class Grounds:
         if isinstance(corpus := self._model.own_data, str):
             log.warning("This run cannot show the nearest labelled documents, because %s", corpus)
             return None
-        parts = [corpus.split(name) for name in SPLITS[: 3 if self._model.agent.config.refit else 1]]
+        parts = [corpus.split(name) for name in self._model.agent.config.learned_splits]
         if not any(parts) or self.space is None:
             return None
         split = Split.join([part for part in parts if len(part)])

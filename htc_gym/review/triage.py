@@ -15,6 +15,8 @@ from htc_gym.pipeline.corrections import Corrections
 from htc_gym.pipeline.filing import with_implied
 from htc_gym.pipeline.model import Model
 from htc_gym.pipeline.promise import Cuts
+from htc_gym.pipeline.ranking import DECIMALS, Ranker, rounded
+from htc_gym.pipeline.ranking_metrics import Ranking
 from htc_gym.review.grounds import EMPTY, UNSURE, Grounds
 from htc_gym.review.reasons import reasons_for
 from htc_gym.taxonomy import indicator
@@ -24,8 +26,7 @@ from htc_gym.utils.validation import Settings
 Prediction = dict[str, Any]
 """One line of `htc-gym predict`."""
 
-# Ranking all labels takes a dense array, which is kept to about this many entries.
-_DENSE_ENTRIES, _LARGEST_BATCH = 8_000_000, 4096
+_LARGEST_BATCH = 4096
 
 
 class PredictOptions(Settings):
@@ -131,19 +132,30 @@ def predictions(
     check_options(model, options)
     if options == PredictOptions() and not always_flag:
         return plain_predictions(documents, model.predict(documents))
-    ranks_all = options.top_k is not None or options.threshold is not None
-    size = min(1 + _DENSE_ENTRIES // len(model.taxonomy), _LARGEST_BATCH) if ranks_all else _LARGEST_BATCH
+    ranker, size = _ranker(model, options), _LARGEST_BATCH
+    if ranker and ranker.ranks_all:
+        size = min(size, ranker.documents_per_batch)
     parts = (documents.take(rows) for rows in chunks(np.arange(len(documents)), size) if len(rows))
-    return (prediction for part in parts for prediction in _predict_batch(model, part, options, always_flag))
+    return (prediction for part in parts for prediction in _predict_batch(model, part, options, always_flag, ranker))
 
 
-def _predict_batch(model: Model, documents: Documents, options: PredictOptions, flag: bool) -> Iterator[Prediction]:
-    chances = model.all_scores(documents) if options.top_k or options.threshold else np.zeros((len(documents), 0))
+def _ranker(model: Model, options: PredictOptions) -> Ranker | None:
+    if options.threshold and options.threshold <= model.calibration.least:
+        return model.ranker()  # Even the labels off a shortlist may pass.
+    return model.ranker(Grounds.of(model).filing, options.top_k or 1) if options.top_k or options.threshold else None
+
+
+def _predict_batch(
+    model: Model, documents: Documents, options: PredictOptions, flag: bool, ranker: Ranker | None
+) -> Iterator[Prediction]:
+    ranked: list[tuple[np.ndarray, np.ndarray]] = []  # Each document's labels, ascending, and their chances
+
+    def keep(rows: np.ndarray, ranking: Ranking) -> None:
+        ranked.extend(map(ranking.row, range(len(rows))))
+
+    scores = model.placed_scores(documents, (ranker, keep) if ranker else None)
     if options.threshold:
-        above = sparse.csr_array(chances >= options.threshold)
-        scores = sparse.csr_array((chances[above.nonzero()].round(4), above.indices, above.indptr), above.shape)
-    else:
-        scores = model.placed_scores(documents)
+        scores = _at_least(ranked, options.threshold, len(model.taxonomy))
 
     verdicts, grounds = Verdicts(scores, np.zeros(0)), Grounds.of(model)
     if flag := flag or bool(options.precision or options.threshold):
@@ -154,7 +166,6 @@ def _predict_batch(model: Model, documents: Documents, options: PredictOptions, 
             verdicts = triage.as_they_are(drop_empty=bool(options.threshold))
 
     names, scores = model.taxonomy.labels, verdicts.scores
-    corrected = dict(zip(*(part.tolist() for part in model.corrections.find(documents)), strict=True))
     for row, (start, end) in enumerate(pairwise(scores.indptr.tolist())):
         labels, top = scores.indices[start:end].tolist(), []
         given = dict(zip([names[label] for label in labels], scores.data[start:end].tolist(), strict=True))
@@ -163,20 +174,27 @@ def _predict_batch(model: Model, documents: Documents, options: PredictOptions, 
             reason = verdicts.reasons[row]
             found |= {"review": True, "review_reason": reason} if reason else {"review": False}
         if options.top_k:
-            allowed = grounds.filing
-            if row in corrected:
-                allowed = allowed & (model.corrections.verdicts(corrected[row], model.taxonomy) >= 0)
-            top = _likeliest(chances[row], np.flatnonzero(allowed), options.top_k)
+            top, chances = _likeliest(*ranked[row], grounds.filing, options.top_k)
             found["top"] = [names[label] for label in top]
-            found["top_scores"] = dict(zip(found["top"], chances[row, top].round(4).tolist(), strict=True))
+            found["top_scores"] = dict(zip(found["top"], chances, strict=True))
         if options.why:
             lowest = model.taxonomy.deepest(indicator([labels], len(names))).indices.tolist()
             found["why"] = reasons_for(model, documents.take([row]), list(dict.fromkeys([*sorted(lowest), *top])))
         yield found
 
 
-def _likeliest(chances: np.ndarray, allowed: np.ndarray, count: int) -> list[int]:
-    """Return the `count` likeliest of the allowed labels. Equals keep the taxonomy's order."""
-    if len(allowed) > count:
-        allowed = allowed[chances[allowed] >= np.partition(chances[allowed], -count)[-count]]
-    return allowed[np.argsort(-chances[allowed], kind="stable")[:count]].tolist()
+def _at_least(ranked: list[tuple[np.ndarray, np.ndarray]], threshold: float, width: int) -> sparse.csr_array:
+    """Return the `(N, L)` scores that reach the threshold."""
+    passed = [(labels[kept], chances[kept]) for labels, chances in ranked for kept in [rounded(chances) >= threshold]]
+    labels, chances = map(np.concatenate, zip(*passed, strict=True))
+    starts = np.cumsum([0, *(len(row) for row, _ in passed)])
+    return sparse.csr_array((chances.round(DECIMALS), labels, starts), (len(ranked), width))
+
+
+def _likeliest(labels: np.ndarray, chances: np.ndarray, allowed: np.ndarray, count: int) -> tuple[list, list]:
+    """Return the `count` likeliest of the allowed labels, and their scores. Equals keep the taxonomy's order."""
+    places = np.flatnonzero(allowed[labels])
+    if len(places) > count:
+        places = places[chances[places] >= np.partition(chances[places], -count)[-count]]
+    places = places[np.argsort(-chances[places], kind="stable")[:count]]
+    return labels[places].tolist(), chances[places].round(DECIMALS).tolist()
