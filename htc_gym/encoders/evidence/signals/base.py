@@ -14,6 +14,7 @@ from htc_gym.encoders.evidence.change import Change
 from htc_gym.encoders.evidence.comparison import Comparison, TrainingIndex
 from htc_gym.encoders.evidence.featurizer import Featurizer, Points
 from htc_gym.encoders.evidence.nearest import Nearest
+from htc_gym.encoders.transformer.options import FineTuning
 from htc_gym.runs.store import State
 from htc_gym.taxonomy import Taxonomy
 
@@ -30,6 +31,7 @@ class TrainingSet:
     index: TrainingIndex
     featurizer: Featurizer
     candidates: int | None  # C, if there are too many labels to score them all for every document
+    fine_tune: FineTuning | None = None  # The encoder's option of that name
     # These two are not stored, so only `fit` may use them.
     unlabelled: Points | None = None
     dev: tuple[Points, sparse.csr_array] | None = None  # With its gold, and only if no training document has a label
@@ -78,10 +80,13 @@ class Signal(ABC):
     Attributes:
         name: What a stored run knows it by. It must never change.
         uses_labels: Whether it learns from labelled documents. If so, it is left out while there are none.
+        needs_texts: Whether `fit` reads the training texts, which the training set does not keep. Such a signal is
+            fitted only once, so `score_held_out` must also work after `set_state` and `update`.
     """
 
     name: ClassVar[str]
     uses_labels: ClassVar[bool] = True
+    needs_texts: ClassVar[bool] = False
 
     def __init__(self, train: TrainingSet) -> None:
         self.train, self.device, self._state = train, train.index.device, State()
