@@ -70,6 +70,10 @@ class Documents:
 
     def hashes(self) -> np.ndarray:
         """Uint64 `(N,)`: a hash of each document's text or vector, which is the same for its copies."""
+        return self._hashes
+
+    @cached_property
+    def _hashes(self) -> np.ndarray:
         if (vectors := self.vectors) is None:
             contents = (_with_plain_spaces(text).encode(errors="replace") for text in self.full_texts())
         else:

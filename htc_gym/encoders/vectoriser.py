@@ -118,10 +118,6 @@ def transform_joined(vectorisers: list[Vectoriser], documents: Documents) -> spa
     return _tf_idf(vectorisers, _tokenized(documents.full_texts(), vectorisers[0].token_rules))
 
 
-def transform_all(vectorisers: list[Vectoriser], documents: Documents) -> list[sparse.csr_array]:
-    return [transform_joined(vectorisers, documents)]
-
-
 def unit_rows(vectors: sparse.csr_array) -> sparse.csr_array:
     sizes = np.diff(vectors.indptr)
     values = (vectors.data / _lengths(vectors.data, sizes).repeat(sizes)).astype(np.float32)

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 _LARGEST_LOGIT = 15.0
 # Pulls towards no change, so that a small dev split cannot do much harm.
@@ -22,7 +23,7 @@ class Calibration(NamedTuple):
             return (np.logaddexp(0, np.where(right, -scaled, scaled)).sum() + prior) / (len(right) + 1)
 
         # A positive slope keeps the order of the labels.
-        return cls(*optimize.minimize(loss, cls(), bounds=[(0.01, None), (None, None)]).x.tolist())
+        return cls(*scipy.optimize.minimize(loss, cls(), bounds=[(0.01, None), (None, None)]).x.tolist())
 
     @property
     def least(self) -> float:

@@ -51,6 +51,9 @@ class PredictOptions(Settings):
         return self
 
 
+_PLAIN = PredictOptions()
+
+
 class Verdicts(NamedTuple):
     """The labels of N documents, and why each needs review."""
 
@@ -130,7 +133,7 @@ def predictions(
         CannotPromise: At once, and not only when the first prediction is taken.
     """
     check_options(model, options)
-    if options == PredictOptions() and not always_flag:
+    if options == _PLAIN and not always_flag:
         return plain_predictions(documents, model.predict(documents))
     ranker, size = _ranker(model, options), _LARGEST_BATCH
     if ranker and ranker.ranks_all:

@@ -1,13 +1,17 @@
 """Documents as the unit vectors that the signals compare."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from htc_gym.corpus import Documents
+from htc_gym.encoders.evidence.scaling import Scaler
+from htc_gym.encoders.terms import TERMS
 from htc_gym.encoders.transformer.embedder import Embedder
-from htc_gym.encoders.vectoriser import Vectoriser, transform_all, unit_rows
+from htc_gym.encoders.vectoriser import Vectoriser, fit_joined, transform_joined
+from htc_gym.runs.store import State
 
 
 class Points(NamedTuple):
@@ -28,8 +32,17 @@ class Featurizer(NamedTuple):
 
     def transform(self, documents: Documents, embeddings: np.ndarray | None) -> Points:
         """The caller embeds the documents, because that is quicker in larger batches than the signals take."""
-        return Points(join_vectors(transform_all(self.vectorisers, documents)), embeddings)
+        return Points(transform_joined(self.vectorisers, documents), embeddings)
 
 
-def join_vectors(parts: list[sparse.csr_array]) -> sparse.csr_array:
-    return unit_rows(sparse.hstack(parts, format="csr"))
+def fit_vectorisers(
+    documents: Documents, max_width: int, token_rules: int, unlabelled: Sequence[str], label_texts: Sequence[str]
+) -> tuple[list[Vectoriser], sparse.csr_array]:
+    """As `fit_joined` with every kind of term, except that the columns of a table of measurements are scaled."""
+    if (scaler := Scaler.of_table(documents)) and scaler.width <= max_width:
+        return [scaler], scaler.transform(documents)
+    return fit_joined(documents, list(TERMS), max_width, token_rules, unlabelled, label_texts)
+
+
+def restore_vectoriser(state: State) -> Vectoriser:
+    return Scaler(state) if "spreads" in state else Vectoriser(state)

@@ -1,0 +1,118 @@
+"""Given vectors that are a table of measurements and not weights of terms: their columns are put on one scale."""
+
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from htc_gym.corpus import Documents
+from htc_gym.encoders.vectoriser import Vectoriser, unit_rows
+from htc_gym.runs.store import State
+from htc_gym.utils.arrays import chunks
+
+# Vectors that use more columns than this are taken for weights of terms, and are never made dense.
+MOST_COLUMNS = 4096
+_CELLS = 4_000_000
+_SAMPLE = 5000
+# The distance between a normal distribution's first and ninth deciles, in standard deviations.
+_DECILES = 2.563
+# Past this many spreads from the centre, a value grows only as its logarithm.
+_LINEAR = 1.5
+# A 0 that is this many spreads from a column's other values stands for a missing value.
+_STRAY = 4.0
+# Columns share one unit if there are this many, and this share of their spreads are within this factor of the median.
+_FEWEST_ALIKE, _SHARE_ALIKE, _ALIKE = 16, 0.9, 3.0
+_ANCHOR = 2.5
+
+
+class Scaler(Vectoriser):
+    """Centres and scales each column by its quantiles, and draws outliers in.
+
+    A column whose 0 stands for a missing value gets its centre there, and a further column that marks the gap. A
+    constant is added last, before a row is brought to unit length, so that the row's own length is not lost.
+    """
+
+    def __init__(self, state: State) -> None:
+        super().__init__(state)
+        self.width = len(state["columns"]) + int(state["has_gaps"].sum()) + 1
+
+    @classmethod
+    def of_table(cls, documents: Documents) -> Self | None:
+        """Fit a scaler to documents that come in random order, or return None if they are no table."""
+        if documents.vectors is None or not 0 < len(columns := np.unique(documents.vectors.indices)) <= MOST_COLUMNS:
+            return None
+        sample = _in_columns(documents.vectors[:_SAMPLE], columns)
+        if not _is_table(sample):
+            return None
+        centres, spreads, has_gaps = np.array([_describe(column) for column in sample.T]).T
+        state = {"centres": centres, "spreads": _in_shared_units(spreads, sample), "has_gaps": has_gaps > 0}
+        return cls({"columns": columns} | state)
+
+    def scaled(self, vectors: sparse.csr_array) -> np.ndarray:
+        """Return the dense `(N, width - 1)` scaled values that these unit vectors were made from."""
+        dense = vectors.toarray()
+        return _ANCHOR * dense[:, :-1] / dense[:, -1:]
+
+    def _of_vectors(self, vectors: sparse.csr_array) -> sparse.csr_array:
+        parts = chunks(np.arange(vectors.shape[0]), 1 + _CELLS // self.width)
+        return sparse.vstack([self._scale(vectors[rows]) for rows in parts] or [self._scale(vectors)], format="csr")
+
+    def _scale(self, vectors: sparse.csr_array) -> sparse.csr_array:
+        state = self.state
+        table = _in_columns(vectors, state["columns"])
+        gaps = (table == 0) & state["has_gaps"]
+        scaled = _LINEAR * np.arcsinh(np.where(gaps, 0, table - state["centres"]) / state["spreads"] / _LINEAR)
+        joined = np.hstack([scaled, gaps[:, state["has_gaps"]], np.full((len(table), 1), _ANCHOR)], dtype=np.float32)
+        return unit_rows(sparse.csr_array(joined))
+
+
+def are_narrow(documents: Documents) -> bool:
+    """Whether they are vectors of so few columns that a dense table of columns by labels is cheap."""
+    return documents.vectors is not None and documents.vectors.shape[1] <= MOST_COLUMNS
+
+
+def _in_columns(vectors: sparse.csr_array, columns: np.ndarray) -> np.ndarray:
+    """Return these ascending columns as a dense table. Indexing would take memory for each of 2**31 hashed ones."""
+    places = np.searchsorted(columns, vectors.indices).clip(max=len(columns) - 1)
+    values = vectors.data.astype(np.float64) * (columns[places] == vectors.indices)
+    return sparse.csr_array((values, places, vectors.indptr), (vectors.shape[0], len(columns))).toarray()
+
+
+def _is_table(sample: np.ndarray) -> bool:
+    """Tell measurements from tf-idf, counts of words and marks of presence, which are mostly 0 and in one unit."""
+    is_set, lengths = sample != 0, np.linalg.norm(sample, axis=1)
+    if np.isin(sample, (0, 1)).all() or (sample.min() >= 0 and np.allclose(lengths[lengths > 0], 1, atol=0.01)):
+        return False
+    filled = is_set.sum(0)
+    # The count of a common word is often 1, and a measurement seldom is.
+    is_measured = (filled > len(sample) / 2) & ((sample == 1).sum(0) < filled / 10)
+    typical = abs(sample).sum(0)[filled > 0] / filled[filled > 0]
+    return bool(is_set.mean() > 0.5 or is_measured.any() or typical.max() > 1000 * typical.min())
+
+
+def _describe(column: np.ndarray) -> tuple[float, float, bool]:
+    """Return a column's centre and spread, and whether its zeros are missing values."""
+    if len(np.unique(given := column[column != 0])) > 10 and len(given) < len(column):
+        centre, spread = _centre_and_spread(given)
+        if abs(centre) > _STRAY * spread:
+            return centre, spread, True
+    return *_centre_and_spread(column), False
+
+
+def _centre_and_spread(values: np.ndarray) -> tuple[float, float]:
+    low, centre, high = np.quantile(values, [0.1, 0.5, 0.9])
+    if high > low:
+        return centre, (high - low) / _DECILES
+    # In a column that seldom varies, as a one-hot one does, a change counts as much as in one that often does.
+    changes = abs(values - centre)[values != centre]
+    return centre, (np.median(changes) if len(changes) else abs(centre) or 1.0) / _DECILES
+
+
+def _in_shared_units(spreads: np.ndarray, sample: np.ndarray) -> np.ndarray:
+    """Where the columns have one unit, as an embedding's do, one that varies more says more, and stays the larger."""
+    is_numeric = ~np.isin(sample, (0, 1)).all(0)
+    if is_numeric.sum() < _FEWEST_ALIKE:
+        return spreads
+    usual = np.median(spreads[is_numeric])
+    is_alike = is_numeric & (abs(np.log(spreads / usual)) < np.log(_ALIKE))
+    return np.where(is_alike, usual, spreads) if is_alike.sum() >= _SHARE_ALIKE * is_numeric.sum() else spreads
