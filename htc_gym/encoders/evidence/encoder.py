@@ -19,10 +19,11 @@ from htc_gym.encoders.cache import cached, encoders_digest
 from htc_gym.encoders.evidence.blend import SignalScores, fit_blend, score_batch
 from htc_gym.encoders.evidence.calibrator import FEWEST_DOCUMENTS, MOST_PAIRS, Calibrator
 from htc_gym.encoders.evidence.comparison import TrainingIndex
-from htc_gym.encoders.evidence.featurizer import Featurizer, Points
+from htc_gym.encoders.evidence.featurizer import Featurizer, Points, fit_vectorisers, restore_vectoriser
 from htc_gym.encoders.evidence.growing import distinct, grow, merge_copies
 from htc_gym.encoders.evidence.matching import label_texts
 from htc_gym.encoders.evidence.migration import from_format_1
+from htc_gym.encoders.evidence.scaling import are_narrow
 from htc_gym.encoders.evidence.shortlist import (
     ANCESTOR,
     COUNTED_FACTS,
@@ -36,10 +37,9 @@ from htc_gym.encoders.evidence.signals import SIGNALS
 from htc_gym.encoders.evidence.signals.base import Batch, Signal, TrainingSet
 from htc_gym.encoders.evidence.threads import map_in_threads, workers
 from htc_gym.encoders.networks.base import load_weights, weights_of
-from htc_gym.encoders.terms import TERMS
 from htc_gym.encoders.transformer.embedder import EmbeddingEncoder
 from htc_gym.encoders.transformer.options import EmbeddingOptions
-from htc_gym.encoders.vectoriser import Vectoriser, fit_joined
+from htc_gym.encoders.vectoriser import Vectoriser
 from htc_gym.runs.store import State
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.arrays import chunks, take_flat
@@ -50,6 +50,7 @@ from htc_gym.utils.progress import track
 _BLEND_PAIRS = 300_000
 # Past either size, arrays of terms or documents by labels take gigabytes, and labels are trained among their siblings.
 _MOST_LABELS, _MOST_PAIRS = 1500, 40_000_000
+_MOST_LABELS_IF_NARROW = 6000  # Vectors of few columns have few terms.
 _CANDIDATES_A_PLACE = 4
 _WELL_COVERED = 0.95
 _MOST_UNLABELLED, _MOST_DEV = 20_000, 2000
@@ -93,12 +94,13 @@ class EvidenceEncoder(EmbeddingEncoder):
         size = min(self.options.shortlist or shortlist_size(closed), len(self.taxonomy))
         among_siblings = self.options.among_siblings
         if among_siblings is None:
-            among_siblings = len(self.taxonomy) > _MOST_LABELS or len(kept) * len(self.taxonomy) > _MOST_PAIRS
+            most_labels = _MOST_LABELS_IF_NARROW if are_narrow(documents) else _MOST_LABELS
+            among_siblings = len(self.taxonomy) > most_labels or len(kept) * len(self.taxonomy) > _MOST_PAIRS
         self._state: State = {"gold": gold, "keys": keys, "shortlist": size, "among_siblings": among_siblings}
 
         unlabelled = self._sample(self.unlabelled) if self.unlabelled and documents.kind == "texts" else None
         others = (unlabelled.full_texts() if unlabelled else [], label_texts(self.taxonomy))
-        vectorisers, vectors = fit_joined(documents, list(TERMS), self.options.vocabulary, self.token_rules, *others)
+        vectorisers, vectors = fit_vectorisers(documents, self.options.vocabulary, self.token_rules, *others)
         embeddings = self._embedder.embed_cached(train.documents)[kept] if self._embedder else None
         index = TrainingIndex.fit(Points(vectors, embeddings), self.options.kernel_documents, self._device)
         self._set_training_set(index, vectorisers)
@@ -187,7 +189,7 @@ class EvidenceEncoder(EmbeddingEncoder):
     def set_state(self, state: State) -> None:
         state = self._state = state if "index" in state else from_format_1(state)
         index = TrainingIndex(Points(*state["train"]), state["index"], self._device)
-        self._set_training_set(index, [Vectoriser(part) for part in state["vectorisers"]])
+        self._set_training_set(index, [restore_vectoriser(part) for part in state["vectorisers"]])
         kinds = {kind.name: kind for kind in SIGNALS}
         self._signals = [kinds[name](self._train) for name in state["signals"]]
         for signal in self._signals:
