@@ -174,7 +174,7 @@ def _tf_idf(vectorisers: list[Vectoriser], texts: Tokenized) -> sparse.csr_array
     for counts, columns, sizes in _counts(vectorisers, texts):
         values = (1 + np.log(counts)) * idf[columns]
         lengths = _lengths(values, sizes.ravel()).reshape(sizes.shape) * np.sqrt((sizes > 0).sum(1, keepdims=True))
-        values /= lengths.astype(np.float32).repeat(sizes.ravel())
+        values /= lengths.repeat(sizes.ravel())
         parts.append((values, columns, sizes))
     return _stacked(parts, len(idf))
 
