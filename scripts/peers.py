@@ -1,6 +1,7 @@
-"""Runs one peer for benchmark.py. It imports nothing of htc-gym, so that it can live in an environment of its own.
+"""Runs one peer for a benchmark. It imports nothing of htc-gym, so that it can live in an environment of its own.
 
-Usage: peers.py METHOD FOLDER. It reads the splits from FOLDER and writes the dev and test scores back there.
+Usage: peers.py METHOD FOLDER. It reads the splits from FOLDER and writes the dev and test scores back there. The method
+`napkinxc-ranking` writes each test document's best labels instead, for corpora with too many labels to score them all.
 """
 
 import json
@@ -16,6 +17,7 @@ from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import Normalizer
 
 SPLITS = ("train", "dev", "test")
+RANKED = 24
 
 
 def load_matrix(path: Path) -> sparse.csr_matrix:
@@ -23,10 +25,10 @@ def load_matrix(path: Path) -> sparse.csr_matrix:
     return sparse.csr_matrix((matrix.data, matrix.indices, matrix.indptr), matrix.shape)  # liblinear wants int32.
 
 
-def features(folder: Path, characters: bool) -> list[sparse.csr_matrix]:
+def features(folder: Path, characters: bool, splits: tuple[str, ...] = SPLITS) -> list[sparse.csr_matrix]:
     if (folder / "train.npz").exists():
-        return [load_matrix(folder / f"{name}.npz") for name in SPLITS]
-    texts = [json.loads((folder / f"{name}.json").read_text()) for name in SPLITS]
+        return [load_matrix(folder / f"{name}.npz") for name in splits]
+    texts = [json.loads((folder / f"{name}.json").read_text()) for name in splits]
     vectoriser = TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True)
     if characters:
         runs = TfidfVectorizer(analyzer="char_wb", ngram_range=(4, 4), min_df=2, sublinear_tf=True)
@@ -72,8 +74,24 @@ def napkinxc(train, gold):
     return score
 
 
+def rank_with_napkinxc(folder: Path, trees: int) -> None:
+    """Parabel's setting, which is napkinXC's default: trees from 2-means with 100 labels a leaf, and LIBLINEAR."""
+    from napkinxc.models import PLT
+
+    train, test = (part.astype(np.float32) for part in features(folder, True, ("train", "test")))
+    model = PLT(str(folder / "plt"), ensemble=trees, seed=0)
+    model.fit(train, [row.indices.tolist() for row in load_matrix(folder / "gold.npz")])
+    labels, chances = np.zeros((test.shape[0], RANKED), int), np.zeros((test.shape[0], RANKED))
+    for row, pairs in enumerate(model.predict_proba(test, top_k=RANKED)):
+        for place, (label, chance) in enumerate(pairs):
+            labels[row, place], chances[row, place] = label, chance
+    np.savez(folder / "ranking.npz", labels=labels, chances=chances)
+
+
 def main() -> None:
     method, folder = sys.argv[1], Path(sys.argv[2])
+    if method == "napkinxc-ranking":
+        return rank_with_napkinxc(folder, int(sys.argv[3]))
     fit = {
         "svc": linear_svc,
         "svc-characters": linear_svc,

@@ -19,6 +19,8 @@ from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
 
 _SPLIT_OF = {"train": "train", "test": "test"} | dict.fromkeys(["dev", "val", "valid", "validation"], "dev")
+# Clus's name for train and dev together. Such a file is the training split only where there is no other.
+_JOINED = "trainvalid"
 
 
 def read_corpus(
@@ -138,6 +140,11 @@ def split_files(folder: Path) -> dict[str, Path]:
                 if (split := _SPLIT_OF[match[1]]) in files:
                     raise InputError(f"{folder}: both {files[split].name} and {file.name} could be the {split} split")
                 files[split] = file
+        if "train" not in files and "dev" not in files:
+            names = (
+                (file, re.fullmatch(pattern.format(_JOINED), _uncompressed_name(file))) for file in _data_files(folder)
+            )
+            files |= {"train": file for file, match in names if match and (match[2] or "") in SUFFIXES}
         if "train" in files:
             return files
         held_out = held_out or files

@@ -209,3 +209,18 @@ def test_json_as_python_and_people_write_it(tmp_path, form, extra):
     content = form.format('{"text": "one", "labels": [1.10]}', '{"text": "two", "labels": [2], ' + extra + "}")
     rows = read_rows(save(tmp_path, "a.json", content))
     assert (rows.documents.texts, rows.labels) == (["one", "two"], [["1.10"], ["2"]])
+
+
+@pytest.mark.parametrize(
+    ("names", "sizes"),
+    [
+        (["eisen_GO.train.arff", "eisen_GO.valid.arff", "eisen_GO.test.arff", "eisen_GO.trainvalid.arff"], (1, 2, 3)),
+        (["Enron_corr_trainvalid.arff", "Enron_corr_test.arff"], (1, 0, 2)),
+    ],
+)
+def test_a_folder_of_clus_files_is_a_corpus(tmp_path, names, sizes):
+    for count, name in enumerate(names, 1):
+        save(tmp_path, name, ARFF % "root/a,root/b,a/c,b/c" + "?,red,c@a\n" * count)
+    corpus = read_corpus(tmp_path)
+    assert (len(corpus.train), len(corpus.dev), len(corpus.test)) == sizes
+    assert not corpus.taxonomy.is_tree

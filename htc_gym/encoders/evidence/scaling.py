@@ -81,9 +81,12 @@ def _in_columns(vectors: sparse.csr_array, columns: np.ndarray) -> np.ndarray:
 def _is_table(sample: np.ndarray) -> bool:
     """Tell measurements from tf-idf, counts of words and marks of presence, which are mostly 0 and in one unit."""
     is_set, lengths = sample != 0, np.linalg.norm(sample, axis=1)
-    if np.isin(sample, (0, 1)).all() or (sample.min() >= 0 and np.allclose(lengths[lengths > 0], 1, atol=0.01)):
-        return False
     filled = is_set.sum(0)
+    if np.isin(sample, (0, 1)).all():
+        # One-hot columns of the usual values would make all rows look alike, unless they are centred.
+        return bool(filled[filled > len(sample) / 2].sum() > filled.sum() / 2)
+    if sample.min() >= 0 and np.allclose(lengths[lengths > 0], 1, atol=0.01):
+        return False
     # The count of a common word is often 1, and a measurement seldom is.
     is_measured = (filled > len(sample) / 2) & ((sample == 1).sum(0) < filled / 10)
     typical = abs(sample).sum(0)[filled > 0] / filled[filled > 0]

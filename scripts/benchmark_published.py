@@ -1,0 +1,110 @@
+"""Test scores on public splits beside the published ones, with wall time and peak memory, as a Markdown table.
+
+    python -m venv .venv-peers && .venv-peers/bin/pip install -r scripts/peers-requirements.txt
+    python scripts/benchmark_published.py DATA --peer-python .venv-peers/bin/python
+
+DATA holds a corpus folder for each name in RECORDS. Each run is `htc-gym train` in a process of its own with an empty
+cache, so its time and memory include reading the data and scoring the test split. The peer's include making its
+features and ranking the test split. There is one run of each, because the evidence, which gives the ranking, does not
+depend on the seed.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from benchmark import export
+from measuring import Cost, measure, print_cells, print_head
+from scipy import sparse
+
+from htc_gym.datasets.loading import CorpusConfig, load_corpus
+from htc_gym.pipeline.filing import filing_labels
+from htc_gym.pipeline.ranking_metrics import Ranking, RankingTally
+
+COMMAND = [sys.executable, "-m", "htc_gym"]
+TITLES = {"micro_average_precision": "Micro average precision", "ndcg_at_5": "nDCG@5"}
+
+
+class Record(NamedTuple):
+    measure: str
+    published: str
+    refits: bool  # Whether we train on train and dev together, as the published method did
+    leave_out: tuple[str, ...] = ()
+
+
+RECORDS = {
+    "clus-enron": Record("micro_average_precision", "0.756, C-HMCNN", True),
+    "clus-cellcycle-fun": Record("micro_average_precision", "0.255, C-HMCNN", True),
+    "clus-eisen-go": Record("micro_average_precision", "0.455, C-HMCNN", True, ("GO0003674", "GO0005575", "GO0008150")),
+    "tib-gnd": Record("ndcg_at_5", "0.602, 0.492 and 0.364, the three systems of TIB-SID's paper", False),
+}
+
+
+def run_ours(data: Path, record: Record, flags: list[str]) -> tuple[float, Cost]:
+    with tempfile.TemporaryDirectory() as scratch:
+        run, refit = Path(scratch, "run"), ["--refit-dev"] * record.refits
+        cost = measure([*COMMAND, "train", data, "--out", run, *refit, *flags], {"HTC_GYM_DATA": scratch})
+        if record.leave_out:
+            left_out = [f"--leave-out={label}" for label in record.leave_out]
+            scores = json.loads(subprocess.check_output([*COMMAND, "evaluate", run, "--json", *left_out]))
+        else:
+            scores = json.loads((run / "run.json").read_text())["results"]["test"]
+    return scores[record.measure], cost
+
+
+def run_napkinxc(data: Path, record: Record, python: str, trees: int) -> tuple[float, Cost]:
+    """It learns only the labels that are ranked, and is scored by the code that scores ours."""
+    corpus = load_corpus(CorpusConfig(data=data))
+    taxonomy = corpus.taxonomy
+    ranked = filing_labels(taxonomy, [corpus.train.gold, corpus.dev.gold])
+    with tempfile.TemporaryDirectory() as scratch:
+        export(corpus, folder := Path(scratch))
+        gold = sparse.csr_array(taxonomy.close(corpus.train.gold) * ranked)
+        gold.eliminate_zeros()
+        sparse.save_npz(folder / "gold.npz", gold)
+        cost = measure([python, Path(__file__).with_name("peers.py"), "napkinxc-ranking", folder, trees])
+        ranking = Ranking(**np.load(folder / "ranking.npz"))
+    tally = RankingTally(ranked, ranked, [5])
+    tally.add(ranking, taxonomy.close(corpus.test.gold))
+    return tally.scores()[record.measure], cost
+
+
+def print_row(name: str, method: str, score: float, cost: Cost) -> None:
+    record, costs = RECORDS[name], (f"{cost.seconds:.0f} s", f"{cost.gigabytes:.1f} GB")
+    print_cells(name, TITLES[record.measure], method, f"{score:.4f}", record.published, *costs)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path, help="the folder that holds the corpora")
+    parser.add_argument("--corpora", nargs="+", default=list(RECORDS), choices=RECORDS)
+    parser.add_argument("--model", help="also run evidence:MODEL on tib-gnd")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of the --model run")
+    parser.add_argument("--skip-default", action="store_true", help="run only the model and the peer")
+    parser.add_argument("--peer-python", help="a Python that has napkinXC, to run that on tib-gnd too")
+    parser.add_argument("--peer-trees", type=int, default=3, help="the size of napkinXC's ensemble")
+    arguments = parser.parse_args()
+    if missing := [name for name in arguments.corpora if not (arguments.data / name).is_dir()]:
+        parser.error(f"{arguments.data} has no folder {missing[0]}")
+    print_head("Corpus", "Measure", "Method", "Test", "Published", "Time", "Memory")
+    for name in arguments.corpora:
+        data, record, is_text = arguments.data / name, RECORDS[name], name == "tib-gnd"
+        methods = {} if arguments.skip_default else {"htc-gym, `--refit-dev`" if record.refits else "htc-gym": []}
+        if is_text and arguments.model:
+            encoder, settings = f"evidence:{arguments.model}", [f"--set={one}" for one in arguments.set]
+            title = ", ".join(["htc-gym", *(f"`{one}`" for one in (encoder, *arguments.set))])
+            methods[title] = ["--encoder", encoder, *settings]
+        for method, flags in methods.items():
+            print_row(name, method, *run_ours(data, record, flags))
+        if is_text and arguments.peer_python:
+            peer = run_napkinxc(data, record, arguments.peer_python, arguments.peer_trees)
+            print_row(name, f"napkinXC, {arguments.peer_trees} PLT(s) on words and character 4-grams", *peer)
+
+
+if __name__ == "__main__":
+    main()
