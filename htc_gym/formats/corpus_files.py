@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +19,8 @@ from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
 
 _SPLIT_OF = {"train": "train", "test": "test"} | dict.fromkeys(["dev", "val", "valid", "validation"], "dev")
-# Clus's name for train and dev together. Such a file is the training split only where there is no other.
-_JOINED = "trainvalid"
+# Clus has a name for train and dev in one file, which serves where there is no train file.
+_JOINED_SPLIT_OF = {"trainvalid": "train", "test": "test"}
 
 
 def read_corpus(
@@ -132,19 +132,14 @@ def _taxonomy_from_labels(path: Path, found: list[set[Label]]) -> Taxonomy:
 def split_files(folder: Path) -> dict[str, Path]:
     """Each split's file. A name like `train.csv` is preferred to one like `rcv1_train.json` or `cooking.train`."""
     held_out: dict[str, Path] = {}
-    for pattern in (r"({})(\.\w+)?", r".+[_.-]({})(\.\w+)?"):
+    for split_of, pattern in product((_SPLIT_OF, _JOINED_SPLIT_OF), (r"({})(\.\w+)?", r".+[_.-]({})(\.\w+)?")):
         files: dict[str, Path] = {}
         for file in _data_files(folder):
-            match = re.fullmatch(pattern.format("|".join(_SPLIT_OF)), _uncompressed_name(file))
+            match = re.fullmatch(pattern.format("|".join(split_of)), _uncompressed_name(file))
             if match and (match[2] or "") in SUFFIXES:
-                if (split := _SPLIT_OF[match[1]]) in files:
+                if (split := split_of[match[1]]) in files:
                     raise InputError(f"{folder}: both {files[split].name} and {file.name} could be the {split} split")
                 files[split] = file
-        if "train" not in files and "dev" not in files:
-            names = (
-                (file, re.fullmatch(pattern.format(_JOINED), _uncompressed_name(file))) for file in _data_files(folder)
-            )
-            files |= {"train": file for file, match in names if match and (match[2] or "") in SUFFIXES}
         if "train" in files:
             return files
         held_out = held_out or files

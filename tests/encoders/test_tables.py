@@ -1,11 +1,11 @@
-"""The evidence on dense vectors: scaling, and the networks."""
+"""The evidence on dense vectors: scaling, the networks and the forest."""
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from scipy import sparse
+from scipy import sparse, special
 from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import normalize
 
@@ -74,7 +74,7 @@ def test_a_zero_far_from_the_other_values_is_a_gap():
     table = NORMAL[:, :2] + [170, 0]
     table[:90] = 0
     found = scaled(table)
-    assert found[:, 2] == pytest.approx(np.arange(300) < 90, abs=1e-5)
+    assert found[:, 2] == pytest.approx(1.0 * (np.arange(300) < 90), abs=1e-5)
     assert found.shape[1] == 3
     assert not found[:90, 0].any()
     assert found[90:, 0].std() > 0.7
@@ -110,34 +110,61 @@ def test_a_table_of_mixed_scales_is_learned_and_stored(model, tmp_path):
     assert np.array_equal(load(tmp_path).predict_proba(table), model.predict_proba(table))
 
 
-def network_logits(model, table):
+def signal_of(encoder, name):
+    return next(signal for signal in encoder._signals if signal.name == name)
+
+
+def column(scores):
+    return np.asarray(*scores.values())
+
+
+def scores_from(name, model, table):
     encoder, given = model._model.agent.encoder, documents(table)
-    (signal,) = (signal for signal in encoder._signals if signal.name == "networks")
     train = encoder.training_set
-    return signal.score(Batch.of(given, train.featurizer.transform(given, None), train.index))["logit"].numpy()
+    return column(signal_of(encoder, name).score(Batch.of(given, train.featurizer.transform(given, None), train.index)))
 
 
-def test_an_update_teaches_the_networks_and_leaves_the_old_ones(model):
-    table, labels = rings(200, 1)
-    corner = np.tile([-3e-4, -2, 1090, 0], (13, 1)) * RANDOM.normal(1, 0.005, (13, 4))
-    before, label = network_logits(model, corner[:1]), list(model.classes_).index("up")
+@pytest.mark.parametrize(("name", "gain"), [("networks", 1), ("forest", 0.3)])
+def test_an_update_teaches_a_signal_and_leaves_the_old_one(model, name, gain):
+    corner = np.tile([-3e-4, -2, 1090, 0], (13, 1)) * np.random.default_rng(2).normal(1, 0.005, (13, 4))
+    before, up = scores_from(name, model, corner[:1]), list(model.classes_).index("up")
     updated = model.update(corner[1:], [["up > in"]] * 12, retrain=False)
-    assert network_logits(updated, corner[:1])[0, label] > before[0, label] + 1
-    assert np.array_equal(network_logits(model, corner[:1]), before)
-    assert updated.score(table, labels) > 0.85
+    assert scores_from(name, updated, corner[:1])[0, up] > before[0, up] + gain
+    assert np.array_equal(scores_from(name, model, corner[:1]), before)
+    table, _ = rings(200, 1)
+    assert roc_auc_score(table[:, 0] > 0, scores_from(name, updated, table)[:, up]) > 0.97
 
 
-def test_held_out_scores_know_nothing_of_a_documents_own_labels(monkeypatch):
-    monkeypatch.setattr(networks, "_ALWAYS_LEARNED", 2)
+def test_ordinary_new_rows_do_an_updated_model_no_harm(model):
+    table, labels = rings(400, 1)
+    assert model.update(*rings(30, 2), retrain=False).score(table, labels) > model.score(table, labels) - 0.02
+
+
+@pytest.fixture(scope="module")
+def on_noise():
+    """An encoder whose labels are random, and too rare for an output but for the first two."""
     taxonomy = Taxonomy([("", "a"), ("", "b"), ("b", "rare"), ("", "alone")])
     gold = np.c_[np.random.default_rng(1).random((300, 2)) < 0.5, np.zeros((300, 2), bool)]
     gold[:2, 1:] = True
     encoder = EvidenceEncoder(taxonomy, {}, "cpu")
-    encoder.fit(Split(documents(NORMAL), sparse.csr_array(gold)))
-    train, (signal,) = encoder.training_set, (signal for signal in encoder._signals if signal.name == "networks")
-    batch, truths = Batch.of(documents(NORMAL), train.index.points, train.index), train.gold.toarray()[:, 0]
-    seen, held_out = (score(batch)["logit"].numpy() for score in (signal.score, signal.score_held_out))
-    assert roc_auc_score(truths, held_out[:, 0]) < 0.6 < 0.8 < roc_auc_score(truths, seen[:, 0])
-    # A label with no output of its own follows its parent, and one with no parent keeps its prior.
-    assert np.array_equal(seen[:, 2].argsort()[-20:], seen[:, 1].argsort()[-20:])
-    assert np.ptp(seen[:, 3]) == 0
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(networks, "_ALWAYS_LEARNED", 2)
+        encoder.fit(Split(documents(NORMAL), sparse.csr_array(gold)))
+    index = encoder.training_set.index
+    return encoder, Batch.of(documents(NORMAL), index.points, index)
+
+
+@pytest.mark.parametrize("name", ["networks", "forest"])
+def test_held_out_scores_know_nothing_of_a_documents_own_labels(on_noise, name):
+    encoder, batch = on_noise
+    signal, truths = signal_of(encoder, name), encoder.training_set.gold.toarray()[:, 0]
+    seen, held_out = (roc_auc_score(truths, column(way(batch))[:, 0]) for way in (signal.score, signal.score_held_out))
+    assert held_out < 0.6
+    assert seen > 0.8
+
+
+def test_a_label_without_an_output_follows_its_parent_or_keeps_its_prior(on_noise):
+    encoder, batch = on_noise
+    logits = column(signal_of(encoder, "networks").score(batch))
+    assert np.corrcoef(logits[:, 2], np.log(special.expit(logits[:, 1])))[0, 1] > 0.99
+    assert np.ptp(logits[:, 3]) == 0

@@ -10,12 +10,12 @@ from torch.nn.functional import pad
 
 from htc_gym.encoders.evidence.change import Change
 from htc_gym.encoders.evidence.perceptrons import forward, new_weights, trained
-from htc_gym.encoders.evidence.scaling import MOST_COLUMNS, Scaler
 from htc_gym.encoders.evidence.signals.base import Batch, Columns, Signal
+from htc_gym.encoders.evidence.signals.narrow import NarrowSignal
 from htc_gym.runs.store import State
 from htc_gym.taxonomy import Taxonomy
 
-_FOLDS, _FEWEST_DOCUMENTS = 5, 200
+_FOLDS = 5
 _EPOCHS, _BATCH, _MOST_STEPS, _LEARNING_RATE = 50, 64, 3000, 3e-3
 _UPDATE_EPOCHS, _FEWEST_UPDATE_STEPS, _UPDATE_RATE = 5, 20, 5e-4
 # Beyond this many of the commonest labels, a label gets an output of its own only if it has this many documents.
@@ -23,7 +23,7 @@ _ALWAYS_LEARNED, _FEWEST_EXAMPLES = 512, 4
 _PRIOR_COUNT, _LEAST_CHANCE = 0.2, 1e-5
 
 
-class Networks(Signal):
+class Networks(NarrowSignal):
     """All labels share the hidden layers, so a label of few documents gains from what the others teach.
 
     A training document is scored by the network that never saw it, and a new one by the mean of all five. A label that
@@ -31,11 +31,6 @@ class Networks(Signal):
     """
 
     name = "networks"
-
-    def applies(self) -> bool:
-        train, vectoriser = self.train, self.train.featurizer.vectorisers[0]
-        is_narrow = not vectoriser.reads_texts and vectoriser.width <= MOST_COLUMNS
-        return is_narrow and train.candidates is None and train.gold.shape[0] >= _FEWEST_DOCUMENTS
 
     def prior_weights(self) -> dict[str, float]:
         return {"logit": 0.5}
@@ -101,9 +96,7 @@ class Networks(Signal):
         self.set_state(self._state | {"weights": [part.cpu().numpy() for part in weights]})
 
     def _inputs(self, vectors: sparse.csr_array) -> Tensor:
-        scaler = self.train.featurizer.vectorisers[0]
-        dense = scaler.scaled(vectors) if isinstance(scaler, Scaler) else self._state["size"] * vectors.toarray()
-        return torch.as_tensor(dense, dtype=torch.float32, device=self.device)
+        return torch.as_tensor(self.table(vectors, self._state["size"]), device=self.device)
 
     def _logits(self, inputs: Tensor, folds: slice) -> Tensor:
         """Return the `(N, L)` mean logits of these folds' networks."""
