@@ -1,6 +1,6 @@
 """The signals that the evidence is made from. To add one, write a `Signal` in a module here and list it below."""
 
-from htc_gym.encoders.evidence.signals import kernel_ridge, names, neighbours, networks, siblings, svm, taxonomy
+from htc_gym.encoders.evidence.signals import forest, kernel_ridge, names, neighbours, networks, siblings, svm, taxonomy
 from htc_gym.encoders.evidence.signals.base import Signal
 
 # A signal that narrows a batch to candidates must come first. A stored run names its own signals, in its own order.
@@ -10,6 +10,7 @@ SIGNALS: list[type[Signal]] = [
     kernel_ridge.KernelRidge,
     neighbours.NeighbourVotes,
     networks.Networks,
+    forest.Forest,
     names.NameMatches,
     taxonomy.TaxonomyMatch,
 ]
