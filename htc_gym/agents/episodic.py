@@ -9,7 +9,7 @@ from htc_gym.encoders.base import Encoder, Features
 from htc_gym.envs.rules import Rules
 from htc_gym.policies.base import Actor
 from htc_gym.rollouts.play import predict_greedily, roll_out
-from htc_gym.utils.arrays import Backend
+from htc_gym.utils.arrays import NUMPY, Backend, backend_of, take_flat
 
 
 class EpisodicAgent(Agent):
@@ -28,9 +28,10 @@ class EpisodicAgent(Agent):
         """Play one greedy episode. An actor that names candidates decides without any array as wide as the taxonomy."""
         if actor.candidates is None or actor.label_logits is None:
             return self._as_decisions(*predict_greedily(actor, self.rules))
+        backend = backend_of(actor.candidates)
         with torch.inference_mode():
-            rollout = roll_out(actor, self.rules)
+            rollout = roll_out(actor, self.rules.on_numpy if backend is NUMPY else self.rules)
         # No candidate's logit is above a parent's, so they need no cap. `min_labels` can force a label off the list.
-        places, listed = self._backend.find_in_rows(actor.candidates, rollout.episodes, rollout.labels)
-        logits = rollout.as_matrix(torch.where(listed, actor.label_logits.flatten()[places], -torch.inf))
-        return Decisions(logits, weighed=(actor.label_logits.detach().cpu().numpy(), actor.candidates.cpu().numpy()))
+        places, listed = backend.find_in_rows(actor.candidates, rollout.episodes, rollout.labels)
+        logits = rollout.as_matrix(backend.xp.where(listed, take_flat(actor.label_logits, places), -np.inf))
+        return Decisions(logits, weighed=(backend.to_numpy(actor.label_logits), backend.to_numpy(actor.candidates)))

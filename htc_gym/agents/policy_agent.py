@@ -83,7 +83,9 @@ class PolicyAgent(EpisodicAgent):
 
     @torch.no_grad()
     def decide_batch(self, features: Features, gold: sparse.csr_array | None = None) -> Decisions:
-        return self.decide_with(self.make_actor(features))
+        # The one form of rollout that plays on NumPy cannot serve a higher `min_labels`.
+        on_numpy = self._backend.device.type == "cpu" and self.config.min_labels <= 1
+        return self.decide_with((on_numpy and self.policy.numpy_actor(features)) or self.make_actor(features))
 
     def get_state(self) -> State:
         return {"weights": weights_of(self.policy), "reinforced": self._reinforced}

@@ -9,6 +9,7 @@ import click
 from htc_gym.cli.reading_options import text_options
 from htc_gym.cli.shared import PATH, loading_options, torchrun_group, typed_flags
 from htc_gym.utils.errors import InputError
+from htc_gym.utils.imports import loading_for_good
 from htc_gym.utils.processes import is_main_process, torchrun_size
 from htc_gym.utils.progress import log
 
@@ -40,15 +41,16 @@ def predict(
     **flags: Any,
 ) -> None:
     """Label the documents in FILE, or on standard input, as JSON Lines in input order."""
-    from htc_gym.formats.options import ReadOptions
-    from htc_gym.formats.predictions import json_lines
-    from htc_gym.pipeline.model import Model
-    from htc_gym.pipeline.sources import input_files
-    from htc_gym.review.files import FileJob, check_destination
-    from htc_gym.review.triage import PredictOptions
-    from htc_gym.runs.folder import run_files
-    from htc_gym.runs.guard import require_safe_output
-    from htc_gym.utils.validation import validate
+    with loading_for_good():
+        from htc_gym.formats.options import ReadOptions
+        from htc_gym.formats.predictions import json_lines
+        from htc_gym.pipeline.model import Model
+        from htc_gym.pipeline.sources import input_files
+        from htc_gym.review.files import FileJob, check_destination
+        from htc_gym.review.triage import PredictOptions
+        from htc_gym.runs.folder import run_files
+        from htc_gym.runs.guard import require_safe_output
+        from htc_gym.utils.validation import validate
 
     options = validate(PredictOptions, {key: flags.pop(key) for key in PredictOptions.model_fields})
     reading = validate(ReadOptions, typed_flags(flags))

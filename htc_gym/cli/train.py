@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from htc_gym.cli.shared import PATH, gather_settings, model_folder_option, score_table, torchrun_group, training_options
+from htc_gym.utils.imports import loading_for_good
 from htc_gym.utils.processes import is_main_process
 from htc_gym.utils.progress import log, printable
 
@@ -48,8 +49,9 @@ def train(
         if not resume:
             folder.require_unused(out)
 
-        from htc_gym.datasets.loading import load_corpus
-        from htc_gym.pipeline.train import train_or_resume
+        with loading_for_good():
+            from htc_gym.datasets.loading import load_corpus
+            from htc_gym.pipeline.train import train_or_resume
 
         if settings.pop("grid", None):
             log.info("Leaving the recipe's grid aside: `htc-gym search` tries it")

@@ -4,6 +4,7 @@ With L labels, action `i < L` places label i and action L is STOP. L also stands
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -57,7 +58,7 @@ class Rules:
     """
 
     def __init__(self, taxonomy: Taxonomy, limits: Limits, backend: Backend = NUMPY) -> None:
-        self.stop = len(taxonomy)
+        self.taxonomy, self.stop = taxonomy, len(taxonomy)
         self.backend = backend
         self.limits = limits
         self.children = RaggedRows(taxonomy.children, backend)
@@ -68,6 +69,11 @@ class Rules:
         self._open_children(first, backend.arange(1), first.current)
         self._apply_limits(first, backend.arange(1))
         self.first_mask = first.mask[0]
+
+    @cached_property
+    def on_numpy(self) -> "Rules":
+        """The same rules on NumPy, whose calls cost a fraction of torch's."""
+        return Rules(self.taxonomy, self.limits)
 
     def start(self, episodes: int) -> State:
         state = self._empty_state(episodes)

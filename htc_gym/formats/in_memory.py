@@ -45,10 +45,10 @@ def _read_documents(X: Any, options: ReadOptions, remembered: Sequence[str]) -> 
     texts, pairs = [], []
     for row, cell in enumerate(cell_of(np.asarray(X, object) if hasattr(X, "columns") else X)):
         parts = cell if isinstance(cell, list) else [cell]
-        if len(parts) not in (1, 2) or not all(isinstance(part, str) for part in parts):
+        if len(parts) not in (1, 2) or not isinstance(parts[0], str) or not isinstance(parts[-1], str):
             raise InputError(f"document {row} is not a text or a pair of texts, but {cell!r:.60}")
         texts.append(text_in(parts[0]))
-        pairs.append(text_in(parts[1:]))
+        pairs.append(text_in(parts[1]) if len(parts) == 2 else "")
     return Documents([*map(RowNumber, range(len(texts)))], texts, pairs if any(pairs) else None), []
 
 

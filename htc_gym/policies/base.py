@@ -7,7 +7,7 @@ offered to the policy. K is L unless the policy names candidates or the rollout 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
@@ -23,6 +23,7 @@ class Encoded(NamedTuple):
     label_logits: Tensor | None  # (B, K): how likely each candidate is to be gold, if the policy estimates that
     candidates: Tensor | None = None  # (B, K): the labels that the policy considers, ascending, or None for all L
     flat_loss: Callable[[Tensor], Tensor] | None = None  # From bool (B, L) gold to the base model's own loss
+    context: Any = None  # Whatever else the policy keeps for its own use
 
 
 class View(NamedTuple):
@@ -80,6 +81,10 @@ class Policy(nn.Module, ABC):
     def as_actor(self, encoded: Encoded) -> Actor:
         logits = partial(self.action_logits, encoded)
         return Actor(len(encoded.features), logits, encoded.label_logits, encoded.candidates, self.takes_frontier)
+
+    def numpy_actor(self, features: Features) -> Actor | None:
+        """Return an actor with candidates that acts on NumPy arrays, if the policy has one. It must be on the CPU."""
+        return None
 
     def as_supervised_actor(self, encoded: Encoded) -> Actor:
         """Return how to act when the policy has had only supervised training. It serves one episode a document."""

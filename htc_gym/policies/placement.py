@@ -1,16 +1,21 @@
 """The default policy. It acts on a shortlist of evidence, and takes account of the labels placed so far."""
 
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
 import numpy as np
 import torch
+from scipy import special
 from torch import Tensor, nn
 from torch.nn.functional import embedding_bag, pad
 
 from htc_gym.corpus import coverage
 from htc_gym.encoders.base import Encoder, Features, Observer
 from htc_gym.envs.task import Task
-from htc_gym.policies.base import Encoded, Policy, View
+from htc_gym.policies.base import Actor, Encoded, Policy, View
 from htc_gym.taxonomy import Taxonomy
-from htc_gym.utils.arrays import Backend, RaggedRows, take_flat
+from htc_gym.utils.arrays import NUMPY, Array, Backend, RaggedRows, take_flat
 
 _HIDDEN, _TRAITS = 32, 4
 # Logits start as this multiple of the evidence's, so that sampled episodes stay close to the greedy one.
@@ -18,6 +23,17 @@ _SHARPNESS = 3.0
 _LABEL_FACTS, _MASSES = 6, 3
 _TINY = 1e-4
 _LOWER_CUT = 0.25
+
+
+class _Weights(NamedTuple):
+    """All that the functions below compute with, on torch or on NumPy."""
+
+    backend: Backend
+    lineage: RaggedRows
+    facts: Array
+    sharpness: Array
+    label: Sequence[Array]  # The weights and the bias of each of the network's two layers
+    state: Sequence[Array]
 
 
 class PlacementPolicy(Policy):
@@ -34,8 +50,8 @@ class PlacementPolicy(Policy):
 
     def __init__(self, taxonomy: Taxonomy, candidates: int, backend: Backend) -> None:
         super().__init__()
-        self._candidates = candidates
-        self._lineage = RaggedRows(taxonomy.lineage, backend)
+        self._candidates, self._backend = candidates, backend
+        self._lineage, self._numpy_lineage = (RaggedRows(taxonomy.lineage, each) for each in (backend, NUMPY))
         self.register_buffer("facts", torch.zeros(len(taxonomy), _LABEL_FACTS))
         self.label = _network(_LABEL_FACTS + 4 + _MASSES, zeroed_outputs=1)
         self.state = _network(2 * _MASSES + 3, zeroed_outputs=1 + _TRAITS)
@@ -67,53 +83,104 @@ class PlacementPolicy(Policy):
 
     def reader(self, encoder: Encoder, features: Features, backend: Backend) -> Observer:
         """Give each document's `(K,)` labels and probabilities, so that no array is as wide as the taxonomy."""
-        assert not isinstance(features, np.ndarray)
-        parts = {"labels": features.indices.astype(np.int64), "chances": features.data}
-        tables = {key: backend.array(part.reshape(-1, self._candidates)) for key, part in parts.items()}
+        tables = {key: backend.array(part) for key, part in self._shortlists(features).items()}
         return lambda rows: {key: backend.take(table, rows) for key, table in tables.items()}
 
     def encode(self, observations: dict[str, Tensor]) -> Encoded:
-        if (evidence := observations.get("document")) is None:
-            candidates, chances = observations["labels"], observations["chances"]  # (B, K)
-        else:
-            candidates = evidence.topk(self._candidates).indices.sort().values
-            chances = evidence.gather(1, candidates)
-        facts = self.facts[candidates]
-        logits, gain = chances.logit(_TINY), chances * facts[..., 0].exp()
-        # What a label leads to: a doubtful parent may be the way to a valuable child.
-        owners, above = self._lineage.among(candidates, candidates)
-        gains = take_flat(gain, owners)
-        below = [
-            gain.new_zeros(gain.numel()).scatter_reduce_(0, above, gains, way).view_as(gain) for way in ("amax", "sum")
-        ]
-        masses = torch.stack([chances, gain, chances * (1 - chances)], -1)  # (B, K, masses)
-        totals = masses.sum(1, keepdim=True).log1p().expand_as(masses)
-        own = torch.stack([logits / 3, 2 * chances - 1, *((part + 0.01).log() for part in below)], -1)
-        base_logit, traits = self.label(torch.cat([own, facts, totals], -1)).split([1, _TRAITS], -1)
-        scaled = self.log_sharpness.exp() * torch.cat([base_logit + logits[..., None], traits], -1)
-        return Encoded(torch.cat([scaled, masses], -1).mT.contiguous(), chances.logit(), candidates)
+        if (evidence := observations.get("document")) is not None:
+            labels = evidence.topk(self._candidates).indices.sort().values
+            observations = {"labels": labels, "chances": evidence.gather(1, labels)}
+        return _encode(self._weights(self._backend), **observations)
 
     def action_logits(self, encoded: Encoded, view: View) -> Tensor:
-        features = encoded.features  # (B, 1 + traits + masses, K)
-        summary = _summarise(features[:, -_MASSES:].detach(), view)
-        stop, trait_weights = self.state(summary).split([1, _TRAITS], -1)
-        # A weighted sum of the document's rows, which embedding_bag takes without copying them for each state.
-        rows = view.documents[:, None] * features.shape[1] + torch.arange(1 + _TRAITS, device=features.device)
-        logits = embedding_bag(
-            rows, features.flatten(0, 1), mode="sum", per_sample_weights=pad(trait_weights, (1, 0), value=1)
-        )
-        return torch.cat([logits, self.log_sharpness.exp() * stop], 1)
+        return _action_logits(self._weights(self._backend), encoded, view)
+
+    def as_actor(self, encoded: Encoded) -> Actor:
+        return _actor(self._weights(self._backend), encoded)
+
+    def numpy_actor(self, features: Features) -> Actor:
+        """An episode is some 500 calls on small arrays, and one in NumPy costs a fraction of one in torch."""
+        weights = self._weights(NUMPY)
+        return _actor(weights, _encode(weights, **self._shortlists(features)))
+
+    def _shortlists(self, features: Features) -> dict[str, np.ndarray]:
+        assert not isinstance(features, np.ndarray)
+        parts = {"labels": features.indices.astype(np.int64), "chances": features.data.astype(np.float32, copy=False)}
+        return {key: part.reshape(-1, self._candidates) for key, part in parts.items()}
+
+    def _weights(self, backend: Backend) -> _Weights:
+        layers = [layer for first, _, last in (self.label, self.state) for layer in (first, last)]
+        parts = [self.facts, self.log_sharpness, *(part for layer in layers for part in (layer.weight, layer.bias))]
+        facts, log_sharpness, *rest = [part.detach().numpy() for part in parts] if backend is NUMPY else parts
+        lineage = self._numpy_lineage if backend is NUMPY else self._lineage
+        return _Weights(backend, lineage, facts, backend.xp.exp(log_sharpness), rest[:4], rest[4:])
 
 
-def _summarise(masses: Tensor, view: View) -> Tensor:
-    """Return `(S, summary)` from the candidates' `(B, masses, K)`: probability, expected reward and variance."""
-    chosen = view.placed.float()
-    count = chosen.sum(1, keepdim=True)
-    placed = (masses.index_select(0, view.documents) * chosen[:, None]).sum(2)
-    total = masses.sum(2).index_select(0, view.documents)
-    half_f1 = placed[:, :1] / (count + total[:, :1]).add_(_TINY)
-    sizes = torch.cat([placed, total - placed, count], 1).log1p_()
-    return torch.cat([sizes, count.logical_not(), half_f1.mul_(4).sub_(1)], 1)
+def _actor(weights: _Weights, encoded: Encoded) -> Actor:
+    logits = partial(_action_logits, weights, encoded)
+    return Actor(len(encoded.features), logits, encoded.label_logits, encoded.candidates)
+
+
+def _encode(weights: _Weights, labels: Array, chances: Array) -> Encoded:
+    """From `(B, K)` shortlists, make each label's base logit and traits, `(B, 1 + traits, K)`."""
+    backend, xp, chances = weights.backend, weights.backend.xp, chances[:, None]
+    facts = backend.take(weights.facts, labels.reshape(-1)).reshape(*labels.shape, -1).mT  # (B, label facts, K)
+    logits, gain = _logit(chances.clip(_TINY, 1 - _TINY)), chances * xp.exp(facts[:, :1])
+    # What a label leads to: a doubtful parent may be the way to a valuable child.
+    owners, above = weights.lineage.among(labels, labels)
+    gains, below = take_flat(gain, owners), backend.zeros((2, labels.shape[0] * labels.shape[1]), gain.dtype)
+    backend.max_at(below[0], above, gains)
+    backend.add_at(below[1], above, gains)
+    most, summed = xp.log(below + 0.01).reshape(2, *chances.shape)
+
+    ones = xp.ones_like(chances)
+    masses = xp.concatenate([chances, gain, chances * (1 - chances), ones], 1)
+    totals = masses.sum(2)
+    inputs = [logits / 3, 2 * chances - 1, most, summed, facts, xp.log1p(totals[:, :_MASSES, None]) * ones]
+    outputs = _run(weights.label, xp.concatenate(inputs, 1))
+    outputs[:, :1] += logits
+    return Encoded(weights.sharpness * outputs, _logit(chances[:, 0]), labels, context=(masses, totals))
+
+
+def _action_logits(weights: _Weights, encoded: Encoded, view: View) -> Array:
+    backend, xp = weights.backend, weights.backend.xp
+    masses, totals = encoded.context
+    summary = _summarise(backend, backend.take(masses, view.documents), backend.take(totals, view.documents), view)
+    outputs = _run(weights.state, summary).T  # (S, 1 + traits)
+    logits = _weighted_traits(encoded.features, view.documents, outputs[:, 1:])
+    return xp.concatenate([logits, weights.sharpness * outputs[:, :1]], 1)
+
+
+def _summarise(backend: Backend, masses: Array, totals: Array, view: View) -> Array:
+    """Return `(summary, S)` from the candidates' `(S, masses + 1, K)`: probability, expected reward, variance and 1."""
+    xp = backend.xp
+    held, totals = (masses @ backend.array(view.placed, masses.dtype)[..., None])[..., 0].T, totals.T
+    count = held[_MASSES:]
+    sizes = xp.log1p(xp.concatenate([held[:_MASSES], (totals - held)[:_MASSES], count]))
+    return xp.concatenate([sizes, count == 0, 4 * held[:1] / (count + totals[:1] + _TINY) - 1])
+
+
+def _run(layers: Sequence[Array], inputs: Array) -> Array:
+    """Apply one of the networks to `(..., inputs, N)` columns."""
+    first, first_bias, last, last_bias = layers
+    hidden = first @ inputs
+    hidden += first_bias[:, None]
+    hidden = np.tanh(hidden, out=hidden) if isinstance(hidden, np.ndarray) else hidden.tanh_()
+    return last @ hidden + last_bias[:, None]
+
+
+def _weighted_traits(features: Array, documents: Array, weights: Array) -> Array:
+    """Return `(S, K)`: the base logits of each state's document, plus its traits by the `(S, traits)` weights."""
+    if isinstance(features, np.ndarray):
+        own = features.take(documents, 0)
+        return own[:, 0] + (weights[:, None] @ own[:, 1:])[:, 0]
+    # embedding_bag does not copy a document's rows for each of its states.
+    rows = documents[:, None] * features.shape[1] + torch.arange(features.shape[1], device=features.device)
+    return embedding_bag(rows, features.flatten(0, 1), mode="sum", per_sample_weights=pad(weights, (1, 0), value=1))
+
+
+def _logit(chances: Array) -> Array:
+    return special.logit(chances) if isinstance(chances, np.ndarray) else chances.logit()
 
 
 def _network(inputs: int, zeroed_outputs: int) -> nn.Sequential:

@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 from htc_gym.envs.rules import Rules
 from htc_gym.envs.shortlist_rules import ShortlistRules
 from htc_gym.policies.base import Actor, View
-from htc_gym.utils.arrays import take_flat
+from htc_gym.utils.arrays import Array, take_flat
 
 # Up to this many labels, scoring them all is quicker than picking out the legal ones, and L by L tables are small.
 SMALL_TAXONOMY = 600
@@ -119,16 +119,21 @@ class FrontierEpisodes(DenseEpisodes):
 class ShortlistEpisodes(Episodes):
     """Keeps a state over each document's K candidates alone, so that no part of an episode costs more as L grows.
 
-    If the actor names no candidates, all documents share one list of every label.
+    If the actor names no candidates, all documents share one list of every label. Unlike the other forms, it also
+    plays on NumPy.
     """
 
     def __init__(self, actor: Actor, rules: Rules, copies: int) -> None:
         super().__init__(actor, rules, copies)
-        self._tables = _all_labels(rules) if actor.candidates is None else ShortlistRules(rules, actor.candidates)
+        if actor.candidates is None:
+            self._tables = _all_labels(rules)
+        else:
+            whole = _all_labels(rules) if rules.stop <= SMALL_TAXONOMY else None
+            self._tables = ShortlistRules(rules, actor.candidates, whole)
         self._documents = self.rows % actor.documents
-        self._current = torch.full_like(self.rows, rules.stop)
+        self._current = rules.backend.xp.full_like(self.rows, rules.stop)
         self._placed, self._opened = self._tables.start(self.rows % len(self._tables.candidates))
-        self._final = torch.zeros_like(self._placed)  # bool (episodes, K): what the finished episodes placed
+        self._final = rules.backend.copy(self._placed)  # bool (episodes, K + 1): what the finished episodes placed
 
     @staticmethod
     def supports(actor: Actor, rules: Rules) -> bool:
@@ -141,28 +146,28 @@ class ShortlistEpisodes(Episodes):
         return cheap and rules.limits.min_labels <= 1
 
     def view(self) -> View:
-        mask = self._tables.mask(self._documents, self._placed, self._opened, self._current != self._rules.stop)
-        return View(self._documents, self._current, self._placed, mask)
+        mask = self._tables.mask(self._documents, self._placed, self._opened)
+        return View(self._documents, self._current, self._placed[:, :-1], mask)
 
-    def advance(self, view: View, columns: Tensor) -> None:
-        lists, size = self._tables.candidates.shape
+    def advance(self, view: View, columns: Array) -> None:
+        backend, (lists, size) = self._rules.backend, self._tables.candidates.shape
         placed, opened = self._placed, self._opened
-        if not (going := columns < size).all():
-            self._final[self.rows] = placed
-            going = torch.nonzero(going)[:, 0]
+        if len(going := backend.xp.where(columns < size)[0]) < len(columns):
+            ended = backend.xp.where(columns == size)[0]
+            self._final[self.rows[ended]] = backend.take(placed, ended)
             self.rows, self._documents, placed, opened, columns = (
-                part.index_select(0, going) for part in (self.rows, self._documents, placed, opened, columns)
+                backend.take(part, going) for part in (self.rows, self._documents, placed, opened, columns)
             )
-        positions = columns.add(self._documents, alpha=size if lists > 1 else 0)  # In the flattened candidates
+        positions = columns if lists == 1 else columns + self._documents * size  # In the flattened candidates
         self._current = take_flat(self._tables.candidates, positions)
         self._placed, self._opened = self._tables.step(positions, placed, opened)
 
-    def placed(self) -> tuple[Tensor, Tensor]:
-        episodes, columns = self._final.nonzero(as_tuple=True)
+    def placed(self) -> tuple[Array, Array]:
+        episodes, columns = self._rules.backend.xp.where(self._final)
         return episodes, self._tables.candidates[episodes % len(self._tables.candidates), columns]
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=4)
 def _all_labels(rules: Rules) -> ShortlistRules:
     """The tables for a list of every label are the same for every batch."""
     return ShortlistRules(rules, rules.backend.arange(rules.stop)[None])

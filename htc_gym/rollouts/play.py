@@ -13,6 +13,7 @@ from torch.nn.functional import pad
 from htc_gym.envs.rules import Rules
 from htc_gym.policies.base import Actor, View
 from htc_gym.rollouts.episodes import start_episodes
+from htc_gym.utils.arrays import Array, backend_of
 
 
 class Playable(Protocol):
@@ -42,18 +43,20 @@ class Rollout(NamedTuple):
     shape: tuple[int, int]  # The number of episodes, and L
     choices: Choices | None  # None if every episode was greedy
 
-    def as_matrix(self, values: Tensor | None = None) -> sparse.csr_array:
+    def as_matrix(self, values: Array = None) -> sparse.csr_array:
         """Return an `(episodes, L)` matrix with an entry for each pair: True, or one of the `(P,)` values."""
-        starts = np.searchsorted(self.episodes.cpu().numpy(), np.arange(self.shape[0] + 1))
-        data = np.ones(len(self.labels), bool) if values is None else values.cpu().numpy()
-        return sparse.csr_array((data, self.labels.cpu().numpy(), starts), self.shape)
+        to_numpy = backend_of(self.labels).to_numpy
+        starts = to_numpy(self.episodes).searchsorted(np.arange(self.shape[0] + 1))
+        data = np.ones(len(self.labels), bool) if values is None else to_numpy(values)
+        return sparse.csr_array((data, to_numpy(self.labels), starts), self.shape)
 
 
 @torch.no_grad()
 def roll_out(actor: Actor, rules: Rules, samples: int = 0) -> Rollout:
     """Play one greedy episode and `samples` sampled ones on each of the actor's B documents.
 
-    The first B episodes are the greedy ones, and episode i labels document `i % B`.
+    The first B episodes are the greedy ones, and episode i labels document `i % B`. If the actor and the rules
+    are on NumPy, there can be no samples.
     """
     episodes = start_episodes(actor, rules, 1 + samples)
     choices = play_out(episodes, actor.action_logits, actor.documents)
@@ -64,7 +67,7 @@ def roll_out(actor: Actor, rules: Rules, samples: int = 0) -> Rollout:
 def play_out(episodes: Playable, action_logits: Callable[[Any], Tensor], documents: int) -> Choices | None:
     """Play until all episodes end. The first `documents` of them are greedy. Return the choices of the others."""
     steps, samples, greedy = [], len(episodes.rows) > documents, 0
-    while (rows := episodes.rows).numel():
+    while len(rows := episodes.rows):
         view = episodes.view()
         logits = mask_logits(action_logits(view), view.mask)
         if not samples or (greedy := int((rows < documents).sum())) == len(rows):
@@ -109,9 +112,9 @@ def _recording_margins(actor: Actor, margins: Tensor) -> Actor:
     return actor._replace(action_logits=action_logits, takes_frontier=False)
 
 
-def mask_logits(logits: Tensor, mask: Tensor) -> Tensor:
+def mask_logits(logits: Array, mask: Array) -> Array:
     # The fill is finite, because the entropy of logits that hold -inf is NaN.
-    return torch.where(mask, logits, -1e9)
+    return backend_of(logits).xp.where(mask, logits, -1e9)
 
 
 def _join(steps: list[Choices]) -> Choices:

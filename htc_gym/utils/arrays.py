@@ -8,6 +8,8 @@ from scipy import sparse
 Array = Any
 """A NumPy array or a torch tensor, as the backend in use decides."""
 
+_CELLS_A_SEARCH = 32
+
 
 class Backend:
     """NumPy, or torch on `device` if one is given. `xp` is the module, for the functions that both spell alike."""
@@ -32,7 +34,7 @@ class Backend:
         return self.xp.asarray(values, dtype=dtype, device=self.device)
 
     def to_numpy(self, values: Array) -> np.ndarray:
-        return values if self.device is None else values.cpu().numpy()
+        return values if self.device is None else values.detach().cpu().numpy()
 
     def copy(self, values: Array) -> Array:
         return values.copy() if self.device is None else values.clone()
@@ -60,6 +62,13 @@ class Backend:
         else:
             totals.index_add_(0, positions, values)
 
+    def max_at(self, totals: Array, positions: Array, values: Array) -> None:
+        """Raise `totals[positions]` to `values`, where a position may repeat."""
+        if self.device is None:
+            np.maximum.at(totals, positions, values)
+        else:
+            totals.scatter_reduce_(0, positions, values, "amax")
+
     def find_in_rows(self, table: Array, rows: Array, values: Array) -> tuple[Array, Array]:
         """Look for each value in its own row of a table of int32 values, whose rows ascend.
 
@@ -77,6 +86,10 @@ class Backend:
 NUMPY = Backend()
 
 
+def backend_of(values: Array) -> Backend:
+    return NUMPY if isinstance(values, np.ndarray) else Backend(values.device)
+
+
 class RaggedRows:
     """A sparse matrix on a backend, from which many rows are gathered at once."""
 
@@ -91,7 +104,7 @@ class RaggedRows:
     def pairs(self, rows: Array) -> tuple[Array, Array]:
         """Return, for every entry of `rows`, its row's position in `rows` and its column."""
         owners, entries = self._entries(rows)
-        return owners, self._columns[entries]
+        return owners, take_flat(self._columns, entries)
 
     def dense(self, rows: Array) -> Array:
         owners, entries = self._entries(rows)
@@ -104,9 +117,17 @@ class RaggedRows:
 
         Returns each entry's position in the flattened `rows`, and its position in the flattened `columns`.
         """
+        backend, (count, size) = self._backend, columns.shape
         owners, found = self.pairs(rows.reshape(-1))
-        places, there = self._backend.find_in_rows(columns, owners // rows.shape[1], found)
-        return owners[there], places[there]
+        if self._width > _CELLS_A_SEARCH * rows.shape[1]:
+            places, there = backend.find_in_rows(columns, owners // rows.shape[1], found)
+            return owners[there], places[there]
+        # A table of every column's position, counted from 1, is quicker than searching while it is this narrow.
+        table, starts = backend.zeros(count * self._width, owners.dtype), backend.arange(count) * self._width
+        table[(columns + starts[:, None]).reshape(-1)] = backend.arange(count * size) + 1
+        places = take_flat(table, found + take_flat(starts, owners // rows.shape[1]))
+        there = backend.xp.where(places > 0)[0]
+        return take_flat(owners, there), take_flat(places, there) - 1
 
     def links(self, rows: Array, columns: Array | None = None) -> Array:
         """Return bool `(B, R, K)`, which is true where `among` finds an entry. The columns default to the rows."""
@@ -134,7 +155,7 @@ class RaggedRows:
         lengths = self._lengths[rows]
         owners = self._backend.repeat_positions(lengths)
         shifts = self._starts[rows] + lengths - lengths.cumsum(0)
-        return owners, shifts[owners] + self._backend.arange(len(owners))
+        return owners, take_flat(shifts, owners) + self._backend.arange(len(owners))
 
 
 def chunks(rows: Array, size: int) -> list[Array]:
