@@ -35,7 +35,9 @@ class SelfCriticalAgent(PolicyAgent):
     def defaults(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
         if not acts_on_shortlists(settings):
             return {}
-        return {"encoder": "evidence", "reward": "rare", "rl_epochs": 2, "rl_learning_rate": 0.01}
+        # The policy has about a thousand weights, and more documents than these teach it nothing more.
+        training = {"rl_epochs": 2, "epoch_documents": 4096, "rl_learning_rate": 0.01}
+        return {"encoder": "evidence", "reward": "rare"} | training
 
     def fit(self, task: Task, tracker: Tracker) -> list[Stage]:
         gold = task.gold("train")

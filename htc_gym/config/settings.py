@@ -125,6 +125,7 @@ class TrainConfig(EnvConfig):
     keep_documents: bool = True
     epochs: NonNegativeInt = 12
     rl_epochs: NonNegativeInt = 5
+    epoch_documents: PositiveInt | None = None
     patience: PositiveInt = 4
     batch_size: PositiveInt = 128
     learning_rate: PositiveFloat = 4e-3

@@ -33,7 +33,7 @@ class MinibatchMethod(Method):
     def __init__(self, policy: Any, task: Task, config: TrainConfig, supervised_loss: SupervisedLoss | None) -> None:
         super().__init__(policy, task, config)
         self._supervised_loss, self._env = supervised_loss, TorchEnv(task).episodes
-        documents = len(task.corpus.train)
+        self._documents = documents = min(len(task.corpus.train), config.epoch_documents or len(task.corpus.train))
         self.updates = max(math.ceil(documents / config.batch_size), min(documents, _FEWEST_UPDATES_AN_EPOCH))
 
     @abstractmethod
@@ -42,9 +42,9 @@ class MinibatchMethod(Method):
 
     def train_epoch(self, title: str, optimizer: Optimizer) -> tuple[dict[str, float], int]:
         self.policy.train()
-        documents, device, started = len(self._env.documents), self._env.backend.device, time.perf_counter()
+        documents, device, started = self._documents, self._env.backend.device, time.perf_counter()
         means, steps = defaultdict[str, float](float), 0
-        batches = torch.randperm(documents).to(device).tensor_split(self.updates)
+        batches = torch.randperm(len(self._env.documents))[:documents].to(device).tensor_split(self.updates)
         # All processes have drawn the same batches. Their dropout and rollouts must differ.
         with seeded(torch.initial_seed() ^ group.rank, device) if group.rank else nullcontext():
             for rows in track(batches, title):

@@ -1,7 +1,6 @@
 """Self-critical REINFORCE, in which the greedy episode on a document is the baseline for the sampled ones."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +12,7 @@ from htc_gym.learning.losses import Measures
 from htc_gym.learning.minibatches import MinibatchMethod
 from htc_gym.learning.optimizers import Optimizer
 from htc_gym.policies.base import Encoded, Policy
+from htc_gym.rollouts.memoryless import is_memoryless, roll_out_memoryless
 from htc_gym.rollouts.play import Choices, mask_logits, roll_out
 
 
@@ -20,11 +20,18 @@ def policy_gradient(
     policy: Policy, encoded: Encoded, env: EpisodeBatch, rows: Tensor, rollouts: int, entropy_weight: float = 0
 ) -> Measures:
     """Play one greedy and `rollouts` sampled episodes on each of `rows`, and return the loss and other measures."""
-    episodes, labels, _, choices = roll_out(policy.as_actor(encoded), env.rules, rollouts)
+    actor = policy.as_actor(encoded)
+    if is_memoryless(actor, env.rules) and not entropy_weight:
+        episodes, labels, tabled = roll_out_memoryless(actor, env.rules, rollouts)
+        returns = env.score_rollout(rows, episodes, labels, 1 + rollouts)
+        advantages = losses.self_critical_advantages(returns).flatten()[tabled.episodes]
+        loss = -tabled.sum_log_probabilities(advantages) / returns[1:].numel()
+        return _measures(loss, loss, tabled.probabilities, returns)
+
+    episodes, labels, _, choices = roll_out(actor, env.rules, rollouts)
     returns = env.score_rollout(rows, episodes, labels, 1 + rollouts)
     assert choices is not None
-    logits = partial(policy.action_logits, encoded)
-    return reinforce(logits, choices, returns, losses.self_critical_advantages(returns), entropy_weight)
+    return reinforce(actor.action_logits, choices, returns, losses.self_critical_advantages(returns), entropy_weight)
 
 
 def reinforce(
@@ -40,13 +47,19 @@ def reinforce(
     log_probabilities = mask_logits(action_logits(view), view.mask).log_softmax(1)
     chosen = log_probabilities.gather(1, choices.columns[used, None])[:, 0]
     loss = losses.reinforce_loss(chosen, advantages[used], sampled)
+    total = loss - entropy_weight * losses.entropy(log_probabilities) if entropy_weight else loss
+    return _measures(total, loss, choices.probabilities, returns)
+
+
+def _measures(loss: Tensor, policy_loss: Tensor, probabilities: Tensor, returns: Tensor) -> Measures:
+    """`probabilities` holds those of all the sampled choices."""
     return {
-        "train/loss": loss - entropy_weight * losses.entropy(log_probabilities) if entropy_weight else loss,
-        "train/policy_loss": loss,
-        "train/entropy": -choices.probabilities.log().mean(),
+        "train/loss": loss,
+        "train/policy_loss": policy_loss,
+        "train/entropy": -probabilities.log().mean(),
         "rollout/ep_rew_mean": returns[1:].mean(),
         "rollout/greedy_rew_mean": returns[0].mean(),
-        "rollout/ep_len_mean": torch.tensor(len(advantages) / sampled),
+        "rollout/ep_len_mean": torch.tensor(len(probabilities) / returns[1:].numel()),
     }
 
 

@@ -47,6 +47,8 @@ class Actor(NamedTuple):
     label_logits: Tensor | None = None  # As in `Encoded`
     candidates: Tensor | None = None  # As in `Encoded`
     takes_frontier: bool = False  # As in `Policy`
+    # From (S,) documents and current labels to (S, L + 1) logits, if they depend on nothing else
+    state_logits: Callable[[Tensor, Tensor], Tensor] | None = None
 
 
 class Policy(nn.Module, ABC):

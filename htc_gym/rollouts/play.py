@@ -129,9 +129,14 @@ def _join(steps: list[Choices]) -> Choices:
     return Choices(episodes, type(view)(*joined), columns, probabilities)
 
 
+def draw(count: int, device: torch.device) -> Tensor:
+    """Return a random number in (0, 1] for each choice. Every rollout samples by these."""
+    return 1 - torch.rand(count, device=device)
+
+
 def _sample(logits: Tensor) -> tuple[Tensor, Tensor]:
     """Draw a column from each row, with its probability. torch.multinomial would draw a number for every action."""
     probabilities = logits.softmax(1)
     cumulative = probabilities.cumsum(1)
-    columns = torch.searchsorted(cumulative, (1 - torch.rand_like(cumulative[:, :1])) * cumulative[:, -1:])
+    columns = torch.searchsorted(cumulative, draw(len(logits), logits.device)[:, None] * cumulative[:, -1:])
     return columns[:, 0], probabilities.gather(1, columns)[:, 0]

@@ -16,16 +16,16 @@ from htc_gym.pipeline.train import resolve_config
 from htc_gym.utils.processes import group, join_process_group
 
 
-def least_likely(logits):
-    """In place of sampling, which each process does with its own random numbers."""
-    return logits.masked_fill(logits < -1e8, 1e9).argmin(1), torch.ones(len(logits))
+def fixed_draw(count, device):
+    """In place of the random numbers, of which each process has its own."""
+    return torch.full((count,), 0.3)
 
 
 def results(data, model, home):
     settings = {"data": data, "agent": "hilap", "device": "cpu"}
     with (
         mock.patch.dict("os.environ", HTC_GYM_DATA=str(home)),
-        mock.patch("htc_gym.rollouts.play._sample", least_likely),
+        mock.patch("htc_gym.rollouts.play.draw", fixed_draw),
     ):
         found = {"embeddings": Task(resolve_config(settings | {"encoder": f"frozen:{model}"})).features("train")}
         for encoder in ("textcnn", f"token:{model}"):
