@@ -1,18 +1,21 @@
 """Steps a second of our envs and of CartPole-v1, timed in the same run, as a Markdown table.
 
-The task is HTC-Synthetic-v0 with 103 labels and 256-float observations. Actions are recorded first and then replayed,
-so that choosing them is not timed. Resets are.
+python scripts/benchmark_envs.py my-corpus
+
+The env has its default settings, and so 256-float observations. Without a corpus, it is HTC-Synthetic-v0 with 103
+labels. Actions are recorded first and then replayed, so that choosing them is not timed. Resets are.
 """
 
+import argparse
 import time
 from collections.abc import Callable
 
 import gymnasium as gym
 import numpy as np
 
-import htc_gym  # noqa: F401
+import htc_gym
 
-TASK = {"data_options": {"labels": 103, "depth": 4, "documents": 20_000}}
+GENERATED = {"data_options": {"labels": 103, "depth": 4, "documents": 20_000}}
 STOP_CHANCE = 0.2
 REPEATS = 15
 
@@ -53,9 +56,13 @@ def recorded(env, steps: int) -> Callable[[], float]:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", nargs="?", help="an env id, a corpus folder or a file")
+    data = parser.parse_args().data
+    htc_gym.register("HTC-Timed-v0", data or "HTC-Synthetic-v0", **({} if data else GENERATED))
     print("| Envs | htc-gym | CartPole-v1 | Ratio |\n|---|---|---|---|")
     for title, make, steps in (("1", gym.make, 10_000), ("1,024", lambda *a, **k: gym.make_vec(*a, 1024, **k), 300)):
-        replays = [recorded(make("HTC-Synthetic-v0", **TASK), steps), recorded(make("CartPole-v1"), steps)]
+        replays = [recorded(make("HTC-Timed-v0"), steps), recorded(make("CartPole-v1"), steps)]
         # In turns, so that a change in the machine's speed meets both alike.
         ours, peer = np.median([[replay() for replay in replays] for _ in range(REPEATS)], axis=0)
         print(f"| {title} | {ours:,.0f} | {peer:,.0f} | {ours / peer:.2f} |")

@@ -9,6 +9,10 @@ class ShortlistRules:
 
     S states are two bool `(S, K + 1)` arrays, on the backend of `rules`: the candidates that are placed, and those that
     a placed parent has made reachable, which are called opened. The last column is STOP, which is never placed.
+
+    Attributes:
+        places: Bool `(B * K, K + 1)`: the candidates that choosing each one places.
+        opens: The same for those that it opens.
     """
 
     def __init__(self, rules: Rules, candidates: Array, whole: "ShortlistRules | None" = None) -> None:
@@ -19,7 +23,7 @@ class ShortlistRules:
         self._first[:, :-1], self._first[:, -1] = rules.top[candidates], not rules.limits.min_labels
         places, opens = _make_tables(rules, candidates) if whole is None else whole._pick_tables(candidates)
         self._lineage = None if rules.lineage is None else places[..., :-1]
-        self._places, self._opens = places.reshape(-1, size + 1), opens.reshape(-1, size + 1)
+        self.places, self.opens = places.reshape(-1, size + 1), opens.reshape(-1, size + 1)
 
     def start(self, documents: Array) -> tuple[Array, Array]:
         opened = self._backend.take(self._first, documents)
@@ -27,7 +31,7 @@ class ShortlistRules:
 
     def step(self, chosen: Array, placed: Array, opened: Array) -> tuple[Array, Array]:
         """Return the next states. `chosen` holds `(S,)` positions in the flattened candidates."""
-        places, opens = self._backend.take(self._places, chosen), self._backend.take(self._opens, chosen)
+        places, opens = self._backend.take(self.places, chosen), self._backend.take(self.opens, chosen)
         return placed | places, opens if self._limits.paths == "one" else opens | opened
 
     def mask(self, documents: Array, placed: Array, opened: Array) -> Array:
@@ -39,10 +43,10 @@ class ShortlistRules:
         return legal
 
     def _pick_tables(self, candidates: Array) -> tuple[Array, Array]:
-        xp, stop = self._backend.xp, len(self._places)
+        xp, stop = self._backend.xp, len(self.places)
         actions = xp.concatenate([candidates, xp.full_like(candidates[:, :1], stop)], 1)
         cells = (candidates * (stop + 1))[:, :, None] + actions[:, None]
-        return take_flat(self._places, cells), take_flat(self._opens, cells)
+        return take_flat(self.places, cells), take_flat(self.opens, cells)
 
 
 def _make_tables(rules: Rules, candidates: Array) -> tuple[Array, Array]:

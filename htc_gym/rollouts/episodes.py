@@ -126,9 +126,9 @@ class ShortlistEpisodes(Episodes):
     def __init__(self, actor: Actor, rules: Rules, copies: int) -> None:
         super().__init__(actor, rules, copies)
         if actor.candidates is None:
-            self._tables = _all_labels(rules)
+            self._tables = all_labels(rules)
         else:
-            whole = _all_labels(rules) if rules.stop <= SMALL_TAXONOMY else None
+            whole = all_labels(rules) if rules.stop <= SMALL_TAXONOMY else None
             self._tables = ShortlistRules(rules, actor.candidates, whole)
         self._documents = self.rows % actor.documents
         self._current = rules.backend.xp.full_like(self.rows, rules.stop)
@@ -168,6 +168,6 @@ class ShortlistEpisodes(Episodes):
 
 
 @lru_cache(maxsize=4)
-def _all_labels(rules: Rules) -> ShortlistRules:
+def all_labels(rules: Rules) -> ShortlistRules:
     """The tables for a list of every label are the same for every batch."""
     return ShortlistRules(rules, rules.backend.arange(rules.stop)[None])

@@ -3,11 +3,14 @@ from functools import partial
 
 import pytest
 import torch
+from hypothesis import given, settings
+from scipy import sparse
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from htc_gym import Taxonomy
 from htc_gym.config.settings import Limits, TrainConfig
 from htc_gym.envs.batch import EpisodeBatch
+from htc_gym.envs.rules import Rules
 from htc_gym.envs.task import Task
 from htc_gym.learning.losses import hilap_loss
 from htc_gym.learning.self_critical import policy_gradient
@@ -17,7 +20,7 @@ from htc_gym.policies.flat import Flat
 from htc_gym.policies.placement import PlacementPolicy
 from htc_gym.rollouts.play import roll_out
 from htc_gym.utils.arrays import Backend
-from tests.helpers import SHOP, SlowEpisode, corpus_of, with_ancestors
+from tests.helpers import SHOP, SlowEpisode, corpus_of, limits, taxonomies, with_ancestors
 
 CPU = Backend(torch.device("cpu"))
 TAXONOMY = Taxonomy(SHOP)
@@ -141,3 +144,16 @@ def test_the_placement_policy_ranks_labels_by_what_it_has_placed():
     )
     assert (before[0] - before[1]).item() != pytest.approx((after[0] - after[1]).item(), abs=1e-3)
     assert before[-1].item() != pytest.approx(after[-1].item(), abs=1e-3)
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(taxonomies(), limits())
+def test_the_placement_policy_plays_alike_on_numpy_and_on_torch(taxonomy, limits):
+    torch.manual_seed(0)
+    rules = Rules(taxonomy, limits.model_copy(update={"min_labels": min(limits.min_labels, 1)}), CPU)
+    policy, evidence = PlacementPolicy(taxonomy, len(taxonomy), CPU), torch.rand(4, len(taxonomy))
+    for weights in (policy.facts, *policy.parameters()):
+        weights.data.normal_(std=0.3)
+    on_torch = roll_out(policy.as_actor(policy.encode({"document": evidence})), rules)
+    on_numpy = roll_out(policy.numpy_actor(sparse.csr_array(evidence.numpy())), rules.on_numpy)
+    assert on_numpy.as_matrix().toarray().tolist() == on_torch.as_matrix().toarray().tolist()

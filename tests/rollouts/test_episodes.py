@@ -3,7 +3,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from htc_gym.config.settings import EnvConfig
@@ -11,8 +11,9 @@ from htc_gym.envs.batch import EpisodeBatch
 from htc_gym.envs.rules import Rules
 from htc_gym.envs.task import Task
 from htc_gym.policies.base import Actor
-from htc_gym.rollouts.episodes import DenseEpisodes, FrontierEpisodes, ShortlistEpisodes
-from htc_gym.rollouts.play import roll_out
+from htc_gym.rollouts.episodes import SMALL_TAXONOMY, DenseEpisodes, FrontierEpisodes, ShortlistEpisodes
+from htc_gym.rollouts.memoryless import is_memoryless, roll_out_memoryless
+from htc_gym.rollouts.play import mask_logits, roll_out
 from htc_gym.taxonomy import indicator
 from htc_gym.utils.arrays import Backend
 from tests.helpers import corpus_of, label_sets, limits, run, taxonomies
@@ -25,8 +26,8 @@ def idle_actor(documents, candidates=None):
 
 
 @settings(max_examples=200)
-@given(taxonomies(), limits(), st.data())
-def test_a_shortlist_plays_and_scores_as_the_whole_taxonomy_does(taxonomy, limits, data):
+@given(taxonomies(), limits(), st.sampled_from([0, SMALL_TAXONOMY]), st.data())
+def test_a_shortlist_plays_and_scores_as_the_whole_taxonomy_does(taxonomy, limits, small, data):
     limits = limits.model_copy(update={"min_labels": min(limits.min_labels, 1)})
     wanted = data.draw(st.sets(st.integers(0, len(taxonomy) - 1), min_size=1))
     candidates = torch.tensor(taxonomy.close(indicator([wanted], len(taxonomy))).indices).long().expand(2, -1)
@@ -36,7 +37,8 @@ def test_a_shortlist_plays_and_scores_as_the_whole_taxonomy_does(taxonomy, limit
     actor = idle_actor(2)
     if data.draw(st.booleans()) or not ShortlistEpisodes.supports(actor, env.rules):
         actor = idle_actor(2, candidates.contiguous())
-    whole, short = DenseEpisodes(actor, env.rules, 2), ShortlistEpisodes(actor, env.rules, 2)
+    with mock.patch("htc_gym.rollouts.episodes.SMALL_TAXONOMY", small):  # It decides how the tables are made.
+        whole, short = DenseEpisodes(actor, env.rules, 2), ShortlistEpisodes(actor, env.rules, 2)
     while len(whole.rows):
         view, other = whole.view(), short.view()
         assert [part.tolist() for part in view[:4]] == [part.tolist() for part in other[:4]]
@@ -96,3 +98,25 @@ def test_rollouts_take_only_legal_actions_even_from_one_candidate(taxonomy, limi
         roll_out(actor, rules, samples=2)
     assert checked
     assert all(checked)
+
+
+@settings(max_examples=100, deadline=None, derandomize=True)
+@given(taxonomies(), limits(), st.integers(0, 99), st.sampled_from([1, 30]))
+def test_a_memoryless_rollout_has_the_episodes_and_the_gradient_of_any_other(taxonomy, limits, seed, sharpness):
+    rules, width = Rules(taxonomy, limits, TORCH), len(taxonomy) + 1
+    torch.manual_seed(seed)
+    table = (sharpness * torch.randn(3, width, width)).requires_grad_()
+    actor = Actor(3, lambda view: table[view.documents, view.current], state_logits=lambda *state: table[state])
+    assume(is_memoryless(actor, rules))
+    torch.manual_seed(seed)
+    usual = roll_out(actor, rules, samples=4)
+    torch.manual_seed(seed)
+    episodes, labels, tabled = roll_out_memoryless(actor, rules, samples=4)
+    assert (episodes.tolist(), labels.tolist()) == (usual.episodes.tolist(), usual.labels.tolist())
+    assert torch.equal(tabled.episodes, usual.choices.episodes)
+
+    view, weights = usual.choices.view, torch.randn(len(tabled.episodes))
+    chances = mask_logits(actor.action_logits(view), view.mask).log_softmax(1)
+    sums = chances.gather(1, usual.choices.columns[:, None])[:, 0] @ weights, tabled.sum_log_probabilities(weights)
+    torch.testing.assert_close(*sums, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(*(torch.autograd.grad(part, table) for part in sums))
