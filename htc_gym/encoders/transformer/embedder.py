@@ -11,10 +11,10 @@ from htc_gym.corpus import Documents
 from htc_gym.encoders.base import Encoder, in_parts
 from htc_gym.encoders.cache import cached, encoders_digest, model_version
 from htc_gym.encoders.transformer.hub import describe_model, is_causal, pretrained_model
-from htc_gym.encoders.transformer.int8 import Int8Layers
-from htc_gym.encoders.transformer.layers import is_like_bert
+from htc_gym.encoders.transformer.int8 import INT8_BATCH_TOKENS, Int8Layers
+from htc_gym.encoders.transformer.layers import require_like_bert
 from htc_gym.encoders.transformer.model_files import require_pinned_model
-from htc_gym.encoders.transformer.options import EmbeddingOptions, Pin
+from htc_gym.encoders.transformer.options import EmbeddingOptions, Pin, TuningOptions
 from htc_gym.encoders.transformer.pinning import pinned
 from htc_gym.encoders.transformer.precision import LARGEST_ERROR, PROBE, gains_from_int8, rounding_error
 from htc_gym.encoders.transformer.windows import Batch, Windows, batch_tokens
@@ -22,9 +22,6 @@ from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.devices import mixed_precision, resolve_device
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log, track
-
-# In int8 padding costs no work, and a large batch keeps all threads busy.
-_INT8_BATCH_TOKENS = 8192
 
 
 class Embedder:
@@ -50,13 +47,17 @@ class Embedder:
 
     def embed_cached(self, documents: Documents) -> np.ndarray:
         def compute() -> dict[str, np.ndarray]:
-            log.info("Embedding %s documents with %s", f"{len(documents):,}", options.source)
+            log.info("Embedding %s documents with %s", f"{len(documents):,}", self._options.source)
             return {"embeddings": in_parts(self.embed, documents, "embedding")}
 
+        return cached("embeddings", self.cache_key(documents), compute)["embeddings"]
+
+    def cache_key(self, documents: Documents) -> list[Any]:
+        """Return all that decides what the model makes of these documents."""
         options = self._options
         model = (options.pinned and options.pinned.sha256) or [model_version(options.source), options.commit]
         settings = [encoders_digest(), model, self._window, self._overlap, self._whole, self._pooling, self._prefix]
-        return cached("embeddings", [*settings, self.precision, documents.fingerprint], compute)["embeddings"]
+        return [*settings, self.precision, documents.fingerprint]
 
     @torch.no_grad()
     def embed(self, documents: Documents) -> np.ndarray:
@@ -68,7 +69,7 @@ class Embedder:
         embeddings = np.zeros((len(ids), model.config.hidden_size), np.float32)
         order = np.argsort([-len(row) for row in ids], kind="stable")
         # Documents of about one length, as many as fill a batch. A long one is a group alone, in several batches.
-        tokens = _INT8_BATCH_TOKENS if self._int8 else batch_tokens(self._device)
+        tokens = INT8_BATCH_TOKENS if self._int8 else batch_tokens(self._device)
         sizes = np.cumsum([len(ids[row]) + 2 for row in order]) // tokens
         for rows in track(np.split(order, np.flatnonzero(np.diff(sizes)) + 1), "embedding"):
             start = -torch.inf if self._pooling == "max" else 0.0
@@ -93,11 +94,10 @@ class Embedder:
                     f"{name} is a causal model, whose first token has seen nothing. "
                     "Set encoder_options.pooling to last or mean"
                 )
+            if isinstance(self._options, TuningOptions) and self._options.fine_tune:
+                require_like_bert(model, name, "fine_tune")  # Now, and not after the corpus has been embedded
             if self.precision == "int8":
-                if not is_like_bert(model.config):
-                    raise InputError(
-                        f"precision=int8 is for encoders that are built as BERT is, and {name} is not one. Use float32"
-                    )
+                require_like_bert(model, name, "precision=int8")
                 self._int8 = Int8Layers(model)
             self._loaded = windows, model.to(self._device)
         return self._loaded

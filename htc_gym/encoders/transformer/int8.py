@@ -15,6 +15,9 @@ from torch import Tensor
 from htc_gym.encoders.transformer.layers import first_states
 from htc_gym.utils.errors import require
 
+# Padding costs no work here, and a large batch keeps all threads busy.
+INT8_BATCH_TOKENS = 8192
+
 _PURPOSE = "a model with precision=int8"
 _RUNTIME_OPERATORS = ("DynamicQuantizeMatMul", "FastGelu", "MultiHeadAttention")
 # A CPU without VNNI adds pairs of products in 16 bits, which larger weights could overflow.

@@ -1,8 +1,8 @@
 """The options of the encoders that use a pretrained model, and what a run records about that model."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from htc_gym.utils.validation import Settings
 
@@ -47,9 +47,14 @@ class HeadOptions(ModelOptions):
 
 
 class FineTuning(Settings):
-    """How the evidence fine-tunes its model."""
+    """How the evidence fine-tunes its model. The defaults suit a CPU."""
 
-    folds: int = Field(default=2, ge=2)
+    head: Literal["token", "sequence"] = "token"
+    layers: PositiveInt = 2
+    folds: int = Field(default=3, ge=2)
+    epochs: PositiveInt = 2
+    learning_rate: PositiveFloat | None = None
+    token_share: float = Field(default=0.5, gt=0, le=1)
 
 
 class EmbeddingOptions(ModelOptions):
@@ -62,4 +67,19 @@ class EmbeddingOptions(ModelOptions):
             raise ValueError(
                 "revision, prefix, pooling and precision apply to a pretrained model, and the encoder names none"
             )
+        return self
+
+
+class TuningOptions(EmbeddingOptions):
+    fine_tune: FineTuning | None = None
+
+    @field_validator("fine_tune", mode="before")
+    @classmethod
+    def _true_is_the_defaults(cls, value: Any) -> Any:
+        return {} if value is True else None if value is False else value
+
+    @model_validator(mode="after")
+    def _tuning_needs_a_model(self) -> Self:
+        if self.fine_tune and self.model is None:
+            raise ValueError("fine_tune needs a pretrained model, as in evidence:MODEL")
         return self

@@ -1,0 +1,133 @@
+"""A model's last layers under a token head or a sequence head, and their fine-tuning on stored lower states."""
+
+import copy
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor, nn
+from torch.nn.functional import dropout, linear, softplus
+
+from htc_gym.encoders.networks.base import label_loss
+from htc_gym.encoders.transformer.layers import run_layers
+from htc_gym.encoders.transformer.lower_layers import LowerLayers, States, StoredStates
+from htc_gym.encoders.transformer.options import FineTuning
+from htc_gym.utils.arrays import chunks
+from htc_gym.utils.devices import to_device
+from htc_gym.utils.progress import track
+
+# Over the model's width, this is the rate for two layers: 5e-4 for MiniLM. A few epochs need a high one.
+_RATE_TIMES_WIDTH = 0.2
+_BATCH, _BATCHES_SORTED_TOGETHER, _DROPOUT, _WARM_UP_SHARE = 32, 50, 0.1, 0.1
+_PROBE_BATCH, _PROBE_EPOCHS, _FEWEST_PROBE_STEPS, _PROBE_RATE, _PROBE_PENALTY = 256, 5, 200, 0.01, 100.0
+# One token's state is noisier than the mean that the probe was fitted to, so the token head starts less sure.
+_TOKEN_SHRINKAGE = 0.6
+# Past this many labels, a step trains only its documents' own labels and the likeliest others of each.
+_MOST_LABELS, _HARD_NEGATIVES = 1000, 24
+
+
+class UpperLayers(nn.Module):
+    """The token head gives every token its document's labels, and the sequence head only the first token.
+
+    These are the losses of `TransformerHead`. A document's logits are the mean of those tokens', so they follow from
+    one embedding, and can be had for a few labels of very many.
+    """
+
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, lower: LowerLayers, head: str, labels: int) -> None:
+        super().__init__()
+        self.layers, self._head = copy.deepcopy(lower.above), head
+        self.weight, self.bias = nn.Parameter(torch.zeros(labels, lower.size)), nn.Parameter(torch.zeros(labels))
+        self.register_buffer("centre", torch.zeros(lower.size))
+        self.register_buffer("spread", torch.ones(()))
+        self.to(lower.device).eval()  # The layers' own dropout stays off, since leaving tokens out takes its place.
+
+    def forward(self, batch: States) -> tuple[Tensor, Tensor]:
+        """Return the standardised `(B, T, size)` states of the tokens that count, and their `(B, T, 1)` shares."""
+        states, counted = run_layers(self.layers, batch.values, batch.attended), batch.attended[..., None].float()
+        if self._head == "sequence":
+            states, counted = states[:, :1], counted[:, :1]
+        return (states - self.centre) / self.spread, counted / counted.sum(1, keepdim=True)
+
+    @torch.no_grad()
+    def embed(self, batch: States) -> Tensor:
+        states, shares = self(batch)
+        return (states * shares).sum(1)
+
+    @torch.no_grad()
+    def logits(self, embeddings: Tensor, labels: Tensor | None) -> Tensor:
+        """Return the logits of `(B, C)` labels, or of all."""
+        if labels is None:
+            return linear(embeddings, self.weight, self.bias)
+        return (self.weight[labels] @ embeddings[..., None])[..., 0] + self.bias[labels]
+
+    def loss(self, batch: States, gold: sparse.csr_array) -> Tensor:
+        """Return the cross-entropy, summed over the documents and labels, and averaged over a document's tokens."""
+        (states, shares), weight, bias = self(batch), self.weight, self.bias
+        if len(bias) > _MOST_LABELS:
+            likeliest = self.logits((states * shares).sum(1), None).topk(_HARD_NEGATIVES).indices
+            labels = np.union1d(gold.indices, likeliest.cpu().numpy())
+            places = to_device(labels, bias.device)
+            gold, weight, bias = gold[:, labels], weight.index_select(0, places), bias.index_select(0, places)
+        logits, targets = linear(dropout(states, _DROPOUT), weight, bias), to_device(gold.toarray(), bias.device)
+        return ((softplus(logits) - logits * targets[:, None]) * shares).sum()
+
+    def start_from_probe(self, embeddings: Tensor, gold: sparse.csr_array, rng: np.random.Generator) -> None:
+        """Fit the head alone to the pretrained embeddings. A blank head would spend the few epochs spoiling them."""
+        count, device = len(embeddings), self.bias.device
+        self.centre = embeddings.mean(0)
+        self.spread = (embeddings - self.centre).std().clamp(min=1e-6)
+        embeddings = (embeddings - self.centre) / self.spread
+        with torch.no_grad():
+            self.bias.copy_(torch.as_tensor((gold.sum(axis=0) + 0.5) / (count + 1)).float().logit())
+
+        epochs = max(_PROBE_EPOCHS, math.ceil(_FEWEST_PROBE_STEPS / math.ceil(count / _PROBE_BATCH)))
+        batches = [rows for _ in range(epochs) for rows in chunks(rng.permutation(count), _PROBE_BATCH)]
+        groups = [{"params": [self.weight], "weight_decay": _PROBE_PENALTY / count}, {"params": [self.bias]}]
+        optimizer = torch.optim.Adam(groups, _PROBE_RATE, fused=True)
+        for rows in _steps(optimizer, batches, "fitting the head"):
+            logits = linear(embeddings[to_device(rows, device)], self.weight, self.bias)
+            label_loss(logits, to_device(gold[rows].toarray(), device), _PROBE_BATCH).backward()
+        if self._head == "token":
+            self.weight.data *= _TOKEN_SHRINKAGE
+
+    def fine_tune(
+        self,
+        stored: StoredStates,
+        rows: np.ndarray,
+        gold: sparse.csr_array,
+        tuning: FineTuning,
+        rng: np.random.Generator,
+        title: str,
+    ) -> None:
+        """Train on these rows of `stored` and `gold`."""
+        batches = [part for _ in range(tuning.epochs) for part in _like_lengths(rows, stored.lengths, rng)]
+        # Each layer's steps add to the others', so more layers take smaller ones.
+        rate = tuning.learning_rate or _RATE_TIMES_WIDTH / len(self.centre) * min(1, 2 / len(self.layers))
+        optimizer = torch.optim.AdamW(self.parameters(), rate, fused=True)
+        for part in _steps(optimizer, batches, title):
+            (self.loss(stored.read(part, tuning.token_share, rng), gold[part]) / _BATCH).backward()
+
+
+def _like_lengths(rows: np.ndarray, lengths: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    """Return one epoch's batches, in random order. Those of a batch have about one length, and need little padding."""
+    pools = chunks(rng.permutation(rows), _BATCH * _BATCHES_SORTED_TOGETHER)
+    batches = [part for pool in pools for part in chunks(pool[np.argsort(lengths[pool], kind="stable")], _BATCH)]
+    return [batches[at] for at in rng.permutation(len(batches))]
+
+
+def _steps(optimizer: torch.optim.Optimizer, batches: list[np.ndarray], title: str) -> Iterator[np.ndarray]:
+    """Yield each batch, and then step on its gradients, at a rate that warms up and falls to nothing."""
+    rising, total = _WARM_UP_SHARE * len(batches), len(batches)
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda at: min((at + 1) / rising, (total - at) / (total - rising), 1)
+    )
+    for rows in track(batches, title):
+        yield rows
+        optimizer.step()
+        schedule.step()
+        optimizer.zero_grad()
