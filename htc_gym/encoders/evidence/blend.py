@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 import torch
 from scipy import special
 from torch import Tensor
@@ -11,6 +10,7 @@ from torch import Tensor
 from htc_gym.encoders.evidence.signals.base import Batch, Signal
 
 _PRIOR_BIAS, _PRIOR_STRENGTH, _STRENGTH_AT_THE_START = -1.5, 2.0, 30.0
+_MOST_STEPS, _SWEEPS, _LEAST_GAIN = 40, 200, 1e-2
 
 
 class SignalScores(NamedTuple):
@@ -24,7 +24,8 @@ def score_batch(signals: list[Signal], batch: Batch, held_out: bool) -> SignalSc
         signal.nominate(batch)
     scored = [(signal, signal.score_held_out(batch) if held_out else signal.score(batch)) for signal in signals]
     device, columns = signals[0].device, [(signal, name) for signal, named in scored for name in named]
-    values = [torch.as_tensor(part).float().to(device) for _, named in scored for part in named.values()]
+    parts = (part for _, named in scored for part in named.values())
+    values = [torch.as_tensor(part, dtype=torch.float32, device=device) for part in parts]
     labels = None if batch.candidates is None else torch.as_tensor(batch.candidates, device=device)
     # A signal may score all labels even though the batch has candidates.
     values = [part if labels is None or part.shape == labels.shape else part.gather(1, labels) for part in values]
@@ -39,13 +40,42 @@ def fit_blend(scores: SignalScores, gold: np.ndarray) -> np.ndarray:
     prior = np.array([*(signal.prior_weights().get(name, 0.0) for signal, name in scores.columns), bias])
     if not len(gold):
         return prior
-    inputs, targets = np.c_[scores.values.flatten(0, 1).cpu().numpy(), np.ones(gold.size)], gold.ravel()
+    inputs = np.ones((len(prior), gold.size))
+    inputs[:-1] = scores.values.flatten(0, 1).T.cpu().numpy()
+    return _regress(inputs, gold.ravel(), prior, strength)
 
-    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        logits, away = inputs @ weights, weights - prior
-        value = np.logaddexp(0, logits).sum() - logits @ targets + strength * away @ away / 2
-        return value / len(gold), ((special.expit(logits) - targets) @ inputs + strength * away) / len(gold)
 
+def _regress(inputs: np.ndarray, targets: np.ndarray, prior: np.ndarray, strength: float) -> np.ndarray:
+    """Fit a logistic regression to `(weights, pairs)` inputs by projected Newton steps, with a pull towards `prior`."""
     # Leaving a document out lowers its own labels' scores a little. A negative weight could learn to read that.
-    bounds = [(0, None)] * (len(prior) - 1) + [(None, None)]
-    return scipy.optimize.minimize(loss, prior, jac=True, bounds=bounds, options={"maxiter": 60}).x
+    lowest = np.r_[np.zeros(len(prior) - 1), -np.inf]
+
+    def loss_of(weights: np.ndarray) -> float:
+        logits = weights @ inputs
+        softplus = np.maximum(logits, 0).sum() + np.log1p(np.exp(-abs(logits))).sum()
+        return softplus - logits @ targets + strength * np.square(weights - prior).sum() / 2
+
+    weights, loss = prior, loss_of(prior)
+    for _ in range(_MOST_STEPS):
+        chances = special.expit(weights @ inputs)
+        gradient = inputs @ (chances - targets) + strength * (weights - prior)
+        hessian = (inputs * (chances * (1 - chances))) @ inputs.T + strength * np.eye(len(prior))
+        target = _bounded_minimum(hessian, gradient, weights, lowest)
+        for share in 0.5 ** np.arange(20):
+            if (new_loss := loss_of(trial := weights + share * (target - weights))) <= loss:
+                break
+        weights, gain, loss = trial, loss - new_loss, new_loss
+        if gain < _LEAST_GAIN:
+            break
+    return weights
+
+
+def _bounded_minimum(hessian: np.ndarray, gradient: np.ndarray, start: np.ndarray, lowest: np.ndarray) -> np.ndarray:
+    """Minimise the quadratic model at `start` by coordinate descent, which is quick for so few weights."""
+    point, gradient = start.copy(), gradient.copy()
+    for _ in range(_SWEEPS):
+        for i, row in enumerate(hessian):
+            move = max(-gradient[i] / row[i], lowest[i] - point[i])
+            point[i] += move
+            gradient += move * row
+    return point

@@ -1,20 +1,31 @@
 """A small network, shared by all labels, that corrects the blended logits from the rest of the shortlist."""
 
 import copy
+import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, silu
 
 from htc_gym.encoders.evidence.shortlist import CHILD, PARENT, SIBLING, Shortlists
-from htc_gym.utils.progress import track
+from htc_gym.encoders.evidence.threads import map_in_threads
+from htc_gym.encoders.networks.base import load_weights, weights_of
+from htc_gym.utils.adamw import AdamW
+from htc_gym.utils.arrays import take_flat
+from htc_gym.utils.devices import seeded
 
-# The document-label pairs that the network trains on at most, which bounds the time whatever the corpus.
+# The pairs of a document and a label that are kept to learn from, which bounds the memory whatever the corpus.
 MOST_PAIRS = 2_000_000
-_FOLD_PAIRS = 700_000
-_HIDDEN, _MESSAGE, _CO_OCCURRENCE = 64, 16, 32
+# The pairs that the final network and each half's are trained on, repeats included, which bounds the time.
+_FINAL_PAIRS, _FOLD_PAIRS = 1_000_000, 500_000
+_WIDTH, _CO_OCCURRENCE, _SLOPE = 32, 32, 0.1
 _EPOCHS, _FEWEST_STEPS, _LARGEST_BATCH = 5, 300, 96
-_LEARNING_RATE, _WEIGHT_DECAY = 7e-3, 0.05
+_WARM_UP, _WEIGHT_DECAY = 0.1, 0.3
+# The learning rate grows with the number of documents, within these bounds, since a high one overfits a small corpus.
+_RATE_A_DOCUMENT, _LOWEST_RATE, _HIGHEST_RATE = 1.4e-6, 5e-3, 1.6e-2
+# Only this many labels have weights of their own. Every step updates all of those, and most labels of more are rare.
+_MOST_SLOTS = 4096
 # With fewer documents there is nothing for a network to learn but noise, and the blend stands as it is.
 FEWEST_DOCUMENTS = 200
 
@@ -23,40 +34,57 @@ class Calibrator(nn.Module):
     centre: Tensor
     spread: Tensor
     bounds: Tensor  # (2, features): the range of each in training, beyond which the network would only be guessing
+    slots: Tensor  # (L,): the row of each label in the tables of weights
+    kinds: Tensor
 
-    def __init__(self, labels: int, features: int) -> None:
+    def __init__(self, labels: int, features: int, width: int = _WIDTH, most_slots: int = _MOST_SLOTS) -> None:
         super().__init__()
+        rows = min(labels, most_slots)
+        self.register_buffer("slots", torch.arange(labels).clamp(max=rows - 1))
         self.register_buffer("centre", torch.zeros(features))
         self.register_buffer("spread", torch.ones(features))
         self.register_buffer("bounds", torch.tensor([[-torch.inf], [torch.inf]]).repeat(1, features))
-        self.first = nn.Linear(features, _HIDDEN)
-        self.second = nn.Linear(_HIDDEN, _HIDDEN)
-        self.messages = nn.Linear(3 * _MESSAGE, _HIDDEN, bias=False)
-        self.summary = nn.Linear(_HIDDEN, _HIDDEN)
-        self.last = nn.Linear(_HIDDEN, 1)
-        self.own, self.seeks, self.offers = (
-            nn.Embedding(labels, size) for size in (_HIDDEN, _CO_OCCURRENCE, _CO_OCCURRENCE)
+        self.register_buffer("kinds", torch.tensor([PARENT, CHILD, SIBLING]).float()[:, None, None], persistent=False)
+        self.first = nn.Linear(features, width)
+        self.second = nn.Linear(width, width)
+        self.messages = nn.Linear(3 * (width // 4), width, bias=False)
+        self.summary = nn.Linear(width, width)
+        self.last = nn.Linear(width, 1)
+        self.own, self.seeks, self.offers, self.slopes = (
+            nn.Embedding(rows, size) for size in (width, _CO_OCCURRENCE, _CO_OCCURRENCE, features)
         )
         with torch.no_grad():
             # Untrained, it leaves the logits as they are.
-            for weights in (self.own.weight, self.seeks.weight, self.last.weight, self.last.bias):
+            for weights in (self.own.weight, self.seeks.weight, self.slopes.weight, self.last.weight, self.last.bias):
                 weights.zero_()
             self.offers.weight *= 0.1
 
+    @classmethod
+    def restore(cls, weights: dict[str, np.ndarray]) -> "Calibrator":
+        rows, width = weights["own.weight"].shape
+        with seeded(0, torch.device("cpu")):
+            network = cls(len(weights.get("slots", range(rows))), len(weights["centre"]), width, rows)
+        # A run of format 1 has no bounds, slots or slopes.
+        load_weights(network, weights_of(network) | weights)
+        return network
+
     def forward(self, lists: Shortlists) -> Tensor:
         """Return corrected `(N, K)` logits."""
-        chances, (count, size) = lists.logits.sigmoid()[:, None], lists.logits.shape  # (N, 1, K)
-        inputs = lists.features.clamp(*self.bounds).sub_(self.centre).div_(self.spread)
-        hidden = silu(self.first(inputs).add_(self.own(lists.labels), alpha=0.5))  # (N, K, H)
-        kinds = torch.tensor([PARENT, CHILD, SIBLING], dtype=torch.uint8, device=hidden.device)[:, None, None]
-        weights = (lists.relations[:, None] == kinds).float().mul_(chances[:, None] + 0.05)  # (N, 3, K, K)
-        sent = hidden[..., : 3 * _MESSAGE].view(count, size, 3, _MESSAGE).transpose(1, 2)
-        messages = (weights @ sent / (weights.sum(3, keepdim=True) + 0.5)).transpose(1, 2).flatten(2)
-        summary = self.summary(chances @ hidden / (chances.sum(2, keepdim=True) + 1))  # (N, 1, H)
+        labels, (count, size) = take_flat(self.slots, lists.labels), lists.logits.shape
+        chances = lists.logits.sigmoid()[:, None]  # (N, 1, K)
+        inputs = lists.features.clamp(self.bounds[0], self.bounds[1]).sub_(self.centre).div_(self.spread)
+        hidden = silu(self.first(inputs).add_(self.own(labels), alpha=0.5))  # (N, K, H)
+        weights = hidden.new_empty(count, 3, size, size)
+        torch.eq(lists.relations[:, None].float(), self.kinds, out=weights).mul_(chances[:, None] + 0.05)
+        sent = hidden[..., : self.messages.in_features].view(count, size, 3, -1).transpose(1, 2)
+        messages = (weights @ sent / weights.sum(3, keepdim=True).add_(0.5)).transpose(1, 2).flatten(2)
+        summary = self.summary(chances / chances.sum(2, keepdim=True).add_(1) @ hidden)  # (N, 1, H)
         hidden = silu(self.second(hidden).add_(self.messages(messages)).add_(summary))
         # `seeks` and `offers` are the two factors of a low-rank table of which labels tend to occur together.
-        co_occurrence = (self.seeks(lists.labels) * (chances @ self.offers(lists.labels))).sum(2)
-        return lists.logits + self.last(hidden)[..., 0] + co_occurrence
+        co_occurrence = (self.seeks(labels) * (chances @ self.offers(labels))).sum(2)
+        # Each label also weighs the features in its own way: one is found by its name, and another by its neighbours.
+        own_blend = (self.slopes(labels) * inputs).sum(2)
+        return (lists.logits + self.last(hidden).squeeze(2) + co_occurrence).add(own_blend, alpha=_SLOPE)
 
     def fit(self, lists: Shortlists, gold: Tensor, hidden: slice | None = None) -> Tensor:
         """Train on the shortlists' `(N, K)` gold.
@@ -67,29 +95,50 @@ class Calibrator(nn.Module):
         """
         if len(gold) < FEWEST_DOCUMENTS:
             return lists.logits
-        self.centre, self.spread = lists.features.mean((0, 1)), lists.features.std((0, 1)) + 1e-3
-        self.bounds = torch.stack([lists.features.amin((0, 1)), lists.features.amax((0, 1))])
+        # A CPU reduces long rows far faster than short ones, so the documents are reduced first.
+        features = lists.features
+        self.centre = features.mean(0).mean(0)
+        self.spread = (features - self.centre).square_().mean(0).mean(0).sqrt() + 1e-3
+        self.bounds = torch.stack([features.amin(0).amin(0), features.amax(0).amax(0)])
+        if len(self.slots) > (rows_in_tables := self.own.num_embeddings):
+            # The labels that are shortlisted most get a slot each, and the rest share the last.
+            listed = np.bincount(lists.labels.cpu().numpy().ravel(), minlength=len(self.slots))
+            ranks = torch.as_tensor(np.argsort(-listed, kind="stable").argsort(), device=gold.device)
+            self.slots = ranks.clamp(max=rows_in_tables - 1)
         if hidden is not None:
             self.spread[hidden] = torch.inf
-            self.own.weight.requires_grad = self.seeks.weight.requires_grad = False
+            for table in (self.own, self.seeks, self.offers, self.slopes):
+                table.requires_grad_(False)
         rows, logits = torch.arange(len(gold)), torch.empty_like(lists.logits)
-        for half, network in enumerate([copy.deepcopy(self), self]):
-            _train(network, lists, gold, rows[1 - half :: 2], _FOLD_PAIRS, f"calibrating {half + 1}/3")
-            with torch.no_grad():
-                for part in rows[half::2].split(128):
-                    logits[part] = network(lists.take(part))
-        _train(self, lists, gold, rows, MOST_PAIRS, "calibrating 3/3")
+        halves = [copy.deepcopy(self) for _ in range(2)]
+        lessons = [(self, _batches(rows, _FINAL_PAIRS, gold.shape[1]))]
+        lessons += [(halves[half], _batches(rows[1 - half :: 2], _FOLD_PAIRS, gold.shape[1])) for half in range(2)]
+        rate = min(max(_RATE_A_DOCUMENT * len(gold), _LOWEST_RATE), _HIGHEST_RATE)
+        # The final network takes as long as the other two together, so two threads end at the same time.
+        map_in_threads(lambda lesson: _train(*lesson, lists, gold, rate), lessons, gold.device, "calibrating")
+
+        @torch.no_grad()
+        def score(half: int) -> None:
+            for part in rows[half::2].split(128):
+                logits[part] = halves[half](lists.take(part))
+
+        map_in_threads(score, range(2), gold.device)
         return logits
 
 
-def _train(network: nn.Module, lists: Shortlists, gold: Tensor, rows: Tensor, pairs: int, title: str) -> None:
-    order = torch.cat([rows[torch.randperm(len(rows))] for _ in range(_EPOCHS)])[: pairs // gold.shape[1]]
-    batches = order.split(min(_LARGEST_BATCH, max(16, len(order) // _FEWEST_STEPS)))
-    optimizer = torch.optim.AdamW(network.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, _LEARNING_RATE, len(batches), pct_start=0.1)
-    for batch in track(batches, title):
-        optimizer.zero_grad()
+def _batches(rows: Tensor, pairs: int, size: int) -> tuple[Tensor, ...]:
+    """Return shuffled batches that hold at most `pairs` labels in all, for shortlists of this `size`."""
+    order = torch.cat([rows[torch.randperm(len(rows))] for _ in range(_EPOCHS)])[: pairs // size]
+    return order.split(min(_LARGEST_BATCH, max(16, len(order) // _FEWEST_STEPS)))
+
+
+@torch.enable_grad()
+def _train(network: nn.Module, batches: tuple[Tensor, ...], lists: Shortlists, gold: Tensor, rate: float) -> None:
+    optimizer = AdamW(network.parameters(), _WEIGHT_DECAY)
+    for step, batch in enumerate(batches):
         binary_cross_entropy_with_logits(network(lists.take(batch)), gold[batch]).backward()
-        optimizer.step()
-        schedule.step()
-    optimizer.zero_grad()
+        # One cycle: the rate rises and then falls along cosines, and the momentum does the opposite.
+        done = (step + 0.5) / len(batches)
+        height = math.sin(math.pi / 2 * min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))) ** 2
+        optimizer.step(rate * height, 0.95 - 0.1 * height)
+        optimizer.zero_grad()

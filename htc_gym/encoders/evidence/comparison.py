@@ -9,7 +9,7 @@ from torch import Tensor
 
 from htc_gym.encoders.evidence.change import Change
 from htc_gym.encoders.evidence.featurizer import Points
-from htc_gym.encoders.evidence.nearest import NEIGHBOURS, Nearest, PrunedIndex, extend_postings, nearest_in
+from htc_gym.encoders.evidence.nearest import COMPARED, NEIGHBOURS, Nearest, PrunedIndex, extend_postings, nearest_in
 from htc_gym.encoders.evidence.regions import Regions, fit_regions
 from htc_gym.runs.store import State
 from htc_gym.utils.arrays import chunks
@@ -25,19 +25,20 @@ class TrainingIndex:
         self.points, self.state, self.device = points, state, device
         self.embeddings = None if points.embeddings is None else torch.as_tensor(points.embeddings, device=device)
         self.regions = Regions(points.vectors, state["regions"], device)
-        self.pruned = None if state["postings"] is None else PrunedIndex(points.vectors, state["postings"])
+        postings = state["postings"]
+        self.pruned = None if postings is None else PrunedIndex(points.vectors, postings, state["compared"])
 
     @classmethod
     def fit(cls, points: Points, region_size: int, device: torch.device) -> "TrainingIndex":
         regions = fit_regions(points.vectors, region_size)
         postings = PrunedIndex(points.vectors).postings if len(regions["members"]) > 1 else None
-        return cls(points, {"regions": regions, "postings": postings}, device)
+        return cls(points, {"regions": regions, "postings": postings, "compared": COMPARED}, device)
 
     def extended(self, new: Points, change: Change) -> "TrainingIndex":
         """Return an index with these documents after the others. They are over the terms that `change` gives."""
         vectors = sparse.vstack([change.widen(self.points.vectors), new.vectors], format="csr")
         embedded = [part for part in (self.points.embeddings, new.embeddings) if part is not None]
-        state = {"regions": self.regions.extended(new.vectors, change.terms), "postings": None}
+        state = self.state | {"regions": self.regions.extended(new.vectors, change.terms)}
         if self.pruned:
             state["postings"] = extend_postings(change.widen_rows(self.pruned.postings), new.vectors)
         return TrainingIndex(Points(vectors, np.vstack(embedded) if embedded else None), state, self.device)
@@ -60,15 +61,17 @@ class Comparison:
 
     def by_region(self, rows: np.ndarray) -> Iterator[tuple[int, list[np.ndarray]]]:
         """Group rows by their nearest region, and split each group into chunks that suit `cosines`."""
-        for region in np.unique(self.homes[rows]).tolist():
+        homes = self.homes[rows]
+        for region in sorted(set(homes.tolist())):
             self._index.regions.products(region)  # Built now, before several threads can ask for it.
-            yield region, chunks(rows[self.homes[rows] == region], CHUNK)
+            yield region, chunks(rows[homes == region], CHUNK)
 
     def cosines(self, region: int, rows: np.ndarray) -> Tensor:
         """Return the `(rows, members)` cosines of the sparse vectors with those of a region's members."""
-        members, vectors, at_home = self._index.regions.members[region], self.points.vectors, self.homes[rows] == region
-        cosines = self._index.regions.products(region)(vectors if len(rows) == len(self.homes) else vectors[rows])
+        members, vectors = self._index.regions.members[region], self.points.vectors
+        cosines = self._index.regions.products(region)(vectors if len(self.homes) == 1 else vectors[rows])
         if self._held_out:
+            at_home = self.homes[rows] == region
             rows, own = rows[at_home], np.searchsorted(members, rows[at_home]).clip(max=len(members) - 1)
             found = nearest_in(cosines[at_home], np.where(members[own] == rows, own, -1))
         else:

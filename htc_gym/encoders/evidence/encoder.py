@@ -23,6 +23,7 @@ from htc_gym.encoders.evidence.featurizer import Featurizer, Points, fit_vectori
 from htc_gym.encoders.evidence.growing import distinct, grow, merge_copies
 from htc_gym.encoders.evidence.matching import label_texts
 from htc_gym.encoders.evidence.migration import from_format_1
+from htc_gym.encoders.evidence.regions import WHOLE, region_size
 from htc_gym.encoders.evidence.scaling import are_narrow
 from htc_gym.encoders.evidence.shortlist import (
     ANCESTOR,
@@ -36,13 +37,13 @@ from htc_gym.encoders.evidence.shortlist import (
 from htc_gym.encoders.evidence.signals import SIGNALS
 from htc_gym.encoders.evidence.signals.base import Batch, Signal, TrainingSet
 from htc_gym.encoders.evidence.threads import map_in_threads, workers
-from htc_gym.encoders.networks.base import load_weights, weights_of
+from htc_gym.encoders.networks.base import weights_of
 from htc_gym.encoders.transformer.embedder import EmbeddingEncoder
 from htc_gym.encoders.transformer.options import EmbeddingOptions
 from htc_gym.encoders.vectoriser import Vectoriser
 from htc_gym.runs.store import State
 from htc_gym.taxonomy import Taxonomy
-from htc_gym.utils.arrays import chunks, take_flat
+from htc_gym.utils.arrays import chunks
 from htc_gym.utils.devices import has_float64, resolve_device, seeded
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import track
@@ -54,7 +55,7 @@ _MOST_LABELS_IF_NARROW = 6000  # Vectors of few columns have few terms.
 _CANDIDATES_A_PLACE = 4
 _WELL_COVERED = 0.95
 _MOST_UNLABELLED, _MOST_DEV = 20_000, 2000
-_SCORED_AT_ONCE, _LISTS = 1024, 128
+_SCORED_AT_ONCE, _LISTS = 2048, 128
 
 T = TypeVar("T")
 _Chances = tuple[np.ndarray, np.ndarray]
@@ -68,7 +69,7 @@ class EvidenceEncoder(EmbeddingEncoder):
         model: str | None = None  # type: ignore[assignment]
         max_tokens: PositiveInt | None = None
         vocabulary: PositiveInt = 100_000
-        kernel_documents: PositiveInt = 4096
+        kernel_documents: PositiveInt | None = None
         among_siblings: bool | None = None
         shortlist: PositiveInt | None = None
 
@@ -102,7 +103,8 @@ class EvidenceEncoder(EmbeddingEncoder):
         others = (unlabelled.full_texts() if unlabelled else [], label_texts(self.taxonomy))
         vectorisers, vectors = fit_vectorisers(documents, self.options.vocabulary, self.token_rules, *others)
         embeddings = self._embedder.embed_cached(train.documents)[kept] if self._embedder else None
-        index = TrainingIndex.fit(Points(vectors, embeddings), self.options.kernel_documents, self._device)
+        region = self.options.kernel_documents or (WHOLE if among_siblings else region_size(len(kept)))
+        index = TrainingIndex.fit(Points(vectors, embeddings), region, self._device)
         self._set_training_set(index, vectorisers)
         self._train.unlabelled = (unlabelled and self._points(unlabelled)) or None
         if self.dev is not None:
@@ -195,9 +197,7 @@ class EvidenceEncoder(EmbeddingEncoder):
         for signal in self._signals:
             signal.set_state(state["signals"][signal.name])
         self._shortlister = Shortlister(self.taxonomy, state["gold"], state["blend"], state["shortlist"], self._device)
-        self._new_calibrator(len(state["calibrator"]["centre"]))
-        # A run of format 1 has no bounds.
-        load_weights(self._calibrator, {"bounds": self._calibrator.bounds.cpu().numpy()} | state["calibrator"])
+        self._calibrator = Calibrator.restore(state["calibrator"]).to(self._device)
 
     def _set_training_set(self, index: TrainingIndex, vectorisers: list[Vectoriser]) -> None:
         state, self.shortlist_size = self._state, self._state["shortlist"]
@@ -280,19 +280,18 @@ class EvidenceEncoder(EmbeddingEncoder):
     def _in_parts(self, work: Callable[[np.ndarray], list[T]], rows: np.ndarray) -> Iterator[T]:
         """Signals are cheaper in large batches, so parts are as large as memory and the number of workers allow."""
         count = workers(self._device)
-        step = count * _SCORED_AT_ONCE * (4 if self._state["among_siblings"] else 1)
+        step = count * _SCORED_AT_ONCE * (2 if self._state["among_siblings"] else 1)
         for turn in track(chunks(rows, step), "weighing evidence") if len(rows) > 2 * step else chunks(rows, step):
-            parts = np.array_split(turn, min(count, math.ceil(len(turn) / _LISTS)))
+            parts = [turn] if len(turn) <= _LISTS else np.array_split(turn, min(count, math.ceil(len(turn) / _LISTS)))
             yield from chain.from_iterable(map_in_threads(work, parts, self._device))
 
     def _chances(self, lists: Shortlists, logits: Tensor) -> _Chances:
-        above = (lists.relations == PARENT) | (lists.relations == ANCESTOR)
-        lower, upper = torch.nonzero(above.flatten(0, 1), as_tuple=True)
-        upper = upper + lower - lower % logits.shape[1]
-        capped = logits.flatten().scatter_reduce(0, lower, take_flat(logits, upper), "amin")
+        size, relations, own = logits.shape[1], lists.relations.cpu().numpy(), logits.cpu().numpy().ravel()
+        lower, upper = np.divmod(np.flatnonzero((relations == PARENT) | (relations == ANCESTOR)), size)
+        capped = own.copy()
+        np.minimum.at(capped, lower, own[upper + lower - lower % size])
         # No probability is exactly 0, so that every row keeps one entry for each place on its shortlist.
-        chances = special.expit(capped.clamp(min=-60).cpu().numpy())  # torch's sigmoid rounds by position.
-        return lists.labels.flatten().int().cpu().numpy(), chances
+        return lists.labels.cpu().numpy().astype(np.int32).ravel(), special.expit(np.maximum(capped, -60))
 
     def _as_features(self, chances: list[_Chances]) -> sparse.csr_array:
         none = (np.zeros(0, np.int32), np.zeros(0, np.float32))

@@ -10,6 +10,10 @@ def from_format_1(state: State) -> State:
     if state["among_siblings"]:
         signals = {"siblings": {"weights": old["siblings"]}}
     else:
-        signals = {"svm": {"coefficients": old["svm"]}, "kernel_ridge": {"coefficients": old["ridge"]}}
+        signals = {
+            "svm": {"coefficients": old["svm"], "cost": 0.5},
+            "kernel_ridge": {"coefficients": old["ridge"], "ridge": 0.2},
+        }
     signals |= {"neighbours": {}} | ({"names": Points(*names)._asdict()} if names else {})
-    return state | {"index": {"regions": old["regions"], "postings": old["postings"]}, "signals": signals}
+    index = {"regions": old["regions"], "postings": old["postings"], "compared": 32}
+    return state | {"index": index, "signals": signals}

@@ -11,7 +11,8 @@ from htc_gym.encoders.evidence.products import PairProducts, largest, top_column
 NEIGHBOURS = 30
 # The pruned index keeps this many documents for a term, and is asked for this many terms of a new document.
 _POSTINGS, _TERMS = 64, 32
-_FROM_INDEX = 32
+# It gives this many documents, of which the best few that are not known already are compared exactly.
+_FROM_INDEX, COMPARED = 32, 12
 
 
 class Nearest(NamedTuple):
@@ -22,8 +23,8 @@ class Nearest(NamedTuple):
 
     def weights(self, power: int) -> np.ndarray:
         """Return shares that add up to 1 for each document. A higher power favours the very nearest."""
-        shares = (self.closeness / self.closeness[:, :1].clip(min=1e-6)) ** power
-        return shares / shares.sum(1, keepdims=True).clip(min=1e-6)
+        shares = (self.closeness / np.maximum(self.closeness[:, :1], 1e-6)) ** power
+        return shares / np.maximum(shares.sum(1, keepdims=True), 1e-6)
 
 
 def nearest_in(cosines: Tensor, own: np.ndarray | None = None) -> Nearest:
@@ -46,9 +47,11 @@ class PrunedIndex:
     best that it finds are then compared exactly.
     """
 
-    def __init__(self, train: sparse.csr_array, postings: sparse.csr_array | None = None) -> None:
+    def __init__(
+        self, train: sparse.csr_array, postings: sparse.csr_array | None = None, compared: int = _FROM_INDEX
+    ) -> None:
         self.postings = largest(train.T.tocsr(), _POSTINGS) if postings is None else postings
-        self._cosines = PairProducts(train)
+        self._cosines, self._compared = PairProducts(train), compared
 
     def improve(self, known: Nearest, new: sparse.csr_array, own: np.ndarray | None) -> Nearest:
         """Add neighbours from the index to the `known` ones. `own` are the documents' own training rows, if any."""
@@ -56,10 +59,9 @@ class PrunedIndex:
         stale = (found < 0) | (found[:, :, None] == known.rows[:, None]).any(2)
         if own is not None:
             stale |= found == own[:, None]
-        found = np.where(stale, -1, found)
-        # Only the new ones are compared, up to the most that any document has.
-        found = np.sort(found)[:, -max((~stale).sum(1).max(), 1) :]
-        closeness = np.where(found < 0, 0, self._cosines(new, found.clip(min=0)).clip(min=0))
-        closeness, rows = np.hstack([known.closeness, closeness]), np.hstack([known.rows, found.clip(min=0)])
-        order = np.argsort(-closeness, kind="stable")[:, : known.rows.shape[1]]
-        return Nearest(*(np.take_along_axis(part, order, 1) for part in (closeness, rows)))
+        documents = np.arange(len(found))[:, None]
+        places = stale.argsort(kind="stable")[:, : self._compared]
+        found, fresh = np.maximum(found[documents, places], 0), ~stale[documents, places]
+        closeness = np.concatenate([known.closeness, np.maximum(self._cosines(new, found), 0) * fresh], 1)
+        order = (-closeness).argsort(kind="stable")[:, : known.rows.shape[1]]
+        return Nearest(closeness[documents, order], np.concatenate([known.rows, found * fresh], 1)[documents, order])

@@ -10,7 +10,8 @@ from torch import Tensor
 from htc_gym.encoders.evidence.products import Products, SparseRows
 from htc_gym.runs.store import State
 
-_OVERLAP = 2
+# Up to this many documents make one region. More are split into smaller ones, which are quicker to compare with.
+WHOLE, _SMALL = 4096, 2048
 _ROUNDS = 12
 _SAMPLE_A_REGION = 1000
 _CPU = torch.device("cpu")
@@ -20,7 +21,7 @@ class Regions:
     """An inverted file over spherical k-means. It uses no labels, so it cannot leak them.
 
     Attributes:
-        members: `(regions, size)` training rows. A document is in two regions on average.
+        members: `(regions, size)` training rows. A document is in two or three regions on average.
     """
 
     def __init__(self, train: sparse.csr_array, state: State, device: torch.device) -> None:
@@ -40,7 +41,8 @@ class Regions:
         centres[torch.as_tensor(terms[:-1]).long()] = self._centres
         closeness, count = SparseRows(new, _CPU) @ centres - self._means, len(self.members)
         # All regions have one size, so each takes as many as the one that is home to most.
-        size = max(math.ceil(_OVERLAP * new.shape[0] / count), int(closeness.argmax(1).bincount(minlength=1).max()))
+        overlap = _overlap(self.members.shape[1])
+        size = max(math.ceil(overlap * new.shape[0] / count), int(closeness.argmax(1).bincount(minlength=1).max()))
         members = np.hstack([self.members, self._train.shape[0] + _members(closeness, size)])
         return {"centres": centres.numpy(), "means": self._means.numpy(), "members": members}
 
@@ -51,9 +53,13 @@ class Regions:
         return closeness.argmax(1).numpy()
 
 
+def region_size(documents: int) -> int:
+    return WHOLE if documents <= WHOLE else _SMALL
+
+
 def fit_regions(train: sparse.csr_array, size: int) -> State:
     """Return the state of `Regions` with `size` members each. The rows must come in random order."""
-    count = 1 if train.shape[0] <= size else math.ceil(_OVERLAP * train.shape[0] / size)
+    count = 1 if train.shape[0] <= size else math.ceil(_overlap(size) * train.shape[0] / size)
     sample = train[: count * _SAMPLE_A_REGION * 2]
     rows, by_term = SparseRows(sample, _CPU), SparseRows(sample.T.tocsr(), _CPU)
     homes = torch.arange(sample.shape[0]) % count
@@ -64,6 +70,11 @@ def fit_regions(train: sparse.csr_array, size: int) -> State:
         homes = (closeness - (means := closeness.mean(0))).argmax(1)
     members = _members(SparseRows(train, _CPU) @ centres - means, size)
     return {"centres": centres.numpy(), "means": means.nan_to_num().numpy(), "members": members}
+
+
+def _overlap(size: int) -> int:
+    """Return how many regions a document is in. Small regions have more borders, so they overlap more."""
+    return 3 if size < WHOLE else 2
 
 
 def _members(closeness: Tensor, size: int) -> np.ndarray:

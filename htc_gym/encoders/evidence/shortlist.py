@@ -14,6 +14,7 @@ from htc_gym.utils.arrays import Backend, RaggedRows, take_flat
 PARENT, CHILD, SIBLING, ANCESTOR, DESCENDANT = RELATIONS = range(1, 6)
 
 _GAP = 1e-3
+_MOST_TABLED = 1024
 COUNTED_FACTS = 3  # The first of `label_facts`, which come from the training documents
 
 
@@ -54,6 +55,7 @@ class Shortlister:
         self._parents, self._lineage = RaggedRows(taxonomy.parents, backend), RaggedRows(taxonomy.lineage, backend)
         self._below, self._above = (backend.array(part, torch.int64) for part in taxonomy.lineage.tocoo().coords)
         self._levels, self._top = backend.array(taxonomy.levels), backend.array(taxonomy.children[-1:].toarray()[0])
+        self._table = backend.array(_relation_table(taxonomy)) if len(taxonomy) <= _MOST_TABLED else None
 
     def __call__(self, values: Tensor, candidates: Tensor | None) -> Shortlists:
         """Shortlist the `(N, C)` candidates, or all labels, by their `(N, C, S)` scores from the signals."""
@@ -96,6 +98,8 @@ class Shortlister:
         return (best.double() - 1e-6 * levels).topk(self._size, sorted=False).indices.sort().values
 
     def _relations(self, labels: Tensor) -> Tensor:
+        if self._table is not None:
+            return take_flat(self._table, (labels * len(self._table))[:, :, None] + labels[:, None])
         size, edges = labels.shape[1], self._parents.among(labels, labels)
         families = self._facts.new_zeros(*labels.shape, size + 1)  # Each label's parents, with the root last
         families.view(-1).index_fill_(0, edges[0] * (size + 1) + edges[1] % size, 1)
@@ -109,6 +113,16 @@ class Shortlister:
             relations.view(-1).index_fill_(0, upper * size + lower % size, down)
         relations.diagonal(dim1=1, dim2=2).zero_()
         return relations
+
+
+def _relation_table(taxonomy: Taxonomy) -> np.ndarray:
+    """Return uint8 `(L, L)`: what label j is to label i, or 0."""
+    table = SIBLING * (taxonomy.children.T @ taxonomy.children).toarray().astype(bool).astype(np.uint8)
+    for pairs, up, down in ((taxonomy.lineage, ANCESTOR, DESCENDANT), (taxonomy.children[:-1].T, PARENT, CHILD)):
+        lower, upper = pairs.nonzero()
+        table[lower, upper], table[upper, lower] = up, down
+    np.fill_diagonal(table, 0)
+    return table
 
 
 def label_facts(taxonomy: Taxonomy, gold: sparse.csr_array) -> np.ndarray:

@@ -1,9 +1,11 @@
-"""Linear SVMs with the squared hinge loss, for all labels at once.
+"""Linear SVMs with the squared hinge loss, for many labels at once.
 
 liblinear reads the data again for each label and fold. Solving the same dual problem a block of documents at a time
-reads it once for all labels. Tests compare the result with scikit-learn's LinearSVC.
+reads it once for many labels. Tests compare the result with scikit-learn's LinearSVC.
 """
 
+import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,115 +13,130 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from htc_gym.encoders.evidence.products import Products, SparseRows
-from htc_gym.encoders.evidence.threads import map_in_threads, workers
+from htc_gym.encoders.evidence.products import SparseRows
+from htc_gym.encoders.evidence.threads import map_in_threads
 from htc_gym.utils.arrays import chunks
-from htc_gym.utils.progress import track
 
 C = 0.5
 # The square of a constant feature that stands in for the intercept.
 INTERCEPT = 0.1
-_BLOCK = 256
+_BLOCK = 128
 _INNER_STEPS = 8
+# Full steps leave a model fitted best to the blocks that came last, so the last pass takes shorter ones.
+_LAST_STEP = 0.6
 # Small corpora are cheap, and get more passes.
-_FEWEST_BLOCK_UPDATES = 40
+_FEWEST_BLOCK_UPDATES = 80
+# On a CPU, the labels are solved in groups that threads share. A term's weights in a group fill whole cache lines.
+_LINE, _LINES_A_GROUP = 16, 6
 
 
 class _Block(NamedTuple):
-    rows: Tensor
+    """Some documents, with what stays the same each time that their coefficients are improved."""
+
+    rows: slice
     vectors: SparseRows
-    features: Tensor  # the features that the block uses
-    transposed: SparseRows  # over those features only
-    gram: Tensor
+    features: Tensor  # The features that the block uses
+    transposed: SparseRows  # Over those features only
+    step: Tensor  # (rows, 1): a safe step down the gradient, for each document
+    keep: Tensor  # (rows, rows): the identity, less `step` times the curvature
+    momentum: float
 
 
-def fit_svms(vectors: sparse.csr_array, gold: Tensor, passes: int = 3, folds: int = 5) -> tuple[Tensor, Tensor]:
-    """Out-of-fold margins, and the dual coefficients of a fit on all rows, both `(N, L)`.
+class _Model(NamedTuple):
+    """The SVMs of G labels in both forms. It is changed in place."""
+
+    coefficients: Tensor  # (N, G): the dual coefficients, each with the sign of its label
+    weights: Tensor  # (terms, G)
+    intercepts: Tensor  # (G,)
+
+    def margins(self, block: _Block) -> Tensor:
+        return (block.vectors @ self.weights).add_(self.intercepts)
+
+
+def fit_svms(
+    vectors: sparse.csr_array, gold: Tensor, passes: int = 2, folds: int = 5, cost: float = C
+) -> tuple[Tensor, Tensor]:
+    """Return out-of-fold margins, and the dual coefficients of a fit on all rows, both `(N, L)`.
 
     Rows must come in random order. A new vector's margin is `(its similarities + INTERCEPT) @ coefficients`.
     """
-    signs = 2 * gold.float() - 1
-    parts = folds * max(1, round(len(gold) / _BLOCK / folds))
-    blocks = [_block(vectors, rows, gold.device) for rows in np.array_split(np.arange(len(gold)), parts) if len(rows)]
-    margins, mean_coefficients = torch.zeros_like(signs), torch.zeros_like(signs)
+    parts = np.array_split(np.arange(len(gold)), folds * max(1, round(len(gold) / _BLOCK / folds)))
+    blocks = map_in_threads(partial(_block, vectors, cost, gold.device), [*filter(len, parts)], gold.device)
 
-    def fit_fold(fold: int) -> Tensor:
-        coefficients = torch.zeros_like(signs)
-        seen = [block for i, block in enumerate(blocks) if i % folds != fold]
-        weights, intercept = _solve(seen, signs, coefficients, vectors.shape[1], passes)
-        for block in blocks[fold::folds]:
-            margins[block.rows] = block.vectors @ weights + intercept
-        return coefficients
+    def fit_group(labels: Tensor) -> tuple[Tensor, Tensor]:
+        signs = 2 * labels.float() - 1
+        margins, shapes = torch.empty_like(signs), [signs.shape, (vectors.shape[1], signs.shape[1]), signs.shape[1:]]
+        model, mean = (_Model(*map(signs.new_zeros, shapes)) for _ in range(2))
+        for fold in range(folds):
+            seen = [block for i, block in enumerate(blocks) if i % folds != fold]
+            _improve(model, seen, signs, cost, max(passes, _FEWEST_BLOCK_UPDATES // max(len(seen), 1)))
+            for block in blocks[fold::folds]:
+                margins[block.rows] = model.margins(block)
+            for total, part in zip(mean, model, strict=True):
+                total.add_(part, alpha=1 / folds)
+                part.zero_()
+        # The folds' mean is already close to the answer.
+        _improve(mean, blocks, signs, cost, max(passes - 1, _FEWEST_BLOCK_UPDATES // len(blocks)))
+        return margins, mean.coefficients
 
-    step = workers(gold.device)
-    for first in track(range(0, folds, step), "linear SVMs"):
-        for coefficients in map_in_threads(fit_fold, range(first, min(first + step, folds)), gold.device):
-            mean_coefficients += coefficients / folds
-    # The folds' mean is already close to the answer.
-    _solve(blocks, signs, mean_coefficients, vectors.shape[1], passes - 1)
-    return margins, mean_coefficients
+    fitted = map_in_threads(fit_group, _groups(gold), gold.device, "linear SVMs")
+    margins, coefficients = (torch.cat(part, 1)[:, : gold.shape[1]] for part in zip(*fitted, strict=True))
+    return margins, coefficients
 
 
 def refit_rows(
-    vectors: sparse.csr_array, gold: Tensor, coefficients: Tensor, weights: Tensor, intercept: Tensor
+    vectors: sparse.csr_array, gold: Tensor, coefficients: Tensor, weights: Tensor, intercepts: Tensor, cost: float
 ) -> None:
-    """Improve the `coefficients` of some documents in place, with the `weights` and `intercept` that include them."""
-    blocks = [_block(vectors, rows, gold.device) for rows in chunks(np.arange(len(gold)), _BLOCK)]
-    _improve(blocks, 2 * gold.float() - 1, coefficients, weights, intercept, 3)
+    """Improve the `coefficients` of some documents in place, with the `weights` and `intercepts` that include them."""
+    blocks = [_block(vectors, cost, gold.device, rows) for rows in chunks(np.arange(len(gold)), _BLOCK)]
+    _improve(_Model(coefficients, weights, intercepts), blocks, 2 * gold.float() - 1, cost, 3)
 
 
-def _block(vectors: sparse.csr_array, rows: np.ndarray, device: torch.device) -> _Block:
-    part = vectors[rows]
-    features, columns = np.unique(part.indices, return_inverse=True)
-    narrow = sparse.csr_array((part.data, columns, part.indptr), (len(rows), max(len(features), 1)))
-    return _Block(
-        torch.tensor(rows, device=device),
-        SparseRows(part, device),
-        torch.tensor(features, dtype=torch.int64, device=device),
-        SparseRows(narrow.T.tocsr()[: len(features)], device),
-        Products(narrow, device)(narrow) + INTERCEPT,
+def _groups(gold: Tensor) -> list[Tensor]:
+    """Split the `(N, L)` gold into an even number of groups of labels, with blank ones added at the end."""
+    if not gold.is_cpu or gold.shape[1] <= _LINE:
+        return [gold]
+    lines = torch.nn.functional.pad(gold, (0, -gold.shape[1] % _LINE)).unflatten(1, (-1, _LINE))
+    return [group.flatten(1) for group in lines.tensor_split(2 * math.ceil(lines.shape[1] / _LINES_A_GROUP / 2), 1)]
+
+
+def _block(vectors: sparse.csr_array, cost: float, device: torch.device, rows: np.ndarray) -> _Block:
+    """`rows` must be consecutive."""
+    span = slice(rows[0], rows[-1] + 1)
+    part = vectors[span]
+    by_term = part.tocsc()
+    used = np.diff(by_term.indptr) > 0
+    transposed = sparse.csr_array(
+        (by_term.data, by_term.indices, np.r_[by_term.indptr[:-1][used], by_term.nnz]), (used.sum(), len(rows))
     )
-
-
-def _solve(blocks: list[_Block], signs: Tensor, coefficients: Tensor, width: int, passes: int) -> tuple[Tensor, Tensor]:
-    """Improve the signed dual `coefficients` in place, and return the weights and intercepts that they give."""
-    weights, intercept = signs.new_zeros(width, signs.shape[1]), signs.new_zeros(signs.shape[1])
-    if coefficients.any():
-        for block in blocks:
-            _add(block, coefficients[block.rows], weights, intercept)
-    if blocks:
-        _improve(blocks, signs, coefficients, weights, intercept, max(passes, _FEWEST_BLOCK_UPDATES // len(blocks)))
-    return weights, intercept
-
-
-def _improve(
-    blocks: list[_Block], signs: Tensor, coefficients: Tensor, weights: Tensor, intercept: Tensor, passes: int
-) -> None:
-    rng = np.random.default_rng(0)
-    for _ in range(passes):
-        for block in (blocks[i] for i in rng.permutation(len(blocks))):
-            old, sign = coefficients[block.rows], signs[block.rows]
-            # What the block must explain, given every other block.
-            wanted = sign - (block.vectors @ weights + intercept - block.gram @ old)
-            new = _solve_block(block.gram, wanted, sign, old)
-            coefficients[block.rows] = new
-            _add(block, new - old, weights, intercept)
-
-
-def _add(block: _Block, change: Tensor, weights: Tensor, intercept: Tensor) -> None:
-    weights.index_add_(0, block.features, block.transposed @ change)
-    intercept.add_(INTERCEPT * change.sum(0))
-
-
-def _solve_block(gram: Tensor, wanted: Tensor, sign: Tensor, start: Tensor) -> Tensor:
-    """Accelerated projected gradient on `a (gram + I / 2C) a / 2 - wanted a`, where each `a` keeps its label's sign."""
-    identity = torch.eye(len(gram), device=gram.device)
-    curvature = gram + identity / (2 * C)
+    narrow = SparseRows(transposed.T.tocsr(), device)
+    identity = torch.eye(len(rows), device=device)
+    curvature = narrow @ torch.as_tensor(transposed.toarray(), device=device) + INTERCEPT + identity / (2 * cost)
     step = 1 / curvature.abs().sum(1, keepdim=True)
-    keep, pull = identity - step * curvature, step * wanted
-    lowest, highest = sign.clamp(max=0) * 1e9, sign.clamp(min=0) * 1e9
-    current = ahead = start
-    for t in range(_INNER_STEPS):
-        previous, current = current, torch.addmm(pull, keep, ahead).clamp_(lowest, highest)
-        ahead = torch.lerp(previous, current, 1 + t / (t + 3))
+    # Nesterov's momentum for the condition number of a typical direction.
+    root = float((step[:, 0] * curvature.diagonal()).mean().sqrt())
+    features, momentum = torch.as_tensor(np.flatnonzero(used), device=device), (1 - root) / (1 + root)
+    keep = identity - step * curvature
+    return _Block(span, SparseRows(part, device), features, SparseRows(transposed, device), step, keep, momentum)
+
+
+def _improve(model: _Model, blocks: list[_Block], signs: Tensor, cost: float, passes: int) -> None:
+    rng = np.random.default_rng(0)
+    for left in range(passes, 0, -1):
+        for block in (blocks[i] for i in rng.permutation(len(blocks))):
+            old, sign = model.coefficients[block.rows], signs[block.rows]
+            change = _solve_block(block, (sign - model.margins(block)).sub_(old, alpha=1 / (2 * cost)), sign, old)
+            old += change.mul_(_LAST_STEP) if left == 1 else change
+            model.weights.index_add_(0, block.features, block.transposed @ change)
+            model.intercepts.add_(change.sum(0), alpha=INTERCEPT)
+
+
+def _solve_block(block: _Block, downhill: Tensor, sign: Tensor, old: Tensor) -> Tensor:
+    """Return the best change of the `old` coefficients that keeps their signs, by accelerated projected gradient."""
+    pull, far = downhill.mul_(block.step), sign * 1e9
+    lowest, highest = far.clamp(max=0).sub_(old), far.clamp_(min=0).sub_(old)
+    previous, current = torch.zeros_like(pull), pull.clamp(lowest, highest)
+    for _ in range(_INNER_STEPS - 1):
+        ahead = previous.lerp_(current, 1 + block.momentum)
+        previous, current = current, torch.addmm(pull, block.keep, ahead).clamp_(lowest, highest)
     return current

@@ -64,15 +64,14 @@ def test_with_the_passes_that_training_uses_the_svms_decide_as_liblinear_does():
     assert ((ours > 0) == (theirs > 0)).mean() > 0.994
 
 
-@pytest.mark.parametrize("large", [7, 100])
-def test_kernel_ridge_leaves_each_row_out_exactly(monkeypatch, large):
-    monkeypatch.setattr(ridge_solver, "_LARGE", large)
+@pytest.mark.parametrize("first", [0, 13])
+def test_kernel_ridge_leaves_each_row_out_exactly(first):
     rng = np.random.default_rng(0)
     points, targets = rng.normal(size=(20, 5)), rng.random((20, 3))
-    left_out, _ = ridge_solver.fit_kernel_ridge(torch.tensor(points @ points.T), torch.tensor(targets), 0.3)
-    for row in range(20):
+    left_out, _ = ridge_solver.fit_kernel_ridge(torch.tensor(points @ points.T), torch.tensor(targets), 0.3, first)
+    for row in range(first, 20):
         peer = KernelRidge(alpha=0.3).fit(np.delete(points, row, 0), np.delete(targets, row, 0))
-        np.testing.assert_allclose(left_out[row], peer.predict(points[[row]])[0], atol=1e-9)
+        np.testing.assert_allclose(left_out[row - first], peer.predict(points[[row]])[0], atol=1e-9)
 
 
 def test_a_shortlist_holds_its_ancestors_and_knows_their_relations():

@@ -1,20 +1,18 @@
 """Kernel ridge regression within each region. Training documents are held out one at a time, exactly."""
 
-from functools import partial
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from htc_gym.encoders.evidence.change import Change
 from htc_gym.encoders.evidence.comparison import CHUNK, Comparison
+from htc_gym.encoders.evidence.noise import label_noise
 from htc_gym.encoders.evidence.ridge_solver import fit_kernel_ridge
 from htc_gym.encoders.evidence.signals.base import Batch, Columns, Signal
 from htc_gym.encoders.evidence.svm_solver import INTERCEPT
 from htc_gym.encoders.evidence.threads import map_in_threads
 from htc_gym.runs.store import State
 from htc_gym.utils.arrays import chunks
-from htc_gym.utils.progress import track
 
 _RIDGE = 0.2
 _SMALL_CORPUS = 1000
@@ -33,23 +31,28 @@ class KernelRidge(Signal):
         comparison, gold, members = batch.comparison, self.train.gold, self.train.index.regions.members
         self._held_out = torch.empty(gold.shape, device=self.device)
         self._coefficients = self._held_out.new_empty(*members.shape, gold.shape[1])  # (regions, members, L)
+        self._ridge = _RIDGE * label_noise(batch, gold)
 
-        def fill(gram: Tensor, region: int, part: np.ndarray) -> None:
-            gram[part] = self._kernel(comparison, region, members[region][part])
-
-        for region, rows in enumerate(track(members, "comparing documents")):
-            gram, at_home = self._held_out.new_empty(len(rows), len(rows)), comparison.homes[rows] == region
-            self.train.index.regions.products(region)  # Built now, before several threads can ask for it.
-            map_in_threads(partial(fill, gram, region), chunks(np.arange(len(rows)), CHUNK), self.device)
+        def fit_region(region: int) -> None:
+            at_home = comparison.homes[members[region]] == region
+            # The documents that are at home here come last, since only they are left out.
+            order, first = np.argsort(at_home, kind="stable"), int(np.count_nonzero(~at_home))
+            rows, places = members[region][order], torch.as_tensor(order, device=self.device)
+            gram = self._held_out.new_empty(len(rows), len(rows))
+            for part, lines in zip(chunks(rows, CHUNK), gram.split(CHUNK), strict=True):
+                torch.gather(self._kernel(comparison, region, part), 1, places.expand_as(lines), out=lines)
             targets = torch.as_tensor(gold[rows].toarray(), device=self.device)
-            left_out, self._coefficients[region] = fit_kernel_ridge(gram, targets, _RIDGE)
-            self._held_out[rows[at_home]] = left_out[at_home]
+            left_out, self._coefficients[region, places] = fit_kernel_ridge(gram, targets, self._ridge, first)
+            self._held_out[rows[first:]] = left_out
             # A document for which its nearest region had no room is new to that region.
             self._predict(comparison, np.setdiff1d(np.flatnonzero(comparison.homes == region), rows), self._held_out)
 
+        map_in_threads(fit_region, range(len(members)), self.device, "comparing documents")
+
     def update(self, old: Signal, change: Change) -> None:
         """In each region, solve for the changed documents' coefficients while the others' stay as they are."""
-        index, before = self.train.index, torch.as_tensor(old.get_state()["coefficients"], device=self.device)
+        self.set_state(old.get_state())
+        index, before = self.train.index, self._coefficients
         members, comparison = index.regions.members, Comparison(index, index.points.take(change.rows))
         self._coefficients = torch.nn.functional.pad(before, (0, 0, 0, members.shape[1] - before.shape[1]))
         for region, coefficients in enumerate(self._coefficients):
@@ -57,8 +60,8 @@ class KernelRidge(Signal):
             if len(rows):
                 kernel = self._kernel(comparison, region, places)
                 targets = torch.as_tensor(self.train.gold[rows].toarray(), device=self.device)
-                residuals = targets - kernel @ coefficients - _RIDGE * coefficients[own]
-                coefficients[own] += fit_kernel_ridge(kernel[:, own], residuals, _RIDGE)[1]
+                residuals = targets - kernel @ coefficients - self._ridge * coefficients[own]
+                coefficients[own] += fit_kernel_ridge(kernel[:, own], residuals, self._ridge, len(rows))[1]
 
     def score_held_out(self, batch: Batch) -> Columns:
         return {"score": self._held_out[batch.rows]}
@@ -69,10 +72,10 @@ class KernelRidge(Signal):
         return {"score": scores}
 
     def get_state(self) -> State:
-        return {"coefficients": self._coefficients.cpu().numpy()}
+        return {"coefficients": self._coefficients.cpu().numpy(), "ridge": self._ridge}
 
     def set_state(self, state: State) -> None:
-        self._coefficients = torch.as_tensor(state["coefficients"], device=self.device)
+        self._coefficients, self._ridge = torch.as_tensor(state["coefficients"], device=self.device), state["ridge"]
 
     def _predict(self, comparison: Comparison, rows: np.ndarray, scores: Tensor) -> None:
         """Fill in the scores of `rows`, which are not members of their nearest regions."""
@@ -81,7 +84,8 @@ class KernelRidge(Signal):
         for region, parts in comparison.by_region(rows):
             for part in parts:
                 kernel = self._kernel(comparison, region, part)
-                scores[part] = (kernel.to(real) @ self._coefficients[region].to(real)).float()
+                product = (kernel.to(real) @ self._coefficients[region].to(real)).float()
+                scores.index_copy_(0, torch.from_numpy(part).to(self.device), product)
 
     def _kernel(self, comparison: Comparison, region: int, rows: np.ndarray) -> Tensor:
         """Return `(rows, members)`: quadratic in the sparse vectors, Gaussian in the embeddings, plus a constant."""

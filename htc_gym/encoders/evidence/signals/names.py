@@ -6,7 +6,7 @@ import torch
 from htc_gym.corpus import Documents
 from htc_gym.encoders.evidence.change import Change
 from htc_gym.encoders.evidence.featurizer import Points
-from htc_gym.encoders.evidence.products import PairProducts, dense_product
+from htc_gym.encoders.evidence.products import PairProducts, Rows, dense_product
 from htc_gym.encoders.evidence.signals.base import Batch, Columns, Signal
 from htc_gym.runs.store import State
 
@@ -30,7 +30,7 @@ class NameMatches(Signal):
 
     def score(self, batch: Batch) -> Columns:
         (vectors, embeddings), labels, names = batch.points, batch.candidates, self._names.embeddings
-        texts = {"cosine": vectors, "coverage": vectors.sign()}
+        texts = {"cosine": vectors, "coverage": Rows(np.ones_like(vectors.data), vectors.indices, vectors.indptr)}
         columns: Columns = {
             key: dense_product(text, self._by_term[key]) if labels is None else self._pairs[key](text, labels)
             for key, text in texts.items()

@@ -3,13 +3,12 @@
 from functools import partial
 
 import numpy as np
-import torch
 from scipy import sparse
-from torch import Tensor
 
 from htc_gym.encoders.evidence.change import Change
 from htc_gym.encoders.evidence.comparison import Comparison
 from htc_gym.encoders.evidence.nearest import Nearest
+from htc_gym.encoders.evidence.products import take_rows
 from htc_gym.encoders.evidence.signals.base import Batch, Columns, Signal
 from htc_gym.encoders.evidence.threads import map_in_threads
 from htc_gym.utils.arrays import NUMPY
@@ -46,20 +45,22 @@ def _compare(comparison: Comparison, region: int, rows: np.ndarray) -> None:
 
 def _votes(near: Nearest, gold: sparse.csr_array, labels: np.ndarray | None) -> Columns:
     """Return `(N, C)` columns for each document's ascending `labels`, or `(N, L)` columns if those are None."""
-    (count, size), theirs = near.rows.shape, gold[near.rows.ravel()]
-    voters, shares = np.arange(count * size).repeat(np.diff(theirs.indptr)), theirs.data
-    places, width = voters // size * gold.shape[1] + theirs.indices, gold.shape[1]
-    if labels is not None:
-        places, listed = NUMPY.find_in_rows(labels, voters // size, theirs.indices)
+    (count, size), (shares, theirs, ends) = near.rows.shape, take_rows(gold, near.rows.ravel())
+    voters, width = np.arange(count * size).repeat(ends[1:] - ends[:-1]), gold.shape[1]
+    if labels is None:
+        places = voters // size * width + theirs
+    else:
+        places, listed = NUMPY.find_in_rows(labels, voters // size, theirs)
         shares, width = shares * listed, labels.shape[1]
 
-    def by_label(values: np.ndarray, reduce: str) -> Tensor:
-        cast = torch.as_tensor(values.ravel()[voters] * shares)
-        return torch.zeros(count * width).scatter_reduce_(0, torch.as_tensor(places), cast, reduce).view(count, width)
+    def by_label(values: np.ndarray, combine: np.ufunc) -> np.ndarray:
+        totals = np.zeros(count * width, np.float32)
+        combine.at(totals, places, (values.take(voters) * shares).astype(np.float32, copy=False))
+        return totals.reshape(count, width)
 
     return {
-        "broad_vote": by_label(near.weights(2), "sum").sqrt(),
-        "narrow_vote": by_label(near.weights(8), "sum").sqrt(),
-        "nearest_with_label": by_label(near.closeness, "amax"),
-        "nearest_of_all": torch.as_tensor(near.closeness[:, :1]).expand(-1, width),
+        "broad_vote": np.sqrt(by_label(near.weights(2), np.add)),
+        "narrow_vote": np.sqrt(by_label(near.weights(8), np.add)),
+        "nearest_with_label": by_label(near.closeness, np.maximum),
+        "nearest_of_all": near.closeness[:, :1].repeat(width, 1),
     }

@@ -1,20 +1,24 @@
-"""The margin of a linear SVM for each label. Training documents are held out in five folds."""
+"""The margin of a linear SVM for each label. Training documents are held out in folds."""
+
+from functools import cached_property
 
 import numpy as np
 import torch
 from scipy import sparse
 
 from htc_gym.encoders.evidence.change import Change
-from htc_gym.encoders.evidence.products import SparseRows
+from htc_gym.encoders.evidence.noise import label_noise
+from htc_gym.encoders.evidence.products import Rows, SparseRows
+from htc_gym.encoders.evidence.regions import WHOLE
 from htc_gym.encoders.evidence.signals.base import Batch, Columns, Signal
-from htc_gym.encoders.evidence.svm_solver import INTERCEPT, fit_svms, refit_rows
-from htc_gym.runs.store import State
+from htc_gym.encoders.evidence.svm_solver import INTERCEPT, C, fit_svms, refit_rows
+
+_FEW_DOCUMENTS = 32
 
 
 class LinearSvms(Signal):
     name = "svm"
-    _weights: torch.Tensor  # (terms, L)
-    _intercepts: torch.Tensor
+    _has_scored = False
 
     def applies(self) -> bool:
         return self.train.candidates is None
@@ -24,8 +28,10 @@ class LinearSvms(Signal):
 
     def fit(self, batch: Batch) -> None:
         gold = torch.as_tensor(self.train.gold.toarray() >= 0.5, device=self.device)
-        self._held_out, coefficients = fit_svms(batch.points.vectors, gold)
-        self.set_state({"coefficients": sparse.csr_array(coefficients.cpu().numpy())})
+        cost, folds = C / label_noise(batch, self.train.gold), 5 if len(gold) <= WHOLE else 4
+        self._held_out, coefficients = fit_svms(batch.points.vectors, gold, folds=folds, cost=cost)
+        # The dual coefficients are sparse, and far smaller than the weights.
+        self.set_state({"coefficients": sparse.csr_array(coefficients.cpu().numpy()), "cost": cost})
 
     def update(self, old: Signal, change: Change) -> None:
         """Solve for the changed documents' coefficients while the others' stay as they are."""
@@ -39,18 +45,35 @@ class LinearSvms(Signal):
         )
         self._weights[torch.as_tensor(change.terms[:-1], device=self.device).long()] = old._weights
         own, signs = (torch.as_tensor(part, device=self.device) for part in (coefficients[change.rows], gold))
-        refit_rows(vectors, signs, own, self._weights, self._intercepts)
+        refit_rows(vectors, signs, own, self._weights, self._intercepts, old._state["cost"])
         coefficients[change.rows] = own.cpu().numpy()
-        self._state = {"coefficients": sparse.csr_array(coefficients)}
+        self._state = old._state | {"coefficients": sparse.csr_array(coefficients)}
 
     def score_held_out(self, batch: Batch) -> Columns:
         return {"margin": self._held_out[batch.rows]}
 
     def score(self, batch: Batch) -> Columns:
-        return {"margin": SparseRows(batch.points.vectors, self.device) @ self._weights + self._intercepts}
+        vectors = batch.points.vectors
+        is_first, self._has_scored = not self._has_scored, True
+        if is_first and len(batch.rows) <= _FEW_DOCUMENTS and "_weights" not in vars(self):
+            # A command that labels a few texts and ends needs the weights of their terms alone.
+            terms, columns = np.unique(np.r_[vectors.indices, 0], return_inverse=True)
+            weights = self._weights_of(self.train.index.points.vectors[:, terms])
+            margins = SparseRows(Rows(vectors.data, columns[:-1], vectors.indptr), self.device) @ weights
+        else:
+            margins = SparseRows(vectors, self.device) @ self._weights
+        return {"margin": margins.add_(self._intercepts)}
 
-    def set_state(self, state: State) -> None:
-        """The state holds the `(N, L)` dual coefficients, which are sparse and far smaller than the weights."""
-        self._state, coefficients = state, torch.as_tensor(state["coefficients"].toarray(), device=self.device)
-        self._weights = SparseRows(self.train.index.points.vectors.T.tocsr(), self.device) @ coefficients
-        self._intercepts = INTERCEPT * coefficients.double().sum(0).float()
+    @cached_property
+    def _weights(self) -> torch.Tensor:
+        """`(terms, L)`."""
+        return self._weights_of(self.train.index.points.vectors)
+
+    @cached_property
+    def _intercepts(self) -> torch.Tensor:
+        totals = self._state["coefficients"].sum(axis=0, dtype=np.float64)
+        return INTERCEPT * torch.as_tensor(totals, dtype=torch.float32, device=self.device)
+
+    def _weights_of(self, train: sparse.csr_array) -> torch.Tensor:
+        coefficients = torch.as_tensor(self._state["coefficients"].toarray(), device=self.device)
+        return SparseRows(train.T.tocsr(), self.device) @ coefficients

@@ -32,6 +32,7 @@ _GUESSES_A_TEXT, _TERMS_A_LABEL = 3, 300
 _STIFFNESS = 16.0
 _CELLS, _TUNING_CELLS, _FEWEST_TUNED_ON = 4_000_000, 1_000_000, 100
 _LEAST_CHANCE, _LOOKED_UP_A_CANDIDATE = 1e-6, 3
+_FULLY_COVERED, _MANY_A_LABEL = 0.99, 20
 _CPU = torch.device("cpu")
 
 
@@ -54,7 +55,11 @@ class TaxonomyMatch(Signal):
         self._is_leaf = torch.as_tensor(leaves(train.taxonomy)).float()
 
     def applies(self) -> bool:
-        return self.train.featurizer.vectorisers[0].reads_texts
+        """Once the labels have many documents each, a match of words adds too little to be worth its time."""
+        train = self.train
+        is_well_known = train.coverage > _FULLY_COVERED and train.gold.shape[0] > _MANY_A_LABEL * len(train.taxonomy)
+        is_idle = is_well_known and not train.candidates and not train.featurizer.embedder
+        return train.featurizer.vectorisers[0].reads_texts and not is_idle
 
     def prior_weights(self) -> dict[str, float]:
         return {"logit": 1 - self.train.coverage}
