@@ -73,7 +73,7 @@ def report(
             popularity = its_taxonomy.close(train.gold).sum(axis=0)[: len(wider)]
     promised = PromiseTally(model, _PROMISES)
     promised.add(scored, outcome)
-    found = break_down(outcome, popularity, config.ordered) | {"promises": promised.scores()}
+    found: dict[str, Any] = break_down(outcome, popularity, config.ordered) | {"promises": promised.scores()}
     found["scores"] |= ranking.scores() | overlap.scores()
     content = json.dumps(found, indent=2) if is_json else run_page(run, model, name, scored.documents, outcome, found)
     write_output(out, content.encode(errors="replace"))

@@ -170,7 +170,7 @@ def _predict_batch(
 
     names, scores = model.taxonomy.labels, verdicts.scores
     for row, (start, end) in enumerate(pairwise(scores.indptr.tolist())):
-        labels, top = scores.indices[start:end].tolist(), []
+        labels, top = scores.indices[start:end].tolist(), list[int]()
         given = dict(zip([names[label] for label in labels], scores.data[start:end].tolist(), strict=True))
         found: Prediction = {"id": documents.ids[row], "labels": list(given), "scores": given}
         if flag:

@@ -17,6 +17,7 @@ from htc_gym.agents.asking.rules import Rule
 from htc_gym.agents.registry import _AGENTS
 from htc_gym.belief import fitting
 from htc_gym.encoders.evidence import calibrator, svm_solver
+from htc_gym.encoders.evidence.signals import networks
 from htc_gym.encoders.registry import _ENCODERS
 from htc_gym.envs import TorchEnv
 from htc_gym.learning import minibatches, ppo
@@ -241,6 +242,16 @@ def test_a_run_is_adjusted_on_the_device_as_on_the_cpu(name):
 
     with stand_in.imitating("CUDA"):
         assert adjusted(NAME) == pytest.approx(adjusted("cpu"), abs=1e-3)
+
+
+def test_a_table_is_learned_and_adjusted_on_the_device(monkeypatch):
+    monkeypatch.setattr(networks, "_MOST_STEPS", 20)
+    monkeypatch.setattr(calibrator, "FEWEST_DOCUMENTS", 1000)
+    table = np.random.default_rng(0).normal(size=(250, 3)) * [0.01, 1, 100]
+    labels = np.where(table[:, 0] > 0, "up", "down").tolist()
+    with stand_in.imitating("CUDA"):
+        model = htc_gym.HTCClassifier(device=NAME, settings={"epochs": 0, "rl_epochs": 0}).fit(table, labels)
+        assert model.update(table[:2] * 2, labels[:2], retrain=False).score(table, labels) > 0.9
 
 
 def test_a_model_starts_with_no_labels_and_reviews_on_the_device():
