@@ -41,6 +41,11 @@ class Tokenized(NamedTuple):
         starts = self.starts[first : stop + 1]
         return Tokenized(self.words, self.tokens[starts[0] : starts[-1]], starts - starts[0])
 
+    def openings(self, length: int) -> "Tokenized":
+        """Return the first `length` words of each text."""
+        lengths = np.diff(self.starts).clip(max=length)
+        return Tokenized(self.words, self.tokens[ranges(self.starts[:-1], lengths)], np.r_[0, lengths.cumsum()])
+
     def parts(self) -> Iterator["Tokenized"]:
         return (self.between(first, first + _PART) for first in range(0, self.size, _PART))
 

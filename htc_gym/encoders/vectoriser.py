@@ -20,7 +20,10 @@ _Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 class Vectoriser:
-    """Makes tf-idf vectors. Its terms are "words" (with word pairs) or "characters" (4-grams within a word)."""
+    """Makes tf-idf vectors. Its terms are "words" (with word pairs) or "characters" (4-grams within a word).
+
+    Its state may have "openings", pairs of a length and a count: so many first words count so many times more.
+    """
 
     def __init__(self, state: State) -> None:
         self.state = state
@@ -99,13 +102,26 @@ def fit_joined(
         fitted = [Vectoriser({"columns": columns})]
         return fitted, transform_joined(fitted, documents)
 
+    fitted, texts = fit_vocabularies(documents, kinds, max_width, token_rules, unlabelled, label_texts)
+    return fitted, tf_idf(fitted, texts)
+
+
+def fit_vocabularies(
+    documents: Documents,
+    kinds: Sequence[str],
+    max_width: int,
+    token_rules: int,
+    unlabelled: Sequence[str],
+    label_texts: Sequence[str],
+) -> tuple[list[Vectoriser], Tokenized]:
+    """Return the vectorisers that `fit_joined` gives for texts, and `documents` as `tf_idf` takes them."""
     texts = _tokenized([*documents.full_texts(), *unlabelled, *label_texts], token_rules)
     corpus_size = texts.size - len(label_texts)
     if not texts.starts[corpus_size or -1]:
         raise InputError(f"the {'training texts' if corpus_size else 'labels'} hold no words")
     states = [_choose_terms(texts, corpus_size, kind, max_width) for kind in kinds]
     fitted = [Vectoriser(state | {"token_rules": token_rules}) for state in states]
-    return fitted, _tf_idf(fitted, texts.between(0, len(documents)))
+    return fitted, texts.between(0, len(documents))
 
 
 def transform_joined(vectorisers: list[Vectoriser], documents: Documents) -> sparse.csr_array:
@@ -115,7 +131,7 @@ def transform_joined(vectorisers: list[Vectoriser], documents: Documents) -> spa
         raise InputError(f"the model was trained on {expected}, but these documents are {documents.kind}")
     if documents.vectors is not None:
         return vectorisers[0]._of_vectors(documents.vectors)
-    return _tf_idf(vectorisers, _tokenized(documents.full_texts(), vectorisers[0].token_rules))
+    return tf_idf(vectorisers, _tokenized(documents.full_texts(), vectorisers[0].token_rules))
 
 
 def unit_rows(vectors: sparse.csr_array) -> sparse.csr_array:
@@ -157,11 +173,17 @@ def _counts(vectorisers: list[Vectoriser], texts: Tokenized) -> Iterator[_Rows]:
     finders = [vectoriser._terms.finder(texts.words) for vectoriser in vectorisers]
     *offsets, width = accumulate((vectoriser.width for vectoriser in vectorisers), initial=0)
     bits = width.bit_length()
+    openings = vectorisers[0].state.get("openings", [])
+
+    def keys_of(part: Tokenized, integer: type) -> np.ndarray:
+        found = zip((find(part) for find in finders), offsets, strict=True)
+        return np.concatenate([(rows.astype(integer) << bits) + offset + columns for (rows, columns), offset in found])
+
     for part in texts.parts():
         # One sort of these keys orders the rows and their columns.
-        integer = integer_for(part.size << bits)
-        found = zip((find(part) for find in finders), offsets, strict=True)
-        keys = np.concatenate([(rows.astype(integer) << bits) + offset + columns for (rows, columns), offset in found])
+        keys = keys_of(part, integer := integer_for(part.size << bits))
+        for length, count in openings:
+            keys = np.concatenate([keys, *[keys_of(part.openings(length), integer)] * count])
         keys.sort()
         keys, counts = runs(keys)
         bounds = keys.searchsorted((np.arange(part.size, dtype=integer) << bits)[:, None] + integer([*offsets, width]))
@@ -169,7 +191,8 @@ def _counts(vectorisers: list[Vectoriser], texts: Tokenized) -> Iterator[_Rows]:
         yield counts.astype(np.float32), columns, bounds[:, 1:] - bounds[:, :-1]
 
 
-def _tf_idf(vectorisers: list[Vectoriser], texts: Tokenized) -> sparse.csr_array:
+def tf_idf(vectorisers: list[Vectoriser], texts: Tokenized) -> sparse.csr_array:
+    """Return what `transform_joined` does, for texts that are tokenized already."""
     idf, parts = np.concatenate([vectoriser.state["idf"] for vectoriser in vectorisers]), []
     for counts, columns, sizes in _counts(vectorisers, texts):
         values = (1 + np.log(counts)) * idf[columns]

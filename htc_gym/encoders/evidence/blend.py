@@ -7,6 +7,7 @@ import torch
 from scipy import special
 from torch import Tensor
 
+from htc_gym.encoders.evidence.candidates import choose_candidates
 from htc_gym.encoders.evidence.signals.base import Batch, Signal
 
 _PRIOR_BIAS, _PRIOR_STRENGTH, _STRENGTH_AT_THE_START = -1.5, 2.0, 30.0
@@ -19,9 +20,20 @@ class SignalScores(NamedTuple):
     columns: list[tuple[Signal, str]]  # For each of the S scores, its signal and the name that it has there
 
 
+def narrow(signals: list[Signal], batch: Batch) -> Batch:
+    """If there are too many labels to score them all, have the signals nominate the batch's candidates."""
+    train = signals[0].train
+    if train.candidates and batch.candidates is None:
+        for signal in signals:
+            signal.nominate(batch)
+        if train.index.is_inverted:
+            rankings = batch.nominations.values()
+            batch.candidates = choose_candidates(rankings, train.taxonomy, train.commonest, len(batch.rows))
+    return batch
+
+
 def score_batch(signals: list[Signal], batch: Batch, held_out: bool) -> SignalScores:
-    for signal in signals if signals[0].train.candidates else []:
-        signal.nominate(batch)
+    narrow(signals, batch)
     scored = [(signal, signal.score_held_out(batch) if held_out else signal.score(batch)) for signal in signals]
     device, columns = signals[0].device, [(signal, name) for signal, named in scored for name in named]
     parts = (part for _, named in scored for part in named.values())

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from htc_gym.corpus import Documents
+
 
 class Change(NamedTuple):
     """Documents and terms are only ever added. Old documents keep their rows, but old terms may move.
@@ -13,11 +15,13 @@ class Change(NamedTuple):
         rows: The training rows that are new or have other labels, ascending.
         old_gold: `(rows, L)`: their labels before. A new row had none.
         terms: The new column of each old term, followed by the new number of terms.
+        added: The documents of the new rows, in their order.
     """
 
     rows: np.ndarray
     old_gold: sparse.csr_array
     terms: np.ndarray
+    added: Documents
 
     def widen(self, matrix: sparse.csr_array) -> sparse.csr_array:
         """Return a matrix whose columns are the old terms over the new ones. An intercept after them stays last."""

@@ -1,6 +1,7 @@
 """Comparing documents with the training documents. It is the slowest step, so the signals share its results."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -9,7 +10,8 @@ from torch import Tensor
 
 from htc_gym.encoders.evidence.change import Change
 from htc_gym.encoders.evidence.featurizer import Points
-from htc_gym.encoders.evidence.nearest import COMPARED, NEIGHBOURS, Nearest, PrunedIndex, extend_postings, nearest_in
+from htc_gym.encoders.evidence.inverted import find_neighbours, postings_of
+from htc_gym.encoders.evidence.nearest import COMPARED, NEIGHBOURS, Nearest, PrunedIndex, added_postings, nearest_in
 from htc_gym.encoders.evidence.regions import Regions, fit_regions
 from htc_gym.runs.store import State
 from htc_gym.utils.arrays import chunks
@@ -19,17 +21,27 @@ CHUNK = 256
 
 
 class TrainingIndex:
-    """The distinct training documents, in random order, arranged so that those near a new one are quickly found."""
+    """The distinct training documents, in random order, arranged so that those near a new one are quickly found.
+
+    It has regions with a pruned index between them, or else an inverted index alone.
+    """
 
     def __init__(self, points: Points, state: State, device: torch.device) -> None:
         self.points, self.state, self.device = points, state, device
         self.embeddings = None if points.embeddings is None else torch.as_tensor(points.embeddings, device=device)
-        self.regions = Regions(points.vectors, state["regions"], device)
-        postings = state["postings"]
+        self.is_inverted = state["regions"] is None
+        postings = None if self.is_inverted else state["postings"]
         self.pruned = None if postings is None else PrunedIndex(points.vectors, postings, state["compared"])
 
+    @cached_property
+    def regions(self) -> Regions:
+        return Regions(self.points.vectors, self.state["regions"], self.device)
+
     @classmethod
-    def fit(cls, points: Points, region_size: int, device: torch.device) -> "TrainingIndex":
+    def fit(cls, points: Points, region_size: int | None, device: torch.device) -> "TrainingIndex":
+        """Without a size of region, the index is inverted."""
+        if region_size is None:
+            return cls(points, {"regions": None, "postings": postings_of(points.vectors)}, device)
         regions = fit_regions(points.vectors, region_size)
         postings = PrunedIndex(points.vectors).postings if len(regions["members"]) > 1 else None
         return cls(points, {"regions": regions, "postings": postings, "compared": COMPARED}, device)
@@ -38,9 +50,10 @@ class TrainingIndex:
         """Return an index with these documents after the others. They are over the terms that `change` gives."""
         vectors = sparse.vstack([change.widen(self.points.vectors), new.vectors], format="csr")
         embedded = [part for part in (self.points.embeddings, new.embeddings) if part is not None]
-        state = self.state | {"regions": self.regions.extended(new.vectors, change.terms)}
-        if self.pruned:
-            state["postings"] = extend_postings(change.widen_rows(self.pruned.postings), new.vectors)
+        state = self.state | {"regions": None if self.is_inverted else self.regions.extended(new.vectors, change.terms)}
+        if state["postings"] is not None:
+            added = postings_of(new.vectors) if self.is_inverted else added_postings(new.vectors)
+            state["postings"] = sparse.hstack([change.widen_rows(state["postings"]), added], format="csr")
         return TrainingIndex(Points(vectors, np.vstack(embedded) if embedded else None), state, self.device)
 
 
@@ -53,6 +66,8 @@ class Comparison:
 
     def __init__(self, index: TrainingIndex, points: Points) -> None:
         self.points, self._index, self._held_out = points, index, points is index.points
+        if index.is_inverted:
+            return
         self.homes = index.regions.homes(points.vectors)  # (N,): each document's nearest region
         # Allocated at once: small results kept between large scratch arrays would pin gigabytes of heap.
         shape = (len(self.homes), min(NEIGHBOURS, index.regions.members.shape[1]))
@@ -82,12 +97,15 @@ class Comparison:
 
     def nearest(self, rows: np.ndarray, points: Points) -> list[Nearest]:
         """Return the neighbours of these rows, whose points are given, by sparse vector and then by any embedding."""
-        for region, parts in self.by_region(rows[self.pending[rows]]):
-            for part in parts:
-                self.cosines(region, part)
         index, own = self._index, rows if self._held_out else None
-        in_region = Nearest(self._in_region.closeness[rows], self._in_region.rows[rows])
-        found = [index.pruned.improve(in_region, points.vectors, own) if index.pruned else in_region]
+        if index.is_inverted:
+            found = [find_neighbours(index.points.vectors, index.state["postings"], points.vectors, own)]
+        else:
+            for region, parts in self.by_region(rows[self.pending[rows]]):
+                for part in parts:
+                    self.cosines(region, part)
+            in_region = Nearest(self._in_region.closeness[rows], self._in_region.rows[rows])
+            found = [index.pruned.improve(in_region, points.vectors, own) if index.pruned else in_region]
         if index.embeddings is not None:
             # Embeddings are searched exactly, which costs less than making them did.
             embedded = torch.as_tensor(points.embeddings, device=index.device)

@@ -9,22 +9,21 @@ from typing import TypeVar
 import numpy as np
 import torch
 from gymnasium import spaces
-from pydantic import PositiveInt
 from scipy import sparse, special
 from torch import Tensor
 
 from htc_gym.corpus import Documents, Split, matrix_digest
 from htc_gym.encoders.base import Features
 from htc_gym.encoders.cache import cached, encoders_digest
-from htc_gym.encoders.evidence.blend import SignalScores, fit_blend, score_batch
+from htc_gym.encoders.evidence.blend import SignalScores, fit_blend, narrow, score_batch
 from htc_gym.encoders.evidence.calibrator import FEWEST_DOCUMENTS, MOST_PAIRS, Calibrator
 from htc_gym.encoders.evidence.comparison import TrainingIndex
 from htc_gym.encoders.evidence.featurizer import Featurizer, Points, fit_vectorisers, restore_vectoriser
 from htc_gym.encoders.evidence.growing import distinct, grow, merge_copies
 from htc_gym.encoders.evidence.matching import label_texts
 from htc_gym.encoders.evidence.migration import from_format_1
-from htc_gym.encoders.evidence.regions import WHOLE, region_size
-from htc_gym.encoders.evidence.scaling import are_narrow
+from htc_gym.encoders.evidence.plan import EvidenceOptions, make_plan
+from htc_gym.encoders.evidence.salience import fit_salient
 from htc_gym.encoders.evidence.shortlist import (
     ANCESTOR,
     COUNTED_FACTS,
@@ -32,14 +31,12 @@ from htc_gym.encoders.evidence.shortlist import (
     Shortlister,
     Shortlists,
     concatenate,
-    shortlist_size,
 )
 from htc_gym.encoders.evidence.signals import SIGNALS
 from htc_gym.encoders.evidence.signals.base import Batch, Signal, TrainingSet
 from htc_gym.encoders.evidence.threads import map_in_threads, workers
 from htc_gym.encoders.networks.base import weights_of
 from htc_gym.encoders.transformer.embedder import EmbeddingEncoder
-from htc_gym.encoders.transformer.options import EmbeddingOptions
 from htc_gym.encoders.vectoriser import Vectoriser
 from htc_gym.runs.store import State
 from htc_gym.taxonomy import Taxonomy
@@ -49,9 +46,6 @@ from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import track
 
 _BLEND_PAIRS = 300_000
-# Past either size, arrays of terms or documents by labels take gigabytes, and labels are trained among their siblings.
-_MOST_LABELS, _MOST_PAIRS = 1500, 40_000_000
-_MOST_LABELS_IF_NARROW = 6000  # Vectors of few columns have few terms.
 _CANDIDATES_A_PLACE = 4
 _WELL_COVERED = 0.95
 _MOST_UNLABELLED, _MOST_DEV = 20_000, 2000
@@ -65,14 +59,7 @@ _Chances = tuple[np.ndarray, np.ndarray]
 class EvidenceEncoder(EmbeddingEncoder):
     """Gives each label's chance, never above a parent's. Labels off a document's shortlist get 0."""
 
-    class Options(EmbeddingOptions):
-        model: str | None = None  # type: ignore[assignment]
-        max_tokens: PositiveInt | None = None
-        vocabulary: PositiveInt = 100_000
-        kernel_documents: PositiveInt | None = None
-        among_siblings: bool | None = None
-        shortlist: PositiveInt | None = None
-
+    Options = EvidenceOptions
     cached = gives_shortlists = True
     needs_labels = False
 
@@ -92,19 +79,17 @@ class EvidenceEncoder(EmbeddingEncoder):
         closed = self.taxonomy.close(train.gold)
         kept, copy_of, keys, gold = merge_copies(train.documents, closed)
         documents = train.documents.take(kept)
-        size = min(self.options.shortlist or shortlist_size(closed), len(self.taxonomy))
-        among_siblings = self.options.among_siblings
-        if among_siblings is None:
-            most_labels = _MOST_LABELS_IF_NARROW if are_narrow(documents) else _MOST_LABELS
-            among_siblings = len(self.taxonomy) > most_labels or len(kept) * len(self.taxonomy) > _MOST_PAIRS
-        self._state: State = {"gold": gold, "keys": keys, "shortlist": size, "among_siblings": among_siblings}
+        plan = make_plan(self.options, self.taxonomy, documents, closed)
+        self._state: State = {"gold": gold, "keys": keys, "shortlist": plan.shortlist, "among_siblings": plan.narrows}
 
         unlabelled = self._sample(self.unlabelled) if self.unlabelled and documents.kind == "texts" else None
         others = (unlabelled.full_texts() if unlabelled else [], label_texts(self.taxonomy))
-        vectorisers, vectors = fit_vectorisers(documents, self.options.vocabulary, self.token_rules, *others)
+        if plan.region is None and documents.kind == "texts":
+            vectorisers, vectors = fit_salient(documents, gold, plan.vocabulary, self.token_rules, *others)
+        else:
+            vectorisers, vectors = fit_vectorisers(documents, plan.vocabulary, self.token_rules, *others)
         embeddings = self._embedder.embed_cached(train.documents)[kept] if self._embedder else None
-        region = self.options.kernel_documents or (WHOLE if among_siblings else region_size(len(kept)))
-        index = TrainingIndex.fit(Points(vectors, embeddings), region, self._device)
+        index = TrainingIndex.fit(Points(vectors, embeddings), plan.region, self._device)
         self._set_training_set(index, vectorisers)
         self._train.unlabelled = (unlabelled and self._points(unlabelled)) or None
         if self.dev is not None:
@@ -124,7 +109,7 @@ class EvidenceEncoder(EmbeddingEncoder):
         is_small = gold.shape[0] < FEWEST_DOCUMENTS or not state["gold"].shape[0]
         new._signals = []
         for old in self._signals:
-            if not (is_small and old.uses_labels):
+            if not (is_small and _can_refit(old)):
                 new._signals.append(type(old)(new._train))
                 new._signals[-1].update(old, change)
         if is_small:
@@ -158,10 +143,8 @@ class EvidenceEncoder(EmbeddingEncoder):
 
         def compute() -> State:
             batch = Batch.of(_vectors_only(train.index), train.index.points, train.index)
-            signals = [type(signal)(train) if signal.uses_labels else signal for signal in self._signals]
-            for signal in signals:
-                if signal.uses_labels:
-                    signal.fit(batch)
+            signals = [type(signal)(train) if _can_refit(signal) else signal for signal in self._signals]
+            self._fit_in_order(signals, _can_refit, batch)
             scored = self._in_parts(
                 lambda rows: self._calibrate(score_batch(signals, batch.take(rows), held_out=True)), batch.rows
             )
@@ -202,7 +185,14 @@ class EvidenceEncoder(EmbeddingEncoder):
     def _set_training_set(self, index: TrainingIndex, vectorisers: list[Vectoriser]) -> None:
         state, self.shortlist_size = self._state, self._state["shortlist"]
         count = min(_CANDIDATES_A_PLACE * self.shortlist_size, len(self.taxonomy)) if state["among_siblings"] else None
-        self._train = TrainingSet(self.taxonomy, state["gold"], index, Featurizer(vectorisers, self._embedder), count)
+        self._train = TrainingSet(
+            self.taxonomy,
+            state["gold"],
+            index,
+            Featurizer(vectorisers, self._embedder),
+            count,
+            fine_tune=self.options.fine_tune,
+        )
 
     def _sample(self, documents: Documents) -> Documents:
         """Return as many distinct unlabelled texts as are worth their time."""
@@ -230,10 +220,9 @@ class EvidenceEncoder(EmbeddingEncoder):
         kinds = [
             kind for kind in SIGNALS if kind.name in fitted or (len(documents) if kind.uses_labels else not fitted)
         ]
+        kinds = [kind for kind in kinds if kind.name in fitted or documents.kind == "texts" or not kind.needs_texts]
         self._signals = [signal for kind in kinds if (signal := fitted.get(kind.name) or kind(train)).applies()]
-        for signal in self._signals:
-            if signal.name not in fitted:
-                signal.fit(batch)
+        self._fit_in_order(self._signals, lambda signal: signal.name not in fitted, batch)
         train.unlabelled = train.dev = None
         if len(documents):
             return self._fit_on_held_out(lambda rows: score_batch(self._signals, batch.take(rows), held_out=True))
@@ -243,6 +232,16 @@ class EvidenceEncoder(EmbeddingEncoder):
         self._shortlister = Shortlister(self.taxonomy, train.gold, blend, self.shortlist_size, self._device)
         self._new_calibrator(next(self._shortlists(scores)).features.shape[2])
         return self._as_features([])
+
+    def _fit_in_order(self, signals: list[Signal], is_due: Callable[[Signal], bool], batch: Batch) -> None:
+        for place, signal in enumerate(signals):
+            if is_due(signal):
+                if signal.needs_candidates and batch.candidates is None:
+                    self._narrow(signals[:place], batch)
+                signal.fit(batch)
+
+    def _narrow(self, signals: list[Signal], batch: Batch) -> None:
+        batch.adopt([*self._in_parts(lambda rows: [narrow(signals, batch.take(rows))], batch.rows)])
 
     def _new_calibrator(self, features: int) -> None:
         with seeded(0, torch.device("cpu")):
@@ -298,6 +297,11 @@ class EvidenceEncoder(EmbeddingEncoder):
         labels, values = map(np.concatenate, zip(none, *chances, strict=True))
         starts = np.arange(0, len(values) + 1, self.shortlist_size)
         return sparse.csr_array((values, labels, starts), (len(starts) - 1, len(self.taxonomy)))
+
+
+def _can_refit(signal: Signal) -> bool:
+    """Whether the signal learns from labels, and can do so again from the vectors that a run keeps."""
+    return signal.uses_labels and not signal.needs_texts
 
 
 def _gold_at(gold: sparse.csr_array, labels: Tensor) -> np.ndarray:

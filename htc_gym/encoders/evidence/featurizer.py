@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from htc_gym.corpus import Documents
+from htc_gym.encoders.evidence.salience import heaviest_terms
 from htc_gym.encoders.evidence.scaling import Scaler
 from htc_gym.encoders.terms import TERMS
 from htc_gym.encoders.transformer.embedder import Embedder
@@ -32,7 +33,7 @@ class Featurizer(NamedTuple):
 
     def transform(self, documents: Documents, embeddings: np.ndarray | None) -> Points:
         """The caller embeds the documents, because that is quicker in larger batches than the signals take."""
-        return Points(transform_joined(self.vectorisers, documents), embeddings)
+        return Points(heaviest_terms(self.vectorisers, transform_joined(self.vectorisers, documents)), embeddings)
 
 
 def fit_vectorisers(

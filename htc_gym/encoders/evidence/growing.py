@@ -55,7 +55,7 @@ def grow(
     terms = [start + np.arange(part.width) for start, part in zip(starts, old.vectorisers, strict=False)]
     before = sparse.vstack([train.gold, sparse.csr_array((len(added), gold.shape[1]), dtype=np.float32)], format="csr")
     touched = np.unique(rows)
-    change = Change(touched, before[touched], np.concatenate([*terms, starts[-1:]]).astype(np.int32))
+    change = Change(touched, before[touched], np.concatenate([*terms, starts[-1:]]).astype(np.int32), added)
 
     index = train.index
     if len(added):

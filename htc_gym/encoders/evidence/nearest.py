@@ -26,6 +26,15 @@ class Nearest(NamedTuple):
         shares = (self.closeness / np.maximum(self.closeness[:, :1], 1e-6)) ** power
         return shares / np.maximum(shares.sum(1, keepdims=True), 1e-6)
 
+    def first(self, count: int) -> "Nearest":
+        return Nearest(self.closeness[:, :count], self.rows[:, :count])
+
+    def mixture(self, training_size: int, power: int = 2) -> sparse.csr_array:
+        """Return `weights` as `(documents, training documents)`, by which to average anything that those have."""
+        starts = np.arange(len(self.rows) + 1, dtype=np.int32) * self.rows.shape[1]
+        parts = self.weights(power).ravel(), self.rows.astype(np.int32).ravel(), starts
+        return sparse.csr_array(parts, (len(self.rows), training_size))
+
 
 def nearest_in(cosines: Tensor, own: np.ndarray | None = None) -> Nearest:
     """Pick the largest cosines. `own` is the column to leave out in each row, or -1. It is set to 0 in place."""
@@ -35,9 +44,9 @@ def nearest_in(cosines: Tensor, own: np.ndarray | None = None) -> Nearest:
     return Nearest(closeness.clamp(min=0).cpu().numpy(), columns.cpu().numpy())
 
 
-def extend_postings(postings: sparse.csr_array, new: sparse.csr_array) -> sparse.csr_array:
-    """Add documents to a pruned index. A term's list grows by a quarter at most, which saves pruning it again."""
-    return sparse.hstack([postings, largest(new.T.tocsr(), _POSTINGS // 4)], format="csr")
+def added_postings(new: sparse.csr_array) -> sparse.csr_array:
+    """Return what new documents add to a pruned index. A term's list grows by a quarter at most, and is not cut."""
+    return largest(new.T.tocsr(), _POSTINGS // 4)
 
 
 class PrunedIndex:

@@ -1,9 +1,22 @@
 """The signals that the evidence is made from. To add one, write a `Signal` in a module here and list it below."""
 
-from htc_gym.encoders.evidence.signals import forest, kernel_ridge, names, neighbours, networks, siblings, svm, taxonomy
+from htc_gym.encoders.evidence.signals import (
+    fine_tuned,
+    forest,
+    hard_negatives,
+    kernel_ridge,
+    mentions,
+    names,
+    neighbours,
+    networks,
+    siblings,
+    svm,
+    taxonomy,
+)
 from htc_gym.encoders.evidence.signals.base import Signal
 
-# A signal that narrows a batch to candidates must come first. A stored run names its own signals, in its own order.
+# A signal that narrows a batch to candidates must come first, and one that learns from candidates must come after
+# those that nominate them. A stored run names its own signals, in its own order.
 SIGNALS: list[type[Signal]] = [
     siblings.SiblingModels,
     svm.LinearSvms,
@@ -12,5 +25,8 @@ SIGNALS: list[type[Signal]] = [
     networks.Networks,
     forest.Forest,
     names.NameMatches,
+    mentions.Mentions,
     taxonomy.TaxonomyMatch,
+    hard_negatives.HardNegativeSvms,
+    fine_tuned.FineTunedModel,
 ]

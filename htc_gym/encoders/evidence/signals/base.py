@@ -1,7 +1,7 @@
 """What every signal provides, and what it is given. Shapes use N for documents, L for labels and C for candidates."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar
 
@@ -40,6 +40,11 @@ class TrainingSet:
     def coverage(self) -> float:
         return coverage(self.taxonomy, self.gold > 0)
 
+    @cached_property
+    def commonest(self) -> np.ndarray:
+        """The C commonest labels. Ancestors come first, being at least as common and higher up."""
+        return np.lexsort((self.taxonomy.levels, -self.gold.sum(axis=0, dtype=np.float64)))[: self.candidates or 0]
+
 
 @dataclass
 class Batch:
@@ -47,8 +52,8 @@ class Batch:
 
     Attributes:
         rows: Their positions in `comparison`. For training documents, these are their rows in the training set.
-        candidates: `(N, C)` labels, ascending and closed over ancestors, once a signal has narrowed the batch to them.
-        nominated: `(N, L)` chances of the labels that a signal has put forward as candidates, with their ancestors.
+        candidates: `(N, C)` labels, ascending and closed over ancestors, once the batch has been narrowed to them.
+        nominations: By a signal's name, its `(N, L)` scores from 0 to 1 for the labels that it has put forward.
     """
 
     documents: Documents
@@ -56,7 +61,7 @@ class Batch:
     comparison: Comparison
     rows: np.ndarray
     candidates: np.ndarray | None = None
-    nominated: sparse.csr_array | None = None
+    nominations: dict[str, sparse.csr_array] = field(default_factory=dict)
     _nearest: list[Nearest] | None = None
 
     @classmethod
@@ -64,12 +69,31 @@ class Batch:
         return cls(documents, points, Comparison(index, points), np.arange(len(documents)))
 
     def take(self, rows: np.ndarray) -> "Batch":
-        return Batch(self.documents.take(rows), self.points.take(rows), self.comparison, self.rows[rows])
+        """What is known of these rows' candidates and neighbours goes with them."""
+        part = Batch(self.documents.take(rows), self.points.take(rows), self.comparison, self.rows[rows])
+        if self.candidates is not None:
+            part.candidates = self.candidates[rows]
+            part.nominations = {name: scores[rows] for name, scores in self.nominations.items()}
+            part._nearest = [Nearest(near.closeness[rows], near.rows[rows]) for near in self.nearest()]
+        return part
+
+    def adopt(self, parts: list["Batch"]) -> None:
+        """Keep what was found for its parts, which were taken in order and narrowed to their candidates."""
+        self.candidates = np.vstack([part.candidates for part in parts if part.candidates is not None])
+        for name in parts[0].nominations:
+            self.nominations[name] = sparse.vstack([part.nominations[name] for part in parts], format="csr")
+        kinds = zip(*(part.nearest() for part in parts), strict=True)
+        self._nearest = [Nearest(*map(np.vstack, zip(*kind, strict=True))) for kind in kinds]
 
     def nearest(self) -> list[Nearest]:
         """Return the nearest training documents, by sparse vector and then by any embedding."""
         self._nearest = self._nearest or self.comparison.nearest(self.rows, self.points)
         return self._nearest
+
+    def votes(self, gold: sparse.csr_array) -> sparse.csr_array:
+        """Return `(N, L)`: the weighted share of each document's neighbours, of all kinds, that have each label."""
+        first, *others = (near.mixture(gold.shape[0]) @ gold for near in self.nearest())
+        return sum(others, first) * np.float32(1 / (1 + len(others)))
 
 
 class Signal(ABC):
@@ -82,11 +106,13 @@ class Signal(ABC):
         uses_labels: Whether it learns from labelled documents. If so, it is left out while there are none.
         needs_texts: Whether `fit` reads the training texts, which the training set does not keep. Such a signal is
             fitted only once, so `score_held_out` must also work after `set_state` and `update`.
+        needs_candidates: Whether `fit` reads the batch's candidates. The signals before it then nominate them first.
     """
 
     name: ClassVar[str]
     uses_labels: ClassVar[bool] = True
     needs_texts: ClassVar[bool] = False
+    needs_candidates: ClassVar[bool] = False
 
     def __init__(self, train: TrainingSet) -> None:
         self.train, self.device, self._state = train, train.index.device, State()

@@ -18,7 +18,8 @@ class NameMatches(Signal):
     uses_labels = False
 
     def applies(self) -> bool:
-        return self.train.featurizer.vectorisers[0].reads_texts
+        """With an inverted index, `mentions` does this and more."""
+        return self.train.featurizer.vectorisers[0].reads_texts and not self.train.index.is_inverted
 
     def fit(self, batch: Batch) -> None:
         featurizer, names = self.train.featurizer, Documents(self.train.taxonomy.labels, self.train.taxonomy.names)

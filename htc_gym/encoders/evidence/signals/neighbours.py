@@ -1,10 +1,11 @@
 """The votes of the nearest training documents. A training document is never its own neighbour."""
 
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
 
+from htc_gym.encoders.evidence.candidates import by_rank
 from htc_gym.encoders.evidence.change import Change
 from htc_gym.encoders.evidence.comparison import Comparison
 from htc_gym.encoders.evidence.nearest import Nearest
@@ -24,12 +25,24 @@ class NeighbourVotes(Signal):
 
     def fit(self, batch: Batch) -> None:
         """There is nothing to learn, but finding all the neighbours now is quicker than finding them in parts."""
+        if self.train.index.is_inverted:
+            return
         comparison = batch.comparison
         for region, parts in track(comparison.by_region(np.flatnonzero(comparison.pending)), "comparing documents"):
             map_in_threads(partial(_compare, comparison, region), parts, self.device)
 
     def update(self, old: Signal, change: Change) -> None:
         """The training set holds all that it needs."""
+
+    def nominate(self, batch: Batch) -> None:
+        """Without an inverted index, it is for the signal that narrows the batch to read the votes."""
+        if self.train.index.is_inverted:
+            batch.nominations[self.name] = by_rank(batch.votes(self.train.gold) * self._is_filed_under, 1)
+
+    @cached_property
+    def _is_filed_under(self) -> np.ndarray:
+        """The other labels come with their descendants, and would only push those down the ranking."""
+        return self.train.taxonomy.deepest(self.train.gold > 0).sum(axis=0) > 0
 
     def score(self, batch: Batch) -> Columns:
         kinds = zip(("sparse", "embedding"), batch.nearest(), strict=False)

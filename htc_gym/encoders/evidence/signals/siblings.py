@@ -1,5 +1,6 @@
 """Linear models trained among siblings, for corpora that are too large to train each label against all the others."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
@@ -8,7 +9,6 @@ from scipy import sparse
 
 from htc_gym.encoders.evidence import svm_solver
 from htc_gym.encoders.evidence.change import Change
-from htc_gym.encoders.evidence.nearest import Nearest
 from htc_gym.encoders.evidence.products import Products, dense_product, kept, largest, row_numbers
 from htc_gym.encoders.evidence.ridge_solver import fit_kernel_ridge
 from htc_gym.encoders.evidence.signals.base import Batch, Columns, Signal, TrainingSet
@@ -45,11 +45,9 @@ class SiblingModels(Signal):
                 triggers.append([parent] if len(children) <= _LARGEST_FAMILY else members[-1])
         self._families = indicator(members, root)
         self._triggers = indicator(triggers, root + 1).T.tocsr().astype(np.float32)
-        # Ancestors come first, being at least as common and higher up.
-        self._commonest = np.lexsort((taxonomy.levels, -train.gold.sum(axis=0, dtype=np.float64)))[: self._count]
 
     def applies(self) -> bool:
-        return self.train.candidates is not None
+        return self.train.candidates is not None and not self.train.index.is_inverted
 
     def prior_weights(self) -> dict[str, float]:
         return {"margin": 2.0 * self.train.coverage**2}
@@ -86,7 +84,7 @@ class SiblingModels(Signal):
         return self.score(batch, self._held_out[batch.rows])
 
     def score(self, batch: Batch, held_out: sparse.csr_array | None = None) -> Columns:
-        votes = self._neighbour_votes(batch.nearest())
+        votes = batch.votes(self.train.gold)
         asked = largest(_with_ones(votes) @ self._triggers, _FAMILIES_ASKED).T.tocsr()
         rows, members, margins = self._margins(batch.points.vectors, asked)
         if held_out is not None:
@@ -98,7 +96,7 @@ class SiblingModels(Signal):
         best = np.zeros(len(keys), np.float32)
         np.maximum.at(best, places, margins.clip(-3, 3) + 4)
         scored = sparse.csr_array((best, (keys // width, keys % width)), votes.shape)
-        chosen = batch.candidates = self._choose(votes, scored, batch.nominated)
+        chosen = batch.candidates = self._choose(votes, scored, batch.nominations.values())
         found = scored[np.arange(len(chosen))[:, None], chosen].toarray()
         return {"margin": np.where(found > 0, found - 4, -1).astype(np.float32)}
 
@@ -138,13 +136,6 @@ class SiblingModels(Signal):
         added.resize(weights.shape)
         return weights + added
 
-    def _neighbour_votes(self, found: list[Nearest]) -> sparse.csr_array:
-        """Return `(N, L)`: the weighted share of each document's neighbours that have each label."""
-        rows, gold = np.hstack([near.rows for near in found]), self.train.gold
-        shares = np.hstack([near.weights(2) / len(found) for near in found])
-        starts = np.arange(len(rows) + 1) * rows.shape[1]
-        return sparse.csr_array((shares.ravel(), rows.ravel(), starts), (len(rows), gold.shape[0])) @ gold
-
     def _margins(self, vectors: sparse.csr_array, asked: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the document, member and margin of each pair asked. A family's weights are made dense only once."""
         inputs, weights, starts = _with_ones(vectors), self._state["weights"], self._families.indptr
@@ -173,7 +164,7 @@ class SiblingModels(Signal):
         return self._state["weights"].T.tocsr()
 
     def _choose(
-        self, votes: sparse.csr_array, scored: sparse.csr_array, nominated: sparse.csr_array | None
+        self, votes: sparse.csr_array, scored: sparse.csr_array, nominations: Iterable[sparse.csr_array]
     ) -> np.ndarray:
         """Return `(N, C)` candidates: labels voted for or nominated, then children by margin, then the commonest."""
         parents, count = self.train.taxonomy.parents, votes.shape[0]
@@ -183,9 +174,9 @@ class SiblingModels(Signal):
         missing = voted[rows.repeat(np.diff(above.indptr)), above.indices] == 0 if above.nnz else np.zeros(0)
         orphans = np.bincount(row_numbers(above), missing, scored.nnz) > 0
         fill = np.tile(1e-6 / np.arange(1, 1 + self._count), count)
-        spare = (fill, np.tile(self._commonest, count), np.arange(count + 1) * self._count)
+        spare = (fill, np.tile(self.train.commonest, count), np.arange(count + 1) * self._count)
         ranks = voted.maximum(1e-5 * kept(scored, ~orphans)).maximum(sparse.csr_array(spare, votes.shape))
-        if nominated is not None:
+        for nominated in nominations:
             ranks = ranks.maximum(largest(nominated, self._count // 2))
         return np.sort(largest(ranks, self._count).indices.reshape(count, -1)).astype(np.int64)
 

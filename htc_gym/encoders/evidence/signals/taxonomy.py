@@ -33,6 +33,7 @@ _STIFFNESS = 16.0
 _CELLS, _TUNING_CELLS, _FEWEST_TUNED_ON = 4_000_000, 1_000_000, 100
 _LEAST_CHANCE, _LOOKED_UP_A_CANDIDATE = 1e-6, 3
 _FULLY_COVERED, _MANY_A_LABEL = 0.99, 20
+_MOST_PAIRS = 300_000_000
 _CPU = torch.device("cpu")
 
 
@@ -59,7 +60,9 @@ class TaxonomyMatch(Signal):
         train = self.train
         is_well_known = train.coverage > _FULLY_COVERED and train.gold.shape[0] > _MANY_A_LABEL * len(train.taxonomy)
         is_idle = is_well_known and not train.candidates and not train.featurizer.embedder
-        return train.featurizer.vectorisers[0].reads_texts and not is_idle
+        # It scores every label, which `mentions` does not.
+        is_too_slow = train.index.is_inverted and train.gold.shape[0] * len(train.taxonomy) > _MOST_PAIRS
+        return train.featurizer.vectorisers[0].reads_texts and not is_idle and not is_too_slow
 
     def prior_weights(self) -> dict[str, float]:
         return {"logit": 1 - self.train.coverage}
@@ -94,14 +97,15 @@ class TaxonomyMatch(Signal):
             labels.append(best.indices.numpy())
             values.append(best.values.float().numpy())
         starts, shape = np.arange(len(batch.rows) + 1) * size, (len(batch.rows), len(levels))
-        batch.nominated = sparse.csr_array((np.vstack(values).ravel(), np.vstack(labels).ravel(), starts), shape)
+        parts = np.vstack(values).ravel(), np.vstack(labels).ravel(), starts
+        batch.nominations[self.name] = sparse.csr_array(parts, shape)
         batch.candidates = np.sort(np.vstack(labels)[:, :count])
 
     def score(self, batch: Batch) -> Columns:
-        if batch.candidates is None or batch.nominated is None:
+        if batch.candidates is None or (nominated := batch.nominations.get(self.name)) is None:
             chances = torch.as_tensor(self.chances(batch))
         else:
-            chances = torch.as_tensor(batch.nominated[np.arange(len(batch.rows))[:, None], batch.candidates].toarray())
+            chances = torch.as_tensor(nominated[np.arange(len(batch.rows))[:, None], batch.candidates].toarray())
         return {"logit": chances.logit(_LEAST_CHANCE)}
 
     score_held_out = score
