@@ -1,6 +1,7 @@
 """Clus's hierarchical ARFF, whose class attribute declares the taxonomy. Other ARFF readers refuse that attribute."""
 
-import csv
+import hashlib
+import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -16,11 +17,15 @@ from htc_gym.formats.rows import Rows
 from htc_gym.formats.table import batches, check_width
 from htc_gym.formats.text import filled_lines, line_error
 from htc_gym.taxonomy import Label, Taxonomy, path_nodes
-from htc_gym.utils import limits
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import list_first_few, log
 
-_ATTRIBUTE = re.compile(r"""@attribute\s+('[^']*'|"[^"]*"|\S+)\s+(\{.*\}|\w+)\s*(.*)""", re.IGNORECASE)
+_ATTRIBUTE = re.compile(r"""@attribute\s+('[^']*'|"[^"]*"|[^\s{]++)\s*(\{.*\}|\w+)\s*(.*)""", re.IGNORECASE)
+# Either kind of quote may open a value, which `csv` cannot be told. One inside a word, as in 5'UTR, is a letter.
+_QUOTED = r"""(?<![^\s,{])(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
+_BEFORE_COMMENT = re.compile(rf"(?:{_QUOTED}|[^%]|(?<=\S)%)*+")
+_CELL = re.compile(rf"(?:^|,)((?:{_QUOTED}|[^,])*+)")
+_HEADER_DIGEST = "ARFF features "
 _NUMERIC = ("numeric", "real", "integer")
 _MISSING = "?"
 _LARGEST_VALUE = 1e38
@@ -34,9 +39,19 @@ class _Attribute(NamedTuple):
 
 
 def read_arff(path: Path, chunks: Iterable[str], request: Request, size: int | None, quiet: bool) -> Iterator[Rows]:
-    """Read the documents as vectors. A missing value counts as 0, so that a row reads the same in any file."""
-    lines = ((line, text) for line, text in filled_lines(path, chunks) if not text.startswith("%"))
+    """Read the documents as vectors. A missing value counts as 0, so that a row reads the same in any file.
+
+    A digest of the features is returned in place of the text columns, which a run remembers, so that a later file
+    whose columns mean something else is refused.
+    """
+    lines = ((line, kept) for line, text in filled_lines(path, chunks) if (kept := _without_comment(text)))
     attributes, width, taxonomy = _read_header(path, lines)
+    digest = _digest(attributes)
+    if any(name.startswith(_HEADER_DIGEST) and name != digest for name in request.remembered):
+        raise InputError(
+            f"{path}: its features are not those of the training file. "
+            "The attributes, and the values of nominal ones, must have the same names and order"
+        )
     unused = [one.name for one in attributes if one.kind not in (*_NUMERIC, "nominal", "hierarchical", "key")]
     first = missing = 0
     for batch in batches(lines, size):
@@ -59,13 +74,13 @@ def read_arff(path: Path, chunks: Iterable[str], request: Request, size: int | N
                         rows.append(row)
                         columns.append(column)
                         values.append(value)
-            except (InputError, csv.Error) as error:
+            except InputError as error:
                 raise line_error(path, line, error) from None
         vectors = sparse.csr_array((np.array(values, np.float32), (rows, columns)), shape=(len(batch), width))
         vectors.eliminate_zeros()
         first += len(batch)
         found = Rows.of(path, Documents(ids, vectors=vectors), labels, [line for line, _ in batch], request.options)
-        yield replace(found, taxonomy=taxonomy)
+        yield replace(found, taxonomy=taxonomy, text_columns=[digest])
     if unused and not quiet:
         log.warning("%s: left out attributes that are not numeric or nominal: %s", path, list_first_few(unused))
     if missing and not quiet:
@@ -89,17 +104,24 @@ def _read_header(path: Path, lines: Iterator[tuple[int, str]]) -> tuple[list[_At
             if kind == "hierarchical" and taxonomy is not None:
                 raise InputError("this is the second hierarchical attribute, and only one can be read")
             taxonomy = _taxonomy(_split(match[3])) if kind == "hierarchical" else taxonomy
-        except (InputError, csv.Error) as error:
+        except InputError as error:
             raise line_error(path, line, error) from None
         attributes.append(_Attribute(match[1].strip("'\""), kind, width, values))
         width += max(values.values(), default=-1) + 1 + (kind in _NUMERIC)
         check_width(path, len(attributes), line)
+    if not attributes:
+        raise InputError(f"{path}: the file is empty: it declares no attributes")
     if taxonomy is None or not width:
         raise InputError(
             f"{path}: only Clus's kind of ARFF is read, which has a `hierarchical` class attribute and numeric or "
             "nominal features. Save any other kind as CSV or svmlight"
         )
     return attributes, width, taxonomy
+
+
+def _digest(attributes: list[_Attribute]) -> str:
+    features = [(one.name, *one.values) for one in attributes if one.kind in (*_NUMERIC, "nominal")]
+    return _HEADER_DIGEST + hashlib.sha256(json.dumps(features).encode()).hexdigest()[:16]
 
 
 def _taxonomy(entries: list[str]) -> Taxonomy:
@@ -113,15 +135,19 @@ def _taxonomy(entries: list[str]) -> Taxonomy:
 
 def _cells(text: str, attributes: list[_Attribute]) -> list[tuple[_Attribute, str]]:
     """The values in a row, which is either dense or as sparse as `{0 1.5, 77 01/02}`."""
-    text = re.sub(r"\s%[^'\"]*$", "", text).rstrip()
+    if re.search(r",\s*\{[^{},]*\}$", text):
+        raise InputError("the row ends in a weight in braces. Rows cannot be weighted, so remove it")
     if not (text.startswith("{") and text.endswith("}")):
         if len(cells := _split(text)) != len(attributes):
             raise InputError(f"{len(cells)} values for {len(attributes)} attributes")
         return list(zip(attributes, cells, strict=True))
-    given = dict(pair.partition(" ")[::2] for pair in _split(text[1:-1]) if pair)
-    if odd := [index for index in given if not re.fullmatch(r"[0-9]{1,9}", index) or int(index) >= len(attributes)]:
-        raise InputError(f"{odd[0][:40]!r} is not the number of an attribute, from 0 to {len(attributes) - 1}")
-    found = {int(index): value.strip(" '") for index, value in given.items()}
+    found: dict[int, str] = {}
+    for index, *value in (pair.split(maxsplit=1) for pair in _split(text[1:-1]) if pair.strip()):
+        if not re.fullmatch(r"[0-9]{1,9}", index) or int(index) >= len(attributes):
+            raise InputError(f"{index[:40]!r} is not the number of an attribute, from 0 to {len(attributes) - 1}")
+        if int(index) in found or not value:
+            raise InputError(f"attribute {index} must be given once, with a value")
+        found[int(index)] = _unquoted(value[0])
     # A nominal attribute that a sparse row leaves out has its first value.
     defaults = {at: next(iter(one.values)) for at, one in enumerate(attributes) if one.values}
     return [(attributes[at], value) for at, value in (defaults | found).items()]
@@ -140,7 +166,16 @@ def _feature(attribute: _Attribute, cell: str) -> tuple[int, float]:
     raise InputError(f"{attribute.name!r} must be a finite number, not {cell[:40]!r}")
 
 
+def _without_comment(text: str) -> str:
+    kept = _BEFORE_COMMENT.match(text) if "%" in text else None
+    return kept[0].rstrip() if kept else text
+
+
 def _split(text: str) -> list[str]:
-    csv.field_size_limit(limits.LINE_CHARACTERS)
-    cells = next(csv.reader([text], quotechar="'", escapechar="\\", skipinitialspace=True), [])
-    return [cell.strip().strip('"') for cell in cells]
+    if "'" not in text and '"' not in text:
+        return [cell.strip() for cell in text.split(",")]
+    return [_unquoted(cell.strip()) for cell in _CELL.findall(" " + text)]
+
+
+def _unquoted(cell: str) -> str:
+    return re.sub(r"\\(.)", r"\1", cell[1:-1]) if re.fullmatch(_QUOTED, cell) else cell

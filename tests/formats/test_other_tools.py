@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from htc_gym import InputError, Taxonomy
@@ -67,6 +68,9 @@ def test_multi_hot_cells_take_a_taxonomys_labels_in_order(tmp_path, cell):
         ("a.arff", ARFF % "a" + "1,red\n", "line 7: 2 values for 3 attributes"),
         ("a.arff", ARFF % "a" + "1,green,a\n", "'green' is not among the values of 'colour'"),
         ("a.arff", ARFF % "a" + "nan,red,a\n", "must be a finite number"),
+        ("a.arff", "% nothing\n", "the file is empty"),
+        ("a.arff", ARFF % "a" + "{0 1, 0 2, 2 a}\n", "line 7: attribute 0 must be given once"),
+        ("a.arff", ARFF % "a" + "{0 1, 2 a}, {3}\n", "line 7: the row ends in a weight"),
         ("a.arff", ARFF % "a" + "1,red,b\n", "line 7: unknown label 'b'"),
         ("a.json", '[\n{"text": "a", "labels": ["b"]},\n{"text": oops}\n]', "line 3: not valid JSON"),
         ("a.json", '[{"text": "a", "labels": ["b"]},\n{"text": "c", "labels": ["b"]}', "not valid JSON"),
@@ -158,6 +162,32 @@ def test_arff_trees_and_dags_dense_and_sparse(tmp_path, hierarchy, labels, edges
     assert corpus.taxonomy.edges == edges
     assert labels_by_text(corpus) == {"0": sorted(labels), "1": None, "2": labels[:1]}
     assert corpus.train.documents.vectors.toarray().tolist() == [[1.5, 0, 1], [2, 1, 0]]
+
+
+def test_arff_as_people_type_it(tmp_path):
+    content = r"""@relation toy % a note
+        @attribute place{"a, b", 'it\'s 5 %', 5'UTR, 3'UTR} % {not, values}
+        @attribute class hierarchical 1, 1/2 % the tree's paths, with/without spaces
+        @data
+        "a, b", 1 % Ann's row
+        'it\'s 5 %',1/2
+        {0\t3'UTR, 1 '1/2'}
+        {0 'a, b',  1  1}
+        """.replace("\\t", "\t")
+    corpus = read_corpus(save(tmp_path, "a.arff", content))
+    assert corpus.taxonomy.edges == [("", "1"), ("1", "1/2")]
+    assert labels_by_text(corpus) == {"0": ["1"], "1": ["1/2"], "2": ["1/2"], "3": ["1"]}
+    assert corpus.train.documents.vectors.toarray().tolist() == np.eye(4)[[0, 1, 3, 0]].tolist()
+
+
+@pytest.mark.parametrize(("old", "new"), [("red, 'dark blue'", "'dark blue', red"), ("a size", "a weight")])
+def test_an_arff_file_whose_columns_mean_something_else_is_refused(tmp_path, old, new):
+    content = ARFF % "a" + "1,red,a\n"
+    remembered = read_corpus(save(tmp_path, "train.arff", content)).text_columns
+    other = save(tmp_path, "test.arff", content.replace(old, new))
+    for read in (lambda: read_corpus(tmp_path), lambda: read_rows(other, labelled=False, remembered=remembered)):
+        with pytest.raises(InputError, match=r"test\.arff: its features are not those of the training file"):
+            read()
 
 
 def test_all_svmlight_files_of_a_corpus_and_later_ones_count_alike(tmp_path):
