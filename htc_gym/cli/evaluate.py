@@ -63,8 +63,9 @@ def evaluate(
         name, parts, wider = split_to_score(model, data, split, typed_flags(flags))
         if data is None and config.refit and name in config.learned_splits:
             log.warning(
-                "This run was refitted on %s, so these are training scores. Its run.json has fair ones",
+                "This run was refitted on %s, so these are training scores. Its run.json has fair ones%s",
                 "all its data" if config.refit is True else "train and dev",
+                ". `train --refit-dev` leaves the test split out" if config.refit is True else "",
             )
         ranking = RankingScorer(model, wider, depths or USUAL_DEPTHS, leave_out)
         tally, overlap = model.new_tally(wider), TrainingOverlap(model.results)

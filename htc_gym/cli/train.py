@@ -27,7 +27,7 @@ _MODEL_ADVICE = (
 @click.option("--out", required=True, type=PATH, metavar="RUN", help="The run folder to create.")
 @training_options
 @click.option("--resume", is_flag=True, help="Go on from RUN's last checkpoint, with the settings that it began with.")
-@click.option("--refit", is_flag=True, default=None, help="After scoring, train again on all the data.")
+@click.option("--refit", is_flag=True, default=None, help="After scoring, train again on all splits, even test.")
 @click.option("--refit-dev", is_flag=True, help="Train again on train and dev, and then score the unseen test split.")
 @model_folder_option
 def train(
@@ -71,6 +71,8 @@ def train(
         rows["test, before the refit" if config.refit is True else "test"] = model.results["test"]
     if rows:
         click.echo(score_table(rows))
+    if config.refit is True and "test" in model.results:
+        log.info("The refit has seen the test split. To score a refit on train and dev alone, use --refit-dev")
     if not model.results["documents"]["dev"]:
         click.echo("There are no labelled dev documents, so this model's scores are not calibrated.")
     if (

@@ -9,7 +9,8 @@ from htc_gym import HTCClassifier, InputError, Taxonomy
 from htc_gym.encoders.evidence.encoder import EvidenceEncoder
 from htc_gym.pipeline import ranking
 from htc_gym.taxonomy import indicator
-from tests.helpers import refuse, shop_rows, succeed, write_jsonl, write_shop
+from tests import helpers
+from tests.helpers import refuse, shop_rows, succeed, write_corpus, write_jsonl, write_shop
 
 TREE = Taxonomy([(f"g{at % 4}", f"l{at}") for at in range(20)])
 IS_LEAF = np.array([label.startswith("l") for label in TREE.labels])
@@ -61,6 +62,27 @@ def test_documents_are_encoded_once(model, encoded):
     model.score_ranking(TEXTS, LABELS)
     model.predict(TEXTS, top_k=3)
     assert sum(encoded.values()) == 2 * len(TEXTS)
+
+
+@pytest.mark.parametrize("most_labels", [10, 10_000])
+def test_training_encodes_each_held_out_document_once(encoded, monkeypatch, tmp_path, most_labels):
+    monkeypatch.setattr(ranking, "_MOST_LABELS", most_labels)
+    monkeypatch.setenv("HTC_GYM_DATA", str(tmp_path / "home"))
+    splits = {"train": noisy(120, 0), "dev": noisy(10, 2), "test": noisy(25, 3)}
+    rows = {name: [{"text": a, "labels": b} for a, b in zip(*split, strict=True)] for name, split in splits.items()}
+    data = write_corpus(tmp_path / "data", TREE.edges, **rows)
+    assert "mrr" in helpers.run(data=data, rl_epochs=1, encoder_options={"shortlist": 12}).results["test"]
+    assert sum(encoded.values()) == 10 + 25
+
+
+@pytest.mark.parametrize("way", [{}, {"among_siblings": True}, {"hard_negatives": True}], ids=str)
+def test_predict_proba_ranks_the_labels_off_the_shortlist_too(way):
+    settings = {"rl_epochs": 0, "encoder_options": {"shortlist": 4} | way}
+    chances = HTCClassifier(taxonomy=TREE, settings=settings).fit(*noisy(120, 0)).predict_proba(TEXTS)
+    assert chances.min() > 0
+    leaves, gold = chances[:, IS_LEAF], GOLD[:, IS_LEAF]
+    assert np.mean([len(set(row)) for row in leaves]) > 12
+    assert metrics.roc_auc_score(gold[leaves < 1e-4], leaves[leaves < 1e-4]) > 0.5
 
 
 @pytest.mark.parametrize("k", [2, 5, 8, 12])
@@ -121,4 +143,5 @@ def test_a_refit_on_dev_never_sees_test_and_a_full_one_says_that_it_did(tmp_path
     flattered = succeed("evaluate", tmp_path / "--refit")
     assert [line.split()[-1] for line in flattered.stdout.splitlines()] == ["Trained-on", "20"]
     assert "training scores" in flattered.stderr
+    assert "--refit-dev" in flattered.stderr
     refuse("either --refit", "train", shop, "--out", tmp_path / "both", "--refit", "--refit-dev")
