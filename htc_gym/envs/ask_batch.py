@@ -5,10 +5,19 @@ from htc_gym.envs.batch import EpisodeBatch
 from htc_gym.envs.task import Task
 from htc_gym.utils.arrays import Array, Backend, RaggedRows
 
+# A smaller batch is seldom run for long enough to earn back the loading of numba, and the compiling on first use.
+FEWEST_COMPILED = 128
 
-def episode_batch(task: Task, split: str, backend: Backend) -> EpisodeBatch:
-    """Return the kind of batch that the task calls for."""
-    return (EpisodeBatch if task.config.ask is None else AskBatch)(task, split, backend)
+
+def episode_batch(task: Task, split: str, backend: Backend, episodes: int = 1) -> EpisodeBatch:
+    """Return the kind of batch that suits the task and about this many episodes at once."""
+    if task.config.ask is not None:
+        return AskBatch(task, split, backend)
+    if backend.device is not None or task.config.reward.function is not None or episodes < FEWEST_COMPILED:
+        return EpisodeBatch(task, split, backend)
+    from htc_gym.envs.compiled_batch import CompiledBatch
+
+    return CompiledBatch(task, split)
 
 
 class AskBatch(EpisodeBatch):

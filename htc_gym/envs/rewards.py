@@ -27,7 +27,7 @@ class Reward:
         self.stepwise = config.paid == "stepwise"
         self.function = _as_callable(config.function)
         self._backend = backend
-        self._beta_squared, self._cost, self._budget = config.beta**2, config.cost, config.budget
+        self.beta_squared, self.cost, self.budget = config.beta**2, config.cost, config.budget
 
         weights = np.ones(len(taxonomy))
         for label, weight in config.weights.items():
@@ -45,7 +45,7 @@ class Reward:
     def score(self, placed: Array, gold: Array) -> Array:
         """`(N,)` scores of bool `(N, L)` label sets."""
         if self.function is not None:
-            return self._charge(self._call(self.function, placed, gold), placed.sum(1))
+            return less_costs(self._call(self.function, placed, gold), placed.sum(1), self.cost, self.budget)
         found, wrong = ((placed & gold) * self.worth).sum(1), ((placed & ~gold) * self.penalty).sum(1)
         return self.from_totals(found, wrong, (gold * self.worth).sum(1), placed.sum(1))
 
@@ -58,16 +58,7 @@ class Reward:
             wanted: The worth of all gold labels.
             count: How many labels are placed.
         """
-        whole = self._beta_squared * wanted + found + wrong
-        return self._charge((1 + self._beta_squared) * found / (whole + (whole == 0)), count)
-
-    def _charge(self, score: Any, count: Any) -> Any:
-        if self._cost:
-            score = score - self._cost * count
-        if self._budget is not None:
-            # A label can add at most 1 to an F-score, so one over the budget never pays.
-            score = score - (count - self._budget) * (count > self._budget)
-        return score
+        return less_costs(f_score(found, wrong, wanted, self.beta_squared), count, self.cost, self.budget)
 
     def _call(self, function: Callable[..., Any], placed: Array, gold: Array) -> Array:
         # Copies, so that the function cannot change the episode.
@@ -79,6 +70,22 @@ class Reward:
         if not np.isfinite(scores).all():
             raise InputError("the reward function returned NaN or infinity. It must also score rows with no labels")
         return self._backend.array(scores, self._backend.real)
+
+
+def f_score(found: Any, wrong: Any, wanted: Any, beta_squared: float) -> Any:
+    """The weighted F-score, from the totals that `Reward.from_totals` describes. numba also compiles it."""
+    whole = beta_squared * wanted + found + wrong
+    return (1 + beta_squared) * found / (whole + (whole == 0))
+
+
+def less_costs(score: Any, count: Any, cost: float, budget: int | None) -> Any:
+    """The score less what `count` labels cost. numba also compiles it."""
+    if cost:
+        score = score - cost * count
+    if budget is not None:
+        # A label can add at most 1 to an F-score, so one over the budget never pays.
+        score = score - (count - budget) * (count > budget)
+    return score
 
 
 def _as_callable(function: Callable[..., Any] | str | None) -> Callable[..., Any] | None:

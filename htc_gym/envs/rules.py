@@ -60,14 +60,15 @@ class Rules:
     def __init__(self, taxonomy: Taxonomy, limits: Limits, backend: Backend = NUMPY) -> None:
         self.taxonomy, self.stop = taxonomy, len(taxonomy)
         self.backend = backend
-        self.limits = limits
+        self.limits, self.is_limited = limits, limits.max_labels is not None or limits.min_labels > 0
         self.children = RaggedRows(taxonomy.children, backend)
         self.parents = RaggedRows(taxonomy.parents, backend)
         self.top = backend.array(taxonomy.children[-1:].toarray()[0])  # bool (L,): the children of the root
         self.lineage = RaggedRows(taxonomy.lineage, backend) if adds_ancestors(taxonomy, limits) else None
         first = self._empty_state(1)
+        first.mask[:, self.stop] = True
         self._open_children(first, backend.arange(1), first.current)
-        self._apply_limits(first, backend.arange(1))
+        self.apply_limits(first, backend.arange(1))
         self.first_mask = first.mask[0]
 
     @cached_property
@@ -105,28 +106,29 @@ class Rules:
         STOP or an illegal action finishes a row. Nothing else is legal after that, so a finished row stays put.
         `legal` spares checking the actions, where the caller has.
         """
+        xp = self.backend.xp
         places = (self.legal(state, rows, actions) if legal is None else legal) & (actions != self.stop)
-        self.finish(state, rows[~places])
+        self.finish(state, rows[xp.where(~places)[0]])  # Positions are quicker to index by than a mask that varies.
 
-        rows, chosen = rows[places], actions[places]
+        rows, chosen = rows[going := xp.where(places)[0]], actions[going]
         new_rows, new_labels = rows, chosen
         if self.lineage is None:
             state.count[rows] += 1
         else:
             owners, new_labels = self._unplaced_lineage(state, rows, chosen)
             new_rows = rows[owners]
-            state.count[rows] += self.backend.xp.bincount(owners, minlength=len(rows))
-        last = state.current[rows]
-        state.current[rows] = chosen
-        state.placed[new_rows, new_labels] = True
+            state.count[rows] += xp.bincount(owners, minlength=len(rows))
+        positions = new_rows * self.stop + new_labels  # Flat positions are about twice as fast as rows and columns.
+        state.placed.reshape(-1)[positions] = True
         if self.limits.paths == "one":
-            owners, closed = self.children.pairs(last)
+            owners, closed = self.children.pairs(state.current[rows])
             state.mask[rows[owners], closed] = False
             self._open_children(state, rows, chosen)
         else:
-            state.mask[new_rows, new_labels] = False
+            state.mask.reshape(-1)[positions + new_rows] = False
             self._open_children(state, new_rows, new_labels)
-        self._apply_limits(state, rows)
+        state.current[rows] = chosen
+        self.apply_limits(state, rows)
         return new_rows, new_labels
 
     def finish(self, state: State, rows: Array) -> None:
@@ -152,12 +154,12 @@ class Rules:
 
     def _open_children(self, state: State, rows: Array, labels: Array) -> None:
         owners, children = self.children.pairs(labels)
-        rows = rows[owners]
-        # By flat position, which is about twice as fast as by row and column.
-        positions = rows * self.stop + children
-        state.mask.reshape(-1)[positions + rows] = ~take_flat(state.placed, positions)
+        in_mask = take_flat(rows * (self.stop + 1), owners) + children
+        # On a tree, a label's children cannot have been placed before it.
+        unplaced = self.taxonomy.is_tree or ~take_flat(state.placed, in_mask - take_flat(rows, owners))
+        state.mask.reshape(-1)[in_mask] = unplaced
 
-    def _apply_limits(self, state: State, rows: Array) -> None:
+    def apply_limits(self, state: State, rows: Array) -> None:
         """Apply the limits. An action over `max_labels` stays over it, since the placed set only grows."""
         xp, most = self.backend.xp, self.limits.max_labels
         if most is not None and self.lineage is None:
@@ -167,7 +169,8 @@ class Rules:
             owners, _ = self._unplaced_lineage(state, rows[at], labels)
             over = state.count[rows[at]] + xp.bincount(owners, minlength=len(at)) > most
             state.mask[rows[at[over]], labels[over]] = False
-        state.mask[rows, self.stop] = True
+        if self.is_limited:
+            state.mask[rows, self.stop] = True
         if self.limits.min_labels:
             short = rows[state.count[rows] < self.limits.min_labels]
             state.mask[short, self.stop] = ~state.mask[short, : self.stop].any(1)

@@ -63,7 +63,7 @@ class HTCVectorEnv(VectorEnv):
         task = Task.of(settings)
         self.ask = task.config.ask
         self._backend = self._choose_backend(task.config)
-        self.episodes = episode_batch(task, split, self._backend)
+        self.episodes = episode_batch(task, split, self._backend, num_envs)
         self.taxonomy, self.encoder, self.documents = task.taxonomy, task.encoder, self.episodes.documents
         self.num_envs = num_envs
         self._mode = AutoresetMode(autoreset_mode)
@@ -175,12 +175,14 @@ class HTCVectorEnv(VectorEnv):
     def _draw(self, rows: Array, options: dict[str, Any] | None) -> tuple[Array, Array]:
         """Return the documents and the noise keys of new episodes in these rows."""
         documents = asked_rows(options, len(self.documents), len(rows))
-        sources, count = [(self._order, self.np_random)], len(rows)
         if self._own_orders:
-            sources, count = [self._own_orders[row] for row in rows.tolist()], 1
-        if documents is None:
-            documents = np.concatenate([order.draw(count, rng) for order, rng in sources])
-        keys = np.concatenate([noise_keys(self.ask, count, rng) for _, rng in sources])
+            sources = [self._own_orders[row] for row in rows.tolist()]
+            if documents is None:
+                documents = np.concatenate([order.draw(1, rng) for order, rng in sources])
+            keys = np.concatenate([noise_keys(self.ask, 1, rng) for _, rng in sources])
+        else:
+            documents = self._order.draw(len(rows), self.np_random) if documents is None else documents
+            keys = noise_keys(self.ask, len(rows), self.np_random)
         return self._backend.array(documents), self._backend.array(keys)
 
     def _restart(self, rows: Array, options: dict[str, Any] | None = None) -> None:

@@ -1,5 +1,6 @@
 """The few array operations that differ between NumPy and torch, so that batched code is written once for both."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,8 @@ from scipy import sparse
 Array = Any
 """A NumPy array or a torch tensor, as the backend in use decides."""
 
-_CELLS_A_SEARCH = 32
+_CELLS_A_SEARCH = 32  # Clearing this many cells of a table takes about as long as a binary search
+_DENSE_BYTES = 16_000_000
 
 
 class Backend:
@@ -107,6 +109,17 @@ class RaggedRows:
         return owners, take_flat(self._columns, entries)
 
     def dense(self, rows: Array) -> Array:
+        if self._table is not None:
+            return self._backend.take(self._table, rows)
+        return self._scattered(rows)
+
+    @cached_property
+    def _table(self) -> Array:
+        """The whole matrix, if it is small enough to keep dense. Copying rows is far quicker than filling them."""
+        size = len(self._starts) * self._width * self._values.itemsize
+        return self._scattered(self._backend.arange(len(self._starts))) if size <= _DENSE_BYTES else None
+
+    def _scattered(self, rows: Array) -> Array:
         owners, entries = self._entries(rows)
         result = self._backend.zeros((len(rows), self._width), self._values.dtype)
         result[owners, self._columns[entries]] = self._values[entries]

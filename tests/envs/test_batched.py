@@ -8,10 +8,16 @@ from hypothesis import strategies as st
 
 import htc_gym
 from htc_gym import InputError
+from htc_gym.config.settings import EnvConfig
+from htc_gym.envs.batch import EpisodeBatch
+from htc_gym.envs.compiled_batch import CompiledBatch
+from htc_gym.envs.task import Task
+from htc_gym.utils.arrays import NUMPY
 from tests.envs.test_rewards import agreement
-from tests.helpers import label_sets, limits, shop_rows, taxonomies, write_corpus
+from tests.helpers import corpus_of, label_sets, limits, shop_rows, taxonomies, write_corpus
 
 ROWS = 3
+AUTORESET = {"autoreset_mode": "NextStep", "device": "cpu"}
 
 
 def same(batch, row, single):
@@ -132,3 +138,43 @@ def test_misuse_is_named(shop):
     with pytest.raises(InputError, match="illegal action 4 in env 1"):
         envs.step(np.array([0, 4]))
     assert envs.step(np.array([0, 1]))[0]["placed"].sum() == 2
+
+
+@settings(max_examples=150, deadline=None)
+@given(
+    taxonomies(),
+    limits(),
+    st.sampled_from(["macro", {"beta": 2, "cost": 0.1, "paid": "at-end"}, {"budget": 2}]),
+    st.data(),
+)
+def test_the_compiled_batch_steps_and_restarts_exactly_as_the_plain_one(taxonomy, limits, reward, data):
+    config = EnvConfig(encoder="index", reward=reward, **limits.model_dump())
+    task = Task(config, corpus_of(taxonomy, data.draw(label_sets(taxonomy, ROWS))))
+    plain, compiled = batches = EpisodeBatch(task, "train", NUMPY), CompiledBatch(task, "train")
+    rng = np.random.default_rng(data.draw(st.integers(0, 99)))
+    for batch in batches:
+        batch.start(np.arange(20) % ROWS)
+    for _ in range(12):
+        labels_first = (rng.random(plain.state.mask.shape) * plain.state.mask * [*[9] * len(taxonomy), 1]).argmax(1)
+        actions = np.where(rng.random(20) < 0.9, labels_first, rng.integers(-2, len(taxonomy) + 3, 20))
+        np.testing.assert_equal(*(batch.step(actions) for batch in batches))
+        np.testing.assert_equal(vars(compiled.state), vars(plain.state))
+        np.testing.assert_equal(*(batch.f1(batch.rows) for batch in batches))
+        rows = np.flatnonzero(rng.random(20) < np.where(plain.state.done, 0.5, 0.05))
+        documents = rng.integers(ROWS, size=len(rows))
+        for batch in batches:
+            batch.restart(rows, documents)
+        np.testing.assert_equal(compiled.observe(), plain.observe())
+
+
+def test_a_large_vector_env_serves_the_episodes_of_the_torch_env():
+    envs = gym.make_vec("HTC-Synthetic-v0", 200), htc_gym.envs.TorchEnv("HTC-Synthetic-v0", 200, **AUTORESET)
+    assert isinstance(envs[0].unwrapped.episodes, CompiledBatch)
+    (_, info), _ = (env.reset(seed=0) for env in envs)
+    rng = np.random.default_rng(0)
+    for _ in range(30):
+        actions = (rng.random(info["action_mask"].shape) * info["action_mask"]).argmax(1)
+        (ours, rewards, ended, _, info), (theirs, their_rewards, their_ended, *_) = (env.step(actions) for env in envs)
+        np.testing.assert_equal(ours, {key: part.numpy() for key, part in theirs.items()})
+        np.testing.assert_allclose(rewards, their_rewards, atol=1e-6)
+        assert ended.tolist() == their_ended.tolist()
