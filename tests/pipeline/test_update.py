@@ -18,6 +18,7 @@ SHAPES = {
     "one region": {},
     "regions": {"kernel_documents": 80},
     "siblings": {"kernel_documents": 80, "among_siblings": True},
+    "hard negatives": {"hard_negatives": True},
 }
 
 

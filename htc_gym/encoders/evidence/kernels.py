@@ -66,7 +66,7 @@ def _search(queries: Csr, postings: Csr, terms: int, totals: np.ndarray, found: 
 
 
 @compiled
-def _insert(values: np.ndarray, keys: np.ndarray, value: float, key: int) -> None:
+def _insert(values: np.ndarray, keys: np.ndarray, value: float, key: np.int32) -> None:
     """Put a value into descending ones, after its equals, and drop the last."""
     place = len(values) - 1
     while place and values[place - 1] < value:

@@ -10,6 +10,7 @@ from htc_gym.encoders.evidence.inverted import find_neighbours, postings_of
 from htc_gym.encoders.evidence.products import largest
 from htc_gym.encoders.terms import TERMS, Tokenized
 from htc_gym.encoders.vectoriser import Vectoriser, fit_vocabularies, tf_idf, unit_rows
+from htc_gym.runs.store import State
 from htc_gym.utils.progress import log
 
 # A text's first 4 words count 19 times, the next 4 count 10 times, and so on.
@@ -31,7 +32,7 @@ def fit_salient(
     Many texts begin with a title or a summary. Their first words weigh more if that makes neighbours agree better.
     """
     fitted, texts = fit_vocabularies(documents, list(TERMS), max_width, token_rules, unlabelled, label_texts)
-    states = [vectoriser.state | {"most_terms": _MOST_TERMS} for vectoriser in fitted]
+    states: list[State] = [vectoriser.state | {"most_terms": _MOST_TERMS} for vectoriser in fitted]
     for state in states:
         is_pair = np.array([" " in term.strip() for term in state["vocabulary"]])
         state["idf"] = np.where(is_pair, _PAIR_WEIGHT * state["idf"], state["idf"])

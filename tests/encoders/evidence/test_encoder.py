@@ -15,6 +15,7 @@ from htc_gym.encoders.evidence.shortlist import ANCESTOR, CHILD, DESCENDANT, PAR
 from htc_gym.encoders.vectoriser import Vectoriser
 from htc_gym.envs.task import Task
 from htc_gym.pipeline.model import Model
+from htc_gym.pipeline.ranking_scores import all_measures
 from htc_gym.taxonomy import indicator
 from tests.helpers import SHOP, SHOP_WORDS, run
 
@@ -23,6 +24,7 @@ WAYS = {
     "whole": {},
     "regions": {"kernel_documents": 300},
     "siblings": {"kernel_documents": 300, "among_siblings": True},
+    "hard negatives": {"hard_negatives": True},
 }
 
 
@@ -102,14 +104,14 @@ def test_evidence_is_calibrated_and_as_good_on_train_as_on_new_documents(way):
             assert evidence[within].mean() == pytest.approx(gold[within].mean(), abs=0.07)
 
 
-@pytest.mark.parametrize(("way", "copies"), [("whole", 1), ("whole", 3), ("regions", 1), ("siblings", 1)])
+@pytest.mark.parametrize(("way", "copies"), [("whole", 3), *((way, 1) for way in WAYS)])
 def test_with_shuffled_labels_training_evidence_is_at_chance(way, copies):
     order = np.random.default_rng(0).permutation(len(CORPUS.train))
     shuffled = Split(CORPUS.train.documents, CORPUS.train.gold[order])
     assert 0.44 < mean_auc(task_of(Split.join([shuffled] * copies), **WAYS[way]), "train") < 0.53
 
 
-@pytest.mark.parametrize("way", ["regions", "siblings"])
+@pytest.mark.parametrize("way", ["regions", "siblings", "hard negatives"])
 def test_evidence_depends_on_neither_the_batch_nor_the_threads(way):
     task = task_of(CORPUS.train, **WAYS[way])
     whole, documents, threads = task.features("test").toarray(), CORPUS.test.documents, torch.get_num_threads()
@@ -131,7 +133,7 @@ def test_a_large_taxonomy_trains_among_siblings_and_loads_again(tmp_path):
     assert model.agent.encoder.get_state()["among_siblings"]
     assert model.results["test"]["samples_f1"] > 0.4
     test = synthetic.load(synthetic.Shape(**shape), 0).test
-    assert Model.load(tmp_path, "cpu").evaluate(test) == pytest.approx(model.results["test"])
+    assert all_measures(Model.load(tmp_path, "cpu"), test) == pytest.approx(model.results["test"])
 
 
 def test_a_handful_of_documents_is_enough():
@@ -167,10 +169,11 @@ def test_a_sentence_encoder_adds_to_the_evidence(shop, tiny_model):
         )
 
 
-def test_a_run_finds_its_model_folder_from_any_directory(tiny_model, tmp_path, monkeypatch):
+@pytest.mark.parametrize("options", [{}, {"hard_negatives": True}])
+def test_a_run_finds_its_model_folder_from_any_directory(options, tiny_model, tmp_path, monkeypatch):
     monkeypatch.chdir(tiny_model.parent)
-    model = HTCClassifier(encoder=f"evidence:{tiny_model.name}").fit(SHOP_WORDS.values(), SHOP_WORDS.keys())
-    model.save(tmp_path)
+    model = HTCClassifier(encoder=f"evidence:{tiny_model.name}", settings={"encoder_options": options})
+    model.fit(SHOP_WORDS.values(), SHOP_WORDS.keys()).save(tmp_path)
     monkeypatch.chdir("/")
     assert load(tmp_path).predict(["mud hike"]) == [["boots"]]
 
