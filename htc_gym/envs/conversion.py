@@ -11,8 +11,8 @@ class Unconvertible(np.ndarray):
     """An array of strings or of objects, which no tensor can hold."""
 
 
-# Without Gymnasium's array-api extra there are no such wrappers to serve.
-with suppress(DependencyNotInstalled):
+# Without Gymnasium's array-api extra there are no such wrappers to serve. Its versions say so in two ways.
+with suppress(DependencyNotInstalled, ModuleNotFoundError):
     from gymnasium.wrappers.array_conversion import array_conversion
 
     @array_conversion.register(Unconvertible)
