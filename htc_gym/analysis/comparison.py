@@ -86,7 +86,7 @@ def _add(methods: dict[tuple[str, str], dict[str, Any]], trial: Trial, model: Mo
             "run": trial.run,
             "seed": config.seed,
             "dev": model.results["stages"][-1]["dev"],
-            "test": found["scores"] | tally.scores(),
+            "test": model.results["test"] | found["scores"] | tally.scores(),
             "seconds": model.results["training_seconds"],
             "bytes": sum(file.stat().st_size for file in (out / trial.run).iterdir() if file.is_file()),
             "levels": [group["macro_f1"] for group in found["levels"]],

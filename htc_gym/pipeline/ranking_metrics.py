@@ -114,7 +114,7 @@ class RankingTally:
         tied = np.where(is_last, self._count - above, level.sum(1))
         golds = np.where(is_last, relevant, (level & is_gold).sum(1))
         cases, counts = np.unique(np.c_[above, tied, golds][golds > 0], axis=0, return_counts=True)
-        self._reciprocal_ranks += counts @ [_expected_reciprocal_rank(*case) for case in cases]
+        self._reciprocal_ranks += float(counts @ [_expected_reciprocal_rank(*case) for case in cases])
 
 
 def _expected_reciprocal_rank(above: int, tied: int, golds: int) -> float:

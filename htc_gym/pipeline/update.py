@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from htc_gym.config.settings import TrainConfig
-from htc_gym.corpus import SPLITS, Corpus, Documents
+from htc_gym.corpus import Corpus, Documents
 from htc_gym.pipeline import remaking
 from htc_gym.pipeline.corrections import Corrections
 from htc_gym.pipeline.feedback import Feedback
@@ -16,6 +16,7 @@ from htc_gym.pipeline.inferred_limits import limits_after
 from htc_gym.pipeline.label_changes import LabelChanges
 from htc_gym.pipeline.lessons import learn, with_guesses, with_lessons
 from htc_gym.pipeline.model import Model
+from htc_gym.pipeline.ranking_scores import all_measures
 from htc_gym.pipeline.refiling import refile, refile_corrections
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError
@@ -133,9 +134,9 @@ def _held_out_scores(model: Model, corpus: Corpus, may_be_stored: bool) -> dict[
     """Return the model's scores on dev and test, from its results if it has them."""
     stages = model.results.get("stages")
     stored = {"dev": stages and stages[-1]["dev"], "test": model.results.get("test")} if may_be_stored else {}
-    return {
-        name: stored.get(name) or model.evaluate(corpus.split(name)) for name in SPLITS[1:] if len(corpus.split(name))
-    }
+    scorers = {"dev": Model.evaluate, "test": all_measures}  # As training scores them.
+    held_out = [name for name in scorers if len(corpus.split(name))]
+    return {name: stored.get(name) or scorers[name](model, corpus.split(name)) for name in held_out}
 
 
 def _rescore(model: Model, corpus: Corpus) -> dict[str, dict[str, float]]:

@@ -33,7 +33,8 @@ def test_the_trained_agent_gains_far_more_than_its_questions_cost(asking_run, ne
     assert never["questions"] == 0 < scores["questions"]
     assert scores["return"] == pytest.approx(scores["samples_f1"] - COST * scores["questions"])
     assert scores["return"] > never["return"] + 0.1
-    assert json.loads(succeed("evaluate", asking_run, "--json").stdout) == pytest.approx(scores)
+    repeated = {"trained_on": 1}  # One generated test text happens to be in train too.
+    assert json.loads(succeed("evaluate", asking_run, "--json").stdout) == pytest.approx(scores | repeated)
     assert "simulated from the gold labels" in succeed("evaluate", asking_run).stdout
     curves = EventAccumulator(str(asking_run / "tensorboard")).Reload()
     assert [len(curves.Scalars(tag)) for tag in ("eval/questions", "rollout/questions")] == [3, 2]
