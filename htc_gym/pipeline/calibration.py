@@ -3,12 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 from scipy import special
 
 _LARGEST_LOGIT = 15.0
 # Pulls towards no change, so that a small dev split cannot do much harm.
 _PRIOR_STRENGTH = 2.0
+_LEAST_SLOPE = 0.01  # A positive slope keeps the order of the labels.
+_MOST_STEPS, _SETTLED = 50, 1e-7
 
 
 class Calibration(NamedTuple):
@@ -17,13 +18,29 @@ class Calibration(NamedTuple):
 
     @classmethod
     def fit(cls, logits: np.ndarray, right: np.ndarray) -> "Calibration":
-        def loss(values: np.ndarray) -> float:
-            scaled = cls(*values)._scale(logits)
-            prior = _PRIOR_STRENGTH * np.square(values - cls()).sum()
-            return (np.logaddexp(0, np.where(right, -scaled, scaled)).sum() + prior) / (len(right) + 1)
+        """Take Newton steps. They take far less time than importing SciPy's optimizers."""
+        inputs = np.stack([cls()._scale(logits), np.ones(len(logits))])
 
-        # A positive slope keeps the order of the labels.
-        return cls(*scipy.optimize.minimize(loss, cls(), bounds=[(0.01, None), (None, None)]).x.tolist())
+        def loss(values: np.ndarray) -> float:
+            scaled = values @ inputs
+            prior = _PRIOR_STRENGTH * np.square(values - cls()).sum()
+            return np.logaddexp(0, np.where(right, -scaled, scaled)).sum() + prior
+
+        values = np.array(cls())
+        for _ in range(_MOST_STEPS):
+            chances = special.expit(values @ inputs)
+            gradient = inputs @ (chances - right) + 2 * _PRIOR_STRENGTH * (values - cls())
+            hessian = (inputs * chances * (1 - chances)) @ inputs.T + 2 * _PRIOR_STRENGTH * np.eye(2)
+            step = -np.linalg.solve(hessian, gradient)
+            if step[0] < (least := _LEAST_SLOPE - values[0]):
+                step = np.array([least, -(gradient[1] + hessian[1, 0] * least) / hessian[1, 1]])
+            before = loss(values)
+            while abs(step).max() > _SETTLED and loss(values + step) > before:
+                step /= 2
+            if not abs(step).max() > _SETTLED:
+                break
+            values += step
+        return cls(*values.tolist())
 
     @property
     def least(self) -> float:

@@ -132,6 +132,7 @@ def test_calibration_recovers_a_known_distortion():
     rng = np.random.default_rng(0)
     logits = rng.normal(0, 3, 20_000)
     assert Calibration.fit(logits, rng.logistic(size=20_000) < logits / 2 - 1) == pytest.approx((0.5, -1), abs=0.06)
+    assert Calibration.fit(logits, logits < 0).slope == pytest.approx(0.01)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
