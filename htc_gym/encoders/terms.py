@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from itertools import count, repeat
+from itertools import count, pairwise, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -85,6 +85,11 @@ class Terms(ABC):
     @abstractmethod
     def __init__(self, vocabulary: list[str]) -> None: ...
 
+    @staticmethod
+    @abstractmethod
+    def spelled(words: list[str]) -> list[str]:
+        """Return each occurrence of a term in one text, as the vocabulary would hold it."""
+
     @abstractmethod
     def finder(self, words: list[str]) -> Finder:
         """Return a finder whose numbers are columns. It leaves unknown terms out."""
@@ -104,6 +109,10 @@ class WordsAndPairs(Terms):
         self._words.update(zip(set(halves).difference(self._words), count(self._width)))
         numbers = np.fromiter(map(self._words.__getitem__, halves), np.int64, len(halves))
         self._pairs = _Table(numbers[::2] << 32 | numbers[1::2], np.array(columns))
+
+    @staticmethod
+    def spelled(words: list[str]) -> list[str]:
+        return [*words, *map(" ".join, pairwise(words))]
 
     def finder(self, words: list[str]) -> Finder:
         known = np.fromiter(map(self._words.get, words, repeat(-1)), np.int32, len(words))
@@ -140,6 +149,11 @@ class CharacterNgrams(Terms):
     def __init__(self, vocabulary: list[str]) -> None:
         ngrams = np.array(vocabulary, f"<U{_NGRAM}").view("<u4").reshape(-1, _NGRAM)
         self._table = _Table(ngrams @ _MIXERS, np.arange(len(vocabulary)))
+
+    @staticmethod
+    def spelled(words: list[str]) -> list[str]:
+        padded = [f" {word} " for word in words]
+        return [word[at : at + _NGRAM] for word in padded for at in range(len(word) - _NGRAM + 1 or 1)]
 
     def finder(self, words: list[str]) -> Finder:
         ngrams, owners = _ngrams(words)

@@ -1,5 +1,6 @@
 """Documents as sparse vectors of unit length: tf-idf for texts, and given vectors as they are."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate, repeat
@@ -11,9 +12,12 @@ from htc_gym.corpus import Documents
 from htc_gym.encoders.terms import TERMS, Terms, Tokenized, integer_for, runs
 from htc_gym.encoders.tokens import tokenize
 from htc_gym.runs.store import State
+from htc_gym.utils.arrays import csr_of
 from htc_gym.utils.errors import InputError
 
 _TINY_CORPUS, _SMALL_CORPUS = 200, 1000
+# Up to this many characters, looking up a text's terms one by one is quicker than setting NumPy to it.
+_SHORT_TEXT = 1500
 
 _Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
 """Some rows of a sparse matrix: the values, their columns, and the number of entries in each row."""
@@ -68,6 +72,10 @@ class Vectoriser:
     @cached_property
     def _terms(self) -> Terms:
         return TERMS[self.state["terms"]](self.state["vocabulary"])
+
+    @cached_property
+    def _columns(self) -> dict[str, int]:
+        return dict(zip(self.state["vocabulary"], range(self.width), strict=True))
 
     def _of_vectors(self, vectors: sparse.csr_array) -> sparse.csr_array:
         columns, found = self.state["columns"], vectors.indices
@@ -131,7 +139,10 @@ def transform_joined(vectorisers: list[Vectoriser], documents: Documents) -> spa
         raise InputError(f"the model was trained on {expected}, but these documents are {documents.kind}")
     if documents.vectors is not None:
         return vectorisers[0]._of_vectors(documents.vectors)
-    return tf_idf(vectorisers, _tokenized(documents.full_texts(), vectorisers[0].token_rules))
+    texts, rules = documents.full_texts(), vectorisers[0].token_rules
+    if len(texts) == 1 and len(texts[0]) <= _SHORT_TEXT:
+        return _tf_idf_of_one(vectorisers, tokenize(texts[0], rules))
+    return tf_idf(vectorisers, _tokenized(texts, rules))
 
 
 def unit_rows(vectors: sparse.csr_array) -> sparse.csr_array:
@@ -186,7 +197,9 @@ def _counts(vectorisers: list[Vectoriser], texts: Tokenized) -> Iterator[_Rows]:
             keys = np.concatenate([keys, *[keys_of(part.openings(length), integer)] * count])
         keys.sort()
         keys, counts = runs(keys)
-        bounds = keys.searchsorted((np.arange(part.size, dtype=integer) << bits)[:, None] + integer([*offsets, width]))
+        bounds = keys.searchsorted(
+            (np.arange(part.size, dtype=integer) << bits)[:, None] + np.array([*offsets, width], integer)
+        )
         columns = (keys & (1 << bits) - 1).astype(np.int32, copy=False)
         yield counts.astype(np.float32), columns, bounds[:, 1:] - bounds[:, :-1]
 
@@ -200,6 +213,24 @@ def tf_idf(vectorisers: list[Vectoriser], texts: Tokenized) -> sparse.csr_array:
         values /= lengths.repeat(sizes.ravel())
         parts.append((values, columns, sizes))
     return _stacked(parts, len(idf))
+
+
+def _tf_idf_of_one(vectorisers: list[Vectoriser], words: list[str]) -> sparse.csr_array:
+    """Return what `tf_idf` does for one text."""
+    counted = [(words, 1), *((words[:length], count) for length, count in vectorisers[0].state.get("openings", []))]
+    parts, width = [], 0
+    for vectoriser in vectorisers:
+        found, spelled = list[int](), TERMS[vectoriser.state["terms"]].spelled
+        for part, count in counted:
+            found += [column for column in map(vectoriser._columns.get, spelled(part)) if column is not None] * count
+        columns, counts = runs(np.sort(np.array(found, np.int32)))
+        parts.append(((1 + np.log(counts.astype(np.float32))) * vectoriser.state["idf"][columns], columns + width))
+        width += vectoriser.width
+    filled = [values for values, _ in parts if len(values)]
+    for values in filled:
+        values /= np.sqrt(np.square(values, dtype=np.float64).sum()) * math.sqrt(len(filled))
+    values, columns = map(np.concatenate, zip(*parts, strict=True))
+    return csr_of(values.astype(np.float32, copy=False), columns, np.array([0, len(values)]), width)
 
 
 def _stacked(parts: list[_Rows], width: int) -> sparse.csr_array:

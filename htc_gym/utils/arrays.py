@@ -1,6 +1,7 @@
 """The few array operations that differ between NumPy and torch, so that batched code is written once for both."""
 
-from functools import cached_property
+import copy
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -92,6 +93,22 @@ def backend_of(values: Array) -> Backend:
     return NUMPY if isinstance(values, np.ndarray) else Backend(values.device)
 
 
+class NumpyViews:
+    """Arrays that share the memory of some CPU tensors. Making them anew is slow beside the work on one document."""
+
+    def __init__(self) -> None:
+        self._known: tuple[list[int], list[np.ndarray]] = [], []
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return NumpyViews, ()  # A copy's tensors are other ones.
+
+    def of(self, tensors: list[Array]) -> list[np.ndarray]:
+        # A view keeps its memory alive, so no other tensor can come to have its address.
+        if (addresses := [tensor.data_ptr() for tensor in tensors]) != self._known[0]:
+            self._known = addresses, [tensor.detach().numpy() for tensor in tensors]
+        return self._known[1]
+
+
 class RaggedRows:
     """A sparse matrix on a backend, from which many rows are gathered at once."""
 
@@ -179,3 +196,29 @@ def chunks(rows: Array, size: int) -> list[Array]:
 def take_flat(values: Array, positions: Array) -> Array:
     """`values.reshape(-1)[positions]`. `take` is the faster way on a CPU, and MPS has no kernel for it."""
     return values.take(positions) if isinstance(values, np.ndarray) or values.is_cpu else values.reshape(-1)[positions]
+
+
+def on_device(values: np.ndarray, device: Any) -> Array:
+    """Return a tensor, which on a CPU shares the array's memory. It is quicker than `torch.as_tensor`."""
+    import torch
+
+    return torch.from_numpy(values) if device.type == "cpu" else torch.from_numpy(values).to(device)
+
+
+def as_numpy(values: Array) -> np.ndarray:
+    """Return an array, or a tensor that needs no gradient, as an array."""
+    return values if isinstance(values, np.ndarray) else (values if values.is_cpu else values.cpu()).numpy()
+
+
+def csr_of(values: np.ndarray, columns: np.ndarray, starts: np.ndarray, width: int) -> sparse.csr_array:
+    """Return the matrix with these arrays, which must be valid. One row is spared SciPy's slow checks."""
+    if len(starts) != 2:
+        return sparse.csr_array((values, columns, starts), (len(starts) - 1, width))
+    row = copy.copy(_empty_row(width))
+    row.data, row.indices, row.indptr = values, columns, starts.astype(columns.dtype, copy=False)
+    return row
+
+
+@lru_cache(maxsize=16)
+def _empty_row(width: int) -> sparse.csr_array:
+    return sparse.csr_array((1, width))

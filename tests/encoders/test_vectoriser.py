@@ -41,3 +41,11 @@ def test_a_pair_is_found_without_its_words_but_not_across_two_texts():
 def test_texts_without_words_are_refused_even_if_the_labels_have_some():
     with pytest.raises(InputError, match="the training texts hold no words"):
         fit_joined(texts(["", "?"]), KINDS, 10, label_texts=["boots"])
+
+
+@given(CORPORA, st.sampled_from([[], [[1, 3], [3, 1]]]))
+def test_a_text_alone_has_exactly_its_vector_in_a_batch(new, openings):
+    fitted, _ = fit_joined(texts(["a ab abc", "b ab a", "cabc c ba"]), KINDS, 1000)
+    vectorisers = [Vectoriser(part.state | {"openings": openings}) for part in fitted]
+    for text, expected in zip(new, transform_joined(vectorisers, texts([*new, "a"])).toarray(), strict=False):
+        np.testing.assert_array_equal(transform_joined(vectorisers, texts([text])).toarray()[0], expected)

@@ -6,7 +6,8 @@ import numpy as np
 from scipy import sparse
 from torch import Tensor
 
-from htc_gym.encoders.evidence.products import PairProducts, largest, top_columns
+from htc_gym.encoders.evidence.products import PairProducts, best_of_product, largest
+from htc_gym.utils.arrays import as_numpy
 
 NEIGHBOURS = 30
 # The pruned index keeps this many documents for a term, and is asked for this many terms of a new document.
@@ -40,8 +41,17 @@ def nearest_in(cosines: Tensor, own: np.ndarray | None = None) -> Nearest:
     """Pick the largest cosines. `own` is the column to leave out in each row, or -1. It is set to 0 in place."""
     if own is not None:
         cosines[np.flatnonzero(own >= 0), own[own >= 0]] = 0
-    closeness, columns = cosines.topk(min(NEIGHBOURS, cosines.shape[1]))
-    return Nearest(closeness.clamp(min=0).cpu().numpy(), columns.cpu().numpy())
+    count, width = min(NEIGHBOURS, cosines.shape[1]), cosines.shape[1]
+    if not cosines.is_cpu:
+        closeness, columns = map(as_numpy, cosines.topk(count))
+        return Nearest(np.maximum(closeness, 0), columns)
+    # NumPy partitions with vector instructions. Positive floats sort as their bits do, and the column settles ties.
+    keys = np.empty((len(cosines), width), "<i8")
+    halves = keys.view("<i4").reshape(*keys.shape, 2)
+    halves[..., 0], halves[..., 1] = ~np.arange(width, dtype=np.int32), cosines.numpy().view(np.int32)
+    keys.partition(-count)
+    best = np.sort(keys[:, -count:])[:, ::-1]
+    return Nearest((best >> 32).clip(0).astype(np.int32).view(np.float32), ~best & 0xFFFFFFFF)
 
 
 def added_postings(new: sparse.csr_array) -> sparse.csr_array:
@@ -64,7 +74,7 @@ class PrunedIndex:
 
     def improve(self, known: Nearest, new: sparse.csr_array, own: np.ndarray | None) -> Nearest:
         """Add neighbours from the index to the `known` ones. `own` are the documents' own training rows, if any."""
-        found = top_columns(largest(new, _TERMS) @ self.postings, _FROM_INDEX)
+        found = best_of_product(new, self.postings, _TERMS, _FROM_INDEX)
         stale = (found < 0) | (found[:, :, None] == known.rows[:, None]).any(2)
         if own is not None:
             stale |= found == own[:, None]

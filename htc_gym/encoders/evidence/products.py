@@ -1,5 +1,6 @@
 """The sparse operations that take most of the evidence's time."""
 
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +9,12 @@ from scipy import sparse
 from torch import Tensor
 
 from htc_gym.encoders.terms import ranges
+from htc_gym.utils.arrays import on_device
+from htc_gym.utils.warm_up import is_warm
 
 # Terms that this many of a set's vectors share make most of its products, and are multiplied as a dense table.
-_COMMON_SHARE, _MOST_COMMON = 0.03, 768
+_COMMON_SHARE, _MOST_COMMON = 0.15, 768
+_FEW_PRODUCTS = 100_000  # One vector with fewer is done before it could be split by the kind of term.
 _SCRATCH = 2**19
 # SciPy copies rows faster than NumPy, but takes as long to start as NumPy does to copy this many.
 _FEW_ROWS = 600
@@ -28,9 +32,9 @@ class SparseRows:
     """The left side of `sparse @ dense`. embedding_bag does this several times faster than torch's sparse product."""
 
     def __init__(self, matrix: sparse.csr_array | Rows, device: torch.device) -> None:
-        self._columns = torch.from_numpy(matrix.indices.astype(np.int32)).to(device)
-        self._starts = torch.from_numpy(matrix.indptr[:-1].astype(np.int32)).to(device)
-        self._values = torch.from_numpy(matrix.data.astype(np.float32, copy=False)).to(device)
+        columns, starts = matrix.indices.astype(np.int32), matrix.indptr[:-1].astype(np.int32)
+        parts = columns, starts, matrix.data.astype(np.float32, copy=False)
+        self._columns, self._starts, self._values = (on_device(part, device) for part in parts)
 
     def __matmul__(self, dense: Tensor) -> Tensor:
         return torch.embedding_bag(dense, self._columns, self._starts, False, 0, False, self._values)[0]
@@ -41,7 +45,7 @@ class Products:
 
     def __init__(self, fixed: sparse.csr_array, device: torch.device) -> None:
         self._device, self._by_term = device, fixed.T.tocsr()
-        frequency = np.diff(self._by_term.indptr)
+        frequency = self._frequency = np.diff(self._by_term.indptr)
         common = np.flatnonzero(frequency >= min(_COMMON_SHARE * fixed.shape[0], frequency.max()))
         common = common[np.argsort(-frequency[common], kind="stable")[:_MOST_COMMON]]
         self._table = torch.as_tensor(self._by_term[common].toarray(), device=device)
@@ -49,12 +53,14 @@ class Products:
         self._places[common] = np.arange(len(common))
 
     def __call__(self, new: sparse.csr_array) -> Tensor:
+        if new.shape[0] == 1 and self._frequency.take(new.indices).sum() < _FEW_PRODUCTS:
+            return on_device(dense_product(new, self._by_term), self._device)
         places = self._places.take(new.indices)
         common, rare = (places >= 0).nonzero()[0], (places < 0).nonzero()[0]
         ends = common.searchsorted(new.indptr)
         products = SparseRows(Rows(new.data[common], places[common], ends), self._device) @ self._table
         rest = dense_product(Rows(new.data[rare], new.indices[rare], new.indptr - ends), self._by_term)
-        return products.add_(torch.from_numpy(rest).to(self._device))
+        return products.add_(on_device(rest, self._device))
 
 
 class PairProducts:
@@ -66,6 +72,10 @@ class PairProducts:
     def __call__(self, new: sparse.csr_array | Rows, chosen: np.ndarray) -> np.ndarray:
         """`chosen` is `(new, k)` rows of the fixed vectors, and the result has its shape."""
         (count, size), width, products = chosen.shape, self._fixed.shape[1], np.zeros(chosen.size, np.float32)
+        if kernels := _kernels_for(new, self._fixed):
+            pairs = np.array(chosen, np.int64, order="C"), np.zeros(width, np.float32), products.reshape(count, size)
+            kernels.pair_products(_in_fixed_types(new), _arrays(self._fixed), *pairs)
+            return pairs[-1]
         # A few new vectors lie end to end in one dense one, and each pair reads its own stretch of that.
         step = max(min(_SCRATCH // width, count), 1)
         dense, shifts = np.zeros(step * width, np.float32), np.arange(count) % step * width
@@ -82,7 +92,7 @@ class PairProducts:
                 values[theirs] *= dense.take(columns[theirs])
                 dense[places[own]] = 0
             filled = (ends[1:] > ends[:-1]).nonzero()[0]
-            products[start * size + filled] = np.add.reduceat(values, ends[filled])
+            products[start * size + filled] = np.add.reduceat(values, ends[filled], dtype=np.float64)
         return products.reshape(chosen.shape)
 
 
@@ -100,11 +110,32 @@ def take_rows(matrix: sparse.csr_array, rows: np.ndarray) -> Rows:
 
 def dense_product(left: sparse.csr_array | Rows, right: sparse.csr_array) -> np.ndarray:
     """`(left @ right).toarray()`, without merging the terms of each entry first: `toarray` adds up repeats."""
+    shape = len(left.indptr) - 1, right.shape[1]
+    if kernels := _kernels_for(left, right):
+        kernels.add_products(_in_fixed_types(left), _arrays(right), totals := np.zeros(shape, np.float32))
+        return totals
     values, columns, ends = take_rows(right, left.indices)
     values *= left.data.repeat(ends[1:] - ends[:-1])
-    if len(left.indptr) == 2:
-        return np.bincount(columns, values, right.shape[1]).astype(values.dtype)[None]
-    return sparse.csr_array((values, columns, ends[left.indptr]), (len(left.indptr) - 1, right.shape[1])).toarray()
+    return sparse.csr_array((values, columns, ends[left.indptr]), shape).toarray()
+
+
+def best_of_product(left: sparse.csr_array, right: sparse.csr_array, terms: int, count: int) -> np.ndarray:
+    """Return the `top_columns` of `left @ right`, using only the `terms` largest entries in each row of `left`."""
+    if kernels := _kernels_for(left, right):
+        totals, found = np.zeros(right.shape[1], np.float32), np.empty((left.shape[0], count), np.int32)
+        kernels.best_columns(_in_fixed_types(left), _arrays(right), terms, totals, found)
+        return found
+    return top_columns(largest(left, terms) @ right, count)
+
+
+def add_to_rows(table: Tensor, rows: Tensor, added: Tensor) -> None:
+    """`table[rows] += added`. On a CPU torch spends more on starting each row than on adding it."""
+    if table.is_cpu and table.dtype == torch.float32 and len(rows) > _FEW_ROWS and is_warm(0):
+        from htc_gym.encoders.evidence import product_kernels
+
+        product_kernels.add_to_rows(table.numpy(), rows.numpy(), added.numpy())
+    else:
+        table.index_add_(0, rows, added)
 
 
 def row_numbers(matrix: sparse.csr_array) -> np.ndarray:
@@ -144,3 +175,20 @@ def top_columns(matrix: sparse.csr_array, count: int) -> np.ndarray:
     keys[np.arange(width) < lengths[:, None]] = bits << 32 | matrix.indices
     keys.partition(-count)
     return np.sort(keys[:, -count:])[:, ::-1].astype(np.int32)
+
+
+def _kernels_for(left: sparse.csr_array | Rows, right: sparse.csr_array) -> ModuleType | None:
+    if not (left.data.dtype == right.data.dtype == np.float32 and is_warm(len(left.indptr) - 1)):
+        return None
+    import htc_gym.encoders.evidence.product_kernels as kernels
+
+    return kernels
+
+
+def _arrays(matrix: sparse.csr_array) -> tuple[np.ndarray, ...]:
+    return matrix.data, matrix.indices, matrix.indptr
+
+
+def _in_fixed_types(matrix: sparse.csr_array | Rows) -> tuple[np.ndarray, ...]:
+    """Each other type would have numba compile a loop again."""
+    return matrix.data, matrix.indices.astype(np.int32, copy=False), matrix.indptr.astype(np.int64, copy=False)

@@ -49,8 +49,7 @@ class Regions:
     def homes(self, vectors: sparse.csr_array) -> np.ndarray:
         if len(self.members) == 1:
             return np.zeros(vectors.shape[0], np.int64)
-        closeness: Tensor = SparseRows(vectors, _CPU) @ self._centres - self._means
-        return closeness.argmax(1).numpy()
+        return (vectors @ self._centres.numpy() - self._means.numpy()).argmax(1)
 
 
 def region_size(documents: int) -> int:

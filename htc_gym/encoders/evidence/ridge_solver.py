@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+_BLOCK = 128
+
 
 def fit_kernel_ridge(kernel: Tensor, targets: Tensor, ridge: float, first: int = 0) -> tuple[Tensor, Tensor]:
     """Return the leave-one-out predictions of the rows from `first` on, and the `(N, L)` dual coefficients.
@@ -10,10 +12,37 @@ def fit_kernel_ridge(kernel: Tensor, targets: Tensor, ridge: float, first: int =
     The `(N, N)` kernel is overwritten.
     """
     kernel.diagonal().add_(ridge)
-    factor = torch.linalg.cholesky(kernel)
-    coefficients = torch.cholesky_solve(targets, factor).contiguous()
+    if kernel.is_cpu and len(kernel) > 4 * _BLOCK:
+        factor, coefficients = kernel, _solve_in_blocks(kernel, targets)
+    else:
+        factor = torch.linalg.cholesky(kernel)
+        coefficients = torch.cholesky_solve(targets, factor).contiguous()
     # The end of the inverse's diagonal depends only on the last corner of the factor, which is far quicker to invert.
-    corner = factor[first:, first:]
-    identity = torch.eye(len(corner), dtype=corner.dtype, device=corner.device)
-    diagonal = torch.linalg.solve_triangular(corner, identity, upper=False).square_().sum(0)
+    diagonal = _inverse(factor[first:, first:]).square_().sum(0)
     return targets[first:] - coefficients[first:] / diagonal[:, None], coefficients
+
+
+def _solve_in_blocks(kernel: Tensor, targets: Tensor) -> Tensor:
+    """Return the solution, and leave the Cholesky factor in the kernel's lower triangle.
+
+    Nearly all of this is matrix products, which torch's CPU build runs twice as fast as it does LAPACK's routines.
+    """
+    present = targets.any(0).nonzero()[:, 0]  # A region's documents have only some of the labels.
+    solution, inverses = targets[:, present], {}
+    for start in range(0, len(kernel), _BLOCK):
+        own, after = slice(start, stop := start + _BLOCK), slice(stop, None)
+        kernel[start:, own].addmm_(kernel[start:, :start], kernel[own, :start].T, alpha=-1)
+        kernel[own, own] = torch.linalg.cholesky(kernel[own, own])
+        inverses[start] = _inverse(kernel[own, own])
+        kernel[after, own] = kernel[after, own] @ inverses[start].T
+        solution[own] = inverses[start] @ solution[own].addmm_(kernel[own, :start], solution[:start], alpha=-1)
+    for start in reversed(inverses):
+        own, after = slice(start, stop := start + _BLOCK), slice(stop, None)
+        solution[own] = inverses[start].T @ solution[own].addmm_(kernel[after, own].T, solution[after], alpha=-1)
+    return torch.zeros_like(targets).index_copy_(1, present, solution)
+
+
+def _inverse(lower: Tensor) -> Tensor:
+    """Invert the lower triangle, whatever lies above it."""
+    identity = torch.eye(len(lower), dtype=lower.dtype, device=lower.device)
+    return torch.linalg.solve_triangular(lower, identity, upper=False)

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy import sparse
+from scipy import sparse, special
 from torch import Tensor
 
 from htc_gym.taxonomy import Taxonomy
-from htc_gym.utils.arrays import Backend, RaggedRows, take_flat
+from htc_gym.utils.arrays import NUMPY, Array, RaggedRows, as_numpy, on_device
 
 PARENT, CHILD, SIBLING, ANCESTOR, DESCENDANT = RELATIONS = range(1, 6)
 
@@ -46,73 +46,85 @@ def shortlist_size(gold: sparse.csr_array) -> int:
 
 
 class Shortlister:
+    """It works in NumPy, whose many small steps take far less time than torch's, and gives tensors on the device."""
+
     def __init__(
         self, taxonomy: Taxonomy, gold: sparse.csr_array, blend: np.ndarray, size: int, device: torch.device
     ) -> None:
-        backend = self._backend = Backend(device)
-        self._size = size
-        self._blend, self._facts = (backend.array(part, torch.float32) for part in (blend, label_facts(taxonomy, gold)))
-        self._parents, self._lineage = RaggedRows(taxonomy.parents, backend), RaggedRows(taxonomy.lineage, backend)
-        self._below, self._above = (backend.array(part, torch.int64) for part in taxonomy.lineage.tocoo().coords)
-        self._levels, self._top = backend.array(taxonomy.levels), backend.array(taxonomy.children[-1:].toarray()[0])
-        self._table = backend.array(_relation_table(taxonomy)) if len(taxonomy) <= _MOST_TABLED else None
+        self._size, self._device = size, device
+        self._blend, self._facts = (part.astype(np.float32) for part in (blend, label_facts(taxonomy, gold)))
+        self._parents, self._lineage = RaggedRows(taxonomy.parents, NUMPY), RaggedRows(taxonomy.lineage, NUMPY)
+        self._descendants = taxonomy.lineage.T.tocsr()  # A label counts as one of its own.
+        self._levels, self._top = taxonomy.levels, taxonomy.children[-1:].toarray()[0]
+        self._table = _relation_table(taxonomy) if len(taxonomy) <= _MOST_TABLED else None
 
-    def __call__(self, values: Tensor, candidates: Tensor | None) -> Shortlists:
+    def __call__(self, values: Array, candidates: Array | None) -> Shortlists:
         """Shortlist the `(N, C)` candidates, or all labels, by their `(N, C, S)` scores from the signals."""
-        logits = self.blend(values)
-        places = self._choose(logits, candidates)
-        labels = places if candidates is None else candidates.gather(1, places)
-        logits, relations = logits.gather(1, places), self._relations(labels)
+        values, candidates = as_numpy(values), None if candidates is None else as_numpy(candidates)
+        logits = self._logits(values)
+        chosen = np.arange(len(logits))[:, None], self._choose(logits, candidates)
+        labels = chosen[1] if candidates is None else candidates[chosen]
+        logits, relations = logits[chosen], self._relations(labels)
+        features = [values[chosen], self._facts.take(labels, 0), *_context(logits, relations)]
+        parts = labels, logits, np.concatenate(features, -1), relations
+        return Shortlists(*(on_device(part, self._device) for part in parts))
 
-        chances = logits.sigmoid()
-        # The gap gives labels the same rank where only rounding separates them.
-        rank = torch.searchsorted(-logits.sort(descending=True).values, -logits - _GAP).float().log1p()
-        context = [logits, chances, rank, chances.sum(1, keepdim=True), logits.amax(1, keepdim=True)]
-        kinds = relations.long()
-
-        def by_relation(theirs: Tensor, reduce: str) -> Tensor:
-            totals = theirs.new_zeros(*theirs.shape, 1 + len(RELATIONS))
-            return totals.scatter_reduce_(2, kinds, theirs[:, None].expand_as(kinds), reduce)[..., 1:]
-
-        features = [
-            values.gather(1, places[..., None].expand(-1, -1, values.shape[2])),
-            torch.nn.functional.embedding(labels, self._facts),
-            torch.stack(torch.broadcast_tensors(*context), -1),
-            by_relation(logits + 8, "amax"),
-            by_relation(chances, "sum").sqrt(),
-        ]
-        return Shortlists(labels, logits, torch.cat(features, -1), relations)
-
-    def blend(self, values: Tensor) -> Tensor:
+    def blend(self, values: Array) -> Tensor:
         """Return `(N, C)` logits from the signals' `(N, C, S)` scores."""
+        return torch.from_numpy(self._logits(as_numpy(values)))
+
+    def _logits(self, values: np.ndarray) -> np.ndarray:
+        # A matrix product would round a label's sum by its position, and so part labels that are tied.
         return (values.mT * self._blend[:-1, None]).sum(1) + self._blend[-1]
 
-    def _choose(self, logits: Tensor, labels: Tensor | None) -> Tensor:
+    def _choose(self, logits: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
         """Return `(N, K)` positions. A label ranks just above the best below it, so a list holds its ancestors."""
         if labels is None:
-            above, levels = self._above.expand(len(logits), -1), self._levels
-            best = logits.scatter_reduce(1, above, logits.index_select(1, self._below), "amax")
+            below, levels = self._descendants, self._levels
+            best = np.maximum.reduceat(logits.take(below.indices, 1), below.indptr[:-1], 1)
         else:
-            (below, above), levels = self._lineage.among(labels, labels), self._levels[labels]
-            best = logits.flatten().scatter_reduce(0, above, take_flat(logits, below), "amax").view_as(logits)
-        return (best.double() - 1e-6 * levels).topk(self._size, sorted=False).indices.sort().values
+            (lower, upper), levels, best = self._lineage.among(labels, labels), self._levels[labels], logits.copy()
+            np.maximum.at(best.reshape(-1), upper, logits.take(lower))
+        # Stored runs depend on how torch settles a tie for the last place.
+        return np.sort(torch.from_numpy(best - 1e-6 * levels).topk(self._size, sorted=False).indices.numpy())
 
-    def _relations(self, labels: Tensor) -> Tensor:
+    def _relations(self, labels: np.ndarray) -> np.ndarray:
         if self._table is not None:
-            return take_flat(self._table, (labels * len(self._table))[:, :, None] + labels[:, None])
+            return self._table.take((labels * len(self._table))[:, :, None] + labels[:, None])
         size, edges = labels.shape[1], self._parents.among(labels, labels)
-        families = self._facts.new_zeros(*labels.shape, size + 1)  # Each label's parents, with the root last
-        families.view(-1).index_fill_(0, edges[0] * (size + 1) + edges[1] % size, 1)
+        families = np.zeros((*labels.shape, size + 1), np.float32)  # Each label's parents, with the root last
+        families.put(edges[0] * (size + 1) + edges[1] % size, 1)
         families[..., size] = self._top[labels]
-        relations = (families @ families.mT).clamp_(max=1).to(torch.uint8).mul_(SIBLING)
+        shared = torch.from_numpy(families)  # torch multiplies stacks of matrices faster.
+        relations = ((shared @ shared.mT).numpy() > 0) * np.uint8(SIBLING)
         for (lower, upper), up, down in (
             (self._lineage.among(labels, labels), ANCESTOR, DESCENDANT),
             (edges, PARENT, CHILD),
         ):
-            relations.view(-1).index_fill_(0, lower * size + upper % size, up)
-            relations.view(-1).index_fill_(0, upper * size + lower % size, down)
-        relations.diagonal(dim1=1, dim2=2).zero_()
+            relations.put(lower * size + upper % size, up)
+            relations.put(upper * size + lower % size, down)
+        relations.reshape(-1, size * size)[:, :: size + 1] = 0
         return relations
+
+
+def _context(logits: np.ndarray, relations: np.ndarray) -> list[np.ndarray]:
+    """Return `(N, K, 5)` features: a label's standing in its list, and the best and sum of each kind of relative."""
+    chances, size, kinds = special.expit(logits), logits.shape[1], 1 + len(RELATIONS)
+    # The gap gives labels the same rank where only rounding separates them.
+    ranks = (logits[:, :, None] > (logits + _GAP)[:, None]).sum(1, dtype=np.float32)
+    standing = np.empty((*logits.shape, 5), np.float32)
+    columns = logits, chances, np.log1p(ranks), chances.sum(1, keepdims=True), logits.max(1, keepdims=True)
+    for place, column in enumerate(columns):
+        standing[..., place] = column
+
+    related = (relations != 0).reshape(-1).nonzero()[0]
+    cells, relatives = related // size, related // size**2 * size + related % size
+    cells = cells * kinds + relations.take(related)
+    best, summed = totals = np.zeros((2, logits.size * kinds), np.float32)
+    np.maximum.at(best, cells, (logits + 8).take(relatives))
+    np.add.at(summed, cells, chances.take(relatives))
+    np.sqrt(summed, out=summed)
+    return [standing, *totals.reshape(2, *logits.shape, kinds)[..., 1:]]
 
 
 def _relation_table(taxonomy: Taxonomy) -> np.ndarray:

@@ -13,7 +13,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from htc_gym.encoders.evidence.products import SparseRows
+from htc_gym.encoders.evidence.products import SparseRows, add_to_rows
 from htc_gym.encoders.evidence.threads import map_in_threads
 from htc_gym.utils.arrays import chunks
 
@@ -127,7 +127,7 @@ def _improve(model: _Model, blocks: list[_Block], signs: Tensor, cost: float, pa
             old, sign = model.coefficients[block.rows], signs[block.rows]
             change = _solve_block(block, (sign - model.margins(block)).sub_(old, alpha=1 / (2 * cost)), sign, old)
             old += change.mul_(_LAST_STEP) if left == 1 else change
-            model.weights.index_add_(0, block.features, block.transposed @ change)
+            add_to_rows(model.weights, block.features, block.transposed @ change)
             model.intercepts.add_(change.sum(0), alpha=INTERCEPT)
 
 

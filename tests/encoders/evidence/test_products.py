@@ -1,6 +1,6 @@
 import numpy as np
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import sparse
@@ -8,7 +8,9 @@ from scipy import sparse
 from htc_gym.datasets import synthetic
 from htc_gym.encoders.evidence import nearest, products
 from htc_gym.encoders.evidence.regions import Regions, fit_regions
+from htc_gym.encoders.evidence.ridge_solver import fit_kernel_ridge
 from htc_gym.encoders.vectoriser import Vectoriser
+from tests.helpers import warmed_up
 
 CPU = torch.device("cpu")
 
@@ -17,6 +19,7 @@ def tables(values=(0, 0, 0, -2, 0.5, 1, 3)):
     return arrays(np.float32, st.tuples(st.integers(1, 40), st.just(7)), elements=st.sampled_from(values))
 
 
+@settings(deadline=None)
 @given(tables(), tables())
 def test_every_product_equals_the_dense_one(new, fixed):
     expected, left, right = new @ fixed.T, sparse.csr_array(new), sparse.csr_array(fixed)
@@ -24,6 +27,44 @@ def test_every_product_equals_the_dense_one(new, fixed):
     np.testing.assert_array_equal(products.dense_product(left, right.T.tocsr()), expected)
     chosen = np.random.default_rng(0).integers(len(fixed), size=(len(new), 3))
     np.testing.assert_array_equal(products.PairProducts(right)(left, chosen), np.take_along_axis(expected, chosen, 1))
+
+
+@settings(deadline=None)
+@given(tables(), tables(), st.integers(1, 8), st.integers(1, 8), st.booleans())
+def test_the_compiled_products_equal_numpys_to_the_last_bit(new, fixed, terms, count, has_ties):
+    rng = np.random.default_rng(0)
+    left, right = (sparse.csr_array(part * (has_ties or rng.random(part.shape, np.float32))) for part in (new, fixed))
+    chosen, by_term, results = rng.integers(len(fixed), size=(len(new), 3)), right.T.tocsr(), []
+    for is_warm in (False, True):
+        with warmed_up(is_warm):
+            best = products.best_of_product(left, by_term, terms, count)
+            results.append([products.dense_product(left, by_term), products.PairProducts(right)(left, chosen), best])
+    np.testing.assert_equal(*results)
+
+
+def test_rows_are_added_to_as_torch_does():
+    table, added = torch.rand(2, 900, 19, generator=torch.Generator().manual_seed(0))
+    expected = table.index_add(0, rows := torch.arange(200, 900), added[:700])
+    with warmed_up(True):
+        products.add_to_rows(table, rows, added[:700])
+    assert table.equal(expected)
+
+
+@given(tables())
+def test_the_nearest_come_first_and_equals_in_their_order(table):
+    cosines = np.ascontiguousarray(np.tile(table.T, 2))
+    found, order = nearest.nearest_in(torch.tensor(cosines)), np.argsort(-cosines, kind="stable")[:, :30]
+    np.testing.assert_array_equal(found.closeness, np.take_along_axis(cosines, order, 1).clip(0))
+    np.testing.assert_array_equal(found.rows[found.closeness > 0], order[found.closeness > 0])
+
+
+def test_a_large_ridge_solved_in_blocks_is_that_of_the_inverse():
+    rng = np.random.default_rng(0)
+    points, targets = rng.normal(size=(600, 20)), rng.integers(2, size=(600, 4)) * [1.0, 0, 1, 1]
+    inverse = np.linalg.inv(points @ points.T + 0.3 * np.eye(600))
+    left_out, coefficients = fit_kernel_ridge(torch.tensor(points @ points.T), torch.tensor(targets), 0.3, 330)
+    np.testing.assert_allclose(coefficients, inverse @ targets, atol=1e-8)
+    np.testing.assert_allclose(left_out, (targets - inverse @ targets / inverse.diagonal()[:, None])[330:], atol=1e-8)
 
 
 @given(tables(), st.integers(1, 8))

@@ -12,7 +12,7 @@ from htc_gym.encoders.evidence.signals.base import Batch, Columns, Signal
 from htc_gym.encoders.evidence.svm_solver import INTERCEPT
 from htc_gym.encoders.evidence.threads import map_in_threads
 from htc_gym.runs.store import State
-from htc_gym.utils.arrays import chunks
+from htc_gym.utils.arrays import chunks, on_device
 
 _RIDGE = 0.2
 _SMALL_CORPUS = 1000
@@ -67,6 +67,11 @@ class KernelRidge(Signal):
         return {"score": self._held_out[batch.rows]}
 
     def score(self, batch: Batch) -> Columns:
+        if len(batch.rows) == 1 and self.device.type == "cpu" and self._coefficients.shape[1] > _SMALL_CORPUS:
+            # NumPy is twice as fast as torch for one row.
+            region = int(batch.comparison.homes[batch.rows[0]])
+            kernel = self._kernel(batch.comparison, region, batch.rows)
+            return {"score": kernel.numpy() @ self._coefficients.numpy()[region]}
         scores = torch.empty(len(batch.rows), len(self.train.taxonomy), device=self.device)
         self._predict(batch.comparison, batch.rows, scores)
         return {"score": scores}
@@ -85,11 +90,13 @@ class KernelRidge(Signal):
             for part in parts:
                 kernel = self._kernel(comparison, region, part)
                 product = (kernel.to(real) @ self._coefficients[region].to(real)).float()
-                scores.index_copy_(0, torch.from_numpy(part).to(self.device), product)
+                scores.index_copy_(0, on_device(part, self.device), product)
 
     def _kernel(self, comparison: Comparison, region: int, rows: np.ndarray) -> Tensor:
         """Return `(rows, members)`: quadratic in the sparse vectors, Gaussian in the embeddings, plus a constant."""
         index, lexical, embeddings = self.train.index, comparison.cosines(region, rows), comparison.points.embeddings
+        if len(rows) == 1 and embeddings is None and lexical.is_cpu:
+            return torch.from_numpy((own := lexical.numpy()) * (own + 1) / 2 + INTERCEPT)
         kernel = torch.addcmul(lexical, lexical, lexical).mul_(0.5)
         if index.embeddings is not None and embeddings is not None:
             members = index.embeddings[index.regions.members[region]]
