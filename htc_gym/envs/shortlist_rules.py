@@ -13,20 +13,21 @@ class ShortlistRules:
     Attributes:
         places: Bool `(B * K, K + 1)`: the candidates that choosing each one places.
         opens: The same for those that it opens.
+        first: Bool `(B, K + 1)`: those that are opened at the start.
     """
 
     def __init__(self, rules: Rules, candidates: Array, whole: "ShortlistRules | None" = None) -> None:
         """`whole` is the rules for one list of every label. Picking from its tables is quicker than making new ones."""
         self.candidates, self._limits, self._backend = candidates, rules.limits, rules.backend
         backend, xp, (count, size) = rules.backend, rules.backend.xp, candidates.shape
-        self._first = backend.zeros((count, size + 1), xp.bool)
-        self._first[:, :-1], self._first[:, -1] = rules.top[candidates], not rules.limits.min_labels
+        self.first = backend.zeros((count, size + 1), xp.bool)
+        self.first[:, :-1], self.first[:, -1] = rules.top[candidates], not rules.limits.min_labels
         places, opens = _make_tables(rules, candidates) if whole is None else whole._pick_tables(candidates)
         self._lineage = None if rules.lineage is None else places[..., :-1]
         self.places, self.opens = places.reshape(-1, size + 1), opens.reshape(-1, size + 1)
 
     def start(self, documents: Array) -> tuple[Array, Array]:
-        opened = self._backend.take(self._first, documents)
+        opened = self._backend.take(self.first, documents)
         return self._backend.zeros(opened.shape, opened.dtype), opened
 
     def step(self, chosen: Array, placed: Array, opened: Array) -> tuple[Array, Array]:

@@ -1,7 +1,6 @@
 """The default policy. It acts on a shortlist of evidence, and takes account of the labels placed so far."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,13 +14,13 @@ from htc_gym.encoders.base import Encoder, Features, Observer
 from htc_gym.envs.task import Task
 from htc_gym.policies.base import Actor, Encoded, Policy, View
 from htc_gym.taxonomy import Taxonomy
-from htc_gym.utils.arrays import NUMPY, Array, Backend, RaggedRows, take_flat
+from htc_gym.utils.arrays import NUMPY, Array, Backend, NumpyViews, RaggedRows, take_flat
 
 _HIDDEN, _TRAITS = 32, 4
 # Logits start as this multiple of the evidence's, so that sampled episodes stay close to the greedy one.
 _SHARPNESS = 3.0
 _LABEL_FACTS, _MASSES = 6, 3
-_TINY = 1e-4
+TINY = 1e-4
 _LOWER_CUT = 0.25
 
 
@@ -50,7 +49,7 @@ class PlacementPolicy(Policy):
 
     def __init__(self, taxonomy: Taxonomy, candidates: int, backend: Backend) -> None:
         super().__init__()
-        self._candidates, self._backend = candidates, backend
+        self._candidates, self._backend, self._views = candidates, backend, NumpyViews()
         self._lineage, self._numpy_lineage = (RaggedRows(taxonomy.lineage, each) for each in (backend, NUMPY))
         self.register_buffer("facts", torch.zeros(len(taxonomy), _LABEL_FACTS))
         self.label = _network(_LABEL_FACTS + 4 + _MASSES, zeroed_outputs=1)
@@ -68,8 +67,8 @@ class PlacementPolicy(Policy):
         )
         share = ((frequency + 1) / max(gold.shape[0], 1)).log()
         facts = [
-            (worth + _TINY).log(),
-            (penalty + _TINY).log(),
+            (worth + TINY).log(),
+            (penalty + TINY).log(),
             share / 2 + 2,
             4 * expected_f1 - 2,
             levels.log(),
@@ -110,22 +109,42 @@ class PlacementPolicy(Policy):
 
     def _weights(self, backend: Backend) -> _Weights:
         layers = [layer for first, _, last in (self.label, self.state) for layer in (first, last)]
-        parts = [self.facts, self.log_sharpness, *(part for layer in layers for part in (layer.weight, layer.bias))]
-        facts, log_sharpness, *rest = [part.detach().numpy() for part in parts] if backend is NUMPY else parts
+        parts: list[Array] = [self.facts, self.log_sharpness]
+        parts += (part for layer in layers for part in (layer.weight, layer.bias))
+        facts, log_sharpness, *rest = self._views.of(parts) if backend is NUMPY else parts
         lineage = self._numpy_lineage if backend is NUMPY else self._lineage
         return _Weights(backend, lineage, facts, backend.xp.exp(log_sharpness), rest[:4], rest[4:])
 
 
+class PlacementLogits(NamedTuple):
+    """An actor's `action_logits`, open to a rollout that computes them in a compiled loop."""
+
+    weights: _Weights
+    encoded: Encoded
+
+    def __call__(self, view: View) -> Array:
+        return _action_logits(self.weights, self.encoded, view)
+
+    def as_arrays(self) -> tuple[tuple[np.ndarray, ...], tuple[np.ndarray, ...]]:
+        """Return what is encoded, and the network of states with the sharpness folded into STOP's output."""
+        weights, encoded = self
+        parts = (encoded.features, *encoded.context, weights.sharpness, *weights.state)
+        *inputs, sharpness, first, first_bias, last, last_bias = map(weights.backend.to_numpy, parts)
+        last, last_bias = last.copy(), last_bias.copy()
+        last[0] *= sharpness
+        last_bias[0] *= sharpness
+        return tuple(map(np.ascontiguousarray, inputs)), (first, first_bias, last, last_bias)
+
+
 def _actor(weights: _Weights, encoded: Encoded) -> Actor:
-    logits = partial(_action_logits, weights, encoded)
-    return Actor(len(encoded.features), logits, encoded.label_logits, encoded.candidates)
+    return Actor(len(encoded.features), PlacementLogits(weights, encoded), encoded.label_logits, encoded.candidates)
 
 
 def _encode(weights: _Weights, labels: Array, chances: Array) -> Encoded:
     """From `(B, K)` shortlists, make each label's base logit and traits, `(B, 1 + traits, K)`."""
     backend, xp, chances = weights.backend, weights.backend.xp, chances[:, None]
     facts = backend.take(weights.facts, labels.reshape(-1)).reshape(*labels.shape, -1).mT  # (B, label facts, K)
-    logits, gain = _logit(chances.clip(_TINY, 1 - _TINY)), chances * xp.exp(facts[:, :1])
+    logits, gain = _logit(chances.clip(TINY, 1 - TINY)), chances * xp.exp(facts[:, :1])
     # What a label leads to: a doubtful parent may be the way to a valuable child.
     owners, above = weights.lineage.among(labels, labels)
     gains, below = take_flat(gain, owners), backend.zeros((2, labels.shape[0] * labels.shape[1]), gain.dtype)
@@ -157,7 +176,7 @@ def _summarise(backend: Backend, masses: Array, totals: Array, view: View) -> Ar
     held, totals = (masses @ backend.array(view.placed, masses.dtype)[..., None])[..., 0].T, totals.T
     count = held[_MASSES:]
     sizes = xp.log1p(xp.concatenate([held[:_MASSES], (totals - held)[:_MASSES], count]))
-    return xp.concatenate([sizes, count == 0, 4 * held[:1] / (count + totals[:1] + _TINY) - 1])
+    return xp.concatenate([sizes, count == 0, 4 * held[:1] / (count + totals[:1] + TINY) - 1])
 
 
 def _run(layers: Sequence[Array], inputs: Array) -> Array:

@@ -125,11 +125,7 @@ class ShortlistEpisodes(Episodes):
 
     def __init__(self, actor: Actor, rules: Rules, copies: int) -> None:
         super().__init__(actor, rules, copies)
-        if actor.candidates is None:
-            self._tables = all_labels(rules)
-        else:
-            whole = all_labels(rules) if rules.stop <= SMALL_TAXONOMY else None
-            self._tables = ShortlistRules(rules, actor.candidates, whole)
+        self._tables = all_labels(rules) if actor.candidates is None else tables_for(rules, actor.candidates)
         self._documents = self.rows % actor.documents
         self._current = rules.backend.xp.full_like(self.rows, rules.stop)
         self._placed, self._opened = self._tables.start(self.rows % len(self._tables.candidates))
@@ -165,6 +161,10 @@ class ShortlistEpisodes(Episodes):
     def placed(self) -> tuple[Array, Array]:
         episodes, columns = self._rules.backend.xp.where(self._final)
         return episodes, self._tables.candidates[episodes % len(self._tables.candidates), columns]
+
+
+def tables_for(rules: Rules, candidates: Array) -> ShortlistRules:
+    return ShortlistRules(rules, candidates, all_labels(rules) if rules.stop <= SMALL_TAXONOMY else None)
 
 
 @lru_cache(maxsize=4)

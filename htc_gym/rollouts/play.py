@@ -12,8 +12,10 @@ from torch.nn.functional import pad
 
 from htc_gym.envs.rules import Rules
 from htc_gym.policies.base import Actor, View
-from htc_gym.rollouts.episodes import start_episodes
-from htc_gym.utils.arrays import Array, backend_of
+from htc_gym.policies.placement import PlacementLogits
+from htc_gym.rollouts.episodes import ShortlistEpisodes, start_episodes, tables_for
+from htc_gym.utils.arrays import Array, backend_of, csr_of
+from htc_gym.utils.warm_up import is_warm
 
 
 class Playable(Protocol):
@@ -48,7 +50,7 @@ class Rollout(NamedTuple):
         to_numpy = backend_of(self.labels).to_numpy
         starts = to_numpy(self.episodes).searchsorted(np.arange(self.shape[0] + 1))
         data = np.ones(len(self.labels), bool) if values is None else to_numpy(values)
-        return sparse.csr_array((data, to_numpy(self.labels), starts), self.shape)
+        return csr_of(data, to_numpy(self.labels), starts, self.shape[1])
 
 
 @torch.no_grad()
@@ -58,9 +60,37 @@ def roll_out(actor: Actor, rules: Rules, samples: int = 0) -> Rollout:
     The first B episodes are the greedy ones, and episode i labels document `i % B`. If the actor and the rules
     are on NumPy, there can be no samples.
     """
+    shape, logits, device = ((1 + samples) * actor.documents, rules.stop), actor.action_logits, rules.backend.device
+    compiles = (device is None or device.type == "cpu") and ShortlistEpisodes.supports(actor, rules)
+    # Sampling does not wait for the process to warm up, since the two forms draw in different orders.
+    if isinstance(logits, PlacementLogits) and compiles and (samples or is_warm(actor.documents)):
+        pairs, choices = _play_compiled(logits, rules, samples)
+        return Rollout(*pairs, shape, choices)
     episodes = start_episodes(actor, rules, 1 + samples)
-    choices = play_out(episodes, actor.action_logits, actor.documents)
-    return Rollout(*episodes.placed(), ((1 + samples) * actor.documents, rules.stop), choices)
+    choices = play_out(episodes, logits, actor.documents)
+    return Rollout(*episodes.placed(), shape, choices)
+
+
+def _play_compiled(logits: PlacementLogits, rules: Rules, samples: int) -> tuple[tuple[Array, Array], Choices | None]:
+    """Return the episode and the label of each placement, and the sampled choices."""
+    from htc_gym.rollouts.placement_kernel import play
+
+    candidates, limits = rules.backend.to_numpy(logits.encoded.candidates), rules.limits
+    tables, (count, size) = tables_for(rules.on_numpy, candidates), candidates.shape
+    room, final = samples * count * (size + 1), np.zeros(((1 + samples) * count, size + 1), bool)
+    draws = draw(room, torch.device("cpu")).numpy() if samples else np.zeros(0, np.float32)
+    made = *np.empty((3, room), np.int64), *np.empty((2, room, size + 1), bool), np.empty(room, np.float32)
+    rule = (tables.places, tables.opens, tables.first), limits.paths == "one", limits.max_labels or size
+    used = play(*rule, *logits.as_arrays(), draws.reshape(-1, size + 1), (final, *made))
+
+    owners, places = final.nonzero()
+    pairs = rules.backend.array(owners), rules.backend.array(candidates[owners % count, places])
+    if not samples:
+        return pairs, None
+    episodes, previous, columns, placed, mask, probabilities = (torch.from_numpy(part[:used]) for part in made)
+    actions, documents = pad(torch.from_numpy(candidates), (0, 1), value=rules.stop), episodes % count
+    view = View(documents, actions.take(documents * (size + 1) + previous), placed[:, :-1], mask)
+    return pairs, Choices(episodes, view, columns, probabilities)
 
 
 @torch.no_grad()
