@@ -4,6 +4,7 @@ import pydoc
 import re
 import runpy
 import sys
+import tomllib
 from pathlib import Path
 from unittest import mock
 
@@ -11,6 +12,8 @@ import gymnasium as gym
 import pytest
 
 import htc_gym
+from htc_gym.cli import main
+from htc_gym.config.env_ids import register_built_in
 
 SCRIPT = runpy.run_path(str(Path(__file__).parents[1] / "scripts" / "write_reference.py"))
 PUBLIC = SCRIPT["public_objects"]()
@@ -20,11 +23,38 @@ def test_the_reference_is_up_to_date():
     assert SCRIPT["PAGE"].read_text(encoding="utf-8") == SCRIPT["reference"](), "run scripts/write_reference.py"
 
 
+def listed(first_cell):
+    """The names in the rows of architecture.md's tables whose first cell matches, each with that cell."""
+    page = SCRIPT["PAGE"].with_name("architecture.md").read_text(encoding="utf-8")
+    rows = re.findall(rf"^\| ({first_cell}) \| (.*) \|$", page, re.MULTILINE)
+    return {(cell.strip("`"), name) for cell, names in rows for name in re.findall(r"`(.+?)`", names)}
+
+
+def test_the_architecture_lists_every_public_name():
+    assert {f"{module}.{name}" for module, name in listed(r"`htc_gym[\w.]*`")} == {*PUBLIC, "htc_gym.__version__"}
+    assert {name for _, name in listed("Commands, with their flags")} == set(main.commands)
+    with mock.patch.dict(gym.registry, clear=True):
+        register_built_in()
+        assert {name for _, name in listed("Env ids")} == set(gym.registry)
+
+
+def test_the_architecture_has_every_part_of_the_package_in_the_order_of_imports():
+    root = SCRIPT["PAGE"].parents[1]
+    table = SCRIPT["PAGE"].with_name("architecture.md").read_text(encoding="utf-8").partition("\n## ")[0]
+    rows = [re.findall(r"`(\w+)/?`", cell) for cell in re.findall(r"^\| (`.+?) \|", table, re.MULTILINE)]
+    row_of = {name: at for at, names in enumerate(rows) for name in names}
+    layers = tomllib.loads((root / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"][0]["layers"]
+    order = [row_of[name] for layer in layers for name in layer.split(" | ") if name[0] != "_"]
+    assert order == sorted(order, reverse=True)
+    assert len(order) == len(row_of)
+
+
 def test_every_released_name_is_still_public():
-    released = "HTCClassifier load register evaluate Taxonomy InputError Agent StepwiseAgent Encoder envs.TorchEnv "
-    released += (
-        "sb3.make_vec_env sb3.F1Callback sb3.EncoderExtractor wrappers.MaskInObservation wrappers.FlatObservation"
-    )
+    released = """
+        HTCClassifier load register evaluate Taxonomy InputError Agent StepwiseAgent Encoder envs.TorchEnv
+        sb3.make_vec_env sb3.F1Callback sb3.EncoderExtractor wrappers.MaskInObservation wrappers.FlatObservation
+        llm.TextInterface llm.TextTask offline.export_to_minari review.Review review.Audit review.CannotPromise
+    """
     assert {f"htc_gym.{name}" for name in released.split()} <= set(PUBLIC)
 
 
