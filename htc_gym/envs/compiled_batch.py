@@ -51,6 +51,9 @@ class CompiledBatch(EpisodeBatch):
         due = moved if reward.stepwise else moved & state.done
         return _pay(due, *totals, reward.beta_squared, reward.cost, reward.budget), illegal
 
+    def f1(self, rows: Array) -> Array:
+        return _f1(rows, self._hits, self.state.count, self._all_sizes, self.document_rows)
+
 
 @njit(cache=True, nogil=True)
 def _act(
@@ -158,3 +161,11 @@ def _pay(
         total = less_costs(score, count[row], cost, budget) if due[row] else paid[row]
         rewards[row], paid[row] = total - paid[row], total
     return rewards
+
+
+@njit(cache=True, nogil=True)
+def _f1(rows: Array, hits: Array, count: Array, all_sizes: Array, document_rows: Array) -> Array:
+    scores = np.empty(len(rows))
+    for turn, row in enumerate(rows):
+        scores[turn] = 2 * hits[row] / max(count[row] + all_sizes[document_rows[row]], 1)
+    return scores
