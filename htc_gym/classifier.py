@@ -248,7 +248,8 @@ class HTCClassifier(BaseEstimator):
             >>> blank["labels"], blank["review_reason"]
             ([], 'empty')
         """
-        check_is_fitted(self)
+        if not hasattr(self, "classes_"):  # The whole check is slow beside the work on one text.
+            check_is_fitted(self)
         options = validate(PredictOptions, {"top_k": top_k, "threshold": threshold, "precision": precision, "why": why})
         return list(predictions(self._model, self._documents(X), options))
 

@@ -197,9 +197,8 @@ def _counts(vectorisers: list[Vectoriser], texts: Tokenized) -> Iterator[_Rows]:
             keys = np.concatenate([keys, *[keys_of(part.openings(length), integer)] * count])
         keys.sort()
         keys, counts = runs(keys)
-        bounds = keys.searchsorted(
-            (np.arange(part.size, dtype=integer) << bits)[:, None] + np.array([*offsets, width], integer)
-        )
+        firsts = (np.arange(part.size)[:, None] << bits) + [*offsets, width]
+        bounds = keys.searchsorted(firsts.astype(integer))
         columns = (keys & (1 << bits) - 1).astype(np.int32, copy=False)
         yield counts.astype(np.float32), columns, bounds[:, 1:] - bounds[:, :-1]
 

@@ -249,7 +249,7 @@ class Model:
         ranker, sink = ranked or (None, None)
 
         def decide(rows: np.ndarray) -> tuple[np.ndarray, Decisions, Ranking | None]:
-            part, rough = documents.take(rows), None
+            part, rough = documents if len(rows) == len(documents) else documents.take(rows), None
             if features is not None:
                 encoded = features[rows]
             elif ranker and ranker.needs_rough:

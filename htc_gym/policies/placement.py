@@ -1,6 +1,7 @@
 """The default policy. It acts on a shortlist of evidence, and takes account of the labels placed so far."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -116,7 +117,8 @@ class PlacementPolicy(Policy):
         return _Weights(backend, lineage, facts, backend.xp.exp(log_sharpness), rest[:4], rest[4:])
 
 
-class PlacementLogits(NamedTuple):
+@dataclass
+class PlacementLogits:
     """An actor's `action_logits`, open to a rollout that computes them in a compiled loop."""
 
     weights: _Weights
@@ -127,7 +129,7 @@ class PlacementLogits(NamedTuple):
 
     def as_arrays(self) -> tuple[tuple[np.ndarray, ...], tuple[np.ndarray, ...]]:
         """Return what is encoded, and the network of states with the sharpness folded into STOP's output."""
-        weights, encoded = self
+        weights, encoded = self.weights, self.encoded
         parts = (encoded.features, *encoded.context, weights.sharpness, *weights.state)
         *inputs, sharpness, first, first_bias, last, last_bias = map(weights.backend.to_numpy, parts)
         last, last_bias = last.copy(), last_bias.copy()

@@ -61,7 +61,7 @@ def roll_out_memoryless(actor: Actor, rules: Rules, samples: int) -> tuple[Tenso
     board = Board(tables.places, tables.opens, one_path, *start, rows % documents, states, np.full_like(states, -1))
     logits = np.empty((_STATES_A_DOCUMENT * documents, width), np.float32)
 
-    sampled, chances, gradients, known, visited = [], [], [], 0, documents
+    sampled, chances, gradients, known, visited = list[np.ndarray](), [], [], 0, documents
     while len(rows):
         if visited > len(logits):
             logits = np.concatenate([logits, np.empty((visited, width), np.float32)])

@@ -78,7 +78,7 @@ def choose(
             listed[at] += offset
             weights[at] *= scale
         weights[drawn] += 1
-        end += size
+        end += int(size)
     return actions, chances, counts, positions[:end].copy(), values[:end].copy()
 
 

@@ -21,7 +21,7 @@ class AdamW:
     def __init__(self, weights: Iterable[Any], weight_decay: float) -> None:
         given = list(weights)
         groups = given if given and isinstance(given[0], dict) else [{"params": given}]
-        self.param_groups = [{"lr": 1e-3, "weight_decay": weight_decay} | group for group in groups]
+        self.param_groups: list[dict[str, Any]] = [{"lr": 1e-3, "weight_decay": weight_decay} | own for own in groups]
         self.state: dict[Tensor, dict[str, Any]] = {}
 
     def zero_grad(self) -> None:
