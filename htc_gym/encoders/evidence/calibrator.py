@@ -18,7 +18,8 @@ from htc_gym.utils.devices import seeded
 # The pairs of a document and a label that are kept to learn from, which bounds the memory whatever the corpus.
 MOST_PAIRS = 2_000_000
 # The pairs that the final network and each half's are trained on, repeats included, which bounds the time.
-_FINAL_PAIRS, _FOLD_PAIRS = 1_000_000, 500_000
+# A large corpus gets more, so that each pair is seen this many times.
+_FINAL_PAIRS, _FOLD_PAIRS, _FEWEST_EPOCHS = 1_000_000, 500_000, 2
 _WIDTH, _CO_OCCURRENCE, _SLOPE = 32, 32, 0.1
 _EPOCHS, _FEWEST_STEPS, _LARGEST_BATCH = 5, 300, 96
 _WARM_UP, _WEIGHT_DECAY = 0.1, 0.3
@@ -127,8 +128,9 @@ class Calibrator(nn.Module):
 
 
 def _batches(rows: Tensor, pairs: int, size: int) -> tuple[Tensor, ...]:
-    """Return shuffled batches that hold at most `pairs` labels in all, for shortlists of this `size`."""
-    order = torch.cat([rows[torch.randperm(len(rows))] for _ in range(_EPOCHS)])[: pairs // size]
+    """Return shuffled batches that hold about `pairs` labels in all, for shortlists of this `size`."""
+    count = max(pairs // size, _FEWEST_EPOCHS * len(rows))
+    order = torch.cat([rows[torch.randperm(len(rows))] for _ in range(_EPOCHS)])[:count]
     return order.split(min(_LARGEST_BATCH, max(16, len(order) // _FEWEST_STEPS)))
 
 

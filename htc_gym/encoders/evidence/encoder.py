@@ -47,7 +47,8 @@ from htc_gym.utils.progress import track
 
 _BLEND_PAIRS = 300_000
 _CANDIDATES_A_PLACE = 4
-_WELL_COVERED = 0.95
+# With many documents, what the calibrator can learn of single labels outweighs the harm to those that have none.
+_WELL_COVERED, _WELL_COVERED_BY_MANY, _MANY_DOCUMENTS = 0.95, 0.9, 10_000
 _MOST_UNLABELLED, _MOST_DEV = 20_000, 2000
 _SCORED_AT_ONCE, _LISTS = 2048, 128
 
@@ -258,7 +259,8 @@ class EvidenceEncoder(EmbeddingEncoder):
         first, rest = np.split(rows, [MOST_PAIRS // self.shortlist_size])
         lists = concatenate(self._in_parts(lambda part: [*self._shortlists(score(part))], first), len(first))
         # While many labels have no documents, a label's count gives away which documents have it.
-        hidden = None if self._train.coverage > _WELL_COVERED else slice(len(blend) - 1, len(blend) - 1 + COUNTED_FACTS)
+        enough = _WELL_COVERED if len(rows) < _MANY_DOCUMENTS else _WELL_COVERED_BY_MANY
+        hidden = None if self._train.coverage > enough else slice(len(blend) - 1, len(blend) - 1 + COUNTED_FACTS)
         with seeded(0, torch.device("cpu")), torch.enable_grad():
             self._calibrator = Calibrator(len(self.taxonomy), lists.features.shape[2]).to(self._device)
             targets_listed = torch.as_tensor(_gold_at(gold, lists.labels), device=self._device)
