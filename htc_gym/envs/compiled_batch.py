@@ -5,7 +5,6 @@ A property test holds the two equal.
 """
 
 import numpy as np
-from numba import njit
 from numba.extending import register_jitable
 from scipy import sparse
 
@@ -13,6 +12,7 @@ from htc_gym.envs.batch import EpisodeBatch
 from htc_gym.envs.rewards import f_score, less_costs
 from htc_gym.envs.task import Task
 from htc_gym.utils.arrays import NUMPY, Array
+from htc_gym.utils.compiling import compiled
 
 Ragged = tuple[np.ndarray, np.ndarray]
 """The `indptr` and the `indices` of a CSR matrix."""
@@ -55,7 +55,7 @@ class CompiledBatch(EpisodeBatch):
         return _f1(rows, self._hits, self.state.count, self._all_sizes, self.document_rows)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _act(
     actions: Array,
     places: Ragged,
@@ -107,7 +107,7 @@ def _act(
     return moved, illegal
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _restart(
     rows: Array,
     documents: Array,
@@ -141,7 +141,7 @@ def _restart(
         hits[row] = found[row] = wrong[row] = paid[row] = 0
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _pay(
     due: Array,
     found: Array,
@@ -163,7 +163,7 @@ def _pay(
     return rewards
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _f1(rows: Array, hits: Array, count: Array, all_sizes: Array, document_rows: Array) -> Array:
     scores = np.empty(len(rows))
     for turn, row in enumerate(rows):

@@ -6,7 +6,8 @@ Shapes use E for the episodes of a batch, and A for the L + 1 actions. A state i
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+
+from htc_gym.utils.compiling import compiled
 
 # An action this far below the best has a chance that float32 cannot add to the best one's.
 _NEGLIGIBLE = 17.0
@@ -25,7 +26,7 @@ class Board(NamedTuple):
     slot_of: np.ndarray  # Each state's position in `states`, or -1
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def choose(
     board: Board, logits: np.ndarray, rows: np.ndarray, draws: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -82,7 +83,7 @@ def choose(
     return actions, chances, counts, positions[:end].copy(), values[:end].copy()
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def advance(board: Board, rows: np.ndarray, actions: np.ndarray, documents: int, visited: int) -> int:
     """Place a label in each of `rows`. Return how many states have been visited now, given how many had been."""
     width = board.placed.shape[1]
@@ -103,7 +104,7 @@ def advance(board: Board, rows: np.ndarray, actions: np.ndarray, documents: int,
     return visited
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def add_gradients(
     totals: np.ndarray, weights: np.ndarray, counts: np.ndarray, positions: np.ndarray, values: np.ndarray
 ) -> None:

@@ -3,16 +3,18 @@
 A property test holds its logits equal to the policy's own. Shapes are those of `policies/base.py`, with E episodes.
 """
 
+from functools import partial
+
 import numpy as np
-from numba import njit
 from numpy import float32
 
 from htc_gym.policies.placement import TINY
+from htc_gym.utils.compiling import compiled
 
 Arrays = tuple[np.ndarray, ...]
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def play(
     tables: Arrays, one_path: bool, most: int, encoded: Arrays, network: Arrays, draws: np.ndarray, played: Arrays
 ) -> int:
@@ -92,7 +94,7 @@ def play(
     return made
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+@partial(compiled, fastmath={"reassoc", "contract"}, error_model="numpy")
 def _score_state(
     held: np.ndarray, totals: np.ndarray, network: Arrays, summary: np.ndarray, hidden: np.ndarray, outputs: np.ndarray
 ) -> None:

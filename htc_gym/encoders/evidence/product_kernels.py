@@ -5,13 +5,12 @@ Indices are cast to unsigned integers, which spares numba its check for negative
 """
 
 import numpy as np
-from numba import njit
 from numpy import uint64
+
+from htc_gym.utils.compiling import compiled
 
 Csr = tuple[np.ndarray, np.ndarray, np.ndarray]
 """The values, the columns and the row starts."""
-
-compiled = njit(cache=True, nogil=True)
 
 
 @compiled

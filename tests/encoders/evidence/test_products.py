@@ -10,6 +10,7 @@ from htc_gym.encoders.evidence import nearest, products
 from htc_gym.encoders.evidence.regions import Regions, fit_regions
 from htc_gym.encoders.evidence.ridge_solver import fit_kernel_ridge
 from htc_gym.encoders.vectoriser import Vectoriser
+from htc_gym.utils.compiling import compiled
 from tests.helpers import warmed_up
 
 CPU = torch.device("cpu")
@@ -95,3 +96,8 @@ def test_the_pruned_index_finds_the_neighbours_that_a_region_misses():
     assert recall(inside) < 0.7
     assert recall(found) > 0.95
     np.testing.assert_allclose(found.closeness, np.take_along_axis(cosines, found.rows, 1), atol=1e-6)
+
+
+def test_a_loop_is_compiled_even_with_nowhere_to_keep_it():
+    # numba keeps nothing for a function that has no file, as for one whose folders are all read-only.
+    assert compiled(eval(compile("lambda number: number + 1", "nowhere.py", "eval")))(1) == 2
