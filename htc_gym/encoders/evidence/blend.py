@@ -9,12 +9,15 @@ from torch import Tensor
 
 from htc_gym.encoders.evidence.candidates import choose_candidates
 from htc_gym.encoders.evidence.signals.base import Batch, Signal
+from htc_gym.utils.arrays import as_numpy
 
 _PRIOR_BIAS, _PRIOR_STRENGTH, _STRENGTH_AT_THE_START = -1.5, 2.0, 30.0
 _MOST_STEPS, _SWEEPS, _LEAST_GAIN = 40, 200, 1e-2
 
 
 class SignalScores(NamedTuple):
+    """They are on the CPU, where the shortlists are made."""
+
     labels: Tensor | None  # (N, C): each document's candidates, ascending and closed over ancestors. None is all L
     values: Tensor  # (N, C, S)
     columns: list[tuple[Signal, str]]  # For each of the S scores, its signal and the name that it has there
@@ -35,13 +38,13 @@ def narrow(signals: list[Signal], batch: Batch) -> Batch:
 def score_batch(signals: list[Signal], batch: Batch, held_out: bool) -> SignalScores:
     narrow(signals, batch)
     scored = [(signal, signal.score_held_out(batch) if held_out else signal.score(batch)) for signal in signals]
-    device, columns = signals[0].device, [(signal, name) for signal, named in scored for name in named]
-    parts = (part for _, named in scored for part in named.values())
-    values = [torch.as_tensor(part, dtype=torch.float32, device=device) for part in parts]
-    labels = None if batch.candidates is None else torch.as_tensor(batch.candidates, device=device)
-    # A signal may score all labels even though the batch has candidates.
-    values = [part if labels is None or part.shape == labels.shape else part.gather(1, labels) for part in values]
-    return SignalScores(labels, torch.stack(values, 1).mT, columns)
+    labels, columns = batch.candidates, [(signal, name) for signal, named in scored for name in named]
+    values = [as_numpy(part) for _, named in scored for part in named.values()]
+    if labels is not None:
+        # A signal may score all labels even though the batch has candidates.
+        values = [part if part.shape == labels.shape else np.take_along_axis(part, labels, 1) for part in values]
+    stacked = np.concatenate(values, 1, dtype=np.float32).reshape(len(batch.rows), len(values), -1)
+    return SignalScores(None if labels is None else torch.from_numpy(labels), torch.from_numpy(stacked.mT), columns)
 
 
 def fit_blend(scores: SignalScores, gold: np.ndarray) -> np.ndarray:

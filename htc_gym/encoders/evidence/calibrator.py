@@ -2,9 +2,11 @@
 
 import copy
 import math
+from functools import cached_property
 
 import numpy as np
 import torch
+from scipy.special import expit
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, silu
 
@@ -29,6 +31,7 @@ _RATE_A_DOCUMENT, _LOWEST_RATE, _HIGHEST_RATE = 1.4e-6, 5e-3, 1.6e-2
 _MOST_SLOTS = 4096
 # With fewer documents there is nothing for a network to learn but noise, and the blend stands as it is.
 FEWEST_DOCUMENTS = 200
+_KINDS = np.array([PARENT, CHILD, SIBLING], np.uint8)[:, None, None]
 
 
 class Calibrator(nn.Module):
@@ -45,7 +48,7 @@ class Calibrator(nn.Module):
         self.register_buffer("centre", torch.zeros(features))
         self.register_buffer("spread", torch.ones(features))
         self.register_buffer("bounds", torch.tensor([[-torch.inf], [torch.inf]]).repeat(1, features))
-        self.register_buffer("kinds", torch.tensor([PARENT, CHILD, SIBLING]).float()[:, None, None], persistent=False)
+        self.register_buffer("kinds", torch.tensor(_KINDS).float(), persistent=False)
         self.first = nn.Linear(features, width)
         self.second = nn.Linear(width, width)
         self.messages = nn.Linear(3 * (width // 4), width, bias=False)
@@ -87,6 +90,17 @@ class Calibrator(nn.Module):
         own_blend = (self.slopes(labels) * inputs).sum(2)
         return (lists.logits + self.last(hidden).squeeze(2) + co_occurrence).add(own_blend, alpha=_SLOPE)
 
+    def correct(self, lists: Shortlists) -> np.ndarray:
+        """Return what `forward` does. For one list on a CPU, torch's calls would take longer than their work."""
+        if len(lists.logits) == 1 and lists.logits.is_cpu:
+            return _correct_one(self._arrays, *(part.numpy()[0] for part in lists))[None]
+        with torch.inference_mode():
+            return self(lists).cpu().numpy()
+
+    @cached_property
+    def _arrays(self) -> dict[str, np.ndarray]:
+        return {name: tensor.numpy() for name, tensor in self.state_dict().items()}
+
     def fit(self, lists: Shortlists, gold: Tensor, hidden: slice | None = None) -> Tensor:
         """Train on the shortlists' `(N, K)` gold.
 
@@ -96,6 +110,7 @@ class Calibrator(nn.Module):
         """
         if len(gold) < FEWEST_DOCUMENTS:
             return lists.logits
+        vars(self).pop("_arrays", None)
         # A CPU reduces long rows far faster than short ones, so the documents are reduced first.
         features = lists.features
         self.centre = features.mean(0).mean(0)
@@ -125,6 +140,28 @@ class Calibrator(nn.Module):
 
         map_in_threads(score, range(2), gold.device)
         return logits
+
+
+def _correct_one(
+    weights: dict[str, np.ndarray], labels: np.ndarray, logits: np.ndarray, features: np.ndarray, relations: np.ndarray
+) -> np.ndarray:
+    """`Calibrator.forward` on one shortlist, in NumPy. A test holds the two equal."""
+
+    def linear(name: str, inputs: np.ndarray) -> np.ndarray:
+        return inputs @ weights[f"{name}.weight"].T + weights[f"{name}.bias"]
+
+    slots, chances, (lowest, highest) = weights["slots"].take(labels), expit(logits), weights["bounds"]
+    tables = (weights[f"{name}.weight"] for name in ("own", "seeks", "offers", "slopes"))
+    own, seeks, offers, slopes = (table.take(slots, 0) for table in tables)
+    inputs = (np.minimum(np.maximum(features, lowest), highest) - weights["centre"]) / weights["spread"]
+    hidden = linear("first", inputs) + 0.5 * own
+    hidden *= expit(hidden)
+    shares, mixing = (relations == _KINDS) * (chances + 0.05), weights["messages.weight"].T
+    sent = hidden[:, : len(mixing)].reshape(len(labels), 3, -1).transpose(1, 0, 2)
+    messages = (shares @ sent / (shares.sum(2, keepdims=True) + 0.5)).transpose(1, 0, 2).reshape(len(labels), -1)
+    hidden = linear("second", hidden) + messages @ mixing + linear("summary", chances @ hidden / (chances.sum() + 1))
+    hidden *= expit(hidden)
+    return logits + linear("last", hidden)[:, 0] + seeks @ (chances @ offers) + _SLOPE * (slopes * inputs).sum(1)
 
 
 def _batches(rows: Tensor, pairs: int, size: int) -> tuple[Tensor, ...]:

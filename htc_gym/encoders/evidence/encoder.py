@@ -40,7 +40,7 @@ from htc_gym.encoders.transformer.embedder import EmbeddingEncoder
 from htc_gym.encoders.vectoriser import Vectoriser
 from htc_gym.runs.store import State
 from htc_gym.taxonomy import Taxonomy
-from htc_gym.utils.arrays import chunks
+from htc_gym.utils.arrays import Array, as_numpy, chunks, csr_of
 from htc_gym.utils.devices import has_float64, resolve_device, seeded
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import track
@@ -271,12 +271,12 @@ class EvidenceEncoder(EmbeddingEncoder):
 
     def _shortlists(self, scores: SignalScores) -> Iterator[Shortlists]:
         """Shortlist the documents in batches that fit a CPU's cache."""
-        for part in (slice(at, at + _LISTS) for at in range(0, len(scores.values), _LISTS)):
-            yield self._shortlister(scores.values[part], None if scores.labels is None else scores.labels[part])
+        values, labels = as_numpy(scores.values), None if scores.labels is None else as_numpy(scores.labels)
+        for part in (slice(at, at + _LISTS) for at in range(0, len(values), _LISTS)):
+            yield self._shortlister(values[part], None if labels is None else labels[part])
 
-    @torch.inference_mode()
     def _calibrate(self, scores: SignalScores) -> list[_Chances]:
-        return [self._chances(lists, self._calibrator(lists)) for lists in self._shortlists(scores)]
+        return [self._chances(lists, self._calibrator.correct(lists)) for lists in self._shortlists(scores)]
 
     def _in_parts(self, work: Callable[[np.ndarray], list[T]], rows: np.ndarray) -> Iterator[T]:
         """Signals are cheaper in large batches, so parts are as large as memory and the number of workers allow."""
@@ -286,19 +286,19 @@ class EvidenceEncoder(EmbeddingEncoder):
             parts = [turn] if len(turn) <= _LISTS else np.array_split(turn, min(count, math.ceil(len(turn) / _LISTS)))
             yield from chain.from_iterable(map_in_threads(work, parts, self._device))
 
-    def _chances(self, lists: Shortlists, logits: Tensor) -> _Chances:
-        size, relations, own = logits.shape[1], lists.relations.cpu().numpy(), logits.cpu().numpy().ravel()
+    def _chances(self, lists: Shortlists, logits: Array) -> _Chances:
+        size, relations, own = logits.shape[1], as_numpy(lists.relations), as_numpy(logits).ravel()
         lower, upper = np.divmod(np.flatnonzero((relations == PARENT) | (relations == ANCESTOR)), size)
         capped = own.copy()
         np.minimum.at(capped, lower, own[upper + lower - lower % size])
         # No probability is exactly 0, so that every row keeps one entry for each place on its shortlist.
-        return lists.labels.cpu().numpy().astype(np.int32).ravel(), special.expit(np.maximum(capped, -60))
+        return as_numpy(lists.labels).astype(np.int32).ravel(), special.expit(np.maximum(capped, -60))
 
     def _as_features(self, chances: list[_Chances]) -> sparse.csr_array:
         none = (np.zeros(0, np.int32), np.zeros(0, np.float32))
         labels, values = map(np.concatenate, zip(none, *chances, strict=True))
         starts = np.arange(0, len(values) + 1, self.shortlist_size)
-        return sparse.csr_array((values, labels, starts), (len(starts) - 1, len(self.taxonomy)))
+        return csr_of(values, labels, starts, len(self.taxonomy))
 
 
 def _can_refit(signal: Signal) -> bool:

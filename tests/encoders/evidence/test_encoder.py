@@ -11,7 +11,8 @@ from htc_gym.config.settings import EnvConfig
 from htc_gym.corpus import Corpus, Documents, Split
 from htc_gym.datasets import synthetic
 from htc_gym.encoders.evidence import ridge_solver, svm_solver
-from htc_gym.encoders.evidence.shortlist import ANCESTOR, CHILD, DESCENDANT, PARENT, SIBLING, Shortlister
+from htc_gym.encoders.evidence.calibrator import Calibrator
+from htc_gym.encoders.evidence.shortlist import ANCESTOR, CHILD, DESCENDANT, PARENT, SIBLING, Shortlister, Shortlists
 from htc_gym.encoders.vectoriser import Vectoriser
 from htc_gym.envs.task import Task
 from htc_gym.pipeline.model import Model
@@ -181,3 +182,15 @@ def test_a_run_finds_its_model_folder_from_any_directory(options, tiny_model, tm
 def test_a_model_that_cannot_be_loaded_is_named(shop, tmp_path):
     with pytest.raises(InputError, match=r"cannot load the model .* give a folder"):
         Task(EnvConfig(data=shop, encoder=f"evidence:{tmp_path}")).features("train")
+
+
+@torch.no_grad()
+def test_one_shortlist_is_corrected_as_it_is_in_a_batch():
+    torch.manual_seed(0)
+    calibrator, relations = Calibrator(9, 4, most_slots=6), torch.randint(6, (2, 5, 5), dtype=torch.uint8)
+    for weights in (calibrator.centre, *calibrator.parameters()):
+        weights.normal_(std=0.5)
+    calibrator.spread += torch.rand(4)
+    calibrator.bounds.clamp_(-1, 1)
+    lists = Shortlists(torch.randint(9, (2, 5)), torch.randn(2, 5), torch.randn(2, 5, 4), relations)
+    np.testing.assert_allclose(calibrator.correct(lists.take(torch.tensor([1]))), calibrator(lists)[1:], atol=1e-5)
