@@ -15,6 +15,10 @@ from htc_gym.pipeline.model import Model
 from tests.encoders.test_pretrained import TEXTS, TINY, by_hand, embed, mean, task
 from tests.helpers import succeed, texts
 
+KINDS = pytest.mark.parametrize(
+    ("kind", "settings"), [("bert", {}), ("roberta", {}), ("electra", {"embedding_size": 16})]
+)
+
 
 def write_wide(folder, kind="bert", outlier=0.0, **settings):
     """Its weights are large enough that each layer matters. An outlier is one huge state, as large models have."""
@@ -45,7 +49,7 @@ def pinned_encoder(shop, model, **options):
     return encoder
 
 
-@pytest.mark.parametrize(("kind", "settings"), [("bert", {}), ("roberta", {}), ("electra", {"embedding_size": 16})])
+@KINDS
 def test_int8_is_the_default_and_is_close_to_float32(shop, tmp_path, kind, settings):
     model = write_wide(tmp_path, kind, **settings)
     exact = by_hand(model, mean).numpy()
@@ -53,8 +57,12 @@ def test_int8_is_the_default_and_is_close_to_float32(shop, tmp_path, kind, setti
     np.testing.assert_allclose(embed(shop, f"frozen:{model}", precision="float32"), exact, atol=1e-5)
 
 
-def test_an_embedding_depends_on_neither_its_batch_nor_the_threads_and_survives_pickling(shop, wide):
-    encoder, items = pinned_encoder(shop, wide, window=8), [*TEXTS, "", "mud peg " * 20]
+@KINDS
+def test_an_embedding_depends_on_neither_batch_nor_threads_and_survives_pickling(shop, tmp_path, kind, settings):
+    encoder, items = (
+        pinned_encoder(shop, write_wide(tmp_path, kind, **settings), window=8),
+        [*TEXTS, "", "mud peg " * 20],
+    )
     alone, threads = np.vstack([encoder.transform(texts([text])) for text in items]), torch.get_num_threads()
     try:
         torch.set_num_threads(3)

@@ -4,7 +4,6 @@ The graph is written straight from the weights, since exporting a model takes lo
 """
 
 import os
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from htc_gym.encoders.transformer.layers import first_states
+from htc_gym.encoders.transformer.layers import word_vectors
 from htc_gym.utils.errors import require
 
 # Padding costs no work here, and a large batch keeps all threads busy.
@@ -40,7 +39,7 @@ class Int8Layers:
         options.intra_op_num_threads = 1
         options.enable_mem_pattern = False  # It would plan the memory anew for each length of window.
         self._session = runtime.InferenceSession(
-            _write_graph(model.encoder.layer[:depth], model.config),
+            _write_graph(model, depth),
             options,
             providers=["CPUExecutionProvider"],
             disabled_optimizers=["SkipLayerNormFusion"],  # The fused kernel is slower than the two that it replaces.
@@ -51,16 +50,16 @@ class Int8Layers:
 
     @torch.no_grad()
     def __call__(self, inputs: dict[str, Tensor]) -> Tensor:
-        """Return the `(W, T, size)` states of a batch. Those of its padding mean nothing."""
-        states = first_states(self._model, inputs)
-        lengths = inputs["attention_mask"].sum(1).tolist()
-        windows = [row[None, :length] for row, length in zip(states.numpy(), lengths, strict=True)]
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            list(pool.map(self._run_in_place, windows))
-        return states
+        """Return the `(W, T, size)` states of a batch. Those of its padding are 0."""
+        words, lengths = word_vectors(self._model, inputs).numpy(), inputs["attention_mask"].sum(1).tolist()
+        states = np.zeros((*words.shape[:2], self._model.config.hidden_size), np.float32)
 
-    def _run_in_place(self, window: np.ndarray) -> None:
-        window[:] = self._session.run(None, {"states": window})[0]
+        def run(row: int) -> None:
+            states[row, : lengths[row]] = self._session.run(None, {"words": words[None, row, : lengths[row]]})[0][0]
+
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            list(pool.map(run, range(len(words))))
+        return torch.from_numpy(states)
 
 
 class _Graph:
@@ -94,9 +93,12 @@ class _Graph:
 
 
 @torch.no_grad()
-def _write_graph(layers: Sequence[Any], config: Any) -> bytes:
-    graph, states = _Graph(), "states"
-    for layer in layers:
+def _write_graph(model: Any, depth: int | None) -> bytes:
+    graph, states, config = _Graph(), "words", model.config
+    # In torch this product would round by the size of the batch, and the later rounding to 8 bits would magnify that.
+    if projection := getattr(model, "embeddings_project", None):
+        states = graph.apply("Add", graph.apply("MatMul", states, projection.weight.T), projection.bias)
+    for layer in model.encoder.layer[:depth]:
         own = layer.attention.self
         projected = [graph.linear(states, part) for part in (own.query, own.key, own.value)]
         attended = graph.apply("MultiHeadAttention", *projected, num_heads=config.num_attention_heads)
@@ -105,8 +107,8 @@ def _write_graph(layers: Sequence[Any], config: Any) -> bytes:
         hidden = graph.apply("FastGelu", graph.linear(states, layer.intermediate.dense))
         states = graph.add_and_norm(hidden, states, layer.output)
 
-    helper, shape = graph.onnx.helper, [1, "tokens", config.hidden_size]
-    ends = [[helper.make_tensor_value_info(name, graph.onnx.TensorProto.FLOAT, shape)] for name in ("states", states)]
+    helper, shape = graph.onnx.helper, [1, "tokens", None]
+    ends = [[helper.make_tensor_value_info(name, graph.onnx.TensorProto.FLOAT, shape)] for name in ("words", states)]
     versions = [helper.make_opsetid("", 18), helper.make_opsetid("com.microsoft", 1)]
     written = helper.make_graph(graph.nodes, "layers", *ends, graph.constants)
     return helper.make_model(written, opset_imports=versions, ir_version=9).SerializeToString()

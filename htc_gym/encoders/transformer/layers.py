@@ -21,9 +21,14 @@ def require_like_bert(model: Any, name: str, setting: str) -> None:
         )
 
 
+def word_vectors(model: Any, inputs: dict[str, Tensor]) -> Tensor:
+    """Return the tokens' vectors, with their positions and segments."""
+    return model.embeddings(input_ids=inputs["input_ids"], token_type_ids=inputs.get("token_type_ids"))
+
+
 def first_states(model: Any, inputs: dict[str, Tensor]) -> Tensor:
     """Return the `(W, T, size)` states that the first layer reads."""
-    states = model.embeddings(input_ids=inputs["input_ids"], token_type_ids=inputs.get("token_type_ids"))
+    states = word_vectors(model, inputs)
     # A small ELECTRA has narrower word vectors than states.
     return model.embeddings_project(states) if hasattr(model, "embeddings_project") else states
 
