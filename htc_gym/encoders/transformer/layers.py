@@ -1,8 +1,11 @@
 """The layers of a model that is built as BERT is, which can therefore be run apart from one another."""
 
+from contextlib import AbstractContextManager
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
 
 from htc_gym.utils.devices import mixed_precision
 from htc_gym.utils.errors import InputError
@@ -35,8 +38,24 @@ def first_states(model: Any, inputs: dict[str, Tensor]) -> Tensor:
 
 def run_layers(layers: nn.ModuleList, states: Tensor, attended: Tensor) -> Tensor:
     """Pass `(W, T, size)` states through the layers. `attended` is bool `(W, T)`, and false for padding."""
-    mask = (~attended[:, None, None]).float() * -1e9  # Added to the scores, as every kind of attention allows
+    mask = (~attended[:, None, None]).float() * -1e9
     with mixed_precision(states.device):
         for layer in layers:
-            states = layer(states, attention_mask=mask)
+            states = layer.attention.output(_attend(layer.attention.self, states, mask), states)
+            states = layer.output(layer.intermediate(states), states)
     return states.float()
+
+
+def training_precision(device: torch.device) -> AbstractContextManager:
+    """bfloat16 on a CPU that has instructions for it. Prediction does without, since it rounds by the batch."""
+    found = getattr(torch.cpu, "get_capabilities", dict)()  # An older torch may not say.
+    return torch.autocast("cpu", torch.bfloat16, enabled=device.type == "cpu" and bool(found.get("avx512_bf16")))
+
+
+def _attend(attention: Any, states: Tensor, mask: Tensor) -> Tensor:
+    parts = (part(states) for part in (attention.query, attention.key, attention.value))
+    heads = (part.unflatten(2, (attention.num_attention_heads, -1)).transpose(1, 2) for part in parts)
+    # A CPU's attention is slower in bfloat16, above all in its backward pass.
+    query, key, value = (part.float() if part.is_cpu else part for part in heads)
+    with torch.autocast("cpu", enabled=False):
+        return scaled_dot_product_attention(query, key, value, mask).transpose(1, 2).flatten(2)

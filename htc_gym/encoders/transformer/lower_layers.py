@@ -69,11 +69,8 @@ class LowerLayers:
         self._windows, self._model = embedder.load()
         self._depth = depth = max(len(self._model.encoder.layer) - tuned, 0)
         self._int8 = Int8Layers(self._model, depth) if embedder.precision == "int8" and depth else None
-        self.above, self.size, self.device = (
-            self._model.encoder.layer[depth:],
-            self._model.config.hidden_size,
-            self._model.device,
-        )
+        self.above = self._model.encoder.layer[depth:]
+        self.size, self.device = self._model.config.hidden_size, self._model.device
 
     @torch.no_grad()
     def read(self, documents: Documents) -> Iterator[States]:

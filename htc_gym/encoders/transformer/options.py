@@ -50,9 +50,9 @@ class FineTuning(Settings):
     """How the evidence fine-tunes its model. The defaults suit a CPU."""
 
     head: Literal["token", "sequence"] = "token"
-    layers: PositiveInt = 2
+    layers: PositiveInt = 4
     folds: int = Field(default=3, ge=2)
-    epochs: PositiveInt = 2
+    epochs: PositiveInt = 3
     learning_rate: PositiveFloat | None = None
     token_share: float = Field(default=0.5, gt=0, le=1)
 

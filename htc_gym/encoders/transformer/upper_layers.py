@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import dropout, linear, softplus
 
 from htc_gym.encoders.networks.base import label_loss
-from htc_gym.encoders.transformer.layers import run_layers
+from htc_gym.encoders.transformer.layers import run_layers, training_precision
 from htc_gym.encoders.transformer.lower_layers import LowerLayers, States, StoredStates
 from htc_gym.encoders.transformer.options import FineTuning
 from htc_gym.utils.arrays import chunks
@@ -67,7 +67,8 @@ class UpperLayers(nn.Module):
 
     def loss(self, batch: States, gold: sparse.csr_array) -> Tensor:
         """Return the cross-entropy, summed over the documents and labels, and averaged over a document's tokens."""
-        (states, shares), weight, bias = self(batch), self.weight, self.bias
+        with training_precision(self.bias.device):
+            (states, shares), weight, bias = self(batch), self.weight, self.bias
         if len(bias) > _MOST_LABELS:
             likeliest = self.logits((states * shares).sum(1), None).topk(_HARD_NEGATIVES).indices
             labels = np.union1d(gold.indices, likeliest.cpu().numpy())

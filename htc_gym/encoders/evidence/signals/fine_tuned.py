@@ -14,6 +14,7 @@ from htc_gym.encoders.evidence.change import Change
 from htc_gym.encoders.evidence.signals.base import Batch, Columns, Signal
 from htc_gym.encoders.networks.base import load_weights, weights_of
 from htc_gym.encoders.transformer.embedder import Embedder
+from htc_gym.encoders.transformer.layers import training_precision
 from htc_gym.encoders.transformer.lower_layers import LowerLayers, States, StoredStates
 from htc_gym.encoders.transformer.options import FineTuning
 from htc_gym.encoders.transformer.upper_layers import UpperLayers
@@ -92,15 +93,13 @@ class FineTunedModel(Signal):
         return UpperLayers(self._lower, self._tuning.head, len(self.train.taxonomy))
 
     def _fit_folds(self, documents: Documents) -> State:
-        self._lower, rows, count = (
-            LowerLayers(self._embedder, self._tuning.layers),
-            np.arange(len(documents)),
-            self._tuning.folds,
-        )
+        self._lower = LowerLayers(self._embedder, self._tuning.layers)
+        rows, count = np.arange(len(documents)), self._tuning.folds
         log.info("Fine-tuning the model's last %d layers in %d folds", len(self._lower.above), count)
         with self._lower.stored(documents) as stored:
             batches = stored.in_order(rows, self._tuning.token_share, np.random.default_rng(0))
-            (pretrained,) = self._embed([self._new_fold()], batches, len(rows))
+            with training_precision(self._lower.device):
+                (pretrained,) = self._embed([self._new_fold()], batches, len(rows))
             fitted = list(distributed_map(partial(self._fit_fold, stored, pretrained), range(count)))
         held_out = np.empty((len(rows), self._lower.size), np.float16)
         for number, (_, embeddings) in enumerate(fitted):
@@ -115,7 +114,8 @@ class FineTunedModel(Signal):
             fold = self._new_fold()
             fold.start_from_probe(pretrained[to_device(seen, device)], self.train.gold[seen], rng)
             fold.fine_tune(stored, seen, self.train.gold, self._tuning, rng, f"fine-tuning {number + 1}/{count}")
-        embeddings = self._embed([fold], stored.in_order(unseen, 1, rng), len(rows))[0].half().cpu().numpy()[unseen]
+        with training_precision(device):
+            embeddings = self._embed([fold], stored.in_order(unseen, 1, rng), len(rows))[0].half().cpu().numpy()[unseen]
         if not np.isfinite(embeddings).all():
             raise InputError("fine-tuning diverged. Lower encoder_options.fine_tune.learning_rate")
         return weights_of(fold.half()), embeddings
