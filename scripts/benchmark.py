@@ -2,6 +2,7 @@
 
     python -m venv .venv-peers && .venv-peers/bin/pip install -r scripts/peers-requirements.txt
     python scripts/benchmark.py HTC-HPO-v0 my-corpus --peer-python .venv-peers/bin/python
+    python scripts/benchmark.py my-corpus --peers --model MODEL --ours fine-tuned  # One row of ours, and no peer
 
 Each fit has a process to itself. Features are cached between the runs on one corpus, in a cache that starts empty, so
 time and memory are reported for the first run with each encoder.
@@ -9,6 +10,7 @@ time and memory are reported for the first run with each encoder.
 
 import argparse
 import json
+import shutil
 import sys
 import tempfile
 import time
@@ -33,6 +35,8 @@ PEERS = {
     "libmultilabel-intercept": ("LibMultiLabel thresholding with an intercept", [0]),
     "napkinxc": ("napkinXC PLT, tuned", np.linspace(0.1, 0.6, 21)),
 }
+OURS = ("default", "macro", "frozen", "fine-tuned")
+_WITH_MODEL = ("frozen", "fine-tuned")
 
 
 def export(corpus: Corpus, folder: Path) -> None:
@@ -68,6 +72,7 @@ def run_ours(settings: dict, seeds: int, folder: Path, timed: bool) -> None:
     first = runs[0]
     cost = f"{first['seconds']:.0f} s" + (f" + {first['embedding']:.0f} s embedding" if first["embedding"] else "")
     title = ", ".join(f"`{key}={settings[key]}`" for key in ("agent", "encoder", "reward") if key in settings)
+    title += ", fine-tuned" if settings.get("encoder_options", {}).get("fine_tune") else ""
     rows = [[run["test"][key] for key in METRICS] for run in runs]
     print_row(f"htc-gym, {title or 'default'}", rows, f"{cost} | {first['memory']:.1f} GB" if timed else " | ")
 
@@ -106,11 +111,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", nargs="+", help="env ids, corpus folders or files")
     parser.add_argument("--peer-python", default=sys.executable, help="the Python that has the peers installed")
-    parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=PEERS)
+    parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=PEERS, help="with no names, none runs")
+    parser.add_argument("--ours", nargs="*", choices=OURS, help="our rows. The default is all but the slow fine-tuned")
     parser.add_argument("--agents", nargs="*", default=[], help="agents to run beside the default one")
-    parser.add_argument("--model", help="also run evidence:MODEL on corpora of texts")
+    parser.add_argument("--model", help="the model of the frozen and fine-tuned rows, which need texts")
     parser.add_argument("--seeds", type=int, default=3, help="0 runs only the peers")
     arguments = parser.parse_args()
+    if not arguments.model and set(arguments.ours or ()) & set(_WITH_MODEL):
+        parser.error("the frozen and fine-tuned rows need --model")
+    ours = OURS[:-1] if arguments.ours is None else arguments.ours
     for data in arguments.data:
         settings = settings_for(data)
         corpus = load_corpus(TrainConfig(**settings))
@@ -124,10 +133,16 @@ def main() -> None:
                     run_peer(method, arguments.peer_python, corpus, folder)
             if not arguments.seeds:
                 continue
-            run_ours(settings, arguments.seeds, folder, timed=True)
-            run_ours(settings | {"reward": "macro"}, arguments.seeds, folder, timed=False)
-            if texts and arguments.model:
-                run_ours(settings | {"encoder": f"evidence:{arguments.model}"}, arguments.seeds, folder, timed=True)
+            if "default" in ours:
+                run_ours(settings, arguments.seeds, folder, timed=True)
+            if "macro" in ours:
+                run_ours(settings | {"reward": "macro"}, arguments.seeds, folder, timed="default" not in ours)
+            with_model = settings | {"encoder": f"evidence:{arguments.model}"}
+            if texts and arguments.model and "frozen" in ours:
+                run_ours(with_model, arguments.seeds, folder, timed=True)
+            if texts and "fine-tuned" in ours:
+                shutil.rmtree(folder / "cache", ignore_errors=True)  # Its time must include the embeddings.
+                run_ours(with_model | {"encoder_options": {"fine_tune": True}}, arguments.seeds, folder, timed=True)
             for agent in arguments.agents:
                 run_ours(settings | {"agent": agent}, arguments.seeds, folder, timed=True)
 

@@ -3,7 +3,7 @@
     python scripts/benchmark_embedding.py DATA [--model MODEL] [--documents N]
 
 The two take turns at parts of the corpus, so that a change in the machine's speed affects both. Nothing is cached.
-docs/encoders.md gives the results.
+docs/results.md gives the results.
 """
 
 import argparse
