@@ -77,6 +77,7 @@ class Case(NamedTuple):
 
 
 _ASK = {"ask": {"cost": 0.02, "budget": 2, "error": 0.05}}
+_TUNED = {"fine_tune": {"folds": 2, "epochs": 1}}
 _CHOSEN = [
     Case("self-critical", "evidence"),
     Case("self-critical", "evidence:MODEL", {"min_labels": 2}),
@@ -95,10 +96,14 @@ _CHOSEN = [
     Case("maskable-ppo", "evidence", {"max_labels": 5}),
     Case("ppo", "textcnn", {"max_labels": 5}),
     Case("svm", "frozen:MODEL"),
+    # The CPU embeds in int8, and a GPU in its own floats.
+    Case("flat", "frozen:MODEL", {"encoder_options": {"precision": "int8"}}),
     Case("leaf-svm", "run:RUN"),
     # With under 200 training documents, the evidence would train no calibrator.
     Case("td-svm", "evidence", {"data_options": {"documents": 320}, "encoder_options": {"kernel_documents": 128}}),
     Case("hr-svm", "evidence", {"encoder_options": {"among_siblings": True}}),
+    # Nor would it fine-tune its model.
+    Case("flat", "evidence:MODEL", {"data_options": {"documents": 320}, "encoder_options": _TUNED}),
     # With under 100, the belief would train no network.
     Case("ask-doubtful", "evidence", _ASK | {"data_options": {"documents": 180}}),
 ]

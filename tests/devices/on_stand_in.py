@@ -19,6 +19,7 @@ from htc_gym.belief import fitting
 from htc_gym.encoders.evidence import calibrator, svm_solver
 from htc_gym.encoders.evidence.signals import networks
 from htc_gym.encoders.registry import _ENCODERS
+from htc_gym.encoders.transformer import upper_layers
 from htc_gym.envs import TorchEnv
 from htc_gym.learning import minibatches, ppo
 from htc_gym.learning.parallel import DataParallel
@@ -38,7 +39,7 @@ SCRIPT = runpy.run_path(str(ROOT / "scripts" / "check_device.py"))
 CHECKS = list(SCRIPT["Checker"](NAME, Path(), SCRIPT["QUICK"]).checks())
 RELEASED = ROOT / "tests" / "runs" / "format-1-all"
 # MPS refuses more than CUDA does, but only where there is float64 does the evidence leave the CPU.
-AS_CUDA = ("on evidence:MODEL", "td-svm on evidence", "hr-svm on evidence")
+AS_CUDA = ("critical on evidence:MODEL", "env on evidence:MODEL", "td-svm on evidence", "hr-svm on evidence")
 
 
 @pytest.fixture(autouse=True)
@@ -50,6 +51,7 @@ def few_updates(monkeypatch):
     monkeypatch.setattr(svm_solver, "_INNER_STEPS", 2)
     monkeypatch.setattr(calibrator, "_EPOCHS", 1)
     monkeypatch.setattr(fitting, "_EPOCHS", 1)
+    monkeypatch.setattr(upper_layers, "_FEWEST_PROBE_STEPS", 1)
     monkeypatch.setattr(Rule, "_around", lambda self, values: [values])
 
 
