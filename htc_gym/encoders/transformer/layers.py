@@ -1,10 +1,11 @@
 """The layers of a model that is built as BERT is, which can therefore be run apart from one another."""
 
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from htc_gym.utils.devices import mixed_precision
@@ -36,7 +37,7 @@ def first_states(model: Any, inputs: dict[str, Tensor]) -> Tensor:
     return model.embeddings_project(states) if hasattr(model, "embeddings_project") else states
 
 
-def run_layers(layers: nn.ModuleList, states: Tensor, attended: Tensor) -> Tensor:
+def run_layers(layers: Iterable[Any], states: Tensor, attended: Tensor) -> Tensor:
     """Pass `(W, T, size)` states through the layers. `attended` is bool `(W, T)`, and false for padding."""
     mask = (~attended[:, None, None]).float() * -1e9
     with mixed_precision(states.device):
@@ -48,7 +49,7 @@ def run_layers(layers: nn.ModuleList, states: Tensor, attended: Tensor) -> Tenso
 
 def training_precision(device: torch.device) -> AbstractContextManager:
     """bfloat16 on a CPU that has instructions for it. Prediction does without, since it rounds by the batch."""
-    found = getattr(torch.cpu, "get_capabilities", dict)()  # An older torch may not say.
+    found = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}  # An older torch may lack it
     return torch.autocast("cpu", torch.bfloat16, enabled=device.type == "cpu" and bool(found.get("avx512_bf16")))
 
 

@@ -68,7 +68,9 @@ class UpperLayers(nn.Module):
     def loss(self, batch: States, gold: sparse.csr_array) -> Tensor:
         """Return the cross-entropy, summed over the documents and labels, and averaged over a document's tokens."""
         with training_precision(self.bias.device):
-            (states, shares), weight, bias = self(batch), self.weight, self.bias
+            states, shares = self(batch)
+        weight: Tensor = self.weight
+        bias: Tensor = self.bias
         if len(bias) > _MOST_LABELS:
             likeliest = self.logits((states * shares).sum(1), None).topk(_HARD_NEGATIVES).indices
             labels = np.union1d(gold.indices, likeliest.cpu().numpy())
@@ -88,8 +90,8 @@ class UpperLayers(nn.Module):
 
         epochs = max(_PROBE_EPOCHS, math.ceil(_FEWEST_PROBE_STEPS / math.ceil(count / _PROBE_BATCH)))
         batches = [rows for _ in range(epochs) for rows in chunks(rng.permutation(count), _PROBE_BATCH)]
-        groups = [{"params": [self.weight], "weight_decay": _PROBE_PENALTY / count}, {"params": [self.bias]}]
-        optimizer = torch.optim.Adam(groups, _PROBE_RATE, fused=True)
+        optimizer = torch.optim.Adam([self.bias], _PROBE_RATE, fused=True)
+        optimizer.add_param_group({"params": [self.weight], "weight_decay": _PROBE_PENALTY / count})
         for rows in _steps(optimizer, batches, "fitting the head"):
             logits = linear(embeddings[to_device(rows, device)], self.weight, self.bias)
             label_loss(logits, to_device(gold[rows].toarray(), device), _PROBE_BATCH).backward()
