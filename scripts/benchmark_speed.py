@@ -3,8 +3,8 @@
     python scripts/benchmark_speed.py HTC-HPO-v0 my-corpus
     python scripts/benchmark_speed.py my-corpus --only first-prediction --beside ../older-checkout
 
-On two cores a corpus of 15,000 texts takes about five minutes: two for `training`, and one for each of the others.
-Each turn of `training` starts with an empty cache.
+On two cores a corpus of 15,000 texts takes about five minutes, most of it in `training` and `epochs`. Each turn of
+`training` starts with an empty cache of features. After an install, the first also has numba compile its loops.
 """
 
 import argparse
