@@ -134,9 +134,12 @@ def _held_out_scores(model: Model, corpus: Corpus, may_be_stored: bool) -> dict[
     """Return the model's scores on dev and test, from its results if it has them."""
     stages = model.results.get("stages")
     stored = {"dev": stages and stages[-1]["dev"], "test": model.results.get("test")} if may_be_stored else {}
-    scorers = {"dev": Model.evaluate, "test": all_measures}  # As training scores them.
-    held_out = [name for name in scorers if len(corpus.split(name))]
-    return {name: stored.get(name) or scorers[name](model, corpus.split(name)) for name in held_out}
+
+    def score(name: str) -> dict[str, float]:
+        """As in training, only test gets the ranking measures."""
+        return all_measures(model, corpus.test) if name == "test" else model.evaluate(corpus.dev)
+
+    return {name: stored.get(name) or score(name) for name in ("dev", "test") if len(corpus.split(name))}
 
 
 def _rescore(model: Model, corpus: Corpus) -> dict[str, dict[str, float]]:
