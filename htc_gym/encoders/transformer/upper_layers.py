@@ -18,8 +18,8 @@ from htc_gym.utils.arrays import chunks
 from htc_gym.utils.devices import to_device
 from htc_gym.utils.progress import track
 
-# Over the model's width, this is the rate for two layers: 5e-4 for MiniLM. A few epochs need a high one.
-_RATE_TIMES_WIDTH = 0.2
+# Over the model's width, this is the rate for two layers: 1e-3 for MiniLM. A few epochs need a high one.
+_RATE_TIMES_WIDTH = 0.4
 _BATCH, _BATCHES_SORTED_TOGETHER, _DROPOUT, _WARM_UP_SHARE = 32, 50, 0.1, 0.1
 _PROBE_BATCH, _PROBE_EPOCHS, _FEWEST_PROBE_STEPS, _PROBE_RATE, _PROBE_PENALTY = 256, 5, 200, 0.01, 100.0
 # One token's state is noisier than the mean that the probe was fitted to, so the token head starts less sure.
