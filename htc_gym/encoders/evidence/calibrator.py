@@ -23,7 +23,9 @@ MOST_PAIRS = 2_000_000
 # A large corpus gets more, so that each pair is seen this many times.
 _FINAL_PAIRS, _FOLD_PAIRS, _FEWEST_EPOCHS = 1_000_000, 500_000, 2
 _WIDTH, _CO_OCCURRENCE, _SLOPE = 32, 32, 0.1
-_EPOCHS, _FEWEST_STEPS, _LARGEST_BATCH = 5, 300, 96
+# A small corpus can afford a network twice as wide, which fits it better.
+_MOST_FOR_WIDE = 4096
+_EPOCHS, _FEWEST_STEPS, _LARGEST_BATCH = 10, 300, 96
 _WARM_UP, _WEIGHT_DECAY = 0.1, 0.3
 # The learning rate grows with the number of documents, within these bounds, since a high one overfits a small corpus.
 _RATE_A_DOCUMENT, _LOWEST_RATE, _HIGHEST_RATE = 1.4e-6, 5e-3, 1.6e-2
@@ -62,6 +64,12 @@ class Calibrator(nn.Module):
             for weights in (self.own.weight, self.seeks.weight, self.slopes.weight, self.last.weight, self.last.bias):
                 weights.zero_()
             self.offers.weight *= 0.1
+
+    @classmethod
+    def for_lists(cls, labels: int, lists: Shortlists) -> "Calibrator":
+        """Return an untrained network of the size that suits these training shortlists."""
+        count, _, features = lists.features.shape
+        return cls(labels, features, 2 * _WIDTH if FEWEST_DOCUMENTS <= count <= _MOST_FOR_WIDE else _WIDTH)
 
     @classmethod
     def restore(cls, weights: dict[str, np.ndarray]) -> "Calibrator":

@@ -262,7 +262,7 @@ class EvidenceEncoder(EmbeddingEncoder):
         enough = _WELL_COVERED if len(rows) < _MANY_DOCUMENTS else _WELL_COVERED_BY_MANY
         hidden = None if self._train.coverage > enough else slice(len(blend) - 1, len(blend) - 1 + COUNTED_FACTS)
         with seeded(0, torch.device("cpu")), torch.enable_grad():
-            self._calibrator = Calibrator(len(self.taxonomy), lists.features.shape[2]).to(self._device)
+            self._calibrator = Calibrator.for_lists(len(self.taxonomy), lists).to(self._device)
             targets_listed = torch.as_tensor(_gold_at(gold, lists.labels), device=self._device)
             logits = self._calibrator.fit(lists, targets_listed, hidden)
         chances = [self._chances(lists.take(part), logits[part]) for part in torch.arange(len(first)).split(_LISTS)]

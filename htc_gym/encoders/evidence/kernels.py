@@ -4,12 +4,15 @@ Import this module only where it is used: numba takes a third of a second to loa
 Indices are cast to unsigned integers, which spares numba its check for negative ones.
 """
 
+from functools import partial
+
 import numpy as np
-from numba import njit
 from scipy import sparse
 
+from htc_gym.utils import compiling
+
 Csr = tuple[np.ndarray, np.ndarray, np.ndarray]
-compiled = njit(cache=True, nogil=True, fastmath=True)
+compiled = partial(compiling.compiled, fastmath=True)
 
 
 def parts_of(matrix: sparse.csr_array) -> Csr:
