@@ -42,7 +42,7 @@ def trained(
 ) -> list[Tensor]:
     """Return the weights after a step of logistic loss on each of the `(steps, networks, B)` batches of rows."""
     weights, device = [part.clone().requires_grad_() for part in start], start[0].device
-    masks = (random.random((_POOL, _HIDDEN), np.float32) >= _DROPOUT) / np.float32(1 - _DROPOUT)
+    masks = (random.random((_POOL, start[0].shape[2]), np.float32) >= _DROPOUT) / np.float32(1 - _DROPOUT)
     noise = _INPUT_NOISE * random.standard_normal((_POOL, start[0].shape[1]), np.float32)
     mask_pool, noise_pool = torch.as_tensor(masks, device=device), torch.as_tensor(noise, device=device)
 
