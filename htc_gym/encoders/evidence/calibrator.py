@@ -21,7 +21,7 @@ from htc_gym.utils.devices import seeded
 MOST_PAIRS = 2_000_000
 # The pairs that the final network and each half's are trained on, repeats included, which bounds the time.
 # A large corpus gets more, so that each pair is seen this many times.
-_FINAL_PAIRS, _FOLD_PAIRS, _FEWEST_EPOCHS = 1_000_000, 500_000, 2
+_FINAL_PAIRS, _FOLD_PAIRS, _FEWEST_EPOCHS = 2_500_000, 1_250_000, 2
 _WIDTH, _CO_OCCURRENCE, _SLOPE = 32, 32, 0.1
 # A small corpus can afford a network twice as wide, which fits it better.
 _MOST_FOR_WIDE = 4096

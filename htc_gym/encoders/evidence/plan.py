@@ -57,5 +57,6 @@ def make_plan(options: EvidenceOptions, taxonomy: Taxonomy, documents: Documents
         grown = min(max(_VOCABULARY, _TERMS_A_DOCUMENT * count), _LARGEST_VOCABULARY)
         return Plan(True, None, options.vocabulary or grown, shortlist)
     narrows = is_large if options.among_siblings is None else options.among_siblings
-    region = options.kernel_documents or (WHOLE if narrows else region_size(count))
+    # Given vectors need no tokenising, which leaves time for large regions.
+    region = options.kernel_documents or (WHOLE if narrows or documents.kind != "texts" else region_size(count))
     return Plan(narrows, region, options.vocabulary or _VOCABULARY, shortlist)
