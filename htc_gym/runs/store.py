@@ -10,7 +10,7 @@ import safetensors.numpy
 from safetensors import SafetensorError
 from scipy import sparse
 
-from htc_gym.formats.output import write_atomically
+from htc_gym.formats.output import replacing, write_atomically
 from htc_gym.utils.errors import InputError
 
 State = dict[str, Any]
@@ -22,7 +22,7 @@ _DAMAGE = (OSError, ValueError, KeyError, TypeError, RecursionError, SafetensorE
 def save_state(state: State, folder: Path, name: str) -> None:
     """Write the state as NAME.json and NAME.safetensors."""
     structure, arrays = _separate_arrays(state)
-    write_atomically(folder / f"{name}.safetensors", safetensors.numpy.save(arrays))
+    _write_arrays(folder / f"{name}.safetensors", arrays)
     write_atomically(folder / f"{name}.json", structure)
 
 
@@ -40,7 +40,7 @@ def save_packed(state: State, path: Path) -> None:
     """Write the state as one safetensors file with its own checksum, which a single rename puts in place."""
     structure, arrays = _separate_arrays(state)
     arrays["structure"] = np.frombuffer(structure, np.uint8)
-    write_atomically(path, safetensors.numpy.save(arrays | {"checksum": _checksum(arrays)}))
+    _write_arrays(path, arrays | {"checksum": _checksum(arrays)})
 
 
 def load_packed(path: Path) -> State:
@@ -51,6 +51,25 @@ def load_packed(path: Path) -> State:
         return _restore_arrays(arrays["structure"].tobytes(), arrays)
     except _DAMAGE as error:
         raise InputError(f"{path} is damaged: {error}. Delete it to train that stage again") from None
+
+
+def _write_arrays(path: Path, arrays: dict[str, np.ndarray]) -> None:
+    """Write a safetensors file straight from the arrays.
+
+    The library's `save` holds two more copies of them, which would be a large run's peak of memory, and its
+    `save_file` cannot write into the draft that keeps the old file's permissions.
+    """
+    # The widest types come first, so that every array is aligned.
+    ordered, header, end = sorted(arrays.items(), key=lambda item: -item[1].itemsize), {}, 0
+    for key, array in ordered:
+        kind = "BOOL" if array.dtype == bool else f"{array.dtype.kind.upper()}{8 * array.itemsize}"
+        header[key] = {"dtype": kind, "shape": array.shape, "data_offsets": [end, end := end + array.nbytes]}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    with replacing(path) as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for _, array in ordered:
+            file.write(array.astype(array.dtype.newbyteorder("<"), copy=False).reshape(-1).data)
 
 
 def _checksum(arrays: dict[str, np.ndarray]) -> np.ndarray:
@@ -68,6 +87,8 @@ def _separate_arrays(state: State) -> tuple[bytes, dict[str, np.ndarray]]:
             return {"$csr": [value.data, value.indices, value.indptr], "shape": list(map(int, value.shape))}
         if not isinstance(value, np.ndarray):
             raise TypeError(f"a saved state holds JSON values and NumPy arrays, not a {type(value).__name__}")
+        if value.dtype.kind not in "biuf" or value.itemsize > 8:
+            raise TypeError(f"a saved state holds arrays of real numbers or booleans, not of {value.dtype}")
         key = str(len(arrays))
         arrays[key] = np.require(value, requirements="C")
         return {"$array": key}
