@@ -102,6 +102,7 @@ _CHOSEN = [
     # With under 200 training documents, the evidence would train no calibrator.
     Case("td-svm", "evidence", {"data_options": {"documents": 320}, "encoder_options": {"kernel_documents": 128}}),
     Case("hr-svm", "evidence", {"encoder_options": {"among_siblings": True}}),
+    Case("leaf-svm", "evidence:MODEL", {"encoder_options": {"hard_negatives": True}}),
     # Nor would it fine-tune its model.
     Case("flat", "evidence:MODEL", {"data_options": {"documents": 320}, "encoder_options": _TUNED}),
     # With under 100, the belief would train no network.

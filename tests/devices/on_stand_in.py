@@ -39,7 +39,7 @@ SCRIPT = runpy.run_path(str(ROOT / "scripts" / "check_device.py"))
 CHECKS = list(SCRIPT["Checker"](NAME, Path(), SCRIPT["QUICK"]).checks())
 RELEASED = ROOT / "tests" / "runs" / "format-1-all"
 # MPS refuses more than CUDA does, but only where there is float64 does the evidence leave the CPU.
-AS_CUDA = ("critical on evidence:MODEL", "env on evidence:MODEL", "td-svm on evidence", "hr-svm on evidence")
+AS_CUDA = ("critical on evidence:MODEL", "leaf-svm on evidence", "td-svm on evidence", "hr-svm on evidence")
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,6 @@ from htc_gym.utils.warm_up import is_warm
 
 # Terms that this many of a set's vectors share make most of its products, and are multiplied as a dense table.
 _COMMON_SHARE, _MOST_COMMON = 0.15, 768
-_FEW_PRODUCTS = 100_000  # One vector with fewer is done before it could be split by the kind of term.
 _SCRATCH = 2**19
 # SciPy copies rows faster than NumPy, but takes as long to start as NumPy does to copy this many.
 _FEW_ROWS = 600
@@ -45,7 +44,7 @@ class Products:
 
     def __init__(self, fixed: sparse.csr_array, device: torch.device) -> None:
         self._device, self._by_term = device, fixed.T.tocsr()
-        frequency = self._frequency = np.diff(self._by_term.indptr)
+        frequency = np.diff(self._by_term.indptr)
         common = np.flatnonzero(frequency >= min(_COMMON_SHARE * fixed.shape[0], frequency.max()))
         common = common[np.argsort(-frequency[common], kind="stable")[:_MOST_COMMON]]
         self._table = torch.as_tensor(self._by_term[common].toarray(), device=device)
@@ -53,8 +52,6 @@ class Products:
         self._places[common] = np.arange(len(common))
 
     def __call__(self, new: sparse.csr_array) -> Tensor:
-        if new.shape[0] == 1 and self._frequency.take(new.indices).sum() < _FEW_PRODUCTS:
-            return on_device(dense_product(new, self._by_term), self._device)
         places = self._places.take(new.indices)
         common, rare = (places >= 0).nonzero()[0], (places < 0).nonzero()[0]
         ends = common.searchsorted(new.indptr)

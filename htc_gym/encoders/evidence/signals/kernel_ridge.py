@@ -95,8 +95,6 @@ class KernelRidge(Signal):
     def _kernel(self, comparison: Comparison, region: int, rows: np.ndarray) -> Tensor:
         """Return `(rows, members)`: quadratic in the sparse vectors, Gaussian in the embeddings, plus a constant."""
         index, lexical, embeddings = self.train.index, comparison.cosines(region, rows), comparison.points.embeddings
-        if len(rows) == 1 and embeddings is None and lexical.is_cpu:
-            return torch.from_numpy((own := lexical.numpy()) * (own + 1) / 2 + INTERCEPT)
         kernel = torch.addcmul(lexical, lexical, lexical).mul_(0.5)
         if index.embeddings is not None and embeddings is not None:
             members = index.embeddings[index.regions.members[region]]

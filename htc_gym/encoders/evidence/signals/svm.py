@@ -60,8 +60,6 @@ class LinearSvms(Signal):
             terms, columns = np.unique(np.r_[vectors.indices, 0], return_inverse=True)
             weights = self._weights_of(self.train.index.points.vectors[:, terms])
             margins = SparseRows(Rows(vectors.data, columns[:-1], vectors.indptr), self.device) @ weights
-        elif len(batch.rows) == 1 and self.device.type == "cpu":
-            return {"margin": vectors @ self._weights.numpy() + self._intercepts.numpy()}
         else:
             margins = SparseRows(vectors, self.device) @ self._weights
         return {"margin": margins.add_(self._intercepts)}
