@@ -35,8 +35,8 @@ class SelfCriticalAgent(PolicyAgent):
     def defaults(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
         if not acts_on_shortlists(settings):
             return {}
-        # The policy has about a thousand weights, and more documents than these teach it nothing more.
-        training = {"rl_epochs": 2, "epoch_documents": 4096, "rl_learning_rate": 0.01}
+        # The policy has about a thousand weights. More documents teach it more than more rollouts do, up to these.
+        training = {"rl_epochs": 2, "epoch_documents": 16_384, "rollouts": 4, "rl_learning_rate": 0.01}
         return {"encoder": "evidence", "reward": "rare"} | training
 
     def fit(self, task: Task, tracker: Tracker) -> list[Stage]:
