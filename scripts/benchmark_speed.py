@@ -55,13 +55,13 @@ def start_up() -> None:
     print_cells(*(f"{seconds:.2f} s" for seconds in np.median(times, 0)))
 
 
-def training(data: str, turns: int) -> None:
+def training(data: str, turns: int, peer_python: str) -> None:
     """As in `benchmark.py`: both sides use every core, and neither is timed while it reads data or scores test."""
     settings, times = settings_for(data), []
     with tempfile.TemporaryDirectory() as scratch:
         export(load_corpus(resolve_config(settings)), folder := Path(scratch))
         for turn in range(turns):
-            measure([sys.executable, SCRIPTS / "peers.py", "svc", folder])
+            measure([peer_python, SCRIPTS / "peers.py", "svc", folder])
             ours = [sys.executable, SCRIPTS / "benchmark.py", "--child", json.dumps(settings), folder / "result.json"]
             measure(ours, {"HTC_GYM_DATA": str(folder / f"cache-{turn}")})
             result = json.loads((folder / "result.json").read_text())
@@ -194,6 +194,7 @@ def main() -> None:
     parser.add_argument("data", nargs="+", help="env ids, corpus folders or files")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--beside", type=Path, help="another checkout, whose first prediction is timed in turns")
+    parser.add_argument("--peer-python", default=sys.executable, help="the Python that trains LinearSVC")
     parser.add_argument("--turns", type=int, default=3, help="for the training")
     parser.add_argument("--encoder", default="sparse", help="for the epochs")
     arguments = parser.parse_args()
@@ -205,7 +206,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         tables = {
             "training": (
-                partial(training, turns=arguments.turns),
+                partial(training, turns=arguments.turns, peer_python=arguments.peer_python),
                 ["Training", "LinearSVC's", "Ratio", "Samples-F1"],
             ),
             "prediction": (
