@@ -3,7 +3,7 @@
 import codecs
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
@@ -13,6 +13,7 @@ from pydantic import Field, InstanceOf, field_serializer, field_validator
 from htc_gym.corpus import SPLITS, Corpus, Split
 from htc_gym.datasets import hpo, nyt, rcv1, synthetic, xnli, yelp
 from htc_gym.datasets.home import advice, data_home
+from htc_gym.formats.arff import check_same_features
 from htc_gym.formats.corpus_files import read_corpus, split_files, stream_split, taxonomy_file
 from htc_gym.formats.options import ReadOptions
 from htc_gym.formats.taxonomies import as_taxonomy, listed_files
@@ -75,18 +76,22 @@ def load_corpus(config: CorpusConfig) -> Corpus:
     return corpus
 
 
-def load_split(config: CorpusConfig, name: str) -> tuple[Taxonomy, set[str], Iterator[Split]]:
+def load_split(
+    config: CorpusConfig, name: str, remembered: Sequence[str] = ()
+) -> tuple[Taxonomy, set[str], Iterator[Split]]:
     """Return the taxonomy, the ids of the labels that a split uses (with their ancestors), and the split's batches.
 
-    The dev or test file of a corpus folder is streamed. Any other split is held whole.
+    The dev or test file of a corpus folder is streamed. Any other split is held whole. `remembered` is the text
+    columns of the model that the split is for, whose features it must have.
     """
     data = config.data and config.data.expanduser()
     has_file = data and data.is_dir() and name != "train" and name in split_files(data) and not config.data_options
     if data and has_file and not _publisher(data, config.dataset):
         given = _given_taxonomy(data, config.taxonomy, config.taxonomy_options(), config.dataset)
-        taxonomy, listed, parts = stream_split(data, name, given, config.reading())
+        taxonomy, listed, parts = stream_split(data, name, given, config.reading(), remembered)
     else:
         corpus = load_corpus(config)
+        check_same_features(data, corpus.text_columns, remembered)
         taxonomy, listed, parts = corpus.taxonomy, [*set(corpus.require(name).gold.indices)], iter([corpus.split(name)])
     used = {taxonomy.labels[label] for label in taxonomy.lineage[listed].indices}
     return taxonomy, used, (_check_scale(part, taxonomy, config) for part in parts)

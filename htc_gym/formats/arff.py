@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -47,11 +47,7 @@ def read_arff(path: Path, chunks: Iterable[str], request: Request, size: int | N
     lines = ((line, kept) for line, text in filled_lines(path, chunks) if (kept := _without_comment(text)))
     attributes, width, taxonomy = _read_header(path, lines)
     digest = _digest(attributes)
-    if any(name.startswith(_HEADER_DIGEST) and name != digest for name in request.remembered):
-        raise InputError(
-            f"{path}: its features are not those of the training file. "
-            "The attributes, and the values of nominal ones, must have the same names and order"
-        )
+    check_same_features(path, [digest], request.remembered)
     unused = [one.name for one in attributes if one.kind not in (*_NUMERIC, "nominal", "hierarchical", "key")]
     first = missing = 0
     for batch in batches(lines, size):
@@ -85,6 +81,15 @@ def read_arff(path: Path, chunks: Iterable[str], request: Request, size: int | N
         log.warning("%s: left out attributes that are not numeric or nominal: %s", path, list_first_few(unused))
     if missing and not quiet:
         log.warning("%s: %d value(s) are missing, and count as 0", path, missing)
+
+
+def check_same_features(source: object, text_columns: Sequence[str], remembered: Sequence[str]) -> None:
+    """Refuse data from ARFF whose features differ from the remembered ones. Data of any other format passes."""
+    if len({name for name in (*text_columns, *remembered) if name.startswith(_HEADER_DIGEST)}) > 1:
+        raise InputError(
+            f"{source}: its features are not those of the training file. "
+            "The attributes, and the values of nominal ones, must have the same names and order"
+        )
 
 
 def _read_header(path: Path, lines: Iterator[tuple[int, str]]) -> tuple[list[_Attribute], int, Taxonomy]:

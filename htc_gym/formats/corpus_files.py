@@ -1,7 +1,7 @@
 """Reading a corpus from a folder of split files, or from one file."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, product
 from pathlib import Path
@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from htc_gym.corpus import Corpus, Documents, Split
+from htc_gym.formats.arff import check_same_features
 from htc_gym.formats.documents import SUFFIXES, RowStream
 from htc_gym.formats.options import ReadOptions
 from htc_gym.formats.rows import Rows, labelled_batches, survey
@@ -72,7 +73,7 @@ def corpus_from_rows(
 
 
 def stream_split(
-    folder: Path, name: str, taxonomy: Taxonomy | None, options: ReadOptions
+    folder: Path, name: str, taxonomy: Taxonomy | None, options: ReadOptions, remembered: Sequence[str] = ()
 ) -> tuple[Taxonomy, list[int], Iterator[Split]]:
     """Stream one split of a corpus folder, which must have a file of its own.
 
@@ -80,6 +81,7 @@ def stream_split(
     """
     files, taxonomy = _find_files(folder, taxonomy)
     streams = _open_splits(files, options, taxonomy, whole=False)
+    check_same_features(files[name], streams[name].first_batch.text_columns, remembered)
     taxonomy = taxonomy or streams["train"].first_batch.taxonomy
     separators, found = survey(streams.values(), options, taxonomy)
     taxonomy, labels = taxonomy or _taxonomy_from_labels(folder, found), found[list(streams).index(name)]

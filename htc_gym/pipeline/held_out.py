@@ -74,7 +74,7 @@ def held_out(
             kept |= {key: own[key] for key in ("blank_means_none", "fill_down", "join_sheets")}
             source = validate(TrainConfig, kept | {"first_index": remembered_first_index(text_columns)} | settings)
 
-    theirs, used, parts = _load_split(source, name := split or "test", taxonomy if is_own_data else None)
+    theirs, used, parts = _load_split(source, name := split or "test", taxonomy if is_own_data else None, text_columns)
     if not taxonomy.derived and not theirs.derived and not all(map(taxonomy.matches, used)):
         theirs, used, parts = _in_own_labels(source, name, taxonomy) or (theirs, used, parts)
     wider = _extended(taxonomy, [edge for edge in theirs.edges if edge[1] in used and not taxonomy.matches(edge[1])])
@@ -126,15 +126,17 @@ class TrainingOverlap:
             )
 
 
-def _load_split(source: TrainConfig, name: str, trained: Taxonomy | None) -> tuple[Taxonomy, set[str], Iterator[Split]]:
+def _load_split(
+    source: TrainConfig, name: str, trained: Taxonomy | None, remembered: Sequence[str]
+) -> tuple[Taxonomy, set[str], Iterator[Split]]:
     """As `load_split`. Given the labels that a run took from this file, the file is read so as to give them again.
 
     Detection improves between versions, and might otherwise find other columns or separators than training did.
     """
     if trained is not None and trained.derived and source.data and source.data.is_file() and not source.taxonomy:
         with suppress(UnknownLabel):  # The file has gained labels since.
-            return load_split(source.model_copy(update={"taxonomy": trained}), name)
-    return load_split(source, name)
+            return load_split(source.model_copy(update={"taxonomy": trained}), name, remembered)
+    return load_split(source, name, remembered)
 
 
 def _in_own_labels(source: TrainConfig, name: str, own: Taxonomy) -> tuple[Taxonomy, set[str], Iterator[Split]] | None:

@@ -79,3 +79,18 @@ def test_inspect_counts_and_warns(tmp_path):
         "1 text(s) appear in more than one",
     ):
         assert warning in result.stderr
+
+
+@pytest.mark.parametrize("split", ["test", "train"])
+def test_a_folder_of_arff_files_is_scored_only_if_it_has_the_runs_features(tmp_path, split):
+    def folder(name, first, second):
+        (tmp_path / name).mkdir()
+        header = f"@attribute {first} real\n@attribute {second} real\n@attribute class hierarchical a,b\n@data\n"
+        for part in ("train", "test"):
+            save(tmp_path / name, f"genes.{part}.arff", header + "".join(f"{n},0,a\n0,{n},b\n" for n in range(1, 20)))
+        return tmp_path / name
+
+    succeed("train", folder("own", "heat", "cold"), "--out", tmp_path / "run", "--agent", "svm")
+    scored = succeed("evaluate", tmp_path / "run", folder("same", "heat", "cold"), "--split", split, "--json")
+    assert json.loads(scored.stdout)["micro_f1"] > 0.9
+    refuse("its features are not those", "evaluate", tmp_path / "run", folder("swap", "cold", "heat"), "--split", split)
