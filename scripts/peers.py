@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import Normalizer
 
 SPLITS = ("train", "dev", "test")
-RANKED = 24
+RANKED = 5  # All that nDCG@5 reads. A longer list would only slow the search.
 
 
 def load_matrix(path: Path) -> sparse.csr_matrix:
