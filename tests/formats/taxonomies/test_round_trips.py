@@ -173,13 +173,15 @@ SMALL = [
     Label("11", ("Shoes", "Boots"), "", ()),
     Label("2", ("Bags",), "", ()),
 ]
+# Written once, since a workbook holds the time, and Hypothesis needs the same bytes for each example.
+SMALL_FILES = {name: write(SMALL) for name, write in WRITERS.items()}
 
 
 @pytest.mark.parametrize("name", WRITERS)
 @settings(max_examples=40)
 @given(st.data())
 def test_a_damaged_file_gives_a_taxonomy_or_an_input_error(tmp_path, name, data):
-    content = WRITERS[name](SMALL)
+    content = SMALL_FILES[name]
     with contextlib.suppress(InputError):
         taxonomy = read(tmp_path, name, damaged(data, content if isinstance(content, bytes) else content.encode()))
         assert load_taxonomy(save(tmp_path, "stored.tsv", dump_taxonomy(taxonomy))).edges == taxonomy.edges
