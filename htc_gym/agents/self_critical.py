@@ -36,7 +36,10 @@ class SelfCriticalAgent(PolicyAgent):
         if not acts_on_shortlists(settings):
             return {}
         # The policy has about a thousand weights. More documents teach it more than more rollouts do, up to these.
-        training = {"rl_epochs": 2, "epoch_documents": 16_384, "rollouts": 4, "rl_learning_rate": 0.01}
+        training = {"rl_epochs": 2, "epoch_documents": 16_384, "rl_learning_rate": 0.01}
+        # A small corpus needs all its rollouts to explore, so only a large one has fewer. A user's own sizes stand.
+        if not settings.keys() & {"rollouts", "epoch_documents"}:
+            training["epoch_rollouts"] = 65_536
         return {"encoder": "evidence", "reward": "rare"} | training
 
     def fit(self, task: Task, tracker: Tracker) -> list[Stage]:

@@ -132,6 +132,7 @@ class TrainConfig(EnvConfig):
     rl_learning_rate: PositiveFloat = 3e-3
     weight_decay: NonNegativeFloat = 1e-6
     rollouts: PositiveInt = 10
+    epoch_rollouts: PositiveInt | None = None
     flat_weight: float = Field(default=0.5, ge=0, le=1)
     supervised_weight: NonNegativeFloat = 0.1
     entropy_weight: NonNegativeFloat = 0.0

@@ -35,7 +35,7 @@ class LearningToAsk(MinibatchMethod):
         self._forecaster, self._ask = forecaster, config.ask
 
     def batch_loss(self, rows: Tensor) -> tuple[Measures, int]:
-        env, copies = self._env, 1 + self.config.rollouts
+        env, copies = self._env, 1 + self._rollouts
         focus = self._forecaster.belief.focus(env.features[rows.cpu().numpy()])
         truths = env.all_truths.dense(rows).gather(1, focus.labels)
         replies = simulated_answers(

@@ -35,6 +35,8 @@ class MinibatchMethod(Method):
         self._supervised_loss, self._env = supervised_loss, TorchEnv(task).episodes
         self._documents = documents = min(len(task.corpus.train), config.epoch_documents or len(task.corpus.train))
         self.updates = max(math.ceil(documents / config.batch_size), min(documents, _FEWEST_UPDATES_AN_EPOCH))
+        affordable = config.epoch_rollouts // max(documents, 1) if config.epoch_rollouts else config.rollouts
+        self._rollouts = max(min(config.rollouts, affordable), 1)
 
     @abstractmethod
     def batch_loss(self, rows: Tensor) -> tuple[Measures, int]:

@@ -75,10 +75,10 @@ class SelfCritical(MinibatchMethod):
 
     def batch_loss(self, rows: Tensor) -> tuple[Measures, int]:
         config, encoded = self.config, self.policy.encode(self._read(rows))
-        measures = policy_gradient(self.policy, encoded, self._env, rows, config.rollouts, config.entropy_weight)
+        measures = policy_gradient(self.policy, encoded, self._env, rows, self._rollouts, config.entropy_weight)
         if self._supervised_loss is not None:
             measures |= self._supervised_loss(encoded, self._env.all_gold.dense(rows))
             measures["train/loss"] = (
                 measures["train/loss"] + config.supervised_weight * measures["train/supervised_loss"]
             )
-        return measures, round(float(measures["rollout/ep_len_mean"]) * config.rollouts * len(rows))
+        return measures, round(float(measures["rollout/ep_len_mean"]) * self._rollouts * len(rows))
