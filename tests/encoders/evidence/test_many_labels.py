@@ -8,10 +8,11 @@ from scipy import sparse
 from scipy.optimize import minimize
 
 from htc_gym import HTCClassifier, InputError, Taxonomy, load
-from htc_gym.corpus import Documents
+from htc_gym.corpus import Documents, Split
 from htc_gym.datasets import synthetic
 from htc_gym.encoders.evidence import kernels, label_solver
 from htc_gym.encoders.evidence.candidates import by_rank, choose_candidates
+from htc_gym.encoders.evidence.encoder import EvidenceEncoder
 from htc_gym.encoders.evidence.inverted import find_neighbours, postings_of
 from htc_gym.encoders.evidence.plan import EvidenceOptions, make_plan
 from htc_gym.encoders.evidence.salience import fit_salient
@@ -161,3 +162,18 @@ def test_given_vectors_train_on_hard_negatives_too():
     vectors = sparse.hstack([sparse.eye_array(40, format="csr")[labels], random_rows(0, 500, 300, 0.03)], format="csr")
     model = HTCClassifier(settings=HARD).fit(vectors[:400], labels[:400].astype(str))
     assert model.score(vectors[400:], labels[400:].astype(str)) > 0.95
+
+
+def test_an_update_moves_a_trained_label_half_as_far_as_one_that_had_no_documents():
+    words, labels = made_up_words(40, 0), np.random.default_rng(0).integers(20, size=300)
+    taxonomy = Taxonomy.from_paths(made_up_words(21, 1))
+    texts = [f"{words[label]} {words[20 + label]} {row}" for row, label in enumerate(labels)]
+    encoder = EvidenceEncoder(taxonomy, {"hard_negatives": True}, "cpu")
+    encoder.fit(Split(Documents(texts, texts), indicator(labels[:, None].tolist(), 21)))
+    # Its letters are in no other text, so it starts from the same margin under every label.
+    new = Documents(["new"], ["xyxyx wvwvw"])
+    updated = encoder.updated(Split(new, indicator([[0, 20]], 21)))
+    vector = updated.training_set.featurizer.transform(new, None).vectors
+    trained, untrained = (updated.get_state()["signals"]["hard_negatives"]["weights"] @ vector.T).toarray()[[0, 20], 0]
+    assert untrained > 1
+    assert trained == pytest.approx(untrained / 2, abs=0.01)

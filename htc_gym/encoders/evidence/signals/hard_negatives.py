@@ -10,6 +10,8 @@ from htc_gym.encoders.evidence.threads import map_in_threads
 from htc_gym.utils.arrays import chunks
 
 _LABELS_AT_ONCE = 256
+# In an update the old documents do not pull back, so a model that went all the way to the new ones would overshoot.
+_SHARE_OF_STEP = 0.5
 
 
 class HardNegativeSvms(Signal):
@@ -44,7 +46,10 @@ class HardNegativeSvms(Signal):
         )
         examples = _examples(train.gold[change.rows], (votes + change.old_gold) > 0)
         moved = np.flatnonzero(np.diff(examples.indptr))
-        new, _ = self._solve(points.vectors, examples[moved], weights[moved], hold_out=False)
+        start = weights[moved]
+        solved, _ = self._solve(points.vectors, examples[moved], start, hold_out=False)
+        shares = np.where(np.diff(start.indptr), _SHARE_OF_STEP, 1).astype(np.float32)
+        new = start + sparse.diags_array(shares) @ (solved - start)
         sources = np.arange(weights.shape[0])
         sources[moved] = len(sources) + np.arange(len(moved))
         self.set_state({"weights": sparse.vstack([weights, new], format="csr")[sources]})
