@@ -96,7 +96,9 @@ def main() -> None:
     encoders, embeddings = {"htc-gym": "evidence"}, None
     if arguments.model:
         encoders["htc-gym with the sentence encoder"] = f"evidence:{arguments.model}"
-        (encoder := EvidenceEncoder(taxonomy, {"model": arguments.model}, "auto")).pin_model()
+        # The peer gets float32 embeddings, since int8 would cost it accuracy.
+        encoder = EvidenceEncoder(taxonomy, {"model": arguments.model, "precision": "float32"}, "auto")
+        encoder.pin_model()
         splits = (corpus.train, corpus.dev, scored) if len(corpus.train) else ()
         embeddings = [encoder._embedder.embed_cached(split.documents) for split in splits]
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def loading_for_good() -> Iterator[None]:
-    """Keep the garbage collector off what is made inside, such as modules. Use it only in a command.
+    """Import torch, and keep the garbage collector off it and whatever is made inside. Use it only in a command.
 
     Importing torch makes hundreds of thousands of objects that live until exit. The collector would go through them
     again and again as they grow, and once more at exit, which together is a quarter of a short command's time.
@@ -15,6 +15,9 @@ def loading_for_good() -> Iterator[None]:
     was_enabled = gc.isenabled()
     gc.disable()
     try:
+        # torch searches every loaded module for each frame on the stack, so it loads sooner first than in their midst.
+        import torch  # noqa: F401
+
         yield
     finally:
         gc.freeze()
