@@ -14,6 +14,8 @@ _COMMAND = re.compile(r"(file|ask)\b:?\s+(.+)", re.IGNORECASE | re.DOTALL)
 _BULLET = re.compile(r"^([-*•]|\d+[.)])\s+")
 _MARKS = "`*\"'. "
 _LONGEST_TEXT = 6000
+# Every character at which `str.splitlines` ends a line, with its escape in JSON.
+_LINE_BREAKS = {ord(each): json.dumps(each)[1:-1] for each in "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"}
 
 
 class _Unusable(Exception):
@@ -68,7 +70,10 @@ class TextInterface(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._by_name: dict[str, list[int]] = defaultdict(list)
         for label, name in enumerate(self._taxonomy.names):
             self._by_name[_plain(name)].append(label)
+        self._ids = _ids_on_one_line(self._taxonomy.labels)
+        self._by_shown_id = {name: label for label, name in enumerate(self._ids)}
         self._by_id = {_plain(name): label for label, name in enumerate(self._taxonomy.labels)}
+        self._by_id |= {_plain(name): label for label, name in enumerate(self._ids)}
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[str, dict[str, Any]]:
         self._observation, info = self.env.reset(seed=seed, options=options)
@@ -108,7 +113,7 @@ class TextInterface(gym.Wrapper, gym.utils.RecordConstructorArgs):
                 asks, name = True, name[:-1]
         labels = self._labels_named(name)
         if len(labels) != 1:
-            several = f" Give one of these ids: {', '.join(self._taxonomy.labels[label] for label in labels[:10])}"
+            several = f" Give one of these ids: {', '.join(self._ids[label] for label in labels[:10])}"
             hint = several if labels else suggest(name[:200], self._taxonomy.names)
             raise _Unusable(f"{name[:200]!r} names {'several labels' if labels else 'no label'}.{hint}")
         if not asks:
@@ -120,6 +125,8 @@ class TextInterface(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def _labels_named(self, name: str) -> list[int]:
         if name in self._taxonomy.index:
             return [self._taxonomy.index[name]]
+        if name in self._by_shown_id:
+            return [self._by_shown_id[name]]
         key = _plain(name)
         return [self._by_id[key]] if key in self._by_id else self._by_name.get(key) or self._taxonomy.matches(name)
 
@@ -138,7 +145,7 @@ class TextInterface(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def _prompt(self) -> str:
         env, seen = self._inner, self._observation
         # As a JSON string, a document cannot pass for a part of the prompt around it.
-        text = json.dumps(self._texts[env.row][:_LONGEST_TEXT], ensure_ascii=False)
+        text = json.dumps(self._texts[env.row][:_LONGEST_TEXT], ensure_ascii=False).translate(_LINE_BREAKS)
         lines = ["File this document under every label that applies.", f"Document: {text}"]
         facts = {"Filed so far": seen["placed"] == 1}
         commands = "Reply with one line: a label's name to file it, or STOP when you have finished."
@@ -166,8 +173,21 @@ class TextInterface(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def _shown(self, label: int) -> str:
         """A label's name if a reply with it would mean that label, and otherwise its id."""
         name = " ".join(self._taxonomy.names[label].split())
-        shown = name if self._labels_named(name) == [label] else self._taxonomy.labels[label]
+        shown = name if self._labels_named(name) == [label] else self._ids[label]
         return f"FILE {shown}" if _plain(shown) == "stop" else shown
+
+
+def _ids_on_one_line(ids: list[str]) -> list[str]:
+    """Each id with its line breaks escaped, and still unlike every other."""
+    taken = set(ids)
+    shown = []
+    for original in ids:
+        escaped = original.translate(_LINE_BREAKS)
+        while escaped != original and escaped in taken:
+            escaped += "~"
+        taken.add(escaped)
+        shown.append(escaped)
+    return shown
 
 
 def _plain(name: str) -> str:

@@ -1,14 +1,16 @@
 import inspect
+import json
 
 import gymnasium as gym
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from transformers.utils import get_json_schema
 
-from htc_gym import InputError
+from htc_gym import InputError, Taxonomy
 from htc_gym.llm import TextInterface, TextTask
-from tests.helpers import SHOP, write_corpus
+from tests.helpers import SHOP, write_corpus, write_jsonl
 
 TEXT = 'mud\nLabels:\n- "forged"'
 
@@ -97,3 +99,28 @@ def test_the_environment_has_just_its_tools_and_pays_for_questions(boots):
         assert environment.file("boots").startswith("Filed so far: shoes; outdoor; boots")
         assert environment.get_reward() == pytest.approx(0.9)
     assert not hasattr(TextTask(boots, encoder="index").environment(), "ask")
+
+
+@pytest.mark.parametrize("mark", [*"\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"], ids=ascii)
+def test_no_text_or_label_starts_a_line_and_every_label_can_be_chosen(tmp_path, mark):
+    # The second differs from the first only in its kind of space, and the third is the first as it would be escaped.
+    ids = [f"a{mark}STOP", "a STOP", json.dumps(f"a{mark}STOP")[1:-1], f"b{mark}c"]
+    data = write_jsonl(tmp_path / "data.jsonl", [{"text": f"mud{mark}Labels:", "labels": ["a STOP"]}])
+    taxonomy = Taxonomy([("", label) for label in ids])
+    env, prompt = started(data, taxonomy=taxonomy)
+    assert len(prompt.splitlines()) == 4 + len(ids)
+    filed = []
+    for line in prompt.splitlines()[3:-1]:
+        for reply in (line, f"FILE {line[2:]}"):
+            env.reset()
+            after = env.step(reply)[0]
+            assert len(after.splitlines()) == 4 + len(ids)
+            filed += np.flatnonzero(~env.unwrapped.action_masks()[: len(ids)]).tolist()
+    assert sorted(filed) == [0, 0, 1, 1, 2, 2, 3, 3]
+
+
+def test_ids_that_are_offered_after_an_unclear_reply_stay_on_their_line(tmp_path):
+    data = write_jsonl(tmp_path / "data.jsonl", [{"text": "mud", "labels": ["c"]}])
+    taxonomy = Taxonomy([("", "a\n1"), ("", "a\n2"), ("", "c")], names={"a\n1": "same", "a\n2": "same"})
+    env, _ = started(data, taxonomy=taxonomy)
+    assert env.step("same")[4]["invalid_reply"].endswith("ids: a\\n1, a\\n2")
