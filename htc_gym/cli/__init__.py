@@ -48,6 +48,8 @@ class _Commands(click.Group):
             raise  # click ends quietly, as `htc-gym predict ... | head` needs.
         except (InputError, OSError) as error:
             raise _BadInput(printable(str(error))) from None
+        except click.UsageError as error:  # It may quote a file's name that the shell put in place of a `*`.
+            raise click.UsageError(printable(error.format_message()), error.ctx) from None
         finally:
             log.removeHandler(handler)
             log.setLevel(level)

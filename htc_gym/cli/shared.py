@@ -10,7 +10,7 @@ import click
 
 from htc_gym.cli.reading_options import combine_options, reading_options
 from htc_gym.utils.processes import is_main_process, join_process_group
-from htc_gym.utils.progress import log
+from htc_gym.utils.progress import log, printable
 
 PATH = click.Path(path_type=Path)
 
@@ -110,7 +110,9 @@ def score_table(
     table = {"": list(columns)}
     for name, row in rows.items():
         spread = (spreads or {}).get(name)
-        table[name] = [f"{row[key]:.4f}" + (f" +-{spread[key]:.4f}" if spread else "") for key in columns.values()]
+        table[printable(name)] = [
+            f"{row[key]:.4f}" + (f" +-{spread[key]:.4f}" if spread else "") for key in columns.values()
+        ]
     left, width = max(map(len, table)), 2 + max(len(cell) for cells in table.values() for cell in cells)
     lines = [name.ljust(left) + "".join(cell.rjust(width) for cell in cells) for name, cells in table.items()]
     return "\n".join(lines + ["The questions were answered by a reviewer simulated from the gold labels."] * simulated)

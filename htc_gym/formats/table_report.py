@@ -7,7 +7,7 @@ from htc_gym.formats.formula_guard import ADVICE_COLUMNS
 from htc_gym.formats.levels import with_nested
 from htc_gym.formats.options import Request
 from htc_gym.formats.table import Row, Table
-from htc_gym.utils.progress import list_first_few, log, printable
+from htc_gym.utils.progress import list_first_few, log
 
 _LAYOUT_WORDS = {"cells": "labels", "levels": "levels", "marks": "one label each", "multi-hot": "multi-hot labels"}
 _MOST_LISTED, _MOST_CHECKED = 12, 50
@@ -54,4 +54,4 @@ def report_rows(table: Table, which: str, rows: list[Row]) -> None:
 def _titles(table: Table, positions: Sequence[int], joiner: str = ", ") -> str:
     shown = [repr(table.titles[at][:60]) if table.titles[at] else f"column {at + 1}" for at in positions]
     more = f" and {len(shown) - _MOST_LISTED} more" if len(shown) > _MOST_LISTED else ""
-    return printable(joiner.join(shown[:_MOST_LISTED])) + more
+    return joiner.join(shown[:_MOST_LISTED]) + more

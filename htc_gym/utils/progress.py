@@ -2,6 +2,8 @@
 
 import logging
 import sys
+import traceback
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, TypeVar
 
@@ -10,7 +12,19 @@ from htc_gym.utils.processes import is_main_process
 T = TypeVar("T")
 Batch = TypeVar("Batch", bound=Sized)
 
+
+def _make_printable(record: logging.LogRecord) -> bool:
+    """Messages quote files' names, labels and texts. Escaping them here covers every message and every handler."""
+    record.msg = printable(record.getMessage())
+    record.args = ()
+    if record.exc_info:
+        lines = "".join(traceback.format_exception(*record.exc_info)).rstrip("\n").split("\n")
+        record.exc_text = "\n".join(map(printable, lines))
+    return True
+
+
 log = logging.getLogger("htc_gym")
+log.addFilter(_make_printable)
 
 
 def track(items: Iterable[T], description: str) -> Iterable[T]:
@@ -38,7 +52,16 @@ def _bar(*arguments: Any, **options: Any) -> Any:
 
 def printable(text: str) -> str:
     """`text` with control characters spelled out, so that it cannot drive the terminal that shows it."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+    if text.isprintable():
+        return text
+    return "".join(map(_printable_character, text))
+
+
+def _printable_character(character: str) -> str:
+    # Python counts neither wide spaces nor the joiners as printable, but Persian, Chinese and others are written so.
+    if character.isprintable() or character in "\u200c\u200d" or unicodedata.category(character) == "Zs":
+        return character
+    return repr(character)[1:-1]
 
 
 def list_first_few(texts: Sequence[str]) -> str:
