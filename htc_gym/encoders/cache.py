@@ -2,15 +2,19 @@
 
 import hashlib
 import json
+import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from htc_gym.datasets.home import data_home
+from htc_gym.formats.output import PRIVATE_FOLDER, write_atomically
 from htc_gym.runs.folder import digest
 from htc_gym.runs.store import State, load_state, save_state
 from htc_gym.utils.errors import InputError
@@ -19,6 +23,7 @@ from htc_gym.utils.progress import log
 
 # An entry, or the draft of one that a killed process left. Anything else in the folder is not ours.
 _ENTRY = re.compile(r"\w+-[0-9a-f]{32}(\.\w+\.partial)?")
+_may_write = ContextVar("may_write", default=True)
 
 
 def cached(kind: str, key: Any, compute: Callable[[], State]) -> State:
@@ -26,7 +31,8 @@ def cached(kind: str, key: Any, compute: Callable[[], State]) -> State:
     folder = cache_folder() / f"{kind}-{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]}"
     stored = None
     try:
-        stored = _read(folder) if folder.exists() else None
+        if os.access(folder, os.R_OK):  # Another user's entry is private, and not damaged.
+            stored = _read(folder)
     except (InputError, OSError):
         log.warning("The cache entry %s is damaged, so it is computed again", folder)
         shutil.rmtree(folder, ignore_errors=True)
@@ -35,11 +41,22 @@ def cached(kind: str, key: Any, compute: Callable[[], State]) -> State:
         return stored
     state = compute()
     try:
-        _write(state, folder)
+        if _may_write.get():
+            _write(state, folder)
     except OSError as error:
-        if not folder.exists():
+        if not os.access(folder, os.F_OK):
             log.warning("Could not cache features in %s: %s", folder.parent, error.strerror)
     return state
+
+
+@contextmanager
+def read_only_cache() -> Iterator[None]:
+    """Add no entries meanwhile. This is for work on texts that must be erasable, of which an entry would be a copy."""
+    token = _may_write.set(False)
+    try:
+        yield
+    finally:
+        _may_write.reset(token)
 
 
 def cache_folder() -> Path:
@@ -47,8 +64,8 @@ def cache_folder() -> Path:
 
 
 def cache_entries() -> dict[Path, int]:
-    """Return the folder of each entry, with its size in bytes."""
-    entries = [path for path in cache_folder().glob("*") if _ENTRY.fullmatch(path.name)]
+    """Return the folder of each of this user's entries, with its size in bytes."""
+    entries = [path for path in cache_folder().glob("*") if _ENTRY.fullmatch(path.name) and os.access(path, os.R_OK)]
     return {entry: sum(file.stat().st_size for file in entry.rglob("*") if file.is_file()) for entry in entries}
 
 
@@ -72,12 +89,13 @@ def _read(folder: Path) -> State:
 
 
 def _write(state: State, folder: Path) -> None:
-    folder.parent.mkdir(parents=True, exist_ok=True)
+    folder.parent.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
     # Renamed into place, since several worker processes may fill the same entry at once.
     with tempfile.TemporaryDirectory(".partial", f"{folder.name}.", folder.parent) as scratch:
-        (draft := Path(scratch, "entry")).mkdir()
+        draft = Path(scratch, "entry")
+        draft.mkdir(PRIVATE_FOLDER)
         save_state(state, draft, "state")
-        (draft / "sha256").write_bytes(_checksums(draft))
+        write_atomically(draft / "sha256", _checksums(draft))
         draft.rename(folder)
 
 

@@ -4,6 +4,7 @@ import os
 import re
 import secrets
 import shutil
+import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,17 +14,21 @@ from typing import BinaryIO
 _DRAFT = re.compile(r"\.(.+)\.[0-9a-f]{8}\.partial")
 # A draft's name must fit the file system even where the file's own only just does.
 _NAME_IN_DRAFT = 50
+# Runs, review stores and the cache hold users' texts, so only their owner may read them.
+PRIVATE_FILE = 0o600
+PRIVATE_FOLDER = 0o700
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def replacing(path: Path, mode: int = PRIVATE_FILE) -> Iterator[BinaryIO]:
     """A file to write, which takes the place of `path`, with its permissions, only once it is safely on disk.
 
-    A symbolic link is itself replaced, so that one in a run folder cannot lead the writing elsewhere.
+    A new file gets `mode`, less the umask. A symbolic link is itself replaced, so that one in a run folder cannot
+    lead the writing elsewhere.
     """
     draft = path.with_name(f".{path.name[:_NAME_IN_DRAFT]}.{secrets.token_hex(4)}.partial")
-    # The draft of a private file must be private from its first moment.
-    mode = 0o600 if path.is_file() else 0o666
+    if path.is_file():
+        mode = PRIVATE_FILE  # The file may be private, and then its draft must be so from its first moment.
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             if path.is_file():
@@ -51,7 +56,7 @@ def open_output(path: Path) -> Iterator[BinaryIO]:
         with os.fdopen(os.dup(descriptor), "wb") if descriptor else path.open("wb") as stream:
             yield stream
     else:
-        with replacing(Path(os.path.realpath(path))) as file:
+        with replacing(Path(os.path.realpath(path)), 0o666) as file:
             yield file
 
 
@@ -71,10 +76,23 @@ def is_draft(path: Path, of: str | None = None) -> bool:
     return found is not None and (of is None or found[1] == of[:_NAME_IN_DRAFT])
 
 
+def is_same_file(one: os.stat_result, other: os.stat_result) -> bool:
+    """An inode of 0 identifies nothing: Windows gives it to every pipe and device."""
+    return one.st_ino != 0 and os.path.samestat(one, other)
+
+
+def close_to_others(path: Path) -> None:
+    """Make a file or folder private if every user may read it. One that is shared with only a group stays so."""
+    with suppress(FileNotFoundError, PermissionError):  # Only its owner can change it.
+        mode = path.stat().st_mode
+        if mode & stat.S_IROTH:
+            path.chmod(mode & stat.S_IRWXU)
+
+
 def _own_descriptor(path: Path) -> int | None:
     for descriptor in (1, 2):
         with suppress(OSError):
-            if os.path.samestat(path.stat(), os.fstat(descriptor)):
+            if is_same_file(path.stat(), os.fstat(descriptor)):
                 return descriptor
     return None
 

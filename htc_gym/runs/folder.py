@@ -10,7 +10,7 @@ from typing import Any
 
 from htc_gym._version import __version__
 from htc_gym.config.settings import TrainConfig
-from htc_gym.formats.output import is_draft, write_atomically
+from htc_gym.formats.output import PRIVATE_FOLDER, is_draft, write_atomically
 from htc_gym.runs.store import State, load_state, save_state
 from htc_gym.runs.taxonomy_file import dump_taxonomy, load_taxonomy
 from htc_gym.taxonomy import Taxonomy
@@ -19,6 +19,8 @@ from htc_gym.utils.validation import validate
 
 FORMAT_VERSION = 2
 CHECKPOINTS, CURVES, LOCK = "checkpoints", "tensorboard", ".htc-gym.lock"
+# A run's files are written in this folder inside its own, and are moved up once they are all there.
+_STAGING = ".htc-gym.saving"
 # The key in a run's results for the hashes of its training documents. They are too many for run.json.
 TRAINED_ON = "trained_on"
 _TRAINED_ON_FILE = "trained_on.bin"
@@ -84,41 +86,83 @@ def require_unused(folder: Path) -> None:
 def create(folder: Path) -> None:
     require_unused(folder)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{folder} cannot be created: {error.strerror}") from None
 
 
 def write_run(run: SavedRun, folder: Path) -> None:
     """Write the finished run into `folder`. If that fails, the folder is left as it was."""
-    results = dict(run.results)
-    files: tuple[str, ...] = (*_FILES, _TRAINED_ON_FILE) if TRAINED_ON in results else _FILES
-    files += _DOCUMENT_FILES if run.documents else ()
-    for draft in [path for path in folder.iterdir() if any(is_draft(path, name) for name in _ENTRIES)]:
-        draft.unlink()  # A process that was killed while it saved has left this.
+    _discard_unfinished_save(folder)
+    staging = folder / _STAGING
+    staging.mkdir(PRIVATE_FOLDER)
     try:
-        if TRAINED_ON in results:
-            write_atomically(folder / _TRAINED_ON_FILE, results.pop(TRAINED_ON))
-        write_atomically(folder / "taxonomy.tsv", dump_taxonomy(run.taxonomy))
-        save_state(run.encoder, folder, "encoder")
-        save_state(run.agent, folder, "agent")
-        if run.documents:
-            save_state(run.documents, folder, "documents")
-        manifest = {
-            "format_version": FORMAT_VERSION,
-            "htc_gym_version": __version__,
-            "config": run.config.model_dump(mode="json"),
-            "derived_taxonomy": run.taxonomy.derived,
-            "results": results,
-            "sha256": {name: digest(folder / name) for name in files},
-        }
-        # Written last, so a folder that has it is whole.
-        write_atomically(folder / "run.json", (json.dumps(manifest, indent=2) + "\n").encode())
-    except BaseException:
-        for name in () if is_finished(folder) else files:
-            (folder / name).unlink(missing_ok=True)
-        raise
+        names = _write_files(run, staging)
+        # run.json goes last, so a folder that has it is whole.
+        for name in (*names, "run.json"):
+            (staging / name).replace(folder / name)
+    finally:
+        _discard_unfinished_save(folder)
     shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
+
+
+def _write_files(run: SavedRun, folder: Path) -> list[str]:
+    """Write a run's files and then its run.json, and return the names of the former."""
+    results = dict(run.results)
+    names = list(_FILES)
+    write_atomically(folder / "taxonomy.tsv", dump_taxonomy(run.taxonomy))
+    save_state(run.encoder, folder, "encoder")
+    save_state(run.agent, folder, "agent")
+    if TRAINED_ON in results:
+        write_atomically(folder / _TRAINED_ON_FILE, results.pop(TRAINED_ON))
+        names.append(_TRAINED_ON_FILE)
+    if run.documents:
+        save_state(run.documents, folder, "documents")
+        names += _DOCUMENT_FILES
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "htc_gym_version": __version__,
+        "config": run.config.model_dump(mode="json"),
+        "derived_taxonomy": run.taxonomy.derived,
+        "results": results,
+        "sha256": {name: digest(folder / name) for name in names},
+    }
+    write_atomically(folder / "run.json", (json.dumps(manifest, indent=2) + "\n").encode())
+    return names
+
+
+def _unfinished_save(folder: Path) -> list[Path]:
+    """What a save that failed or was killed has left in `folder`, in the order in which to delete it.
+
+    A user may have a taxonomy.tsv too, so a file is ours only if the staged run.json has its checksum.
+    """
+    found = [path for path in folder.iterdir() if any(is_draft(path, name) for name in _ENTRIES)]
+    staging = folder / _STAGING
+    if staging.is_symlink() or not staging.is_dir():
+        return found
+    if (staging / "run.json").is_file() and not is_finished(folder):
+        checksums = read_manifest(staging / "run.json", "sha256")[1]["sha256"]
+        moved = [path for path in run_files(folder) if path.is_file() and not (staging / path.name).exists()]
+        found += [path for path in moved if digest(path) == checksums.get(path.name)]
+    return [*found, staging]
+
+
+def _discard_unfinished_save(folder: Path) -> None:
+    for path in _unfinished_save(folder):
+        if path.name == _STAGING:
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+
+
+def delete_run(folder: Path) -> None:
+    """Delete a run, whole or half saved. Any files of the user's stay, and then so does the folder."""
+    _discard_unfinished_save(folder)
+    for path in (*run_files(folder), folder / LOCK):
+        if path.is_file():
+            path.unlink()
+    if not any(folder.iterdir()):
+        folder.rmdir()
 
 
 def read_manifest(path: Path, *tables: str) -> tuple[TrainConfig, dict[str, Any]]:
@@ -163,5 +207,6 @@ def digest(path: Path) -> str:
 
 
 def _contents(folder: Path) -> list[Path]:
-    """What a folder holds, apart from its lock and from drafts."""
-    return [path for path in folder.iterdir() if path.name != LOCK and not is_draft(path)]
+    """What a folder holds, apart from its lock, drafts and what an unfinished save has left."""
+    ours = [folder / LOCK, *_unfinished_save(folder)]
+    return [path for path in folder.iterdir() if path not in ours and not is_draft(path)]

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
 
+from htc_gym.formats.output import is_same_file
 from htc_gym.formats.text import STDIN
 from htc_gym.runs.folder import require_outside_runs
 from htc_gym.utils.errors import InputError
@@ -39,7 +40,7 @@ def require_not_input(out: Path | None, inputs: Iterable[Path]) -> None:
             continue
         # An empty file in an input folder may be one that the shell has just made for the output.
         inside = map(_status, source.glob("*")) if stat.S_ISDIR(read.st_mode) and written.st_size else []
-        is_same = any(status and os.path.samestat(status, written) for status in (read, *inside))
+        is_same = any(status and is_same_file(status, written) for status in (read, *inside))
         if is_same or (out is not None and source != STDIN and _overlap(out, source)):
             name = "standard input" if source == STDIN else source
             raise InputError(f"{out or 'standard output'} is the input ({name}), and would be lost. Write elsewhere")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from htc_gym.formats.output import PRIVATE_FILE, PRIVATE_FOLDER
 from htc_gym.runs.folder import LOCK, is_finished
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.processes import gather, is_main_process
@@ -41,8 +42,8 @@ def locked(folder: Path) -> Iterator[None]:
 def _acquire(folder: Path, cleanup: ExitStack) -> None:
     for missing in [path for path in (*reversed(folder.parents), folder) if not path.exists()]:
         cleanup.callback(_remove_if_empty, missing)
-    folder.mkdir(parents=True, exist_ok=True)
-    cleanup.enter_context(FileLock(folder / LOCK, blocking=False))
+    folder.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
+    cleanup.enter_context(FileLock(folder / LOCK, mode=PRIVATE_FILE, blocking=False))
     # The file goes while it is still locked, since filelock rejects a lock on a deleted file.
     cleanup.callback(_remove_lock_file, folder / LOCK)
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from htc_gym.config.settings import TrainConfig
+from htc_gym.formats.output import PRIVATE_FILE, PRIVATE_FOLDER
 from htc_gym.runs.checkpoints import Checkpoints
 from htc_gym.utils.processes import is_main_process
 
@@ -23,7 +24,11 @@ class Tracker:
         if folder is not None and is_main_process():
             from torch.utils.tensorboard import SummaryWriter
 
+            folder.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
+            earlier = set(folder.iterdir())
             self._writer = SummaryWriter(str(folder))
+            for events in set(folder.iterdir()) - earlier:  # The writer takes no mode for the file that it makes.
+                events.chmod(PRIVATE_FILE)
 
     def log(self, scalars: Mapping[str, float], step: int) -> None:
         self.step = step

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from htc_gym.encoders.cache import cached
+from htc_gym.encoders.cache import cached, read_only_cache
 from tests.helpers import succeed
 
 
@@ -45,3 +45,10 @@ def test_the_command_shows_the_size_and_clears_only_entries(tmp_path):
     assert "Deleted 3 entries" in succeed("cache", "--clear").stderr
     assert list((tmp_path / "cache").iterdir()) == [tmp_path / "cache" / "mine"]
     assert fetch("a", 8)[1] == 8
+
+
+def test_a_read_only_cache_serves_entries_and_adds_none():
+    fetch("old", 7)
+    with read_only_cache():
+        assert (fetch("old", 8)[1], fetch("new", 8)[1]) == (7, 8)
+    assert [fetch("new", 9)[1], fetch("new", 10)[1]] == [9, 9]

@@ -5,11 +5,13 @@ import os
 import shutil
 import sys
 from pathlib import Path
+from stat import S_ISFIFO
 
 import pytest
 
 import htc_gym
 from htc_gym.cli import main
+from htc_gym.formats.output import write_output
 from tests.helpers import refuse, succeed
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="POSIX links and pipes")
@@ -159,3 +161,40 @@ def test_dev_stdout_is_added_to_and_not_replaced(capfd):
     succeed("report", "run", "--out", "/dev/stdout")
     earlier, predicted, page = capfd.readouterr().out.split("\n", 2)
     assert (earlier, "boots" in json.loads(predicted)["labels"], "<html" in page) == ("earlier", True, True)
+
+
+@pytest.fixture
+def pipes_as_on_windows(monkeypatch):
+    """There every pipe has the inode 0 on the device 0."""
+
+    def without_identity(stat):
+        def changed(*arguments, **options):
+            found = stat(*arguments, **options)
+            return os.stat_result((found.st_mode, 0, 0, *found[3:])) if S_ISFIFO(found.st_mode) else found
+
+        return changed
+
+    monkeypatch.setattr(os, "fstat", without_identity(os.fstat))
+    monkeypatch.setattr(os, "stat", without_identity(os.stat))
+
+
+def test_two_pipes_are_not_one_file_on_windows(pipes_as_on_windows, monkeypatch):
+    reading, feeding = os.pipe()
+    draining, writing = os.pipe()
+    os.write(feeding, b"lace mud\n")
+    os.close(feeding)
+    with os.fdopen(reading) as stdin, os.fdopen(writing, "w") as stdout, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdin", stdin)
+        patch.setattr(sys, "stdout", stdout)
+        main(["predict", "run"], standalone_mode=False)
+    with os.fdopen(draining) as printed:
+        assert "boots" in json.loads(printed.read())["labels"]
+
+
+def test_a_named_pipe_is_not_standard_output_on_windows(pipes_as_on_windows, monkeypatch):
+    os.mkfifo("pipe")
+    reading = os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)
+    monkeypatch.setattr(os, "fstat", lambda _: Path("pipe").stat())  # Standard output is some pipe too.
+    write_output(Path("pipe"), b"sent")
+    assert os.read(reading, 9) == b"sent"
+    os.close(reading)
