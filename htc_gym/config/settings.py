@@ -109,7 +109,7 @@ class EnvConfig(Limits, CorpusConfig):
 
     encoder: str = "lsa"
     encoder_options: dict[str, Any] = Field(default_factory=dict)
-    token_rules: Literal[1, 2] = 2
+    token_rules: Literal[1, 2, 3] = 2  # An env id's observations never change.
     reward: RewardConfig = RewardConfig()
     ask: AskConfig | None = None
     device: str = "auto"
@@ -120,6 +120,7 @@ class TrainConfig(EnvConfig):
 
     agent: str = "self-critical"
     agent_options: dict[str, Any] = Field(default_factory=dict)
+    token_rules: Literal[1, 2, 3] = 3
     seed: int = Field(default=0, ge=0, lt=2**32)
     refit: bool | Literal["dev"] = False
     keep_documents: bool = True

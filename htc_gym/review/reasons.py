@@ -6,13 +6,16 @@ import numpy as np
 from scipy import sparse
 
 from htc_gym.corpus import Documents
-from htc_gym.encoders.tokens import tokenize
+from htc_gym.encoders.tokens import written_words
 from htc_gym.pipeline.model import Model
 from htc_gym.review.grounds import Grounds
+from htc_gym.review.stretches import UNSPACED_RUN, stretch_around, syllable_pairs, syllables
 
 _WORDS, _NEAREST, _SHOWN_CHARACTERS = 5, 3, 200
 # Each word that is tried costs one more prediction, so a long text has only its most distinctive words tried.
 _MOST_TRIED = 48
+# Finding those costs a vector for each, and a text without spaces has nearly as many pairs as letters.
+_MOST_WEIGHED = 20_000
 # A word is named if leaving it out lowers the label's logit by this much, and by this share of the best word's effect.
 _LEAST_DROP, _LEAST_SHARE = 0.01, 0.1
 _LARGEST_LOGIT = 30
@@ -36,28 +39,82 @@ def reasons_for(model: Model, document: Documents, labels: list[int]) -> dict[st
         labels, (logits[0] - logits[1:]).T.round(3), _nearest(document, labels, grounds), strict=True
     ):
         least = max(_LEAST_DROP, _LEAST_SHARE * drops.max(initial=0))
-        counted = [tried[at] for at in np.argsort(-drops, kind="stable")[:_WORDS] if drops[at] >= least]
+        counted = [tried[at] for at in np.argsort(-drops, kind="stable") if drops[at] >= least]
+        if document.vectors is None:
+            counted = _with_pairs_joined(counted, dict(zip(tried, drops, strict=True)), document, grounds)
         confirmed = {"confirmed": True} if verdicts[label] == 1 else {}
-        reasons[model.taxonomy.labels[label]] = {key: counted, "nearest": nearest} | confirmed
+        reasons[model.taxonomy.labels[label]] = {key: counted[:_WORDS], "nearest": nearest} | confirmed
     return reasons
 
 
 def _without_words(document: Documents, grounds: Grounds) -> tuple[list[Any], Documents]:
     """Return the words to try, and the document followed by a copy that lacks each."""
     halves = [part[0] for part in (document.texts, document.text_pairs) if part]
-    pieces = [[(piece, tokenize(piece, 2)) for piece in half.split()] for half in halves]
-    words = list(dict.fromkeys(word for half in pieces for _, tokens in half for word in tokens))
+    pieces = [_pieces(half) for half in halves]
+    words = list(dict.fromkeys(word for half in pieces for _, tokens in half for word in tokens))[:_MOST_WEIGHED]
     if len(words) > _MOST_TRIED:
         words = [
             words[at] for at in np.sort(np.argsort(-_weights(words, document, grounds), kind="stable")[:_MOST_TRIED])
         ]
 
-    def without(word: str, half: list[tuple[str, list[str]]]) -> str:
-        kept = (" ".join(t for t in tokens if t != word) if word in tokens else piece for piece, tokens in half)
-        return " ".join(filter(None, kept))
-
-    texts = [[whole, *(without(word, half) for word in words)] for whole, half in zip(halves, pieces, strict=True)]
+    texts = [[whole, *(_without(word, half) for word in words)] for whole, half in zip(halves, pieces, strict=True)]
     return words, Documents([""] * (1 + len(words)), texts[0], texts[1] if len(texts) > 1 else None)
+
+
+def _pieces(text: str) -> list[tuple[str, list[str]]]:
+    """Cut a text at spaces and around unspaced runs. Each piece comes with its words, or its pairs of syllables."""
+    pieces = []
+    for piece in " ".join(UNSPACED_RUN.split(text)).split():
+        if UNSPACED_RUN.match(piece):
+            pieces.append((piece, syllable_pairs(piece)))
+        else:
+            pieces.append((piece, written_words(piece)))
+    return pieces
+
+
+def _without(word: str, pieces: list[tuple[str, list[str]]]) -> str:
+    kept = []
+    for piece, words in pieces:
+        if word not in words:
+            kept.append(piece)
+        elif UNSPACED_RUN.match(piece):
+            kept += piece.split(word)
+        else:
+            kept += [other for other in words if other != word]
+    return " ".join(filter(None, kept))
+
+
+def _with_pairs_joined(counted: list[str], drops: dict[str, float], document: Documents, grounds: Grounds) -> list[str]:
+    """Return the first few of the `counted` words, with each pair of syllables grown into a stretch of the text."""
+    if not any(map(UNSPACED_RUN.match, counted)):
+        return counted
+    runs = UNSPACED_RUN.findall(document.full_texts()[0])
+    run_of = {pair: run for run in reversed(runs) for pair in syllable_pairs(run)}
+    # A pair that training never saw lies across the edge of a word, and counts only for the half that is in it.
+    edges = {pair for pair in drops if pair in run_of and not _is_known(pair, grounds)}
+    joinable = {pair: drop for pair, drop in drops.items() if pair not in edges and drop > 0}
+    shown: list[str] = []
+    used: set[str] = set()
+    for word in sorted(counted, key=edges.__contains__):
+        if word not in run_of:
+            shown.append(word)
+        elif word not in used and len(shown) < _WORDS:
+            least = _LEAST_SHARE * drops[word]
+            weighty = {pair: drop for pair, drop in joinable.items() if drop >= least and pair not in used}
+            stretch, overlapping = stretch_around(run_of[word], word, weighty)
+            shown.append(stretch)
+            used.update(overlapping)
+    return shown
+
+
+def _is_known(pair: str, grounds: Grounds) -> bool:
+    """Whether the vocabulary has a term that spans both syllables."""
+    parts = syllables(pair)
+    if grounds.space is None or len(parts) < 2:
+        return True
+    texts = [pair, *parts]
+    vectors = grounds.space.vectors(Documents(texts, texts))
+    return bool(set(vectors[[0]].indices) - set(vectors[1:].indices))
 
 
 def _weights(words: list[str], document: Documents, grounds: Grounds) -> np.ndarray:

@@ -1,7 +1,6 @@
 """The taxonomy as the page shows it: one label in full, a search of all of them, and a document's labels as a tree."""
 
 import heapq
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
@@ -9,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from htc_gym.encoders.tokens import fold
 from htc_gym.taxonomy import Taxonomy, marked, path_to, without_parents
+from htc_gym.utils.normalising import normalise
 
 _FOLDED = dict.fromkeys(range(0x300, 0x370), "") | dict.fromkeys(map(ord, "-_,;:/|()>"), " ")
 
@@ -97,5 +98,5 @@ class Labels:
 
 
 def _fold(text: str) -> str:
-    """Without case, accents or the punctuation between words."""
-    return " ".join(unicodedata.normalize("NFKD", text.casefold()).translate(_FOLDED).split())
+    """Without case, accents, vowel marks or the punctuation between words."""
+    return " ".join(normalise("NFKD", fold(text)).translate(_FOLDED).split())
