@@ -24,6 +24,7 @@ from htc_gym.formats.table import (
     column_names,
     promote_header,
 )
+from htc_gym.formats.trained_columns import TrainedColumns, missing_columns
 
 # The usual column names for each role, in order of preference and spelled as `column_name` returns them.
 _TEXTS = column_names(
@@ -57,7 +58,8 @@ def known_columns(request: Request) -> Known:
     """A test for the column names that mark a header row: the usual ones, and any that the user named."""
     options, earlier = request.options, request.earlier
     asked = [*options.text_column, *options.label_column, *options.level_column, options.id_column, options.pair_column]
-    asked += [*request.remembered, *earlier.label_column, *earlier.level_column]
+    trained = TrainedColumns.of(request.remembered)
+    asked += [*trained.texts, trained.pair, *earlier.label_column, *earlier.level_column]
     names = {column_name(name) for name in asked if name and not name.isdigit()}
     names.update(_TEXTS, _TITLES, _PAIRS, _IDS, LABEL_NAMES, _OTHER_NAMES)
     return lambda name: name in names or is_level(name)
@@ -72,11 +74,12 @@ def find_columns(table: Table, request: Request) -> tuple[Table, Columns]:
     options = request.options
     if not table.has_header and (row := unrecognised_header(table, request, known_columns(request))) is not None:
         table = promote_header(table, row)
-    pair = table.named(options.pair_column, "--pair-column") if options.pair_column else table.first(_PAIRS)
+    trained = TrainedColumns.of(request.remembered)
+    pair = _pair_column(table, request, trained)
     name = table.named(options.id_column, "--id-column") if options.id_column else table.first(_IDS)
     texts = [table.named(column, "--text-column") for column in options.text_column]
-    if not texts and request.remembered and set(request.remembered) <= set(table.names):
-        texts = [table.names.index(column) for column in request.remembered]
+    if not texts and trained.texts and not trained.missing_from(table):
+        texts = [table.names.index(column_name(title)) for title in trained.texts]
         # With no header the names are numbers, and this file may have its ids where the other had its texts.
         texts = [] if not table.has_header and are_ids(table.sample(texts[0])) else texts
     taken = {pair, name, *texts} | {at for at, column in enumerate(table.names) if column in _BOOKKEEPING}
@@ -86,6 +89,8 @@ def find_columns(table: Table, request: Request) -> tuple[Table, Columns]:
     if not texts and request.labelled and _is_taxonomy(table, labels):
         raise NotDocuments(f"{table.path}: this looks like a taxonomy, not documents. Pass it as --taxonomy")
     taken |= set(labels.positions)
+    if request.requires_remembered and not options.text_column:
+        _require_trained_columns(table, request, trained, pair, taken)
     if not table.has_header and not request.labelled:
         name = next((at for at in table.filled(taken) if are_ids(table.sample(at))), None) if name is None else name
         texts = texts or _unexplained_columns(table, request, taken | {name})
@@ -110,6 +115,43 @@ def with_new_columns(table: Table, columns: Columns) -> Columns:
 def amount_of_text(table: Table, position: int) -> int:
     """How much a column has to say: the total length of its distinct values, apart from links."""
     return sum(len(cell) for cell in set(table.sample(position)) if not _URL.fullmatch(cell))
+
+
+def _pair_column(table: Table, request: Request, trained: TrainedColumns) -> int | None:
+    if request.options.pair_column:
+        return table.named(request.options.pair_column, "--pair-column")
+    if trained.pair is not None and column_name(trained.pair) in table.names:
+        return table.first([column_name(trained.pair)])
+    return table.first(_PAIRS)
+
+
+def _require_trained_columns(
+    table: Table, request: Request, trained: TrainedColumns, pair: int | None, taken: set[int | None]
+) -> None:
+    """Scores and promises hold only for documents that are put together as those of training were."""
+    # The sheets and lines that we write have all of a document's columns joined, as `text`.
+    if {"id", "text"} <= set(table.names) and {"suggested", "scores"} & set(table.names):
+        return
+    missing = trained.missing_from(table)
+    if missing and not _has_whole_texts(table, request, trained, taken):
+        raise missing_columns(table, missing, "--text-column for each column to read")
+    if trained.pair is not None and pair is None:
+        raise missing_columns(table, [trained.pair], "--pair-column")
+
+
+def _has_whole_texts(table: Table, request: Request, trained: TrainedColumns, taken: set[int | None]) -> bool:
+    """Whether a table that lacks columns of training holds its documents in another way, which needs no guess."""
+    if len(trained.missing_from(table)) < len(trained.texts):
+        return False
+    # `text` says only that a column is the whole document, and a number says nothing.
+    if len(trained.texts) == 1:
+        name = column_name(trained.texts[0])
+        if name == "text" or name.isdigit() or "text" in table.names:
+            return True
+    ids = {position for position in table.filled(taken) if are_ids(table.sample(position))}
+    found = len(_unexplained_columns(table, request, taken | ids))
+    joins_all = not table.has_header and not request.labelled
+    return found <= 1 or (joins_all and found >= len(trained.texts))
 
 
 def _is_taxonomy(table: Table, labels: LabelColumns) -> bool:

@@ -25,12 +25,20 @@ _JOINED_SPLIT_OF = {"trainvalid": "train", "test": "test"}
 
 
 def read_corpus(
-    path: Path, taxonomy: Taxonomy | None = None, split_seed: int = 0, options: ReadOptions | None = None
+    path: Path,
+    taxonomy: Taxonomy | None = None,
+    split_seed: int = 0,
+    options: ReadOptions | None = None,
+    remembered: Sequence[str] = (),
 ) -> Corpus:
-    """Read a corpus folder or one file. With no taxonomy given or in the folder, the labels' paths make one."""
+    """Read a corpus folder or one file. With no taxonomy given or in the folder, the labels' paths make one.
+
+    `remembered` names the text columns of the model that the corpus is read for.
+    """
     options = options or ReadOptions()
     files, taxonomy = _find_files(path, taxonomy)
-    rows = {name: stream.first_batch for name, stream in _open_splits(files, options, taxonomy, whole=True).items()}
+    streams = _open_splits(files, options, taxonomy, remembered, whole=True)
+    rows = {name: stream.first_batch for name, stream in streams.items()}
     return corpus_from_rows(rows, taxonomy or rows["train"].taxonomy, split_seed, options, path)
 
 
@@ -80,7 +88,7 @@ def stream_split(
     Returns the taxonomy that `read_corpus` would find, the positions of the split's labels, and its batches.
     """
     files, taxonomy = _find_files(folder, taxonomy)
-    streams = _open_splits(files, options, taxonomy, whole=False)
+    streams = _open_splits(files, options, taxonomy, remembered, whole=False)
     check_same_features(files[name], streams[name].first_batch.text_columns, remembered)
     taxonomy = taxonomy or streams["train"].first_batch.taxonomy
     separators, found = survey(streams.values(), options, taxonomy)
@@ -90,7 +98,7 @@ def stream_split(
 
 
 def _open_splits(
-    files: Mapping[str, Path], options: ReadOptions, taxonomy: Taxonomy | None, whole: bool
+    files: Mapping[str, Path], options: ReadOptions, taxonomy: Taxonomy | None, remembered: Sequence[str], whole: bool
 ) -> dict[str, RowStream]:
     """A stream for each file. A small file may not show how to read it, so all are read as the training file is."""
     streams = {
@@ -101,6 +109,8 @@ def _open_splits(
     }
     leader = "train" if "train" in streams else next(iter(streams))
     streams[leader].counts_from_zero = any(stream.counts_from_zero for stream in streams.values())
+    if streams[leader].kind not in ("svmlight", "arff"):  # The callers compare features, with the corpus's name.
+        streams[leader].request = streams[leader].request._replace(remembered=remembered)
     train = streams[leader].first_batch
     for name in streams.keys() - {leader}:
         streams[name].request = streams[name].request._replace(

@@ -36,13 +36,15 @@ SUFFIXES: dict[str, Format | None] = {
 }
 # Formats that are not read, each with the one to save it as.
 _SAVE_AS = {".xls": "xlsx", ".ods": "xlsx", ".numbers": "xlsx", ".doc": "text", ".docx": "text", ".pdf": "text"}
+# These have no columns to choose from, so the text that they give is the whole document.
+_WITHOUT_COLUMNS = ("lines", "fasttext", "libmultilabel", "annif", "lyrl2004")
 _BATCH = 4096
 
 
 def read_rows(
     path: Path, options: ReadOptions | None = None, labelled: bool = True, remembered: Sequence[str] = ()
 ) -> Rows:
-    """Read a whole file. `remembered` names the text columns of a trained model, which are used if it has them."""
+    """Read a whole file. `remembered` names the text columns of a trained model."""
     return RowStream(path, options, labelled, remembered, whole=True).first_batch
 
 
@@ -81,6 +83,8 @@ class RowStream:
         self.kind = (
             "annif" if is_plain_table and is_annif(first_lines(top)) else kind or detect_format(top, self.request)
         )
+        if self.kind in _WITHOUT_COLUMNS:
+            self.request = self.request._replace(requires_remembered=False)
         self.path, self._size = path, None if whole else _BATCH
         self.is_blank, self._read_before = not top.strip(), False
         self._is_markup = bool(MARKUP.match(top))

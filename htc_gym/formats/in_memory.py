@@ -16,8 +16,9 @@ from htc_gym.formats.label_cells import labels_in, multi_hot_labels, multi_hot_w
 from htc_gym.formats.options import ReadOptions, Request
 from htc_gym.formats.records import cell_of
 from htc_gym.formats.rows import Rows, level_path
-from htc_gym.formats.table import Table
+from htc_gym.formats.table import Table, column_name
 from htc_gym.formats.table_rows import rows_of, text_in
+from htc_gym.formats.trained_columns import TrainedColumns
 from htc_gym.taxonomy import Label, Taxonomy
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
@@ -26,7 +27,7 @@ from htc_gym.utils.progress import log
 def documents_of(X: Any, options: ReadOptions, remembered: Sequence[str] = ()) -> Documents:
     """The documents in `X`: texts, pairs of texts, a pandas column or frame, or an `(N, features)` matrix.
 
-    `remembered` names the columns that a model was trained on, which are used if `X` is a frame that has them.
+    `remembered` names the columns that a model was trained on, which `X` must have if it is a frame.
     """
     return _read_documents(X, options, remembered)[0]
 
@@ -38,7 +39,7 @@ def _read_documents(X: Any, options: ReadOptions, remembered: Sequence[str]) -> 
         return Documents([*map(RowNumber, range(vectors.shape[0]))], vectors=vectors), []
     if isinstance(X, str) or not isinstance(X, Iterable):
         raise InputError("expected a list or column of texts, or a sparse matrix. Put a single text in a list")
-    if hasattr(X, "columns") and len(X.columns) > 1:
+    if hasattr(X, "columns") and (len(X.columns) > 1 or _is_one_of_several(X.columns, remembered)):
         table = Table(Path("X"), [*map(str, X.columns)], list(enumerate(cell_of(np.asarray(X, object)), 1)))
         rows = next(rows_of([table], Request(options, labelled=False, remembered=remembered)))
         return replace(rows.documents, ids=[*map(RowNumber, range(len(rows.documents)))]), rows.text_columns
@@ -50,6 +51,12 @@ def _read_documents(X: Any, options: ReadOptions, remembered: Sequence[str]) -> 
         texts.append(text_in(parts[0]))
         pairs.append(text_in(parts[1]) if len(parts) == 2 else "")
     return Documents([*map(RowNumber, range(len(texts)))], texts, pairs if any(pairs) else None), []
+
+
+def _is_one_of_several(columns: Iterable[Any], remembered: Sequence[str]) -> bool:
+    """Whether a frame's only column is one of several that training read. Any other holds whole documents."""
+    trained = {column_name(title) for title in TrainedColumns.of(remembered).texts}
+    return len(remembered) > 1 and any(column_name(title) in trained for title in columns)
 
 
 def _holds_vectors(X: Any) -> bool:

@@ -75,10 +75,11 @@ class Request(NamedTuple):
     Attributes:
         options: The user's flags.
         labelled: Whether labels are wanted. They are not when predicting.
-        remembered: The text columns of a trained model or of the corpus's training file, used if the file has them.
+        remembered: The text columns of a trained model or of the corpus's training file.
         taxonomy: The labels to expect, which help to tell the columns apart.
         earlier: Flags whose label columns are used if the file has them and `options` names no others.
         may_lack_labels: Whether a file in which nothing is a label of `taxonomy` holds documents not labelled yet.
+        requires_remembered: Whether it is an error that a table lacks a `remembered` column.
     """
 
     options: ReadOptions
@@ -87,3 +88,4 @@ class Request(NamedTuple):
     taxonomy: Taxonomy | None = None
     earlier: ReadOptions = ReadOptions()
     may_lack_labels: bool = False
+    requires_remembered: bool = True

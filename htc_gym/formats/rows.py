@@ -37,7 +37,7 @@ class Rows:
         lines: The line that each row came from.
         empty_means_none: For each row, whether having no labels means that none applies. Otherwise it means that the
             row is not labelled yet.
-        text_columns: The names of the columns that the documents were read from.
+        text_columns: The columns that the documents were read from, as `TrainedColumns` lists them.
         label_columns: The flags that name the columns that the labels were read from.
         taxonomy: The hierarchy that the file itself declares, if it does.
         indicator_columns: If the labels were a matrix of 0 and 1 in memory, the label that each column stands for.

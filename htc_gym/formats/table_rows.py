@@ -1,6 +1,5 @@
 """Turning a table into documents and their labels."""
 
-import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -15,7 +14,9 @@ from htc_gym.formats.rows import Rows
 from htc_gym.formats.table import Row, Table
 from htc_gym.formats.table_report import report_columns, report_rows
 from htc_gym.formats.text import line_error
+from htc_gym.formats.trained_columns import TrainedColumns
 from htc_gym.utils.errors import InputError
+from htc_gym.utils.normalising import normalise
 from htc_gym.utils.progress import log
 
 
@@ -52,7 +53,7 @@ def text_in(cell: Any) -> str:
         cell = " ".join(cell)
     if cell and not isinstance(cell, str):
         raise InputError(f"a text or an id must be a string or a list of words, not {cell!r:.60}")
-    return unicodedata.normalize("NFC", str(cell or ""))
+    return normalise("NFC", str(cell or ""))
 
 
 def _rows(table: Table, columns: Columns, reader: LabelReader, rows: list[tuple[int, Row]], request: Request) -> Rows:
@@ -71,9 +72,12 @@ def _rows(table: Table, columns: Columns, reader: LabelReader, rows: list[tuple[
     names = [table.names[position] for position in columns.labels.positions]
     flags = {"level_column" if columns.labels.layout == "levels" else "label_column": names}
     is_reusable = table.has_header and columns.labels.layout != "marks" and all(names) and len({*names}) == len(names)
+    trained = TrainedColumns([table.titles[position] for position in columns.texts])
+    if columns.pair is not None and any(pairs):
+        trained = trained._replace(pair=table.titles[columns.pair])
     return replace(
         found,
-        text_columns=[table.names[position] for position in columns.texts],
+        text_columns=trained.remembered(),
         label_columns=ReadOptions.model_validate(flags if is_reusable else {}),
     )
 

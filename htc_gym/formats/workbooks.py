@@ -16,6 +16,7 @@ from htc_gym.formats.levels import is_grouping
 from htc_gym.formats.options import Request
 from htc_gym.formats.table import HEADER_WITHIN_ROWS, Row, Table, batches, column_name, under_header
 from htc_gym.formats.text import check_unpacked
+from htc_gym.formats.trained_columns import TrainedColumns
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import list_first_few, log
 
@@ -52,11 +53,12 @@ class _Candidate(NamedTuple):
         return len(set(labels)) == len(labels) > 1
 
     def rank(self, request: Request) -> tuple[int, ...]:
-        is_trained_on = bool(request.remembered) and set(request.remembered) <= set(self.table.names)
+        trained = TrainedColumns.of(request.remembered)
+        trained_on = len(trained.texts) - len(trained.missing_from(self.table))
         is_reference = bool(_REFERENCE_SHEET.search(self.name))
         has_labels = any(map(self.table.sample, self.columns.labels.positions)) or not request.labelled
         is_plain = not self.lists_each_label_once()
-        return has_labels, not is_reference, is_trained_on, self.table.has_header, is_plain, len(self.table.rows)
+        return has_labels, not is_reference, trained_on, self.table.has_header, is_plain, len(self.table.rows)
 
 
 def workbook_tables(path: Path, request: Request, size: int | None, quiet: bool) -> Iterator[Table]:
@@ -123,6 +125,8 @@ def _is_label_title(title: str) -> bool:
 
 def _candidates(path: Path, sheets: list[Sheet], request: Request) -> list[_Candidate]:
     """The sheets that have texts. One with no labels yet may still continue one that has."""
+    # A sheet with a renamed column must be refused by that name, and not be passed over for a sheet of notes.
+    request = request._replace(requires_remembered=False)
     candidates = []
     for sheet in sheets:
         table = _table(path, sheet, request)

@@ -14,6 +14,7 @@ from typing import Any
 from htc_gym.corpus import Documents
 from htc_gym.formats.documents import RowStream
 from htc_gym.formats.options import ReadOptions
+from htc_gym.formats.output import PRIVATE_FILE
 from htc_gym.formats.returned_sheet import sheet_suffix, write_sheet
 from htc_gym.pipeline.model import Model
 from htc_gym.server import limits
@@ -47,7 +48,10 @@ def export_sheet(store: Store, job: Job, model: Model, suffix: str | None) -> tu
     """Return the user's own sheet with our columns added, and the ending of its name."""
     with _on_disk(job.name, store.jobs.file(job.id)) as path:
         stream = _stream(path, ReadOptions(**job.reading["options"]), model, job.reading["remembered"])
+        # A stored job is read as it was when it was brought, even if it would be refused now.
+        stream.request = stream.request._replace(requires_remembered=False)
         out = path.with_name(f"labelled{suffix or sheet_suffix(stream)}")
+        out.touch(PRIVATE_FILE)
         write_sheet(out, stream, results(store, job), model.taxonomy)
         return out.suffix, out.read_bytes()
 
@@ -76,7 +80,9 @@ def _on_disk(name: str, content: bytes) -> Iterator[Path]:
     """The readers need a file. Of the user's name for it, only the endings that tell its format reach the disk."""
     endings = re.search(r"(\.[A-Za-z0-9]{1,12}){0,2}\Z", name)
     with tempfile.TemporaryDirectory(prefix="htc-gym-") as folder:
-        (path := Path(folder, f"brought{endings[0] if endings else ''}")).write_bytes(content)
+        path = Path(folder, f"brought{endings[0] if endings else ''}")
+        path.touch(PRIVATE_FILE)
+        path.write_bytes(content)
         try:
             yield path
         except InputError as error:
