@@ -23,6 +23,7 @@ from htc_gym.utils.progress import log
 @click.option("--precision", default=0.95, show_default=True, help="For the files that are brought for review.")
 @click.option("--token", envvar="HTC_GYM_TOKEN", show_envvar=True, help="A secret that every client must send.")
 @click.option("--allow-host", multiple=True, metavar="NAME", help="A name that clients use for it. May be repeated.")
+@click.option("--show-training-texts", is_flag=True, help="Let `why` give every client the nearest training texts.")
 @click.option("--open", "opens_page", is_flag=True, help="Open the review page in a browser.")
 @loading_options
 @text_options
@@ -35,6 +36,7 @@ def serve(
     precision: float,
     token: str | None,
     allow_host: tuple[str, ...],
+    show_training_texts: bool,
     opens_page: bool,
     device: str | None,
     trust_code: bool,
@@ -61,9 +63,10 @@ def serve(
     options, store = validate(ReadOptions, typed_flags(flags)), store or Path(f"{run.resolve()}.review.sqlite")
     source = Source(run, device or "auto", trust_code, model_folder)
     listening.tune_process()
-    with listening.listen(host, port) as listener, Service(source, store, precision) as service:
+    with listening.listen(host, port) as listener, Service(source, store, precision, show_training_texts) as service:
         page = listening.address_of(listener) + (f"#/jobs/{service.bring_once(file, options).id}" if file else "")
-        log.info("The review page is at %s\nThe answers are kept in %s. Ctrl-C stops the server", page, store)
+        log.info("The review page is at %s", page)
+        log.info("The answers are kept in %s. Ctrl-C stops the server", store)
         if opens_page:  # In a thread, since some browsers do not return until they are closed.
             threading.Thread(target=webbrowser.open, args=(page,), daemon=True).start()
         listening.run(make_app(service, access), listener)

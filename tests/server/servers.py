@@ -94,9 +94,9 @@ class Reviewer:
 
 
 @contextmanager
-def in_thread(run, store, access=None, port=0):
+def in_thread(run, store, access=None, port=0, **options):
     """A server in this process, which starts far sooner than the command. Its client also has its `service`."""
-    with listen("127.0.0.1", port) as listener, Service(Source(run, "cpu"), store, PRECISION) as service:
+    with listen("127.0.0.1", port) as listener, Service(Source(run, "cpu"), store, PRECISION, **options) as service:
         app = make_app(service, access or Access())
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=5))
         with Client(address_of(listener)) as client:

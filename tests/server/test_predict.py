@@ -11,7 +11,7 @@ from htc_gym.server.batching import Batcher
 from htc_gym.server.errors import Busy
 from tests.asking import vague_rows
 from tests.helpers import succeed, texts
-from tests.server.servers import PRECISION
+from tests.server.servers import PRECISION, command
 
 TEXTS = ["", " cafe\u0301 w3 ", *(row["text"] for row in vague_rows(30, 5))]
 
@@ -26,12 +26,25 @@ def from_command(run, *flags):
     [
         ({}, []),
         ({"top_k": 3, "precision": PRECISION}, ["--top-k", 3, "--precision", PRECISION]),
-        ({"threshold": 0.4, "why": True}, ["--threshold", 0.4, "--why"]),
+        ({"threshold": 0.4}, ["--threshold", 0.4]),
     ],
 )
 def test_it_gives_what_the_command_gives(server, asking_run, options, flags):
     reply = server.call("POST", "predict", json={"texts": TEXTS, **options})
     assert reply == {"predictions": from_command(asking_run, *flags)}
+
+
+def test_why_gives_training_texts_only_if_the_operator_allows_it(server, asking_run, tmp_path):
+    body = {"texts": TEXTS, "threshold": 0.4, "why": True}
+    expected = from_command(asking_run, "--threshold", 0.4, "--why")
+    reasons = [reason for prediction in expected for reason in prediction["why"].values()]
+    assert any(reason["nearest"] for reason in reasons)
+    with command(asking_run, "--store", tmp_path / "store", "--show-training-texts") as allowing:
+        assert allowing.call("POST", "predict", json=body) == {"predictions": expected}
+    for reason in reasons:
+        reason["nearest"] = []
+    assert server.call("POST", "predict", json=body) == {"predictions": expected}
+    assert server.post("/v1/predict", json=body | {"show_training_texts": True}).status_code == 422
 
 
 def test_clients_at_once_each_get_their_own_labels(server, asking_run):

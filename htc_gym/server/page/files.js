@@ -130,7 +130,8 @@ function jobCard(job) {
 }
 
 async function remove(job) {
-  if (!confirm(`Delete ${job.name}, with every answer about it? This cannot be undone.`)) return;
+  const also = "every answer about it, and every version of the model that learned from those";
+  if (!confirm(`Delete ${job.name}, with ${also}? This cannot be undone.`)) return;
   await call("DELETE", `jobs/${job.id}`).catch((error) => toast(error.message));
   dispatchEvent(new Event("refresh"));
 }

@@ -75,8 +75,8 @@ def change_precision(job: JobId, body: Promise, service: Served) -> AsciiJson:
 
 @router.delete("/{job}", status_code=204)
 def delete_job(job: JobId, service: Served) -> None:
-    """Delete a job with its answers. Models that have learned from them stay."""
-    service.store.jobs.delete(job)
+    """Erase a job with its answers, and the versions of the model that learned from them, which hold its texts."""
+    service.delete(job)
 
 
 @router.get("/{job}/documents")

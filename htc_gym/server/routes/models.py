@@ -46,12 +46,12 @@ def list_models(service: Served) -> AsciiJson:
 @router.post("/models", status_code=202)
 def update_the_model(service: Served) -> AsciiJson:
     """Start to learn from all the answers. The model in use goes on answering, until the new one takes its place."""
-    service.versions.start_update()
+    service.start_update()
     return AsciiJson({"updating": True}, 202)
 
 
 @router.put("/models/current")
 def choose_a_model(body: Choice, service: Served) -> AsciiJson:
     """Go back, or forward, to a version. The documents that no one has touched are sorted again."""
-    service.versions.choose(body.version)
+    service.choose_version(body.version)
     return AsciiJson({"in_use": body.version})

@@ -30,7 +30,10 @@ class PredictRequest(PredictOptions):
 
 @router.post("/v1/predict")
 async def predict(body: PredictRequest, request: Request) -> JSONResponse:
-    """Label texts. The reply is `{"predictions": [...]}`, with the objects that `htc-gym predict` prints."""
+    """Label texts. The reply is `{"predictions": [...]}`, with the objects that `htc-gym predict` prints.
+
+    Under `why`, `nearest` is empty unless the server was started with `--show-training-texts`.
+    """
     if (count := len(body.texts)) > limits.TEXTS_IN_REQUEST:
         raise TooLarge(
             f"a request may hold {limits.TEXTS_IN_REQUEST:,} texts, which is the limit, and this has {count:,}"

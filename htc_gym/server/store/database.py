@@ -12,6 +12,7 @@ from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
+from htc_gym.formats.output import PRIVATE_FILE, close_to_others
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError
 
@@ -32,11 +33,15 @@ class Database:
             raise InputError(f"{path} is a folder, but --store needs the name of a file")
         with ExitStack() as cleanup:
             try:
-                cleanup.enter_context(FileLock(f"{os.path.realpath(path)}.lock", blocking=False, thread_local=False))
+                real = Path(os.path.realpath(path))
+                cleanup.enter_context(FileLock(f"{real}.lock", mode=PRIVATE_FILE, blocking=False, thread_local=False))
+                if not real.exists():
+                    real.touch(PRIVATE_FILE)  # SQLite gives its journal the same mode.
                 self._connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
                 cleanup.callback(self._connection.close)
                 self._connection.row_factory = sqlite3.Row
                 self._open(taxonomy)
+                close_to_others(real)
             except Timeout:
                 raise InputError(f"{path} is in use by another server. Stop that, or give another --store") from None
             except (OSError, sqlite3.Error, UnicodeError) as error:
@@ -63,9 +68,18 @@ class Database:
             self._connection.execute("BEGIN IMMEDIATE")
             yield self._connection
 
+    def compact(self) -> None:
+        """Write the file anew, so that no byte of a deleted row stays in it.
+
+        `secure_delete` alone misses the stale copies that moving a row leaves in the unused part of a page.
+        """
+        with self._turn:
+            # A database browser may have switched the store to a write-ahead log, which holds old pages.
+            self._connection.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
+
     def _open(self, taxonomy: Taxonomy) -> None:
         # The default journal keeps everything in one file, so a copy of a stopped server's store is whole.
-        self._connection.executescript("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
+        self._connection.executescript("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON")
         digest = hashlib.sha256(json.dumps(sorted(taxonomy.edges)).encode()).hexdigest()
         version = self.read("PRAGMA user_version")[0][0]
         is_new = not self.path.stat().st_size

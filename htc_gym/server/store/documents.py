@@ -93,6 +93,12 @@ class DocumentTable:
         """The documents of every job about which a person has said something."""
         return self._select("revision > 0 AND (confirmed OR steps != '[]') ORDER BY job, row")
 
+    def has_answers(self, job: int) -> bool:
+        return bool(self._select("job = ? AND revision > 0 AND (confirmed OR steps != '[]') LIMIT 1", job))
+
+    def names(self, job: int) -> set[str]:
+        return {row["name"] for row in self._database.read("SELECT name FROM documents WHERE job = ?", job)}
+
     def untouched(self, count: int) -> list[Document]:
         """Those of the newest job come first."""
         return self._select("revision = 0 ORDER BY job DESC, row DESC LIMIT ?", count)[::-1]
