@@ -1,7 +1,6 @@
 """The label hierarchy. In array shapes, L is the number of labels and N the number of documents."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import cached_property
@@ -14,6 +13,7 @@ from scipy import sparse
 
 from htc_gym.utils import limits
 from htc_gym.utils.errors import InputError, suggest
+from htc_gym.utils.normalising import normalise
 
 PATH_SEPARATOR = " > "
 _TOO_MANY = f"the taxonomy has more than {limits.LABELS:,} labels, which is the limit"
@@ -29,7 +29,7 @@ class UnknownLabel(InputError):
 
 def clean_label(label: str) -> str:
     """Trim a label and normalise it to NFC, so that both Unicode spellings of an accent compare equal."""
-    return unicodedata.normalize("NFC", label.strip())
+    return normalise("NFC", label.strip())
 
 
 def plain_spaces(label: str) -> str:

@@ -19,7 +19,7 @@ from htc_gym.runs import folder
 from htc_gym.runs.guard import is_study_results, require_not_input
 from htc_gym.runs.lock import locked
 from htc_gym.utils.errors import InputError
-from htc_gym.utils.progress import log, printable
+from htc_gym.utils.progress import log
 
 Point = dict[str, Any]
 """What sets one trial apart from the others."""
@@ -69,7 +69,7 @@ def run_trials(
             raise  # The disk would fail the others too.
         except Exception as failure:
             error = str(failure) if isinstance(failure, InputError) else f"{type(failure).__name__}: {failure}"
-            log.warning("Trial %d failed: %s", number, printable(error))
+            log.warning("Trial %d failed: %s", number, error)
             yield Trial(point, name, None, error)
         else:
             any_done = True

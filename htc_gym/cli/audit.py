@@ -8,7 +8,7 @@ import click
 
 from htc_gym.cli.shared import PATH, gather_settings, setting_options, settings_files
 from htc_gym.utils.errors import InputError
-from htc_gym.utils.progress import log, printable
+from htc_gym.utils.progress import log
 from htc_gym.utils.titles import label_title
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ def _summarise(found: "Audit", show_pairs: bool) -> None:
             "%d pair(s) of labels are confused so often that they may be one. --pairs lists all:", len(found.pairs)
         )
         for pair in found.pairs[:_SHOWN_PAIRS]:
-            log.info("  %s", printable(" and ".join(map(label_title, pair["labels"], pair["names"]))))
+            log.info("  %s", " and ".join(map(label_title, pair["labels"], pair["names"])))
 
 
 def _write_sheet(out: Path, found: "Audit", count: int | None, taxonomy: "Taxonomy") -> None:

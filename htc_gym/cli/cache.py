@@ -6,7 +6,7 @@ import shutil
 import click
 
 from htc_gym.cli.shared import json_option
-from htc_gym.utils.progress import log
+from htc_gym.utils.progress import log, printable
 
 
 @click.command()
@@ -22,7 +22,7 @@ def cache(clear: bool, as_json: bool) -> None:
         log.info("Deleted %s", _describe(len(deleted), sum(deleted.values())))
     sizes = cache_entries().values()
     found = {"folder": str(cache_folder()), "entries": len(sizes), "bytes": sum(sizes)}
-    click.echo(json.dumps(found) if as_json else f"{cache_folder()}: {_describe(len(sizes), sum(sizes))}")
+    click.echo(json.dumps(found) if as_json else printable(f"{cache_folder()}: {_describe(len(sizes), sum(sizes))}"))
 
 
 def _describe(entries: int, size: int) -> str:

@@ -68,9 +68,9 @@ class CorpusConfig(ReadOptions):
         )
 
 
-def load_corpus(config: CorpusConfig) -> Corpus:
+def load_corpus(config: CorpusConfig, remembered: Sequence[str] = ()) -> Corpus:
     """Read `config.data` if there is one, else the named data set. Envs over unchanged files share one corpus."""
-    corpus = _load(config)
+    corpus = _load(config, tuple(remembered))
     for name in SPLITS:
         _check_scale(corpus.split(name), corpus.taxonomy, config)
     return corpus
@@ -90,7 +90,7 @@ def load_split(
         given = _given_taxonomy(data, config.taxonomy, config.taxonomy_options(), config.dataset)
         taxonomy, listed, parts = stream_split(data, name, given, config.reading(), remembered)
     else:
-        corpus = load_corpus(config)
+        corpus = load_corpus(config, remembered)
         check_same_features(data, corpus.text_columns, remembered)
         taxonomy, listed, parts = corpus.taxonomy, [*set(corpus.require(name).gold.indices)], iter([corpus.split(name)])
     used = {taxonomy.labels[label] for label in taxonomy.lineage[listed].indices}
@@ -106,7 +106,7 @@ def _check_scale(split: Split, taxonomy: Taxonomy, config: CorpusConfig) -> Spli
     return split
 
 
-def _load(config: CorpusConfig) -> Corpus:
+def _load(config: CorpusConfig, remembered: tuple[str, ...]) -> Corpus:
     data, dataset = config.data and config.data.expanduser(), config.dataset
     if data is None and dataset in _PUBLISHED:
         if (home := data_home() / str(dataset)).is_dir() and any(home.iterdir()):
@@ -119,7 +119,9 @@ def _load(config: CorpusConfig) -> Corpus:
         # A benchmark's env id must give the same splits in every version.
         reading = config.reading().model_copy(update={"split_by": "row"} if dataset in _PUBLISHED else {})
         version = _versions(data, *listed_files(taxonomy) or [taxonomy])
-        return _read(data, taxonomy, config.taxonomy_options(), dataset, options, reading, config.split_seed, version)
+        return _read(
+            data, taxonomy, config.taxonomy_options(), dataset, options, reading, config.split_seed, remembered, version
+        )
     if dataset is None and config.taxonomy is not None:
         return Corpus.of_taxonomy(as_taxonomy(config.taxonomy, config.taxonomy_options()))
     if dataset is None:
@@ -144,6 +146,7 @@ def _read(
     options: str,
     reading: ReadOptions,
     split_seed: int,
+    remembered: tuple[str, ...],
     version: object,
 ) -> Corpus:
     """Read a corpus from disk. `version` is only part of the cache key, so that changed files are read again."""
@@ -153,7 +156,9 @@ def _read(
         return publisher.read(data, validate(publisher.Options, json.loads(options), "data_options"), split_seed)
     if json.loads(options):
         raise InputError("data_options shape a generated corpus or a publisher's own files, and apply to no other data")
-    return read_corpus(data, _given_taxonomy(data, taxonomy, taxonomy_options, dataset), split_seed, reading)
+    return read_corpus(
+        data, _given_taxonomy(data, taxonomy, taxonomy_options, dataset), split_seed, reading, remembered
+    )
 
 
 def _given_taxonomy(

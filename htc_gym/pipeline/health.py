@@ -1,6 +1,5 @@
 """Warnings about flaws in a corpus that do not stop training."""
 
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from htc_gym.corpus import SPLITS, Corpus, RowNumber
 from htc_gym.taxonomy import Taxonomy
+from htc_gym.utils.normalising import normalise
 from htc_gym.utils.progress import list_first_few, log
 
 
@@ -54,7 +54,7 @@ def report_taxonomy_health(taxonomy: Taxonomy) -> dict[str, int]:
     """As `report_health`, for the flaws that show without any documents."""
     spellings = defaultdict(list)
     for label in taxonomy.labels:
-        spellings[" ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")].append(label)
+        spellings[" ".join(normalise("NFKC", label).casefold().split()).rstrip(".")].append(label)
     alike = [label for labels in spellings.values() if len(labels) > 1 for label in labels]
     words = "labels differ only in case, spacing or a full stop, and are kept apart"
     return _report({"labels_spelled_alike": (alike, words)})

@@ -76,7 +76,7 @@ def held_out(
 
     theirs, used, parts = _load_split(source, name := split or "test", taxonomy if is_own_data else None, text_columns)
     if not taxonomy.derived and not theirs.derived and not all(map(taxonomy.matches, used)):
-        theirs, used, parts = _in_own_labels(source, name, taxonomy) or (theirs, used, parts)
+        theirs, used, parts = _in_own_labels(source, name, taxonomy, text_columns) or (theirs, used, parts)
     wider = _extended(taxonomy, [edge for edge in theirs.edges if edge[1] in used and not taxonomy.matches(edge[1])])
     columns = indicator([[wider.find(label)] if label in used else [] for label in theirs.labels], len(wider))
     return name, (Split(part.documents, part.gold @ columns) for part in parts), wider
@@ -139,14 +139,16 @@ def _load_split(
     return load_split(source, name, remembered)
 
 
-def _in_own_labels(source: TrainConfig, name: str, own: Taxonomy) -> tuple[Taxonomy, set[str], Iterator[Split]] | None:
+def _in_own_labels(
+    source: TrainConfig, name: str, own: Taxonomy, remembered: Sequence[str]
+) -> tuple[Taxonomy, set[str], Iterator[Split]] | None:
     """The split in the run's own taxonomy, or None if its documents have labels that the run lacks.
 
     A taxonomy's file may give other ids than it gave to the version that trained the run, such as `a > b` for `a/b`.
     """
     try:
         theirs, used, parts = load_split(
-            source.model_copy(update={"taxonomy": own, "skip_unknown_labels": False}), name
+            source.model_copy(update={"taxonomy": own, "skip_unknown_labels": False}), name, remembered
         )
         return theirs, used, chain([next(parts)], parts)  # A stream refuses unknown labels before its first batch.
     except InputError:

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from htc_gym.formats.output import PRIVATE_FOLDER
 from htc_gym.runs.store import State, load_packed, save_packed
 from htc_gym.utils.processes import is_main_process
 
@@ -16,7 +17,7 @@ class Checkpoints:
 
     def save(self, name: str, state: State) -> None:
         if self._folder is not None and is_main_process():
-            self._folder.mkdir(parents=True, exist_ok=True)
+            self._folder.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
             save_packed(state, self._folder / _file_name(name))
 
     def load(self, name: str) -> State | None:

@@ -8,7 +8,7 @@ from typing import Any
 from htc_gym.config.layering import merge
 from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import Corpus
-from htc_gym.formats.output import write_atomically
+from htc_gym.formats.output import PRIVATE_FOLDER, write_atomically
 from htc_gym.runs import folder
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.validation import validate
@@ -26,7 +26,7 @@ def begin(out: Path, config: TrainConfig, corpus: Corpus, sources: Mapping[str, 
         return
     if not folder.is_unfinished(out):
         folder.create(out)
-    path.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(PRIVATE_FOLDER, exist_ok=True)
     note = {"format_version": folder.FORMAT_VERSION, "config": config.model_dump(mode="json")}
     write_atomically(path, json.dumps(note | {"corpus": corpus.fingerprint, "sources": sources}, indent=2).encode())
 

@@ -10,6 +10,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from htc_gym.encoders.cache import read_only_cache
 from htc_gym.pipeline.feedback import Feedback
 from htc_gym.pipeline.model import Model
 from htc_gym.pipeline.update import update_model
@@ -92,7 +93,8 @@ def _end_with_server(pipe: Connection) -> None:
 
 def _update(order: Order) -> dict[str, Any]:
     run = order.run.load()
-    updated = update_model(run, feedback_from(order.answered))
+    with read_only_cache():  # An entry would keep a job's texts after the job is deleted.
+        updated = update_model(run, feedback_from(order.answered))
     updated.save(order.out)
     if updated.results["update"]["retrained"]:
         with suppress(InputError):  # This fills the cache for the server. Not every run can ask.
@@ -102,6 +104,7 @@ def _update(order: Order) -> dict[str, Any]:
     names = dict(zip(taxonomy.labels, taxonomy.names, strict=True))
     shown = {label for example in changes["examples"] for label in (*example["gained"], *example["lost"])}
     return {
+        "jobs": sorted({each.job for each in order.answered}),
         "documents": len(order.answered),
         "confirmed": sum(each.work.confirmed for each in order.answered),
         "held_out": updated.results["update"]["held_out"],

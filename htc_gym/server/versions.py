@@ -101,4 +101,4 @@ class Versions:
         return self._source._replace(folder=self._folder(version)) if version else self._source
 
     def _folder(self, version: int) -> Path:
-        return Path(f"{self._store.path}.models", str(version))
+        return self._store.models_folder / str(version)

@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -22,6 +23,23 @@ class InputError(ValueError):
         ...     print(error)
         no-such-run: no such run folder
     """
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that it cannot drive the terminal that shows it."""
+    if text.isprintable():
+        return text
+    return "".join(map(_printable_character, text))
+
+
+def _printable_character(character: str) -> str:
+    # Python counts neither wide spaces nor the joiners as printable, but Persian, Chinese and others are written so.
+    if character.isprintable() or character in "\u200c\u200d" or unicodedata.category(character) == "Zs":
+        return character
+    return repr(character)[1:-1]
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -3,10 +3,10 @@
 import logging
 import sys
 import traceback
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, TypeVar
 
+from htc_gym.utils.errors import printable
 from htc_gym.utils.processes import is_main_process
 
 T = TypeVar("T")
@@ -48,20 +48,6 @@ def _bar(*arguments: Any, **options: Any) -> Any:
     from tqdm import tqdm
 
     return tqdm(*arguments, leave=False, delay=0.5, **options)
-
-
-def printable(text: str) -> str:
-    """`text` with control characters spelled out, so that it cannot drive the terminal that shows it."""
-    if text.isprintable():
-        return text
-    return "".join(map(_printable_character, text))
-
-
-def _printable_character(character: str) -> str:
-    # Python counts neither wide spaces nor the joiners as printable, but Persian, Chinese and others are written so.
-    if character.isprintable() or character in "\u200c\u200d" or unicodedata.category(character) == "Zs":
-        return character
-    return repr(character)[1:-1]
 
 
 def list_first_few(texts: Sequence[str]) -> str:

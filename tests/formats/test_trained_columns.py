@@ -138,3 +138,7 @@ def test_a_renamed_sheet_is_not_passed_over_for_notes(tmp_path):
     book.save(tmp_path / "a.xlsx")
     with pytest.raises(InputError, match=NAMED):
         to_predict(tmp_path / "a.xlsx", remembered=FOUR)
+
+
+def test_a_split_that_is_cut_from_a_file_needs_the_columns_too(run, tmp_path):
+    refuse(NAMED, "evaluate", run, write(tmp_path / "new.csv", RENAMED), "--split", "test")

@@ -15,7 +15,7 @@ from htc_gym import InputError, Taxonomy
 from htc_gym.server import versions
 from htc_gym.server.erasing import erase_job
 from htc_gym.server.store import Store
-from tests.helpers import SHOP, texts
+from tests.helpers import SHOP, run, texts
 from tests.server.servers import Reviewer, in_thread, sheet, wait_for
 
 RELEASED = Path(__file__).parent / "store-1" / "review.sqlite"
@@ -140,3 +140,18 @@ def test_a_store_that_everyone_may_read_is_made_private(tmp_path, before, after)
     path.chmod(before)
     with Store(path, Taxonomy(SHOP)):
         assert mode(path) == after
+
+
+def test_nothing_stays_of_an_answer_that_was_learned_and_then_undone(shop, tmp_path, monkeypatch):
+    monkeypatch.setenv("HTC_GYM_DATA", str(tmp_path))
+    # A run of this encoder is always trained again, which could fill the cache.
+    run(tmp_path / "run", data=shop, agent="flat", encoder="lsa", epochs=1)
+    with in_thread(tmp_path / "run", tmp_path / "store") as server:
+        job = server.bring(b"zebrafinch mud\nzebrafinch peg\n", "a.txt", precision=0.999)["id"]
+        reviewer = Reviewer(server, job)
+        reviewer.act("confirm", labels=["boots"])
+        update(server)
+        reviewer.act("undo")
+        assert "encoder.json" in holding(tmp_path, "zebrafinch")
+        server.call("DELETE", f"jobs/{job}")
+        assert holding(tmp_path, "zebrafinch") == []

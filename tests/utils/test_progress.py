@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from htc_gym import InputError
 from htc_gym.server.errors import describe_failure
 from htc_gym.utils.progress import log, printable
 from tests.helpers import cli
@@ -36,3 +37,7 @@ def test_a_files_name_is_escaped_by_a_command(tmp_path, case):
 
 def test_joiners_and_wide_spaces_are_text():
     assert printable("a\u200cb\u3000c\xa0d\t") == "a\u200cb\u3000c\xa0d\\t"
+
+
+def test_an_error_is_escaped_in_python_too():
+    assert str(InputError(HOSTILE)) == ESCAPED
