@@ -13,7 +13,7 @@ from defusedxml import DefusedXmlException, ElementTree
 from htc_gym.corpus import Documents, Split
 from htc_gym.formats.text import READ_ERRORS, check_unpacked
 from htc_gym.taxonomy import Taxonomy, indicator
-from htc_gym.utils.errors import InputError
+from htc_gym.utils.errors import InputError, is_out_of_memory
 
 _LARGEST_XML = 64 * 2**20
 
@@ -74,6 +74,8 @@ def xml_files(folder: Path) -> Iterator[tuple[str, bytes]]:
             elif name.endswith((".zip", ".tgz", ".tar.gz", ".tar.xz", ".tar")):
                 yield from _archived(entry)
         except (*READ_ERRORS, tarfile.TarError) as error:
+            if is_out_of_memory(error):
+                raise
             raise InputError(f"{entry}: cannot be read: {error}") from None
 
 

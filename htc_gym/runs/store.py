@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from scipy import sparse
 
 from htc_gym.formats.output import replacing, write_atomically
@@ -16,7 +15,8 @@ from htc_gym.utils.errors import InputError
 State = dict[str, Any]
 """JSON values, NumPy arrays and CSR arrays, in dicts and lists."""
 
-_DAMAGE = (OSError, ValueError, KeyError, TypeError, RecursionError, SafetensorError)
+# Any other OSError, such as a lack of memory or of permission, says nothing about the file's content.
+_DAMAGE = (FileNotFoundError, ValueError, KeyError, TypeError, RecursionError, SafetensorError)
 
 
 def save_state(state: State, folder: Path, name: str) -> None:
@@ -29,7 +29,7 @@ def save_state(state: State, folder: Path, name: str) -> None:
 def load_state(folder: Path, name: str) -> State:
     path = folder / f"{name}.safetensors"
     try:
-        arrays = safetensors.numpy.load_file(path)
+        arrays = _read_arrays(path)
         path = folder / f"{name}.json"
         return _restore_arrays(path.read_bytes(), arrays)
     except _DAMAGE as error:
@@ -45,12 +45,27 @@ def save_packed(state: State, path: Path) -> None:
 
 def load_packed(path: Path) -> State:
     try:
-        arrays = safetensors.numpy.load_file(path)
+        arrays = _read_arrays(path)
         if not np.array_equal(arrays.pop("checksum"), _checksum(arrays)):
             raise ValueError("its checksum differs")
         return _restore_arrays(arrays["structure"].tobytes(), arrays)
     except _DAMAGE as error:
         raise InputError(f"{path} is damaged: {error}. Delete it to train that stage again") from None
+
+
+def _read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """Read a safetensors file into arrays that NumPy allocates. The library's `load_file` panics without the memory."""
+    arrays = {}
+    # `safe_open` checks that the header fits the file, so a damaged one cannot ask for a huge array.
+    with path.open("rb") as file, safe_open(path, "numpy"):
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        start = file.tell()
+        for key, entry in header.items():
+            array = np.empty(entry["shape"], _dtype_named(entry["dtype"]))
+            file.seek(start + entry["data_offsets"][0])
+            file.readinto(array.reshape(-1).data)
+            arrays[key] = array
+    return arrays
 
 
 def _write_arrays(path: Path, arrays: dict[str, np.ndarray]) -> None:
@@ -62,7 +77,7 @@ def _write_arrays(path: Path, arrays: dict[str, np.ndarray]) -> None:
     # The widest types come first, so that every array is aligned.
     ordered, header, end = sorted(arrays.items(), key=lambda item: -item[1].itemsize), {}, 0
     for key, array in ordered:
-        kind = "BOOL" if array.dtype == bool else f"{array.dtype.kind.upper()}{8 * array.itemsize}"
+        kind = _type_name(array.dtype)
         header[key] = {"dtype": kind, "shape": array.shape, "data_offsets": [end, end := end + array.nbytes]}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
@@ -70,6 +85,14 @@ def _write_arrays(path: Path, arrays: dict[str, np.ndarray]) -> None:
         file.write(len(text).to_bytes(8, "little") + text)
         for _, array in ordered:
             file.write(array.astype(array.dtype.newbyteorder("<"), copy=False).reshape(-1).data)
+
+
+def _type_name(dtype: np.dtype) -> str:
+    return "BOOL" if dtype.kind == "b" else f"{dtype.kind.upper()}{8 * dtype.itemsize}"
+
+
+def _dtype_named(name: str) -> np.dtype:
+    return np.dtype(bool if name == "BOOL" else f"<{name[0].lower()}{int(name[1:]) // 8}")
 
 
 def _checksum(arrays: dict[str, np.ndarray]) -> np.ndarray:

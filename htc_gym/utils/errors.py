@@ -1,10 +1,15 @@
 """The one exception that users are meant to catch."""
 
 import difflib
+import errno
 import importlib
 import unicodedata
+import re
 from collections.abc import Iterable
 from typing import Any
+
+# torch raises a plain RuntimeError for most failed allocations, so only its words tell them from other errors.
+_NO_MEMORY = re.compile(r"out of memory|allocate memory|not enough memory|bad_alloc|_ALLOC_FAILED", re.IGNORECASE)
 
 
 class InputError(ValueError):
@@ -40,6 +45,15 @@ def _printable_character(character: str) -> str:
     if character.isprintable() or character in "\u200c\u200d" or unicodedata.category(character) == "Zs":
         return character
     return repr(character)[1:-1]
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether the host or a GPU ran out of memory. Code that blames an error on its input must let these through."""
+    if isinstance(error, OSError):
+        return error.errno == errno.ENOMEM
+    if isinstance(error, RuntimeError):
+        return bool(_NO_MEMORY.search(str(error)))
+    return isinstance(error, MemoryError)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
