@@ -57,9 +57,12 @@ def as_sentence_encoder(folder, length=None, layers=(), **pooling):
     update_json(folder / "sentence_bert_config.json", max_seq_length=length)
 
 
-def change_weights(folder):
-    weights = load_file(folder / "model.safetensors")
-    save_file({name: tensor + 0.05 for name, tensor in weights.items()}, folder / "changed", {"format": "pt"})
+def without(weights, part):
+    return {name: tensor for name, tensor in weights.items() if part not in name}
+
+
+def change_weights(folder, change=lambda weights: {name: tensor + 0.05 for name, tensor in weights.items()}):
+    save_file(change(load_file(folder / "model.safetensors")), folder / "changed", {"format": "pt"})
     (folder / "changed").replace(folder / "model.safetensors")
 
 
@@ -111,10 +114,99 @@ def test_options_override_the_folder_and_a_newer_folder_leaves_the_length_to_its
     np.testing.assert_allclose(found, by_hand(model, mean, length=5), atol=1e-5)
 
 
-def test_what_a_folder_asks_in_vain_is_named(shop, model, caplog):
-    as_sentence_encoder(model, 7, ["Dense", "Normalize"], pooling_mode=["cls", "mean"])
-    embed(shop, f"frozen:{model}")
-    assert "Left out: its Dense layer, mean pooling beside cls" in caplog.text
+@pytest.mark.parametrize("kind", ["frozen", "evidence", "sequence", "token"])
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda weights: {f"_orig_mod.{key}": value for key, value in weights.items()}, "lacks .* '_orig_mod"),
+        (lambda weights: without(weights, "0.output.dense.bias"), "lacks 1 of .*0.output.dense.bias"),
+        (lambda weights: weights | {"embeddings.LayerNorm.bias": torch.zeros(3)}, "other shapes .*LayerNorm.bias"),
+    ],
+    ids=["compiled", "one missing", "shape"],
+)
+def test_weights_that_would_be_drawn_at_random_are_refused(shop, model, tmp_path, kind, change, message):
+    change_weights(model, change)
+    with pytest.raises(InputError, match=message):
+        run(tmp_path / "run", data=shop, agent="flat", encoder=f"{kind}:{model}")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_checkpoint_needs_no_pooler_and_may_have_a_head(shop, bert, model):
+    def as_masked_model(weights):
+        kept = {f"bert.{key}": value for key, value in without(weights, "pooler").items()}
+        return kept | {"cls.predictions.bias": torch.zeros(3)}
+
+    change_weights(model, as_masked_model)
+    np.testing.assert_allclose(embed(shop, f"frozen:{model}"), by_hand(bert, mean), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "pytorch_model.bin"])
+@pytest.mark.parametrize("kept", [0, 100])
+def test_a_truncated_checkpoint_is_refused(shop, model, name, kept):
+    torch.save(load_file(model / "model.safetensors"), model / "pytorch_model.bin")
+    content = (model / name).read_bytes()
+    (model / "model.safetensors").unlink()
+    (model / name).write_bytes(content[:kept])
+    with pytest.raises(InputError, match="Check its files"):
+        embed(shop, f"frozen:{model}")
+
+
+@pytest.mark.parametrize(
+    ("file", "settings", "named"),
+    [
+        ("1_Pooling/config.json", {"pooling_mode": ["cls", "mean"]}, "cls and mean pooling joined"),
+        ("1_Pooling/config.json", {"include_prompt": False}, "include_prompt=false"),
+        ("sentence_bert_config.json", {"do_lower_case": True}, "do_lower_case"),
+        ("config_sentence_transformers.json", {"truncate_dim": 8}, "truncate_dim"),
+    ],
+)
+def test_what_cannot_be_run_as_published_is_refused(shop, gpt, tmp_path, file, settings, named):
+    model = shutil.copytree(gpt, tmp_path / "model")
+    as_sentence_encoder(model, 7, pooling_mode="mean")
+    update_json(model / file, **settings)
+    with pytest.raises(InputError, match=f"as it was published. Not supported: {named}"):
+        embed(shop, f"frozen:{model}", prefix="w9 ")
+
+
+def test_settings_that_change_nothing_are_no_reason_to_refuse(shop, model):
+    as_sentence_encoder(model, 7, ["Normalize"], pooling_mode=["cls", "mean"], include_prompt=False)
+    update_json(model / "sentence_bert_config.json", do_lower_case=True)  # Its tokenizer does that already.
+    found = embed(shop, f"evidence:{model}", pooling="mean")
+    np.testing.assert_allclose(found, by_hand(model, mean, length=7), atol=1e-5)
+
+
+def test_a_dense_layer_is_refused_for_a_new_run_and_left_out_of_one_that_was_trained_without_it(shop, model, tmp_path):
+    as_sentence_encoder(model, 7, pooling_mode="mean")
+    trained = run(tmp_path / "run", data=shop, agent="flat", encoder=f"frozen:{model}", epochs=1)
+    as_sentence_encoder(model, 7, ["Dense"])
+    with pytest.raises(InputError, match="Not supported: its Dense layer"):
+        embed(shop, f"frozen:{model}")
+    assert htc_gym.load(tmp_path / "run").predict_scores(TEXTS) == list(trained.predict(texts(TEXTS)))
+    assert task(shop, f"sequence:{model}").features("train").nnz  # A head takes the place of those layers.
+
+
+@pytest.mark.parametrize("kind", ["frozen", "evidence", "token"])
+def test_static_embeddings_are_refused_by_name(shop, tmp_path, kind):
+    modules = [{"type": "sentence_transformers.models.StaticEmbedding", "path": "0_StaticEmbedding"}]
+    (tmp_path / "modules.json").write_text(json.dumps(modules))
+    with pytest.raises(InputError, match="made of StaticEmbedding, with no transformer"):
+        task(shop, f"{kind}:{tmp_path}").features("train")
+
+
+def test_added_tokens_are_part_of_the_pinned_model(shop, model):
+    update_json(model / "special_tokens_map.json", unk_token="[UNK]")
+    encoder = task(shop, f"frozen:{model}").encoder
+    encoder.pin_model()
+    update_json(model / "special_tokens_map.json", unk_token="[MASK]")
+    with pytest.raises(InputError, match=r"differs in special_tokens_map\.json"):
+        task(shop, "frozen", **encoder.options.model_dump())
+
+
+def test_damaged_or_missing_settings_are_refused(shop, model):
+    as_sentence_encoder(model, 7, pooling_mode="cls")
+    shutil.rmtree(model / "1_Pooling")
+    with pytest.raises(InputError, match=r"lacks 1_Pooling/config\.json"):
+        embed(shop, f"frozen:{model}")
     as_sentence_encoder(model, 7, pooling_mode="median")
     with pytest.raises(InputError, match=r"settings are damaged.*median"):
         embed(shop, f"frozen:{model}")
@@ -210,6 +302,9 @@ def test_a_run_keeps_to_its_commit_when_the_hub_moves_on(shop, bert, tmp_path, m
     repository, old, new = tmp_path / "models--some--model", "a" * 40, "b" * 40
     shutil.copytree(bert, repository / "snapshots" / old)
     change_weights(shutil.copytree(bert, repository / "snapshots" / new))
+    for commit in (old, new):  # How the cache notes that the Hub has no such file
+        (repository / ".no_exist" / commit).mkdir(parents=True)
+        (repository / ".no_exist" / commit / "modules.json").touch()
     (repository / "refs").mkdir()
     (repository / "refs" / "main").write_text(old)
     train = ["train", shop, "--encoder", f"{kind}:some/model", *TINY, "--out"]

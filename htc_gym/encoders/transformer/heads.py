@@ -47,12 +47,13 @@ class SequenceEncoder(Encoder):
     }
 
     def pin_model(self) -> None:
-        require_pinned_model(self.options)
+        if self.options.pinned:
+            require_pinned_model(self.options)
         self.options = pinned(self.options)
 
     def fit(self, train: Split) -> Features:
         name, commit = self.options.source, self.options.commit
-        with seeded(0, torch.device("cpu")):  # Layers that a checkpoint lacks draw random numbers.
+        with seeded(0, torch.device("cpu")):  # A pooler that a checkpoint lacks draws random numbers.
             description = describe_model(name, commit)
             causal = self._combine() is None and is_causal(pretrained_model(name, commit))
         self.set_state(description | {"causal": causal})

@@ -1,15 +1,23 @@
-"""Getting a model from Hugging Face or a folder, and building it again from a run alone. No fetched code runs."""
+"""Loading a model that is on disk, and building it again from a run alone. No fetched code runs.
+
+transformers is only ever given a folder. Given a name, it asks the Hub for chat templates at each load, and asks a
+service to convert weights that are not safetensors.
+"""
 
 import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 
 from htc_gym.runs.store import State
-from htc_gym.utils.errors import InputError, require
+from htc_gym.utils.errors import InputError, is_out_of_memory, require
+from htc_gym.utils.progress import list_first_few
 
 NO_LIMIT = 10**6
 _ATTENTION_DROPOUTS = ("attention_probs_dropout_prob", "attention_dropout")
@@ -17,13 +25,25 @@ _ATTENTION_DROPOUTS = ("attention_probs_dropout_prob", "attention_dropout")
 _OWN_CODE_ONLY = {"trust_remote_code": False, "attn_implementation": None, "experts_implementation": None}
 # These architectures download a kernel as they are built wherever there is CUDA, and no argument stops them.
 _FETCH_KERNELS = ("mra", "rwkv", "yoso")
+_LOAD_ERRORS = (OSError, ValueError, ImportError, RuntimeError, EOFError, SafetensorError, UnpicklingError)
+
+
+def local_folder(name: str, commit: str | None) -> Path:
+    """Return the folder of a model that is on disk already. For a name on the Hub, that is in the Hub's cache."""
+    if Path(name).is_dir():
+        return Path(name)
+    with loading(name):
+        from huggingface_hub import snapshot_download
+
+        return Path(snapshot_download(name, revision=commit, allow_patterns="config.json", local_files_only=True))
 
 
 def describe_model(name: str, commit: str | None = None) -> State:
     """Return all of a model but its weights: the tokenizer, the architecture and the longest input that it takes."""
+    folder = local_folder(name, commit)
+    config = _read_config(name, folder)
     with loading(name) as transformers:
-        config = transformers.AutoConfig.from_pretrained(name, revision=commit, trust_remote_code=False)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, revision=commit, trust_remote_code=False)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=False)
     if getattr(config, "is_encoder_decoder", False):
         raise InputError(f"{name} is an encoder-decoder. Choose an encoder, such as google-bert/bert-base-uncased")
     if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) <= len(tokenizer.all_special_ids):
@@ -41,14 +61,24 @@ def describe_model(name: str, commit: str | None = None) -> State:
 
 
 def pretrained_model(name: str, commit: str | None = None) -> Any:
+    """Return the model with its weights. A checkpoint that lacks any which the model computes with is refused."""
+    folder = local_folder(name, commit)
+    config = _read_config(name, folder)
+    _refuse_fetched_kernels(config)
+    # Dropping attention weights rules out the fused kernel on a CPU, which nearly doubles the time to train.
+    config.update({key: 0.0 for key in _ATTENTION_DROPOUTS if hasattr(config, key)})
     with loading(name) as transformers:
-        config = transformers.AutoConfig.from_pretrained(name, revision=commit, trust_remote_code=False)
-        _refuse_fetched_kernels(config)
-        # Dropping attention weights rules out the fused kernel on a CPU, which nearly doubles the time to train.
-        config.update({key: 0.0 for key in _ATTENTION_DROPOUTS if hasattr(config, key)})
-        return transformers.AutoModel.from_pretrained(
-            name, revision=commit, config=config, dtype=torch.float32, use_kernels=False, **_OWN_CODE_ONLY
+        model, report = transformers.AutoModel.from_pretrained(
+            folder,
+            config=config,
+            dtype=torch.float32,
+            use_kernels=False,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,  # So that the report names them. transformers' own error does not.
+            **_OWN_CODE_ONLY,
         )
+    _require_all_weights(name, report)
+    return model
 
 
 def blank_model(description: State) -> Any:
@@ -79,6 +109,8 @@ def is_causal(model: Any) -> bool:
 def loading(name: str) -> Iterator[Any]:
     """Quietly, since the report of a checkpoint's unused heads reads like an error."""
     transformers = require("transformers", "transformers", name)
+    from huggingface_hub.utils import httpx
+
     logging = transformers.utils.logging
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
@@ -88,16 +120,44 @@ def loading(name: str) -> Iterator[Any]:
         yield transformers
     except InputError:
         raise
-    except (OSError, ValueError, ImportError) as error:
+    except (*_LOAD_ERRORS, httpx.HTTPError) as error:
+        if is_out_of_memory(error):
+            raise
+        advice = "Check its files" if Path(name).is_dir() else "Check the name and the network"
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise InputError(
-            f"cannot load the model {name!r}. Check the name and the network, or give a folder that holds the model. "
+            f"cannot load the model {name!r}. {advice}, or give a folder that holds the whole model. "
             "If a run's model has moved, --model-folder says where to, or model_folder= in Python. "
-            f"Hugging Face said: {str(error).strip().splitlines()[0]}"
+            f"Hugging Face said: {cause}"
         ) from None
     finally:
         logging.set_verbosity(verbosity)
         if bars:
             logging.enable_progress_bar()
+
+
+def _read_config(name: str, folder: Path) -> Any:
+    with loading(name) as transformers:
+        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    config.name_or_path = name  # transformers chooses some tokenizers by the model's name on the Hub.
+    return config
+
+
+def _require_all_weights(name: str, report: dict[str, Any]) -> None:
+    """transformers draws the weights that it could not load at random, and others at each load."""
+    # No pooler is ever used, and checkpoints of masked language models have none.
+    missing = sorted(key for key in report["missing_keys"] if "pooler" not in key.split("."))
+    if missing:
+        message = f"{name} lacks {len(missing)} of the weights that its config.json needs: {list_first_few(missing)}"
+        if report["unexpected_keys"]:
+            message += f". It has others in their place: {list_first_few(sorted(report['unexpected_keys']))}"
+        raise InputError(f"{message}. Save the plain model with save_pretrained, and not a compiled or wrapped one")
+    mismatched = sorted(key for key, _, _ in report["mismatched_keys"])
+    if mismatched:
+        raise InputError(
+            f"{name} has {len(mismatched)} weights of other shapes than its config.json gives: "
+            f"{list_first_few(mismatched)}"
+        )
 
 
 def _usable_positions(model: Any) -> int:

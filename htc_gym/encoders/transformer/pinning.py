@@ -2,11 +2,18 @@
 
 from typing import Any, TypeVar
 
-from htc_gym.encoders.transformer.hub import NO_LIMIT, describe_model
-from htc_gym.encoders.transformer.model_files import checksums, find_commit, read_json
+from htc_gym.encoders.transformer.hub import NO_LIMIT, describe_model, local_folder
+from htc_gym.encoders.transformer.model_files import (
+    EXTRA_TOKENS,
+    checksums,
+    download_description,
+    is_on_disk,
+    read_json,
+)
 from htc_gym.encoders.transformer.options import EmbeddingOptions, ModelOptions, Pin
+from htc_gym.runs.folder import digest
+from htc_gym.runs.store import State
 from htc_gym.utils.errors import InputError
-from htc_gym.utils.progress import log
 from htc_gym.utils.validation import validate
 
 Options = TypeVar("Options", bound=ModelOptions)
@@ -20,44 +27,100 @@ _POOLINGS = {
     "weighted-mean": ("weightedmean_tokens", "weightedmean"),
     "last": ("lasttoken",),
 }
+_SUPPORTED_MODULES = ("Transformer", "Pooling", "Normalize")
 
 
 def pinned(options: Options) -> Options:
-    """Return the options with a record of the model as it is now, unless they hold one already."""
+    """Return the options with a record of the model as it is now, unless they hold one already.
+
+    The model is downloaded, and one that cannot be run as it was published is refused.
+    """
     if options.pinned is not None:
         return options
     model = options.source
-    commit = find_commit(model, options.revision)
-    record: dict[str, Any] = {"commit": commit, "sha256": checksums(model, commit)}
-    if isinstance(options, EmbeddingOptions):
-        try:
-            record |= _sentence_settings(model, commit)
-        except (KeyError, TypeError, AttributeError) as error:
-            raise InputError(f"{model}: its sentence-transformers settings are damaged: {error!r}") from None
+    commit = download_description(model, options.revision, "modules.json")
+    record: dict[str, Any] = {"commit": commit}
+    try:
+        if is_on_disk(model, "modules.json", commit):
+            _require_transformer(model, _modules(model, commit))
+        if isinstance(options, EmbeddingOptions):
+            record |= _sentence_settings(options, commit)
+    except (KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{model}: its sentence-transformers settings are damaged: {error!r}") from None
+    record["sha256"] = checksums(model, commit)
+    for name in EXTRA_TOKENS:
+        if is_on_disk(model, name, commit):
+            record["sha256"][name] = digest(local_folder(model, commit) / name)
     return options.model_copy(update={"pinned": validate(Pin, record, model)})
 
 
-def _sentence_settings(model: str, commit: str | None) -> dict[str, Any]:
+def _modules(model: str, commit: str | None) -> dict[str, str]:
+    """Return the subfolder of each sentence-transformers module, by its class. A model's own class keeps its prefix."""
+    modules = {}
+    for module in read_json(model, "modules.json", commit):
+        kind = module["type"]
+        if kind.startswith("sentence_transformers."):
+            kind = kind.rpartition(".")[2]
+        modules[kind] = module["path"]
+    return modules
+
+
+def _require_transformer(model: str, modules: dict[str, str]) -> None:
+    """Refuse static embeddings and the like, for which transformers would only report a missing file."""
+    if modules and not any(kind.endswith("Transformer") and not path for kind, path in modules.items()):
+        raise InputError(
+            f"{model} cannot be run as it was published: it is made of {', '.join(modules)}, with no transformer at "
+            "the top of its folder. Choose another, such as sentence-transformers/all-MiniLM-L6-v2"
+        )
+
+
+def _sentence_settings(options: EmbeddingOptions, commit: str | None) -> dict[str, Any]:
     """Return the pooling, length and prefix that sentence-transformers would use. A plain model gives none."""
-    listed = read_json(model, "modules.json", commit)
-    if not (modules := {module["type"].rpartition(".")[2]: module["path"] for module in listed}):
+    model = options.source
+    modules = _modules(model, commit)
+    if not modules:
         return {}
-    pooling = read_json(model, f"{modules['Pooling']}/config.json", commit) if "Pooling" in modules else {}
+    pooling = {}
+    if "Pooling" in modules:
+        name = f"{modules['Pooling']}/config.json"
+        pooling = read_json(model, name, commit)
+        if not is_on_disk(model, name, commit):
+            raise InputError(f"{model} is incomplete: it lacks {name}, which says how to pool")
     reading = read_json(model, "sentence_bert_config.json", commit)
-    prompts = read_json(model, "config_sentence_transformers.json", commit)
-    first, *others = _pooling_modes(pooling)
+    general = read_json(model, "config_sentence_transformers.json", commit)
+    description = describe_model(model, commit)
+    modes = _pooling_modes(pooling)
+    prompt_name = general.get("default_prompt_name")
+    prompt = general["prompts"][prompt_name] if prompt_name else ""
+    prefix = prompt if options.prefix is None else options.prefix
 
-    ignored = [f"its {name} layer" for name in modules if name not in ("Transformer", "Pooling", "Normalize")]
-    ignored += [f"{mode} pooling beside {first}" for mode in others]
-    ignored += ["do_lower_case"] if reading.get("do_lower_case") else []
-    ignored += [] if pooling.get("include_prompt", True) else ["include_prompt=false"]
-    if ignored:
-        log.warning("%s embeds otherwise here than in sentence-transformers. Left out: %s", model, ", ".join(ignored))
+    unsupported = [f"its {kind} layer" for kind in modules if kind not in _SUPPORTED_MODULES]
+    if len(modes) > 1 and options.pooling is None:
+        unsupported.append(f"{' and '.join(modes)} pooling joined")
+    if reading.get("do_lower_case") and not _lower_cases(description):
+        unsupported.append("do_lower_case")
+    if prefix and not pooling.get("include_prompt", True):
+        unsupported.append("include_prompt=false")
+    if general.get("truncate_dim"):
+        unsupported.append("truncate_dim")
+    if unsupported:
+        raise InputError(
+            f"{model} cannot be run as it was published. Not supported: {', '.join(unsupported)}. "
+            "Choose another, such as sentence-transformers/all-MiniLM-L6-v2"
+        )
 
-    # Newer folders leave the length to the tokenizer.
-    length = reading.get("max_seq_length") or describe_model(model, commit)["longest"]
-    prefix = prompts["prompts"][name] if (name := prompts.get("default_prompt_name")) else ""
-    return {"pooling": first, "prefix": prefix} | ({"length": length} if length < NO_LIMIT else {})
+    settings = {"pooling": modes[0], "prefix": prompt}
+    length = reading.get("max_seq_length") or description["longest"]  # Newer folders leave it to the tokenizer.
+    if length < NO_LIMIT:
+        settings["length"] = length
+    return settings
+
+
+def _lower_cases(description: State) -> bool:
+    from tokenizers import Tokenizer
+
+    normalizer = Tokenizer.from_str(description["tokenizer"]).normalizer
+    return normalizer is not None and normalizer.normalize_str("A").islower()
 
 
 def _pooling_modes(config: dict[str, Any]) -> list[str]:

@@ -1,0 +1,63 @@
+"""Running out of memory is never blamed on a file."""
+
+import errno
+import re
+import sys
+from pathlib import Path
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from htc_gym.encoders.transformer.hub import pretrained_model
+from htc_gym.runs import store
+from htc_gym.utils.errors import is_out_of_memory
+
+ERRORS = [
+    MemoryError(),
+    OSError(errno.ENOMEM, "Cannot allocate memory"),
+    torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 20.00 MiB"),
+    RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+    RuntimeError("unable to mmap 200000000 bytes from file <model.safetensors>: Cannot allocate memory (12)"),
+]
+
+
+def test_torchs_own_error_is_known_and_others_are_not():
+    with pytest.raises(RuntimeError) as too_large:
+        torch.empty(2**60, dtype=torch.uint8)
+    assert is_out_of_memory(too_large.value)
+    assert not is_out_of_memory(RuntimeError("size mismatch for weight"))
+    assert not is_out_of_memory(FileNotFoundError(errno.ENOENT, "No such file", "out of memory.txt"))
+
+
+@pytest.mark.parametrize("error", ERRORS, ids=repr)
+def test_neither_a_state_nor_a_model_is_called_damaged(bert, tmp_path, monkeypatch, error):
+    store.save_state({}, tmp_path, "state")
+    store.save_packed({}, tmp_path / "packed")
+    monkeypatch.setattr(store, "safe_open", Mock(side_effect=error))
+    monkeypatch.setattr(transformers.AutoModel, "from_pretrained", Mock(side_effect=error))
+    with pytest.raises(type(error)):
+        store.load_state(tmp_path, "state")
+    with pytest.raises(type(error)):
+        store.load_packed(tmp_path / "packed")
+    with pytest.raises(type(error)):
+        pretrained_model(str(bert))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it limits the address space")
+def test_a_state_that_does_not_fit_is_a_memory_error(tmp_path):
+    import resource
+
+    size = 100 * 2**20
+    store.save_state({"array": np.zeros(size, np.uint8)}, tmp_path, "state")
+    used = 1024 * int(re.search(r"VmSize:\s+(\d+)", Path("/proc/self/status").read_text())[1])
+    before = resource.getrlimit(resource.RLIMIT_AS)
+    # There is room to map the file, and none for a copy.
+    resource.setrlimit(resource.RLIMIT_AS, (used + size * 3 // 2, before[1]))
+    try:
+        with pytest.raises(MemoryError):
+            store.load_state(tmp_path, "state")
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, before)
