@@ -109,7 +109,8 @@ def _check_scale(split: Split, taxonomy: Taxonomy, config: CorpusConfig) -> Spli
 def _load(config: CorpusConfig, remembered: tuple[str, ...]) -> Corpus:
     data, dataset = config.data and config.data.expanduser(), config.dataset
     if data is None and dataset in _PUBLISHED:
-        if (home := data_home() / str(dataset)).is_dir() and any(home.iterdir()):
+        home = data_home() / str(dataset)
+        if _holds_users_files(home):
             data = home
         elif dataset != "rcv1":
             raise InputError(advice(str(dataset), _PUBLISHED[str(dataset)].WHERE))
@@ -130,6 +131,11 @@ def _load(config: CorpusConfig, remembered: tuple[str, ...]) -> Corpus:
         raise InputError(f"the {dataset} data set has its own taxonomy: `taxonomy` goes only with `data`")
     shape = validate(synthetic.Shape if dataset == "synthetic" else Settings, config.data_options, "data_options")
     return _build_dataset(dataset, shape, config.split_seed) if dataset != "rcv1" else rcv1.download(config.split_seed)
+
+
+def _holds_users_files(folder: Path) -> bool:
+    """Hidden files do not count, since macOS leaves a .DS_Store in a folder that has only been looked at."""
+    return any(not file.name.startswith(".") and not rcv1.is_downloaded(file) for file in folder.glob("*"))
 
 
 @lru_cache(maxsize=2)

@@ -28,6 +28,8 @@ WHERE = (
 )
 _TIMEOUT_SECONDS = 5
 _LAST_TRAINING_ID = 26_150
+# What `fetch_rcv1` keeps in RCV1/: its results, and the archives of a download that has not ended.
+_DOWNLOADED = ("sample*.pkl", "topics_names*.pkl", "lyrl2004_vectors_*.dat.gz*", "rcv1v2.topics.qrels.gz*")
 
 Options = Settings
 
@@ -97,6 +99,11 @@ def download(split_seed: int) -> Corpus:
     codes, train = _fetch("train")
     _, test = _fetch("test")
     return Corpus.from_splits(topic_taxonomy(codes), train, test=test, split_seed=split_seed)
+
+
+def is_downloaded(file: Path) -> bool:
+    """Whether `download` put it there. Where file names ignore case, scikit-learn's RCV1/ is the user's rcv1/."""
+    return any(file.match(pattern) for pattern in _DOWNLOADED)
 
 
 def topic_taxonomy(codes: list[str]) -> Taxonomy:

@@ -1,5 +1,6 @@
 import socket
 from importlib import metadata
+from pathlib import Path
 from urllib.error import URLError
 
 import gymnasium as gym
@@ -104,6 +105,30 @@ def test_rcv1_prefers_data_then_the_data_home_and_substitutes_nothing(tmp_path, 
     assert len(gym.make("HTC-RCV1-v0", data=other).unwrapped.documents) == 7
     with pytest.raises(InputError, match="no such file or folder"):
         gym.make("HTC-RCV1-v0", data=tmp_path / "typo")
+
+
+@pytest.mark.parametrize(
+    "left",
+    [
+        ["samples_py3.pkl", "sample_id_py3.pkl", "sample_topics_py3.pkl", "topics_names_py3.pkl", ".DS_Store"],
+        ["lyrl2004_vectors_test_pt0.dat.gz", "lyrl2004_vectors_train.dat.gz", "rcv1v2.topics.qrels.gz.part_x1"],
+    ],
+    ids=["finished", "broken off"],
+)
+def test_rcv1s_download_is_not_taken_for_a_corpus_where_file_names_ignore_case(tmp_path, monkeypatch, left):
+    def fetch(*, data_home, **arguments):
+        folder = Path(data_home, "RCV1".lower())  # As macOS and Windows find it
+        folder.mkdir(exist_ok=True)
+        for name in left:
+            (folder / name).touch()
+        return fetch_stand_in(data_home=data_home, **arguments)
+
+    monkeypatch.setattr("sklearn.datasets.fetch_rcv1", fetch)
+    monkeypatch.setenv("HTC_GYM_DATA", str(tmp_path))
+    config = CorpusConfig(dataset="rcv1")
+    assert [len(load_corpus(config).test) for _ in range(2)] == [700, 700]
+    write_shop(tmp_path / "rcv1")
+    assert len(load_corpus(config).test) == 20
 
 
 def test_rcv1_codes_spell_the_real_hierarchy(real_data):
