@@ -180,7 +180,7 @@ class Corpus:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of all that training depends on."""
+        """A hash of the documents, their gold, and the labels' edges and names. Runs store it, so it cannot change."""
         splits = [(part.documents.fingerprint, matrix_digest(part.gold).hex()) for part in map(self.split, SPLITS)]
         if self.unlabelled_documents:
             splits.append((self.unlabelled_documents.fingerprint, "unlabelled"))

@@ -1,5 +1,6 @@
 """Starting a run so that it can be resumed, and checking that it is resumed as the same run."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +11,8 @@ from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import Corpus
 from htc_gym.formats.output import PRIVATE_FOLDER, write_atomically
 from htc_gym.runs import folder
+from htc_gym.runs.taxonomy_file import load_taxonomy
+from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.validation import validate
 
@@ -27,8 +30,14 @@ def begin(out: Path, config: TrainConfig, corpus: Corpus, sources: Mapping[str, 
     if not folder.is_unfinished(out):
         folder.create(out)
     path.parent.mkdir(PRIVATE_FOLDER, exist_ok=True)
-    note = {"format_version": folder.FORMAT_VERSION, "config": config.model_dump(mode="json")}
-    write_atomically(path, json.dumps(note | {"corpus": corpus.fingerprint, "sources": sources}, indent=2).encode())
+    note = {
+        "format_version": folder.FORMAT_VERSION,
+        "config": config.model_dump(mode="json"),
+        "corpus": corpus.fingerprint,
+        "label_texts": _label_texts_digest(corpus.taxonomy),
+        "sources": sources,
+    }
+    write_atomically(path, json.dumps(note, indent=2).encode())
 
 
 def recorded_sources(out: Path) -> dict[str, Any]:
@@ -41,6 +50,11 @@ def recorded_sources(out: Path) -> dict[str, Any]:
 def require_same_data(out: Path, fingerprint: object, corpus: Corpus) -> None:
     if fingerprint != corpus.fingerprint:
         raise InputError(f"{out} cannot be resumed: its data have changed. Train into a new folder")
+    recorded = _recorded_label_texts(out)
+    if recorded is not None and recorded != _label_texts_digest(corpus.taxonomy):
+        raise InputError(
+            f"{out} cannot be resumed: its labels' descriptions or synonyms have changed. Train into a new folder"
+        )
 
 
 def resumed_settings(out: Path, asked: Mapping[str, Any]) -> dict[str, Any]:
@@ -58,6 +72,20 @@ def resumed_settings(out: Path, asked: Mapping[str, Any]) -> dict[str, Any]:
                 f"{out} was begun with {key}={stored[key]!r}, so it cannot be resumed with {wanted[key]!r}"
             )
     return stored | {key: asked[key] for key in _MAY_CHANGE if key in asked}
+
+
+def _label_texts_digest(taxonomy: Taxonomy) -> str:
+    """A hash of what training reads of the labels beyond what `Corpus.fingerprint` covers."""
+    return hashlib.sha256(json.dumps([taxonomy.descriptions, taxonomy.synonyms]).encode()).hexdigest()
+
+
+def _recorded_label_texts(out: Path) -> str | None:
+    """None for a run that did not record them: one of format 1, or an unfinished one of release 0.2.0."""
+    if not folder.is_finished(out):
+        return folder.read_manifest(folder.settings_file(out))[1].get("label_texts")
+    if folder.read_manifest(out / "run.json")[1]["format_version"] == 1:
+        return None
+    return _label_texts_digest(load_taxonomy(out / "taxonomy.tsv"))
 
 
 def _has_checkpoints(out: Path) -> bool:

@@ -14,7 +14,7 @@ import htc_gym
 from htc_gym.config.settings import TrainConfig
 from htc_gym.runs.checkpoints import Checkpoints
 from htc_gym.runs.folder import SavedRun, read_run, write_run
-from tests.helpers import cli, refuse, shop_rows, succeed, write_jsonl, write_shop
+from tests.helpers import SHOP, cli, refuse, shop_rows, succeed, write_jsonl, write_shop
 
 FORMAT_1 = Path(__file__).parent / "format-1"
 QUICK = [
@@ -114,6 +114,25 @@ def test_a_full_disk_leaves_the_last_checkpoint_and_only_the_same_run_resumes(tm
     assert "finished already" in succeed(*train, "--resume").stderr
     write_jsonl(data / "test.jsonl", shop_rows(5, 2))
     refuse("its data have changed", *train, "--resume")
+
+
+@pytest.mark.parametrize("column", ["name", "description", "synonyms"])
+def test_a_run_is_not_resumed_once_what_is_said_of_a_label_has_changed(tmp_path, column):
+    def describe(text):
+        rows = [f"{parent}\t{child}\t{text if child == 'tents' else ''}\n" for parent, child in SHOP]
+        (data / "taxonomy.tsv").write_text(f"parent\tchild\t{column}\n" + "".join(rows), encoding="utf-8")
+
+    data = write_shop(tmp_path / "data")
+    train = ["train", data, "--out", tmp_path / "run", "--agent", "flat", *QUICK]
+    describe("Shelters|Tipis")
+    with pytest.MonkeyPatch.context() as patch:
+        stop_at(patch, 2)
+        cli(*train)
+    for resumed in ("Resuming after", "finished already"):
+        describe("Awnings")
+        refuse("have changed", *train, "--resume")
+        describe("Shelters|Tipis")
+        assert resumed in succeed(*train, "--resume").stderr
 
 
 def test_one_flipped_bit_is_noticed(tmp_path):
