@@ -6,6 +6,7 @@ scripts/test tests/devices/on_stand_in.py -k textcnn
 import json
 import runpy
 import shutil
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from htc_gym.agents.asking.rules import Rule
 from htc_gym.agents.registry import _AGENTS
 from htc_gym.belief import fitting
 from htc_gym.encoders.evidence import calibrator, svm_solver
+from htc_gym.encoders.evidence.featurizer import Featurizer
 from htc_gym.encoders.evidence.signals import networks
 from htc_gym.encoders.registry import _ENCODERS
 from htc_gym.encoders.transformer import upper_layers
@@ -30,7 +32,7 @@ from htc_gym.utils.devices import has_float64, resolve_device, seeded
 from htc_gym.utils.processes import group
 from tests.devices import stand_in
 from tests.devices.stand_in import NAME
-from tests.helpers import refuse, run, succeed
+from tests.helpers import refuse, run, shop_rows, succeed, texts
 
 stand_in.install()
 
@@ -117,6 +119,32 @@ def test_the_evidence_leaves_the_cpu_only_for_a_device_with_float64(shop):
             before = stand_in.backend.operations
             moved.set_state(encoder.get_state())
             assert (stand_in.backend.operations > before) == expected
+
+
+def test_the_evidence_keeps_its_threads_on_a_gpu(shop, monkeypatch):
+    fitted = run(data=shop, agent="random", encoder="evidence")
+    encoder = fitted.agent.encoder
+    documents = texts([row["text"] for row in shop_rows(300)])
+    expected = encoder.transform(documents).toarray()
+    transform = Featurizer.transform
+    used = set()
+
+    def noted(*arguments):
+        used.add(threading.current_thread())
+        return transform(*arguments)
+
+    monkeypatch.setattr(Featurizer, "transform", noted)
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        with stand_in.imitating("CUDA"):
+            moved = type(encoder)(encoder.taxonomy, {}, NAME)
+            moved.set_state(encoder.get_state())
+            np.testing.assert_allclose(moved.transform(documents).toarray(), expected, atol=1e-4)
+    finally:
+        torch.set_num_threads(before)
+    assert used
+    assert threading.main_thread() not in used
 
 
 def test_a_seed_fixes_the_devices_draws_and_gives_its_state_back():

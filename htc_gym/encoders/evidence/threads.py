@@ -16,7 +16,8 @@ _MOST_WORKERS = 4
 
 
 def workers(device: torch.device) -> int:
-    return min(torch.get_num_threads(), _MOST_WORKERS) if device.type == "cpu" else 1
+    """As many on a GPU as on the CPU, since tokenising, the sparse steps and the trees stay on the CPU."""
+    return min(torch.get_num_threads(), _MOST_WORKERS)
 
 
 def map_in_threads(work: Callable[[T], R], items: Sequence[T], device: torch.device, title: str = "") -> list[R]:
@@ -24,14 +25,23 @@ def map_in_threads(work: Callable[[T], R], items: Sequence[T], device: torch.dev
 
     `work` must not draw from a shared random generator, and must set its own gradient mode.
     """
-    threads, count = torch.get_num_threads(), min(workers(device), len(items))
+    threads = torch.get_num_threads()
+    count = min(workers(device), len(items))
     steps = track(items, title) if title else items
     if count < 2:
         return [work(item) for item in steps]
 
+    gpu = None
+    if device.type == "cuda":
+        gpu = torch.cuda.current_device() if device.index is None else device.index
+        # torch loads CUDA's linear algebra on first use, and fails if two threads do so at once.
+        torch.linalg.cholesky(torch.ones(1, 1, device=device))
+
     def take_share() -> None:
         torch.get_num_threads()  # A thread's first use of torch resets its count.
         torch.set_num_threads(threads // count)
+        if gpu is not None:
+            torch.cuda.set_device(gpu)  # In a new thread, "cuda" would mean the first GPU and not this process's.
 
     try:
         with ThreadPoolExecutor(count, initializer=take_share) as pool:
