@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from huggingface_hub.utils import _http, httpx
+from huggingface_hub.utils import _detect_agent, _http, httpx
 from safetensors.torch import load_file
 
 import htc_gym
@@ -67,6 +67,9 @@ def hub(bert, tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(mock.cache))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(_http.time, "sleep", lambda seconds: None)  # Between retries
+    # The client fetches this list for its user agent, once in a process.
+    monkeypatch.setattr(_detect_agent, "_registry", _detect_agent._EMPTY_REGISTRY)
+    monkeypatch.setattr(huggingface_hub.constants, "AGENT_HARNESSES_PATH", str(tmp_path / "agents.json"))
     factory = _http._GLOBAL_CLIENT_FACTORY
     huggingface_hub.set_client_factory(lambda: httpx.Client(transport=httpx.MockTransport(mock.answer)))
     yield mock
@@ -80,7 +83,7 @@ def test_a_pinned_and_cached_model_asks_nothing_and_a_lost_one_is_downloaded_aga
         (hub.folder / "model.safetensors").unlink()
     run(tmp_path / "run", data=shop, agent="flat", encoder=f"frozen:{NAME}", epochs=1)
     expected = htc_gym.load(tmp_path / "run").predict_scores(TEXTS)
-    # One listing is of the whole model. A conversion would look for pull requests and commits.
+    # No chat templates are listed, and no conversion of the weights is looked for.
     assert {path for path in hub.requests if "/resolve/" not in path} == {
         f"/api/models/{NAME}/revision/main",
         f"/api/models/{NAME}/tree/{COMMIT}",
@@ -91,6 +94,7 @@ def test_a_pinned_and_cached_model_asks_nothing_and_a_lost_one_is_downloaded_aga
     assert htc_gym.load(tmp_path / "run").predict_scores(TEXTS) == expected
 
     hub.go_down()
+    _detect_agent._registry = None  # As in a new process
     assert htc_gym.load(tmp_path / "run").predict_scores(TEXTS) == expected
     hub.forget_listing()
     assert htc_gym.load(tmp_path / "run").predict_scores(TEXTS) == expected

@@ -126,7 +126,7 @@ def loading(name: str) -> Iterator[Any]:
         advice = "Check its files" if Path(name).is_dir() else "Check the name and the network"
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise InputError(
-            f"cannot load the model {name!r}. {advice}, or give a folder that holds the whole model. "
+            f"cannot load the model {name!r}. {advice}, or give a folder that holds the model. "
             "If a run's model has moved, --model-folder says where to, or model_folder= in Python. "
             f"Hugging Face said: {cause}"
         ) from None

@@ -34,16 +34,17 @@ def find_file(model: str, name: str, commit: str | None = None) -> Path | None:
 
     None means that the model has no such file. If only the Hub could tell, and it cannot be reached, that is an error.
     """
-    if Path(model).is_dir():
-        path = Path(model, name)
-        return path if path.is_file() else None
+    # Even for a cached file, `hf_hub_download` may send a request, to build its user agent.
+    path = file_on_disk(model, name, commit)
+    if path or Path(model).is_dir():
+        return path
     with loading(model):
         from huggingface_hub import errors, hf_hub_download
 
         if _is_known_absent(model, name, commit):
             return None
         try:
-            return Path(hf_hub_download(model, name, revision=commit))  # A cached file of a commit takes no request.
+            return Path(hf_hub_download(model, name, revision=commit))
         except errors.RemoteEntryNotFoundError:
             return None
         except errors.LocalEntryNotFoundError:
@@ -82,7 +83,7 @@ def require_pinned_model(options: ModelOptions) -> None:
     if not recorded:
         _download_weights(model, download_description(model, options.commit))
         return
-    if not all(is_on_disk(model, name, options.commit) for name in recorded):
+    if not all(file_on_disk(model, name, options.commit) for name in recorded):
         download_description(model, options.commit)
     paths = {name: find_file(model, name, options.commit) for name in recorded}
     changed = [name for name, path in paths.items() if path is None or digest(path) != recorded[name]]
@@ -93,14 +94,16 @@ def require_pinned_model(options: ModelOptions) -> None:
         )
 
 
-def is_on_disk(model: str, name: str, commit: str | None) -> bool:
-    """Whether one of a model's files is in its folder, or in the Hub's cache."""
+def file_on_disk(model: str, name: str, commit: str | None) -> Path | None:
+    """Return one of a model's files if it is in its folder, or in the Hub's cache."""
     if Path(model).is_dir():
-        return Path(model, name).is_file()
+        path = Path(model, name)
+        return path if path.is_file() else None
     with loading(model):
         from huggingface_hub import try_to_load_from_cache
 
-        return isinstance(try_to_load_from_cache(model, name, revision=commit), str)
+        cached = try_to_load_from_cache(model, name, revision=commit)
+    return Path(cached) if isinstance(cached, str) else None
 
 
 def _download_weights(model: str, commit: str | None) -> list[str]:

@@ -2,12 +2,12 @@
 
 from typing import Any, TypeVar
 
-from htc_gym.encoders.transformer.hub import NO_LIMIT, describe_model, local_folder
+from htc_gym.encoders.transformer.hub import NO_LIMIT, describe_model
 from htc_gym.encoders.transformer.model_files import (
     EXTRA_TOKENS,
     checksums,
     download_description,
-    is_on_disk,
+    file_on_disk,
     read_json,
 )
 from htc_gym.encoders.transformer.options import EmbeddingOptions, ModelOptions, Pin
@@ -41,7 +41,7 @@ def pinned(options: Options) -> Options:
     commit = download_description(model, options.revision, "modules.json")
     record: dict[str, Any] = {"commit": commit}
     try:
-        if is_on_disk(model, "modules.json", commit):
+        if file_on_disk(model, "modules.json", commit):
             _require_transformer(model, _modules(model, commit))
         if isinstance(options, EmbeddingOptions):
             record |= _sentence_settings(options, commit)
@@ -49,8 +49,9 @@ def pinned(options: Options) -> Options:
         raise InputError(f"{model}: its sentence-transformers settings are damaged: {error!r}") from None
     record["sha256"] = checksums(model, commit)
     for name in EXTRA_TOKENS:
-        if is_on_disk(model, name, commit):
-            record["sha256"][name] = digest(local_folder(model, commit) / name)
+        path = file_on_disk(model, name, commit)
+        if path:
+            record["sha256"][name] = digest(path)
     return options.model_copy(update={"pinned": validate(Pin, record, model)})
 
 
@@ -84,7 +85,7 @@ def _sentence_settings(options: EmbeddingOptions, commit: str | None) -> dict[st
     if "Pooling" in modules:
         name = f"{modules['Pooling']}/config.json"
         pooling = read_json(model, name, commit)
-        if not is_on_disk(model, name, commit):
+        if not file_on_disk(model, name, commit):
             raise InputError(f"{model} is incomplete: it lacks {name}, which says how to pool")
     reading = read_json(model, "sentence_bert_config.json", commit)
     general = read_json(model, "config_sentence_transformers.json", commit)
