@@ -23,7 +23,7 @@ from htc_gym.cli.search import search
 from htc_gym.cli.serve import serve
 from htc_gym.cli.train import train
 from htc_gym.cli.update import update
-from htc_gym.utils.errors import InputError
+from htc_gym.utils.errors import InputError, is_out_of_memory
 from htc_gym.utils.processes import torchrun_size
 from htc_gym.utils.progress import log, printable
 
@@ -46,7 +46,11 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly, as `htc-gym predict ... | head` needs.
-        except (InputError, OSError) as error:
+        except (InputError, OSError, MemoryError, RuntimeError) as error:
+            if is_out_of_memory(error):
+                raise click.ClickException(printable(f"out of memory. {error}".strip())) from None
+            if isinstance(error, RuntimeError):
+                raise
             raise _BadInput(printable(str(error))) from None
         except click.UsageError as error:  # It may quote a file's name that the shell put in place of a `*`.
             raise click.UsageError(printable(error.format_message()), error.ctx) from None

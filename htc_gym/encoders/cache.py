@@ -17,7 +17,7 @@ from htc_gym.datasets.home import data_home
 from htc_gym.formats.output import PRIVATE_FOLDER, write_atomically
 from htc_gym.runs.folder import digest
 from htc_gym.runs.store import State, load_state, save_state
-from htc_gym.utils.errors import InputError
+from htc_gym.utils.errors import InputError, is_out_of_memory
 from htc_gym.utils.processes import gather
 from htc_gym.utils.progress import log
 
@@ -33,7 +33,9 @@ def cached(kind: str, key: Any, compute: Callable[[], State]) -> State:
     try:
         if os.access(folder, os.R_OK):  # Another user's entry is private, and not damaged.
             stored = _read(folder)
-    except (InputError, OSError):
+    except (InputError, OSError) as error:
+        if is_out_of_memory(error):
+            raise
         log.warning("The cache entry %s is damaged, so it is computed again", folder)
         shutil.rmtree(folder, ignore_errors=True)
     # Processes may share the computing, so all do it or none does.

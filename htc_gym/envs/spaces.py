@@ -8,7 +8,7 @@ from gymnasium import spaces
 from htc_gym.config.settings import AskConfig
 from htc_gym.encoders.base import Encoder
 from htc_gym.utils.arrays import Array, Backend
-from htc_gym.utils.errors import InputError
+from htc_gym.utils.errors import InputError, is_out_of_memory
 
 
 def observation_space(encoder: Encoder, ask: AskConfig | None = None) -> spaces.Dict:
@@ -40,6 +40,7 @@ def as_actions(given: Any, backend: Backend) -> Array:
             actions = backend.array(values, backend.xp.int64)
         if (actions == values).all():
             return actions
-    except (TypeError, ValueError, OverflowError, RuntimeError):
-        pass
+    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
+        if is_out_of_memory(error):
+            raise
     raise InputError(f"an action must be a whole number, but the env was given {given!r:.200}")

@@ -12,7 +12,7 @@ from htc_gym.formats.number_formats import displayed_number
 from htc_gym.formats.rows import FORMULA
 from htc_gym.formats.table import Known, Row, check_width, find_header
 from htc_gym.formats.text import check_unpacked, read_bytes
-from htc_gym.utils.errors import InputError, unknown
+from htc_gym.utils.errors import InputError, is_out_of_memory, unknown
 
 NO_SAVED_VALUES = (
     "the workbook has no saved values for its formulas. Open it in a spreadsheet program and save it again"
@@ -59,6 +59,8 @@ def read_sheets(path: Path, name: str | None = None) -> list[Sheet]:
     except InputError:
         raise
     except Exception as error:  # openpyxl raises exceptions of any type on a damaged workbook.
+        if is_out_of_memory(error):
+            raise
         cause = error.__cause__ or error
         raise InputError(f"{path}: not a readable xlsx workbook: {type(cause).__name__}: {str(cause)[:200]}") from None
 

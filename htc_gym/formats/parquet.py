@@ -7,7 +7,7 @@ from pathlib import Path
 from htc_gym.formats.records import cell_of
 from htc_gym.formats.table import Table, batches, check_width
 from htc_gym.formats.text import check_unpacked, plain_name, read_bytes
-from htc_gym.utils.errors import InputError
+from htc_gym.utils.errors import InputError, is_out_of_memory
 
 _BATCH = 256
 
@@ -35,4 +35,6 @@ def read_parquet(path: Path, size: int | None = None) -> Iterator[Table]:
     except InputError:
         raise
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
+        if is_out_of_memory(error):
+            raise
         raise InputError(f"{path}: not a readable Parquet file: {str(error)[:200]}") from None

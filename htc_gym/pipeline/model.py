@@ -37,7 +37,7 @@ from htc_gym.runs.folder import SavedRun, read_run, require_unused, write_run
 from htc_gym.runs.lock import locked
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.arrays import chunks
-from htc_gym.utils.errors import InputError
+from htc_gym.utils.errors import InputError, is_out_of_memory
 from htc_gym.utils.processes import distributed_map
 from htc_gym.utils.progress import track
 
@@ -235,6 +235,8 @@ class Model:
             calibration = Calibration(**run.agent["calibration"])
             return cls(agent, calibration, run.results, documents, corrections, record=record, trusts_code=trust_code)
         except (KeyError, TypeError, RuntimeError) as error:
+            if is_out_of_memory(error):
+                raise
             raise InputError(f"{folder} is damaged: its files do not fit together ({error})") from None
 
     def _decide(

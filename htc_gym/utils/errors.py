@@ -3,8 +3,8 @@
 import difflib
 import errno
 import importlib
-import unicodedata
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 

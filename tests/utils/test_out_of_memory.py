@@ -7,13 +7,18 @@ from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
+import pyarrow
 import pytest
 import torch
 import transformers
 
+import htc_gym
+from htc_gym.encoders import cache
+from htc_gym.encoders.evidence.encoder import EvidenceEncoder
 from htc_gym.encoders.transformer.hub import pretrained_model
 from htc_gym.runs import store
 from htc_gym.utils.errors import is_out_of_memory
+from tests.helpers import cli
 
 ERRORS = [
     MemoryError(),
@@ -44,6 +49,39 @@ def test_neither_a_state_nor_a_model_is_called_damaged(bert, tmp_path, monkeypat
         store.load_packed(tmp_path / "packed")
     with pytest.raises(type(error)):
         pretrained_model(str(bert))
+
+
+@pytest.mark.parametrize("error", ERRORS, ids=repr)
+def test_a_run_is_not_called_damaged(monkeypatch, error):
+    run = Path(__file__).parents[1] / "runs" / "format-2" / "default"
+    monkeypatch.setattr(EvidenceEncoder, "set_state", Mock(side_effect=error))
+    with pytest.raises(type(error)):
+        htc_gym.load(run)
+    result = cli("predict", run, stdin="a text")
+    assert result.exit_code == 1
+    assert result.stderr.startswith("Error: out of memory")
+
+
+@pytest.mark.parametrize("error", ERRORS, ids=repr)
+def test_a_cache_entry_is_not_deleted(monkeypatch, error):
+    cache.cached("Kept", "key", dict)
+    monkeypatch.setattr(store, "safe_open", Mock(side_effect=error))
+    with pytest.raises(type(error)):
+        cache.cached("Kept", "key", dict)
+
+
+@pytest.mark.parametrize(
+    ("reader", "name"),
+    [
+        ("htc_gym.formats.excel._read", "labels.xlsx"),
+        ("rdflib.Graph.parse", "labels.ttl"),
+        ("pyarrow.parquet.ParquetFile", "labels.parquet"),
+    ],
+)
+def test_a_users_file_is_not_called_unreadable(shop, tmp_path, monkeypatch, reader, name):
+    (tmp_path / name).write_text("<a> <b> <c> .")
+    monkeypatch.setattr(reader, Mock(side_effect=pyarrow.ArrowMemoryError()))
+    assert "out of memory" in cli("inspect", shop, "--taxonomy", tmp_path / name).stderr
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it limits the address space")

@@ -280,7 +280,7 @@ class EvidenceEncoder(EmbeddingEncoder):
 
     def _in_parts(self, work: Callable[[np.ndarray], list[T]], rows: np.ndarray) -> Iterator[T]:
         """Signals are cheaper in large batches, so parts are as large as memory and the number of workers allow."""
-        count = workers(self._device)
+        count = workers()
         step = count * _SCORED_AT_ONCE * (2 if self._state["among_siblings"] else 1)
         for turn in track(chunks(rows, step), "weighing evidence") if len(rows) > 2 * step else chunks(rows, step):
             parts = [turn] if len(turn) <= _LISTS else np.array_split(turn, min(count, math.ceil(len(turn) / _LISTS)))

@@ -15,7 +15,7 @@ R = TypeVar("R")
 _MOST_WORKERS = 4
 
 
-def workers(device: torch.device) -> int:
+def workers() -> int:
     """As many on a GPU as on the CPU, since tokenising, the sparse steps and the trees stay on the CPU."""
     return min(torch.get_num_threads(), _MOST_WORKERS)
 
@@ -26,7 +26,7 @@ def map_in_threads(work: Callable[[T], R], items: Sequence[T], device: torch.dev
     `work` must not draw from a shared random generator, and must set its own gradient mode.
     """
     threads = torch.get_num_threads()
-    count = min(workers(device), len(items))
+    count = min(workers(), len(items))
     steps = track(items, title) if title else items
     if count < 2:
         return [work(item) for item in steps]

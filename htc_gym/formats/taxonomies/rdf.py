@@ -16,7 +16,7 @@ import rdflib
 from rdflib.store import Store
 
 from htc_gym.formats.text import line_error, read_bytes
-from htc_gym.utils.errors import InputError
+from htc_gym.utils.errors import InputError, is_out_of_memory
 
 # Relative URIs are resolved against this, and not against the working directory, so that ids do not depend on that.
 BASE = "http://relative.invalid/"
@@ -64,6 +64,8 @@ def parse_rdf(path: Path, syntax: str, text: str) -> Statements:
     except InputError:
         raise
     except Exception as error:  # rdflib's parsers let any kind of error through on a damaged file.
+        if is_out_of_memory(error):
+            raise
         name = {"xml": "RDF/XML", "json-ld": "JSON-LD"}.get(syntax, "Turtle or N-Triples")
         if match := re.match(r"at line (\d+) .*\nBad syntax \((.*?)\) at \^", str(error), re.DOTALL):
             raise line_error(path, int(match[1]), f"not valid {name} ({match[2][:200]})") from None
