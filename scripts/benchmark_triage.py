@@ -13,6 +13,16 @@ from htc_gym.review.promise_scores import PromiseTally
 from htc_gym.review.triage import PredictOptions, predictions
 
 PROMISES = (0.8, 0.9, 0.95)
+# Placeholders, cross-references, numbers, dates, prices and stop words. The check was not tuned on these.
+JUNK = (
+    "unspecified|undefined|not given|tbc|to be confirmed|nil|empty|no value|not stated|no comment|not recorded|"
+    "placeholder|unclear|not sure|nothing|default|see also|see notes|see attachment|see next row|as before|"
+    "as per previous|idem|ibid.|see section 4|same as row 12|see page 5|as below|see figure 1|"
+    "refer to the appendix|7|2019|3|10|99.5|1e6|555-0100|#4711|1st|2nd of June|01.02.2003|1999-12-31T23:59|"
+    "4 July 1976|Dec 25|Friday 13 October|Q3 2022|€12,50|$5|30 USD|£1,000 per year|2.50 each|99 cents|¥300|an|"
+    "for|by|from the|which is|there are|or not|all of the above|on and on|but if so|these|at|between|without|"
+    "more than|has been|they were there"
+)
 
 
 def promises_on(model: Model, split: Split) -> None:
@@ -50,6 +60,18 @@ def foreign_texts(model: Model, file: Path) -> None:
         print(f"  {len(texts)} foreign texts, promise {promise}: review {review:.3f}, no label {unlabelled:.3f}")
 
 
+def short_texts(model: Model, split: Split) -> None:
+    """Count what is filed of the junk, and of the split's own texts of up to three words."""
+    groups = {
+        "junk": JUNK.split("|"),
+        "short": [text for text in split.documents.full_texts() if len(text.split()) <= 3],
+    }
+    for promise in PROMISES:
+        for name, texts in groups.items():
+            found = predictions(model, Documents(texts, texts), PredictOptions(precision=promise))
+            print(f"  {len(texts)} {name} texts, promise {promise}: filed {sum(not row['review'] for row in found)}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="+", type=Path, help="runs that keep their documents")
@@ -64,8 +86,10 @@ def main() -> None:
             parser.error(f"{run} cannot be measured: {corpus}")
         print(run.name)
         promises_on(model, corpus.split(arguments.split))
-        if arguments.foreign and corpus.train.documents.kind == "texts":
-            foreign_texts(model, arguments.foreign)
+        if corpus.train.documents.kind == "texts":
+            short_texts(model, corpus.split(arguments.split))
+            if arguments.foreign:
+                foreign_texts(model, arguments.foreign)
         for size in arguments.dev_size:
             small_dev_splits(model, corpus.dev, corpus.split(arguments.split), size, arguments.draws)
 

@@ -2,29 +2,47 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import special
 
 from htc_gym.pipeline.backoff import UNITS, Caution, Ladders
+from htc_gym.pipeline.sample_size import RISK, draws_needed, lower_bounds, upper_bounds
 from htc_gym.runs.store import State
 from htc_gym.utils.errors import InputError
 
-# The precision on held-out documents must be so far above the promise that luck explains it at most this often.
-_RISK = 0.1
+# Once a run has this many labelled documents in train and dev, an update tops dev up to this share of them.
+FEWEST_LABELLED_FOR_DEV = 300
+DEV_SHARE = 0.1
+# `train` also sets a fifth of a file aside for test, which an update does not count when it tops dev up.
+_TEST_SHARE = 0.2
+
+# The values that a ceiling can take.
+_LEVELS = np.r_[np.arange(1, 1000) / 1000, np.arange(9991, 10_000) / 10_000]
+# The precisions for which a summary keeps cuts.
+_SUMMARY_LEVELS = (np.r_[100:500:50, 500:1000:10, 975, 985, 995, 999] / 1000).tolist()
 _PRICES = np.r_[0, np.geomspace(0.05, 100, 250)].tolist()
 _BARS = 50
-# By default, one labelled document in this many is held out as dev.
-_LABELLED_FOR_ONE_HELD_OUT = 10
 _REMEMBERED = 64
 _NONE_FILED = 2.0  # Above any chance
+# A handful of right labels at the very top is no sign that more documents would help.
+_FEWEST_DRAWS = 10
+# Nor is a precision that luck explains more often than this.
+_HOPEFUL_RISK = 0.3
+# A refusal looks at sets of labels of at least these shares of the largest set.
+_COVERAGES = 0.7 ** np.arange(12)
+# An estimate says only that the model is too near the target to tell, if it is this many times the documents at hand
+# and also this many times what a good model needs.
+_MOST_GROWTH = 30
+_MOST_BEYOND_GOOD = 6
 
 
 class CannotPromise(InputError):
     """A precision cannot be promised: the model does not reach it, or too few held-out documents show that it does.
 
-    It is an `InputError`. The message says which, and how many documents or what lower precision would do.
+    It is an `InputError`. The message says which, how many labelled documents would do if that can be known, and
+    the highest precision that the run can promise.
 
     Args:
         *args: The message.
@@ -47,6 +65,65 @@ class Cuts(NamedTuple):
     least_filed: float  # A document goes to review if any of its labels has a lower chance than this
 
 
+class Reach(NamedTuple):
+    """What a run can promise, and what it would take to promise more. The default is for a run with no dev split."""
+
+    ceiling: float = 0.0  # Every precision up to this one is promised, and none above it
+    documents: int = 0  # The held-out documents, with copies counted once
+    copies: float = 1.0  # How many times each comes, on average
+    # The best precisions that were seen on ever fewer labels, with their sizes as numbers of independent draws.
+    precisions: np.ndarray = np.zeros(0)
+    sizes: np.ndarray = np.zeros(0)
+
+    def require(self, precision: float) -> None:
+        """Raise `CannotPromise` if the precision is above the ceiling."""
+        if precision > self.ceiling:
+            raise self.refusal(precision, self._prospects(precision))
+
+    def refusal(self, precision: float, reason: str) -> CannotPromise:
+        offer = f"{self.ceiling:g}" if self.ceiling else "nothing"
+        return CannotPromise(f"a precision of {precision} cannot be promised: {reason}. It can promise {offer}")
+
+    def _prospects(self, precision: float) -> str:
+        """Say why a precision is refused, and how many labels would do."""
+        if precision > _LEVELS[-1]:
+            return f"no number of labels would do, since no run promises more than {_LEVELS[-1]:g}"
+        target = float(_LEVELS[np.searchsorted(_LEVELS, precision)])
+        unknown = "How many labels would do cannot be known yet"
+        if not self.documents:
+            if_good = "If the model errs half as often as the promise allows"
+            return f"the run has no held-out documents. {unknown}. {if_good}, {_enough(draws_needed(target))}"
+
+        held_out = f"{self.documents:,} held-out document(s)"
+        needed = self._documents_needed(target)
+        if needed is not None:
+            if_same = "If the model does as well on more"
+            return f"the run has only {held_out}, too few to show it. {if_same}, {_enough(needed)}"
+        if self._is_out_of_reach(target):
+            return (
+                f"it is out of this model's reach, judging by {held_out}. "
+                "No number of labels would do, unless the model gets better"
+            )
+        return f"the run's {held_out} do not show whether the model reaches it. {unknown}: label more and ask again"
+
+    def _documents_needed(self, target: float) -> float | None:
+        """Return how many held-out documents will probably show the target, or None if there is no sign of that."""
+        found = []
+        for place, (precision, size) in enumerate(zip(self.precisions, self.sizes, strict=True)):
+            # All but the first were chosen for their precision, which flatters them.
+            is_hopeful = precision > target and (place == 0 or lower_bounds(precision, size, _HOPEFUL_RISK) > target)
+            if is_hopeful:
+                found.append(draws_needed(target, precision, size) * self.documents / size)
+        most = max(_MOST_GROWTH * self.documents, draws_needed(target) * _MOST_BEYOND_GOOD)
+        if not found or min(found) > most:
+            return None
+        return min(found) * self.copies
+
+    def _is_out_of_reach(self, target: float) -> bool:
+        falls_short = upper_bounds(self.precisions, self.sizes) < target
+        return self.documents >= _FEWEST_DRAWS and bool(falls_short.all())
+
+
 @dataclass(frozen=True, eq=False)
 class TrackRecord:
     """A model's labels for N held-out documents, and whether each was right.
@@ -66,31 +143,76 @@ class TrackRecord:
     in_scope: np.ndarray
     copy_of: np.ndarray
     least_familiarity: float | None
-    _known: dict[float, Cuts | str] = field(default_factory=dict, init=False)
+    _known: dict[float, Cuts] = field(default_factory=dict, init=False)
 
     def get_state(self) -> State:
-        state = {name: part for name, part in vars(self).items() if name != "_known"}
-        return state | {"ladders": self.ladders._asdict()}
+        return {
+            "ladders": self.ladders._asdict(),
+            "right": self.right,
+            "finished": self.finished,
+            "in_scope": self.in_scope,
+            "copy_of": self.copy_of,
+            "least_familiarity": self.least_familiarity,
+        }
 
     @classmethod
     def from_state(cls, state: State) -> Self:
         parts: State = state | {"ladders": Ladders(**state["ladders"])}
         return cls(**parts)
 
+    def summarised(self) -> "RecordSummary":
+        """Return what keeps the same promises with nothing about any single document."""
+        ceiling = self.reach.ceiling
+        levels = sorted(level for level in {*_SUMMARY_LEVELS, ceiling} if 0 < level <= ceiling)
+        return RecordSummary(self.reach, {level: self.cuts(level) for level in levels}, self.least_familiarity)
+
     def cuts(self, precision: float) -> Cuts:
-        """Return the most generous cuts that keep the promise. Raise `CannotPromise` if none does."""
-        if (found := self._known.get(precision)) is None:
+        """Return the most generous cuts that keep the promise. Raise `CannotPromise` if it is above the ceiling."""
+        self.reach.require(precision)
+        found = self._known.get(precision)
+        if found is None:
             if len(self._known) >= _REMEMBERED:
                 self._known.clear()
             found = self._known[precision] = self._find_cuts(precision)
-        if isinstance(found, str):
-            raise CannotPromise(f"a precision of {precision:g} cannot be promised: {found}")
         return found
 
-    def _find_cuts(self, precision: float) -> Cuts | str:
+    @cached_property
+    def reach(self) -> Reach:
+        ceiling, _, shown = self._summit
+        best = []
+        for coverage in _COVERAGES:
+            is_large = shown.sizes >= max(coverage * shown.sizes.max(), min(_FEWEST_DRAWS, shown.sizes.max()))
+            best.append(int(np.argmax(np.where(is_large, shown.precisions, -1))))
+        trials = [trial for trial in dict.fromkeys(best) if shown.sizes[trial] > 0]
+        documents = len(np.unique(self.copy_of))
+        return Reach(ceiling, documents, len(self.copy_of) / documents, shown.precisions[trials], shown.sizes[trials])
+
+    @cached_property
+    def _summit(self) -> tuple[float, Caution, "_Shown"]:
+        """Return the ceiling, a caution that keeps it, and the trials among which that was found.
+
+        Each precision has trials of its own. So this climbs until the next level's trials fail, and does not depend
+        on which precision is asked for.
+        """
+        passed = 0  # The number of levels that can be promised
+        summit = None
+        while passed < len(_LEVELS):
+            cautions, _, shown = self._trials(float(_LEVELS[passed]))
+            best = int(shown.bounds().argmax())
+            reached = int(np.searchsorted(_LEVELS, shown.bounds()[best], side="right"))
+            if reached <= passed:
+                break
+            passed = reached
+            summit = float(_LEVELS[passed - 1]), cautions[best], shown
+        return summit or (0.0, cautions[-1], shown)
+
+    def _find_cuts(self, precision: float) -> Cuts:
         cautions, kept, shown = self._trials(precision)
-        if not (passing := np.flatnonzero(shown.bounds() >= precision)).size:
-            return self._refusal(precision, shown)
+        passing = np.flatnonzero(shown.bounds() >= precision)
+        if not passing.size:
+            # These trials stepped over the one that keeps the ceiling, and so any lower promise.
+            _, caution, _ = self._summit
+            return Cuts(caution, self._least_filed(self._kept([caution])[0], precision))
         # Where greater caution changes nothing on these documents, it is free, and protects against others.
         first = chosen = passing[0]
         while chosen + 1 < len(_PRICES) and np.array_equal(kept[chosen + 1], kept[first]):
@@ -101,8 +223,11 @@ class TrackRecord:
         """Try ever greater caution. The bar rises above the promise for a model that overrates its surest labels."""
         bars = 1 - np.geomspace(1 - precision, min(1e-4, 1 - precision), _BARS)
         cautions = [Caution(price, precision) for price in _PRICES] + [Caution(_PRICES[-1], b) for b in bars.tolist()]
-        kept = self.ladders.kept(cautions) * self.in_scope
+        kept = self._kept(cautions)
         return cautions, kept, self._shown(kept)
+
+    def _kept(self, cautions: list[Caution]) -> np.ndarray:
+        return self.ladders.kept(cautions) * self.in_scope
 
     def _least_filed(self, kept: np.ndarray, precision: float) -> float:
         whole = self.finished & (kept == self.ladders.sizes) & (kept > 0)
@@ -115,7 +240,7 @@ class TrackRecord:
         # These are many looks at ever fewer documents, so one may pass by luck. Unless it is the very set that has
         # passed already, the model's own chances must agree with it, or else it must pass by a wider margin.
         is_borne_out = (trials == kept).all(axis=1) | (shown.expected >= precision)
-        is_borne_out |= shown.bounds(_RISK / 10) >= precision
+        is_borne_out |= shown.bounds(RISK / 10) >= precision
         if not (passing := np.flatnonzero(is_borne_out & (shown.bounds() >= precision))).size:
             return _NONE_FILED
         return float(cuts[passing[0]] if passing[0] else min(cuts[0], precision))
@@ -133,24 +258,49 @@ class TrackRecord:
             found.append((*shares, total**2 / max(given @ given, 1)))
         return _Shown(*np.array(found).T)
 
-    def _refusal(self, precision: float, shown: "_Shown") -> str:
-        count, fewest = len(np.unique(self.copy_of)), documents_needed(precision)
-        if count < fewest:
-            return f"the run has only {count:,} held-out document(s). {what_it_takes(precision)}"
-        lower = math.floor(100 * shown.bounds().max()) / 100
-        while lower > 0 and self._trials(lower)[2].bounds().max() < lower:
-            lower = round(lower - 0.02, 2)
-        offer = f" It can promise {lower:g}" if lower > 0 else " It can promise nothing"
-        # A handful of right labels at the very top is no sign that more documents would help.
-        hopeful = _Shown(*(part[shown.sizes >= min(10, fewest)] for part in shown))
-        for factor in np.geomspace(1.1, 30, 60).tolist():
-            if (hopeful._replace(sizes=factor * hopeful.sizes).bounds() >= precision).any():
-                needed = int(float(f"{factor * count + 5:.2g}"))
-                return (
-                    f"its {count:,} held-out documents are too few to show it. "
-                    f"If the model did as well on more, about {needed:,} would be enough.{offer}"
-                )
-        return f"it is out of this model's reach, judging by {count:,} held-out documents.{offer}"
+
+@dataclass(frozen=True, eq=False)
+class RecordSummary:
+    """The promises of a `TrackRecord`, as aggregates.
+
+    Attributes:
+        reach: The same as the record's.
+        levels: The cuts for some precisions, of which the highest is the ceiling.
+        least_familiarity: The same as the record's.
+    """
+
+    reach: Reach
+    levels: dict[float, Cuts]
+    least_familiarity: float | None
+
+    def get_state(self) -> State:
+        levels = [[level, *cuts.caution, cuts.least_filed] for level, cuts in self.levels.items()]
+        return {"reach": self.reach._asdict(), "levels": levels, "least_familiarity": self.least_familiarity}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        levels = {level: Cuts(Caution(price, bar), least) for level, price, bar, least in state["levels"]}
+        return cls(Reach(**state["reach"]), levels, state["least_familiarity"])
+
+    def summarised(self) -> Self:
+        return self
+
+    def cuts(self, precision: float) -> Cuts:
+        """Return the cuts of the next level up. Raise `CannotPromise` if the precision is above the ceiling."""
+        self.reach.require(precision)
+        return self.levels[min(level for level in self.levels if level >= precision)]
+
+
+Record = TrackRecord | RecordSummary
+
+NO_RECORD = RecordSummary(Reach(), {}, None)
+"""That of a run with no held-out documents, which refuses every promise."""
+
+
+def restore_record(state: State) -> Record:
+    if "levels" in state:
+        return RecordSummary.from_state(state)
+    return TrackRecord.from_state(state)
 
 
 class _Shown(NamedTuple):
@@ -160,20 +310,18 @@ class _Shown(NamedTuple):
     expected: np.ndarray  # The precisions that the model's own chances foretold
     sizes: np.ndarray  # As numbers of independent draws
 
-    def bounds(self, risk: float = _RISK) -> np.ndarray:
-        """Clopper and Pearson's lower confidence bound on each precision."""
-        right = self.precisions * self.sizes
-        return np.where(right > 0, special.betaincinv(right.clip(min=1e-9), self.sizes - right + 1, risk), 0)
+    def bounds(self, risk: float = RISK) -> np.ndarray:
+        return lower_bounds(self.precisions, self.sizes, risk)
 
 
-def documents_needed(precision: float) -> int:
-    """Return the fewest held-out documents that can support a promise, which they do only if all are right."""
-    return math.ceil(math.log(_RISK) / math.log(precision))
+def _enough(held_out: float) -> str:
+    """Say how many labelled documents give this many held-out ones, whether by `train` or by `update`."""
+    held_out = _rounded_up(held_out)
+    labelled = _rounded_up(max(held_out / DEV_SHARE, FEWEST_LABELLED_FOR_DEV) / (1 - _TEST_SHARE))
+    return f"about {labelled:,} labelled documents in all would be enough, so that {held_out:,} are held out as dev"
 
 
-def what_it_takes(precision: float) -> str:
-    needed = documents_needed(precision)
-    return (
-        f"It needs at least {needed:,} labelled documents in the dev split, and more unless the model gets them all "
-        f"right. With a tenth held out as dev, that is about {_LABELLED_FOR_ONE_HELD_OUT * needed:,} labelled documents"
-    )
+def _rounded_up(count: float) -> int:
+    """Round up to two significant digits."""
+    step = 10 ** max(len(str(int(count))) - 2, 0)
+    return step * math.ceil(count / step)

@@ -1,10 +1,16 @@
-"""Telling documents that a model can judge from those that are empty, or unlike anything it was trained on."""
+"""Telling documents that a model can judge from those that are empty, vague, or unlike all that it was trained on."""
+
+import re
+from itertools import compress
+from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 
 from htc_gym.corpus import Documents
 from htc_gym.encoders.evidence.inspection import TermSpace
 from htc_gym.encoders.tokens import tokenize
+from htc_gym.taxonomy import marked
 from htc_gym.utils.arrays import chunks
 
 NOTHING_KNOWN = -1.0
@@ -12,30 +18,121 @@ NOTHING_KNOWN = -1.0
 _FALSE_ALARMS = 0.02
 # Where most documents are near copies of each other, one that is merely similar is still in scope.
 _HIGHEST_CUT = 0.5
-_NEIGHBOURS, _COVERED, _BATCH = 5, 0.9, 1024
+_NEIGHBOURS = 5
+_COVERED = 0.9
+_BATCH = 1024
+_WORD_CHARACTER = re.compile(r"\w")
+
+# A text says enough if its two kinds of evidence, each as a share of what would do alone, add up to 1. The amounts were
+# chosen on the dev splits of four corpora, against placeholders, numbers and stop words.
+_ENOUGH_RESEMBLANCE = 6
+_ENOUGH_PULL = 2
+_NEAR_COPY = 0.9
+# With no training documents to go by, this many letters of known words are enough for a label that is certain.
+_ENOUGH_LETTERS = 12
 
 
 def are_empty(documents: Documents) -> np.ndarray:
     """Return bool `(N,)`: whether each document has no word, or no feature other than 0."""
     if documents.vectors is not None:
-        return abs(documents.vectors).sum(axis=1) == 0
-    return np.array([not tokenize(text, 2) for text in documents.full_texts()], bool)
+        return _are_zero(documents.vectors)
+    # Nearly every text starts with a letter or a digit, so nearly none has to be read to its end.
+    found = (not _WORD_CHARACTER.search(text) and not tokenize(text, 2) for text in documents.full_texts())
+    return np.fromiter(found, bool, len(documents))
+
+
+def _are_zero(vectors: sparse.csr_array) -> np.ndarray:
+    if vectors.data.all():
+        return np.diff(vectors.indptr) == 0
+    return (vectors != 0).sum(axis=1) == 0
+
+
+class Likeness(NamedTuple):
+    """How N documents compare with the training documents. Each array is `(N,)`."""
+
+    familiarity: np.ndarray  # The mean cosine with the five nearest, or `NOTHING_KNOWN` if no term is known
+    nearest: np.ndarray  # The cosine with the very nearest
+    terms: np.ndarray  # The number of the document's terms that are known
+
+    @classmethod
+    def of(cls, space: TermSpace, documents: Documents) -> Self:
+        found = cls(*np.empty((3, len(documents))))
+        for rows in chunks(np.arange(len(documents)), _BATCH):
+            vectors = space.vectors(documents.take(rows))
+            closeness, covered = space.compare(vectors, _NEIGHBOURS)
+            # One near copy is enough, even if it is alone of its kind. The square makes a loose match count for little.
+            near = np.maximum(closeness.mean(axis=1), closeness[:, 0] ** 2)
+            if documents.kind == "texts":
+                # A text that says only part of what its neighbours say has low cosines, but is not foreign. It keeps
+                # its safe labels, and `are_vague` decides whether it can be filed.
+                for at in np.flatnonzero((covered >= _COVERED) & (near < _HIGHEST_CUT)):
+                    _, is_known = space.words(documents.take(rows[[at]]).full_texts()[0])
+                    if is_known.sum() > len(is_known) / 2:
+                        near[at] = _HIGHEST_CUT
+            found.terms[rows] = np.diff(vectors.indptr)
+            found.nearest[rows] = closeness[:, 0].round(4)
+            found.familiarity[rows] = np.where(found.terms[rows] > 0, near.round(4), NOTHING_KNOWN)
+        return found
+
+    def take(self, rows: np.ndarray) -> Self:
+        return type(self)(*(part[rows] for part in self))
 
 
 def familiarity(space: TermSpace, documents: Documents) -> np.ndarray:
-    """Return `(N,)` mean cosines with the five nearest training documents, or `NOTHING_KNOWN` if no term is known."""
-    found = np.empty(len(documents))
-    for rows in chunks(np.arange(len(documents)), _BATCH):
-        vectors = space.vectors(documents.take(rows))
-        closeness, covered = space.compare(vectors, _NEIGHBOURS)
-        # One near copy is enough, even if it is alone of its kind. The square makes a loose match count for little.
-        near = np.maximum(closeness.mean(axis=1), closeness[:, 0] ** 2)
-        if documents.kind == "texts":
-            # A text that says only part of what its neighbours say has low cosines, but is vague and not foreign.
-            for at in np.flatnonzero((covered >= _COVERED) & (near < _HIGHEST_CUT)):
-                if space.known_share(documents.take(rows[[at]]).full_texts()[0]) > 0.5:
-                    near[at] = _HIGHEST_CUT
-        found[rows] = np.where(np.diff(vectors.indptr) > 0, near.round(4), NOTHING_KNOWN)
+    return Likeness.of(space, documents).familiarity
+
+
+def are_vague(
+    space: TermSpace | None, documents: Documents, likeness: Likeness | None, scores: sparse.csr_array
+) -> np.ndarray:
+    """Return bool `(N,)`: whether each text says too little to bear out its labels.
+
+    A text's vector has unit length however few its words. So one chance word, as in "see above", can score as highly
+    as a whole sentence, and a promise that was measured on real documents does not hold for it.
+
+    Args:
+        space: None if the run knows neither its training documents nor their vocabulary.
+        likeness: That of the documents in `space`.
+        scores: `(N, L)`, with an entry for each of a document's deepest labels.
+    """
+    if documents.kind != "texts":
+        return np.zeros(len(documents), bool)
+    if space is None or space.training is None or likeness is None:
+        return _are_short(space, documents, scores)
+    # Roughly, the number of a text's terms that its nearest training document accounts for.
+    evidence = likeness.terms * likeness.nearest**2 / _ENOUGH_RESEMBLANCE
+    doubted = np.flatnonzero(evidence < 1)
+    if not len(doubted):
+        return evidence < 1
+    documents = documents.take(doubted)
+    vectors = space.vectors(documents)
+    for at, (row, text) in enumerate(zip(doubted.tolist(), documents.full_texts(), strict=True)):
+        words, is_known = space.words(text)
+        if likeness.nearest[row] >= _NEAR_COPY and is_known.all():
+            evidence[row] = 1  # A person has labelled this very text.
+            continue
+        # The square lets a few telling terms outweigh many faint ones.
+        pull = np.square(space.pull(marked(vectors, at), marked(scores, row))).sum()
+        # The word beside a number is often only its month or its unit, so numbers dilute the pull.
+        share_of_words = np.mean([not word[0].isdigit() for word in words])
+        evidence[row] += pull * share_of_words**2 / _ENOUGH_PULL
+    return evidence < 1
+
+
+def _are_short(space: TermSpace | None, documents: Documents, scores: sparse.csr_array) -> np.ndarray:
+    """Judge texts by their length alone. The less sure a text's labels are, the more it must say."""
+    found = np.zeros(len(documents), bool)
+    for row, text in enumerate(documents.full_texts()):
+        if space is None:
+            words = tokenize(text, 2)
+            known = set(words)
+        else:
+            words, is_known = space.words(text)
+            known = set(compress(words, is_known))
+        numbers = {word for word in known if word[0].isdigit()}
+        letters = len(numbers) + sum(map(len, known - numbers))  # A number says no more than one letter.
+        least_score = scores.data[scores.indptr[row] : scores.indptr[row + 1]].min(initial=1)
+        found[row] = letters * least_score**2 < _ENOUGH_LETTERS
     return found
 
 

@@ -40,7 +40,8 @@ class FileJob:
             flagged, waiting = flagged + len(flags), waiting + sum(flags)
             yield documents, found
         if flagged:
-            log.info("%d of %d document(s) need review", waiting, flagged)
+            advice = "" if self._options.precision else ". To let some go out unchecked, ask for a --precision"
+            log.info("%d of %d document(s) need review%s", waiting, flagged, advice)
 
     def write(self, out: Path) -> int:
         """Write the predictions, and return their number."""

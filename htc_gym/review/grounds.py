@@ -10,11 +10,15 @@ from htc_gym.encoders.base import in_parts
 from htc_gym.encoders.evidence.inspection import TermSpace
 from htc_gym.pipeline.filing import implying_labels
 from htc_gym.pipeline.model import Model
-from htc_gym.pipeline.promise import CannotPromise, Cuts, TrackRecord, what_it_takes
-from htc_gym.pipeline.scope import are_empty, familiarity, least_familiarity
+from htc_gym.pipeline.promise import NO_RECORD, Cuts, Reach, Record
+from htc_gym.pipeline.scope import Likeness, are_empty, familiarity, least_familiarity
 from htc_gym.utils.progress import log
 
-EMPTY, UNFAMILIAR, UNSURE = "empty", "unfamiliar", "unsure"
+# Why a document needs review.
+EMPTY = "empty"
+UNFAMILIAR = "unfamiliar"
+UNSURE = "unsure"
+UNPROMISED = "unpromised"
 
 
 class Grounds:
@@ -36,29 +40,36 @@ class Grounds:
 
     def cuts(self, precision: float) -> Cuts:
         """Return the cuts that keep a promise, or raise `CannotPromise`."""
-        if isinstance(record := self._record, str):
-            raise CannotPromise(
-                f"a precision of {precision:g} cannot be promised: {record}. {what_it_takes(precision)}"
-            )
+        record = self._record
+        if isinstance(record, str):
+            raise Reach().refusal(precision, record)
         return record.cuts(precision)
 
-    def out_of_scope(self, documents: Documents) -> np.ndarray:
+    def likeness(self, documents: Documents) -> Likeness | None:
+        return None if self.space is None else Likeness.of(self.space, documents)
+
+    def out_of_scope(self, documents: Documents, likeness: Likeness | None) -> np.ndarray:
         """Return `(N,)` objects: `EMPTY`, `UNFAMILIAR`, or "" for a document that is in scope."""
         found = np.full(len(documents), "", object)
-        if self.space is not None:
-            found[familiarity(self.space, documents) < self._least_familiarity] = UNFAMILIAR
+        if likeness is not None:
+            found[likeness.familiarity < self._least_familiarity] = UNFAMILIAR
         found[are_empty(documents)] = EMPTY
         return found
 
     @cached_property
     def space(self) -> TermSpace | None:
-        """The encoder's own space, or else one that is built from the training documents, if those can be had."""
-        if (space := TermSpace.of(self._model.agent.encoder)) is not None:
+        """The encoder's own space, or else one of the training documents, or else one of the encoder's vocabulary."""
+        encoder = self._model.agent.encoder
+        space = TermSpace.of(encoder)
+        if space is not None:
             return space
-        if isinstance(corpus := self._model.own_data, str):
+        corpus = self._model.own_data
+        if not isinstance(corpus, str):
+            return TermSpace.fit(corpus.train, self._model.taxonomy) if len(corpus.train) else None
+        space = TermSpace.of_vocabulary(encoder)
+        if space is None:
             log.warning("This run cannot tell an unfamiliar document from a familiar one, because %s", corpus)
-            return None
-        return TermSpace.fit(corpus.train.documents) if len(corpus.train) else None
+        return space
 
     @cached_property
     def examples(self) -> tuple[Documents, sparse.csc_array, sparse.csr_array] | None:
@@ -74,29 +85,31 @@ class Grounds:
         return split.documents, self._model.taxonomy.close(split.gold).tocsc(), sparse.csr_array(vectors)
 
     @cached_property
-    def _record(self) -> TrackRecord | str:
+    def _record(self) -> Record | str:
         """The model's own record, or one that is made now from its dev split, or a clause on why there is none."""
         model = self._model
         if model.record:
             return model.record
         if model.results.get("documents", {}).get("dev") == 0:
-            return "the run has no held-out documents"
+            return NO_RECORD
         lacking = "the run has no record of how it did on its dev split"
         if model.agent.config.refit:
             return f"{lacking}, and was refitted on that split. Train it again"
         if isinstance(corpus := model.own_data, str):
             return f"{lacking}, and {corpus}. Put the data back, or train it again"
         if not len(corpus.dev):
-            return "the run has no held-out documents"
+            return NO_RECORD
         return model.record_on(corpus.dev, model.predict_with_gold(corpus.dev))
 
     @cached_property
     def _least_familiarity(self) -> float:
         model = self._model
+        if self.space is None or self.space.training is None:
+            return 0.0  # With no neighbours to measure by, only a document with no known term is unfamiliar.
         if model.record and model.record.least_familiarity is not None:
             return model.record.least_familiarity
         # After a refit the encoder's own space holds dev too, which would then look wholly familiar.
         holds_dev = model.agent.config.refit and TermSpace.of(model.agent.encoder) is not None
-        if holds_dev or self.space is None or isinstance(corpus := model.own_data, str):
+        if holds_dev or isinstance(corpus := model.own_data, str):
             return 0.0
         return least_familiarity(familiarity(self.space, corpus.dev.documents))

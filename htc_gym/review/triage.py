@@ -17,7 +17,8 @@ from htc_gym.pipeline.model import Model
 from htc_gym.pipeline.promise import Cuts
 from htc_gym.pipeline.ranking import DECIMALS, Ranker, rounded
 from htc_gym.pipeline.ranking_metrics import Ranking
-from htc_gym.review.grounds import EMPTY, UNSURE, Grounds
+from htc_gym.pipeline.scope import are_vague
+from htc_gym.review.grounds import EMPTY, UNPROMISED, UNSURE, Grounds
 from htc_gym.review.reasons import reasons_for
 from htc_gym.taxonomy import indicator
 from htc_gym.utils.arrays import chunks
@@ -71,7 +72,9 @@ class Triage:
 
     def __init__(self, model: Model, documents: Documents, scores: sparse.csr_array, corrections: Corrections) -> None:
         self._scores, self._grounds, self._taxonomy = scores, Grounds.of(model), model.taxonomy
-        self.out_of_scope = self._grounds.out_of_scope(documents)
+        self._documents = documents
+        self._likeness = self._grounds.likeness(documents)
+        self.out_of_scope = self._grounds.out_of_scope(documents, self._likeness)
         rows, places = corrections.find(documents)
         self._settled = np.zeros(len(documents), bool)
         self._settled[rows] = corrections.complete[places]
@@ -80,21 +83,34 @@ class Triage:
         }
 
     def as_they_are(self, drop_empty: bool = False) -> Verdicts:
-        """Flag the documents that are out of scope or whose labels stop short, with no promise about the others."""
+        """Keep the labels. With no promise behind them, every document needs review unless a person has settled it."""
         scores = self._scores
         rows = np.arange(scores.shape[0]).repeat(np.diff(scores.indptr))
         keep = (self.out_of_scope != EMPTY)[rows] | self._are_confirmed(rows, scores.indices) | (not drop_empty)
-        return self._verdicts(rows[keep], scores.indices[keep], np.ones(scores.shape[0], bool))
+        found = self._verdicts(rows[keep], scores.indices[keep], np.ones(scores.shape[0], bool))
+        found.reasons[(found.reasons == "") & ~self._settled] = UNPROMISED
+        return found
 
     def promising(self, cuts: Cuts) -> Verdicts:
-        """Back off as far as `cuts` say, and flag every document that loses a label or is not sure enough."""
+        """Back off as far as `cuts` say, and flag every document that loses a label, is not sure enough or is vague."""
         ladders = Ladders.of(with_implied(self._scores, self._grounds.implying), self._taxonomy)
         rows, (kept,) = ladders.rows, ladders.kept([cuts.caution])
         keep = np.arange(len(rows)) - ladders.starts[rows] < (kept * (self.out_of_scope == ""))[rows]
         keep |= (confirmed := self._are_confirmed(rows, ladders.labels))
         doubtful = ~keep | (~confirmed & (ladders.chances < cuts.least_filed))
         is_sure = np.bincount(rows[doubtful], minlength=len(kept)) == 0
-        return self._verdicts(rows[keep], ladders.labels[keep], is_sure)
+        found = self._verdicts(rows[keep], ladders.labels[keep], is_sure)
+        # A document whose labels a person has all confirmed does not rest on its words.
+        is_guessed = np.bincount(rows[~confirmed], minlength=len(kept)) > 0
+        filed = np.flatnonzero((found.reasons == "") & is_guessed & ~self._settled)
+        if len(filed):
+            found.reasons[filed[self._are_vague(filed, found)]] = UNSURE
+        return found
+
+    def _are_vague(self, rows: np.ndarray, verdicts: Verdicts) -> np.ndarray:
+        deepest = verdicts.scores[rows] * self._taxonomy.deepest(verdicts.labels[rows])
+        likeness = None if self._likeness is None else self._likeness.take(rows)
+        return are_vague(self._grounds.space, self._documents.take(rows), likeness, deepest)
 
     def _are_confirmed(self, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Return whether a person has said that each label applies to its row. `rows` ascend."""

@@ -1,3 +1,4 @@
+import csv
 import json
 import random
 import shutil
@@ -102,7 +103,7 @@ def test_evaluate_shows_promises_without_changing_what_programs_read(run):
     assert "Promised" in plain.stderr
     assert len(plain.stdout.splitlines()) == 2
     assert "promises" not in json.loads(succeed("evaluate", run, "--json").stdout)
-    assert "at least 230" in succeed("evaluate", run, "--precision", 0.99).stdout
+    assert "labelled documents in all would be enough" in succeed("evaluate", run, "--precision", 0.99).stdout
 
 
 def test_empty_and_unfamiliar_texts_get_no_label(model):
@@ -190,7 +191,7 @@ def test_what_a_person_settled_overrules_the_model(run, options):
         (["--threshold", 0], "greater than 0"),
         (["--top-k", 0], "top_k=0"),
         (["--precision", 0.9, "--threshold", 0.5], "either threshold or precision"),
-        (["--precision", 0.999], "It needs at least 2,302 labelled documents"),
+        (["--precision", 0.999], "0.999 cannot be promised: the run has only"),
         (["--keep-columns"], "name it with --out"),
         (["--keep-columns", "--out", "x.jsonl"], "must end in one of .csv"),
     ],
@@ -218,6 +219,17 @@ def test_sheets_hold_what_the_options_add(model, run, tmp_path):
     header, first = (tmp_path / "c.csv").read_text(encoding="utf-8-sig").splitlines()[:2]
     assert header.startswith('"id","text","labels","scores","needs_review","review_reason","predicted_top_names"')
     assert '"boots: words ' in first
+
+
+@pytest.mark.parametrize("options", [{}, {"threshold": 0.5}, {"top_k": 2}])
+def test_with_no_promise_only_a_person_can_spare_a_document_from_review(model, tmp_path, options):
+    (source := tmp_path / "mine.csv").write_text(f"price,text\n1,{CLEAR}\n2,{VAGUE}\n3,qqq\n")
+    settled = model.update([VAGUE], [["sandals"]])
+    settled.predict_file(source, tmp_path / "back.csv", keep_columns=True, **options)
+    with (tmp_path / "back.csv").open() as file:
+        flags = [(row["needs_review"], row["review_reason"]) for row in csv.DictReader(file)]
+    assert flags == [("yes", "unpromised"), ("no", ""), ("yes", "unfamiliar")]
+    assert all(row.get("review", True) for row in model.predict_details(TEXTS, **options))
 
 
 def test_another_encoder_is_triaged_by_the_documents_that_the_run_keeps(data, tmp_path):
@@ -254,23 +266,23 @@ def test_vectors_are_explained_by_their_features():
 def test_a_run_with_no_dev_does_all_but_promise():
     model = htc_gym.HTCClassifier().fit(["mud boots", "a roomy tote"], ["Shoes", "Bags"])
     (found,) = model.predict_details(["a tote"], top_k=1, threshold=0.5, why=True)
-    assert (found["top"], found["review"]) == (["Bags"], False)
+    assert (found["top"], found["review"]) == (["Bags"], True)
     assert "tote" in found["why"]["Bags"]["words"]
-    with pytest.raises(CannotPromise, match=r"no held-out documents.*at least 45 labelled"):
+    with pytest.raises(CannotPromise, match=r"no held-out documents.*cannot be known yet.*It can promise nothing"):
         model.predict(["a tote"], precision=0.95)
 
 
 def test_a_run_from_a_taxonomy_alone_does_all_but_promise():
     model = htc_gym.HTCClassifier(taxonomy=htc_gym.Taxonomy(EDGES, descriptions=WORDS)).fit([])
     found, blank, odd = model.predict_details([CLEAR, "", "qqq"], top_k=2, threshold=0.4, why=True)
-    assert (found["top"], found["labels"], found["review"]) == (["boots", "sandals"], ["shoes", "boots"], False)
+    assert (found["top"], found["labels"], found["review"]) == (["boots", "sandals"], ["shoes", "boots"], True)
     assert {"mud", "lace"} <= set(found["why"]["boots"]["words"])
     assert (found["why"]["boots"]["nearest"], blank["review_reason"], odd["review_reason"]) == (
         [],
         "empty",
         "unfamiliar",
     )
-    with pytest.raises(CannotPromise, match=r"no held-out documents.*about 450 labelled documents"):
+    with pytest.raises(CannotPromise, match=r"no held-out documents.*about 5,200 labelled documents"):
         model.predict([CLEAR], precision=0.95)
 
 
