@@ -18,6 +18,8 @@ from htc_gym.utils.progress import log
 SPLITS = ("train", "dev", "test")
 _HELD_OUT_SHARES = {"test": 0.2, "dev": 0.1}
 _ENOUGH_TO_HOLD_OUT = 10
+# Below this `share_with_peers`, most held-out documents have a label that nothing else can teach.
+ENOUGH_WITH_PEERS = 0.5
 
 
 class RowNumber(str):
@@ -215,6 +217,12 @@ def coverage(taxonomy: Taxonomy, gold: sparse.csr_array) -> float:
     counts, is_leaf = taxonomy.deepest(gold).sum(axis=0), leaves(taxonomy)
     # The second is a cautious Good-Turing estimate, which allows that some labels may hardly ever be used.
     return float(max((counts[is_leaf] > 0).mean(), counts[counts > 1].sum() / (counts.sum() + 10)))
+
+
+def share_with_peers(taxonomy: Taxonomy, gold: sparse.csr_array) -> float:
+    """Return the share of the deepest labels in the bool `(N, L)` gold that another document has too."""
+    counts = taxonomy.deepest(gold).sum(axis=0)
+    return float(counts[counts > 1].sum() / max(counts.sum(), 1))
 
 
 def matrix_digest(matrix: sparse.csr_array | None) -> bytes:

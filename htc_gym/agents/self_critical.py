@@ -4,9 +4,12 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from htc_gym.agents.hilap import hilap_plan
 from htc_gym.agents.policy_agent import PolicyAgent, TrainingPlan
-from htc_gym.corpus import coverage
+from htc_gym.config.settings import RewardConfig
+from htc_gym.corpus import ENOUGH_WITH_PEERS, coverage, share_with_peers
 from htc_gym.encoders.registry import encoder_class
 from htc_gym.envs.task import Task
 from htc_gym.learning.loop import Stage
@@ -16,8 +19,20 @@ from htc_gym.policies.flat import Flat
 from htc_gym.policies.hilap import ResidualHiLAP
 from htc_gym.policies.placement import PlacementPolicy
 from htc_gym.runs.tracking import Tracker
+from htc_gym.taxonomy import leaves
+from htc_gym.utils.progress import log
 
+_REWARD = "rare"
+_EPOCHS = 2
 _FEW = 100
+_ENOUGH_FOR_SETS = 1000
+# A corpus that grew by updates covers its taxonomy once this share of the leaves have two documents or more.
+_SHARE_OF_LEAVES = 0.8
+# A policy that is not trained places the labels of at least this chance. F1 is best with a cut at half of itself.
+_CUT = 0.25
+# Where every document is filed under one leaf, the whole code is what the user needs, and it costs little F1.
+_CUT_ON_WHOLE_PATHS = 0.02
+_SHARE_ON_WHOLE_PATHS = 0.9
 
 
 class SelfCriticalAgent(PolicyAgent):
@@ -36,19 +51,46 @@ class SelfCriticalAgent(PolicyAgent):
         if not acts_on_shortlists(settings):
             return {}
         # The policy has about a thousand weights. More documents teach it more than more rollouts do, up to these.
-        training = {"rl_epochs": 2, "epoch_documents": 16_384, "rl_learning_rate": 0.01}
+        training = {"rl_epochs": _EPOCHS, "epoch_documents": 16_384, "rl_learning_rate": 0.01}
         # A small corpus needs all its rollouts to explore, so only a large one has fewer. A user's own sizes stand.
         if not settings.keys() & {"rollouts", "epoch_documents"}:
             training["epoch_rollouts"] = 65_536
-        return {"encoder": "evidence", "reward": "rare"} | training
+        return {"encoder": "evidence", "reward": _REWARD} | training
 
     def fit(self, task: Task, tracker: Tracker) -> list[Stage]:
-        gold = task.gold("train")
-        if not self.encoder.gives_shortlists or gold.shape[0] >= _FEW or coverage(task.taxonomy, gold) >= 0.5:
+        if not isinstance(self.policy, PlacementPolicy) or self._can_learn_from(task):
             return super().fit(task, tracker)
-        # The evidence is mostly the taxonomy's own, and so few documents would teach the policy only their accidents.
+        log.info("There are too few labelled documents to train the policy on, so it places the likeliest labels")
         self.policy.prepare(task)
+        self.policy.set_cut(_CUT_ON_WHOLE_PATHS if _has_whole_paths(task) else _CUT)
         return []
+
+    def _can_learn_from(self, task: Task) -> bool:
+        """Whether the training documents show how sure to be before placing a label.
+
+        A few rows that people chose are harder than the rest. They would teach the policy to stop early on all.
+        """
+        gold = task.gold("train")
+        if gold.shape[0] < _FEW and coverage(task.taxonomy, gold) < 0.5:
+            return False
+        # Only training can follow a reward of the user's own, and one who sets its length wants it.
+        is_asked_for = self.config.reward != RewardConfig.model_validate(_REWARD) or self.config.rl_epochs != _EPOCHS
+        if is_asked_for:
+            return True
+        if share_with_peers(task.taxonomy, gold) < ENOUGH_WITH_PEERS:
+            return False
+        if self.encoder.trusts_sample:
+            return True
+        if task.corpus.unlabelled > gold.shape[0]:
+            return False
+        # A corpus that came labelled is no one's choice of rows. One that grew by updates has no test split.
+        if len(task.corpus.test):
+            return True
+        # A fixed cut does as well on whole paths, but not on sets of labels.
+        if gold.shape[0] >= _ENOUGH_FOR_SETS and not _has_whole_paths(task):
+            return True
+        counts = task.taxonomy.deepest(gold).sum(axis=0)[leaves(task.taxonomy)]
+        return bool(np.mean(counts > 1) >= _SHARE_OF_LEAVES)
 
     def plan(self) -> TrainingPlan:
         if self.encoder.gives_shortlists:
@@ -57,6 +99,15 @@ class SelfCriticalAgent(PolicyAgent):
         if self.config.ordered and self.flat_on_a_scale:
             return TrainingPlan(Flat(self.encoder, self.config, self._backend), flat_loss)
         return hilap_plan(ResidualHiLAP(self.encoder, self.config, self._backend), self.config)
+
+
+def _has_whole_paths(task: Task) -> bool:
+    """Whether documents have one path each, which nearly always ends at a leaf."""
+    gold = task.gold("train")
+    if task.config.paths != "one" or not gold.shape[0]:
+        return False
+    ends_at_leaf = gold @ leaves(task.taxonomy)
+    return bool(ends_at_leaf.mean() >= _SHARE_ON_WHOLE_PATHS)
 
 
 def acts_on_shortlists(settings: Mapping[str, Any]) -> bool:

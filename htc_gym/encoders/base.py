@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from htc_gym.encoders.networks.base import Network
 
 _PART = 4096
+# With `keep_documents=false`, a run holds no term, and no label's weights, that fewer documents than this have.
+FEWEST_DOCUMENTS_REVEALED = 3
 
 Features: TypeAlias = np.ndarray | sparse.csr_array
 """A matrix with one row for each document, in whichever form is cheapest to keep."""
@@ -52,6 +54,7 @@ class Encoder(ABC):
         gives_shortlists: Whether each row of its features is sparse, and holds the probabilities of `shortlist_size`
             labels that are closed over ancestors. The default agent then uses its placement policy.
         needs_labels: Whether it needs labelled documents. If not, it is given `unlabelled` and `dev` before `fit`.
+        keeps_documents: False if its state may hold nothing of a single document, and no term of fewer than three.
         unlabelled: The documents that have no labels yet, if there are any.
         dev: The dev split, if there is one and no training document has a label. It may only choose among settings.
 
@@ -84,6 +87,7 @@ class Encoder(ABC):
     needs_labels: ClassVar[bool] = True
     unlabelled: Documents | None = None
     dev: Split | None = None
+    keeps_documents = True
     shortlist_size: int
     token_rules = 2  # The setting of that name, for the built-in encoders that split texts into words
 
@@ -129,6 +133,16 @@ class Encoder(ABC):
         Args:
             state: What `get_state` returned.
         """
+
+    @property
+    def fewest_documents(self) -> int:
+        """How many documents must have a term for the encoder to keep it."""
+        return 1 if self.keeps_documents else FEWEST_DOCUMENTS_REVEALED
+
+    @property
+    def trusts_sample(self) -> bool:
+        """Whether, once fitted, it takes its training documents for a fair sample of those to come."""
+        return True
 
     def pin_model(self) -> None:  # noqa: B027
         """Record in `options` exactly which pretrained model they name, if any. It is called before `fit`."""

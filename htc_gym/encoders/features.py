@@ -53,6 +53,7 @@ class SplitFeatures:
             class_digest(type(self._encoder)),
             options,
             self._encoder.token_rules,
+            self._encoder.keeps_documents,
             options.get("model") and model_version(options["model"]),
             train.documents.fingerprint,
             matrix_digest(train.gold).hex(),

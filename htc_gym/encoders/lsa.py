@@ -21,7 +21,9 @@ class LsaEncoder(Encoder):
     cached = True
 
     def fit(self, train: Split) -> Features:
-        self._vectoriser, vectors = Vectoriser.fit(train.documents, "words", self.options.vocabulary, self.token_rules)
+        self._vectoriser, vectors = Vectoriser.fit(
+            train.documents, "words", self.options.vocabulary, self.token_rules, fewest=self.fewest_documents
+        )
         rank = min(self.options.dimensions, *vectors.shape)
         *_, components = randomized_svd(vectors, rank, n_iter=4, random_state=0)
         # A corpus too small to fill the dimensions leaves the rest at 0, so the shape never depends on the data.

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from htc_gym.config.settings import EnvConfig
+from htc_gym.config.settings import EnvConfig, TrainConfig
 from htc_gym.config.user_code import import_class
 from htc_gym.encoders.base import Encoder
 from htc_gym.taxonomy import Taxonomy
@@ -59,4 +59,5 @@ def make_encoder(config: EnvConfig, taxonomy: Taxonomy) -> Encoder:
             options = {"model": str(Path(model).resolve()) if Path(model).is_dir() else model} | options
     encoder = kind(taxonomy, options, config.device)
     encoder.token_rules = config.token_rules
+    encoder.keeps_documents = not isinstance(config, TrainConfig) or config.keep_documents
     return encoder

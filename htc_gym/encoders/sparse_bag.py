@@ -19,7 +19,9 @@ class SparseEncoder(Encoder):
         max_entries: PositiveInt = 512
 
     def fit(self, train: Split) -> Features:
-        self._vectoriser, vectors = Vectoriser.fit(train.documents, "words", self.options.vocabulary, self.token_rules)
+        self._vectoriser, vectors = Vectoriser.fit(
+            train.documents, "words", self.options.vocabulary, self.token_rules, fewest=self.fewest_documents
+        )
         return self._keep_largest(vectors)
 
     def transform(self, documents: Documents) -> Features:

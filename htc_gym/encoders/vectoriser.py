@@ -43,9 +43,10 @@ class Vectoriser:
         token_rules: int = 2,
         unlabelled: Sequence[str] = (),
         label_texts: Sequence[str] = (),
+        fewest: int = 1,
     ) -> tuple["Vectoriser", sparse.csr_array]:
         """Return what `fit_joined` does, for one kind of term."""
-        (fitted,), vectors = fit_joined(documents, [terms], max_width, token_rules, unlabelled, label_texts)
+        (fitted,), vectors = fit_joined(documents, [terms], max_width, token_rules, unlabelled, label_texts, fewest)
         return fitted, vectors
 
     def transform(self, documents: Documents) -> sparse.csr_array:
@@ -96,22 +97,35 @@ def fit_joined(
     token_rules: int = 2,
     unlabelled: Sequence[str] = (),
     label_texts: Sequence[str] = (),
+    fewest: int = 1,
 ) -> tuple[list[Vectoriser], sparse.csr_array]:
     """Return a vectoriser for each kind of term, and the vectors that `transform_joined` gives for `documents`.
 
-    Each keeps the `max_width` most common features. The other texts count as documents too, and a word of
-    `label_texts` is kept even if nothing else has it. Given vectors have one vectoriser, whatever the `kinds`.
+    Each keeps the `max_width` most common features, of those that `fewest` different documents have. The other texts
+    count as documents too, and a word of `label_texts` is kept even if nothing else has it. Given vectors have one
+    vectoriser, whatever the `kinds`.
     """
     if (vectors := documents.vectors) is not None:
         columns = np.arange(min(vectors.shape[1], max_width))
-        if vectors.shape[1] > max_width:
-            used, frequency = np.unique(vectors.indices, return_counts=True)
+        if vectors.shape[1] > max_width or fewest > 1:
+            used, frequency = used_columns(documents, fewest)
             columns = used[_most_common(frequency, max_width)]
         fitted = [Vectoriser({"columns": columns})]
         return fitted, transform_joined(fitted, documents)
 
-    fitted, texts = fit_vocabularies(documents, kinds, max_width, token_rules, unlabelled, label_texts)
+    fitted, texts = fit_vocabularies(documents, kinds, max_width, token_rules, unlabelled, label_texts, fewest)
     return fitted, tf_idf(fitted, texts)
+
+
+def used_columns(documents: Documents, fewest: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the columns of given vectors that `fewest` different documents have, and how many have each."""
+    if fewest > 1:
+        documents = documents.take(np.unique(documents.hashes(), return_index=True)[1])
+    assert documents.vectors is not None
+    used, frequency = np.unique(documents.vectors.indices, return_counts=True)
+    if fewest > 1 and frequency.max(initial=0) < fewest:
+        raise _too_few_documents(fewest)
+    return used[frequency >= fewest], frequency[frequency >= fewest]
 
 
 def fit_vocabularies(
@@ -121,13 +135,20 @@ def fit_vocabularies(
     token_rules: int,
     unlabelled: Sequence[str],
     label_texts: Sequence[str],
+    fewest: int = 1,
 ) -> tuple[list[Vectoriser], Tokenized]:
     """Return the vectorisers that `fit_joined` gives for texts, and `documents` as `tf_idf` takes them."""
     texts = _tokenized([*documents.full_texts(), *unlabelled, *label_texts], token_rules)
     corpus_size = texts.size - len(label_texts)
     if not texts.starts[corpus_size or -1]:
         raise InputError(f"the {'training texts' if corpus_size else 'labels'} hold no words")
-    states = [_choose_terms(texts, corpus_size, kind, max_width) for kind in kinds]
+    counted = texts
+    if fewest > 1:
+        # Copies of a text are one document, however they are spaced or capitalised.
+        distinct = {" ".join(tokenize(text, token_rules)): text for text in (*documents.full_texts(), *unlabelled)}
+        counted = _tokenized([*distinct.values(), *label_texts], token_rules)
+        corpus_size = len(distinct)
+    states = [_choose_terms(counted, corpus_size, kind, max_width, fewest) for kind in kinds]
     fitted = [Vectoriser(state | {"token_rules": token_rules}) for state in states]
     return fitted, texts.between(0, len(documents))
 
@@ -155,20 +176,27 @@ def _tokenized(texts: Iterable[str], token_rules: int) -> Tokenized:
     return Tokenized.of(map(tokenize, texts, repeat(token_rules)))
 
 
-def _choose_terms(texts: Tokenized, corpus_size: int, kind: str, max_width: int) -> State:
+def _choose_terms(texts: Tokenized, corpus_size: int, kind: str, max_width: int, fewest: int) -> State:
     """Return a vectoriser's state. The texts after the first `corpus_size` are those of the labels."""
     numbering = TERMS[kind].numbering(texts.words)
     numbers, frequency = numbering.tally(texts)
     is_single = numbers < numbering.first_pair
-    wanted = np.zeros_like(is_single)
-    wanted[numbers.searchsorted(numbering.tally(texts.between(corpus_size, texts.size))[0])] = True
-    wanted &= is_single
+    label_numbers, label_frequency = numbering.tally(texts.between(corpus_size, texts.size))
+    in_labels = np.zeros_like(frequency)
+    in_labels[numbers.searchsorted(label_numbers)] = label_frequency
+    wanted = is_single & (in_labels > 0)
     # A term seen once is mostly noise, but a small corpus has little else.
     repeated = (frequency > 1) & (corpus_size >= _SMALL_CORPUS)
     if texts.size > corpus_size and _TINY_CORPUS <= corpus_size < _SMALL_CORPUS:
         # A new text loses its unseen pairs. A held-out one that kept them would seem stranger than it is.
         repeated = (frequency > 1) | is_single
     places = np.flatnonzero(wanted | repeated | ~repeated.any())
+    if fewest > 1:
+        is_rare = frequency - in_labels < fewest
+        places = np.flatnonzero(wanted | ~is_rare)
+        frequency = np.where(is_rare, in_labels, frequency)  # Or the idf would show that a document has a label's word.
+        if not len(places):
+            raise _too_few_documents(fewest)
     merit = frequency + 2 * wanted
     # Only the terms that have a chance are spelled out. The alphabet settles ties among them.
     places = places[merit[places] >= np.sort(merit[places])[-max_width:][0]]
@@ -177,6 +205,10 @@ def _choose_terms(texts: Tokenized, corpus_size: int, kind: str, max_width: int)
     kept = order[_most_common(merit[places[order]], max_width)]
     vocabulary = [terms[place] for place in kept.tolist()]
     return {"terms": kind, "vocabulary": vocabulary, "idf": _idf(frequency[places[kept]], texts.size)}
+
+
+def _too_few_documents(fewest: int) -> InputError:
+    return InputError(f"keep_documents=false keeps only the terms that {fewest} documents share, and there are none")
 
 
 def _counts(vectorisers: list[Vectoriser], texts: Tokenized) -> Iterator[_Rows]:

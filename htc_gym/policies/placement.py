@@ -77,9 +77,12 @@ class PlacementPolicy(Policy):
         ]
         self.facts.copy_(torch.stack(facts, 1))
         # F1 is best with a cut at half of itself. Training finds that, but not on a few documents or none.
-        cut = 0.5 - _LOWER_CUT * (1 - coverage(task.taxonomy, gold))
-        with torch.no_grad():
-            self.state.get_parameter("2.bias")[0] = torch.tensor(cut).logit()
+        self.set_cut(0.5 - _LOWER_CUT * (1 - coverage(task.taxonomy, gold)))
+
+    @torch.no_grad()
+    def set_cut(self, chance: float) -> None:
+        """Make the untrained policy stop once no legal label has this chance."""
+        self.state.get_parameter("2.bias")[0] = torch.tensor(chance).logit()
 
     def reader(self, encoder: Encoder, features: Features, backend: Backend) -> Observer:
         """Give each document's `(K,)` labels and probabilities, so that no array is as wide as the taxonomy."""

@@ -43,7 +43,7 @@ class Grounds:
         record = self._record
         if isinstance(record, str):
             raise Reach().refusal(precision, record)
-        return record.cuts(precision)
+        return record.cuts(precision, sum(self._model.results.get("documents", {}).values()))
 
     def likeness(self, documents: Documents) -> Likeness | None:
         return None if self.space is None else Likeness.of(self.space, documents)
@@ -65,7 +65,7 @@ class Grounds:
             return space
         corpus = self._model.own_data
         if not isinstance(corpus, str):
-            return TermSpace.fit(corpus.train, self._model.taxonomy) if len(corpus.train) else None
+            return TermSpace.fit(corpus.train, encoder.taxonomy, encoder.token_rules) if len(corpus.train) else None
         space = TermSpace.of_vocabulary(encoder)
         if space is None:
             log.warning("This run cannot tell an unfamiliar document from a familiar one, because %s", corpus)

@@ -61,7 +61,7 @@ def test_a_corrected_document_is_passed_over(folder):
 @pytest.mark.parametrize("part", [1000, 40])
 def test_each_unfamiliar_kind_is_picked_once_before_familiar_documents(folder, monkeypatch, part):
     monkeypatch.setattr(selection, "_PART", part)
-    kinds = ["gas stoves with a burner", "woollen socks in pairs", "head torch and batteries"]
+    kinds = ["gas burners with a valve", "woollen socks in pairs", "head torch and batteries"]
     pool = FAMILIAR + [f"{kind} {number}" for kind in kinds for number in range(6)]
     rows = pick_documents(Model.load(folder), texts(pool), 3).rows
     assert sorted(pool[row][:-2] for row in rows) == sorted(kinds)

@@ -7,6 +7,7 @@ import torch
 from scipy import special
 from torch import Tensor
 
+from htc_gym.corpus import ENOUGH_WITH_PEERS, share_with_peers
 from htc_gym.encoders.evidence.candidates import choose_candidates
 from htc_gym.encoders.evidence.signals.base import Batch, Signal
 from htc_gym.utils.arrays import as_numpy
@@ -49,7 +50,8 @@ def score_batch(signals: list[Signal], batch: Batch, held_out: bool) -> SignalSc
 
 def fit_blend(scores: SignalScores, gold: np.ndarray) -> np.ndarray:
     """Fit one regression for all labels to `(N, C)` gold. Return its S weights, and then its bias."""
-    coverage = scores.columns[0][0].train.coverage
+    train = scores.columns[0][0].train
+    coverage = train.coverage
     # A few documents of a large taxonomy must not undo what the taxonomy alone gets right.
     bias, strength = _PRIOR_BIAS * coverage, _PRIOR_STRENGTH + _STRENGTH_AT_THE_START * (1 - coverage) ** 4
     prior = np.array([*(signal.prior_weights().get(name, 0.0) for signal, name in scores.columns), bias])
@@ -57,7 +59,9 @@ def fit_blend(scores: SignalScores, gold: np.ndarray) -> np.ndarray:
         return prior
     inputs = np.ones((len(prior), gold.size))
     inputs[:-1] = scores.values.flatten(0, 1).T.cpu().numpy()
-    return _regress(inputs, gold.ravel(), prior, strength)
+    # Holding out a label's only document makes every signal look useless. Where most are such, the priors stand.
+    learned = np.interp(share_with_peers(train.taxonomy, train.gold > 0), (0, ENOUGH_WITH_PEERS), (0, 1))
+    return learned * _regress(inputs, gold.ravel(), prior, strength) + (1 - learned) * prior
 
 
 def _regress(inputs: np.ndarray, targets: np.ndarray, prior: np.ndarray, strength: float) -> np.ndarray:

@@ -65,7 +65,7 @@ class Comparison:
     """
 
     def __init__(self, index: TrainingIndex, points: Points) -> None:
-        self.points, self._index, self._held_out = points, index, points is index.points
+        self.points, self._index, self.is_held_out = points, index, points is index.points
         if index.is_inverted:
             return
         self.homes = index.regions.homes(points.vectors)  # (N,): each document's nearest region
@@ -85,7 +85,7 @@ class Comparison:
         """Return the `(rows, members)` cosines of the sparse vectors with those of a region's members."""
         members, vectors = self._index.regions.members[region], self.points.vectors
         cosines = self._index.regions.products(region)(vectors if len(self.homes) == 1 else vectors[rows])
-        if self._held_out:
+        if self.is_held_out:
             at_home = self.homes[rows] == region
             rows, own = rows[at_home], np.searchsorted(members, rows[at_home]).clip(max=len(members) - 1)
             found = nearest_in(cosines[at_home], np.where(members[own] == rows, own, -1))
@@ -97,7 +97,7 @@ class Comparison:
 
     def nearest(self, rows: np.ndarray, points: Points) -> list[Nearest]:
         """Return the neighbours of these rows, whose points are given, by sparse vector and then by any embedding."""
-        index, own = self._index, rows if self._held_out else None
+        index, own = self._index, rows if self.is_held_out else None
         if index.is_inverted:
             found = [find_neighbours(index.points.vectors, index.state["postings"], points.vectors, own)]
         else:

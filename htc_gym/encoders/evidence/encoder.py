@@ -18,11 +18,14 @@ from htc_gym.encoders.cache import cached, encoders_digest
 from htc_gym.encoders.evidence.blend import SignalScores, fit_blend, narrow, score_batch
 from htc_gym.encoders.evidence.calibrator import FEWEST_DOCUMENTS, MOST_PAIRS, Calibrator
 from htc_gym.encoders.evidence.comparison import TrainingIndex
+from htc_gym.encoders.evidence.disputes import Disputes
 from htc_gym.encoders.evidence.featurizer import Featurizer, Points, fit_vectorisers, restore_vectoriser
+from htc_gym.encoders.evidence.few_labels import FewLabelModel, trust_in_blend
 from htc_gym.encoders.evidence.growing import distinct, grow, merge_copies
 from htc_gym.encoders.evidence.matching import label_texts
 from htc_gym.encoders.evidence.migration import from_format_1
 from htc_gym.encoders.evidence.plan import EvidenceOptions, make_plan
+from htc_gym.encoders.evidence.regions import WHOLE
 from htc_gym.encoders.evidence.salience import fit_salient
 from htc_gym.encoders.evidence.shortlist import (
     ANCESTOR,
@@ -34,6 +37,7 @@ from htc_gym.encoders.evidence.shortlist import (
 )
 from htc_gym.encoders.evidence.signals import SIGNALS
 from htc_gym.encoders.evidence.signals.base import Batch, Signal, TrainingSet
+from htc_gym.encoders.evidence.signals.taxonomy import TaxonomyMatch
 from htc_gym.encoders.evidence.threads import map_in_threads, workers
 from htc_gym.encoders.networks.base import weights_of
 from htc_gym.encoders.transformer.embedder import EmbeddingEncoder
@@ -50,6 +54,8 @@ _CANDIDATES_A_PLACE = 4
 # With many documents, what the calibrator can learn of single labels outweighs the harm to those that have none.
 _WELL_COVERED, _WELL_COVERED_BY_MANY, _MANY_DOCUMENTS = 0.95, 0.9, 10_000
 _MOST_UNLABELLED, _MOST_DEV = 20_000, 2000
+_TRUSTED = 0.5
+_LEAST_CHANCE = 1e-26
 _SCORED_AT_ONCE, _LISTS = 2048, 128
 
 T = TypeVar("T")
@@ -63,6 +69,8 @@ class EvidenceEncoder(EmbeddingEncoder):
     Options = EvidenceOptions
     cached = gives_shortlists = True
     needs_labels = False
+    _few_labels: FewLabelModel | None
+    _disputes: Disputes | None
 
     def __init__(self, taxonomy: Taxonomy, options: dict, device: str) -> None:
         super().__init__(taxonomy, options, device)
@@ -80,11 +88,12 @@ class EvidenceEncoder(EmbeddingEncoder):
         closed = self.taxonomy.close(train.gold)
         kept, copy_of, keys, gold = merge_copies(train.documents, closed)
         documents = train.documents.take(kept)
-        plan = make_plan(self.options, self.taxonomy, documents, closed)
+        plan = make_plan(self.options, self.taxonomy, documents, closed, self.keeps_documents)
         self._state: State = {"gold": gold, "keys": keys, "shortlist": plan.shortlist, "among_siblings": plan.narrows}
+        self._state |= {"keeps_documents": self.keeps_documents, "tempers_disputes": self.keeps_documents}
 
         unlabelled = self._sample(self.unlabelled) if self.unlabelled and documents.kind == "texts" else None
-        others = (unlabelled.full_texts() if unlabelled else [], label_texts(self.taxonomy))
+        others = (unlabelled.full_texts() if unlabelled else [], label_texts(self.taxonomy), self.fewest_documents)
         if plan.region is None and documents.kind == "texts":
             vectorisers, vectors = fit_salient(documents, gold, plan.vocabulary, self.token_rules, *others)
         else:
@@ -92,15 +101,24 @@ class EvidenceEncoder(EmbeddingEncoder):
         embeddings = self._embedder.embed_cached(train.documents)[kept] if self._embedder else None
         index = TrainingIndex.fit(Points(vectors, embeddings), plan.region, self._device)
         self._set_training_set(index, vectorisers)
-        self._train.unlabelled = (unlabelled and self._points(unlabelled)) or None
+        if unlabelled and self.keeps_documents:  # A label may draw a single text, whose words it would then hold.
+            self._train.unlabelled = self._points(unlabelled)
         if self.dev is not None:
             rows = np.random.default_rng(0).permutation(len(self.dev))[:_MOST_DEV]
             self._train.dev = self._points(self.dev.documents.take(rows)), self.dev.gold[rows]
-        return self._fit_signals(documents, {})[copy_of]
+        batch = Batch.of(documents, index.points, index)
+        evidence = self._fit_signals(batch, {})
+        if len(documents):
+            self._fit_few_labels()
+            evidence = self._refine_held_out(batch, evidence)
+        self._train.unlabelled = self._train.dev = None
+        if not self.keeps_documents:
+            self._forget_documents()
+        return evidence[copy_of]
 
     def updated(self, changed: Split) -> "EvidenceEncoder | None":
         """The blend and the calibrator stay as they are, except in a corpus so small that fitting takes no time."""
-        if any(type(signal).update is Signal.update for signal in self._signals):
+        if not self._train.keeps_documents or any(type(signal).update is Signal.update for signal in self._signals):
             return None
         new, state = copy.copy(self), self._state
         keys = state.get("keys", np.zeros(state["gold"].shape[0], np.uint64))
@@ -114,17 +132,24 @@ class EvidenceEncoder(EmbeddingEncoder):
                 new._signals.append(type(old)(new._train))
                 new._signals[-1].update(old, change)
         if is_small:
-            new._fit_signals(_vectors_only(index), {signal.name: signal for signal in new._signals})
+            batch = Batch.of(_vectors_only(index), index.points, index)
+            new._fit_signals(batch, {signal.name: signal for signal in new._signals})
         else:
-            new._shortlister = Shortlister(self.taxonomy, gold, state["blend"], self.shortlist_size, self._device)
+            new._set_blend(state["blend"])
+        match = new._taxonomy_match()
+        if match is not None and self._few_labels is not None:
+            new._few_labels = self._few_labels.updated(match, change)
+        elif is_small:
+            new._fit_few_labels()
         return new
 
     def transform(self, documents: Documents) -> Features:
-        return self._as_features(self._score_new(documents, lambda _, scores: self._calibrate(scores)))
+        return self._as_features(self._score_new(documents, self._evidence))
 
     def transform_with_ranking(self, documents: Documents) -> tuple[Features, np.ndarray]:
         """A label is ranked by the blend. One that the blend has not scored is ranked by its name or its frequency."""
-        shares = (self._train.gold.sum(axis=0) + 1) / (self._train.gold.shape[0] + 2)
+        totals = self._train.totals
+        shares = (totals["counts"] + 1) / (totals["documents"] + 2)
 
         def rank(batch: Batch, scores: SignalScores) -> list[tuple[list[_Chances], np.ndarray]]:
             rough = special.expit(self._shortlister.blend(scores.values).cpu().double().numpy())
@@ -133,7 +158,9 @@ class EvidenceEncoder(EmbeddingEncoder):
                 others = next(guesses, np.tile(shares, (len(rough), 1))) * rough.min(1, keepdims=True)
                 np.put_along_axis(others, batch.candidates, rough, axis=1)
                 rough = others
-            return [(self._calibrate(scores), rough)]
+            if self._few_labels is not None:
+                rough = self._few_labels.mix(batch, rough)
+            return [(self._evidence(batch, scores), rough)]
 
         chances, rough = zip(*self._score_new(documents, rank), strict=True)
         return self._as_features(list(chain.from_iterable(chances))), np.vstack(rough)
@@ -141,15 +168,19 @@ class EvidenceEncoder(EmbeddingEncoder):
     def held_out(self) -> tuple[sparse.csr_array, sparse.csr_array]:
         """A run keeps its training vectors but not their held-out scores, so the signals are fitted to them again."""
         train, vectors = self._train, self._train.index.points.vectors
+        if not train.keeps_documents:
+            return super().held_out()
 
         def compute() -> State:
             batch = Batch.of(_vectors_only(train.index), train.index.points, train.index)
             signals = [type(signal)(train) if _can_refit(signal) else signal for signal in self._signals]
             self._fit_in_order(signals, _can_refit, batch)
-            scored = self._in_parts(
-                lambda rows: self._calibrate(score_batch(signals, batch.take(rows), held_out=True)), batch.rows
-            )
-            return {"evidence": self._as_features(list(scored))}
+
+            def score(rows: np.ndarray) -> list[_Chances]:
+                part = batch.take(rows)
+                return self._evidence(part, score_batch(signals, part, held_out=True))
+
+            return {"evidence": self._as_features(list(self._in_parts(score, batch.rows)))}
 
         # The blend's weights stand for the embeddings and the options, since any change in those moves them.
         key = [
@@ -163,6 +194,10 @@ class EvidenceEncoder(EmbeddingEncoder):
     def training_set(self) -> TrainingSet:
         return self._train
 
+    @property
+    def trusts_sample(self) -> bool:
+        return self._few_labels is None or self._few_labels.state["trust"] >= _TRUSTED
+
     def spaces(self) -> dict[str, spaces.Box]:
         return {"document": spaces.Box(0, 1, (len(self.taxonomy),), np.float32)}
 
@@ -170,7 +205,8 @@ class EvidenceEncoder(EmbeddingEncoder):
         index, vectorisers = self._train.index, [vectoriser.state for vectoriser in self._train.featurizer.vectorisers]
         inputs = {"vectorisers": vectorisers, "train": index.points, "index": index.state}
         signals = {signal.name: signal.get_state() for signal in self._signals}
-        return self._state | inputs | {"signals": signals, "calibrator": weights_of(self._calibrator)}
+        learned = {"signals": signals, "calibrator": weights_of(self._calibrator)}
+        return self._state | inputs | learned | {"few_labels": self._few_labels and self._few_labels.state}
 
     def set_state(self, state: State) -> None:
         state = self._state = state if "index" in state else from_format_1(state)
@@ -180,7 +216,10 @@ class EvidenceEncoder(EmbeddingEncoder):
         self._signals = [kinds[name](self._train) for name in state["signals"]]
         for signal in self._signals:
             signal.set_state(state["signals"][signal.name])
-        self._shortlister = Shortlister(self.taxonomy, state["gold"], state["blend"], state["shortlist"], self._device)
+        self._set_blend(state["blend"])
+        match = self._taxonomy_match()
+        if match is not None and state.get("few_labels"):
+            self._few_labels = FewLabelModel(match, state["few_labels"])
         self._calibrator = Calibrator.restore(state["calibrator"]).to(self._device)
 
     def _set_training_set(self, index: TrainingIndex, vectorisers: list[Vectoriser]) -> None:
@@ -193,7 +232,36 @@ class EvidenceEncoder(EmbeddingEncoder):
             Featurizer(vectorisers, self._embedder),
             count,
             fine_tune=self.options.fine_tune,
+            keeps_documents=state.get("keeps_documents", True),
+            stored_totals=state.get("totals"),
         )
+        self._few_labels = None
+        self._disputes = None
+        if state.get("tempers_disputes") and Disputes.exist(state["gold"]):
+            self._disputes = Disputes(self._train)
+
+    def _set_blend(self, blend: np.ndarray) -> None:
+        self._state["blend"] = blend
+        facts = self._train.totals["facts"]
+        self._shortlister = Shortlister(self.taxonomy, facts, blend, self.shortlist_size, self._device)
+
+    def _taxonomy_match(self) -> TaxonomyMatch | None:
+        return next((signal for signal in self._signals if isinstance(signal, TaxonomyMatch)), None)
+
+    def _fit_few_labels(self) -> None:
+        match = self._taxonomy_match()
+        trust = trust_in_blend(self._train)
+        if match is not None and trust < 1 and self._train.keeps_documents:
+            self._few_labels = FewLabelModel.fit(match, trust)
+
+    def _forget_documents(self) -> None:
+        """Keep only totals of the training set. No signal that is in use reads its rows."""
+        none = np.arange(0)
+        points = self._train.index.points.take(none)
+        index = TrainingIndex.fit(points, None if self._train.index.is_inverted else WHOLE, self._device)
+        state = self.get_state()
+        emptied = {"gold": state["gold"][none], "keys": state["keys"][none], "train": points, "index": index.state}
+        self.set_state(state | emptied | {"totals": self._train.totals})
 
     def _sample(self, documents: Documents) -> Documents:
         """Return as many distinct unlabelled texts as are worth their time."""
@@ -214,23 +282,23 @@ class EvidenceEncoder(EmbeddingEncoder):
 
         return list(self._in_parts(score, np.arange(len(documents))))
 
-    def _fit_signals(self, documents: Documents, fitted: dict[str, Signal]) -> sparse.csr_array:
-        """Fit all that is not yet `fitted` to the training set, and return the held-out evidence of its rows."""
+    def _fit_signals(self, batch: Batch, fitted: dict[str, Signal]) -> sparse.csr_array:
+        """Fit all that is not yet `fitted` to the training set's batch. Return the blend's held-out chances for it."""
         train = self._train
-        batch = Batch.of(documents, train.index.points, train.index)
+        documents = batch.documents
         kinds = [
             kind for kind in SIGNALS if kind.name in fitted or (len(documents) if kind.uses_labels else not fitted)
         ]
         kinds = [kind for kind in kinds if kind.name in fitted or documents.kind == "texts" or not kind.needs_texts]
-        self._signals = [signal for kind in kinds if (signal := fitted.get(kind.name) or kind(train)).applies()]
+        kinds = [kind for kind in kinds if train.keeps_documents or not kind.needs_documents]
+        signals = [fitted.get(kind.name) or kind(train) for kind in kinds]
+        self._signals = [signal for signal in signals if signal.name in fitted or signal.applies()]
         self._fit_in_order(self._signals, lambda signal: signal.name not in fitted, batch)
-        train.unlabelled = train.dev = None
         if len(documents):
             return self._fit_on_held_out(lambda rows: score_batch(self._signals, batch.take(rows), held_out=True))
         # The blend's weights are its priors, and scoring one text shows which columns they are for.
         (scores,) = self._score_new(Documents([""], [""]), lambda _, scores: [scores])
-        blend = self._state["blend"] = fit_blend(scores, np.zeros((0, 0)))
-        self._shortlister = Shortlister(self.taxonomy, train.gold, blend, self.shortlist_size, self._device)
+        self._set_blend(fit_blend(scores, np.zeros((0, 0))))
         self._new_calibrator(next(self._shortlists(scores)).features.shape[2])
         return self._as_features([])
 
@@ -253,8 +321,8 @@ class EvidenceEncoder(EmbeddingEncoder):
         gold, rows = self._train.gold, np.arange(self._train.gold.shape[0])
         sample = score(rows[: 1 + _BLEND_PAIRS // (self._train.candidates or len(self.taxonomy))])
         targets = gold[: len(sample.values)].toarray() if sample.labels is None else _gold_at(gold, sample.labels)
-        blend = self._state["blend"] = fit_blend(sample, targets)
-        self._shortlister = Shortlister(self.taxonomy, gold, blend, self.shortlist_size, self._device)
+        blend = fit_blend(sample, targets)
+        self._set_blend(blend)
         # The calibrator learns from the first documents. To it the rest are new.
         first, rest = np.split(rows, [MOST_PAIRS // self.shortlist_size])
         lists = concatenate(self._in_parts(lambda part: [*self._shortlists(score(part))], first), len(first))
@@ -274,6 +342,29 @@ class EvidenceEncoder(EmbeddingEncoder):
         values, labels = as_numpy(scores.values), None if scores.labels is None else as_numpy(scores.labels)
         for part in (slice(at, at + _LISTS) for at in range(0, len(values), _LISTS)):
             yield self._shortlister(values[part], None if labels is None else labels[part])
+
+    def _evidence(self, batch: Batch, scores: SignalScores) -> list[_Chances]:
+        chances = self._calibrate(scores)
+        if self._few_labels is None and self._disputes is None:
+            return chances
+        return self._refine(batch, self._as_features(chances))
+
+    def _refine_held_out(self, batch: Batch, blended: sparse.csr_array) -> sparse.csr_array:
+        if self._few_labels is None and self._disputes is None:
+            return blended
+        refined = self._in_parts(lambda rows: self._refine(batch.take(rows), blended[rows]), batch.rows)
+        return self._as_features(list(refined))
+
+    def _refine(self, batch: Batch, blended: sparse.csr_array) -> list[_Chances]:
+        """Average the calibrated blend with the model for few labels, and temper it near disputed texts."""
+        labels = blended.indices.reshape(-1, self.shortlist_size)
+        chances = blended.data.reshape(labels.shape)
+        if self._few_labels is not None:
+            labels, chances = self._few_labels.shortlists(batch, blended, self.shortlist_size)
+        if self._disputes is not None:
+            chances = self._disputes.temper(batch.nearest()[0], labels, chances)
+        chances = self._shortlister.capped(labels, chances).clip(_LEAST_CHANCE, 1)
+        return [(labels.astype(np.int32).ravel(), chances.astype(np.float32).ravel())]
 
     def _calibrate(self, scores: SignalScores) -> list[_Chances]:
         return [self._chances(lists, self._calibrator.correct(lists)) for lists in self._shortlists(scores)]

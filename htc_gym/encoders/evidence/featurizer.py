@@ -37,12 +37,17 @@ class Featurizer(NamedTuple):
 
 
 def fit_vectorisers(
-    documents: Documents, max_width: int, token_rules: int, unlabelled: Sequence[str], label_texts: Sequence[str]
+    documents: Documents,
+    max_width: int,
+    token_rules: int,
+    unlabelled: Sequence[str],
+    label_texts: Sequence[str],
+    fewest: int = 1,
 ) -> tuple[list[Vectoriser], sparse.csr_array]:
     """As `fit_joined` with every kind of term, except that the columns of a table of measurements are scaled."""
-    if (scaler := Scaler.of_table(documents)) and scaler.width <= max_width:
+    if (scaler := Scaler.of_table(documents, fewest)) and scaler.width <= max_width:
         return [scaler], scaler.transform(documents)
-    return fit_joined(documents, list(TERMS), max_width, token_rules, unlabelled, label_texts)
+    return fit_joined(documents, list(TERMS), max_width, token_rules, unlabelled, label_texts, fewest)
 
 
 def restore_vectoriser(state: State) -> Vectoriser:

@@ -44,7 +44,7 @@ class TermSpace:
         train = getattr(encoder, "training_set", None)
         if train is None:
             return None
-        if train.index is None or not train.gold.shape[0]:
+        if not train.gold.shape[0]:
             return cls(train.featurizer)
         # Embeddings are left out, since making them again would double the time of a prediction.
         index = copy.copy(train.index)
@@ -60,11 +60,11 @@ class TermSpace:
         return cls(Featurizer([vectoriser], None))
 
     @classmethod
-    def fit(cls, train: Split, taxonomy: Taxonomy) -> Self:
+    def fit(cls, train: Split, taxonomy: Taxonomy, token_rules: int) -> Self:
         """Build the space of some training documents, for an encoder that holds none."""
         # Distinct and in random order, as an index wants.
         distinct = train.take(np.unique(train.documents.hashes(), return_index=True)[1])
-        vectorisers, vectors = fit_joined(distinct.documents, list(TERMS), _VOCABULARY)
+        vectorisers, vectors = fit_joined(distinct.documents, list(TERMS), _VOCABULARY, token_rules)
         index = TrainingIndex.fit(Points(vectors, None), _REGION, torch.device("cpu"))
         return cls(Featurizer(vectorisers, None), index, taxonomy.close(distinct.gold))
 
@@ -127,4 +127,6 @@ class TermSpace:
 def training_gold(encoder: Encoder) -> sparse.csr_array | None:
     """Return the bool `(N, L)` labels of the training documents, if the encoder keeps them."""
     train = getattr(encoder, "training_set", None)
-    return None if train is None else train.gold >= 0.5
+    if train is None or not train.keeps_documents:
+        return None
+    return train.gold >= 0.5

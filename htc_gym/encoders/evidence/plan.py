@@ -44,7 +44,13 @@ class Plan(NamedTuple):
     shortlist: int
 
 
-def make_plan(options: EvidenceOptions, taxonomy: Taxonomy, documents: Documents, gold: sparse.csr_array) -> Plan:
+def make_plan(
+    options: EvidenceOptions,
+    taxonomy: Taxonomy,
+    documents: Documents,
+    gold: sparse.csr_array,
+    keeps_documents: bool = True,
+) -> Plan:
     """Plan for these distinct training documents. The `gold` is closed over ancestors."""
     count, labels, is_narrow = len(documents), len(taxonomy), are_narrow(documents)
     is_large = labels > (_MOST_LABELS_IF_NARROW if is_narrow else _MOST_LABELS) or count * labels > _MOST_PAIRS
@@ -52,6 +58,9 @@ def make_plan(options: EvidenceOptions, taxonomy: Taxonomy, documents: Documents
     if hard_negatives is None:
         is_open = is_large and options.among_siblings is None
         hard_negatives = is_open and not is_narrow and count >= _FEWEST_FOR_HARD_NEGATIVES
+    if not keeps_documents:
+        # Training among siblings finds its candidates through the documents.
+        hard_negatives = hard_negatives or (is_large if options.among_siblings is None else options.among_siblings)
     shortlist = min(options.shortlist or shortlist_size(gold), labels)
     if hard_negatives and count:
         grown = min(max(_VOCABULARY, _TERMS_A_DOCUMENT * count), _LARGEST_VOCABULARY)

@@ -6,6 +6,14 @@ from torch import Tensor
 _BLOCK = 128
 
 
+def kernel_of(lexical: Tensor, semantic: Tensor | None) -> Tensor:
+    """Return a kernel that is quadratic in the sparse vectors' cosines, and Gaussian in any embeddings' cosines."""
+    kernel = torch.addcmul(lexical, lexical, lexical).mul_(0.5)
+    if semantic is None:
+        return kernel
+    return (kernel + torch.exp(2 * (semantic - 1)) * (1 + lexical)) / 3
+
+
 def fit_kernel_ridge(kernel: Tensor, targets: Tensor, ridge: float, first: int = 0) -> tuple[Tensor, Tensor]:
     """Return the leave-one-out predictions of the rows from `first` on, and the `(N, L)` dual coefficients.
 

@@ -26,12 +26,13 @@ def fit_salient(
     token_rules: int,
     unlabelled: Sequence[str],
     label_texts: Sequence[str],
+    fewest: int = 1,
 ) -> tuple[list[Vectoriser], sparse.csr_array]:
     """Return vectorisers and the documents' vectors, which must come in random order.
 
     Many texts begin with a title or a summary. Their first words weigh more if that makes neighbours agree better.
     """
-    fitted, texts = fit_vocabularies(documents, list(TERMS), max_width, token_rules, unlabelled, label_texts)
+    fitted, texts = fit_vocabularies(documents, list(TERMS), max_width, token_rules, unlabelled, label_texts, fewest)
     states: list[State] = [vectoriser.state | {"most_terms": _MOST_TERMS} for vectoriser in fitted]
     for state in states:
         is_pair = np.array([" " in term.strip() for term in state["vocabulary"]])

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from htc_gym.corpus import Documents
-from htc_gym.encoders.vectoriser import Vectoriser, unit_rows
+from htc_gym.encoders.vectoriser import Vectoriser, unit_rows, used_columns
 from htc_gym.runs.store import State
 from htc_gym.utils.arrays import chunks
 
@@ -37,9 +37,12 @@ class Scaler(Vectoriser):
         self.width = len(state["columns"]) + int(state["has_gaps"].sum()) + 1
 
     @classmethod
-    def of_table(cls, documents: Documents) -> Self | None:
+    def of_table(cls, documents: Documents, fewest: int = 1) -> Self | None:
         """Fit a scaler to documents that come in random order, or return None if they are no table."""
-        if documents.vectors is None or not 0 < len(columns := np.unique(documents.vectors.indices)) <= MOST_COLUMNS:
+        if documents.vectors is None:
+            return None
+        columns = used_columns(documents, fewest)[0]
+        if not 0 < len(columns) <= MOST_COLUMNS:
             return None
         sample = _in_columns(documents.vectors[:_SAMPLE], columns)
         if not _is_table(sample):

@@ -49,10 +49,11 @@ class Shortlister:
     """It works in NumPy, whose many small steps take far less time than torch's, and gives tensors on the device."""
 
     def __init__(
-        self, taxonomy: Taxonomy, gold: sparse.csr_array, blend: np.ndarray, size: int, device: torch.device
+        self, taxonomy: Taxonomy, facts: np.ndarray, blend: np.ndarray, size: int, device: torch.device
     ) -> None:
+        """`facts` are those of `label_facts`."""
         self._size, self._device = size, device
-        self._blend, self._facts = (part.astype(np.float32) for part in (blend, label_facts(taxonomy, gold)))
+        self._blend, self._facts = (part.astype(np.float32) for part in (blend, facts))
         self._parents, self._lineage = RaggedRows(taxonomy.parents, NUMPY), RaggedRows(taxonomy.lineage, NUMPY)
         self._descendants = taxonomy.lineage.T.tocsr()  # A label counts as one of its own.
         self._levels, self._top = taxonomy.levels, taxonomy.children[-1:].toarray()[0]
@@ -72,6 +73,13 @@ class Shortlister:
     def blend(self, values: Array) -> Tensor:
         """Return `(N, C)` logits from the signals' `(N, C, S)` scores."""
         return torch.from_numpy(self._logits(as_numpy(values)))
+
+    def capped(self, labels: np.ndarray, chances: np.ndarray) -> np.ndarray:
+        """Return the chances of `(N, K)` ascending labels, with none above that of an ancestor."""
+        lower, upper = self._lineage.among(labels, labels)
+        capped = chances.copy()
+        np.minimum.at(capped.reshape(-1), lower, chances.take(upper))
+        return capped
 
     def _logits(self, values: np.ndarray) -> np.ndarray:
         # A matrix product would round a label's sum by its position, and so part labels that are tied.

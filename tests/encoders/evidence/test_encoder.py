@@ -12,7 +12,16 @@ from htc_gym.corpus import Corpus, Documents, Split
 from htc_gym.datasets import synthetic
 from htc_gym.encoders.evidence import ridge_solver, svm_solver
 from htc_gym.encoders.evidence.calibrator import Calibrator
-from htc_gym.encoders.evidence.shortlist import ANCESTOR, CHILD, DESCENDANT, PARENT, SIBLING, Shortlister, Shortlists
+from htc_gym.encoders.evidence.shortlist import (
+    ANCESTOR,
+    CHILD,
+    DESCENDANT,
+    PARENT,
+    SIBLING,
+    Shortlister,
+    Shortlists,
+    label_facts,
+)
 from htc_gym.encoders.vectoriser import Vectoriser
 from htc_gym.envs.task import Task
 from htc_gym.pipeline.model import Model
@@ -79,7 +88,8 @@ def test_kernel_ridge_leaves_each_row_out_exactly(first):
 
 def test_a_shortlist_holds_its_ancestors_and_knows_their_relations():
     taxonomy = Taxonomy([("", "a"), ("a", "b"), ("b", "c"), ("", "d"), ("", "e")])
-    shortlister = Shortlister(taxonomy, sparse.csr_array(np.ones((1, 5))), np.array([1.0, 0]), 4, torch.device("cpu"))
+    facts = label_facts(taxonomy, sparse.csr_array(np.ones((1, 5))))
+    shortlister = Shortlister(taxonomy, facts, np.array([1.0, 0]), 4, torch.device("cpu"))
     lists = shortlister(torch.tensor([[-9.0, -9, 5, 1, 0]])[..., None], None)
     assert lists.labels.tolist() == [[0, 1, 2, 3]]
     assert lists.relations[0].tolist() == [

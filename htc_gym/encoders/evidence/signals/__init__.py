@@ -5,6 +5,7 @@ from htc_gym.encoders.evidence.signals import (
     forest,
     hard_negatives,
     kernel_ridge,
+    label_weights,
     mentions,
     names,
     neighbours,
@@ -20,6 +21,7 @@ from htc_gym.encoders.evidence.signals.base import Signal
 SIGNALS: list[type[Signal]] = [
     siblings.SiblingModels,
     svm.LinearSvms,
+    label_weights.LabelWeights,
     kernel_ridge.KernelRidge,
     neighbours.NeighbourVotes,
     networks.Networks,

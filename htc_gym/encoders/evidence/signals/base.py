@@ -14,9 +14,13 @@ from htc_gym.encoders.evidence.change import Change
 from htc_gym.encoders.evidence.comparison import Comparison, TrainingIndex
 from htc_gym.encoders.evidence.featurizer import Featurizer, Points
 from htc_gym.encoders.evidence.nearest import Nearest
+from htc_gym.encoders.evidence.shortlist import label_facts
 from htc_gym.encoders.transformer.options import FineTuning
 from htc_gym.runs.store import State
-from htc_gym.taxonomy import Taxonomy
+from htc_gym.taxonomy import Taxonomy, leaves
+
+# Up to this `uncovered_share`, the labels with no documents matter too little to change the method.
+FAIRLY_COVERED = 0.05
 
 Columns = dict[str, Tensor | np.ndarray]
 """Scores by name, each `(N, L)` or `(N, C)`. A higher score must mean that the label is likelier."""
@@ -32,6 +36,8 @@ class TrainingSet:
     featurizer: Featurizer
     candidates: int | None  # C, if there are too many labels to score them all for every document
     fine_tune: FineTuning | None = None  # The encoder's option of that name
+    keeps_documents: bool = True  # If not, `gold` and `index` are empty once the signals are fitted
+    stored_totals: State | None = None  # The `totals` from before they were emptied
     # These two are not stored, so only `fit` may use them.
     unlabelled: Points | None = None
     dev: tuple[Points, sparse.csr_array] | None = None  # With its gold, and only if no training document has a label
@@ -40,10 +46,30 @@ class TrainingSet:
     def coverage(self) -> float:
         return coverage(self.taxonomy, self.gold > 0)
 
+    def uncovered_share(self) -> float:
+        """Estimate the share of all the texts, labelled or not, whose label has no documents. Only `fit` may ask.
+
+        It counts leaves and not documents, since a biased sample always seems to cover itself well.
+        """
+        if self.unlabelled is None:
+            return 0.0
+        unlabelled = self.unlabelled.vectors.shape[0]
+        is_unused = self.gold.sum(axis=0)[leaves(self.taxonomy)] == 0
+        return float(is_unused.mean() * unlabelled / (unlabelled + self.gold.shape[0]))
+
     @cached_property
     def commonest(self) -> np.ndarray:
         """The C commonest labels. Ancestors come first, being at least as common and higher up."""
-        return np.lexsort((self.taxonomy.levels, -self.gold.sum(axis=0, dtype=np.float64)))[: self.candidates or 0]
+        return np.lexsort((self.taxonomy.levels, -self.totals["counts"]))[: self.candidates or 0]
+
+    @cached_property
+    def totals(self) -> State:
+        """What scoring needs of the whole gold: the number of `documents`, and labels' `counts` and `facts`."""
+        return self.stored_totals or {
+            "documents": self.gold.shape[0],
+            "counts": self.gold.sum(axis=0, dtype=np.float64),
+            "facts": label_facts(self.taxonomy, self.gold),
+        }
 
 
 @dataclass
@@ -106,12 +132,15 @@ class Signal(ABC):
         uses_labels: Whether it learns from labelled documents. If so, it is left out while there are none.
         needs_texts: Whether `fit` reads the training texts, which the training set does not keep. Such a signal is
             fitted only once, so `score_held_out` must also work after `set_state` and `update`.
+        needs_documents: Whether its state or its scoring holds anything of single documents. If so, it is left out
+            with `keep_documents=false`.
         needs_candidates: Whether `fit` reads the batch's candidates. The signals before it then nominate them first.
     """
 
     name: ClassVar[str]
     uses_labels: ClassVar[bool] = True
     needs_texts: ClassVar[bool] = False
+    needs_documents: ClassVar[bool] = True
     needs_candidates: ClassVar[bool] = False
 
     def __init__(self, train: TrainingSet) -> None:

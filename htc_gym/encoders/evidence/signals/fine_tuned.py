@@ -37,6 +37,7 @@ class FineTunedModel(Signal):
 
     name = "fine_tuned"
     needs_texts = True
+    needs_documents = False
     _lower: LowerLayers
     _folds: list[UpperLayers]
 
@@ -72,6 +73,11 @@ class FineTunedModel(Signal):
     def score(self, batch: Batch) -> Columns:
         embeddings = self._embed(self._folds, self._lower.read(batch.documents), len(batch.rows))
         return {"logit": self._logits(embeddings, batch.candidates).mean(0)}
+
+    def get_state(self) -> State:
+        if self.train.keeps_documents:
+            return self._state
+        return {"folds": self._state["folds"]}
 
     def set_state(self, state: State) -> None:
         self._state, self._lower = state, LowerLayers(self._embedder, self._tuning.layers)

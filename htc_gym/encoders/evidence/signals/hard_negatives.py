@@ -1,6 +1,7 @@
 """A linear SVM for each of very many labels, trained only against the documents for which it is a wrong candidate."""
 
 import numpy as np
+import torch
 from scipy import sparse
 
 from htc_gym.corpus import Documents
@@ -30,9 +31,9 @@ class HardNegativeSvms(Signal):
         assert batch.candidates is not None
         (count, size), gold = batch.candidates.shape, self.train.gold
         lists = np.ones(count * size, np.int8), batch.candidates.ravel(), np.arange(count + 1) * size
-        examples = _examples(gold, sparse.csr_array(lists, gold.shape))
+        examples = signed_examples(gold, sparse.csr_array(lists, gold.shape))
         empty = sparse.csr_array((gold.shape[1], batch.points.vectors.shape[1]), dtype=np.float32)
-        weights, margins = self._solve(batch.points.vectors, examples, empty, hold_out=True)
+        weights, margins = solve_labels(batch.points.vectors, examples, empty, self.device, hold_out=True)
         self.set_state({"weights": weights})
         by_document = sparse.csr_array((margins, examples.indices, examples.indptr), examples.shape).T.tocsr()
         self._held_out = by_document[np.arange(count)[:, None], batch.candidates.copy()].toarray()
@@ -44,10 +45,10 @@ class HardNegativeSvms(Signal):
         votes = Batch.of(Documents([""] * len(change.rows), vectors=points.vectors), points, train.index).votes(
             train.gold
         )
-        examples = _examples(train.gold[change.rows], (votes + change.old_gold) > 0)
+        examples = signed_examples(train.gold[change.rows], (votes + change.old_gold) > 0)
         moved = np.flatnonzero(np.diff(examples.indptr))
         start = weights[moved]
-        solved, _ = self._solve(points.vectors, examples[moved], start, hold_out=False)
+        solved, _ = solve_labels(points.vectors, examples[moved], start, self.device, hold_out=False)
         shares = np.where(np.diff(start.indptr), _SHARE_OF_STEP, 1).astype(np.float32)
         new = start + sparse.diags_array(shares) @ (solved - start)
         sources = np.arange(weights.shape[0])
@@ -63,19 +64,21 @@ class HardNegativeSvms(Signal):
         assert batch.candidates is not None
         return {"margin": chosen_products(batch.points.vectors, self._state["weights"], batch.candidates) - 1}
 
-    def _solve(
-        self, vectors: sparse.csr_array, examples: sparse.csr_array, start: sparse.csr_array, hold_out: bool
-    ) -> tuple[sparse.csr_array, np.ndarray]:
-        from htc_gym.encoders.evidence.label_solver import fit_labels
 
-        def fit(labels: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
-            return fit_labels(vectors, examples[labels], start[labels], hold_out)
+def solve_labels(
+    vectors: sparse.csr_array, examples: sparse.csr_array, start: sparse.csr_array, device: torch.device, hold_out: bool
+) -> tuple[sparse.csr_array, np.ndarray]:
+    """Return what `fit_labels` does, with the labels shared among threads."""
+    from htc_gym.encoders.evidence.label_solver import fit_labels
 
-        parts = chunks(np.arange(examples.shape[0]), _LABELS_AT_ONCE) or [np.arange(0)]
-        weights, margins = zip(*map_in_threads(fit, parts, self.device, "linear SVMs"), strict=True)
-        return sparse.vstack(weights, format="csr"), np.concatenate(margins)
+    def fit(labels: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
+        return fit_labels(vectors, examples[labels], start[labels], hold_out)
+
+    parts = chunks(np.arange(examples.shape[0]), _LABELS_AT_ONCE) or [np.arange(0)]
+    weights, margins = zip(*map_in_threads(fit, parts, device, "linear SVMs"), strict=True)
+    return sparse.vstack(weights, format="csr"), np.concatenate(margins)
 
 
-def _examples(gold: sparse.csr_array, candidates: sparse.csr_array) -> sparse.csr_array:
+def signed_examples(gold: sparse.csr_array, candidates: sparse.csr_array) -> sparse.csr_array:
     """Return `(L, N)`: 1 where a document has a label, and -1 where that is a wrong candidate."""
     return (2 * (gold >= 0.5).astype(np.int8) - candidates.astype(np.int8)).T.tocsr().sign()

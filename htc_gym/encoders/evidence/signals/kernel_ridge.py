@@ -7,7 +7,7 @@ from torch import Tensor
 from htc_gym.encoders.evidence.change import Change
 from htc_gym.encoders.evidence.comparison import CHUNK, Comparison
 from htc_gym.encoders.evidence.noise import label_noise
-from htc_gym.encoders.evidence.ridge_solver import fit_kernel_ridge
+from htc_gym.encoders.evidence.ridge_solver import fit_kernel_ridge, kernel_of
 from htc_gym.encoders.evidence.signals.base import Batch, Columns, Signal
 from htc_gym.encoders.evidence.svm_solver import INTERCEPT
 from htc_gym.encoders.evidence.threads import map_in_threads
@@ -93,11 +93,10 @@ class KernelRidge(Signal):
                 scores.index_copy_(0, on_device(part, self.device), product)
 
     def _kernel(self, comparison: Comparison, region: int, rows: np.ndarray) -> Tensor:
-        """Return `(rows, members)`: quadratic in the sparse vectors, Gaussian in the embeddings, plus a constant."""
+        """Return the `(rows, members)` kernel, with a constant that serves as an intercept."""
         index, lexical, embeddings = self.train.index, comparison.cosines(region, rows), comparison.points.embeddings
-        kernel = torch.addcmul(lexical, lexical, lexical).mul_(0.5)
+        semantic = None
         if index.embeddings is not None and embeddings is not None:
             members = index.embeddings[index.regions.members[region]]
-            cosines = torch.as_tensor(embeddings[rows], device=self.device) @ members.T
-            kernel = (kernel + torch.exp(2 * (cosines - 1)) * (1 + lexical)) / 3
-        return kernel.add_(INTERCEPT)
+            semantic = torch.as_tensor(embeddings[rows], device=self.device) @ members.T
+        return kernel_of(lexical, semantic).add_(INTERCEPT)

@@ -16,10 +16,12 @@ class NameMatches(Signal):
 
     name = "names"
     uses_labels = False
+    needs_documents = False
 
     def applies(self) -> bool:
-        """With an inverted index, `mentions` does this and more."""
-        return self.train.featurizer.vectorisers[0].reads_texts and not self.train.index.is_inverted
+        """With an inverted index, `mentions` does this and more, but it needs the documents."""
+        has_mentions = self.train.index.is_inverted and self.train.keeps_documents
+        return self.train.featurizer.vectorisers[0].reads_texts and not has_mentions
 
     def fit(self, batch: Batch) -> None:
         featurizer, names = self.train.featurizer, Documents(self.train.taxonomy.labels, self.train.taxonomy.names)

@@ -31,6 +31,7 @@ class Networks(NarrowSignal):
     """
 
     name = "networks"
+    needs_documents = False
 
     def prior_weights(self) -> dict[str, float]:
         return {"logit": 0.5}

@@ -10,7 +10,7 @@ from htc_gym.encoders.evidence.change import Change
 from htc_gym.encoders.evidence.featurizer import Points
 from htc_gym.encoders.evidence.matching import Matcher, describe_labels, searched_terms
 from htc_gym.encoders.evidence.products import SparseRows, dense_product, largest
-from htc_gym.encoders.evidence.signals.base import Batch, Columns, Signal, TrainingSet
+from htc_gym.encoders.evidence.signals.base import FAIRLY_COVERED, Batch, Columns, Signal, TrainingSet
 from htc_gym.runs.store import State
 from htc_gym.taxonomy import leaves
 from htc_gym.utils.arrays import chunks
@@ -46,19 +46,21 @@ class TaxonomyMatch(Signal):
 
     name = "taxonomy"
     uses_labels = False
+    needs_documents = False
 
     def __init__(self, train: TrainingSet) -> None:
         super().__init__(train)
         lineage = train.taxonomy.lineage.astype(np.float32)
         above = lineage - sparse.diags_array((train.taxonomy.levels > 1).astype(np.float32))
         self._total_below = SparseRows(lineage.T.tocsr(), _CPU)
-        self._mean_below, self._mean_above = (SparseRows(_row_shares(part), _CPU) for part in (lineage.T, above))
+        self._mean_below, self._mean_above = (SparseRows(row_shares(part), _CPU) for part in (lineage.T, above))
         self._is_leaf = torch.as_tensor(leaves(train.taxonomy)).float()
 
     def applies(self) -> bool:
         """Once the labels have many documents each, a match of words adds too little to be worth its time."""
         train = self.train
         is_well_known = train.coverage > _FULLY_COVERED and train.gold.shape[0] > _MANY_A_LABEL * len(train.taxonomy)
+        is_well_known &= train.uncovered_share() <= FAIRLY_COVERED
         is_idle = is_well_known and not train.candidates and not train.featurizer.embedder
         # It scores every label, which `mentions` does not.
         is_too_slow = train.index.is_inverted and train.gold.shape[0] * len(train.taxonomy) > _MOST_PAIRS
@@ -69,12 +71,14 @@ class TaxonomyMatch(Signal):
 
     def fit(self, batch: Batch) -> None:
         train = self.train
-        weights = (_WITH_MODEL if train.featurizer.embedder else _LEXICAL) | _OF_THE_TREE
+        weights = self._starting_weights
         self.set_state({"labels": describe_labels(train.taxonomy, train.featurizer), "weights": weights})
+        # Before any tuning, so that what it learns does not depend on which documents were labelled.
+        learned = {} if train.unlabelled is None else self._learn_from_unlabelled(train.unlabelled)
         if len(batch.rows):
             self._tune(batch.points, train.gold, list(weights))
-        if train.unlabelled is not None:
-            self._learn_from_unlabelled(train.unlabelled)
+        if learned:
+            self._state = self._state | learned | {"weights": self._state["weights"] | _OF_UNLABELLED}
             if len(batch.rows):
                 self._tune(batch.points, train.gold, list(_OF_UNLABELLED))
             elif train.dev is not None:
@@ -113,8 +117,24 @@ class TaxonomyMatch(Signal):
     def chances(self, batch: Batch) -> np.ndarray:
         return torch.cat([self._chances(batch, rows) for rows in self._parts(batch.points)]).numpy()
 
+    def untuned(self, points: Points) -> Tensor:
+        """Return `(N, L)`: the chance of being filed directly under each label, by the weights before any tuning.
+
+        Only the bonus of a leaf is the tuned one. How deep documents are filed is a custom, which any sample shows.
+        """
+        weights = self._starting_weights | _OF_UNLABELLED | {"leaf": self._state["weights"]["leaf"]}
+        return torch.cat([self._filed_under(points.take(rows), weights) for rows in self._parts(points)])
+
+    def with_descendants(self, filed: Tensor) -> Tensor:
+        """Add to each of the `(N, L)` chances those of the labels below it."""
+        return (self._total_below @ filed.T.contiguous()).T
+
     def set_state(self, state: State) -> None:
         self._state, self._matcher = state, Matcher(self.train.taxonomy, state["labels"])
+
+    @property
+    def _starting_weights(self) -> dict[str, float]:
+        return (_WITH_MODEL if self.train.featurizer.embedder else _LEXICAL) | _OF_THE_TREE
 
     def _parts(self, points: Points) -> list[np.ndarray]:
         return chunks(np.arange(points.vectors.shape[0]), max(1, _CELLS // self._matcher.width))
@@ -132,17 +152,21 @@ class TaxonomyMatch(Signal):
             measures["alike"] = torch.as_tensor(dense_product(searched_terms(points), state["centroids"]))
         return measures
 
-    def _filed_under(self, points: Points) -> Tensor:
+    def _filed_under(self, points: Points, weights: dict[str, float]) -> Tensor:
         """Return `(N, L)`: the chance that each label is the one that a text is filed under directly."""
-        weights = self._state["weights"]
         logits = sum((part * weights[key] for key, part in self._measures(points).items()), torch.zeros(()))
         # Thousands of poor matches would together outweigh a good one.
         least = logits.topk(min(_CONTENDERS, logits.shape[1]), sorted=False).values.amin(1, keepdim=True)
         return (logits + _BEHIND * (logits - least).clamp(max=0)).softmax(1)
 
     def _chances(self, batch: Batch, rows: np.ndarray) -> Tensor:
-        chances, train = (self._total_below @ self._filed_under(batch.points.take(rows)).T.contiguous()).T, self.train
-        if train.gold.shape[0] and train.coverage < 1:
+        chances = self.with_descendants(self._filed_under(batch.points.take(rows), self._state["weights"]))
+        return self.with_near_copies(chances, batch, rows)
+
+    def with_near_copies(self, chances: Tensor, batch: Batch, rows: np.ndarray) -> Tensor:
+        """Move the `(rows, L)` chances towards the labels of each text's nearest document, if that is much like it."""
+        train = self.train
+        if train.keeps_documents and train.gold.shape[0] and train.coverage < 1:
             # Until the other signals can be trusted, this is how a correction carries over to texts much like it.
             closeness, nearest = (part[rows, 0] for part in batch.nearest()[0])
             odds = torch.as_tensor(closeness[:, None] / _NEAR_COPY) ** _NEAR_COPY_POWER
@@ -150,27 +174,24 @@ class TaxonomyMatch(Signal):
             chances = chances.lerp(torch.as_tensor(train.gold[nearest].toarray()), share)
         return chances.clamp(1e-30, 1)
 
-    def _learn_from_unlabelled(self, points: Points) -> None:
+    def _learn_from_unlabelled(self, points: Points) -> State:
+        """Return each label's prior, and the centroid of the texts that it draws."""
         counts, guesses = torch.zeros(len(self._is_leaf)), []
         for rows in self._parts(points):
-            chances = self._filed_under(points.take(rows))
+            chances = self._filed_under(points.take(rows), self._state["weights"])
             counts += chances.sum(0)
-            least = chances.topk(min(_GUESSES_A_TEXT, len(counts))).values[:, -1:]
-            guesses.append(largest(sparse.csr_array((chances * (chances >= least)).numpy()), _GUESSES_A_TEXT))
-        by_label = sparse.vstack(guesses).T.tocsr()
-        means = sparse.diags_array(1 / (by_label.sum(axis=1) + 1)) @ by_label @ points.vectors
+            guesses.append(best_guesses(chances))
         fair = (self._state["weights"]["leaf"] * self._is_leaf).softmax(0) * max(counts.sum(), len(counts))
-        self._state = self._state | {
+        return {
             "priors": (counts / fair / _PRIOR_SHARES).log1p().numpy(),
-            "centroids": largest(means.tocsr().astype(np.float32), _TERMS_A_LABEL).T.tocsr(),
-            "weights": self._state["weights"] | _OF_UNLABELLED,
+            "centroids": centroids_of(guesses, points),
         }
 
     def _tune(self, points: Points, gold: sparse.csr_array, keys: list[str]) -> None:
         """Fit these weights to the first few labelled documents, by a softmax regression."""
         taxonomy, weights = self.train.taxonomy, self._state["weights"]
         rows = np.arange(min(gold.shape[0], max(_FEWEST_TUNED_ON, _TUNING_CELLS // len(taxonomy))))
-        targets = torch.as_tensor(_row_shares(taxonomy.deepest(gold[rows] >= 0.5)).toarray())
+        targets = torch.as_tensor(row_shares(taxonomy.deepest(gold[rows] >= 0.5)).toarray())
         measures, start = self._measures(points.take(rows)), torch.tensor([weights[key] for key in keys])
         fixed = sum((part * weights[key] for key, part in measures.items() if key not in keys), torch.zeros(()))
         inputs = torch.stack([measures[key] for key in keys]).flatten(1) * start[:, None]
@@ -187,6 +208,19 @@ class TaxonomyMatch(Signal):
         self._state["weights"] = weights | dict(zip(keys, (factors * start.numpy()).round(2).tolist(), strict=True))
 
 
-def _row_shares(matrix: sparse.csr_array) -> sparse.csr_array:
+def best_guesses(chances: Tensor) -> sparse.csr_array:
+    """Return the few largest of each text's `(N, L)` chances."""
+    least = chances.topk(min(_GUESSES_A_TEXT, chances.shape[1])).values[:, -1:]
+    return largest(sparse.csr_array((chances * (chances >= least)).numpy()), _GUESSES_A_TEXT)
+
+
+def centroids_of(guesses: list[sparse.csr_array], points: Points) -> sparse.csr_array:
+    """Return `(terms, L)`: the heaviest terms of the texts that each label draws, given their `best_guesses`."""
+    by_label = sparse.vstack(guesses).T.tocsr()
+    means = sparse.diags_array(1 / (by_label.sum(axis=1) + 1)) @ by_label @ points.vectors
+    return largest(means.tocsr().astype(np.float32), _TERMS_A_LABEL).T.tocsr()
+
+
+def row_shares(matrix: sparse.csr_array) -> sparse.csr_array:
     """Scale each row to add up to 1, unless it is empty."""
     return sparse.csr_array(sparse.diags_array(1 / matrix.sum(axis=1).clip(min=1)) @ matrix, dtype=np.float32)
