@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from htc_gym.classifier import load as load
     from htc_gym.encoders.base import Encoder as Encoder
     from htc_gym.pipeline.evaluate import evaluate as evaluate
+    from htc_gym.pipeline.safeguard import WorseUpdate as WorseUpdate
     from htc_gym.taxonomy import Taxonomy as Taxonomy
 
 # These are imported on first use, so that `import htc_gym` stays quick and loads no torch.
@@ -50,6 +51,7 @@ _LAZY = {
     "HTCClassifier": "classifier",
     "load": "classifier",
     "Taxonomy": "taxonomy",
+    "WorseUpdate": "pipeline.safeguard",
     "evaluate": "pipeline.evaluate",
 }
 _MODULES = ("llm", "offline", "review", "sb3", "wrappers")

@@ -22,8 +22,10 @@ from htc_gym.formats.taxonomies import as_taxonomy
 from htc_gym.pipeline.env_policy import EnvPolicy
 from htc_gym.pipeline.feedback import feedback_in_memory
 from htc_gym.pipeline.held_out import labelled_for
+from htc_gym.pipeline.inferred_limits import adopted_limits
 from htc_gym.pipeline.model import Model
 from htc_gym.pipeline.ranking_scores import USUAL_DEPTHS, RankingScorer
+from htc_gym.pipeline.remaking import stripped
 from htc_gym.pipeline.sources import input_files
 from htc_gym.pipeline.train import resolve_config, train
 from htc_gym.pipeline.update import update_model
@@ -130,6 +132,7 @@ class HTCClassifier(BaseEstimator):
         taxonomy: Any = None,
         mapping: Any = None,
         retrain: bool | None = None,
+        allow_worse: bool = False,
     ) -> "HTCClassifier":
         """Learn from new or corrected documents, or follow a taxonomy that has changed. This model stays as it is.
 
@@ -142,12 +145,14 @@ class HTCClassifier(BaseEstimator):
                 to a new one, to a list of them if it was split, or to None if it was removed.
             retrain: Whether to train again on all the documents that the model keeps, or only adjust it to these. By
                 default it is adjusted while that is as good.
+            allow_worse: Whether to return the new model even if it is clearly worse on held-out documents.
 
         Returns:
             The updated classifier. It predicts these documents as they were labelled or answered.
 
         Raises:
             NotFittedError: If it has not been fitted.
+            WorseUpdate: If the new model is clearly worse than this one on held-out documents.
             InputError: If the arguments cannot be read, a label is unknown, a label with documents has vanished with no
                 mapping, or the change needs documents that the run does not keep.
         """
@@ -157,9 +162,28 @@ class HTCClassifier(BaseEstimator):
         feedback = feedback_in_memory(X, y, answers, old, new, self.levels, self._columns)
         if feedback is not None:
             self._check_width(X, feedback.documents)
-        model = update_model(old, feedback, new, mapping, retrain, score=False)
+        model = update_model(old, feedback, new, mapping, retrain, score=False, allow_worse=allow_worse)
         parameters = self.get_params(deep=False) | ({} if new is None else {"taxonomy": new})
         return type(self)(**parameters)._adopt(model)
+
+    def strip(self) -> "HTCClassifier":
+        """Make a copy to share, which holds nothing of any single document. This model stays as it is.
+
+        Returns:
+            The classifier, trained again on its own documents with `keep_documents=false`. It cannot be updated.
+
+        Raises:
+            NotFittedError: If it has not been fitted.
+            InputError: If its documents cannot be had, or no three of them share a term.
+
+        Example:
+            >>> texts = [f"{word} for {name}" for name in ("Ann", "Bo", "Cy") for word in ("boots", "a tote")]
+            >>> HTCClassifier().fit(texts, ["Shoes", "Bags"] * 3).strip().predict(["a tote"])
+            [['Bags']]
+        """
+        check_is_fitted(self)
+        parameters = self.get_params(deep=False) | {"settings": (self.settings or {}) | {"keep_documents": False}}
+        return type(self)(**parameters)._adopt(stripped(self._model))
 
     def predict(
         self, X: Any, *, top_k: int | None = None, threshold: float | None = None, precision: float | None = None
@@ -228,8 +252,8 @@ class HTCClassifier(BaseEstimator):
         Args:
             X: N documents, of the kind that `fit` was given.
             top_k: Add `top` and `top_scores`: this many likeliest labels of those that documents are filed under.
-            threshold: As for `predict`. It adds `review`, and `review_reason` where that is true.
-            precision: As for `predict`. It adds the same two.
+            threshold: As for `predict`. It adds `review`, which is true unless a person has settled the document.
+            precision: As for `predict`. It adds `review`. Where that is true, both add `review_reason`.
             why: Add `why`: for each deepest or top label, the words that counted most and the nearest documents.
 
         Returns:
@@ -244,7 +268,7 @@ class HTCClassifier(BaseEstimator):
             >>> model = htc_gym.HTCClassifier().fit(["mud boots", "a roomy tote"], ["Shoes", "Bags"])
             >>> tote, blank = model.predict_details(["a tote", ""], threshold=0.5, why=True)
             >>> tote["labels"], tote["review"], tote["why"]["Bags"]["nearest"][0]["text"]
-            (['Bags'], False, 'a roomy tote')
+            (['Bags'], True, 'a roomy tote')
             >>> blank["labels"], blank["review_reason"]
             ([], 'empty')
         """
@@ -636,7 +660,10 @@ def load(
     """
     model = Model.load(Path(path), device, trust_code, None if model_folder is None else Path(model_folder))
     config = model.agent.config
-    settings = config.model_dump(exclude={"dataset", "data", "data_options", "taxonomy"})
+    # The limits that training adopted describe its data, so a later `fit` must infer its own.
+    settings = config.model_dump(
+        exclude={"dataset", "data", "data_options", "taxonomy", *adopted_limits(model.results)}
+    )
     arguments = {name: settings.pop(name) for name in _ARGUMENTS}
     taxonomy = None if model.taxonomy.derived else model.taxonomy
     return HTCClassifier(taxonomy=taxonomy, settings=settings, **arguments)._adopt(model)

@@ -59,9 +59,10 @@ def test_every_released_name_is_still_public():
 
 
 # An exception has no signature to compare with.
-@pytest.mark.parametrize(
-    "name", [name for name in PUBLIC if name not in ("htc_gym.InputError", "htc_gym.review.CannotPromise")]
-)
+EXCEPTIONS = ("htc_gym.InputError", "htc_gym.WorseUpdate", "htc_gym.review.CannotPromise")
+
+
+@pytest.mark.parametrize("name", [name for name in PUBLIC if name not in EXCEPTIONS])
 def test_a_docstring_explains_every_argument(name):
     for value in [PUBLIC[name], *filter(callable, SCRIPT["documented_members"](PUBLIC[name]).values())]:
         explained = re.findall(r"^ +\**(\w+):", value.__doc__, re.MULTILINE)

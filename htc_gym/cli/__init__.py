@@ -21,13 +21,14 @@ from htc_gym.cli.report import report
 from htc_gym.cli.review import review
 from htc_gym.cli.search import search
 from htc_gym.cli.serve import serve
+from htc_gym.cli.strip import strip
 from htc_gym.cli.train import train
 from htc_gym.cli.update import update
 from htc_gym.utils.errors import InputError, is_out_of_memory
 from htc_gym.utils.processes import torchrun_size
 from htc_gym.utils.progress import log, printable
 
-_FOR_FILING = [train, predict, review, serve, update, diff, pick, audit]
+_FOR_FILING = [train, predict, review, serve, update, diff, pick, audit, strip]
 _FOR_STUDYING = [evaluate, inspect, search, compare, report, explain]
 
 

@@ -8,7 +8,7 @@ import click
 
 from htc_gym.cli.reading_options import reading_options
 from htc_gym.cli.shared import PATH, json_option, loading_options, score_table, taxonomy_options, typed_flags
-from htc_gym.utils.progress import log, printable
+from htc_gym.utils.progress import list_first_few, log, printable
 
 
 @click.command()
@@ -22,6 +22,7 @@ from htc_gym.utils.progress import log, printable
     default=None,
     help="Train again on all the run's documents, or only adjust it. The default adjusts while that is as good.",
 )
+@click.option("--allow-worse", is_flag=True, help="Save the new run even if it is clearly worse on held-out documents.")
 @json_option
 @loading_options
 @reading_options
@@ -33,6 +34,7 @@ def update(
     language: str | None,
     mapping: Path | None,
     retrain: bool | None,
+    allow_worse: bool,
     as_json: bool,
     device: str | None,
     trust_code: bool,
@@ -65,7 +67,7 @@ def update(
         reading = TaxonomyOptions(language or config.language, options.path_separator or config.path_separator)
         tree = read_taxonomy(*taxonomy, options=reading) if taxonomy else None
         feedback = None if new is None else feedback_in_file(new, options, model, tree)
-        updated = update_model(model, feedback, tree, mapping, retrain)
+        updated = update_model(model, feedback, tree, mapping, retrain, allow_worse=allow_worse)
         updated.write(out)
     report = updated.results["update"]
     click.echo(json.dumps(report) if as_json else _describe(report))
@@ -88,6 +90,9 @@ def _describe(report: dict[str, Any]) -> str:
         "unlabelled": "document(s) are not labelled yet",
     }
     lines += [f"{report[key]:,} {words}." for key, words in counted.items() if report[key]]
+    if report["odd"]:
+        lines.append(f"{len(report['odd']):,} document(s) break a limit that stays: {list_first_few(report['odd'])}.")
+    lines += [f"The limit was lifted, so now {key}={value}." for key, value in report["lifted"].items()]
     lines.append("The model was trained again." if report["retrained"] else "The model was adjusted.")
     rows = {
         f"{split}, {when}": report[when][split]

@@ -121,8 +121,8 @@ class TrainingOverlap:
             log.info("The run was trained on 0 of these %d documents", self._total)
         elif not is_own_data:
             log.warning(
-                "This run is of format 1 and has no record of its training documents, "
-                "so it cannot tell how many of these it was trained on"
+                "This run has no record of its training documents, so it cannot tell if these are among them. "
+                "A run of format 1 has none, and nor has one with keep_documents=false"
             )
 
 

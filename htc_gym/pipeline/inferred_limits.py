@@ -1,4 +1,4 @@
-"""The limits that training adopts where the user set none."""
+"""The limits that training adopts where the user set none, and when an update lifts them."""
 
 from typing import Any
 
@@ -12,6 +12,11 @@ from htc_gym.utils.progress import log
 
 # The key in a run's results for the names of the limits that training adopted.
 INFERRED = "inferred_limits"
+# The limits that documents can break, each with the value that lifts it.
+_LIFTED = {"min_labels": 0, "paths": "many"}
+# Fewer documents than either of these are odd rows, and no sign that the task has changed.
+_FEWEST_TO_LIFT = 3
+_SHARE_TO_LIFT = 0.02
 
 
 def infer_limits(config: TrainConfig, taxonomy: Taxonomy, listed: sparse.csr_array) -> dict[str, Any]:
@@ -22,7 +27,7 @@ def infer_limits(config: TrainConfig, taxonomy: Taxonomy, listed: sparse.csr_arr
     if gold.sum(axis=1).all():
         found.append(("min_labels", 1, f"{subject} has a label"))
     # On a DAG even one label may need several paths, so only documents can show that one is enough.
-    if (gold.shape[0] or taxonomy.is_tree) and _all_on_one_path(taxonomy, gold):
+    if (gold.shape[0] or taxonomy.is_tree) and not _on_several_paths(taxonomy, gold).any():
         found.append(("paths", "one", f"{subject} follows one path"))
     if config.reward.budget is not None and config.reward.budget >= config.min_labels:
         found.append(("max_labels", config.reward.budget, "The reward has a budget"))
@@ -35,23 +40,41 @@ def infer_limits(config: TrainConfig, taxonomy: Taxonomy, listed: sparse.csr_arr
     return limits
 
 
-def limits_after(
-    config: TrainConfig, results: dict[str, Any], taxonomy: Taxonomy, listed: sparse.csr_array
-) -> dict[str, Any]:
-    """Return the changes that lift each adopted limit which these documents do not fit. A user's own limit stays."""
+def adopted_limits(results: dict[str, Any]) -> list[str]:
+    """Return the names of the limits that a run adopted. One of format 1 does not say, so any may have been."""
+    return results.get(INFERRED, list(_LIFTED))
+
+
+def breaking_limits(config: TrainConfig, taxonomy: Taxonomy, listed: sparse.csr_array) -> dict[str, np.ndarray]:
+    """Return, for `min_labels=1` and `paths=one` if they are in force, bool `(N,)`: the documents that break it."""
     gold = target_labels(taxonomy, config, listed)
-    lifted: dict[str, Any] = {"min_labels": 0} if config.min_labels == 1 and not gold.sum(axis=1).all() else {}
-    lifted |= {"paths": "many"} if config.paths == "one" and not _all_on_one_path(taxonomy, gold) else {}
-    # A run of format 1 does not say which it adopted.
-    lifted = {key: value for key, value in lifted.items() if key in results.get(INFERRED, lifted)}
-    for key, value in lifted.items():
-        log.info("Not every document fits %s=%s now, so it becomes %s", key, getattr(config, key), value)
-    return lifted
+    broken = {}
+    if config.min_labels == 1:
+        broken["min_labels"] = gold.sum(axis=1) == 0
+    if config.paths == "one":
+        broken["paths"] = _on_several_paths(taxonomy, gold)
+    return broken
 
 
-def _all_on_one_path(taxonomy: Taxonomy, gold: sparse.csr_array) -> bool:
-    """Whether each document has one label that all its others are ancestors of."""
+def limits_to_lift(
+    config: TrainConfig, results: dict[str, Any], taxonomy: Taxonomy, listed: sparse.csr_array, documents: int
+) -> dict[str, Any]:
+    """Return the changes that lift each adopted limit which too many documents break. A user's own limit stays.
+
+    A policy knows only the limits that it was trained under, so these changes need a new one.
+
+    Args:
+        listed: The labels of all the documents that may break a limit.
+        documents: The number of training documents.
+    """
+    enough = max(_FEWEST_TO_LIFT, _SHARE_TO_LIFT * documents)
+    broken = breaking_limits(config, taxonomy, listed)
+    return {key: _LIFTED[key] for key in broken if key in adopted_limits(results) and broken[key].sum() >= enough}
+
+
+def _on_several_paths(taxonomy: Taxonomy, gold: sparse.csr_array) -> np.ndarray:
+    """Return bool `(N,)`: whether a document lacks one label that all its others are ancestors of."""
     if not gold.nnz:
-        return True
+        return np.zeros(gold.shape[0], bool)
     deepest = (gold * taxonomy.levels).tocsr().argmax(axis=1)
-    return not (gold > taxonomy.lineage[np.ravel(deepest)]).nnz
+    return (gold > taxonomy.lineage[np.ravel(deepest)]).sum(axis=1) > 0

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from htc_gym.corpus import SPLITS, Corpus, Documents, Split
 from htc_gym.pipeline.corrections import Corrections
 from htc_gym.pipeline.feedback import Feedback
 from htc_gym.pipeline.model import Model
+from htc_gym.pipeline.promise import DEV_SHARE, FEWEST_LABELLED_FOR_DEV, MOST_NEW_FOR_DEV
 from htc_gym.taxonomy import Taxonomy, indicator, marked
 from htc_gym.utils.progress import list_first_few, log
 
@@ -47,7 +49,10 @@ def learn(feedback: Feedback, taxonomy: Taxonomy, earlier: Corrections) -> Lesso
     """Gather what is said of each document, with what was said before. Its gold holds only what is confirmed."""
     hashes, said, rows = feedback.documents.hashes().tolist(), dict[int, _Said](), {}
     before, conflicts = dict(zip(*earlier.find(feedback.documents), strict=True)), []
+    is_missing = _are_missing(feedback.documents)
     for row, (key, labels) in enumerate(zip(hashes, feedback.labels, strict=True)):
+        if is_missing[row]:
+            continue
         given = feedback.answers[row] if feedback.answers else {}
         replies = {taxonomy.find(label): reply for label, reply in given.items()}
         answers = [(label, bool(reply)) for label, reply in replies.items() if reply is not None]
@@ -71,9 +76,19 @@ def learn(feedback: Feedback, taxonomy: Taxonomy, earlier: Corrections) -> Lesso
     complete = np.array([said[key].complete for key in keys], bool)
     corrections = Corrections(np.array(keys, np.uint64), yes, no, complete, np.zeros(len(keys), bool))
     split = Split(feedback.documents.take([rows[key] for key in keys]), taxonomy.deepest(yes))
-    return Lessons(
-        split, corrections, feedback.documents.take([row for row, key in enumerate(hashes) if key not in said])
-    )
+    unlabelled = [row for row, key in enumerate(hashes) if key not in said and not is_missing[row]]
+    return Lessons(split, corrections, feedback.documents.take(unlabelled))
+
+
+def _are_missing(documents: Documents) -> list[bool]:
+    """Rows with no text are all one document by their hash, so the label of one would go to every other."""
+    if documents.vectors is not None:
+        return [False] * len(documents)
+    is_missing = [not text.strip() for text in documents.full_texts()]
+    if any(is_missing):
+        ids = list(compress(documents.ids, is_missing))
+        log.warning("%d row(s) have no text, and are left out: %s", len(ids), list_first_few(ids))
+    return is_missing
 
 
 def with_guesses(
@@ -108,7 +123,7 @@ def with_guesses(
 def with_lessons(
     corpus: Corpus, lessons: Lessons, learned_splits: Sequence[str]
 ) -> tuple[Corpus, Lessons, dict[str, int]]:
-    """Relabel the documents that the corpus has, in whichever split, and add the others to train."""
+    """Relabel the documents that the corpus has, in whichever split, and add the others to train or dev."""
     taught, splits, found = lessons.split, {}, {}
     for name in SPLITS:
         split = corpus.split(name)
@@ -118,19 +133,35 @@ def with_lessons(
         splits[name] = Split(split.documents, sparse.vstack([split.gold, taught.gold], format="csr")[sources])
     is_new = ~(found["train"] | found["dev"] | found["test"])
     held_out = ~is_new & ~np.any([found[name] for name in learned_splits], axis=0)
-    if is_new.any():
-        splits["train"] = Split.join([splits["train"], taught.take(np.flatnonzero(is_new))])
+    to_dev = np.zeros(len(taught), bool)
+    if "dev" not in learned_splits:
+        # The lessons are in the order of their hashes, which is a random one. A guess is no gold to be scored against.
+        eligible = np.flatnonzero(is_new & lessons.corrections.complete)
+        to_dev[eligible[: _dev_quota(corpus, int(is_new.sum()))]] = True
+    for name, is_added in (("train", is_new & ~to_dev), ("dev", to_dev)):
+        if is_added.any():
+            splits[name] = Split.join([splits[name], taught.take(np.flatnonzero(is_added))])
     pool = None
     if parts := [part for part in (corpus.unlabelled_documents, lessons.unlabelled) if part]:
         unlabelled = Documents.join(parts)
         keys, first = np.unique(unlabelled.hashes(), return_index=True)
         pool = unlabelled.take(np.sort(first[~np.isin(keys, lessons.corrections.keys)])) or None
-    counts = {"new": is_new, "relabelled": ~is_new & ~held_out, "held_out": held_out}
+    held_out |= to_dev
+    counts = {"new": is_new & ~to_dev, "relabelled": ~is_new & ~held_out, "held_out": held_out}
     return (
         replace(corpus, train=splits["train"], dev=splits["dev"], test=splits["test"], unlabelled_documents=pool),
         lessons._replace(corrections=replace(lessons.corrections, held_out=held_out)),
         {key: int(rows.sum()) for key, rows in counts.items()},
     )
+
+
+def _dev_quota(corpus: Corpus, new: int) -> int:
+    """Return how many of the new documents dev needs. It takes none that was learned, so no update unlearns any."""
+    labelled = len(corpus.train) + len(corpus.dev) + new
+    if labelled < FEWEST_LABELLED_FOR_DEV:
+        return 0
+    missing = round(DEV_SHARE * labelled) - len(corpus.dev)
+    return max(0, min(missing, int(MOST_NEW_FOR_DEV * new)))
 
 
 def _on_one_path(chances: np.ndarray, verdicts: np.ndarray, taxonomy: Taxonomy) -> np.ndarray:

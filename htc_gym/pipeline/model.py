@@ -27,10 +27,10 @@ from htc_gym.pipeline.calibration import Calibration
 from htc_gym.pipeline.corrections import Corrections
 from htc_gym.pipeline.filing import filing_labels, implying_labels, with_implied
 from htc_gym.pipeline.own_data import find_own_data
-from htc_gym.pipeline.promise import TrackRecord
+from htc_gym.pipeline.promise import Record, TrackRecord, restore_record
 from htc_gym.pipeline.ranking import DECIMALS, Ranker, rounded
 from htc_gym.pipeline.ranking_metrics import Ranking
-from htc_gym.pipeline.scope import are_empty, familiarity, least_familiarity
+from htc_gym.pipeline.scope import are_empty, familiarity, least_familiarity, without_blanks
 from htc_gym.pipeline.sources import user_code
 from htc_gym.runs.documents import KeptDocuments
 from htc_gym.runs.folder import SavedRun, read_run, require_unused, write_run
@@ -68,7 +68,8 @@ class Model:
     trusts_code: bool = True  # Whether code that its settings name may be imported. A loaded run needs leave for that
     # The rules that have been built to ask questions for this model, by the reviewer's error. They are not saved.
     interviewers: dict[float, Agent] = field(default_factory=dict)
-    record: TrackRecord | None = None  # How it did on dev. None if it had no dev, and in a run of format 1
+    record: Record | None = None  # How it did on dev. None if it had no dev, and in a run of format 1
+    filing: np.ndarray | None = None  # What `filing_labels` gives, in a run that keeps no gold to tell from
     # What `review/` has worked out about this model and may need again. A copy starts without it.
     worked_out: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
@@ -87,6 +88,8 @@ class Model:
 
     def filing_labels(self) -> np.ndarray:
         """Return bool `(L,)`: the labels that documents are filed under directly."""
+        if self.filing is not None:
+            return self.filing
         if self.documents:
             gold = [self.documents.state[name]["gold"] for name in {"dev", *self.agent.config.learned_splits}]
         elif (trained := training_gold(self.agent.encoder)) is not None:
@@ -171,6 +174,8 @@ class Model:
         if (found := self.predict_with_gold(split, features)).predicted.nnz:
             self.calibration = Calibration.fit(found.logits, found.gold[found.predicted.nonzero()])
         self.record = self.record_on(split, found)
+        if not self.agent.config.keep_documents:
+            self.record = self.record.summarised()
         self.worked_out.clear()
 
     def record_on(self, split: Split, found: PredictionsWithGold) -> TrackRecord:
@@ -199,13 +204,15 @@ class Model:
         # With every option spelled out, so that a later change of a default cannot change this model.
         options = {"encoder_options": encoder.options, "agent_options": agent.options}
         config = agent.config.model_copy(update={key: part.model_dump(mode="json") for key, part in options.items()})
-        state = {"agent": agent.get_state(), "calibration": self.calibration._asdict()}
+        state: dict[str, Any] = {"agent": agent.get_state(), "calibration": self.calibration._asdict()}
         if agent.uses_belief:
             state["belief"] = agent.belief.get_state()
         if len(self.corrections):
             state["corrections"] = self.corrections.get_state()
         if self.record:
             state["record"] = self.record.get_state()
+        if self.filing is not None:
+            state["filing"] = self.filing
         documents = self.documents.state if self.documents else None
         write_run(SavedRun(config, self.taxonomy, encoder.get_state(), state, self.results, documents), folder)
 
@@ -231,9 +238,12 @@ class Model:
             agent.set_state(run.agent["agent"])
             documents = KeptDocuments(run.documents, run.taxonomy) if run.documents else None
             corrections = Corrections(**run.agent.get("corrections", {}))
-            record = TrackRecord.from_state(run.agent["record"]) if "record" in run.agent else None
+            record = restore_record(run.agent["record"]) if "record" in run.agent else None
             calibration = Calibration(**run.agent["calibration"])
-            return cls(agent, calibration, run.results, documents, corrections, record=record, trusts_code=trust_code)
+            filing = run.agent.get("filing")
+            return cls(
+                agent, calibration, run.results, documents, corrections, trust_code, record=record, filing=filing
+            )
         except (KeyError, TypeError, RuntimeError) as error:
             if is_out_of_memory(error):
                 raise
@@ -263,7 +273,7 @@ class Model:
             else:
                 decided = self.agent.decide_batch(encoded, None if gold is None else gold[rows])
             ranking = ranker.rank(part, encoded, rough, decided) if ranker else None
-            logits = corrections.overrule(part, decided.logits, self.taxonomy)
+            logits = corrections.overrule(part, without_blanks(part, decided.logits), self.taxonomy)
             return rows, decided._replace(logits=logits, weighed=None), ranking
 
         batches = chunks(np.arange(len(documents)), (ranker or self.agent).documents_per_batch)

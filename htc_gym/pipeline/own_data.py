@@ -1,4 +1,4 @@
-"""The data of a run that was trained before runs kept their documents."""
+"""The data of a run that does not keep its documents."""
 
 from typing import Any
 
@@ -12,6 +12,11 @@ def find_own_data(config: TrainConfig, results: dict[str, Any]) -> Corpus | str:
     """Return the corpus that the run was trained on, or else a clause that says why it cannot be had."""
     if not config.keep_documents:
         return "it was trained with keep_documents=false"
+    return read_own_data(config, results)
+
+
+def read_own_data(config: TrainConfig, results: dict[str, Any]) -> Corpus | str:
+    """As `find_own_data`, but from where training read it, whatever the run was allowed to keep."""
     if config.dataset is None and config.data is None:
         return "it keeps no documents, and its data came from Python"
     if config.dataset is None and config.data and not config.data.exists():

@@ -15,6 +15,8 @@ from htc_gym.utils.errors import InputError
 # Once a run has this many labelled documents in train and dev, an update tops dev up to this share of them.
 FEWEST_LABELLED_FOR_DEV = 300
 DEV_SHARE = 0.1
+# It takes them from its new documents, of which it holds out at most this share.
+MOST_NEW_FOR_DEV = 0.2
 # `train` also sets a fifth of a file aside for test, which an update does not count when it tops dev up.
 _TEST_SHARE = 0.2
 
@@ -75,16 +77,16 @@ class Reach(NamedTuple):
     precisions: np.ndarray = np.zeros(0)
     sizes: np.ndarray = np.zeros(0)
 
-    def require(self, precision: float) -> None:
-        """Raise `CannotPromise` if the precision is above the ceiling."""
+    def require(self, precision: float, labelled: int) -> None:
+        """Raise `CannotPromise` if the precision is above the ceiling. The run has `labelled` documents in all."""
         if precision > self.ceiling:
-            raise self.refusal(precision, self._prospects(precision))
+            raise self.refusal(precision, self._prospects(precision, labelled))
 
     def refusal(self, precision: float, reason: str) -> CannotPromise:
         offer = f"{self.ceiling:g}" if self.ceiling else "nothing"
         return CannotPromise(f"a precision of {precision} cannot be promised: {reason}. It can promise {offer}")
 
-    def _prospects(self, precision: float) -> str:
+    def _prospects(self, precision: float, labelled: int) -> str:
         """Say why a precision is refused, and how many labels would do."""
         if precision > _LEVELS[-1]:
             return f"no number of labels would do, since no run promises more than {_LEVELS[-1]:g}"
@@ -92,13 +94,15 @@ class Reach(NamedTuple):
         unknown = "How many labels would do cannot be known yet"
         if not self.documents:
             if_good = "If the model errs half as often as the promise allows"
-            return f"the run has no held-out documents. {unknown}. {if_good}, {_enough(draws_needed(target))}"
+            enough = _enough(draws_needed(target), 0, labelled)
+            return f"the run has no held-out documents. {unknown}. {if_good}, {enough}"
 
         held_out = f"{self.documents:,} held-out document(s)"
         needed = self._documents_needed(target)
         if needed is not None:
             if_same = "If the model does as well on more"
-            return f"the run has only {held_out}, too few to show it. {if_same}, {_enough(needed)}"
+            enough = _enough(needed, self.documents, labelled)
+            return f"the run has only {held_out}, too few to show it. {if_same}, {enough}"
         if self._is_out_of_reach(target):
             return (
                 f"it is out of this model's reach, judging by {held_out}. "
@@ -166,9 +170,9 @@ class TrackRecord:
         levels = sorted(level for level in {*_SUMMARY_LEVELS, ceiling} if 0 < level <= ceiling)
         return RecordSummary(self.reach, {level: self.cuts(level) for level in levels}, self.least_familiarity)
 
-    def cuts(self, precision: float) -> Cuts:
+    def cuts(self, precision: float, labelled: int = 0) -> Cuts:
         """Return the most generous cuts that keep the promise. Raise `CannotPromise` if it is above the ceiling."""
-        self.reach.require(precision)
+        self.reach.require(precision, labelled)
         found = self._known.get(precision)
         if found is None:
             if len(self._known) >= _REMEMBERED:
@@ -285,9 +289,9 @@ class RecordSummary:
     def summarised(self) -> Self:
         return self
 
-    def cuts(self, precision: float) -> Cuts:
+    def cuts(self, precision: float, labelled: int = 0) -> Cuts:
         """Return the cuts of the next level up. Raise `CannotPromise` if the precision is above the ceiling."""
-        self.reach.require(precision)
+        self.reach.require(precision, labelled)
         return self.levels[min(level for level in self.levels if level >= precision)]
 
 
@@ -314,10 +318,12 @@ class _Shown(NamedTuple):
         return lower_bounds(self.precisions, self.sizes, risk)
 
 
-def _enough(held_out: float) -> str:
+def _enough(held_out: float, held_out_now: int, labelled_now: int) -> str:
     """Say how many labelled documents give this many held-out ones, whether by `train` or by `update`."""
     held_out = _rounded_up(held_out)
-    labelled = _rounded_up(max(held_out / DEV_SHARE, FEWEST_LABELLED_FOR_DEV) / (1 - _TEST_SHARE))
+    in_one_file = max(held_out / DEV_SHARE, FEWEST_LABELLED_FOR_DEV) / (1 - _TEST_SHARE)
+    by_updates = labelled_now + (held_out - held_out_now) / MOST_NEW_FOR_DEV
+    labelled = _rounded_up(max(in_one_file, by_updates))
     return f"about {labelled:,} labelled documents in all would be enough, so that {held_out:,} are held out as dev"
 
 

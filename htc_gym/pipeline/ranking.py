@@ -10,6 +10,7 @@ from htc_gym.encoders.base import Features
 from htc_gym.pipeline.calibration import Calibration
 from htc_gym.pipeline.corrections import Corrections
 from htc_gym.pipeline.ranking_metrics import Ranking
+from htc_gym.pipeline.scope import are_blank
 from htc_gym.utils.arrays import chunks
 
 DECIMALS = 4
@@ -84,12 +85,13 @@ class Ranker(NamedTuple):
             step = np.where(chances < _SMALL, np.minimum(chances, _STEP), 0)
             step[features.nonzero()] = 0
             chances = chances - step + step * rough.clip(min=1e-12)
+        chances[are_blank(documents)] = 0
         return self.corrections.overrule_chances(documents, taxonomy.cap_by_parents(chances), taxonomy)
 
     def _deep_enough(self, documents: Documents, listed: Ranking) -> Ranking:
-        """Rank all labels for the few documents that have corrections, or too few wanted labels on their shortlists."""
+        """Rank all labels for the few documents that are corrected or blank, or whose shortlists are too short."""
         assert self.wanted is not None
-        is_short = listed.at_labels(self.wanted).sum(1) < self.depth
+        is_short = (listed.at_labels(self.wanted).sum(1) < self.depth) | are_blank(documents)
         is_short[self.corrections.find(documents)[0]] = True
         if not is_short.any():
             return listed

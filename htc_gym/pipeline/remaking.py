@@ -1,6 +1,5 @@
-"""The two ways to make an updated model: adjusting the old one, and training again."""
+"""The two ways to make a model from another: adjusting it, and training again."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,22 +7,23 @@ import numpy as np
 from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import SPLITS, Corpus, Split
 from htc_gym.encoders.base import Encoder
-from htc_gym.pipeline.corrections import Corrections
-from htc_gym.pipeline.inferred_limits import INFERRED
+from htc_gym.pipeline.inferred_limits import INFERRED, adopted_limits
 from htc_gym.pipeline.label_changes import LabelChanges
 from htc_gym.pipeline.model import Model
+from htc_gym.pipeline.own_data import read_own_data
 from htc_gym.pipeline.train import train
 from htc_gym.runs.documents import KeptDocuments
 from htc_gym.runs.folder import TRAINED_ON
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
 
-# A run that began with no dev split gets one once it has this many labelled documents.
-_ENOUGH_FOR_DEV = 300
-
 
 def adjusted(model: Model, config: TrainConfig, encoder: Encoder, corpus: Corpus | None, learned: Split) -> Model:
     """Return a model with the updated encoder, and the old one's policy, belief and calibration."""
+    if not config.keep_documents:
+        # Only a run of format 2 has this setting and the vectors to be adjusted from.
+        log.warning("This run holds its documents' vectors, and so does the new one. `htc-gym strip` makes one without")
+        config = config.model_copy(update={"keep_documents": True})
     agent = type(model.agent)(config, encoder)
     if agent.uses_belief:
         agent.belief = model.agent.belief
@@ -46,42 +46,46 @@ def adjusted(model: Model, config: TrainConfig, encoder: Encoder, corpus: Corpus
 def borrow_beliefs(model: Model, original: Model) -> None:
     """Let a model that was only adjusted ask as its original does. Learning that again would take far longer."""
     for error, rule in list(original.interviewers.items()):
-        own = type(rule)(rule.config.model_copy(update=_limits(model.agent.config)), model.agent.encoder)
+        own = type(rule)(rule.config, model.agent.encoder)
         own.belief = rule.belief
         model.interviewers[error] = own
 
 
-def _limits(config: TrainConfig) -> dict[str, Any]:
-    return config.model_dump(include={"paths", "min_labels"})
+def can_retrain(model: Model) -> bool:
+    runs_code = model.agent.config.reward.function is not None
+    return not isinstance(model.own_data, str) and (model.trusts_code or not runs_code)
 
 
 def retrained(model: Model, config: TrainConfig, corpus: Corpus | None, changes: LabelChanges | None) -> Model:
     if corpus is None:
-        corpus = require_documents(model, f"Training again, as a run of the {config.encoder} encoder or as asked,")
+        corpus = require_documents(model, "This update trains the model again, which")
     if config.reward.function is not None and not model.trusts_code:
         raise InputError(
             f"training again runs the reward's code, {config.reward.function}. "
             "If you trust it, pass --trust-code, or load the run with trust_code=True"
         )
-    if not len(corpus.dev) and len(corpus.train) >= _ENOUGH_FOR_DEV:
-        log.info("Holding out a tenth of the labelled documents as dev, to calibrate the scores")
-        cut = Corpus.from_splits(corpus.taxonomy, corpus.train, None, corpus.test, config.split_seed, by_text=True)
-        corpus = replace(corpus, train=cut.train, dev=cut.dev)
-    new = train(config.model_copy(update=_limits(config)), corpus=corpus)
+    # Marked as set, so that training does not infer them again from documents among which are odd ones.
+    new = train(config.model_copy(update=config.model_dump(include={"paths", "min_labels"})), corpus=corpus)
     kept = {key: value for key, value in model.results.items() if key != "test"}
     new.results, new.trusts_code = kept | new.results, model.trusts_code
-    new.results[INFERRED] = model.results.get(INFERRED, ["paths", "min_labels"])
+    new.results[INFERRED] = adopted_limits(model.results)
     if changes and "indicator_columns" in new.results:
         renamed = changes.renamed()
         new.results["indicator_columns"] = [renamed.get(one, one) for one in new.results["indicator_columns"]]
     return new
 
 
-def mark_held_out(corrections: Corrections, model: Model, corpus: Corpus | None) -> Corrections:
-    """Training again may have put corrected documents in a new dev split."""
-    if corpus is None or model.documents is None or len(corpus.dev) == len(dev := model.documents.corpus.dev):
-        return corrections
-    return replace(corrections, held_out=corrections.held_out | np.isin(corrections.keys, dev.documents.hashes()))
+def stripped(model: Model) -> Model:
+    """Return the model trained again with `keep_documents=false`."""
+    corpus = model.documents.corpus if model.documents else read_own_data(model.agent.config, model.results)
+    if isinstance(corpus, str):
+        raise InputError(f"A copy without documents is trained on those of the run, but {corpus}")
+    if len(model.corrections):
+        log.info("The copy learns from what people have said about single documents, but cannot look it up")
+    new = retrained(model, model.agent.config.model_copy(update={"keep_documents": False}), corpus, None)
+    for key in (TRAINED_ON, "update"):
+        new.results.pop(key, None)
+    return new
 
 
 def require_documents(model: Model, need: str) -> Corpus:

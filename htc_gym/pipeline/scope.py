@@ -9,6 +9,7 @@ from scipy import sparse
 
 from htc_gym.corpus import Documents
 from htc_gym.encoders.evidence.inspection import TermSpace
+from htc_gym.encoders.evidence.products import kept, row_numbers
 from htc_gym.encoders.tokens import tokenize
 from htc_gym.taxonomy import marked
 from htc_gym.utils.arrays import chunks
@@ -39,6 +40,21 @@ def are_empty(documents: Documents) -> np.ndarray:
     # Nearly every text starts with a letter or a digit, so nearly none has to be read to its end.
     found = (not _WORD_CHARACTER.search(text) and not tokenize(text, 2) for text in documents.full_texts())
     return np.fromiter(found, bool, len(documents))
+
+
+def are_blank(documents: Documents) -> np.ndarray:
+    """Return bool `(N,)`: the texts that have no word, and so get no label. A vector of zeros may be measurements."""
+    if documents.vectors is not None:
+        return np.zeros(len(documents), bool)
+    return are_empty(documents)
+
+
+def without_blanks(documents: Documents, scores: sparse.csr_array) -> sparse.csr_array:
+    """Return the `(N, L)` scores with no entry for the blank documents."""
+    is_blank = are_blank(documents)
+    if not is_blank.any():
+        return scores
+    return kept(scores, ~is_blank[row_numbers(scores)])
 
 
 def _are_zero(vectors: sparse.csr_array) -> np.ndarray:

@@ -21,6 +21,7 @@ from htc_gym.encoders.pinned_options import as_begun, with_model_folder, with_pi
 from htc_gym.encoders.registry import encoder_class
 from htc_gym.envs.task import Task
 from htc_gym.learning.loop import Stage
+from htc_gym.pipeline.filing import filing_labels
 from htc_gym.pipeline.health import label_counts, report_health, report_taxonomy_health, warn_of_unseen
 from htc_gym.pipeline.inferred_limits import INFERRED, infer_limits
 from htc_gym.pipeline.model import Model
@@ -64,7 +65,12 @@ def train(config: TrainConfig, out: Path | None = None, corpus: Corpus | None = 
     barrier()
 
     # 3. Fit the agent.
-    model = Model(agent, documents=KeptDocuments.of(corpus) if config.keep_documents else None)
+    model = Model(agent)
+    if config.keep_documents:
+        model.documents = KeptDocuments.of(corpus)
+    else:
+        gold = [corpus.split(name).gold for name in {"dev", *config.learned_splits}]
+        model.filing = filing_labels(corpus.taxonomy, gold)
     checkpoints = out and out / folder.CHECKPOINTS
     with closing(Tracker(out and out / folder.CURVES, checkpoints)) as tracker:
         tracker.log_config(config)
@@ -84,10 +90,11 @@ def train(config: TrainConfig, out: Path | None = None, corpus: Corpus | None = 
         "sources": sources,
         INFERRED: list(inferred),
         "text_columns": list(corpus.text_columns),
-        folder.TRAINED_ON: corpus.trained_on(config.learned_splits),
         "stages": [stage._asdict() for stage in stages],
         "training_seconds": time.perf_counter() - started,
     }
+    if config.keep_documents:  # A hash would let anyone test whether the run has seen a text.
+        model.results[folder.TRAINED_ON] = corpus.trained_on(config.learned_splits)
     if len(corpus.test) and config.refit != "dev":
         model.results["test"] = all_measures(model, corpus.test, partial(task.features, "test"))
 

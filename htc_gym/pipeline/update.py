@@ -12,17 +12,20 @@ from htc_gym.pipeline import remaking
 from htc_gym.pipeline.corrections import Corrections
 from htc_gym.pipeline.feedback import Feedback
 from htc_gym.pipeline.health import label_counts
-from htc_gym.pipeline.inferred_limits import limits_after
+from htc_gym.pipeline.inferred_limits import adopted_limits, breaking_limits, limits_to_lift
 from htc_gym.pipeline.label_changes import LabelChanges
-from htc_gym.pipeline.lessons import learn, with_guesses, with_lessons
+from htc_gym.pipeline.lessons import Lessons, learn, with_guesses, with_lessons
 from htc_gym.pipeline.model import Model
 from htc_gym.pipeline.ranking_scores import all_measures
 from htc_gym.pipeline.refiling import refile, refile_corrections
+from htc_gym.pipeline.safeguard import compare
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError
+from htc_gym.utils.progress import list_first_few, log
 
 # Adjusting is as good as training again until this share of the documents, and this many, have changed since training.
 _ADJUSTED_SHARE, _ALWAYS_ADJUSTED = 0.2, 50
+_ODD = {"min_labels": "have no label", "paths": "have labels on several paths"}
 
 
 def update_model(
@@ -32,6 +35,7 @@ def update_model(
     mapping: Any = None,
     retrain: bool | None = None,
     score: bool = True,
+    allow_worse: bool = False,
 ) -> Model:
     """Return the updated model. The old one stays as it is, and may go on predicting in another thread.
 
@@ -43,6 +47,7 @@ def update_model(
         retrain: Whether to train again on all the documents, or only adjust the model. None chooses.
         score: Whether to score the dev and test documents before and after, which may take longer than the rest.
             Without it, an adjusted model also keeps the old one's calibration.
+        allow_worse: Whether to return a model that is clearly worse on held-out documents, and not raise `WorseUpdate`.
     """
     started, old_corpus = time.perf_counter(), None if isinstance(model.own_data, str) else model.own_data
     if feedback is not None and len(feedback.documents):
@@ -65,35 +70,62 @@ def update_model(
     lessons = with_guesses(lessons, taxonomy, corpus, model, columns)
 
     # 2. Put the documents in their splits. Those of dev and test are remembered, but never learned from.
-    config, report = model.agent.config, {"new": len(lessons.split), "relabelled": 0, "held_out": 0}
+    config = model.agent.config
+    report: dict[str, Any] = {"new": len(lessons.split), "relabelled": 0, "held_out": 0}
     if corpus is not None:
         corpus, lessons, report = with_lessons(corpus, lessons, config.learned_splits)
     learned = lessons.split.take(np.flatnonzero(~lessons.corrections.held_out))
-    limits = limits_after(config, model.results, taxonomy, _sure_gold(lessons.corrections, corpus if changes else None))
-    config = _follow_weights(config.model_copy(update=limits), changes)
+    corrections = corrections.followed_by(lessons.corrections)
 
-    # 3. Adjust the model, or train it again.
-    earlier = model.results.get("update", {})
-    adjusted = earlier.get("adjusted", 0) + len(learned)
-    is_due = adjusted > max(_ALWAYS_ADJUSTED, _ADJUSTED_SHARE * model.results.get("documents", {}).get("train", 0))
-    may_adjust = not changes and (retrain is False or (retrain is None and (not is_due or corpus is None)))
-    encoder = (model.agent.encoder.updated(learned) if len(learned) else model.agent.encoder) if may_adjust else None
+    # 3. Lift a limit only if many documents break it, and the policy can be trained without it.
+    trained_on = model.results.get("documents", {}).get("train", 0)
+    has_labels = corpus is not None and corpus.train.gold.nnz > 0
+    may_retrain = retrain is not False and (has_labels or bool(changes)) and remaking.can_retrain(model)
+    lifted = {}
+    if may_retrain:
+        lifted = limits_to_lift(config, model.results, taxonomy, _sure_gold(corrections), trained_on + len(learned))
+        if changes:
+            lifted |= _limits_of_old_shape(config, model, changes, counts)
+    for key, value in lifted.items():
+        log.info("%s=%s no longer fits the documents, so it becomes %s", key, getattr(config, key), value)
+    config = _follow_weights(config.model_copy(update=lifted), changes)
+    report["odd"] = _report_odd_rows(config, taxonomy, lessons)
+
+    # 4. Adjust the model, or train it again.
+    adjusted = model.results.get("update", {}).get("adjusted", 0) + len(learned)
+    is_due = adjusted > max(_ALWAYS_ADJUSTED, _ADJUSTED_SHARE * trained_on)
+    encoder = None
+    if not (retrain or changes or lifted or (is_due and corpus is not None and retrain is None)):
+        encoder = model.agent.encoder.updated(learned) if len(learned) else model.agent.encoder
     if encoder is not None:
         new = remaking.adjusted(model, config, encoder, corpus, learned)
     elif retrain is False:
-        cause = "a change of taxonomy" if changes else f"a run of the {config.encoder} encoder"
+        cause = "a change of taxonomy" if changes else f"this run of the {config.encoder} encoder"
         raise InputError(f"{cause} needs training again, so it cannot be only adjusted")
     else:
-        new, adjusted = remaking.retrained(model, config, corpus, changes), 0
-    new.corrections = remaking.mark_held_out(corrections.followed_by(lessons.corrections), new, corpus)
+        new = remaking.retrained(model, config, corpus, changes)
+    new.corrections = corrections
 
-    # 4. Score both models on the held-out documents.
+    # 5. Never hand back a model that is clearly worse than the old one.
+    check = compare(model, new, changes)
+    if check and check.is_clearly_worse and encoder is not None and may_retrain:
+        log.info("Adjusting made the model clearly worse, so it is trained again")
+        encoder = None
+        new = remaking.retrained(model, config, corpus, changes)
+        new.corrections = corrections
+        check = compare(model, new, changes)
+    if check and check.is_clearly_worse and not allow_worse:
+        raise check.refusal("If that is meant, pass --allow-worse, or allow_worse=True in Python")
+
+    # 6. Say what was done, with both models' scores on the held-out documents.
     report |= {"answered": int((~lessons.corrections.complete).sum()), "unlabelled": len(lessons.unlabelled)}
     new.results["update"] = report | {
         "retrained": encoder is None,
-        "adjusted": adjusted,
+        "adjusted": 0 if encoder is None else adjusted,
+        "lifted": lifted,
         "labels": changes.describe(counts) if changes else [],
         "renamed": changes.renamed() if changes else {},
+        "check": check and check._asdict(),
         "before": {},
         "after": {},
     }
@@ -113,10 +145,39 @@ def _with_new_paths(taxonomy: Taxonomy, feedback: Feedback | None) -> Taxonomy:
     return Taxonomy.from_paths([*taxonomy.labels, *new])
 
 
-def _sure_gold(said: Corrections, refiled: Corpus | None) -> sparse.csr_array:
-    """Return the label sets that the limits must now allow. Answers of no alone do not show that no label applies."""
-    gold = said.yes[np.flatnonzero(said.complete | (said.yes.sum(axis=1) > 0))]
-    return sparse.vstack([gold, refiled.train.gold], format="csr") if refiled is not None else gold
+def _are_sure(said: Corrections) -> np.ndarray:
+    """Return the rows that can break a limit. Answers of no alone do not show that no label applies."""
+    return np.flatnonzero(said.complete | (said.yes.sum(axis=1) > 0))
+
+
+def _sure_gold(said: Corrections) -> sparse.csr_array:
+    return said.yes[_are_sure(said)]
+
+
+def _limits_of_old_shape(
+    config: TrainConfig, model: Model, changes: LabelChanges, counts: np.ndarray
+) -> dict[str, Any]:
+    """Return the change that lifts an adopted `paths=one`, if in the new taxonomy a single old label breaks it."""
+    if "paths" not in adopted_limits(model.results):
+        return {}
+    in_use = np.flatnonzero(counts) if counts.any() else np.arange(len(counts))
+    broken = breaking_limits(config, changes.new, changes.certain()[in_use])
+    return {"paths": "many"} if "paths" in broken and broken["paths"].any() else {}
+
+
+def _report_odd_rows(config: TrainConfig, taxonomy: Taxonomy, lessons: Lessons) -> list[str]:
+    """Warn of the documents that break a limit which stays, and return their ids."""
+    rows = _are_sure(lessons.corrections)
+    odd = []
+    for key, is_odd in breaking_limits(config, taxonomy, lessons.corrections.yes[rows]).items():
+        ids = [str(lessons.split.documents.ids[row]) for row in rows[is_odd]]
+        if ids:
+            log.warning(
+                "%d document(s) %s, unlike the rest: %s. They are predicted as given, and %s=%s stays for all others",
+                *(len(ids), _ODD[key], list_first_few(ids), key, getattr(config, key)),
+            )
+        odd += ids
+    return odd
 
 
 def _follow_weights(config: TrainConfig, changes: LabelChanges | None) -> TrainConfig:

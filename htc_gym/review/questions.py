@@ -12,6 +12,7 @@ from htc_gym.corpus import Documents
 from htc_gym.encoders.base import Features
 from htc_gym.pipeline.feedback import check_reply
 from htc_gym.pipeline.model import Model
+from htc_gym.pipeline.scope import are_blank
 from htc_gym.review.interviewer import interviewer_for
 from htc_gym.rollouts.dialogues import DONT_KNOW, NO_QUESTION
 from htc_gym.utils.arrays import chunks
@@ -131,6 +132,10 @@ def start_reviews(model: Model, documents: Documents, terms: AskConfig) -> Itera
     for rows in chunks(np.arange(len(documents)), _ENCODED_AT_ONCE):
         features: Any = agent.encoder.transform(part := documents.take(rows))
         corrected = dict(zip(*model.corrections.find(part), strict=True))
-        for row in range(len(rows)):
-            settled = model.corrections.verdicts(corrected[row], model.taxonomy) if row in corrected else None
+        for row, is_blank in enumerate(are_blank(part)):
+            settled = None
+            if row in corrected:
+                settled = model.corrections.verdicts(corrected[row], model.taxonomy)
+            elif is_blank:
+                settled = np.full(len(model.taxonomy), _CODES[False], np.int8)
             yield Review(agent, features[row : row + 1], terms, settled)

@@ -17,7 +17,7 @@ from htc_gym.pipeline.model import Model
 from htc_gym.pipeline.promise import Cuts
 from htc_gym.pipeline.ranking import DECIMALS, Ranker, rounded
 from htc_gym.pipeline.ranking_metrics import Ranking
-from htc_gym.pipeline.scope import are_vague
+from htc_gym.pipeline.scope import are_blank, are_vague
 from htc_gym.review.grounds import EMPTY, UNPROMISED, UNSURE, Grounds
 from htc_gym.review.reasons import reasons_for
 from htc_gym.taxonomy import indicator
@@ -184,6 +184,7 @@ def _predict_batch(
         else:
             verdicts = triage.as_they_are(drop_empty=bool(options.threshold))
 
+    is_blank = are_blank(documents)
     names, scores = model.taxonomy.labels, verdicts.scores
     for row, (start, end) in enumerate(pairwise(scores.indptr.tolist())):
         labels, top = scores.indices[start:end].tolist(), list[int]()
@@ -194,6 +195,8 @@ def _predict_batch(
             found |= {"review": True, "review_reason": reason} if reason else {"review": False}
         if options.top_k:
             top, chances = _likeliest(*ranked[row], grounds.filing, options.top_k)
+            if is_blank[row] and not labels:
+                top, chances = [], []
             found["top"] = [names[label] for label in top]
             found["top_scores"] = dict(zip(found["top"], chances, strict=True))
         if options.why:

@@ -17,7 +17,7 @@ from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.validation import validate
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CHECKPOINTS, CURVES, LOCK = "checkpoints", "tensorboard", ".htc-gym.lock"
 # A run's files are written in this folder inside its own, and are moved up once they are all there.
 _STAGING = ".htc-gym.saving"

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from htc_gym.encoders.cache import read_only_cache
 from htc_gym.pipeline.feedback import Feedback
 from htc_gym.pipeline.model import Model
+from htc_gym.pipeline.safeguard import Comparison, compare
 from htc_gym.pipeline.update import update_model
 from htc_gym.review.diff import diff_models
 from htc_gym.review.interviewer import interviewer_for, terms_for
@@ -91,15 +92,26 @@ def _end_with_server(pipe: Connection) -> None:
     os._exit(0)
 
 
+def _require_no_worse(check: Comparison | None) -> None:
+    if check and check.is_clearly_worse:
+        raise check.refusal("Look over the latest answers")
+
+
 def _update(order: Order) -> dict[str, Any]:
     run = order.run.load()
     with read_only_cache():  # An entry would keep a job's texts after the job is deleted.
-        updated = update_model(run, feedback_from(order.answered))
+        updated = update_model(run, feedback_from(order.answered), allow_worse=True)
+    check = updated.results["update"]["check"]
+    _require_no_worse(check and Comparison(**check))
+    # The update starts from the run, so it has not yet been compared with the version that it would replace.
+    in_use = run
+    if order.in_use != order.run:
+        in_use = order.in_use.load()
+        _require_no_worse(compare(in_use, updated))
     updated.save(order.out)
     if updated.results["update"]["retrained"]:
         with suppress(InputError):  # This fills the cache for the server. Not every run can ask.
             interviewer_for(updated, terms_for(updated).error)
-    in_use = run if order.in_use == order.run else order.in_use.load()
     changes, taxonomy = diff_models(in_use, updated, Document.join(order.sample)), updated.taxonomy
     names = dict(zip(taxonomy.labels, taxonomy.names, strict=True))
     shown = {label for example in changes["examples"] for label in (*example["gained"], *example["lost"])}

@@ -48,7 +48,7 @@ def test_a_run_holds_only_plain_formats(run):
         "documents.json",
         "documents.safetensors",
     }
-    assert json.loads((run / "run.json").read_text())["format_version"] == 2
+    assert json.loads((run / "run.json").read_text())["format_version"] == 3
 
 
 def test_tensorboard_gets_every_curve_and_the_config(shop, tmp_path):

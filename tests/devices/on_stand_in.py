@@ -33,6 +33,7 @@ from htc_gym.utils.processes import group
 from tests.devices import stand_in
 from tests.devices.stand_in import NAME
 from tests.helpers import refuse, run, shop_rows, succeed, texts
+from tests.runs.stored import released_scores
 
 stand_in.install()
 
@@ -206,7 +207,7 @@ def test_a_checkpoint_that_the_release_wrote_on_a_cpu_resumes_on_the_device(monk
     monkeypatch.chdir(tmp_path)
     done = succeed("train", "shop", "--out", "unfinished", "--resume", "--device", NAME)
     assert "Resuming after policy gradient" in done.stderr
-    released = json.loads((RELEASED / "predictions.json").read_text(encoding="utf-8"))["unfinished"]
+    released = released_scores(RELEASED, "unfinished")
     found = htc_gym.load("unfinished", device="cpu").predict_scores(list(released))
     assert [list(row) for row in found] == [list(row) for row in released.values()]
 
@@ -214,7 +215,7 @@ def test_a_checkpoint_that_the_release_wrote_on_a_cpu_resumes_on_the_device(monk
 @pytest.mark.parametrize("name", ["evidence-model-siblings", "evidence-regions", "maskable-ppo", "hmcn-hlstm"])
 def test_a_released_run_predicts_and_explains_on_the_device(name, monkeypatch):
     monkeypatch.chdir(RELEASED)
-    released = json.loads(Path("predictions.json").read_text(encoding="utf-8"))[name]
+    released = released_scores(RELEASED, name)
     with stand_in.imitating("CUDA"):
         found = htc_gym.load(name, device=NAME).predict_scores(list(released))
         explained = json.loads(succeed("explain", name, next(iter(released)), "--json", "--device", NAME).stdout)

@@ -19,6 +19,7 @@ from htc_gym.envs.task import Task
 from htc_gym.pipeline.model import Model
 from tests.encoders.test_networks import build, read
 from tests.helpers import cli, refuse, run, succeed, texts, write_model
+from tests.runs.stored import released_scores
 from tests.runs.test_safe_runs import stop_at
 
 RELEASED = Path(__file__).parents[1] / "runs" / "format-1-all"
@@ -324,7 +325,7 @@ def test_a_run_keeps_to_its_commit_when_the_hub_moves_on(shop, bert, tmp_path, m
 @pytest.mark.parametrize("name", ["flat-frozen", "evidence-model"])
 def test_a_run_of_format_1_ignores_what_its_models_folder_says_and_finds_it_moved(name, tmp_path):
     as_sentence_encoder(moved := shutil.copytree(RELEASED / "bert", tmp_path / "moved"), 4, pooling_mode="cls")
-    expected = json.loads((RELEASED / "predictions.json").read_text(encoding="utf-8"))[name]
+    expected = released_scores(RELEASED, name)
     htc_gym.load(RELEASED / name, model_folder=moved).save(tmp_path / "again")
     found = htc_gym.load(tmp_path / "again", device="cpu").predict_scores(list(expected))
     assert found == [pytest.approx(scores, abs=2e-4) for scores in expected.values()]

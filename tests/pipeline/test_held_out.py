@@ -113,7 +113,7 @@ def test_a_run_of_format_1_keeps_its_splits_and_its_blanks(tmp_path):
     assert "finished already" in succeed("train", data, "--out", run, "--resume").stderr
     whole = succeed("evaluate", run, moved).stderr
     assert "Scored 20 documents" in whole
-    assert "format 1 and has no record of its training documents" in whole
+    assert "has no record of its training documents" in whole
 
 
 def test_a_run_of_format_1_keeps_the_labels_that_it_found_in_its_file(tmp_path):

@@ -16,7 +16,8 @@ def test_names_descriptions_synonyms_and_parts_of_words_are_matched(among_siblin
     model = HTCClassifier(taxonomy=GARDEN, settings=settings).fit([])
     assert deepest(model.predict(BY_EACH_PART)) == [[label] for label in BY_EACH_PART.values()]
     chances = model.predict_proba([*BY_EACH_PART, ""])
-    assert (chances > 0).all()
+    assert (chances[:-1] > 0).all()
+    assert not chances[-1].any()
     assert np.array_equal(chances, GARDEN.cap_by_parents(chances))
     model.save(tmp_path / "run")
     assert np.array_equal(load(tmp_path / "run").predict_proba([*BY_EACH_PART, ""]), chances)

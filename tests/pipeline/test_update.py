@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
+from sklearn.base import clone
 
 from htc_gym import HTCClassifier, InputError, load
 from tests.garden import GARDEN, WORDS, deepest, garden_texts, write_taxonomy
@@ -194,12 +195,51 @@ def test_a_released_run_is_adjusted_from_its_vectors(name, tmp_path):
         old.update(taxonomy=GARDEN)
 
 
-def test_a_run_that_keeps_no_documents_has_no_text_and_can_still_be_adjusted(tmp_path):
-    model = HTCClassifier(settings={"keep_documents": False}).fit(TEXTS[:20], LABELS[:20])
-    model.update(["kneeler mulch"], ["t1"]).save(tmp_path / "run")
-    assert not list((tmp_path / "run").glob("documents*"))
-    with pytest.raises(InputError, match="keep_documents=false"):
-        model.update(retrain=True)
+@pytest.mark.parametrize(("labels", "words"), [(["t1", "p1"], "several paths"), ([], "no label")])
+def test_an_odd_row_is_reported_and_lifts_no_limit(model, labels, words, caplog):
+    probes = ["spades for roses", "unheard of", *garden_texts(20, 5)[0]]
+    new = model.update(["a mixed lot"], [labels])
+    assert f"{words}, unlike the rest: '0'" in caplog.text
+    assert (new._model.results["update"]["odd"], deepest(new.predict(["a mixed lot"]))) == (["0"], [labels])
+    for each in (new, new.update(retrain=True)):
+        assert (each._model.agent.config.paths, each._model.agent.config.min_labels) == ("one", 1)
+        assert {len(found) for found in deepest(each.predict(probes)[2:])} == {1}
+
+
+def test_many_odd_rows_lift_a_limit_and_the_policy_is_trained_without_it():
+    model = HTCClassifier(taxonomy=GARDEN).fit(TEXTS, LABELS)
+    pairs = zip(garden_texts(30, 3, ["t1"])[0], garden_texts(30, 4, ["p1"])[0], strict=True)
+    both = [f"{spade} {rose}" for spade, rose in pairs]
+    few = model.update(both[:3], [["t1", "p1"]] * 3)
+    many = few.update(both[3:29], [["t1", "p1"]] * 26)
+    report = many._model.results["update"]
+    assert (few._model.agent.config.paths, report["lifted"], report["retrained"]) == ("one", {"paths": "many"}, True)
+    assert deepest(many.predict([both[29], TEXTS[0]])) == [["t1", "p1"], ["t1"]]
+    own = HTCClassifier(taxonomy=GARDEN, settings={"paths": "one"}).fit(TEXTS, LABELS)
+    assert own.update(both, [["t1", "p1"]] * 30)._model.agent.config.paths == "one"
+
+
+def test_rows_with_no_label_can_be_the_first(fresh):
+    texts = ["sundries", "oddments", "leftovers"]
+    assert deepest(fresh.update(texts, [[]] * 3).predict([*texts, "fresh thyme"])) == [[], [], [], ["p2"]]
+
+
+def test_a_clone_of_a_loaded_run_infers_its_limits_again(run):
+    texts = [f"{spade} {rose}" for spade, rose in zip(TEXTS[0::5], TEXTS[2::5], strict=True)]
+    model = clone(load(run)).fit([*texts, *TEXTS], [["t1", "p1"]] * len(texts) + LABELS)
+    assert deepest(model.predict(texts[:1])) == [["t1", "p1"]]
+    assert "paths" not in load(run).settings
+
+
+def test_dev_grows_from_new_documents_and_none_is_unlearned(fresh):
+    model = fresh
+    sizes = []
+    for seed, count in enumerate([290, 20, 4, 200, 300]):
+        model = model.update(*garden_texts(count, seed))
+        corpus = model._model.documents.corpus
+        sizes.append((len(corpus.train), len(corpus.dev)))
+    assert sizes == [(290, 0), (306, 4), (310, 4), (470, 44), (733, 81)]
+    assert len(fresh.update(garden_texts(400)[0], answers=[{"T": True}] * 400)._model.documents.corpus.dev) == 0
 
 
 def test_other_agents_vectors_and_new_paths():

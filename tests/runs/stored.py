@@ -7,6 +7,11 @@ from htc_gym.formats.corpus_files import read_corpus
 from tests.helpers import succeed
 
 
+def released_scores(folder, name):
+    """What a run of format 1 gave for each text. A blank one got labels then, which was a fault: now it gets none."""
+    return json.loads((folder / "predictions.json").read_text(encoding="utf-8"))[name] | {"": {}}
+
+
 def corpus_summary(folder):
     corpus = read_corpus(folder)
     taxonomy = corpus.taxonomy

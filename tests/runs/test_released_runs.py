@@ -8,6 +8,7 @@ import pytest
 
 import htc_gym
 from tests.helpers import succeed
+from tests.runs.stored import released_scores
 
 HERE = Path(__file__).parent
 EVERY_KIND = HERE / "format-1-all"
@@ -15,7 +16,7 @@ RUNS = sorted(path.parent for path in HERE.glob("format-1*/*/run.json"))
 
 
 def assert_predicts_as_released(run, released):
-    expected = json.loads((released.parent / "predictions.json").read_text(encoding="utf-8"))[released.name]
+    expected = released_scores(released.parent, released.name)
     found = htc_gym.load(run, device="cpu").predict_scores(list(expected))
     assert found == [pytest.approx(scores, abs=2e-4) for scores in expected.values()]
 

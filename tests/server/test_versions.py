@@ -1,9 +1,10 @@
 import shutil
 import threading
 
-from htc_gym import InputError
+from htc_gym import HTCClassifier, InputError
 from htc_gym.runs.folder import digest
 from htc_gym.server import versions
+from tests.garden import GARDEN, garden_texts
 from tests.server.servers import Reviewer, in_thread, sheet, wait_for
 
 
@@ -74,3 +75,17 @@ def test_a_failed_update_says_why_and_changes_nothing(asking_run, tmp_path, monk
         may_fail.set()
         assert wait_for(lambda: server.call("GET", "status")["failure"]).endswith("no room")
         assert server.call("GET", "models") == {"in_use": 0, "models": [{"version": 0}]}
+
+
+def test_a_version_that_is_clearly_worse_never_takes_over(tmp_path):
+    HTCClassifier(taxonomy=GARDEN).fit(*garden_texts(80)).save(tmp_path / "run")
+    texts, labels = garden_texts(200, 2)
+    shifted = dict(zip(texts, labels[1:] + labels[:1], strict=True))
+    with in_thread(tmp_path / "run", tmp_path / "store") as server:
+        reviewer = Reviewer(server, server.bring("\n".join(texts).encode(), "a.txt", precision=0.999)["id"])
+        for _ in texts:
+            reviewer.act("confirm", labels=shifted[reviewer.document["text"]])
+        server.call("POST", "models")
+        assert "clearly worse" in wait_for(lambda: server.call("GET", "status")["failure"])
+        assert server.call("GET", "models") == {"in_use": 0, "models": [{"version": 0}]}
+        assert labels_of(server, "nozzle reel hoses") == ["T", "t2"]

@@ -1,7 +1,7 @@
 """Running out of memory is never blamed on a file."""
 
 import errno
-import re
+import subprocess
 import sys
 from pathlib import Path
 from unittest.mock import Mock
@@ -84,18 +84,21 @@ def test_a_users_file_is_not_called_unreadable(shop, tmp_path, monkeypatch, read
     assert "out of memory" in cli("inspect", shop, "--taxonomy", tmp_path / name).stderr
 
 
+# In a process of its own, since one that has run other tests has freed memory to spare.
+LOAD_UNDER_A_LIMIT = """
+import pathlib, re, resource, sys
+from htc_gym.runs import store
+
+used = 1024 * int(re.search(r"VmSize:\\s+(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+resource.setrlimit(resource.RLIMIT_AS, (used + int(sys.argv[2]), resource.getrlimit(resource.RLIMIT_AS)[1]))
+store.load_state(pathlib.Path(sys.argv[1]), "state")
+"""
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="it limits the address space")
 def test_a_state_that_does_not_fit_is_a_memory_error(tmp_path):
-    import resource
-
     size = 100 * 2**20
     store.save_state({"array": np.zeros(size, np.uint8)}, tmp_path, "state")
-    used = 1024 * int(re.search(r"VmSize:\s+(\d+)", Path("/proc/self/status").read_text())[1])
-    before = resource.getrlimit(resource.RLIMIT_AS)
     # There is room to map the file, and none for a copy.
-    resource.setrlimit(resource.RLIMIT_AS, (used + size * 3 // 2, before[1]))
-    try:
-        with pytest.raises(MemoryError):
-            store.load_state(tmp_path, "state")
-    finally:
-        resource.setrlimit(resource.RLIMIT_AS, before)
+    line = [sys.executable, "-c", LOAD_UNDER_A_LIMIT, tmp_path, str(size * 3 // 2)]
+    assert "MemoryError" in subprocess.run(line, capture_output=True, text=True).stderr.splitlines()[-1]

@@ -102,7 +102,7 @@ def test_descriptions_are_counted_and_stored_and_change_no_score(tmp_path):
     save(folder, "taxonomy.tsv", "parent\tchild\tdescription\tsynonyms\n" + rows)
     facts = json.loads(succeed("inspect", folder, "--json").stdout)
     assert (facts["descriptions"], facts["synonyms"]) == (5, 10)
-    succeed("train", folder, *QUICK, "--out", tmp_path / "plain", "--resume")
+    refuse("descriptions or synonyms have changed", "train", folder, *QUICK, "--out", tmp_path / "plain", "--resume")
     succeed("train", folder, *QUICK, "--out", tmp_path / "described")
     plain, described = (succeed("evaluate", tmp_path / run, folder, "--json").stdout for run in ("plain", "described"))
     assert plain == described
