@@ -25,9 +25,11 @@ class WordIdsEncoder(Encoder):
 
     def fit(self, train: Split) -> Features:
         counts = Counter(word for text in _texts(train.documents) for word in self._tokenize(text))
-        distinct = {frozenset(self._tokenize(text)) for text in _texts(train.documents)}
-        documents = Counter(word for words in distinct for word in words)
-        vocabulary = [word for word, _ in counts.most_common() if documents[word] >= self.fewest_documents]
+        vocabulary = [word for word, _ in counts.most_common()]
+        if self.fewest_documents > 1:
+            distinct = {frozenset(self._tokenize(text)) for text in _texts(train.documents)}
+            documents = Counter(word for words in distinct for word in words)
+            vocabulary = [word for word in vocabulary if documents[word] >= self.fewest_documents]
         vocabulary = vocabulary[: self.options.vocabulary]
         self.set_state({"vocabulary": vocabulary, "token_rules": self.token_rules})
         return self.transform(train.documents)

@@ -173,9 +173,8 @@ class Model:
         """Fit the scores to how often the labels predicted for held-out documents are right, and keep a record."""
         if (found := self.predict_with_gold(split, features)).predicted.nnz:
             self.calibration = Calibration.fit(found.logits, found.gold[found.predicted.nonzero()])
-        self.record = self.record_on(split, found)
-        if not self.agent.config.keep_documents:
-            self.record = self.record.summarised()
+        record = self.record_on(split, found)
+        self.record = record if self.agent.config.keep_documents else record.summarised()
         self.worked_out.clear()
 
     def record_on(self, split: Split, found: PredictionsWithGold) -> TrackRecord:

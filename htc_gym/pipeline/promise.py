@@ -286,9 +286,6 @@ class RecordSummary:
         levels = {level: Cuts(Caution(price, bar), least) for level, price, bar, least in state["levels"]}
         return cls(Reach(**state["reach"]), levels, state["least_familiarity"])
 
-    def summarised(self) -> Self:
-        return self
-
     def cuts(self, precision: float, labelled: int = 0) -> Cuts:
         """Return the cuts of the next level up. Raise `CannotPromise` if the precision is above the ceiling."""
         self.reach.require(precision, labelled)

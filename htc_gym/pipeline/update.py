@@ -83,7 +83,8 @@ def update_model(
     may_retrain = retrain is not False and (has_labels or bool(changes)) and remaking.can_retrain(model)
     lifted = {}
     if may_retrain:
-        lifted = limits_to_lift(config, model.results, taxonomy, _sure_gold(corrections), trained_on + len(learned))
+        given = corrections.yes[_are_sure(corrections)]
+        lifted = limits_to_lift(config, model.results, taxonomy, given, trained_on + len(learned))
         if changes:
             lifted |= _limits_of_old_shape(config, model, changes, counts)
     for key, value in lifted.items():
@@ -148,10 +149,6 @@ def _with_new_paths(taxonomy: Taxonomy, feedback: Feedback | None) -> Taxonomy:
 def _are_sure(said: Corrections) -> np.ndarray:
     """Return the rows that can break a limit. Answers of no alone do not show that no label applies."""
     return np.flatnonzero(said.complete | (said.yes.sum(axis=1) > 0))
-
-
-def _sure_gold(said: Corrections) -> sparse.csr_array:
-    return said.yes[_are_sure(said)]
 
 
 def _limits_of_old_shape(

@@ -28,9 +28,7 @@ from htc_gym.encoders.evidence.plan import EvidenceOptions, make_plan
 from htc_gym.encoders.evidence.regions import WHOLE
 from htc_gym.encoders.evidence.salience import fit_salient
 from htc_gym.encoders.evidence.shortlist import (
-    ANCESTOR,
     COUNTED_FACTS,
-    PARENT,
     Shortlister,
     Shortlists,
     concatenate,
@@ -378,12 +376,10 @@ class EvidenceEncoder(EmbeddingEncoder):
             yield from chain.from_iterable(map_in_threads(work, parts, self._device))
 
     def _chances(self, lists: Shortlists, logits: Array) -> _Chances:
-        size, relations, own = logits.shape[1], as_numpy(lists.relations), as_numpy(logits).ravel()
-        lower, upper = np.divmod(np.flatnonzero((relations == PARENT) | (relations == ANCESTOR)), size)
-        capped = own.copy()
-        np.minimum.at(capped, lower, own[upper + lower - lower % size])
+        labels = as_numpy(lists.labels)
+        capped = self._shortlister.capped(labels, as_numpy(logits)).ravel()
         # No probability is exactly 0, so that every row keeps one entry for each place on its shortlist.
-        return as_numpy(lists.labels).astype(np.int32).ravel(), special.expit(np.maximum(capped, -60))
+        return labels.astype(np.int32).ravel(), special.expit(np.maximum(capped, -60))
 
     def _as_features(self, chances: list[_Chances]) -> sparse.csr_array:
         none = (np.zeros(0, np.int32), np.zeros(0, np.float32))

@@ -75,7 +75,7 @@ class Shortlister:
         return torch.from_numpy(self._logits(as_numpy(values)))
 
     def capped(self, labels: np.ndarray, chances: np.ndarray) -> np.ndarray:
-        """Return the chances of `(N, K)` ascending labels, with none above that of an ancestor."""
+        """Return the chances or logits of `(N, K)` ascending labels, with none above that of an ancestor."""
         lower, upper = self._lineage.among(labels, labels)
         capped = chances.copy()
         np.minimum.at(capped.reshape(-1), lower, chances.take(upper))

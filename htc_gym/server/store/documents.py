@@ -13,6 +13,8 @@ from htc_gym.server.store.database import Database
 
 State = Literal["new", "filed", "waiting", "reviewed"]
 
+_ANSWERED = "revision > 0 AND (confirmed OR steps != '[]')"
+
 
 class Step(NamedTuple):
     """What a person said about one label, in answer to a question or by setting it themselves."""
@@ -91,10 +93,10 @@ class DocumentTable:
 
     def answered(self) -> list[Document]:
         """The documents of every job about which a person has said something."""
-        return self._select("revision > 0 AND (confirmed OR steps != '[]') ORDER BY job, row")
+        return self._select(f"{_ANSWERED} ORDER BY job, row")
 
     def has_answers(self, job: int) -> bool:
-        return bool(self._select("job = ? AND revision > 0 AND (confirmed OR steps != '[]') LIMIT 1", job))
+        return bool(self._select(f"job = ? AND {_ANSWERED} LIMIT 1", job))
 
     def names(self, job: int) -> set[str]:
         return {row["name"] for row in self._database.read("SELECT name FROM documents WHERE job = ?", job)}
