@@ -13,12 +13,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import Corpus, Documents, Split
-from htc_gym.formats.corpus_files import corpus_from_rows
-from htc_gym.formats.in_memory import documents_of, rows_from
-from htc_gym.formats.indicator import LabelLists, column_labels, in_columns
-from htc_gym.formats.options import ReadOptions
-from htc_gym.formats.rows import Rows
-from htc_gym.formats.taxonomies import as_taxonomy
+from htc_gym.io.documents.corpus_files import corpus_from_rows
+from htc_gym.io.documents.in_memory import documents_of, rows_from
+from htc_gym.io.documents.indicator import LabelLists, column_labels, in_columns
+from htc_gym.io.documents.rows import Rows
+from htc_gym.io.options import ReadOptions
+from htc_gym.io.taxonomies import as_taxonomy
 from htc_gym.pipeline.env_policy import EnvPolicy
 from htc_gym.pipeline.feedback import feedback_in_memory
 from htc_gym.pipeline.held_out import labelled_for

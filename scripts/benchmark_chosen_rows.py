@@ -14,7 +14,7 @@ from measuring import print_cells, print_head
 
 from htc_gym import HTCClassifier
 from htc_gym.corpus import Split
-from htc_gym.formats.corpus_files import read_corpus
+from htc_gym.io.documents.corpus_files import read_corpus
 from htc_gym.taxonomy import Taxonomy, leaves, marked
 
 WAYS = ("random", "doubted", "wrong", "sorted")

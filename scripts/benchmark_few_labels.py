@@ -18,7 +18,7 @@ from sklearn.svm import LinearSVC
 
 from htc_gym.corpus import Corpus, Split
 from htc_gym.encoders.evidence.encoder import EvidenceEncoder
-from htc_gym.formats.corpus_files import read_corpus
+from htc_gym.io.documents.corpus_files import read_corpus
 from htc_gym.pipeline.train import resolve_config, train
 from htc_gym.taxonomy import leaves
 

@@ -26,7 +26,7 @@ from measuring import print_cells, print_head
 from playwright.sync_api import sync_playwright
 
 from htc_gym.corpus import Documents
-from htc_gym.formats.documents import read_rows
+from htc_gym.io.documents.stream import read_rows
 from htc_gym.pipeline.model import Model
 from htc_gym.runs.folder import digest
 from htc_gym.server.served import ServedModel

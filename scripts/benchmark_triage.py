@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from htc_gym.corpus import Documents, Split
-from htc_gym.formats.documents import read_rows
+from htc_gym.io.documents.stream import read_rows
 from htc_gym.pipeline.model import Model
 from htc_gym.review.promise_scores import PromiseTally
 from htc_gym.review.triage import PredictOptions, predictions

@@ -18,7 +18,7 @@ from measuring import measure, print_cells, print_head, seconds_of
 
 import htc_gym
 from htc_gym.corpus import Split
-from htc_gym.formats.corpus_files import read_corpus, split_files, taxonomy_file
+from htc_gym.io.documents.corpus_files import read_corpus, split_files, taxonomy_file
 
 
 def labels_of(split: Split, taxonomy: htc_gym.Taxonomy) -> list[list[str]]:

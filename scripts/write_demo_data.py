@@ -13,7 +13,7 @@ import numpy as np
 
 from htc_gym import Taxonomy
 from htc_gym.datasets import hpo
-from htc_gym.formats.taxonomies.obo import read_terms
+from htc_gym.io.taxonomies.obo import read_terms
 from htc_gym.runs.taxonomy_file import dump_taxonomy
 
 

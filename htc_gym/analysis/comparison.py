@@ -13,7 +13,7 @@ from htc_gym.analysis.tables import as_latex, as_markdown
 from htc_gym.analysis.trials import Trial, run_trials, summarise, write_results
 from htc_gym.config.layering import anchor_paths, merge, read_settings
 from htc_gym.envs.task import Task
-from htc_gym.formats.output import write_output
+from htc_gym.io.output import write_output
 from htc_gym.pipeline.model import Model
 from htc_gym.utils.errors import InputError
 

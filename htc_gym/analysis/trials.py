@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from htc_gym._version import __version__
 from htc_gym.config.settings import TrainConfig
 from htc_gym.datasets.loading import load_corpus
-from htc_gym.formats.output import write_output
+from htc_gym.io.output import write_output
 from htc_gym.pipeline.model import Model
 from htc_gym.pipeline.sources import code_digests, input_files
 from htc_gym.pipeline.train import resolve_config, train_or_resume

@@ -31,8 +31,8 @@ _SHOWN_PAIRS = 5
 def audit(data: str, count: int | None, pairs: bool, out: Path | None, **arguments: Any) -> None:
     """List the rows of DATA as JSON Lines, those whose labels are most likely wrong first."""
     from htc_gym.datasets.loading import load_corpus
-    from htc_gym.formats.corpus_files import split_files
-    from htc_gym.formats.labelling_sheet import check_sheet, labelled_in
+    from htc_gym.io.documents.corpus_files import split_files
+    from htc_gym.io.export.labelling_sheet import check_sheet, labelled_in
     from htc_gym.pipeline.sources import input_files
     from htc_gym.review.audit import audit_corpus, with_distinct_ids
     from htc_gym.runs.guard import require_safe_output
@@ -85,7 +85,7 @@ def _summarise(found: "Audit", show_pairs: bool) -> None:
 
 
 def _write_sheet(out: Path, found: "Audit", count: int | None, taxonomy: "Taxonomy") -> None:
-    from htc_gym.formats.labelling_sheet import write_sheet
+    from htc_gym.io.export.labelling_sheet import write_sheet
     from htc_gym.taxonomy import without_parents
 
     def deepest(labels: list[str]) -> list[str]:

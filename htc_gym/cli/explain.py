@@ -21,7 +21,7 @@ def explain(
     """Show how RUN labels TEXT: each step's choices with their probabilities, and why it stopped."""
     from htc_gym.analysis import explanation
     from htc_gym.envs.render import describe
-    from htc_gym.formats.in_memory import documents_of
+    from htc_gym.io.documents.in_memory import documents_of
     from htc_gym.pipeline.model import Model
 
     model = Model.load(run, device or "auto", trust_code, model_folder)

@@ -71,8 +71,8 @@ def _read_corpus_or_taxonomy(data: str | None, arguments: dict[str, Any]) -> "Co
     """Read DATA as a corpus, or as a taxonomy if it holds no documents. Without DATA, read --taxonomy."""
     from htc_gym.config.settings import TrainConfig
     from htc_gym.datasets.loading import load_corpus
-    from htc_gym.formats.taxonomies import SUFFIXES, as_taxonomy
-    from htc_gym.formats.text import plain_name
+    from htc_gym.io.taxonomies import SUFFIXES, as_taxonomy
+    from htc_gym.io.text import plain_name
     from htc_gym.utils.validation import validate
 
     config = validate(TrainConfig, gather_settings(data, None, **arguments))
@@ -89,7 +89,7 @@ def _read_corpus_or_taxonomy(data: str | None, arguments: dict[str, Any]) -> "Co
 
 
 def _as_only_taxonomy(path: Path, config: "TrainConfig") -> "Taxonomy":
-    from htc_gym.formats.taxonomies import read_taxonomy
+    from htc_gym.io.taxonomies import read_taxonomy
 
     return read_taxonomy(path, options=config.model_copy(update={"data": None}).taxonomy_options())
 
@@ -120,7 +120,7 @@ def _read_either(path: Path, config: "TrainConfig") -> "Corpus | Taxonomy":
 
 def _is_likelier(taxonomy: "Taxonomy", as_documents: "Corpus | InputError") -> bool:
     """Almost any lines read as a flat taxonomy, and the labels of documents may be paths, so neither is enough."""
-    from htc_gym.formats.table import LONGEST_NAME_WORDS, NotDocuments
+    from htc_gym.io.tables.table import LONGEST_NAME_WORDS, NotDocuments
 
     if taxonomy.names != taxonomy.labels and not any(" > " in label for label in taxonomy.labels):
         return taxonomy.depth > 1 or "://" in taxonomy.labels[0]

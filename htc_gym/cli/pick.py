@@ -31,9 +31,9 @@ def pick(
     **flags: Any,
 ) -> None:
     """List the documents in FILE that are most worth labelling next, as JSON Lines, best first."""
-    from htc_gym.formats.documents import RowStream
-    from htc_gym.formats.labelling_sheet import check_sheet, labelled_in, sheet_lines, write_sheet
-    from htc_gym.formats.options import ReadOptions
+    from htc_gym.io.documents.stream import RowStream
+    from htc_gym.io.export.labelling_sheet import check_sheet, labelled_in, sheet_lines, write_sheet
+    from htc_gym.io.options import ReadOptions
     from htc_gym.pipeline.model import Model
     from htc_gym.pipeline.sources import input_files
     from htc_gym.review.pick import is_labelled, pick_documents

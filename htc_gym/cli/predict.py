@@ -42,8 +42,8 @@ def predict(
 ) -> None:
     """Label the documents in FILE, or on standard input, as JSON Lines in input order."""
     with loading_for_good():
-        from htc_gym.formats.options import ReadOptions
-        from htc_gym.formats.predictions import json_lines
+        from htc_gym.io.export.predictions import json_lines
+        from htc_gym.io.options import ReadOptions
         from htc_gym.pipeline.model import Model
         from htc_gym.pipeline.sources import input_files
         from htc_gym.review.files import FileJob, check_destination

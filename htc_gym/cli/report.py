@@ -30,7 +30,7 @@ def report(
     **flags: Any,
 ) -> None:
     """Show where RUN is right and wrong on DATA, or on the data that it was trained on."""
-    from htc_gym.formats.output import is_stream, write_output
+    from htc_gym.io.output import is_stream, write_output
 
     is_json = out.suffix.lower() == ".json"
     if not (out.suffix.lower() in (".html", ".htm") or (is_json and not out.exists()) or is_stream(out)):

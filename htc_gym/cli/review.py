@@ -51,9 +51,9 @@ def review(
     remaining documents are labelled without questions.
     """
     from htc_gym.corpus import Documents
-    from htc_gym.formats.documents import RowStream
-    from htc_gym.formats.options import ReadOptions
-    from htc_gym.formats.predictions import check_output, plain_predictions, write_predictions
+    from htc_gym.io.documents.stream import RowStream
+    from htc_gym.io.export.predictions import check_output, plain_predictions, write_predictions
+    from htc_gym.io.options import ReadOptions
     from htc_gym.pipeline.model import Model
     from htc_gym.pipeline.sources import input_files
     from htc_gym.review.interviewer import terms_for

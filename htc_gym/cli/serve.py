@@ -53,7 +53,7 @@ def serve(
     if missing := [name for name in ("fastapi", "uvicorn") if find_spec(name) is None]:
         raise InputError(f'serve needs {missing[0]}, from the `serve` extra: pip install "htc-gym[serve]"')
 
-    from htc_gym.formats.options import ReadOptions
+    from htc_gym.io.options import ReadOptions
     from htc_gym.server import listening
     from htc_gym.server.app import make_app
     from htc_gym.server.service import Service

@@ -53,9 +53,9 @@ def update(
     with locked(out):
         require_unused(out)
 
-        from htc_gym.formats.options import ReadOptions
-        from htc_gym.formats.taxonomies import read_taxonomy
-        from htc_gym.formats.taxonomies.options import TaxonomyOptions
+        from htc_gym.io.options import ReadOptions
+        from htc_gym.io.taxonomies import read_taxonomy
+        from htc_gym.io.taxonomies.options import TaxonomyOptions
         from htc_gym.pipeline.feedback import feedback_in_file
         from htc_gym.pipeline.model import Model
         from htc_gym.pipeline.update import update_model

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from htc_gym.formats.taxonomies import listed_files
-from htc_gym.formats.text import read_text
+from htc_gym.io.taxonomies import listed_files
+from htc_gym.io.text import read_text
 from htc_gym.utils.errors import InputError
 
 

@@ -8,7 +8,7 @@ from importlib import metadata
 from pathlib import Path
 
 from htc_gym.corpus import Corpus, Documents, Split
-from htc_gym.formats.taxonomies.obo import read_terms
+from htc_gym.io.taxonomies.obo import read_terms
 from htc_gym.taxonomy import Taxonomy, indicator
 from htc_gym.utils.errors import InputError
 

@@ -13,11 +13,11 @@ from pydantic import Field, InstanceOf, field_serializer, field_validator
 from htc_gym.corpus import SPLITS, Corpus, Split
 from htc_gym.datasets import hpo, nyt, rcv1, synthetic, xnli, yelp
 from htc_gym.datasets.home import advice, data_home
-from htc_gym.formats.arff import check_same_features
-from htc_gym.formats.corpus_files import read_corpus, split_files, stream_split, taxonomy_file
-from htc_gym.formats.options import ReadOptions
-from htc_gym.formats.taxonomies import as_taxonomy, listed_files
-from htc_gym.formats.taxonomies.options import TaxonomyOptions
+from htc_gym.io.documents.arff import check_same_features
+from htc_gym.io.documents.corpus_files import read_corpus, split_files, stream_split, taxonomy_file
+from htc_gym.io.options import ReadOptions
+from htc_gym.io.taxonomies import as_taxonomy, listed_files
+from htc_gym.io.taxonomies.options import TaxonomyOptions
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.validation import Settings, validate

@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml import DefusedXmlException, ElementTree
 
 from htc_gym.corpus import Documents, Split
-from htc_gym.formats.text import READ_ERRORS, check_unpacked
+from htc_gym.io.text import READ_ERRORS, check_unpacked
 from htc_gym.taxonomy import Taxonomy, indicator
 from htc_gym.utils.errors import InputError, is_out_of_memory
 

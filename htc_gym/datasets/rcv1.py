@@ -12,10 +12,10 @@ from scipy import sparse
 from htc_gym.corpus import Corpus, Documents, Split
 from htc_gym.datasets.home import advice, data_home
 from htc_gym.datasets.publishers import Item, find, parse_xml, restrict_taxonomy, split_of, text_of, xml_files
-from htc_gym.formats.corpus_files import taxonomy_file
-from htc_gym.formats.lyrl2004 import find_qrels, read_qrels, read_tokens
-from htc_gym.formats.taxonomies import read_taxonomy
-from htc_gym.formats.text import plain_name
+from htc_gym.io.documents.corpus_files import taxonomy_file
+from htc_gym.io.documents.lyrl2004 import find_qrels, read_qrels, read_tokens
+from htc_gym.io.taxonomies import read_taxonomy
+from htc_gym.io.text import plain_name
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log, track

@@ -6,8 +6,8 @@ from typing import Any
 
 from htc_gym.corpus import Corpus
 from htc_gym.datasets.publishers import Item, find, split_of
-from htc_gym.formats.records import stream_records
-from htc_gym.formats.text import line_error, plain_name, stream_lines
+from htc_gym.io.tables.records import stream_records
+from htc_gym.io.text import line_error, plain_name, stream_lines
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.validation import Settings

@@ -8,9 +8,9 @@ from pydantic import PositiveInt
 
 from htc_gym.corpus import Corpus
 from htc_gym.datasets.publishers import Item, find, restrict_taxonomy, train_and_test
-from htc_gym.formats.records import stream_records
-from htc_gym.formats.separators import known_parts
-from htc_gym.formats.taxonomies import read_taxonomy
+from htc_gym.io.detect.separators import known_parts
+from htc_gym.io.tables.records import stream_records
+from htc_gym.io.taxonomies import read_taxonomy
 from htc_gym.taxonomy import Taxonomy, indicator
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log, track

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from htc_gym.datasets.home import data_home
-from htc_gym.formats.output import PRIVATE_FOLDER, write_atomically
+from htc_gym.io.output import PRIVATE_FOLDER, write_atomically
 from htc_gym.runs.folder import digest
 from htc_gym.runs.store import State, load_state, save_state
 from htc_gym.utils.errors import InputError, is_out_of_memory

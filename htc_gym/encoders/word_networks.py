@@ -11,7 +11,7 @@ from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import Split
 from htc_gym.encoders.base import Features
 from htc_gym.encoders.word_ids import WordIdsEncoder
-from htc_gym.formats.word_vectors import read_word_vectors
+from htc_gym.io.word_vectors import read_word_vectors
 from htc_gym.runs.store import State
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from htc_gym.corpus import Documents
-from htc_gym.formats.answers import holds_answers, read_answers
-from htc_gym.formats.documents import RowStream
-from htc_gym.formats.in_memory import rows_from
-from htc_gym.formats.options import ReadOptions
-from htc_gym.formats.rows import Rows, survey
-from htc_gym.formats.text import line_error
+from htc_gym.io.documents.answers import holds_answers, read_answers
+from htc_gym.io.documents.in_memory import rows_from
+from htc_gym.io.documents.rows import Rows, survey
+from htc_gym.io.documents.stream import RowStream
+from htc_gym.io.options import ReadOptions
+from htc_gym.io.text import line_error
 from htc_gym.pipeline.model import Model
 from htc_gym.taxonomy import Label, Taxonomy, UnknownLabel
 from htc_gym.utils.errors import InputError

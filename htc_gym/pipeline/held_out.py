@@ -11,10 +11,10 @@ from htc_gym.config.definitions import settings_for
 from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import Documents, Split
 from htc_gym.datasets.loading import CorpusConfig, load_split
-from htc_gym.formats.documents import RowStream
-from htc_gym.formats.options import ReadOptions
-from htc_gym.formats.rows import Rows, labelled_batches, survey
-from htc_gym.formats.svmlight import remembered_first_index
+from htc_gym.io.documents.rows import Rows, labelled_batches, survey
+from htc_gym.io.documents.stream import RowStream
+from htc_gym.io.documents.svmlight import remembered_first_index
+from htc_gym.io.options import ReadOptions
 from htc_gym.pipeline.health import warn_of_unseen
 from htc_gym.pipeline.model import Model
 from htc_gym.runs.folder import TRAINED_ON

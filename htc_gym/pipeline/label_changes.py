@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from htc_gym.formats.label_map import read_label_map
+from htc_gym.io.label_map import read_label_map
 from htc_gym.taxonomy import PATH_SEPARATOR, Taxonomy, indicator, marked, path_to
 from htc_gym.utils.errors import InputError, suggest
 from htc_gym.utils.progress import list_first_few

@@ -11,8 +11,8 @@ from htc_gym.config.settings import TrainConfig
 from htc_gym.config.user_code import code_digest
 from htc_gym.encoders.registry import is_user_encoder
 from htc_gym.encoders.transformer.model_files import checksums
-from htc_gym.formats.corpus_files import split_files, taxonomy_file
-from htc_gym.formats.taxonomies import listed_files
+from htc_gym.io.documents.corpus_files import split_files, taxonomy_file
+from htc_gym.io.taxonomies import listed_files
 from htc_gym.runs import folder
 from htc_gym.utils.errors import InputError
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from htc_gym.corpus import Documents
-from htc_gym.formats.documents import RowStream
-from htc_gym.formats.options import ReadOptions
-from htc_gym.formats.predictions import check_output, write_predictions
-from htc_gym.formats.returned_sheet import check_sheet_output, write_sheet
+from htc_gym.io.documents.stream import RowStream
+from htc_gym.io.export.predictions import check_output, write_predictions
+from htc_gym.io.export.returned_sheet import check_sheet_output, write_sheet
+from htc_gym.io.options import ReadOptions
 from htc_gym.pipeline.model import Model
 from htc_gym.review.triage import Prediction, PredictOptions, check_options, predictions
 from htc_gym.utils.errors import InputError

@@ -9,7 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from scipy import sparse
 
 from htc_gym.corpus import Documents
-from htc_gym.formats.predictions import plain_predictions
+from htc_gym.io.export.predictions import plain_predictions
 from htc_gym.pipeline.backoff import Ladders
 from htc_gym.pipeline.corrections import Corrections
 from htc_gym.pipeline.filing import with_implied

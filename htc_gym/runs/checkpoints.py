@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from htc_gym.formats.output import PRIVATE_FOLDER
+from htc_gym.io.output import PRIVATE_FOLDER
 from htc_gym.runs.store import State, load_packed, save_packed
 from htc_gym.utils.processes import is_main_process
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from htc_gym._version import __version__
 from htc_gym.config.settings import TrainConfig
-from htc_gym.formats.output import PRIVATE_FOLDER, is_draft, write_atomically
+from htc_gym.io.output import PRIVATE_FOLDER, is_draft, write_atomically
 from htc_gym.runs.store import State, load_state, save_state
 from htc_gym.runs.taxonomy_file import dump_taxonomy, load_taxonomy
 from htc_gym.taxonomy import Taxonomy

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
 
-from htc_gym.formats.output import is_same_file
-from htc_gym.formats.text import STDIN
+from htc_gym.io.output import is_same_file
+from htc_gym.io.text import STDIN
 from htc_gym.runs.folder import require_outside_runs
 from htc_gym.utils.errors import InputError
 

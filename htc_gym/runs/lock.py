@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from htc_gym.formats.output import PRIVATE_FILE, PRIVATE_FOLDER
+from htc_gym.io.output import PRIVATE_FILE, PRIVATE_FOLDER
 from htc_gym.runs.folder import LOCK, is_finished
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.processes import gather, is_main_process

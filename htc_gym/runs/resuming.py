@@ -9,7 +9,7 @@ from typing import Any
 from htc_gym.config.layering import merge
 from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import Corpus
-from htc_gym.formats.output import PRIVATE_FOLDER, write_atomically
+from htc_gym.io.output import PRIVATE_FOLDER, write_atomically
 from htc_gym.runs import folder
 from htc_gym.runs.taxonomy_file import load_taxonomy
 from htc_gym.taxonomy import Taxonomy

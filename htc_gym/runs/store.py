@@ -9,7 +9,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from scipy import sparse
 
-from htc_gym.formats.output import replacing, write_atomically
+from htc_gym.io.output import replacing, write_atomically
 from htc_gym.utils.errors import InputError
 
 State = dict[str, Any]

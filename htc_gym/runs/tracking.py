@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from htc_gym.config.settings import TrainConfig
-from htc_gym.formats.output import PRIVATE_FILE, PRIVATE_FOLDER
+from htc_gym.io.output import PRIVATE_FILE, PRIVATE_FOLDER
 from htc_gym.runs.checkpoints import Checkpoints
 from htc_gym.utils.processes import is_main_process
 

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from htc_gym.corpus import Documents
-from htc_gym.formats.documents import RowStream
-from htc_gym.formats.options import ReadOptions
-from htc_gym.formats.output import PRIVATE_FILE
-from htc_gym.formats.returned_sheet import sheet_suffix, write_sheet
+from htc_gym.io.documents.stream import RowStream
+from htc_gym.io.export.returned_sheet import sheet_suffix, write_sheet
+from htc_gym.io.options import ReadOptions
+from htc_gym.io.output import PRIVATE_FILE
 from htc_gym.pipeline.model import Model
 from htc_gym.server import limits
 from htc_gym.server.errors import TooLarge
@@ -86,7 +86,7 @@ def _on_disk(name: str, content: bytes) -> Iterator[Path]:
         try:
             yield path
         except InputError as error:
-            error.args = (str(error).replace(str(path), name).replace(folder + os.sep, ""),)
+            error.args = tuple(str(line).replace(str(path), name).replace(folder + os.sep, "") for line in error.args)
             raise
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Self
 
 from htc_gym.corpus import Documents
-from htc_gym.formats.options import ReadOptions
-from htc_gym.formats.output import PRIVATE_FOLDER, close_to_others
+from htc_gym.io.options import ReadOptions
+from htc_gym.io.output import PRIVATE_FOLDER, close_to_others
 from htc_gym.review.triage import PredictOptions
 from htc_gym.runs.folder import require_outside_runs
 from htc_gym.server.batching import Batcher, Predictions

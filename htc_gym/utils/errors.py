@@ -18,7 +18,7 @@ class InputError(ValueError):
     It is a `ValueError`. The `htc-gym` command prints its message and exits with 2.
 
     Args:
-        *args: The message.
+        *args: The lines of the message.
 
     Example:
         >>> import htc_gym
@@ -30,7 +30,7 @@ class InputError(ValueError):
     """
 
     def __str__(self) -> str:
-        return printable(super().__str__())
+        return "\n".join(printable(str(line)) for line in self.args)
 
 
 def printable(text: str) -> str:

@@ -4,8 +4,8 @@ import json
 import openpyxl
 import pytest
 
-from tests.formats.samples import save
 from tests.helpers import SHOP, refuse, shop_rows, succeed, write_corpus
+from tests.io.samples import save
 
 PATHS = {"sandals": "=Shoes,Sandals", "boots": "=Shoes,", "tents": "Camping,Tents"}
 

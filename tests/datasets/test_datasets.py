@@ -12,8 +12,8 @@ from sklearn.utils import Bunch
 from htc_gym import InputError
 from htc_gym.datasets import hpo, rcv1
 from htc_gym.datasets.loading import CorpusConfig, load_corpus
-from htc_gym.formats.taxonomies import read_taxonomy
-from htc_gym.formats.taxonomies.obo import read_terms
+from htc_gym.io.taxonomies import read_taxonomy
+from htc_gym.io.taxonomies.obo import read_terms
 from tests.helpers import SHOP, shop_rows, write_corpus, write_shop
 
 CODES = ["C15", "C151", "C1511", "CCAT", "GCAT", "GPOL"]

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from htc_gym import InputError
 from htc_gym.corpus import SPLITS
 from htc_gym.datasets.loading import CorpusConfig, load_corpus
-from htc_gym.formats.taxonomies import read_taxonomy
-from tests.formats.samples import save
+from htc_gym.io.taxonomies import read_taxonomy
 from tests.helpers import damaged
+from tests.io.samples import save
 
 
 def jsonl(records):

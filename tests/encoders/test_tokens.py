@@ -10,7 +10,7 @@ from htc_gym import HTCClassifier, load
 from htc_gym.encoders.tokens import tokenize
 from tests.helpers import succeed
 
-CASES = Path(__file__).parents[1] / "formats" / "cases"
+CASES = Path(__file__).parents[1] / "io" / "cases"
 BOOK = "\u0915\u093f\u0924\u093e\u092c"
 GLAD, ANGRY, HEART, FLAG = "\U0001f600", "\U0001f621", "\u2764", "\U0001f1eb\U0001f1f7"
 

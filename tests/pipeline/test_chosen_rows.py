@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from htc_gym import HTCClassifier, Taxonomy
-from htc_gym.formats.corpus_files import read_corpus
+from htc_gym.io.documents.corpus_files import read_corpus
 from htc_gym.taxonomy import leaves
 
 LABELS = [f"topic{number}" for number in range(40)]

@@ -9,13 +9,13 @@ import pytest
 
 from htc_gym import HTCClassifier, InputError
 from htc_gym.datasets.loading import CorpusConfig, load_corpus
-from htc_gym.formats.corpus_files import corpus_from_rows
-from htc_gym.formats.in_memory import rows_from
-from htc_gym.formats.options import ReadOptions
+from htc_gym.io.documents.corpus_files import corpus_from_rows
+from htc_gym.io.documents.in_memory import rows_from
+from htc_gym.io.options import ReadOptions
 from htc_gym.runs.folder import read_run
-from tests.formats.reading import ROWS, labels_by_text, table
-from tests.formats.samples import save
 from tests.helpers import refuse, shop_rows, succeed
+from tests.io.reading import ROWS, labels_by_text, table
+from tests.io.samples import save
 
 # Every other row is blank.
 HALF = [[row["text"], "|".join(row["labels"]) * (at % 2 == 0)] for at, row in enumerate(shop_rows(40))]

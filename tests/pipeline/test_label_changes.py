@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from htc_gym import HTCClassifier, InputError, Taxonomy, load
-from htc_gym.formats.label_map import read_label_map
+from htc_gym.io.label_map import read_label_map
 from htc_gym.pipeline.corrections import Corrections
 from htc_gym.pipeline.label_changes import LabelChanges
 from htc_gym.pipeline.refiling import refile_corrections

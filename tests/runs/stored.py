@@ -3,7 +3,7 @@
 import json
 
 from htc_gym.corpus import SPLITS
-from htc_gym.formats.corpus_files import read_corpus
+from htc_gym.io.documents.corpus_files import read_corpus
 from tests.helpers import succeed
 
 

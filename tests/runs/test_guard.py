@@ -11,7 +11,7 @@ import pytest
 
 import htc_gym
 from htc_gym.cli import main
-from htc_gym.formats.output import write_output
+from htc_gym.io.output import write_output
 from tests.helpers import refuse, succeed
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="POSIX links and pipes")

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from htc_gym.encoders.tokens import tokenize
-from htc_gym.formats.table_rows import text_in
+from htc_gym.io.documents.table_rows import text_in
 from htc_gym.utils.normalising import normalise
 
 CHARACTERS = [chr(code) for code in range(sys.maxunicode + 1)]

@@ -73,7 +73,7 @@ def test_a_cache_entry_is_not_deleted(monkeypatch, error):
 @pytest.mark.parametrize(
     ("reader", "name"),
     [
-        ("htc_gym.formats.excel._read", "labels.xlsx"),
+        ("htc_gym.io.tables.excel._read", "labels.xlsx"),
         ("rdflib.Graph.parse", "labels.ttl"),
         ("pyarrow.parquet.ParquetFile", "labels.parquet"),
     ],

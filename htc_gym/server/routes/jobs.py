@@ -11,7 +11,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
 
-from htc_gym.formats.options import ReadOptions
+from htc_gym.io.options import ReadOptions
 from htc_gym.server.files import export_sheet, results
 from htc_gym.server.routes.shared import LARGEST, AsciiJson, Body, JobId, Served, job_json
 from htc_gym.server.store import State

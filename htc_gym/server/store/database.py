@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
-from htc_gym.formats.output import PRIVATE_FILE, close_to_others
+from htc_gym.io.output import PRIVATE_FILE, close_to_others
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError
 

@@ -1,0 +1,187 @@
+"""Documents and labels as Python users hold them: lists, arrays, pandas columns and sparse matrices."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from numbers import Real
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+from scipy import sparse
+
+from htc_gym.corpus import Documents, RowNumber
+from htc_gym.io.documents.label_cells import labels_in, multi_hot_labels, multi_hot_width
+from htc_gym.io.documents.rows import Rows, level_path
+from htc_gym.io.documents.table_rows import rows_of, text_in
+from htc_gym.io.documents.trained_columns import TrainedColumns
+from htc_gym.io.options import ReadOptions, Request
+from htc_gym.io.tables.records import cell_of
+from htc_gym.io.tables.table import Table, column_name
+from htc_gym.taxonomy import Label, Taxonomy
+from htc_gym.utils.errors import InputError
+from htc_gym.utils.progress import log
+
+
+def documents_of(X: Any, options: ReadOptions, remembered: Sequence[str] = ()) -> Documents:
+    """The documents in `X`: texts, pairs of texts, a pandas column or frame, or an `(N, features)` matrix.
+
+    `remembered` names the columns that a model was trained on, which `X` must have if it is a frame.
+    """
+    return _read_documents(X, options, remembered)[0]
+
+
+def _read_documents(X: Any, options: ReadOptions, remembered: Sequence[str]) -> tuple[Documents, list[str]]:
+    """The documents, and the names of the columns that held them."""
+    if _holds_vectors(X):
+        vectors = _vectors_of(X)
+        return Documents([*map(RowNumber, range(vectors.shape[0]))], vectors=vectors), []
+    if isinstance(X, str) or not isinstance(X, Iterable):
+        raise InputError("expected a list or column of texts, or a sparse matrix. Put a single text in a list")
+    if hasattr(X, "columns") and (len(X.columns) > 1 or _is_one_of_several(X.columns, remembered)):
+        table = Table(Path("X"), [*map(str, X.columns)], list(enumerate(cell_of(np.asarray(X, object)), 1)))
+        rows = next(rows_of([table], Request(options, labelled=False, remembered=remembered)))
+        return replace(rows.documents, ids=[*map(RowNumber, range(len(rows.documents)))]), rows.text_columns
+    texts, pairs = [], []
+    for row, cell in enumerate(cell_of(np.asarray(X, object) if hasattr(X, "columns") else X)):
+        parts = cell if isinstance(cell, list) else [cell]
+        if len(parts) not in (1, 2) or not isinstance(parts[0], str) or not isinstance(parts[-1], str):
+            raise InputError(f"document {row} is not a text or a pair of texts, but {cell!r:.60}")
+        texts.append(text_in(parts[0]))
+        pairs.append(text_in(parts[1]) if len(parts) == 2 else "")
+    return Documents([*map(RowNumber, range(len(texts)))], texts, pairs if any(pairs) else None), []
+
+
+def _is_one_of_several(columns: Iterable[Any], remembered: Sequence[str]) -> bool:
+    """Whether a frame's only column is one of several that training read. Any other holds whole documents."""
+    trained = {column_name(title) for title in TrainedColumns.of(remembered).texts}
+    return len(remembered) > 1 and any(column_name(title) in trained for title in columns)
+
+
+def _holds_vectors(X: Any) -> bool:
+    """Whether `X` is numbers. A column of whole numbers may be codes, and one of NaN is missing texts."""
+    if sparse.issparse(X):
+        return True
+    if isinstance(X, np.ndarray) and X.ndim == 1:
+        return X.dtype.kind in "fc" and not np.isnan(X).all()
+    if getattr(X, "ndim", 1) != 2:
+        return False
+    if isinstance(X, np.ndarray) and X.dtype == object:
+        return X.size > 0 and all(isinstance(cell, Real) for cell in X.flat)
+    return np.asarray(X).dtype.kind in "fiubc"
+
+
+def _vectors_of(X: Any) -> sparse.csr_array:
+    from sklearn.utils import check_array  # Only Python users pay for this import.
+
+    try:
+        checked = check_array(X, "csr", dtype=np.float32, ensure_all_finite=False, ensure_min_samples=0)
+    except ValueError as error:
+        raise InputError(f"the vectors cannot be used: {error}") from None
+    vectors = sparse.csr_array(checked, copy=True)
+    vectors.sum_duplicates()
+    if not np.isfinite(vectors.data).all():
+        raise InputError("the vectors hold NaN or infinity")
+    return vectors
+
+
+def rows_from(
+    X: Any,
+    y: Any,
+    options: ReadOptions,
+    taxonomy: Taxonomy | None,
+    levels: bool | None,
+    remembered: Sequence[str] = (),
+    fitted_columns: Sequence[str] = (),
+) -> Rows:
+    """Documents with their labels. A row of `y` that is None, NaN or "" is not labelled yet, and `[]` has no label.
+
+    `fitted_columns` are the labels of the indicator matrix that a model was trained on. They name an unnamed one's.
+    """
+    documents, text_columns = _read_documents(X, options, remembered)
+    needs_labels = y is not None or taxonomy is None
+    labels, columns = _labels_of(y, taxonomy, levels, fitted_columns) if needs_labels else ([None] * len(documents), [])
+    if len(documents) != len(labels) or (not labels and taxonomy is None):
+        raise InputError(
+            f"expected labels for each document, but there are {len(documents)} documents and {len(labels)} label lists"
+        )
+    rows = Rows.of(Path("y"), documents, labels, list(range(1, len(labels) + 1)), options)
+    return replace(rows, text_columns=text_columns, indicator_columns=columns)
+
+
+def _labels_of(
+    y: Any, taxonomy: Taxonomy | None, levels: bool | None, fitted_columns: Sequence[str]
+) -> tuple[list[list[Label] | None], list[str]]:
+    """Each row's labels, and if `y` is an indicator matrix, the label of each of its columns."""
+    if y is None:
+        raise InputError("this requires y to be passed, but the target y is None. Give labels or a taxonomy")
+    if isinstance(y, str) or not isinstance(y, Iterable):
+        raise InputError("expected a label, or a list of labels, for each document")
+    is_matrix = getattr(y, "ndim", 1) == 2
+    if is_matrix and not levels and _is_indicator(y):
+        names = _column_names(y, cast(np.ndarray, y).shape[1], taxonomy, fitted_columns)
+        return _indicated_labels(y, names), names
+    cells = cell_of(np.asarray(y, object) if is_matrix and not sparse.issparse(y) else y)
+    filled = [cell for cell in cells if cell != ""]
+    rows = [cell for cell in filled if isinstance(cell, list) and all(isinstance(step, str) for step in cell)]
+    if is_matrix and len(rows[0] if rows else []) == 1:
+        return [labels_in(row[0]) for row in rows], []
+    if not levels and (width := multi_hot_width([cell for cell in filled if any(cell)])):
+        names = _column_names(y, width, taxonomy, fitted_columns)
+        return [multi_hot_labels(cell, names) for cell in cells], names
+    if levels is None and len(rows) == len(filled) and (levels := _are_levels(rows, taxonomy, is_matrix)):
+        log.info("Reading each row of y as the levels of one path. levels=False reads it as separate labels")
+    return [
+        level_path(cell) or None
+        if levels and cell and isinstance(cell, list) and not any(isinstance(step, list) for step in cell)
+        else labels_in(cell)
+        for cell in cells
+    ], []
+
+
+def _is_indicator(y: Any) -> bool:
+    values = y.tocoo().data if sparse.issparse(y) else np.asarray(y)
+    return values.dtype.kind in "fiub" and y.shape[1] > 1 and bool((np.isin(values, (0, 1)) | np.isnan(values)).all())
+
+
+def _column_names(y: Any, width: int, taxonomy: Taxonomy | None, fitted_columns: Sequence[str]) -> list[str]:
+    """A frame's own names, else those of training, else the labels of a given taxonomy of that size, else numbers."""
+    if hasattr(y, "columns"):
+        return [*map(str, y.columns)]
+    if len(fitted_columns) == width:
+        return list(fitted_columns)
+    if taxonomy is not None and not taxonomy.derived and len(taxonomy) == width:
+        return taxonomy.labels
+    return [*map(str, range(width))]
+
+
+def _indicated_labels(y: Any, names: list[str]) -> list[list[Label] | None]:
+    """The names of the columns that hold a 1 in each row. A row of NaN is blank."""
+    is_blank = np.zeros(y.shape[0], bool) if sparse.issparse(y) else np.isnan(np.asarray(y)).all(axis=1)
+    matrix = sparse.csr_array(y if sparse.issparse(y) else np.asarray(y) == 1).astype(bool)
+    matrix.eliminate_zeros()
+    rows = (matrix.indices[start:end] for start, end in pairwise(matrix.indptr))
+    return [None if blank else [names[label] for label in row] for row, blank in zip(rows, is_blank, strict=True)]
+
+
+def _are_levels(rows: list[list[str]], taxonomy: Taxonomy | None, is_matrix: bool) -> bool:
+    """Whether rows such as `["Animal", "Mammal"]` are paths, as in HiClass, and not sets of labels."""
+    long = {tuple(filter(None, row)) for row in rows if sum(map(bool, row)) > 1}
+    names = {name for row in rows for name in row if name}
+    if not long or any(" > " in name for name in names):
+        return False
+    if taxonomy is not None and not taxonomy.derived:
+        return not names <= taxonomy.index.keys() and all(map(taxonomy.matches, long))
+    if taxonomy is not None:
+        return taxonomy.depth > 1
+    # In a set, any label may come first. In a path, only a top-level one does.
+    tops = {row[0] for row in rows if row}
+    parents = defaultdict(set)
+    for row in long:
+        for above, name in pairwise(row):
+            parents[name].add(above)
+    shared = sum(name in tops and above != {name} for name, above in parents.items())
+    if is_matrix or any("" in row for row in rows):
+        return 2 * shared <= len(parents)
+    return not shared and 2 * sum(len(above) == 1 for above in parents.values()) >= len(parents)

@@ -1,0 +1,201 @@
+"""`Rows`, which every document reader returns, and how their label cells become a matrix of gold labels."""
+
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from itertools import chain, pairwise
+from pathlib import Path
+from typing import Any
+
+from htc_gym.corpus import Documents, Split
+from htc_gym.io.detect.separators import Separators
+from htc_gym.io.options import ReadOptions
+from htc_gym.io.text import line_error
+from htc_gym.taxonomy import Label, Taxonomy, UnknownLabel, indicator, split_path
+from htc_gym.utils.errors import InputError
+from htc_gym.utils.progress import log
+
+FORMULA = re.compile(r"=.*?(?:[A-Z]\$?\d|[A-Z]\()", re.DOTALL)
+_NOT_LABELS = {
+    "formulas": FORMULA,
+    "markup": re.compile(r".*?(?:</\w|<\w+ [\w:-]+=|/>)", re.DOTALL),
+    "JSON": re.compile(r"""\{\s*["']|\[\s*[\[{"']|["'][^"']*["']\s*:"""),
+}
+
+
+class Cell(str):
+    """The text of a label cell that has not been split yet, and so may hold several labels."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A file's documents with their labels as found.
+
+    Attributes:
+        lines: The line that each row came from.
+        empty_means_none: For each row, whether having no labels means that none applies. Otherwise it means that the
+            row is not labelled yet.
+        text_columns: The columns that the documents were read from, as `TrainedColumns` lists them.
+        label_columns: The flags that name the columns that the labels were read from.
+        taxonomy: The hierarchy that the file itself declares, if it does.
+        indicator_columns: If the labels were a matrix of 0 and 1 in memory, the label that each column stands for.
+    """
+
+    path: Path
+    documents: Documents
+    labels: list[list[Label]]
+    lines: list[int]
+    empty_means_none: list[bool]
+    text_columns: list[str] = field(default_factory=list)
+    label_columns: ReadOptions = field(default_factory=ReadOptions)
+    taxonomy: Taxonomy | None = None
+    indicator_columns: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(
+        cls,
+        path: Path,
+        documents: Documents,
+        labels: Sequence[list[Label] | None],
+        lines: list[int],
+        options: ReadOptions,
+    ) -> "Rows":
+        """From each row's labels, which are None where the file leaves them blank."""
+        empty_means_none = [options.blank_means_none or row == [] for row in labels]
+        return cls(path, documents, [row or [] for row in labels], lines, empty_means_none)
+
+    def split_label_cells(self, separators: Separators) -> "Rows":
+        """A copy in which each cell is split into its labels, and each path into its steps."""
+        labels = [[one for label in row for one in split_cell(label, separators)] for row in self.labels]
+        return replace(self, labels=labels)
+
+    def unlabelled(self) -> list[int]:
+        """The positions of the rows that are not labelled yet."""
+        return [row for row, labels in enumerate(self.labels) if not labels and not self.empty_means_none[row]]
+
+    def to_split(self, taxonomy: Taxonomy, skip_unknown: bool = False) -> Split:
+        return next(to_splits([self], taxonomy, skip_unknown))
+
+
+def to_splits(parts: Iterable[Rows], taxonomy: Taxonomy, skip_unknown: bool) -> Iterator[Split]:
+    """Convert the labelled rows in each batch of one file to a `Split`, whose gold is a sparse bool `(N, L)` matrix."""
+    known, find = cache(lambda label: bool(taxonomy.matches(label))), cache(taxonomy.find)
+    skipped, blank = _LeftOut(), _LeftOut()
+    for rows, following in pairwise(chain(parts, [None])):
+        assert rows is not None
+        kept, gold, unlabelled = [], [], set(rows.unlabelled())
+        for row, (line, labels) in enumerate(zip(rows.lines, rows.labels, strict=True)):
+            if row in unlabelled or (skip_unknown and not all(map(known, labels))):
+                (blank if row in unlabelled else skipped).add(line)
+                continue
+            try:
+                gold.append([find(label) for label in labels])
+            except InputError as error:
+                hint = " --skip-unknown-labels skips such rows" * isinstance(error, UnknownLabel)
+                raise type(error)(line_error(rows.path, line, f"{error}{hint}")) from None
+            kept.append(row)
+        if following is None:
+            skipped.warn(rows.path, "skipped %d row(s) with a label outside the taxonomy, from line %s")
+            blank.warn(
+                rows.path,
+                "%d row(s) are not labelled yet, from line %s, so only their texts can be used. "
+                "--blank-means-none reads a blank as no label, and --fill-down as the label above",
+            )
+        documents = rows.documents if len(kept) == len(rows.lines) else rows.documents.take(kept)
+        yield Split(documents, indicator(gold, len(taxonomy)))
+
+
+@dataclass
+class _LeftOut:
+    count: int = 0
+    first_line: int = 0
+
+    def add(self, line: int) -> None:
+        self.count, self.first_line = self.count + 1, self.first_line or line
+
+    def warn(self, path: Path, message: str) -> None:
+        if self.count:
+            log.warning("%s: %s", path, message % (self.count, self.first_line))
+
+
+def labelled_batches(
+    parts: Iterable[Rows], separators: Separators, labels: set[Label], taxonomy: Taxonomy, skip_unknown: bool
+) -> Iterator[Split]:
+    """The non-empty batches of one file to score, given the `separators` and `labels` that `survey` found in it."""
+
+    def splits() -> Iterator[Split]:
+        return to_splits((rows.split_label_cells(separators) for rows in parts), taxonomy, skip_unknown)
+
+    if not skip_unknown and any(len(taxonomy.matches(label)) != 1 for label in labels):
+        deque(splits(), 0)  # Raise the error now, and not after predicting every row before the bad one.
+    found = False
+    for split in filter(len, splits()):
+        found = True
+        yield split
+    if not found:
+        raise InputError(f"{next(iter(parts)).path}: no labelled document is left to score")
+
+
+def level_path(cells: list[Any]) -> list[Label]:
+    """The path in a row's level cells, as a list of one label, or of none if they are all empty."""
+    if odd := [cell for cell in cells if cell and not isinstance(cell, str)]:
+        raise InputError(f"each level must be a string, not {odd[0]!r:.60}")
+    steps = tuple(" ".join(cell.split("\n")) for cell in cells if cell)
+    if not all(cells[: len(steps)]):
+        raise InputError(f"the label {steps[-1]!r} has an empty level above it. Fill that in")
+    return [steps] if steps else []
+
+
+def survey(
+    files: Iterable[Iterable[Rows]], options: ReadOptions, taxonomy: Taxonomy | None
+) -> tuple[Separators, list[set[Label]]]:
+    """Choose the label separators once for all the files, and return them with the set of labels in each file."""
+    found: list[set[tuple[bool, Label]]] = []
+    path, has_blanks = None, False
+    for parts in files:
+        found.append(set())
+        for part in parts:
+            path, has_blanks = path or part.path, has_blanks or not all(part.labels)
+            found[-1].update((isinstance(label, Cell), label) for row in part.labels for label in row)
+            _refuse_bits(part)
+    cells, items = ({label for is_cell, label in chain(*found) if is_cell == wanted} for wanted in (True, False))
+    unknown = [label for label in cells | items if not (taxonomy and taxonomy.matches(label))]
+    try:
+        _refuse_syntax(unknown, len(cells | items))
+        separators = Separators(map(str, cells), items, options, taxonomy, has_blanks)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    labels = [{one for _, label in file for one in split_cell(label, separators)} for file in found]
+    typed = (label for label in cells | items if isinstance(label, str) and separators.steps)
+    has_paths = any(len(split_path(one)) > 1 for label in typed for one in split_cell(label, separators))
+    if said := separators.describe(has_paths):
+        log.info("%s: %s", path, said)
+    if separators.doubt:
+        log.warning("%s: %s", path, separators.doubt)
+    return separators, labels
+
+
+def split_cell(label: Label, separators: Separators) -> list[Label]:
+    found = separators.of_cell(label) if isinstance(label, Cell) else [separators.of_item(label)]
+    return [one for one in found if one]
+
+
+def _refuse_bits(rows: Rows) -> None:
+    bits = [row for row, labels in enumerate(rows.labels) if len(labels) > 2 and {*labels} <= {"0", "1"}]
+    if 2 * len(bits) > len(rows.labels):
+        cause = "the labels are only 0 and 1, several times a row. List the labels that apply, and not one bit for each"
+        raise line_error(rows.path, rows.lines[bits[0]], cause)
+
+
+def _refuse_syntax(labels: list[Label], total: int) -> None:
+    """Labels that are mostly syntax mean that the wrong column was read, or the right one in the wrong way."""
+    paths = [(label,) if isinstance(label, str) else label for label in labels]
+    for kind, pattern in _NOT_LABELS.items():
+        odd = [step for path in paths if (step := next(filter(pattern.match, path), ""))]
+        if 2 * len(odd) > total:
+            raise InputError(
+                f"the labels are mostly {kind}, such as {min(odd)[:80]!r}. "
+                "Give --label-column if another column holds the labels, or a --taxonomy that lists these"
+            )

@@ -1,0 +1,104 @@
+"""Turning a table into documents and their labels."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from htc_gym.corpus import Documents, RowNumber
+from htc_gym.io.detect.columns import Columns, find_columns, with_new_columns
+from htc_gym.io.detect.footers import FooterFinder
+from htc_gym.io.documents.row_labels import LabelReader
+from htc_gym.io.documents.rows import Rows
+from htc_gym.io.documents.table_report import report_columns, report_rows
+from htc_gym.io.documents.trained_columns import TrainedColumns
+from htc_gym.io.options import ReadOptions, Request
+from htc_gym.io.tables.excel import NO_SAVED_VALUES, is_unsaved_formula
+from htc_gym.io.tables.table import Row, Table
+from htc_gym.io.text import line_error
+from htc_gym.utils.errors import InputError
+from htc_gym.utils.normalising import normalise
+from htc_gym.utils.progress import log
+
+
+def rows_of(tables: Iterable[Table], request: Request, quiet: bool = False) -> Iterator[Rows]:
+    """Convert each batch of one table to `Rows`. The first batch decides what each column holds."""
+    columns, first = None, 0
+    for table in tables:
+        if table.rows and columns is None:
+            table, columns = find_columns(table, request)
+            top, footers = table, FooterFinder(columns, request)
+            reader = LabelReader(table, columns.labels, request.taxonomy)
+            if not quiet:
+                report_columns(table, columns, request)
+        elif columns is not None:
+            # Only the first batch knows a header that `find_columns` found among the rows.
+            table = replace(table, titles=top.titles, has_header=top.has_header) if table.is_sheet else table
+            columns = with_new_columns(table, columns)
+        if not table.rows or columns is None:
+            yield Rows(table.path, Documents([], []), [], [], [])
+            continue
+        left_out = footers.find(table)
+        kept = [(number, row) for number, row in enumerate(table.rows, first) if number - first not in left_out]
+        if not quiet:
+            report_rows(table, "that are not documents", [table.rows[position] for position in sorted(left_out)])
+        if request.options.fill_down:
+            reader.fill_down(table.rows)  # Through the rows left out too, which may be section headings.
+        _check_texts(table, columns, [row for _, row in kept], warn=not quiet and not request.labelled)
+        yield _rows(table, columns, reader, kept, request)
+        first += len(table.rows)
+
+
+def text_in(cell: Any) -> str:
+    if isinstance(cell, list) and all(isinstance(token, str) for token in cell):
+        cell = " ".join(cell)
+    if cell and not isinstance(cell, str):
+        raise InputError(f"a text or an id must be a string or a list of words, not {cell!r:.60}")
+    return normalise("NFC", str(cell or ""))
+
+
+def _rows(table: Table, columns: Columns, reader: LabelReader, rows: list[tuple[int, Row]], request: Request) -> Rows:
+    """Each of `rows` comes with its number in the whole table, which is its id if it has no other."""
+    ids, texts, pairs, labels = [], [], [], []
+    for number, (line, cells) in rows:
+        try:
+            ids.append((text_in(cells[columns.id]) if columns.id is not None else "") or RowNumber(number))
+            texts.append("\n".join([text for position in columns.texts if (text := text_in(cells[position]))]))
+            pairs.append("" if columns.pair is None else text_in(cells[columns.pair]))
+            labels.append(reader.read(cells) if request.labelled and columns.labels.positions else None)
+        except InputError as error:
+            raise line_error(table.path, line, error) from None
+    documents = Documents(ids, texts, pairs if any(pairs) else None)
+    found = Rows.of(table.path, documents, labels, [line for _, (line, _) in rows], request.options)
+    names = [table.names[position] for position in columns.labels.positions]
+    flags = {"level_column" if columns.labels.layout == "levels" else "label_column": names}
+    is_reusable = table.has_header and columns.labels.layout != "marks" and all(names) and len({*names}) == len(names)
+    trained = TrainedColumns([table.titles[position] for position in columns.texts])
+    if columns.pair is not None and any(pairs):
+        trained = trained._replace(pair=table.titles[columns.pair])
+    return replace(
+        found,
+        text_columns=trained.remembered(),
+        label_columns=ReadOptions.model_validate(flags if is_reusable else {}),
+    )
+
+
+def _check_texts(table: Table, columns: Columns, rows: list[Row], warn: bool) -> None:
+    """Refuse texts that are formulas with no values, and a JSON record that has its text under another key."""
+    for position in columns.texts if table.is_sheet else []:
+        formulas = [row for row in rows if is_unsaved_formula(row[1][position])]
+        if 2 * len(formulas) > len(rows):
+            raise line_error(table.path, formulas[0][0], f"the texts are formulas, and {NO_SAVED_VALUES}")
+    empty = rows
+    for position in columns.texts:
+        empty = [row for row in empty if not row[1][position]]
+    if not empty:
+        return
+    title = table.titles[columns.texts[-1]]
+    keys = {at for _, cells in rows if any(cells[at] for at in columns.texts) for at, cell in enumerate(cells) if cell}
+    for line, cells in empty:
+        others = [at for at, cell in enumerate(cells) if cell and at not in keys and at not in columns.used()]
+        if others and all(cells[position] is None for position in columns.texts):
+            cause = f"the record has no {title!r}, but has {table.titles[others[0]]!r}"
+            raise line_error(table.path, line, f"{cause}. Give --text-column for each key that holds a text")
+    if warn and len(table.titles) > 1:
+        log.warning("%s: %d row(s) have no %r, from line %s", table.path, len(empty), title, empty[0][0])

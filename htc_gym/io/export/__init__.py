@@ -1,0 +1,1 @@
+"""Predictions and sheets, written for people and for other programs."""

@@ -1,0 +1,206 @@
+"""JSON and JSON Lines. Numbers stay as typed, so that the label 1.10 is not 1.1."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import ijson
+
+from htc_gym.io.batches import batches
+from htc_gym.io.documents.label_studio import is_task
+from htc_gym.io.tables.table import Table, column_name
+from htc_gym.io.text import filled_lines, line_error, stream_lines
+from htc_gym.utils import limits
+from htc_gym.utils.errors import InputError
+
+TOO_NESTED = f"nested more than {limits.NESTING} deep, which is the limit"
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
+_GAP = re.compile(r"[\s\ufeff,]*")
+_ARRAY = re.compile(r"\s*+\[(.*)\]\s*", re.DOTALL)
+_DEPTH_CHANGE = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
+
+
+def json_values(path: Path, chunks: Iterable[str]) -> Iterator[tuple[int, Any]]:
+    """Each value in the text, or each item of its one array, with the line that it starts on.
+
+    An array and JSON Lines are streamed. Anything else is read whole, as is an array that ijson refuses: Python writes
+    NaN, which is not JSON, and only its own parser tells the line of an error. `chunks` is iterated several times.
+    """
+    count = 0
+    with suppress(ijson.JSONError, json.JSONDecodeError, UnicodeError):
+        is_array = next(filter(None, map(str.lstrip, chunks)), "").startswith("[")
+        if is_array or any("\n" in chunk.strip() for chunk in chunks):
+            for found in _array_items(path, chunks) if is_array else _line_values(path, chunks):
+                yield found
+                count += 1
+            return
+    yield from islice(_whole_text_values(path, "".join(chunks)), count, None)
+
+
+def _array_items(path: Path, chunks: Iterable[str]) -> Iterator[tuple[int, Any]]:
+    """ijson tells no positions, so it is given a line at a time."""
+    events, depth, line = ijson.sendable_list(), 0, 1
+    parser = ijson.basic_parse_coro(events)
+    for piece in (piece for chunk in chunks for piece in chunk.encode().splitlines(keepends=True)):
+        parser.send(piece)
+        for event, value in events:
+            if depth == 1:
+                item, start = ijson.ObjectBuilder(), line
+            is_inside, depth = depth > 0, depth + _DEPTH_CHANGE.get(event, 0)
+            if depth > limits.NESTING + 1:
+                raise line_error(path, line, TOO_NESTED)
+            if is_inside and depth:
+                item.event(event, str(value).lower() if event == "number" else value)
+                if depth == 1:
+                    yield start, item.value
+        events.clear()
+        line += piece.endswith(b"\n")
+    parser.close()
+
+
+def _line_values(path: Path, chunks: Iterable[str]) -> Iterator[tuple[int, Any]]:
+    for line, content in filled_lines(path, chunks):
+        value, end = _decode(path, content, 0, line)
+        if content[end:] not in ("", ","):
+            raise json.JSONDecodeError("Extra data", content, end)
+        yield line, value
+
+
+def _whole_text_values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
+    """The values of a text that is held whole, with commas or only space between them."""
+    array = _ARRAY.fullmatch(text)
+    line, counted, (at, end) = 1, 0, array.span(1) if array else (0, len(text))
+    while (at := _GAP.match(text, at).end()) < end:  # type: ignore[union-attr]
+        line, counted = line + text.count("\n", counted, at), at
+        try:
+            value, at = _decode(path, text, at, line)
+        except json.JSONDecodeError as error:
+            # A record that is cut short shows only at the start of the next line, so name its own.
+            is_spread = text[at:].partition("\n")[0].strip() in "{[" or text[at] == "["
+            within = text[at : error.pos].rstrip().count("\n") if is_spread else 0
+            raise line_error(path, line + within, f"not valid JSON ({error.msg})") from None
+        if at > end or (isinstance(value, list) and not array):
+            raise line_error(path, line, "not valid JSON: expected one array, or one object a line")
+        yield line, value
+
+
+def _decode(path: Path, text: str, at: int, line: int) -> tuple[Any, int]:
+    """The value that starts at `at`, on `line`, and where it ends."""
+    try:
+        value, end = _DECODER.raw_decode(text, at)
+    except RecursionError:
+        raise line_error(path, line, TOO_NESTED) from None
+    is_long = end - at > 2 * limits.NESTING
+    if (
+        is_long
+        and text.count("[", at, end) + text.count("{", at, end) > limits.NESTING
+        and _depth(value) > limits.NESTING
+    ):
+        raise line_error(path, line, TOO_NESTED)
+    return value, end
+
+
+def _depth(value: Any) -> int:
+    depth, level = 0, [value]
+    while level := [one.values() if isinstance(one, dict) else one for one in level if isinstance(one, dict | list)]:
+        depth, level = depth + 1, list(chain(*level))
+    return depth
+
+
+def stream_records(path: Path, *keys: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The objects of a JSON Lines file that is too large to hold. Each must have `keys`."""
+    for line, content in stream_lines(path):
+        try:
+            record, end = _decode(path, content, 0, line)
+        except json.JSONDecodeError as error:
+            raise line_error(path, line, f"not valid JSON ({error.msg})") from None
+        if not isinstance(record, dict) or end < len(content) or not all(key in record for key in keys):
+            raise line_error(path, line, f"expected one object{' with ' * bool(keys)}{' and '.join(keys)}")
+        yield line, cell_of(record)
+
+
+def json_records(path: Path, chunks: Iterable[str]) -> Iterator[tuple[int, Any]]:
+    """Each record with its line, whether the file lists them or wraps them in one object."""
+    values = json_values(path, chunks)
+    top = list(islice(values, 2))
+    if len(top) == 1 and isinstance(top[0][1], dict) and not is_task(top[0][1]):
+        top = [(top[0][0], record) for record in _unwrap(path, top[0][1])]
+    for line, value in chain(top, values):
+        match value:
+            case str(text):
+                yield line, {"text": text}
+            case [str(text), dict(annotations)]:  # spaCy's training pairs
+                yield line, {"text": text} | annotations
+            case _:
+                yield line, value
+
+
+def record_tables(path: Path, records: Iterable[tuple[int, Any]], size: int | None) -> Iterator[Table]:
+    """Tables with a column for every key met so far. A missing key gives None in its cell."""
+    names: dict[str, str] = {}
+    return (table_of(path, batch, names) for batch in batches(records, size))
+
+
+def table_of(path: Path, records: Iterable[tuple[int, Any]], names: dict[str, str] | None = None) -> Table:
+    """`names` holds the keys of earlier records, which keep their columns, and gains any new ones."""
+    name_of, fields, names = lru_cache(None)(column_name), [], {} if names is None else names
+    for line, record in records:
+        if not isinstance(record, Mapping):
+            raise line_error(path, line, 'expected an object such as {"text": "...", "labels": ["..."]}')
+        fields.append((line, {name_of(key): cell_of(value) for key, value in record.items()}))
+        if not fields[-1][1].keys() <= names.keys():
+            names |= {name_of(key): str(key) for key in record}
+        if len(names) > limits.FIELDS:
+            raise line_error(path, line, f"more than {limits.FIELDS:,} different keys, which is the limit")
+    return Table(path, list(names.values()), [(line, [cells.get(name) for name in names]) for line, cells in fields])
+
+
+def cell_of(value: Any) -> Any:
+    """Convert a value to a cell: text, or a list or dict of cells. None and NaN become the empty string."""
+    if isinstance(value, str):
+        # JSON can hold half a surrogate pair, as in a post cut inside an emoji. Encoders and tokenizers reject those.
+        return value.strip() if value.isascii() else value.strip().encode(errors="replace").decode()
+    if isinstance(value, list):  # Tested first, since the abstract types are slow.
+        return [*map(cell_of, value)]
+    if isinstance(value, Mapping):
+        return {key: cell_of(item) for key, item in value.items()}
+    if isinstance(value, bytes):
+        return value.decode(errors="replace").strip()
+    if isinstance(value, Iterable):
+        return [cell_of(item) for item in value]
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "" if value is None or str(value) in ("nan", "<NA>", "NaT") else str(value)
+
+
+def _unwrap(path: Path, record: dict[str, Any]) -> Iterator[Any]:
+    """The records in one object: a list under a key such as `data`, pandas's forms, or else the object itself."""
+    lists = [value for value in record.values() if isinstance(value, list) and value]
+    nested = [value for value in lists if all(isinstance(item, dict) for item in value)]
+    if len(nested) > 1:
+        raise InputError(f"{path}: the object holds several lists of records. Save each as a file of its own")
+    if nested and not any(column_name(key) == "text" for key in record):
+        yield from nested[0]
+    elif isinstance(record.get("columns"), list) and isinstance(record.get("data"), list):
+        yield from (
+            dict(zip(map(str, record["columns"]), row, strict=False)) if isinstance(row, list) else row
+            for row in record["data"]
+        )
+    elif record and all(isinstance(value, dict) for value in record.values()):
+        if "text" in map(column_name, record):
+            yield from ({key: column.get(row) for key, column in record.items()} for row in next(iter(record.values())))
+        else:
+            yield from ({"id": key} | value for key, value in record.items())
+    elif (
+        isinstance(record.get("text"), list)
+        and {len(value) for value in lists} == {len(record["text"])}
+        and len(lists) == len(record)
+    ):
+        yield from (dict(zip(record, row, strict=True)) for row in zip(*lists, strict=True))
+    else:
+        yield record

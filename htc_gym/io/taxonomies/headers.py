@@ -1,0 +1,114 @@
+"""The names that people give to a taxonomy's columns and keys, as `column_name` spells them, most preferred first."""
+
+import re
+from collections.abc import Sequence
+
+from htc_gym.io.detect.levels import is_level
+from htc_gym.io.tables.table import Known, Row, column_name
+
+PARENTS = ("parentid", "parent", "parents", "parentaliases", "parentcode", "parentname", "parentcategory", "broader")
+CHILD_IDS = ("childid", "child")
+IDS = ("id", "uniqueid", "alias", "concepturi", "code", "categoryid", "labelid", "narrower", "uri", "iri")
+NAMES = ("name", "childname", "title", "label", "categoryname", "category", "preferredlabel", "preflabel")
+PATHS = ("path", "fullpath", "categorypath", "fullname")
+EDGE_PAIRS = (("source", "target"), ("from", "to"))
+DESCRIPTIONS = ("description", "definition", "descriptions", "definitions", "desc", "scopenote")
+SYNONYMS = ("synonyms", "synonym", "altlabels", "altlabel", "alternativelabels", "hiddenlabels", "aliases")
+CHILDREN = ("children", "subcategories", "subtopics", "sublabels", "categories", "nodes", "items")
+MORE_CHILDREN = ("narrower", "childids", "childnodes", "subclasses", "subgroups", "subtypes", "subs", "kids")
+DEPTHS = ("level", "depth", "tier", "lvl", "hierarchylevel")
+_LIST_TITLES = ("labels", "categories", "topics", "classes", "tags", "intents", "paths", "taxonomy")
+
+_LEVEL_WORDS = (
+    "category|categorie|catégorie|categoria|categoría|kategorie|cat|group|gruppe|type|class|family|segment|division|"
+    "department|sector|section|domain|area|topic|theme|subject|genre|field|discipline|industry|issue|intent|item|"
+    "product|brick|commodity|kingdom|phylum|order|genus|species|level|tier|ebene|niveau|nivel"
+)
+_LOWER = "sub|child|secondary|tertiary|second|third|minor|unter|sous"
+_UPPER = "main|top|parent|primary|first|major|broad|super|master|product|unit|haupt|ober"
+_LEVEL = re.compile(
+    rf"(?:{_LOWER}|{_UPPER})*(?:{_LEVEL_WORDS}|main|sub|major|minor)(?:level)?\d?\d?(?:name|title|label)?"
+)
+_PARENT_ID = re.compile(r"(?:parent|broader)\w*(?:id|code|uri|url|iri|key)s?|(?:id|code)parent|\w+parentid|pid")
+_PARENT = re.compile(
+    rf"(?:parent|broader)(?:{_LEVEL_WORDS}|term|node|concept)?(?:name|label|title|slug)?\d?|subclassof|superclass"
+)
+_ID = re.compile(r".*(?:code|id)|notation|key|slug|number|no\.?|nr\.?")
+_NAME = re.compile(r".+(?:name|title|label)|term|concept")
+_WITH_LANGUAGE = re.compile(r"(.+?)[\s_@:.(\[-]+(?!id|no$)([a-z]{2}(?:[_-][a-z]{2})?)[)\]]?", re.IGNORECASE)
+_KNOWN = {*PARENTS, *CHILD_IDS, *IDS, *NAMES, *PATHS, *EDGE_PAIRS[0], *EDGE_PAIRS[1], "description", "synonyms"}
+
+
+def is_known(name: str) -> bool:
+    """Whether one cell with this name is enough to make a file's first row its header."""
+    return name in _KNOWN or is_level(name) or is_parent_id(name)
+
+
+def known_in(rows: Sequence[Row]) -> Known:
+    """Extend `is_known` to the first row, if most of its cells are ordinary words that columns are often named by."""
+    cells = next((filled for _, cells in rows if len(filled := list(filter(None, cells))) > 1), [])
+    names = [column_name(cell) for cell in cells if _may_name_a_column(cell)]
+    extra = set(names) if 3 * len(names) >= 2 * len(cells) else set()
+    return lambda name: name in extra or is_known(name)
+
+
+def is_list_title(cell: str) -> bool:
+    return column_name(cell) in _LIST_TITLES
+
+
+def is_parent_id(name: str) -> bool:
+    return bool(_PARENT_ID.fullmatch(name))
+
+
+def is_parent(name: str) -> bool:
+    return name in PARENTS or is_parent_id(name) or bool(_PARENT.fullmatch(name))
+
+
+def is_id(name: str) -> bool:
+    return name in IDS or (bool(_ID.fullmatch(name)) and not is_parent(name))
+
+
+def is_name(name: str) -> bool:
+    return name in NAMES or (bool(_NAME.fullmatch(name)) and not is_parent(name) and name not in PATHS)
+
+
+def is_level_word(name: str) -> bool:
+    """Whether a name such as `Group`, `Sub-type` or `Family Title` may be that of a level."""
+    return bool(_LEVEL.fullmatch(name))
+
+
+def is_lower_level(name: str) -> bool:
+    """Whether a level's name says that it lies under another, as `Subgroup` and `Category 2` do."""
+    return is_level_word(name) and bool(re.match(_LOWER, name) or re.search(r"\d", name)) and name != "subject"
+
+
+def in_level_order(names: Sequence[str]) -> list[int]:
+    """Order levels as the file does, unless all have one word, as in `Subcategory 2, Subcategory 1, Category`."""
+    matches = [re.fullmatch(rf"((?:{_LOWER})*)(?:{_UPPER})*(\D+?)(\d*)", name) for name in names]
+    parts = [match.groups() for match in matches if match]
+    if len(parts) < len(names) or len({word for _, word, _ in parts}) > 1:
+        return list(range(len(names)))
+    return sorted(range(len(names)), key=lambda at: (len(re.findall(_LOWER, parts[at][0])), int(parts[at][2] or 0)))
+
+
+def restates_position(name: str) -> bool:
+    """Whether a column may repeat what the hierarchy says, as `Tier 2`, `depth` and `parent_name` do."""
+    is_numbered_level = is_level(name) and name[-1].isdigit()
+    return name in (*DEPTHS, *PATHS, "ancestors") or is_numbered_level or is_parent(name)
+
+
+def split_language(title: str) -> tuple[str, str]:
+    """Split a title such as `label_en` or `Name (de)` into its role and its language tag, which may be empty."""
+    match = _WITH_LANGUAGE.fullmatch(title[:100])
+    if match and column_name(match[1]) in (*NAMES, *DESCRIPTIONS, *SYNONYMS):
+        return match[1], match[2].replace("_", "-")
+    return title, ""
+
+
+def _may_name_a_column(cell: str) -> bool:
+    name = column_name(split_language(cell)[0])
+    # Words that merely end in "id", as "Hybrid" does, are likelier to be labels.
+    if name.endswith("id") and not re.search(r"(?:\b|_)[iI][dD]$|[a-z]I[dD]$", cell):
+        return is_known(name)
+    tests = (is_known, is_parent, is_id, is_name, is_level_word)
+    return name in (*DESCRIPTIONS, *SYNONYMS, *DEPTHS, "children") or any(test(name) for test in tests)

@@ -1,0 +1,31 @@
+"""Short ways to state a taxonomy's file and its expected tree."""
+
+from htc_gym.io.taxonomies import read_taxonomy
+from htc_gym.io.taxonomies.options import TaxonomyOptions
+from tests.io.samples import save
+
+
+def read(folder, name, content, **options):
+    return read_taxonomy(save(folder, name, content), options=TaxonomyOptions(**options))
+
+
+def shape(taxonomy):
+    """The names as `Shoes(Boots, Sandals), Bags`. A label with several parents comes under each."""
+
+    def below(parent):
+        children = [child for above, child in taxonomy.edges if above == parent]
+        names = [taxonomy.names[taxonomy.index[child]] for child in children]
+        return ", ".join(
+            f"{name}({rest})" if (rest := below(child)) else name for name, child in zip(names, children, strict=True)
+        )
+
+    return below("")
+
+
+def details(taxonomy, label):
+    position = taxonomy.find(label)
+    return taxonomy.descriptions[position], taxonomy.synonyms[position]
+
+
+def warnings_in(caplog):
+    return "\n".join(record.getMessage() for record in caplog.records if record.levelname == "WARNING")
