@@ -52,7 +52,8 @@ class _Commands(click.Group):
                 raise click.ClickException(printable(f"out of memory. {error}".strip())) from None
             if isinstance(error, RuntimeError):
                 raise
-            raise _BadInput(printable(str(error))) from None
+            # An InputError makes each of its lines printable itself.
+            raise _BadInput(str(error) if isinstance(error, InputError) else printable(str(error))) from None
         except click.UsageError as error:  # It may quote a file's name that the shell put in place of a `*`.
             raise click.UsageError(printable(error.format_message()), error.ctx) from None
         finally:
