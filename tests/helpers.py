@@ -76,6 +76,7 @@ def refuse(message, *arguments):
     result = cli(*arguments)
     assert (result.exit_code, result.stdout) == (2, "")
     assert message in result.stderr
+    return result
 
 
 def run(out=None, corpus=None, **settings):

@@ -11,7 +11,6 @@ from htc_gym.utils.processes import is_main_process
 from htc_gym.utils.progress import log, printable
 
 if TYPE_CHECKING:
-    from htc_gym.corpus import Split
     from htc_gym.pipeline.model import Model
 
 _EXAMPLES = 3
@@ -50,7 +49,6 @@ def train(
             folder.require_unused(out)
 
         with loading_for_good():
-            from htc_gym.datasets.loading import load_corpus
             from htc_gym.pipeline.train import train_or_resume
 
         if settings.pop("grid", None):
@@ -65,7 +63,7 @@ def train(
             return
     config = model.agent.config
     if not model.agent.reads_gold:
-        _show_examples(model, load_corpus(config).test)
+        _show_examples(model)
     rows = {f"dev, {stage['name']}": stage["dev"] for stage in model.results["stages"] if stage["dev"]}
     if "test" in model.results:
         rows["test, before the refit" if config.refit is True else "test"] = model.results["test"]
@@ -84,13 +82,15 @@ def train(
     log.info("Saved the run in %s", out)
 
 
-def _show_examples(model: "Model", test: "Split") -> None:
+def _show_examples(model: "Model") -> None:
     import textwrap
 
     import numpy as np
 
-    if test.documents.texts is None or not len(test):
+    corpus = model.training_data()
+    if isinstance(corpus, str) or corpus.test.documents.texts is None or not len(corpus.test):
         return
+    test = corpus.test
     taxonomy = model.taxonomy
     shown = test.take(np.unique(np.arange(1, 2 * _EXAMPLES, 2) * len(test) // (2 * _EXAMPLES)))
     lines = ["", "Predictions for a few test documents:"]

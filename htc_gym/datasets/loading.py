@@ -62,7 +62,7 @@ class CorpusConfig(ReadOptions):
         return TaxonomyOptions(
             language=self.language,
             path_separator=self.path_separator,
-            sheet=None if documents_have_sheets else self.sheet,
+            sheet=None if documents_have_sheets or not self.sheet else self.sheet[0],
             encoding=None if documents_are_unicode else self.encoding,
             delimiter=self.delimiter,
         )

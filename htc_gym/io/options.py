@@ -11,13 +11,17 @@ from htc_gym.utils.validation import Settings
 Format = Literal[
     "csv", "xlsx", "parquet", "json", "svmlight", "arff", "fasttext", "libmultilabel", "annif", "lyrl2004", "lines"
 ]
+# The settings that hold for every file of a run's labels, and not only for the one that it was trained on
+LABEL_SPELLING = ("label_separator", "path_separator", "missing_value")
 
 
 class ReadOptions(Settings):
     format: Format | None = None
     encoding: str | None = None
     delimiter: str | None = Field(default=None, pattern=r'^[^"\r\n]$')
-    sheet: str | None = None
+    sheet: tuple[str, ...] = ()
+    header_row: int | None = Field(default=None, ge=0)  # A line's number, or 0 for no header
+    file_pattern: str | None = Field(default=None, min_length=1)
     join_sheets: bool = True
     first_index: int | None = Field(default=None, ge=0, le=1)
     text_column: tuple[str, ...] = ()
@@ -25,24 +29,31 @@ class ReadOptions(Settings):
     id_column: str | None = None
     label_column: tuple[str, ...] = ()
     level_column: tuple[str, ...] = ()
-    # "" means that there is no separator, and None that it is detected.
+    # In these three, "" means that there is none, and None that it is detected.
+    verdict_column: str | None = None
     label_separator: str | None = None
     path_separator: str | None = None
+    missing_value: tuple[str, ...] = ()
     skip_unknown_labels: bool = False
     blank_means_none: bool = False
     fill_down: bool = False
     # What decides the split of a document that has no id.
     split_by: Literal["text", "row"] = "text"
 
-    @field_validator("text_column", "label_column", "level_column", mode="before")
+    @field_validator("sheet", "missing_value", "text_column", "label_column", "level_column", mode="before")
     @classmethod
     def _one_or_more(cls, given: Any) -> Any:
         return tuple(map(str, given if isinstance(given, list | tuple) else [] if given is None else [given]))
 
-    @field_validator("sheet", "pair_column", "id_column", mode="before")
+    @field_validator("pair_column", "id_column", mode="before")
     @classmethod
     def _number_as_text(cls, given: Any) -> Any:
         return str(given) if isinstance(given, int) else given
+
+    @field_validator("verdict_column", mode="before")
+    @classmethod
+    def _column_or_none(cls, given: Any) -> Any:
+        return "" if given == "none" else cls._number_as_text(given)
 
     @field_validator("delimiter", "label_separator", "path_separator", mode="before")
     @classmethod
@@ -63,6 +74,11 @@ class ReadOptions(Settings):
         except LookupError:
             raise ValueError(f"unknown encoding {given!r}") from None
         return given
+
+    def columns(self) -> list[str]:
+        """Every column that a setting names."""
+        single = [self.pair_column, self.id_column, self.verdict_column]
+        return [*self.text_column, *self.label_column, *self.level_column, *filter(None, single)]
 
     def reading(self) -> "ReadOptions":
         """Only the reading options, for a subclass that holds other settings too."""

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from htc_gym.corpus import Documents
-from htc_gym.io.documents.answers import holds_answers, read_answers
+from htc_gym.io.detect.separators import survey
+from htc_gym.io.detect.verdict_column import holds_answers
+from htc_gym.io.documents.answers import read_answers
 from htc_gym.io.documents.in_memory import rows_from
-from htc_gym.io.documents.rows import Rows, survey
+from htc_gym.io.documents.rows import Rows
 from htc_gym.io.documents.stream import RowStream
-from htc_gym.io.options import ReadOptions
+from htc_gym.io.options import LABEL_SPELLING, ReadOptions
 from htc_gym.io.text import line_error
 from htc_gym.pipeline.model import Model
 from htc_gym.taxonomy import Label, Taxonomy, UnknownLabel
@@ -38,8 +40,9 @@ def feedback_in_file(path: Path, options: ReadOptions, model: Model, taxonomy: T
     """Read labelled documents, or answers, in the labels of `taxonomy` or else of the model."""
     taxonomy, config = taxonomy or model.taxonomy, model.agent.config
     stream = RowStream(path, options, True, model.text_columns, True, taxonomy, config.reading(), may_lack_labels=True)
-    if (table := stream.first_table()) is None or options.label_column or not holds_answers(table):
-        kept = {key: getattr(options, key) or getattr(config, key) for key in ("label_separator", "path_separator")}
+    table = stream.first_table()
+    if table is None or options.label_column or options.verdict_column is not None or not holds_answers(table):
+        kept = {key: getattr(options, key) or getattr(config, key) for key in LABEL_SPELLING}
         return _of_rows(stream.first_batch, options.model_copy(update=kept), taxonomy)
     documents, answers, lines = read_answers(table, stream.request)
     log.info("%s: reading yes/no answers about single labels", path)

@@ -1,8 +1,8 @@
 """The documents to score a trained model on, which may have labels that training never saw."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,16 @@ from htc_gym.config.definitions import settings_for
 from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import Documents, Split
 from htc_gym.datasets.loading import CorpusConfig, load_split
-from htc_gym.io.documents.rows import Rows, labelled_batches, survey
+from htc_gym.io.detect.readings import Ambiguous
+from htc_gym.io.detect.separators import survey
+from htc_gym.io.documents.rows import Rows, labelled_batches
 from htc_gym.io.documents.stream import RowStream
 from htc_gym.io.documents.svmlight import remembered_first_index
-from htc_gym.io.options import ReadOptions
+from htc_gym.io.options import LABEL_SPELLING, ReadOptions
 from htc_gym.pipeline.health import warn_of_unseen
 from htc_gym.pipeline.model import Model
 from htc_gym.runs.folder import TRAINED_ON
-from htc_gym.taxonomy import Taxonomy, UnknownLabel, indicator
+from htc_gym.taxonomy import Taxonomy, indicator
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
 from htc_gym.utils.validation import validate
@@ -31,7 +33,16 @@ def split_to_score(
     config = model.agent.config
     is_gone = config.dataset is None and not (config.data and config.data.exists())
     if data is not None or model.documents is None or not (is_gone or "update" in model.results):
-        return held_out(config, model.taxonomy, model.text_columns, data, split, flags)
+        try:
+            return held_out(config, model.taxonomy, model.text_columns, data, split, flags)
+        except Ambiguous:
+            # An earlier release may have guessed, and the run shows what it read.
+            is_own = data is None or Path(data).resolve() == config.data
+            corpus = model.training_data() if is_own and not flags else ""
+            if isinstance(corpus, str):
+                raise
+            log.info("%s can be read in several ways. These are the documents that the run read from it", config.data)
+            return split or "test", iter([corpus.require(split or "test")]), model.taxonomy
     if flags:
         raise InputError("this run is scored on the documents that it keeps, so the flags for reading a file need DATA")
     return split or "test", iter([model.documents.corpus.require(split or "test")]), model.taxonomy
@@ -62,7 +73,7 @@ def held_out(
         source = validate(TrainConfig, own | dict(flags))
     else:
         settings = settings_for(data) | dict(flags)
-        kept = {key: own[key] for key in ("split_seed", "split_by", "label_separator", "path_separator", "language")}
+        kept = {key: own[key] for key in ("split_seed", "split_by", "language", *LABEL_SPELLING)}
         source = validate(TrainConfig, kept | settings)
         if is_own_data := (source.dataset, source.data) == (config.dataset, config.data):
             source = validate(TrainConfig, own | settings)
@@ -71,12 +82,16 @@ def held_out(
             return "all", *labelled_for(taxonomy, stream, source)
         else:
             # This may be the run's own data in a new place, which must then be cut as it was for training.
-            kept |= {key: own[key] for key in ("blank_means_none", "fill_down", "join_sheets")}
+            kept |= {key: own[key] for key in ("blank_means_none", "fill_down", "join_sheets", "verdict_column")}
             source = validate(TrainConfig, kept | {"first_index": remembered_first_index(text_columns)} | settings)
 
-    theirs, used, parts = _load_split(source, name := split or "test", taxonomy if is_own_data else None, text_columns)
+    name = split or "test"
+    # Detection changes between versions, and might find other columns, signs or ids than training did.
+    found = _in_own_labels(source, name, taxonomy, text_columns) if is_own_data and source.data else None
+    theirs, used, parts = found or load_split(source, name, text_columns)
     if not taxonomy.derived and not theirs.derived and not all(map(taxonomy.matches, used)):
-        theirs, used, parts = _in_own_labels(source, name, taxonomy, text_columns) or (theirs, used, parts)
+        strict = source.model_copy(update={"skip_unknown_labels": False})
+        theirs, used, parts = _in_own_labels(strict, name, taxonomy, text_columns) or (theirs, used, parts)
     wider = _extended(taxonomy, [edge for edge in theirs.edges if edge[1] in used and not taxonomy.matches(edge[1])])
     columns = indicator([[wider.find(label)] if label in used else [] for label in theirs.labels], len(wider))
     return name, (Split(part.documents, part.gold @ columns) for part in parts), wider
@@ -126,19 +141,6 @@ class TrainingOverlap:
             )
 
 
-def _load_split(
-    source: TrainConfig, name: str, trained: Taxonomy | None, remembered: Sequence[str]
-) -> tuple[Taxonomy, set[str], Iterator[Split]]:
-    """As `load_split`. Given the labels that a run took from this file, the file is read so as to give them again.
-
-    Detection improves between versions, and might otherwise find other columns or separators than training did.
-    """
-    if trained is not None and trained.derived and source.data and source.data.is_file() and not source.taxonomy:
-        with suppress(UnknownLabel):  # The file has gained labels since.
-            return load_split(source.model_copy(update={"taxonomy": trained}), name, remembered)
-    return load_split(source, name, remembered)
-
-
 def _in_own_labels(
     source: TrainConfig, name: str, own: Taxonomy, remembered: Sequence[str]
 ) -> tuple[Taxonomy, set[str], Iterator[Split]] | None:
@@ -147,9 +149,7 @@ def _in_own_labels(
     A taxonomy's file may give other ids than it gave to the version that trained the run, such as `a > b` for `a/b`.
     """
     try:
-        theirs, used, parts = load_split(
-            source.model_copy(update={"taxonomy": own, "skip_unknown_labels": False}), name, remembered
-        )
+        theirs, used, parts = load_split(source.model_copy(update={"taxonomy": own}), name, remembered)
         return theirs, used, chain([next(parts)], parts)  # A stream refuses unknown labels before its first batch.
     except InputError:
         return None

@@ -26,7 +26,7 @@ from htc_gym.pipeline.backoff import Ladders
 from htc_gym.pipeline.calibration import Calibration
 from htc_gym.pipeline.corrections import Corrections
 from htc_gym.pipeline.filing import filing_labels, implying_labels, with_implied
-from htc_gym.pipeline.own_data import find_own_data
+from htc_gym.pipeline.own_data import read_own_data
 from htc_gym.pipeline.promise import Record, TrackRecord, restore_record
 from htc_gym.pipeline.ranking import DECIMALS, Ranker, rounded
 from htc_gym.pipeline.ranking_metrics import Ranking
@@ -84,7 +84,15 @@ class Model:
     @cached_property
     def own_data(self) -> Corpus | str:
         """The corpus that it was trained on, or else a clause that says why that cannot be had."""
-        return self.documents.corpus if self.documents else find_own_data(self.agent.config, self.results)
+        if not self.documents and not self.agent.config.keep_documents:
+            return "it was trained with keep_documents=false"
+        return self.training_data()
+
+    def training_data(self) -> Corpus | str:
+        """As `own_data`, but read from its files if need be, whatever the run was allowed to keep."""
+        if self.documents:
+            return self.documents.corpus
+        return read_own_data(self.agent.config, self.results, self.taxonomy)
 
     def filing_labels(self) -> np.ndarray:
         """Return bool `(L,)`: the labels that documents are filed under directly."""

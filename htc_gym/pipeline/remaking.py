@@ -10,7 +10,6 @@ from htc_gym.encoders.base import Encoder
 from htc_gym.pipeline.inferred_limits import INFERRED, adopted_limits
 from htc_gym.pipeline.label_changes import LabelChanges
 from htc_gym.pipeline.model import Model
-from htc_gym.pipeline.own_data import read_own_data
 from htc_gym.pipeline.train import train
 from htc_gym.runs.documents import KeptDocuments
 from htc_gym.runs.folder import TRAINED_ON
@@ -77,7 +76,7 @@ def retrained(model: Model, config: TrainConfig, corpus: Corpus | None, changes:
 
 def stripped(model: Model) -> Model:
     """Return the model trained again with `keep_documents=false`."""
-    corpus = model.documents.corpus if model.documents else read_own_data(model.agent.config, model.results)
+    corpus = model.training_data()
     if isinstance(corpus, str):
         raise InputError(f"A copy without documents is trained on those of the run, but {corpus}")
     if len(model.corrections):

@@ -25,6 +25,7 @@ from htc_gym.pipeline.filing import filing_labels
 from htc_gym.pipeline.health import label_counts, report_health, report_taxonomy_health, warn_of_unseen
 from htc_gym.pipeline.inferred_limits import INFERRED, infer_limits
 from htc_gym.pipeline.model import Model
+from htc_gym.pipeline.own_data import load_as_trained
 from htc_gym.pipeline.ranking_scores import all_measures
 from htc_gym.pipeline.sources import input_files, require_same_sources, source_digests, user_code
 from htc_gym.runs import folder
@@ -127,17 +128,20 @@ def train_or_resume(settings: Mapping[str, Any], out: Path, model_folder: Path |
     require_same_sources(out, recorded_sources(out), with_model_folder(stored, model_folder))
     if folder.is_finished(out):
         model = Model.load(out, settings.get("device", "auto"), trust_code=True, model_folder=model_folder)
-        require_same_data(out, model.results.get("corpus"), load_corpus(stored))
+        fingerprint = model.results.get("corpus")
+        require_same_data(out, fingerprint, load_as_trained(stored, fingerprint, model.taxonomy))
         log.info("%s is finished already", out)
         # The data may have moved since the run was stored.
         model.agent.config = model.agent.config.model_copy(update={"data": stored.data, "taxonomy": stored.taxonomy})
         return model
     config = with_model_folder(resolve_config(resumed), model_folder)
-    if folder.settings_file(out).exists():
-        config = as_begun(config)
-        for file in folder.run_files(out):
-            require_not_input(file, input_files(config))
-    return train(config, out)
+    if not folder.settings_file(out).exists():
+        return train(config, out)
+    config = as_begun(config)
+    for file in folder.run_files(out):
+        require_not_input(file, input_files(config))
+    _, begun = folder.read_manifest(folder.settings_file(out))
+    return train(config, out, load_as_trained(config, begun.get("corpus")))
 
 
 def resolve_config(settings: Mapping[str, Any]) -> TrainConfig:

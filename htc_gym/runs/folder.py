@@ -26,6 +26,8 @@ TRAINED_ON = "trained_on"
 _TRAINED_ON_FILE = "trained_on.bin"
 # How a run of format 1 read its data, before these were settings. It must go on seeing the same splits and words.
 _FORMAT_1_SETTINGS = {"split_by": "row", "blank_means_none": True, "join_sheets": False, "token_rules": 1}
+# Up to format 2, every row counted as it stood, and no word stood for an empty level.
+_FORMAT_2_SETTINGS = {"verdict_column": "none", "missing_value": [""]}
 _FILES = ("taxonomy.tsv", "encoder.json", "encoder.safetensors", "agent.json", "agent.safetensors")
 _DOCUMENT_FILES = ("documents.json", "documents.safetensors")
 _ENTRIES = ("run.json", *_FILES, *_DOCUMENT_FILES, _TRAINED_ON_FILE, CHECKPOINTS, CURVES)
@@ -176,6 +178,8 @@ def read_manifest(path: Path, *tables: str) -> tuple[TrainConfig, dict[str, Any]
         raise InputError(f"{path} is damaged: {error!r}") from None
     if version > FORMAT_VERSION:
         raise InputError(f"{path} has format version {version}, newer than {FORMAT_VERSION}: upgrade htc-gym")
+    if version <= 2:
+        manifest["config"] = _FORMAT_2_SETTINGS | manifest["config"]
     if version == 1:
         manifest["config"] = _FORMAT_1_SETTINGS | manifest["config"]
     return validate(TrainConfig, manifest["config"], f"{path} is damaged or from a newer htc-gym"), manifest

@@ -5,8 +5,10 @@ import io
 from pathlib import Path
 
 import openpyxl
+import pytest
 
 from htc_gym.corpus import SPLITS
+from htc_gym.io.detect.readings import Ambiguous
 from htc_gym.io.documents.corpus_files import read_corpus
 from htc_gym.io.documents.stream import RowStream
 from htc_gym.io.options import ReadOptions
@@ -56,3 +58,15 @@ def to_predict(path, taxonomy=None, remembered=(), **options):
     """The id and the text of each row that `predict` would label."""
     stream = RowStream(path, ReadOptions(**options), labelled=False, remembered=remembered, taxonomy=taxonomy)
     return [pair for rows in stream for pair in zip(rows.documents.ids, rows.documents.texts, strict=True)]
+
+
+def offered(refused):
+    """The settings of each reading that an `Ambiguous` offers, or a function that raises one."""
+    if callable(refused):
+        with pytest.raises(Ambiguous) as caught:
+            refused()
+        refused = caught.value
+    return [
+        {key: [value for other, value in reading.flags if other == key] for key, _ in reading.flags}
+        for reading in refused.readings
+    ]

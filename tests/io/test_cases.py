@@ -5,9 +5,9 @@ import json
 import pytest
 
 from htc_gym import InputError, Taxonomy
+from htc_gym.io.detect.readings import Ambiguous
 from htc_gym.io.documents.corpus_files import read_corpus
 from htc_gym.io.options import ReadOptions
-from htc_gym.io.tables.table import NotDocuments
 from htc_gym.io.taxonomies import read_taxonomy
 from tests.helpers import succeed
 from tests.io.reading import CASES, labels_by_text, to_predict
@@ -78,7 +78,7 @@ def test_other_tools_files(name, options, count, both):
 def test_a_vocabulary_names_annifs_subjects_and_is_no_corpus():
     corpus = read("annif.tsv", Taxonomy([("", uri) for uri in URIS], dict(zip(URIS, "abc", strict=True))))
     assert (corpus.taxonomy.names, labels_by_text(corpus)[BOTH]) == (["a", "b", "c"], URIS[:2])
-    with pytest.raises(NotDocuments, match="looks like a taxonomy"):
+    with pytest.raises(Ambiguous, match="looks like a taxonomy"):
         read("annif-vocabulary.tsv")
 
 
@@ -161,7 +161,12 @@ def test_real_files(real_data, name, taxonomy, options, expected):
     assert (len(corpus), corpus.unlabelled, len(corpus.taxonomy)) == expected
 
 
-@pytest.mark.parametrize("name", ["food-recalls.csv.gz", "harmonized-system.csv", "stw-en.tsv", "UAT.rdf.gz"])
+@pytest.mark.parametrize("name", ["food-recalls.csv.gz", "harmonized-system.csv", "stw-en.tsv"])
 def test_real_files_that_must_not_be_read_on_a_guess(real_data, name):
-    with pytest.raises(NotDocuments):
+    with pytest.raises(Ambiguous):
         read_corpus(real_data / "formats" / name)
+
+
+def test_a_thesaurus_is_no_corpus(real_data):
+    with pytest.raises(InputError, match="no labels"):
+        read_corpus(real_data / "formats" / "UAT.rdf.gz")

@@ -5,8 +5,8 @@ import lzma
 import pytest
 
 from htc_gym import InputError
+from htc_gym.io.detect.separators import survey
 from htc_gym.io.documents.corpus_files import read_corpus
-from htc_gym.io.documents.rows import survey
 from htc_gym.io.documents.stream import read_rows
 from htc_gym.io.options import ReadOptions
 from htc_gym.io.taxonomies import read_taxonomy

@@ -95,7 +95,8 @@ def test_the_server_refuses_the_file_but_exports_one_that_it_has(run, tmp_path):
         (["title", "body"], "a.csv", "headline,text\nboot,lace mud\n", "title"),
         (["title", "body"], "a.jsonl", '{"title": "boot", "content": "lace mud"}', "body"),
         (["body"], "a.csv", "title,details\nboot,lace mud\n", "body"),
-        (["1", "2", "3"], "a.csv", "red boot,lace mud\nbig tent,pole peg\n", "3"),
+        (["1", "2", "3"], "a.csv", "red boot,lace mud\nred boot,pole peg\n", "3"),
+        (["title", "body"], "a.csv", "red boot,lace mud\nred boot,pole peg\n", "title"),
         (["premise", "second text from hypothesis"], "a.csv", "premise,claim\nboot,lace mud\n", "hypothesis"),
     ],
 )
@@ -111,7 +112,6 @@ def test_a_missing_column_is_named(tmp_path, remembered, name, content, missing)
         (["title", "text"], "a.txt", "lace mud\n", "lace mud"),
         (["title", "body"], "a.csv", "id,text\n1,lace mud\n", "lace mud"),
         (["Title", "full_text"], "a.csv", "Full Text,TITLE\nlace mud,boot\n", "boot\nlace mud"),
-        (["title", "body"], "a.csv", "red boot,lace mud\nbig tent,pole peg\n", "red boot\nlace mud"),
         (["body"], "a.csv", "owner,text\nAnn,lace mud\n", "lace mud"),
         (["text"], "a.csv", "title,body\nboot,lace mud\n", "boot\nlace mud"),
     ],

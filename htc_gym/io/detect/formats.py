@@ -2,10 +2,9 @@
 
 import re
 
-from htc_gym.io.detect.columns import known_columns
-from htc_gym.io.detect.header_row import are_ids
-from htc_gym.io.detect.label_columns import known_share
-from htc_gym.io.documents.annif import is_annif
+from htc_gym.io.detect.cells import are_ids, known_share
+from htc_gym.io.detect.names import known_columns
+from htc_gym.io.documents.label_cells import as_uris
 from htc_gym.io.documents.line_formats import FASTTEXT_LABEL
 from htc_gym.io.documents.svmlight import COUNTS
 from htc_gym.io.options import Format, Request
@@ -25,7 +24,7 @@ def detect_format(text: str, request: Request) -> Format:
     """The format of a file that starts with `text`. One text a line is what remains, and serves only to predict."""
     if not (lines := first_lines(text)):
         return "lines"
-    if request.options.delimiter or request.options.text_column:
+    if request.options.delimiter or request.options.text_column or request.options.header_row is not None:
         return "json" if lines[0].lstrip().startswith(("{", "[")) else "csv"
     if re.match(r'\s*(\[\s*)?\{\s*"', text):
         return "json"
@@ -42,6 +41,13 @@ def detect_format(text: str, request: Request) -> Format:
     if is_annif(lines):
         return "annif"
     return "csv" if _has_header(lines, request) else _format_with_tabs(lines, request)
+
+
+def is_annif(lines: list[str]) -> bool:
+    """Whether the first lines of a file have URIs or nothing after their first tab, with no header above them."""
+    subjects = [tail for line in lines if (tail := line.partition("\t")[2].strip())]
+    are_uris = [tail.startswith("<") and bool(as_uris(tail)) for tail in subjects]
+    return bool(subjects) and are_uris[0] and sum(are_uris) >= 0.9 * len(subjects)
 
 
 def _is_svmlight(lines: list[str]) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from itertools import pairwise
 
 from htc_gym.io.tables.table import Table
+from htc_gym.taxonomy import Taxonomy
 
 _NOUNS = "cat|label|class|topic|tag|genre|type|group|theme|intent|taxonomy"
 _ORDINALS = {
@@ -84,6 +85,21 @@ def nests(table: Table, upper: int, lower: int) -> bool:
     return has_evidence and "" not in parents and len(pairs) <= 1.2 * len(children)
 
 
+def determine(table: Table, columns: list[int], others: list[int]) -> bool:
+    """Whether `others` add nothing, since their cells follow from those of `columns`, as a name does from its code."""
+    rows = {tuple(str(cells[at]) for at in (*columns, *others)) for _, cells in table.sample_rows()}
+    return len(rows) == len({row[: len(columns)] for row in rows})
+
+
+def named_chains(table: Table, columns: list[int]) -> list[list[int]]:
+    """Levels such as `Product, Sub-product`, or `Segment, Family`, whose values must bear the names out."""
+    free = {table.names[position]: position for position in columns}
+    runs = [[free[one] for one in (name, f"sub{name}", f"subsub{name}") if one in free] for name in free if name]
+    runs.append(coarsest_first(table, [position for name, position in free.items() if is_grouping(name)]))
+    chains = {tuple(run): set(run) for run in runs if is_chain(table, run)}
+    return [list(chain) for chain, own in chains.items() if not any(own < other for other in chains.values())]
+
+
 def coarsest_first(table: Table, columns: Iterable[int]) -> list[int]:
     return sorted(columns, key=lambda position: (len({str(cell) for cell in table.column(position) if cell}), position))
 
@@ -94,12 +110,34 @@ def is_chain(table: Table, columns: list[int]) -> bool:
 
 def with_nested(table: Table, levels: list[int], others: Iterable[int]) -> list[int]:
     """`levels`, extended at either end by those of the `others` whose values nest with them."""
-    others = coarsest_first(table, others)
+    others = coarsest_first(table, set(others) - set(levels))
     for position in reversed(others):
         levels = [position, *levels] if nests(table, position, levels[0]) else levels
     for position in others:
         levels = [*levels, position] if nests(table, levels[-1], position) else levels
     return levels
+
+
+def are_paths(rows: list[list[str]], taxonomy: Taxonomy | None, is_matrix: bool) -> bool:
+    """Whether rows such as `["Animal", "Mammal"]` are paths, as in HiClass, and not sets of labels."""
+    long = {tuple(filter(None, row)) for row in rows if sum(map(bool, row)) > 1}
+    names = {name for row in rows for name in row if name}
+    if not long or any(" > " in name for name in names):
+        return False
+    if taxonomy is not None and not taxonomy.derived:
+        return not names <= taxonomy.index.keys() and all(map(taxonomy.matches, long))
+    if taxonomy is not None:
+        return taxonomy.depth > 1
+    # In a set, any label may come first. In a path, only a top-level one does.
+    tops = {row[0] for row in rows if row}
+    parents = defaultdict(set)
+    for row in long:
+        for above, name in pairwise(row):
+            parents[name].add(above)
+    shared = sum(name in tops and above != {name} for name, above in parents.items())
+    if is_matrix or any("" in row for row in rows):
+        return 2 * shared <= len(parents)
+    return not shared and 2 * sum(len(above) == 1 for above in parents.values()) >= len(parents)
 
 
 def _plain(name: str) -> str:

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,21 +45,18 @@ def ask(path: Path | str, doubt: str, readings: Sequence[Reading], rows: Sequenc
 
 
 def as_command_line(flags: Flags) -> str:
-    """Values are quoted for the shell, since they come from the user's file."""
-    return " ".join(f"--{setting.replace('_', '-')} {shlex.quote(value)}" for setting, value in flags)
+    return " ".join(f"--{setting.replace('_', '-')} {_quoted(value)}" for setting, value in flags)
+
+
+def _quoted(value: str) -> str:
+    """Values come from the user's file. A lone sign is quoted too, so that it is seen."""
+    return f"'{value}'" if value in (",", "/", ":") else shlex.quote(value)
 
 
 def _preview(rows: Sequence[Row]) -> list[str]:
-    shown = [[f"{int(line)}:", *map(_shortened, cells[:_SHOWN_COLUMNS])] for line, cells in rows[:_SHOWN_ROWS]]
-    widths: dict[int, int] = {}
-    for cells in shown:
-        for position, cell in enumerate(cells):
-            widths[position] = max(len(cell), widths.get(position, 0))
-    lines = []
-    for cells in shown:
-        number, *padded = (cell.ljust(widths[position]) for position, cell in enumerate(cells))
-        lines.append(f"  {number} {' | '.join(padded)}".rstrip())
-    return lines
+    shown = [[str(int(line) or ""), *map(_shortened, cells[:_SHOWN_COLUMNS])] for line, cells in rows[:_SHOWN_ROWS]]
+    widths = [max(map(len, column)) for column in zip_longest(*shown, fillvalue="")]
+    return ["  " + " | ".join(map(str.ljust, cells, widths)).rstrip() for cells in shown]
 
 
 def _shortened(cell: object) -> str:

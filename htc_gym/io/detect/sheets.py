@@ -1,96 +1,158 @@
 """Which sheets of a workbook hold the documents. Sheets with the same columns, such as one a month, are joined."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from htc_gym.io.batches import batches
-from htc_gym.io.detect.columns import Columns, find_columns, known_columns
+from htc_gym.io.detect import names
+from htc_gym.io.detect.cells import are_marks, known_share
+from htc_gym.io.detect.columns import Columns, column_readings, find_columns
+from htc_gym.io.detect.header import document_tables, find_header
 from htc_gym.io.detect.levels import is_grouping
-from htc_gym.io.documents.label_cells import are_marks
-from htc_gym.io.documents.trained_columns import TrainedColumns
+from htc_gym.io.detect.readings import Reading, ask
+from htc_gym.io.detect.trained_columns import TrainedColumns
 from htc_gym.io.options import Request
-from htc_gym.io.tables.excel import Sheet, read_sheets, sheet_with_best_header
-from htc_gym.io.tables.table import HEADER_WITHIN_ROWS, Row, Table, column_name, under_header
+from htc_gym.io.tables.excel import Sheet, read_sheets
+from htc_gym.io.tables.table import HEADER_WITHIN_ROWS, Row, Table, column_name, join_sheets
 from htc_gym.io.text import check_unpacked
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import list_first_few, log
 
 _REFERENCE_SHEET = re.compile(
     r"code ?(book|list|frame)|codes$|taxonomy|hierarchy|legend|read ?me|instruction|guide|lookup|glossary|definition"
-    r"|dictionary|^(categories|labels|key|notes|summary|pivot)$",
+    r"|dictionary|^(categories|labels|key|notes|summary|pivot|about|info)$",
     re.IGNORECASE,
 )
-
-
-class _SheetLine(int):
-    """A row's number, which names its sheet too when a message prints it."""
-
-    sheet: str
-
-    def __new__(cls, line: int, sheet: str) -> Self:
-        self = super().__new__(cls, line)
-        self.sheet = sheet
-        return self
-
-    def __str__(self) -> str:
-        return f"{int(self)} of the sheet {self.sheet!r}"
+_COMPARED_ROWS = 200
 
 
 class _Candidate(NamedTuple):
-    name: str
+    """A sheet that has texts, with its likeliest reading."""
+
+    sheet: Sheet
     table: Table
     columns: Columns
+    is_codebook: bool  # Whether it lists each label once, and so describes the labels and does not use them
 
-    def lists_each_label_once(self) -> bool:
-        """Whether it may be a codebook, which describes the labels and does not use them."""
-        positions = self.columns.labels.positions
-        labels = [found for _, cells in self.table.rows if any(found := tuple(cells[at] for at in positions))]
-        return len(set(labels)) == len(labels) > 1
+    @property
+    def has_labels(self) -> bool:
+        return any(map(self.table.sample, self.columns.labels.positions))
 
-    def rank(self, request: Request) -> tuple[int, ...]:
-        trained = TrainedColumns.of(request.remembered)
-        trained_on = len(trained.texts) - len(trained.missing_from(self.table))
-        is_reference = bool(_REFERENCE_SHEET.search(self.name))
-        has_labels = any(map(self.table.sample, self.columns.labels.positions)) or not request.labelled
-        is_plain = not self.lists_each_label_once()
-        return has_labels, not is_reference, trained_on, self.table.has_header, is_plain, len(self.table.rows)
+    def names(self, positions: list[int]) -> set[str]:
+        return {self.table.names[position] for position in positions}
 
 
 def workbook_tables(path: Path, request: Request, size: int | None, quiet: bool) -> Iterator[Table]:
     """The documents of a workbook, `size` rows at a time. Every sheet that is left out is reported."""
-    sheets = read_sheets(path, request.options.sheet)
-    filled = [sheet for sheet in sheets if any(any(cells) for _, cells in sheet.rows)]
-    visible = [sheet for sheet in filled if not sheet.is_hidden]
-    candidates = _candidates(path, visible, request) if len(visible) > 1 and request.options.join_sheets else []
-    if candidates:
-        best = max(candidates, key=lambda candidate: candidate.rank(request))
-        chosen = [candidate for candidate in candidates if candidate is best or _is_like(candidate, best)]
-        headers, table = {one.name: one.table.header_line for one in chosen}, _joined(chosen, best.table)
+    if request.options.sheet:
+        chosen = [read_sheets(path, name)[0] for name in dict.fromkeys(request.options.sheet)]
     else:
-        sheet = sheet_with_best_header(sheets, known_columns(request))
+        sheets = read_sheets(path)
+        filled = [sheet for sheet in sheets if any(any(cells) for _, cells in sheet.rows)]
+        chosen = _choose(path, filled, request) if len(filled) > 1 else filled or sheets[:1]
+        read = [sheet.name for sheet in chosen]
+        left_out = [sheet.name for sheet in filled if sheet.name not in read]
+        if len(filled) > 1 and not quiet:
+            log.info("%s: reading %d sheet(s): %s", path, len(read), list_first_few(read))
+        if left_out and not quiet:
+            log.warning("%s: left out %d sheet(s): %s. See --sheet", path, len(left_out), list_first_few(left_out))
+    table = join_sheets({sheet.name: _table(path, sheet, request) for sheet in chosen})
+    return (replace(table, rows=batch) for batch in batches(table.rows, size))
+
+
+def _choose(path: Path, sheets: list[Sheet], request: Request) -> list[Sheet]:
+    visible = [sheet for sheet in sheets if not sheet.is_hidden] or sheets
+    candidates = []
+    if len(visible) > 1 and request.options.join_sheets:
+        candidates = [one for sheet in visible for one in _as_candidate(path, sheet, request)]
+    if not candidates:
+        return [max(visible, key=lambda sheet: _known_names_and_rows(sheet, request))]
+    best = max(candidates, key=lambda candidate: _rank(candidate, request))
+    others = [one for one in candidates if one is not best and not _REFERENCE_SHEET.search(one.sheet.name)]
+    chosen = [one for one in candidates if one is best or (one in others and _continues(one, best))]
+    rivals = [one for one in others if one not in chosen and _is_rival(one, best, request)]
+    if rivals:
+        find_columns(best.table, request)  # What is wrong within the best sheet is said first.
+        groups = [chosen, *([rival] for rival in rivals)]
+        readings = [
+            Reading(
+                f"The documents are on {list_first_few([one.sheet.name for one in group])}",
+                [("sheet", one.sheet.name) for one in group],
+            )
+            for group in groups
+        ]
+        doubt = "several sheets could hold documents, and their columns differ. To read them all, give them one header"
+        raise ask(path, doubt, readings, rivals[0].table.top_rows())
+    return [one.sheet for one in chosen]
+
+
+def _known_names_and_rows(sheet: Sheet, request: Request) -> tuple[int, int]:
+    top = [row for row in sheet.rows[:_COMPARED_ROWS] if any(row[1])]
+    return find_header(top, names.known_columns(request)).hits if top else -1, len(top)
+
+
+def _as_candidate(path: Path, sheet: Sheet, request: Request) -> list[_Candidate]:
+    """A sheet with a renamed column or no labels is one too, so that it is not passed over for a sheet of notes."""
+    options = request.options.model_copy(update={"verdict_column": ""})
+    try:
         table = _table(path, sheet, request)
-        headers = {sheet.name: table.header_line}
-    names = list(headers)
-    if len(filled) > 1 and not quiet:
-        log.info("%s: reading %d sheet(s): %s", path, len(names), list_first_few(names))
-        if others := [sheet.name for sheet in filled if sheet.name not in names]:
-            log.warning("%s: left out %d sheet(s): %s. --sheet reads one", path, len(others), list_first_few(others))
-    return (replace(table, rows=batch, sheets=headers) for batch in batches(table.rows, size))
+    except InputError:
+        table = _table(path, sheet, request._replace(options=options.model_copy(update={"header_row": 0})))
+    for labelled in dict.fromkeys([request.labelled, False]):
+        lenient = request._replace(options=options, labelled=labelled, requires_remembered=False)
+        with suppress(InputError):
+            for columns in column_readings(table, lenient)[:1] if table.rows else []:
+                return [_Candidate(sheet, table, columns, _lists_each_label_once(table, columns, request))]
+    return []
+
+
+def _lists_each_label_once(table: Table, columns: Columns, request: Request) -> bool:
+    known = [at for at in table.filled(columns.texts) if known_share(table.sample(at), request) > 0.9]
+    rows = (tuple(cells[at] for at in columns.labels.positions or known) for _, cells in table.rows)
+    labels = [row for row in rows if any(row)]
+    return len(set(labels)) == len(labels) > 1
+
+
+def _rank(one: _Candidate, request: Request) -> tuple[int, ...]:
+    trained = TrainedColumns.of(request.remembered)
+    trained_on = len(trained.texts) - len(trained.missing_from(one.table))
+    is_reference = bool(_REFERENCE_SHEET.search(one.sheet.name))
+    return one.has_labels, not is_reference, trained_on, one.table.has_header, not one.is_codebook, len(one.table.rows)
+
+
+def _continues(one: _Candidate, best: _Candidate) -> bool:
+    """Whether a sheet has the same columns in use as the best one, or all of them but the labels."""
+    if not (one.table.has_header and best.table.has_header):
+        return False
+    own = set(filter(None, one.table.names))
+    wanted = set(filter(None, best.table.names))
+    labels = best.names(best.columns.labels.positions)
+    has_columns = best.names(best.columns.texts) <= own and (labels <= own or own <= wanted - labels)
+    return own == wanted or (has_columns and not one.is_codebook)
+
+
+def _is_rival(one: _Candidate, best: _Candidate, request: Request) -> bool:
+    """Whether another sheet may hold documents too, and is not of notes, of labels or of something unrelated."""
+    if one.is_codebook or (request.labelled and not one.has_labels):
+        return False
+    if request.labelled or len(one.table.names) == len(best.table.names):
+        return True
+    known = names.known_columns(request)
+    is_named = any(map(known, one.names(one.columns.texts)))
+    is_best_named = any(map(known, best.names(best.columns.texts)))
+    return one.table.has_header and (is_named or not is_best_named or bool({*one.table.names} & {*best.table.names}))
 
 
 def _table(path: Path, sheet: Sheet, request: Request) -> Table:
     """A sheet's table, with every column that holds anything, and a merged label title over each of its columns."""
     width = max((at + 1 for _, cells in sheet.rows for at, cell in enumerate(cells) if cell), default=0)
-    rows = [(line, [*cells[:width], *[""] * (width - len(cells))] if any(cells) else []) for line, cells in sheet.rows]
-    check_unpacked(path, width * sum(bool(cells) for _, cells in rows))
-    rows = _with_one_header_row(rows, sheet.spans)
-    table = next(under_header(path, rows, known_columns(request), "", not request.labelled))
+    check_unpacked(path, width * sum(any(cells) for _, cells in sheet.rows))
+    rows = [(line, (cells + [""] * width)[:width] if any(cells) else []) for line, cells in sheet.rows]
+    table = next(document_tables(path, _with_one_header_row(rows, sheet.spans), request))
     titles = list(table.titles)
     for line, span in sheet.spans:
         if line == table.header_line and span.start < width and _is_label_title(titles[span.start]):
@@ -105,7 +167,8 @@ def _with_one_header_row(rows: list[Row], spans: list[tuple[int, range]]) -> lis
     line = next((line for line, cells in rows[:HEADER_WITHIN_ROWS] if sum(map(bool, cells)) > 1), len(rows))
     if line == len(rows) or not rows[line][1]:
         return rows
-    (_, upper), (_, lower) = rows[line - 1 : line + 1]
+    upper = rows[line - 1][1]
+    lower = rows[line][1]
     covered = [at for top, span in spans if top == line for at in range(len(upper))[span.start : span.stop]]
     beside = [at for at, title in enumerate(upper) if title and at not in covered]
     below = {at: [cells[at] for _, cells in rows[line + 1 :] if cells and cells[at]] for at in covered}
@@ -115,59 +178,10 @@ def _with_one_header_row(rows: list[Row], spans: list[tuple[int, range]]) -> lis
         return rows
     # A title such as `Category` already says that its columns hold labels, which `Main` and `Detail` would not.
     if _is_label_title(upper[min(covered)]) and not all(map(are_marks, below.values())):
-        return rows
+        return [*rows[:line], (line + 1, []), *rows[line + 1 :]]
     titles = [second or first for first, second in zip(upper, lower, strict=True)]
     return [*rows[: line - 1], (line, []), (line + 1, titles), *rows[line + 1 :]]
 
 
 def _is_label_title(title: str) -> bool:
     return is_grouping(column_name(title).rstrip("s"))
-
-
-def _candidates(path: Path, sheets: list[Sheet], request: Request) -> list[_Candidate]:
-    """The sheets that have texts. One with no labels yet may still continue one that has."""
-    # A sheet with a renamed column must be refused by that name, and not be passed over for a sheet of notes.
-    request = request._replace(requires_remembered=False)
-    candidates = []
-    for sheet in sheets:
-        table = _table(path, sheet, request)
-        for labelled in dict.fromkeys([request.labelled, False]):
-            with suppress(InputError):
-                candidates.append(_Candidate(sheet.name, *find_columns(table, request._replace(labelled=labelled))))
-                break
-    return [candidate for candidate in candidates if candidate.table.rows]
-
-
-def _is_like(one: _Candidate, best: _Candidate) -> bool:
-    """Whether a sheet continues the best one: it has the same columns in use, or all of them but the labels."""
-    if not (one.table.has_header and best.table.has_header) or _REFERENCE_SHEET.search(one.name):
-        return False
-    if one.table.names == best.table.names:
-        return True
-    names, best_names = ({*filter(None, candidate.table.names)} for candidate in (one, best))
-    texts = {best.table.names[position] for position in best.columns.texts}
-    labels = {best.table.names[position] for position in best.columns.labels.positions}
-    if names == best_names:
-        return True
-    return not one.lists_each_label_once() and texts <= names and (labels <= names or names <= best_names - labels)
-
-
-def _joined(candidates: list[_Candidate], best: Table) -> Table:
-    """One table of the sheets' rows in workbook order, under the best sheet's header and any other named columns."""
-    if len(candidates) == 1:
-        return best
-    extra = {column_name(title): title for one in candidates for title in one.table.titles if title}
-    titles = best.titles + [title for name, title in extra.items() if name not in best.names]
-    keys = _column_keys(list(map(column_name, titles)))
-    rows: list[Row] = []
-    for name, table, _ in candidates:
-        source = {key: position for position, key in enumerate(_column_keys(table.names))}
-        for line, cells in table.rows:
-            rows.append((_SheetLine(line, name), [cells[source[key]] if key in source else "" for key in keys]))
-    return replace(best, titles=titles, rows=rows, above=[row for one in candidates for row in one.table.above])
-
-
-def _column_keys(names: list[str]) -> list[tuple[str, int]]:
-    """Each name with the number of earlier columns of that name, which tells repeated and empty names apart."""
-    counters: dict[str, Iterator[int]] = defaultdict(count)
-    return [(name, next(counters[name])) for name in names]

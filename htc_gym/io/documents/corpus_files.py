@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from htc_gym.corpus import Corpus, Documents, Split
+from htc_gym.io.detect.separators import survey
 from htc_gym.io.documents.arff import check_same_features
-from htc_gym.io.documents.rows import Rows, labelled_batches, survey
+from htc_gym.io.documents.rows import Rows, labelled_batches
 from htc_gym.io.documents.stream import SUFFIXES, RowStream
 from htc_gym.io.options import ReadOptions
 from htc_gym.io.taxonomies import read_taxonomy
@@ -122,11 +123,11 @@ def _open_splits(
 def _find_files(path: Path, taxonomy: Taxonomy | None) -> tuple[dict[str, Path], Taxonomy | None]:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
-    files = split_files(path) if path.is_dir() else {"train": path}
+    files = split_files(path) if path.is_dir() and not is_folder_of_texts(path) else {"train": path}
     if taxonomy is None and path.is_dir() and (found := taxonomy_file(path)):
         taxonomy = read_taxonomy(found)
     if "train" not in files and (taxonomy is None or not files):
-        raise InputError(f"{path}: a corpus folder needs a train file, such as train.jsonl or train.csv")
+        raise InputError(f"{path}: a corpus folder needs a train file, such as train.csv, or subfolders of texts")
     if "train" not in files:
         log.warning("%s has no train file, so no labelled document is trained on", path)
     return files, taxonomy
@@ -141,16 +142,33 @@ def _taxonomy_from_labels(path: Path, found: list[set[Label]]) -> Taxonomy:
         raise InputError(f"{path}: {error}") from None
 
 
+def is_folder_of_texts(folder: Path) -> bool:
+    """Whether a folder has no splits, and holds a document in each file. Its subfolders are then labels."""
+    others = set(_entries(folder)) - {taxonomy_file(folder)}
+    return not split_files(folder) and any(entry.is_dir() or entry.suffix.lower() == ".txt" for entry in others)
+
+
 def split_files(folder: Path) -> dict[str, Path]:
-    """Each split's file. A name like `train.csv` is preferred to one like `rcv1_train.json` or `cooking.train`."""
+    """Each split's file or subfolder. A name like `train.csv` comes before `rcv1_train.json` or `a.train`."""
+    files = _splits_among(list(filter(Path.is_file, _entries(folder))))
+    if "train" in files:
+        return files
+    subfolders = _splits_among(list(filter(Path.is_dir, _entries(folder))))
+    # A label may be called `test`, or even `train`. The subfolder of a split has those of labels inside it.
+    has_labels = "train" in subfolders and any(map(Path.is_dir, _entries(subfolders["train"])))
+    return subfolders | files if has_labels else files
+
+
+def _splits_among(entries: list[Path]) -> dict[str, Path]:
     held_out: dict[str, Path] = {}
     for split_of, pattern in product((_SPLIT_OF, _JOINED_SPLIT_OF), (r"({})(\.\w+)?", r".+[_.-]({})(\.\w+)?")):
         files: dict[str, Path] = {}
-        for file in _data_files(folder):
+        for file in entries:
             match = re.fullmatch(pattern.format("|".join(split_of)), _uncompressed_name(file))
             if match and (match[2] or "") in SUFFIXES:
                 if (split := split_of[match[1]]) in files:
-                    raise InputError(f"{folder}: both {files[split].name} and {file.name} could be the {split} split")
+                    both = f"{files[split].name} and {file.name}"
+                    raise InputError(f"{file.parent}: both {both} could be the {split} split")
                 files[split] = file
         if "train" in files:
             return files
@@ -159,8 +177,10 @@ def split_files(folder: Path) -> dict[str, Path]:
 
 
 def taxonomy_file(folder: Path) -> Path | None:
+    files = list(filter(Path.is_file, _entries(folder)))
     for pattern in (r"taxonomy\.tsv", r"(taxonomy|hierarchy)\.\w+|.+\.taxonomy"):
-        if len(found := [file for file in _data_files(folder) if re.fullmatch(pattern, _uncompressed_name(file))]) > 1:
+        found = [file for file in files if re.fullmatch(pattern, _uncompressed_name(file))]
+        if len(found) > 1:
             raise InputError(
                 f"{folder}: both {found[0].name} and {found[1].name} could be the taxonomy. Give --taxonomy"
             )
@@ -173,6 +193,6 @@ def _uncompressed_name(file: Path) -> str:
     return file.name.lower().removesuffix(".zip") if file.suffix.lower() == ".zip" else plain_name(file).name
 
 
-def _data_files(folder: Path) -> list[Path]:
-    """The folder's files, without the hidden and lock files that macOS and Office leave behind."""
-    return [file for file in sorted(folder.iterdir()) if file.is_file() and not file.name.startswith((".", "~$"))]
+def _entries(folder: Path) -> list[Path]:
+    """What a folder holds, without the hidden and lock files that macOS and Office leave behind."""
+    return [file for file in sorted(folder.iterdir()) if not file.name.startswith((".", "~$"))]

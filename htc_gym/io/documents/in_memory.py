@@ -1,6 +1,5 @@
 """Documents and labels as Python users hold them: lists, arrays, pandas columns and sparse matrices."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -12,10 +11,12 @@ import numpy as np
 from scipy import sparse
 
 from htc_gym.corpus import Documents, RowNumber
-from htc_gym.io.documents.label_cells import labels_in, multi_hot_labels, multi_hot_width
+from htc_gym.io.detect.cells import multi_hot_width
+from htc_gym.io.detect.levels import are_paths
+from htc_gym.io.detect.trained_columns import TrainedColumns
+from htc_gym.io.documents.label_cells import labels_in, multi_hot_labels
 from htc_gym.io.documents.rows import Rows, level_path
 from htc_gym.io.documents.table_rows import rows_of, text_in
-from htc_gym.io.documents.trained_columns import TrainedColumns
 from htc_gym.io.options import ReadOptions, Request
 from htc_gym.io.tables.records import cell_of
 from htc_gym.io.tables.table import Table, column_name
@@ -130,7 +131,7 @@ def _labels_of(
     if not levels and (width := multi_hot_width([cell for cell in filled if any(cell)])):
         names = _column_names(y, width, taxonomy, fitted_columns)
         return [multi_hot_labels(cell, names) for cell in cells], names
-    if levels is None and len(rows) == len(filled) and (levels := _are_levels(rows, taxonomy, is_matrix)):
+    if levels is None and len(rows) == len(filled) and (levels := are_paths(rows, taxonomy, is_matrix)):
         log.info("Reading each row of y as the levels of one path. levels=False reads it as separate labels")
     return [
         level_path(cell) or None
@@ -163,25 +164,3 @@ def _indicated_labels(y: Any, names: list[str]) -> list[list[Label] | None]:
     matrix.eliminate_zeros()
     rows = (matrix.indices[start:end] for start, end in pairwise(matrix.indptr))
     return [None if blank else [names[label] for label in row] for row, blank in zip(rows, is_blank, strict=True)]
-
-
-def _are_levels(rows: list[list[str]], taxonomy: Taxonomy | None, is_matrix: bool) -> bool:
-    """Whether rows such as `["Animal", "Mammal"]` are paths, as in HiClass, and not sets of labels."""
-    long = {tuple(filter(None, row)) for row in rows if sum(map(bool, row)) > 1}
-    names = {name for row in rows for name in row if name}
-    if not long or any(" > " in name for name in names):
-        return False
-    if taxonomy is not None and not taxonomy.derived:
-        return not names <= taxonomy.index.keys() and all(map(taxonomy.matches, long))
-    if taxonomy is not None:
-        return taxonomy.depth > 1
-    # In a set, any label may come first. In a path, only a top-level one does.
-    tops = {row[0] for row in rows if row}
-    parents = defaultdict(set)
-    for row in long:
-        for above, name in pairwise(row):
-            parents[name].add(above)
-    shared = sum(name in tops and above != {name} for name, above in parents.items())
-    if is_matrix or any("" in row for row in rows):
-        return 2 * shared <= len(parents)
-    return not shared and 2 * sum(len(above) == 1 for above in parents.values()) >= len(parents)

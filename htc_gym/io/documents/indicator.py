@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from htc_gym.io.detect.separators import Separators
+from htc_gym.io.documents.separators import Separators
 from htc_gym.io.options import ReadOptions
 from htc_gym.taxonomy import Taxonomy
 
@@ -38,7 +38,7 @@ class LabelLists(list[list[str]]):
 
 def column_labels(names: Sequence[str], taxonomy: Taxonomy, options: ReadOptions) -> list[str]:
     """The id of the label that each column names. A column of zeros may name none, and then keeps its name."""
-    separators = Separators((), (), options, taxonomy)
+    separators = Separators(options, taxonomy)
     found = (taxonomy.matches(separators.of_item(name)) for name in names)
     return [taxonomy.labels[one[0]] if len(one) == 1 else name for name, one in zip(names, found, strict=True)]
 

@@ -7,22 +7,25 @@ import warnings
 from contextlib import suppress
 from typing import Any
 
-from htc_gym.io.detect.separators import as_list, as_uris
-from htc_gym.io.documents.rows import Cell, level_path
+from htc_gym.io.documents.rows import level_path
+from htc_gym.io.documents.separators import Cell
 from htc_gym.io.tables.records import cell_of
 from htc_gym.taxonomy import Label, Taxonomy
 from htc_gym.utils.errors import InputError
 
 _NESTED = re.compile(r"""\{\s*["'}]|\[\s*[\[{]""")
+_ITEM = r"""(?:'((?:[^'\\]|\\.)*+)'|"((?:[^"\\]|\\.)*+)"|(-?\d[\d.]*+))"""
+_LIST = re.compile(rf"\[\s*+(?:{_ITEM}[\s,]*+)*+\]")
+_URIS = re.compile(r"(?:<[A-Za-z][\w+.-]*+:[^\s<>]++>[\s,;|]*+)++|(?:https?://[^\s,;|]++\s*+)++")
 _LABEL_STUDIO_KEYS = ("choices", "taxonomy")
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 # The ways that people fill a column for one label, other than with numbers. An empty cell is a no in all of them.
-_MARKS = (
+MARKS = (
     {"yes": True, "no": False},
     {"y": True, "n": False},
     dict.fromkeys(["x", "\u2713", "\u2714"], True) | {"-": False},
 )
-_ANY_MARK = {word: is_set for marks in _MARKS for word, is_set in marks.items()}
+_ANY_MARK = {word: is_set for marks in MARKS for word, is_set in marks.items()}
 _LONGEST_LITERAL = 100_000
 
 
@@ -52,6 +55,30 @@ def labels_in(cell: Any) -> list[Label] | None:
             raise InputError(f"each label must be a string, not {item!r:.60}")
     # A list of empty strings is a row of blank levels.
     return labels if labels or not cell or isinstance(cell[0], dict) else None
+
+
+def as_uris(cell: str) -> list[str] | None:
+    """The URIs in `<http://a/1> <http://a/2>`, which is how Annif lists subjects. The brackets are optional."""
+    if not cell.startswith(("<", "http")) or not _URIS.fullmatch(cell):
+        return None
+    return re.findall(r"<([^>]+)>", cell) if cell.startswith("<") else cell.split()
+
+
+def as_list(cell: str) -> list[str] | None:
+    """The items of `['A', 'B']`, which is how pandas saves a list in a cell."""
+    if not (cell.startswith("[") and _LIST.fullmatch(cell)):
+        return None
+    return [_unescape("".join(groups)) for groups in re.findall(_ITEM, cell)]
+
+
+def _unescape(item: str) -> str:
+    def spelled(match: re.Match) -> str:
+        return (
+            chr(int(match[1] or match[2], 16)) if match[3] is None else {"n": "\n", "t": "\t"}.get(match[3], match[3])
+        )
+
+    text = re.sub(r"\\(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|(.))", spelled, item)
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _parse(cell: str) -> Any:
@@ -103,14 +130,7 @@ def as_mark(cell: Any) -> bool | None:
     return _ANY_MARK.get(str(cell).lower()) if (bit := as_bit(cell)) is None else bit
 
 
-def are_marks(cells: list[Any], numbers_only: bool = False) -> bool:
-    """Whether a column's filled cells say yes or no in one way. A few strays are let through, to be refused by line."""
-    fits = [sum(as_bit(cell) is not None for cell in cells)]
-    fits += [] if numbers_only else [sum(str(cell).lower() in marks for cell in cells) for marks in _MARKS]
-    return max(fits) >= 0.9 * len(cells)
-
-
-def _as_multi_hot(cell: Any) -> list[bool] | None:
+def as_multi_hot(cell: Any) -> list[bool] | None:
     """The bits of `[1, 0, 0]`, `[1. 0. 0.]` or `1 0 0`, or None for any other cell."""
     items = re.split(r"[\s,;|]+", cell.strip("[]() ")) if isinstance(cell, str) else cell
     if not isinstance(items, list):
@@ -124,26 +144,13 @@ def _as_multi_hot(cell: Any) -> list[bool] | None:
     return bits
 
 
-def multi_hot_width(cells: list[Any]) -> int:
-    """The number of labels if a column's filled cells are multi-hot vectors, and otherwise 0.
-
-    Lists of the labels 0 and 1 differ from those: they vary in length, and never repeat a value.
-    """
-    vectors = [bits for cell in cells if (bits := _as_multi_hot(cell))]
-    widths = [len(bits) for bits in vectors]
-    if not vectors or len(vectors) < 0.9 * len(cells):
-        return 0
-    is_multi_hot = set(widths) == {2} or any(len(set(bits)) < len(bits) for bits in vectors)
-    return max(set(widths), key=widths.count) if is_multi_hot else 0
-
-
 def multi_hot_labels(cell: Any, names: list[str]) -> list[Label] | None:
     """The `names` at the positions of a vector's ones, or None if the cell is blank."""
     if cell in ("[]", []):
         return []
     if not any(cell or ""):
         return None
-    if (bits := _as_multi_hot(cell)) is None or len(bits) != len(names):
+    if (bits := as_multi_hot(cell)) is None or len(bits) != len(names):
         raise InputError(f"expected {len(names)} values of 0 or 1 as in the other rows, not {cell!r:.60}")
     return [name for name, is_set in zip(names, bits, strict=True) if is_set]
 

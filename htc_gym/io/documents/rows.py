@@ -10,23 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from htc_gym.corpus import Documents, Split
-from htc_gym.io.detect.separators import Separators
+from htc_gym.io.documents.separators import Separators
 from htc_gym.io.options import ReadOptions
 from htc_gym.io.text import line_error
-from htc_gym.taxonomy import Label, Taxonomy, UnknownLabel, indicator, split_path
+from htc_gym.taxonomy import Label, Taxonomy, UnknownLabel, indicator
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
 
 FORMULA = re.compile(r"=.*?(?:[A-Z]\$?\d|[A-Z]\()", re.DOTALL)
-_NOT_LABELS = {
-    "formulas": FORMULA,
-    "markup": re.compile(r".*?(?:</\w|<\w+ [\w:-]+=|/>)", re.DOTALL),
-    "JSON": re.compile(r"""\{\s*["']|\[\s*[\[{"']|["'][^"']*["']\s*:"""),
-}
-
-
-class Cell(str):
-    """The text of a label cell that has not been split yet, and so may hold several labels."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +59,7 @@ class Rows:
 
     def split_label_cells(self, separators: Separators) -> "Rows":
         """A copy in which each cell is split into its labels, and each path into its steps."""
-        labels = [[one for label in row for one in split_cell(label, separators)] for row in self.labels]
+        labels = [[one for label in row for one in separators.split(label)] for row in self.labels]
         return replace(self, labels=labels)
 
     def unlabelled(self) -> list[int]:
@@ -146,56 +137,3 @@ def level_path(cells: list[Any]) -> list[Label]:
     if not all(cells[: len(steps)]):
         raise InputError(f"the label {steps[-1]!r} has an empty level above it. Fill that in")
     return [steps] if steps else []
-
-
-def survey(
-    files: Iterable[Iterable[Rows]], options: ReadOptions, taxonomy: Taxonomy | None
-) -> tuple[Separators, list[set[Label]]]:
-    """Choose the label separators once for all the files, and return them with the set of labels in each file."""
-    found: list[set[tuple[bool, Label]]] = []
-    path, has_blanks = None, False
-    for parts in files:
-        found.append(set())
-        for part in parts:
-            path, has_blanks = path or part.path, has_blanks or not all(part.labels)
-            found[-1].update((isinstance(label, Cell), label) for row in part.labels for label in row)
-            _refuse_bits(part)
-    cells, items = ({label for is_cell, label in chain(*found) if is_cell == wanted} for wanted in (True, False))
-    unknown = [label for label in cells | items if not (taxonomy and taxonomy.matches(label))]
-    try:
-        _refuse_syntax(unknown, len(cells | items))
-        separators = Separators(map(str, cells), items, options, taxonomy, has_blanks)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    labels = [{one for _, label in file for one in split_cell(label, separators)} for file in found]
-    typed = (label for label in cells | items if isinstance(label, str) and separators.steps)
-    has_paths = any(len(split_path(one)) > 1 for label in typed for one in split_cell(label, separators))
-    if said := separators.describe(has_paths):
-        log.info("%s: %s", path, said)
-    if separators.doubt:
-        log.warning("%s: %s", path, separators.doubt)
-    return separators, labels
-
-
-def split_cell(label: Label, separators: Separators) -> list[Label]:
-    found = separators.of_cell(label) if isinstance(label, Cell) else [separators.of_item(label)]
-    return [one for one in found if one]
-
-
-def _refuse_bits(rows: Rows) -> None:
-    bits = [row for row, labels in enumerate(rows.labels) if len(labels) > 2 and {*labels} <= {"0", "1"}]
-    if 2 * len(bits) > len(rows.labels):
-        cause = "the labels are only 0 and 1, several times a row. List the labels that apply, and not one bit for each"
-        raise line_error(rows.path, rows.lines[bits[0]], cause)
-
-
-def _refuse_syntax(labels: list[Label], total: int) -> None:
-    """Labels that are mostly syntax mean that the wrong column was read, or the right one in the wrong way."""
-    paths = [(label,) if isinstance(label, str) else label for label in labels]
-    for kind, pattern in _NOT_LABELS.items():
-        odd = [step for path in paths if (step := next(filter(pattern.match, path), ""))]
-        if 2 * len(odd) > total:
-            raise InputError(
-                f"the labels are mostly {kind}, such as {min(odd)[:80]!r}. "
-                "Give --label-column if another column holds the labels, or a --taxonomy that lists these"
-            )

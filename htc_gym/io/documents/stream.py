@@ -4,24 +4,26 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from htc_gym.io.detect.columns import known_columns
-from htc_gym.io.detect.formats import MARKUP, SAMPLE_CHARACTERS, detect_format, first_lines
+from htc_gym.io.detect.dialect import document_rows
+from htc_gym.io.detect.formats import MARKUP, SAMPLE_CHARACTERS, detect_format, first_lines, is_annif
+from htc_gym.io.detect.header import document_tables
 from htc_gym.io.detect.sheets import workbook_tables
 from htc_gym.io.documents import line_formats, svmlight
-from htc_gym.io.documents.annif import is_annif, read_annif
 from htc_gym.io.documents.arff import read_arff
+from htc_gym.io.documents.folders import read_folder
 from htc_gym.io.documents.label_studio import flatten_tasks
 from htc_gym.io.documents.lyrl2004 import read_lyrl2004
 from htc_gym.io.documents.rows import Rows
 from htc_gym.io.documents.table_rows import rows_of
+from htc_gym.io.export.formula_guard import unguard_table
 from htc_gym.io.options import Format, ReadOptions, Request
-from htc_gym.io.tables.delimited import delimited_tables
 from htc_gym.io.tables.parquet import read_parquet
 from htc_gym.io.tables.records import json_records, record_tables
 from htc_gym.io.tables.table import NotDocuments, Table
 from htc_gym.io.text import STDIN, Text, plain_name
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError
+from htc_gym.utils.progress import log
 
 # The format for each suffix. None means that it is detected from the file's content.
 SUFFIXES: dict[str, Format | None] = {
@@ -37,8 +39,12 @@ SUFFIXES: dict[str, Format | None] = {
 # Formats that are not read, each with the one to save it as.
 _SAVE_AS = {".xls": "xlsx", ".ods": "xlsx", ".numbers": "xlsx", ".doc": "text", ".docx": "text", ".pdf": "text"}
 # These have no columns to choose from, so the text that they give is the whole document.
-_WITHOUT_COLUMNS = ("lines", "fasttext", "libmultilabel", "annif", "lyrl2004")
+_WITHOUT_COLUMNS = ("folder", "lines", "fasttext", "libmultilabel", "annif", "lyrl2004")
 _BATCH = 4096
+
+
+class NoDocuments(InputError):
+    """A file was read to its end, and has no rows."""
 
 
 def read_rows(
@@ -67,12 +73,9 @@ class RowStream:
     ) -> None:
         options = options or ReadOptions()
         self.request = Request(options, labelled, remembered, taxonomy, earlier or ReadOptions(), may_lack_labels)
-        if path != STDIN and (path.is_dir() or not path.exists()):
-            raise InputError(f"{path}: {'expected a file, but this is a folder' if path.is_dir() else 'no such file'}")
-        if (suffix := plain_name(path).suffix) in _SAVE_AS and not options.format:
-            raise InputError(f"{path}: unknown format. Save it as {_SAVE_AS[suffix]}")
-        kind = options.format or SUFFIXES.get(suffix)
-        self.text: Iterable[str] = [] if kind in ("xlsx", "parquet", "lyrl2004") else Text(path, options.encoding)
+        kind = _format_by_name(path, options)
+        is_text = kind not in ("folder", "xlsx", "parquet", "lyrl2004")
+        self.text: Iterable[str] = Text(path, options.encoding) if is_text else []
         if whole:
             self.text = list(self.text)
         top = ""
@@ -115,13 +118,20 @@ class RowStream:
             if len(rows.documents) or not (count or self.request.labelled):
                 yield rows
             count += len(rows.documents)
-        if self.request.labelled and not count:
-            raise InputError(f"{self.path}: the file is empty: it holds no documents")
+        if count:
+            return
+        what = "folder" if self.kind == "folder" else "file"
+        if self.request.labelled or not self.is_blank or self.kind in ("folder", "xlsx", "parquet"):
+            raise NoDocuments(f"{self.path}: the {what} is empty: it holds no documents")
+        if not quiet:  # A program that pipes its texts in may have none this time.
+            log.warning("%s: it holds no documents", self.path)
 
     def tables(self, quiet: bool) -> Iterator[Table]:
         """The file's cells, in the same batches. Files of vectors have none."""
         path, text, request, size = self.path, self.text, self.request, self._size
         match self.kind:
+            case "folder":
+                return read_folder(path, request, size, quiet)
             case "xlsx":
                 return workbook_tables(path, request, size, quiet)
             case "parquet":
@@ -134,14 +144,26 @@ class RowStream:
             case "libmultilabel":
                 return line_formats.read_libmultilabel(path, text, size)
             case "annif":
-                return read_annif(path, text, size)
+                return line_formats.read_annif(path, text, size)
             case "lyrl2004":
                 return read_lyrl2004(path, request.labelled, size)
             case "csv" if not self.is_blank:
-                return delimited_tables(path, text, known_columns(request), request, size)
+                delimiter, rows = document_rows(path, text, request)
+                return map(unguard_table, document_tables(path, rows, request, delimiter, size))
         if request.labelled and not self.is_blank and (self._is_markup or not request.may_lack_labels):
             raise NotDocuments(
                 f"{path}: it holds one text a line and no labels, so it serves only for `predict`, or with --taxonomy. "
                 "If it is in another format, give --format"
             )
         return line_formats.read_bare(path, text, size)
+
+
+def _format_by_name(path: Path, options: ReadOptions) -> str | None:
+    if path != STDIN and path.is_dir():
+        return "folder"
+    if path != STDIN and not path.exists():
+        raise InputError(f"{path}: no such file")
+    suffix = plain_name(path).suffix
+    if suffix in _SAVE_AS and not options.format:
+        raise InputError(f"{path}: unknown format. Save it as {_SAVE_AS[suffix]}")
+    return options.format or SUFFIXES.get(suffix)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from htc_gym.corpus import Documents
-from htc_gym.io.documents.stream import RowStream
+from htc_gym.io.documents.stream import NoDocuments, RowStream
 from htc_gym.io.export.formula_guard import guard_cell
 from htc_gym.io.output import is_stream, open_output
 from htc_gym.taxonomy import Taxonomy
@@ -46,9 +46,9 @@ def labelled_in(path: Path) -> Documents:
     level = log.level
     log.setLevel(logging.ERROR)  # The user did not ask for this file to be read.
     try:
-        rows = RowStream(path, labelled=False, whole=True).first_batch
-        if len(rows.documents):  # A sheet with only its header is no file of labelled documents.
-            rows = RowStream(path, whole=True).first_batch
+        rows = RowStream(path, whole=True).first_batch
+    except NoDocuments:
+        return Documents([], [])
     except InputError as error:
         raise InputError(
             f"{path} may hold labels, which would be lost. Write elsewhere, or delete it ({error})"

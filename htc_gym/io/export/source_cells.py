@@ -8,10 +8,10 @@ from contextlib import suppress
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
-from htc_gym.io.detect.columns import find_columns, known_columns
+from htc_gym.io.detect.columns import find_columns
+from htc_gym.io.detect.dialect import document_rows
 from htc_gym.io.documents.stream import RowStream
 from htc_gym.io.documents.table_rows import rows_of
-from htc_gym.io.tables.delimited import document_rows
 from htc_gym.io.tables.table import Row
 from htc_gym.io.text import Text
 
@@ -49,7 +49,7 @@ def delimited_grid(stream: RowStream) -> Grid:
     assert isinstance(stream.text, Text)
     text, is_plain_utf8 = stream.text.verbatim()
     lines = io.StringIO(text, newline="").readlines()
-    delimiter, found = document_rows(stream.path, stream.text, known_columns(stream.request), stream.request)
+    delimiter, found = document_rows(stream.path, stream.text, stream.request)
     rows = [
         (line, _untrimmed(cells, lines[line - 1 : end - 1], delimiter))
         for (line, cells), (end, _) in pairwise([*found, (len(lines) + 1, [])])

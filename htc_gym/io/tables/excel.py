@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from htc_gym.io.documents.rows import FORMULA
 from htc_gym.io.tables.number_formats import displayed_number
-from htc_gym.io.tables.table import Known, Row, check_width, find_header
+from htc_gym.io.tables.table import Row, check_width
 from htc_gym.io.text import check_unpacked, read_bytes
 from htc_gym.utils.errors import InputError, is_out_of_memory, unknown
 
@@ -18,7 +18,7 @@ NO_SAVED_VALUES = (
     "the workbook has no saved values for its formulas. Open it in a spreadsheet program and save it again"
 )
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
-_MOST_ROWS, _COMPARED_ROWS = 2**20, 200
+_MOST_ROWS = 2**20
 
 
 class _UnsavedFormula(str):
@@ -40,14 +40,6 @@ def has_no_saved_value(cell: object) -> bool:
 def is_unsaved_formula(cell: object) -> bool:
     """Whether a cell is a formula with no saved value that refers to other cells or calls a function."""
     return isinstance(cell, _UnsavedFormula) and bool(FORMULA.match(cell))
-
-
-def sheet_with_best_header(sheets: list[Sheet], known: Known) -> Sheet:
-    def score(sheet: Sheet) -> tuple[bool, int, int]:
-        top = [row for row in sheet.rows[:_COMPARED_ROWS] if any(row[1])]
-        return not sheet.is_hidden, find_header(top, known).hits if top else -1, len(top)
-
-    return max(sheets, key=score)
 
 
 def read_sheets(path: Path, name: str | None = None) -> list[Sheet]:

@@ -1,12 +1,13 @@
 """Rows of cells under a header: what every format with columns is read into."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice, tee
+from itertools import chain, count, islice
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Self
 
 from htc_gym.io.batches import batches
 from htc_gym.io.text import line_error
@@ -22,6 +23,9 @@ Known = Callable[[str], bool]
 HEADER_WITHIN_ROWS = 30
 LONGEST_NAME_WORDS = 4
 _LONGEST_NAME = 60
+_MOST_SHOWN = 12
+_MOST_KEYS = 30
+_DEEPEST_KEY = 4
 
 
 class NotDocuments(InputError):
@@ -90,6 +94,15 @@ class Table:
         is_usable = 0 < len(title) <= _LONGEST_NAME and title.isprintable()
         return title if is_usable and self.names.count(self.names[position]) == 1 else str(position + 1)
 
+    def shown(self, positions: Sequence[int], joiner: str = " + ") -> str:
+        """Some columns, as a message names them."""
+        shown = [
+            repr(self.titles[at][:_LONGEST_NAME]) if self.has_header and self.titles[at] else f"column {at + 1}"
+            for at in positions[:_MOST_SHOWN]
+        ]
+        more = f" and {len(positions) - _MOST_SHOWN} more" if len(positions) > _MOST_SHOWN else ""
+        return joiner.join(shown) + more
+
     def top_rows(self) -> list[Row]:
         """The header, if there is one, and the first rows, to show to the user."""
         header = [(self.header_line, self.titles)] if self.has_header else []
@@ -111,17 +124,46 @@ class Table:
                 table = replace(table, titles=[*table.titles, name], rows=rows)
         return table
 
+    def nested_keys(self) -> list[str]:
+        """The names that lead to the values inside the first rows' JSON objects."""
+        found = (
+            key
+            for _, cells in self.rows[:HEADER_WITHIN_ROWS]
+            for title, cell in zip(self.titles, cells, strict=True)
+            for key in _leaf_keys(cell, title, _DEEPEST_KEY)
+            if key != title
+        )
+        return list(dict.fromkeys(found))[:_MOST_KEYS]
+
+    def with_columns_of(self, first: "Table") -> "Table":
+        """A later batch of records, with the first batch's columns in their places, and any new keys after them."""
+        if self.titles[: len(first.titles)] == first.titles:
+            return self
+        table = self.with_nested_keys(first.titles)
+        source = {name: position for position, name in enumerate(table.names)}
+        titles = first.titles + [title for title in table.titles if column_name(title) not in first.names]
+        order = [source.get(column_name(title)) for title in titles]
+        rows = [(line, [None if at is None else cells[at] for at in order]) for line, cells in table.rows]
+        return replace(table, titles=titles, rows=rows)
+
     def listing(self) -> str:
         if not self.has_header:
             return f"it has {len(self.names)} column(s) and no header, so they go by their numbers"
         return "its columns are " + ", ".join(repr(name[:_LONGEST_NAME]) for name in self.titles[:30] if name)
 
 
-class Header(NamedTuple):
-    """Where the header is among a table's first rows."""
+class _SheetLine(int):
+    """A row's number, which names its sheet too when a message prints it."""
 
-    hits: int  # How many known column names it holds
-    row: int
+    sheet: str
+
+    def __new__(cls, line: int, sheet: str) -> Self:
+        self = super().__new__(cls, line)
+        self.sheet = sheet
+        return self
+
+    def __str__(self) -> str:
+        return f"{int(self)} of the sheet {self.sheet!r}"
 
 
 def column_name(cell: Any) -> str:
@@ -144,93 +186,85 @@ def _nested_value(cell: Any, keys: Sequence[str]) -> Any:
     return [item for items in found for item in items] if found else None
 
 
-def column_names(words: str) -> list[str]:
-    return [*map(column_name, words.split())]
-
-
-def find_header(rows: Sequence[Row], known: Known) -> Header:
-    """The row with the most known column names. If no row has any, the first row that is not a title."""
-    rows = rows[:HEADER_WITHIN_ROWS]
-    filled = [sum(map(bool, cells)) for _, cells in rows]
-    first = next((row for row, count in enumerate(filled) if count > 1), 0)
-    if 2 * filled.count(1) > len(filled) + 1 and any(known(column_name(cell)) for cell in rows[0][1]):
-        first = 0  # One column, whose texts may hold the delimiter
-    best = Header(0, first)
-    for row, (_, cells) in enumerate(rows):
-        hits = len({name for cell in cells if len(cell) <= _LONGEST_NAME and known(name := column_name(cell))})
-        if hits > best.hits and (hits > 1 or (row == first and not _is_data(rows, row, known))):
-            best = Header(hits, row)
-    return best
-
-
-def _is_data(rows: Sequence[Row], row: int, known: Known) -> bool:
-    """Whether a row's one known word is a value, like the label "topic": it comes again, or has a text beside it."""
-    cells = rows[row][1]
-    at = next(at for at, cell in enumerate(cells) if known(column_name(cell)))
-    recurs = any(other[at : at + 1] == [cells[at]] and other != cells for _, other in rows[row + 1 :])
-    return recurs or (len(cells) == 2 and len(cells[1 - at].split()) > LONGEST_NAME_WORDS)
-
-
-def under_header(
-    path: Path,
-    rows: Iterable[Row],
-    known: Known,
-    delimiter: str = "",
-    keep_blank: bool = False,
-    size: int | None = None,
-) -> Iterator[Table]:
-    """The table in a sheet's rows, `size` rows at a time, without titles, empty rows and repeats of the header.
-
-    With no known name, the first row stays among the rows, and `promote_header` may yet take it for one.
-    """
-    rows, again = tee(rows)
-    if not (filled := list(islice((row for row in again if any(row[1])), size))):
-        raise InputError(f"{path}: the file is empty")
-    del again  # Otherwise `tee` would keep every row in memory.
-    header = find_header(filled, known)
-    width = max(len(cells) for _, cells in filled[header.row :][: 1 if header.hits else None])
-    (start, titles), keep_blank = filled[header.row], keep_blank and width == 1
-    if header.hits:
-        body = _body_rows(path, (row for row in rows if row[0] > start), titles, delimiter, keep_blank)
+def _leaf_keys(cell: Any, path: str, depth: int) -> Iterator[str]:
+    if isinstance(cell, dict) and depth:
+        for key, value in islice(cell.items(), _MOST_KEYS):
+            yield from _leaf_keys(value, f"{path}.{key}", depth - 1)
+    elif isinstance(cell, list) and cell and isinstance(cell[0], dict):
+        yield from _leaf_keys(cell[0], path, depth)
+        if len(cell) > 1:  # These may be the responses of several people, of which one is wanted.
+            yield from _leaf_keys(cell[0], f"{path}.0", depth)
     else:
-        titles = [str(i + 1) for i in range(width)]
-        body = ((line, _to_width(cells, width)) for line, cells in rows if keep_blank or (line >= start and any(cells)))
-    above = filled[: header.row] if header.hits or not keep_blank else []
-    table = Table(path, titles, [], bool(header.hits), True, start if header.hits else 0, above)
+        yield path
+
+
+def tables_under(
+    path: Path, rows: Iterable[Row], start: int, has_header: bool, delimiter: str, keep_blank: bool, size: int | None
+) -> Iterator[Table]:
+    """The table from line `start` on, `size` rows at a time, without empty rows and repeats of the header.
+
+    With `keep_blank`, a table of one column keeps its empty rows, so that predictions line up with the file.
+    """
+    rows = iter(rows)
+    top = list(islice(rows, None if size is None else start + max(size, Table.SAMPLE_ROWS)))
+    above = [row for row in top if row[0] < start and any(row[1])]
+    top = [row for row in top if row[0] >= start]
+    if has_header:
+        titles = top.pop(0)[1]
+    else:
+        titles = [str(number + 1) for number in range(max([1, *(len(cells) for _, cells in top)]))]
+    table = Table(path, titles, [], has_header, is_sheet=True, header_line=start if has_header else 0, above=above)
+    body = _body_rows(table, chain(top, rows), delimiter, keep_blank and len(titles) == 1)
     return (replace(table, rows=batch) for batch in batches(body, size))
 
 
-def _body_rows(path: Path, rows: Iterable[Row], titles: list[str], delimiter: str, keep_blank: bool) -> Iterator[Row]:
-    width, names = len(titles), list(map(column_name, titles))
+def _body_rows(table: Table, rows: Iterable[Row], delimiter: str, keep_blank: bool) -> Iterator[Row]:
+    width = len(table.titles)
+    text = table.names.index("text") if "text" in table.names else -1
     blanks: list[Row] = []  # Held back, since blank rows after the last document are dropped.
     for line, cells in rows:
         if not any(cells):
-            blanks += [(line, [""])] * keep_blank
-        elif cells[:width] != titles or width == 1:
-            if delimiter and any(cells[width:]):
-                raise line_error(
-                    path, line, f"{len(cells)} cells under {width} columns. Quote any cell that holds {delimiter!r}"
-                )
-            # A footer such as "Total", or half of a broken row, would otherwise pass for a document.
-            if delimiter and "text" in names and len(cells) <= names.index("text"):
-                raise line_error(path, line, "the row ends before its 'text' cell. If it is a footer, remove it")
-            yield from blanks
-            blanks.clear()
-            yield line, _to_width(cells, width)
+            if keep_blank:
+                blanks.append((line, [""]))
+            continue
+        if table.has_header and width > 1 and cells[:width] == table.titles:
+            continue
+        if any(cells[width:]):
+            cause = f"{len(cells)} cells under {width} columns. Quote any cell that holds {delimiter!r}"
+            raise line_error(table.path, line, cause)
+        # A footer such as "Total", or half of a broken row, would otherwise pass for a document.
+        if len(cells) <= text:
+            raise line_error(table.path, line, "the row ends before its 'text' cell. If it is a footer, remove it")
+        yield from blanks
+        blanks.clear()
+        yield line, cells if len(cells) == width else (cells + [""] * width)[:width]
+
+
+def join_sheets(tables: dict[str, Table]) -> Table:
+    """One table of the named sheets' rows, with a column for each of their titles."""
+    header_lines = {name: table.header_line for name, table in tables.items()}
+    first = next(iter(tables.values()))
+    if len(tables) == 1:
+        return replace(first, sheets=header_lines)
+    titles: dict[tuple[str, int], str] = {}
+    for table in tables.values():
+        for key, title in zip(_column_keys(table.names), table.titles, strict=True):
+            titles.setdefault(key, title)
+    rows: list[Row] = []
+    for name, table in tables.items():
+        source = {key: position for position, key in enumerate(_column_keys(table.names))}
+        for line, cells in table.rows:
+            rows.append((_SheetLine(line, name), [cells[source[key]] if key in source else "" for key in titles]))
+    above = [row for table in tables.values() for row in table.above]
+    return replace(first, titles=list(titles.values()), rows=rows, above=above, sheets=header_lines)
+
+
+def _column_keys(names: list[str]) -> list[tuple[str, int]]:
+    """Each name with the number of earlier columns of that name, which tells repeated and empty names apart."""
+    counters: dict[str, Iterator[int]] = defaultdict(count)
+    return [(name, next(counters[name])) for name in names]
 
 
 def check_width(path: Path, columns: int, line: int = 1) -> None:
     if columns > limits.COLUMNS:
         raise line_error(path, line, f"more than {limits.COLUMNS:,} columns, which is the limit")
-
-
-def promote_header(table: Table, row: int = 0) -> Table:
-    """The table under one of its own rows as the header."""
-    line, titles = table.rows[row]
-    above = table.above + [earlier for earlier in table.rows[:row] if any(earlier[1])]
-    rows = [later for later in table.rows[row + 1 :] if later[1] != titles]
-    return replace(table, titles=titles, rows=rows, has_header=True, header_line=line, above=above)
-
-
-def _to_width(cells: list[Any], width: int) -> list[Any]:
-    return cells if len(cells) == width else [*cells[:width], *[""] * (width - len(cells))]

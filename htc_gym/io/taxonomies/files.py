@@ -4,7 +4,7 @@ import re
 from functools import partial
 from pathlib import Path
 
-from htc_gym.io.tables.delimited import delimited_rows
+from htc_gym.io.detect.dialect import delimited_rows
 from htc_gym.io.tables.parquet import read_parquet
 from htc_gym.io.tables.table import column_name
 from htc_gym.io.taxonomies import grids, headers, lists, nested, outlines, tables

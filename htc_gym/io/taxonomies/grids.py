@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from itertools import permutations
 from pathlib import Path
 
-from htc_gym.io.tables.table import Row, Table, column_name, find_header, under_header
+from htc_gym.io.detect.header import find_header
+from htc_gym.io.tables.table import Row, Table, column_name, tables_under
 from htc_gym.io.taxonomies import checks, headers, outlines
 from htc_gym.io.taxonomies.codes import are_codes, parents_from_codes
 from htc_gym.io.taxonomies.draft import ROOT_WORDS, Draft, from_paths
@@ -44,7 +45,15 @@ def from_rows(
         ):
             return from_paths(path, outlines.from_level_cells(path, _without_empty_columns(body)))[0]
         rows[header.row] = (start, titles + [""] * (width - len(titles)))  # Untitled columns are then reported.
-    return from_table(next(under_header(path, rows, known, delimiter)), options, indents)
+    return from_table(
+        next(
+            tables_under(
+                path, [(n, c + [""] * (len(titles) - len(c))) for n, c in rows], start, True, delimiter, False, None
+            )
+        ),
+        options,
+        indents,
+    )
 
 
 def _without_empty_columns(rows: Sequence[Row]) -> list[Row]:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-from htc_gym.io.detect.separators import as_list
+from htc_gym.io.documents.label_cells import as_list
 from htc_gym.io.tables.table import Table
 from htc_gym.io.taxonomies import headers, outlines
 from htc_gym.io.taxonomies.codes import lack_a_parent, parents_from_codes, resemble_a_tree

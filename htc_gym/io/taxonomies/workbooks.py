@@ -5,7 +5,9 @@ import warnings
 from functools import partial
 from pathlib import Path
 
-from htc_gym.io.tables.excel import read_sheets, sheet_with_best_header
+from htc_gym.io.detect.header import find_header
+from htc_gym.io.tables.excel import Sheet, read_sheets
+from htc_gym.io.tables.table import Known
 from htc_gym.io.taxonomies import grids, headers
 from htc_gym.io.taxonomies.draft import Draft
 from htc_gym.io.taxonomies.options import TaxonomyOptions
@@ -27,6 +29,14 @@ def read_workbook(path: Path, options: TaxonomyOptions) -> Draft:
         message = "%s: only one of the sheets %s is read. To join them, save each as a file and repeat --taxonomy"
         log.warning(message, path, list_first_few(filled))
     return grids.from_rows(path, sheet.rows, "", options, partial(_indents, path, sheet.name))
+
+
+def sheet_with_best_header(sheets: list[Sheet], known: Known) -> Sheet:
+    def score(sheet: Sheet) -> tuple[bool, int, int]:
+        top = [row for row in sheet.rows[:200] if any(row[1])]
+        return not sheet.is_hidden, find_header(top, known).hits if top else -1, len(top)
+
+    return max(sheets, key=score)
 
 
 def _indents(path: Path, name: str) -> dict[Line, str]:

@@ -7,6 +7,7 @@ const READING = {
   text_column: "Text column",
   pair_column: "Second text of a pair",
   id_column: "Id column",
+  header_row: "Header row, or 0 for none",
   sheet: "Sheet",
   delimiter: "Delimiter",
   encoding: "Encoding",

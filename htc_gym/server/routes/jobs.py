@@ -32,8 +32,9 @@ class Upload(BaseModel):
     text_column: list[str] = Field([], description="This and those below are detected, as by `htc-gym predict`.")
     pair_column: str | None = None
     id_column: str | None = None
+    header_row: int | None = None
     delimiter: str | None = None
-    sheet: str | None = None
+    sheet: list[str] = []
     first_index: int | None = None
     encoding: str | None = None
     format: str | None = None

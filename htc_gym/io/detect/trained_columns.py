@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from htc_gym.io.tables.table import Table, column_name
-from htc_gym.utils.errors import InputError
 
 # A run stores one list of strings. Files of vectors put notes on their features there, and these are no columns.
 _NOTES = ("ARFF features ", "features from ")
@@ -31,11 +30,3 @@ class TrainedColumns(NamedTuple):
 
     def missing_from(self, table: Table) -> list[str]:
         return [title for title in self.texts if column_name(title) not in table.names]
-
-
-def missing_columns(table: Table, titles: Sequence[str], flag: str) -> InputError:
-    missing = ", ".join(map(repr, titles))
-    return InputError(
-        f"{table.path}: training read the column(s) {missing}, which this lacks: {table.listing()}. "
-        f"Restore the name(s), or give {flag}"
-    )

@@ -1,0 +1,38 @@
+"""The usual names of a table's columns, in order of preference."""
+
+from htc_gym.io.detect.levels import is_level
+from htc_gym.io.detect.trained_columns import TrainedColumns
+from htc_gym.io.options import Request
+from htc_gym.io.tables.table import Known, column_name
+
+
+def _names(words: str) -> list[str]:
+    return [column_name(word) for word in words.split()]
+
+
+TEXTS = _names(
+    "text texts token tokens doc_token sentence1 premise body content document sentence description abstract review "
+    "review_text full_text article message summary question query utterance tweet product_description comment"
+)
+TITLES = _names("title headline subject product_title product_name")
+PAIRS = _names("text_pair sentence2 hypothesis")
+IDS = _names("id doc_id document_id uid uuid ticket_id product_id item_id sku")
+VERDICTS = _names("answer applies correct")
+# A table with a name of one rank has its labels there, whatever it has of a later rank.
+LABEL_RANKS = (
+    _names("labels label doc_label gold_label"),
+    _names("categories category category_path label_path topics topic classes class intent taxonomy cats subject_uris"),
+    _names("path paths tags tag targets target genres genre"),
+)
+LABELS = [name for rank in LABEL_RANKS for name in rank]
+# What Label Studio adds to a flat export
+BOOKKEEPING = _names("annotation_id annotator created_at updated_at lead_time agreement")
+
+
+def known_columns(request: Request) -> Known:
+    """A test for the column names that mark a header row: the usual ones, and those of flags or of a trained model."""
+    trained = TrainedColumns.of(request.remembered)
+    asked = [*request.options.columns(), *request.earlier.columns(), *trained.texts, trained.pair]
+    names = {column_name(name) for name in asked if name and not name.isdigit()}
+    names.update(TEXTS, TITLES, PAIRS, IDS, LABELS, ["name", "parent", "parents", "department"])
+    return lambda name: name in names or is_level(name)

@@ -1,0 +1,99 @@
+"""A folder of text files: each file is a document, and the subfolders that it is in spell its label's path."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path, PurePath
+
+from htc_gym.io.batches import batches
+from htc_gym.io.detect.readings import Reading, ask
+from htc_gym.io.options import Request
+from htc_gym.io.tables.table import Row, Table
+from htc_gym.io.text import plain_name, read_text
+from htc_gym.utils.errors import InputError
+from htc_gym.utils.progress import list_first_few, log
+
+_TEXT_SUFFIXES = ("", ".txt", ".text", ".md", ".eml")
+_CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
+_NOTES = ("readme", "license", "licence", "taxonomy", "hierarchy")
+
+
+def read_folder(folder: Path, request: Request, size: int | None, quiet: bool) -> Iterator[Table]:
+    """A document's id is its file's path within the folder. Messages give a file's number in place of a line's."""
+    files = _document_files(folder, request, quiet)
+    encoding = request.options.encoding
+    rows: Iterator[Row] = (
+        (number, [_id_of(file), read_text(folder / file, encoding).strip(), _labels_of(file)])
+        for number, file in enumerate(files, 1)
+    )
+    if request.labelled:
+        rows = _without_copies(rows)
+    return (Table(folder, ["id", "text", "labels"], batch) for batch in batches(rows, size))
+
+
+def _id_of(file: PurePath) -> str:
+    return file.as_posix().encode(errors="replace").decode()  # A name that is not UTF-8 holds surrogates.
+
+
+def _labels_of(file: PurePath) -> list[list[str]] | None:
+    steps = _id_of(file).split("/")[:-1]
+    return [steps] if steps else None
+
+
+def _without_copies(rows: Iterator[Row]) -> Iterator[Row]:
+    """A file that was copied into several subfolders, with its name, is one document with all their labels."""
+    documents: dict[tuple[str, str], Row] = {}
+    for number, (name, text, labels) in rows:
+        _, cells = documents.setdefault((name.rpartition("/")[2], text), (number, [name, text, None]))
+        if labels:
+            cells[2] = [*(cells[2] or []), *labels]
+    return iter(documents.values())
+
+
+def _document_files(folder: Path, request: Request, quiet: bool) -> list[PurePath]:
+    files = list(_walk(folder, PurePath()))
+    pattern = request.options.file_pattern
+    if pattern is not None:
+        chosen = [file for file in files if file.match(pattern)]
+    else:
+        chosen = [file for file in files if len(file.parts) > 1 or not _is_note(file, request)]
+        if not all(map(_is_text_file, chosen)):
+            raise _ask_for_files(folder, chosen)
+    left_out = sorted(set(files) - set(chosen))
+    if left_out and not quiet:
+        log.warning("%s: left out %d file(s): %s", folder, len(left_out), list_first_few([*map(_id_of, left_out)]))
+    return chosen
+
+
+def _is_note(file: PurePath, request: Request) -> bool:
+    """Whether a file beside the subfolders of a corpus is about the documents, and is not one of them."""
+    return request.labelled and (file.name.lower().split(".")[0] in _NOTES or not _is_text_file(file))
+
+
+def _is_text_file(file: PurePath) -> bool:
+    suffix = ".zip" if file.suffix.lower() == ".zip" else plain_name(Path(file)).suffix
+    return suffix in _TEXT_SUFFIXES or suffix[1:].isdigit()
+
+
+def _ask_for_files(folder: Path, files: list[PurePath]) -> InputError:
+    others = [_id_of(file) for file in files if not _is_text_file(file)]
+    suffixes = dict.fromkeys(file.suffix for file in sorted(files, key=_is_text_file, reverse=True) if file.suffix)
+    readings = [Reading(f"Each {suffix} file is one text", [("file_pattern", f"*{suffix}")]) for suffix in suffixes]
+    readings.append(Reading("Every file is one text", [("file_pattern", "*")]))
+    doubt = f"{len(others)} file(s) may not be plain text: {list_first_few(others)}. To read a table, name its file"
+    return ask(folder, doubt, readings)
+
+
+def _walk(folder: Path, within: PurePath) -> Iterator[PurePath]:
+    """Every file's path within the folder, in order, without the hidden ones that systems leave behind."""
+    here = folder / within
+    for entry in sorted(os.scandir(here), key=lambda entry: entry.name):
+        if entry.name.startswith((".", "~$")) or entry.name.lower() in _CLUTTER:
+            continue
+        if not entry.is_dir():
+            if not entry.is_file():
+                raise InputError(f"{entry.path}: this is neither a file nor a folder")
+            yield within / entry.name
+        elif any((folder / above).samefile(entry.path) for above in (within, *within.parents)):
+            raise InputError(f"{entry.path}: this link leads back to a folder that holds it")
+        else:
+            yield from _walk(folder, within / entry.name)
