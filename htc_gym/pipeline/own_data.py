@@ -21,7 +21,7 @@ def read_own_data(config: TrainConfig, results: dict[str, Any], taxonomy: Taxono
     if config.dataset is None and config.data and not config.data.exists():
         return f"it keeps no documents, and its data is no longer at {config.data}"
     try:
-        corpus = load_as_trained(config, results.get("corpus"), taxonomy)
+        corpus = load_as_trained(config, results, taxonomy)
     except InputError as error:
         return f"it keeps no documents, and its data cannot be read ({error.args[0]})"
     if corpus.fingerprint != results.get("corpus"):
@@ -29,7 +29,7 @@ def read_own_data(config: TrainConfig, results: dict[str, Any], taxonomy: Taxono
     return corpus
 
 
-def load_as_trained(config: TrainConfig, fingerprint: object, taxonomy: Taxonomy | None = None) -> Corpus:
+def load_as_trained(config: TrainConfig, results: dict[str, Any], taxonomy: Taxonomy | None = None) -> Corpus:
     """Load the data in the way that gives the run's fingerprint. If no way does, load it as a new run would.
 
     The run's own taxonomy says which columns and signs make its labels. Where the user would be asked, the readings
@@ -43,13 +43,13 @@ def load_as_trained(config: TrainConfig, fingerprint: object, taxonomy: Taxonomy
             break
         settings = untried.popleft()
         try:
-            corpus = load_corpus(settings)
+            corpus = load_corpus(settings, results.get("text_columns", ()))
         except Ambiguous as error:
             untried += [_with_reading(settings, reading) for reading in error.readings]
         except InputError:
             continue
         else:
-            if corpus.fingerprint == fingerprint:
+            if corpus.fingerprint == results.get("corpus"):
                 return corpus
     return load_corpus(config)
 

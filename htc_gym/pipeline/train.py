@@ -128,8 +128,7 @@ def train_or_resume(settings: Mapping[str, Any], out: Path, model_folder: Path |
     require_same_sources(out, recorded_sources(out), with_model_folder(stored, model_folder))
     if folder.is_finished(out):
         model = Model.load(out, settings.get("device", "auto"), trust_code=True, model_folder=model_folder)
-        fingerprint = model.results.get("corpus")
-        require_same_data(out, fingerprint, load_as_trained(stored, fingerprint, model.taxonomy))
+        require_same_data(out, model.results.get("corpus"), load_as_trained(stored, model.results, model.taxonomy))
         log.info("%s is finished already", out)
         # The data may have moved since the run was stored.
         model.agent.config = model.agent.config.model_copy(update={"data": stored.data, "taxonomy": stored.taxonomy})
@@ -141,7 +140,7 @@ def train_or_resume(settings: Mapping[str, Any], out: Path, model_folder: Path |
     for file in folder.run_files(out):
         require_not_input(file, input_files(config))
     _, begun = folder.read_manifest(folder.settings_file(out))
-    return train(config, out, load_as_trained(config, begun.get("corpus")))
+    return train(config, out, load_as_trained(config, begun))
 
 
 def resolve_config(settings: Mapping[str, Any]) -> TrainConfig:

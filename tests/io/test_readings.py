@@ -101,7 +101,7 @@ def test_a_refusal_shows_the_first_rows_and_flags_to_paste(run, tmp_path):
     ],
 )
 def test_a_table_with_no_text_is_refused(tmp_path, rows):
-    with pytest.raises(Ambiguous, match="no column holds text"):
+    with pytest.raises(InputError, match="no column holds text"):
         to_predict(save(tmp_path, "a.csv", table(rows)))
 
 
@@ -235,6 +235,23 @@ def test_a_stand_in_with_a_level_below_it_is_a_name(tmp_path):
 def test_a_taxonomy_settles_any_sign(tmp_path, sign):
     taxonomy = Taxonomy([("", "a"), ("", "b\uff0cc")])
     assert labelled(tmp_path, "a.csv", f"text,label\nx,a{sign}b\uff0cc\n", taxonomy) == {"x": ["a", "b\uff0cc"]}
+
+
+def test_a_label_called_text_does_not_make_its_row_a_header(tmp_path):
+    rows = [*JOINED[:3], ("send one to mum please now", "text"), *JOINED[3:], ("tell dad", "text")]
+    assert len(labelled(tmp_path, "a.csv", table([[*row, ""] for row in rows[:-1]]))) == len(JOINED) + 1
+    assert len(labelled(tmp_path, "a.csv", table(rows))) == len(JOINED) + 2
+
+
+def test_a_few_remarks_are_not_joined_to_the_titles(tmp_path):
+    rows = [[text, "wrong label?" if at == 2 else "", label] for at, (text, label) in enumerate(JOINED)]
+    assert labelled(tmp_path, "a.csv", table([["Title", "Comment", "Label"], *rows])) == EXPECTED
+
+
+def test_in_a_few_rows_a_status_is_not_taken_for_the_labels_because_it_repeats(tmp_path):
+    rows = [[text, NAMES[at], ["open", "closed"][at % 2]] for at, text in enumerate(TEXTS[:8])]
+    content = table([["text", "Team", "Stand"], *rows])
+    assert {"text_column": ["text"], "label_column": ["Team"]} in offered(lambda: labelled(tmp_path, "a.csv", content))
 
 
 def test_a_first_row_with_no_label_is_no_title(tmp_path):

@@ -148,16 +148,17 @@ def _text_readings(table: Table, request: Request, taken: Taken) -> list[list[in
     free = {name for position, name in enumerate(table.names) if position not in taken}
     body = table.first([name for name in names.TEXTS if name in free])
     title = table.first([name for name in names.TITLES if name in free])
-    if body is not None and table.names[body] == "text" and (request.labelled or table.sample(body)):
+    if body is not None and table.names[body] == "text":
         return [[body]]
+    if title is not None and body is not None and table.names[body] == "comment" and _is_remark(table, [body]):
+        body = None
     named = [position for position in (title, body) if position is not None]
     named_cells = [cell for position in named for cell in table.sample(position)]
     others = _columns_of_words(table, request, taken | set(named))
     amounts = {position: amount_of_text(table.sample(position)) for position in others}
     if named_cells and max(amounts.values(), default=0) <= _DOMINANCE * amount_of_text(named_cells):
         return [named]
-    is_remark = _are_stock_values(named_cells) or 2 * len(named_cells) < len(table.sample_rows())
-    if not is_remark:
+    if not _is_remark(table, named):
         return [others[:1], [*named, others[0]], named]
 
     if not table.has_header and not request.labelled and len(others) > 1:
@@ -176,6 +177,11 @@ def _text_readings(table: Table, request: Request, taken: Taken) -> list[list[in
     if not rivals:
         return [[first]]
     return [[first], *([position] for position in rivals), sorted([first, *rivals])]
+
+
+def _is_remark(table: Table, columns: list[int]) -> bool:
+    cells = [cells[position] for _, cells in table.sample_rows() for position in columns if cells[position]]
+    return 2 * len(cells) < len(table.sample_rows()) or _are_stock_values([*map(str, cells)])
 
 
 def _are_stock_values(cells: list[str]) -> bool:

@@ -83,11 +83,11 @@ def _find_start(path: Path, sample: list[Row], request: Request) -> tuple[int, b
         for at in range(1, min(len(rows), header.row + _TITLE_ROWS + 1))
         if rows[at][0] in follows_gap or _is_wider(rows, at)
     ]
-    asked = {"text", *(column_name(name) for name in request.options.columns() if not name.isdigit())}
-    for at in range(min(len(rows), HEADER_WITHIN_ROWS)):
-        is_known = known if at in below_titles else asked.__contains__
-        if _has_column_name(rows[at:], is_known):
-            return rows[at][0], True
+    flagged = {column_name(name) for name in request.options.columns() if not name.isdigit()}
+    for at, (line, cells) in enumerate(rows[:HEADER_WITHIN_ROWS]):
+        may_be_header = all(map(_is_short, cells)) and (at in below_titles or (at <= _TITLE_ROWS and "text" in cells))
+        if flagged.intersection(map(column_name, cells)) or (may_be_header and _has_column_name(rows[at:], known)):
+            return line, True
     if max(len(cells) for _, cells in rows) == 1:
         return 0, False  # Nothing tells the title of a lone column from a text, and every text needs an answer.
 
@@ -130,7 +130,7 @@ def _has_column_name(rows: Sequence[Row], known: Known) -> bool:
         return False
     at = next(at for at, cell in enumerate(cells) if column_name(cell) in names)
     recurs = any(other[at : at + 1] == [cells[at]] and other != cells for _, other in rows[1:])
-    return not recurs and not (len(cells) == 2 and not _is_short(cells[1 - at]))
+    return not recurs and (_filled(rows[0]) > 2 or all(map(_is_short, cells)))
 
 
 def _is_short(cell: str) -> bool:

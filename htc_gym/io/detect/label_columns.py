@@ -13,6 +13,7 @@ from htc_gym.utils.errors import InputError
 
 _CHECKED_COLUMNS = 50
 _COMPARED_COLUMNS = 12
+_ROWS_TO_REPEAT = 30  # In fewer, any column of words may be labels that have not come again yet.
 _ROLES = {"cells": "labels", "levels": "levels", "marks": "one label each", "multi-hot": "multi-hot labels"}
 
 
@@ -66,7 +67,13 @@ def possible_labels(table: Table, taken: set[int | None]) -> list[LabelColumns]:
     samples = {position: table.sample(position) for position in _readable(table, taken)}
     columns = sorted(samples, key=lambda at: (len(set(samples[at])) == 1, not are_texts(samples[at])))
     compared = [position for position in columns if mostly_repeat(samples[position])][:_COMPARED_COLUMNS]
-    chains = (levels.with_nested(table, [position], compared) for position in compared)
+    chains = [levels.with_nested(table, [position], compared) for position in compared]
+    # Too few rows may repeat to bear levels out, but people keep those side by side.
+    for position in columns[:_COMPARED_COLUMNS]:
+        chain = [position]
+        while chain[-1] + 1 in samples and levels.nests(table, chain[-1], chain[-1] + 1, must_recur=False):
+            chain.append(chain[-1] + 1)
+        chains += [chain[:end] for end in range(2, len(chain) + 1) if are_texts(samples[chain[end - 1]])]
     found = [LabelColumns(list(chain), "levels") for chain in dict.fromkeys(map(tuple, chains)) if len(chain) > 1]
     return found + [_laid_out(table, [position]) for position in columns]
 
@@ -201,6 +208,8 @@ def _by_content(table: Table, request: Request, taken: set[int | None]) -> list[
         if not known or _known_share(table, request, chain) > 0.5:
             return [chain]
         known = known[-1:]  # The finest level that the taxonomy holds
+    if len(table.rows) < _ROWS_TO_REPEAT:
+        repeating = [position for position in columns if position in repeating or are_texts(table.sample(position))]
     found = known or paths or repeating or columns
     if len(found) == 1 or known or paths:
         return [_laid_out(table, [position]) for position in found]

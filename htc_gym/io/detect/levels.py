@@ -77,11 +77,11 @@ def share_values(table: Table, first: int, second: int) -> bool:
     return 2 * len(top & below) > len(below) or any(" > " in cell for cell in top)
 
 
-def nests(table: Table, upper: int, lower: int) -> bool:
+def nests(table: Table, upper: int, lower: int, must_recur: bool = True) -> bool:
     """Whether the rows show that `lower` subdivides `upper`: its values recur, and nearly always with one parent."""
     pairs = Counter((str(cells[upper] or ""), str(cells[lower])) for _, cells in table.rows if cells[lower])
     parents, children = {parent for parent, _ in pairs}, {child for _, child in pairs}
-    has_evidence = 2 * len(pairs) <= pairs.total() and 1 < len(parents) < len(children)
+    has_evidence = (2 * len(pairs) <= pairs.total() or not must_recur) and 1 < len(parents) < len(children)
     return has_evidence and "" not in parents and len(pairs) <= 1.2 * len(children)
 
 

@@ -115,6 +115,8 @@ class RowStream:
         else:
             parts = rows_of(self.tables(quiet), self.request, quiet)
         for rows in parts:
+            if not count:
+                self._require_text(rows)
             if len(rows.documents) or not (count or self.request.labelled):
                 yield rows
             count += len(rows.documents)
@@ -125,6 +127,14 @@ class RowStream:
             raise NoDocuments(f"{self.path}: the {what} is empty: it holds no documents")
         if not quiet:  # A program that pipes its texts in may have none this time.
             log.warning("%s: it holds no documents", self.path)
+
+    def _require_text(self, rows: Rows) -> None:
+        """A blank row gets a blank answer, but a table of nothing else has its texts elsewhere, or has lost them."""
+        texts = rows.documents.texts
+        is_detected = not (self.request.labelled or self.request.options.text_column or self.kind in _WITHOUT_COLUMNS)
+        if is_detected and texts and not any(texts):
+            columns = " + ".join(map(repr, rows.text_columns))
+            raise InputError(f"{self.path}: no column holds text: {columns} is empty. --text-column names another")
 
     def tables(self, quiet: bool) -> Iterator[Table]:
         """The file's cells, in the same batches. Files of vectors have none."""

@@ -3,90 +3,75 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-import ijson
-
 from htc_gym.io.batches import batches
 from htc_gym.io.documents.label_studio import is_task
 from htc_gym.io.tables.table import Table, column_name
-from htc_gym.io.text import filled_lines, line_error, stream_lines
+from htc_gym.io.text import line_error, stream_lines
 from htc_gym.utils import limits
 from htc_gym.utils.errors import InputError
 
 TOO_NESTED = f"nested more than {limits.NESTING} deep, which is the limit"
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
 _GAP = re.compile(r"[\s\ufeff,]*")
-_ARRAY = re.compile(r"\s*+\[(.*)\]\s*", re.DOTALL)
-_DEPTH_CHANGE = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
+_LONGEST_WORD = len("-Infinity")
 
 
 def json_values(path: Path, chunks: Iterable[str]) -> Iterator[tuple[int, Any]]:
-    """Each value in the text, or each item of its one array, with the line that it starts on.
+    """Each value in the text, or each item of its one array, with the line that it starts on. The text is streamed."""
+    chunks = filter(None, chunks)
+    text = ""
+    at = 0
+    line = 1
+    depth = None  # 1 inside the array, -1 after it, and 0 if there is none
 
-    An array and JSON Lines are streamed. Anything else is read whole, as is an array that ijson refuses: Python writes
-    NaN, which is not JSON, and only its own parser tells the line of an error. `chunks` is iterated several times.
-    """
-    count = 0
-    with suppress(ijson.JSONError, json.JSONDecodeError, UnicodeError):
-        is_array = next(filter(None, map(str.lstrip, chunks)), "").startswith("[")
-        if is_array or any("\n" in chunk.strip() for chunk in chunks):
-            for found in _array_items(path, chunks) if is_array else _line_values(path, chunks):
-                yield found
-                count += 1
-            return
-    yield from islice(_whole_text_values(path, "".join(chunks)), count, None)
+    def read_more() -> bool:
+        """Double what is left of the text, so that a long value is parsed only a few times."""
+        nonlocal text, at
+        parts = [text[at:]]
+        for chunk in chunks:
+            parts.append(chunk)
+            if sum(map(len, parts)) > 2 * len(parts[0]):
+                break
+        if len(parts) > 1:
+            text = "".join(parts)
+            at = 0
+        return len(parts) > 1
+
+    while at < len(text) or read_more():
+        end = _GAP.match(text, at).end()  # type: ignore[union-attr]
+        if end == at and (text[at], depth) in (("[", None), ("]", 1)):
+            depth = 1 if depth is None else -1
+            end += 1
+        elif end == at:
+            try:
+                value, end = _decode(path, text, at, line)
+            except json.JSONDecodeError as error:
+                may_be_cut = error.msg.startswith("Unterminated") or error.pos >= len(text) - _LONGEST_WORD
+                if may_be_cut and read_more():
+                    continue
+                line += _lines_to_error(text, at, error)
+                raise line_error(path, line, f"not valid JSON ({error.msg})") from None
+            if end == len(text) and read_more():  # A number may go on in the next chunk.
+                continue
+            depth = depth or 0
+            if depth < 0 or (isinstance(value, list) and not depth):
+                raise line_error(path, line, "not valid JSON: expected one array, or one object a line")
+            yield line, value
+        line += text.count("\n", at, end)
+        at = end
+    if depth == 1:
+        raise line_error(path, line, "not valid JSON: the array is not closed")
 
 
-def _array_items(path: Path, chunks: Iterable[str]) -> Iterator[tuple[int, Any]]:
-    """ijson tells no positions, so it is given a line at a time."""
-    events, depth, line = ijson.sendable_list(), 0, 1
-    parser = ijson.basic_parse_coro(events)
-    for piece in (piece for chunk in chunks for piece in chunk.encode().splitlines(keepends=True)):
-        parser.send(piece)
-        for event, value in events:
-            if depth == 1:
-                item, start = ijson.ObjectBuilder(), line
-            is_inside, depth = depth > 0, depth + _DEPTH_CHANGE.get(event, 0)
-            if depth > limits.NESTING + 1:
-                raise line_error(path, line, TOO_NESTED)
-            if is_inside and depth:
-                item.event(event, str(value).lower() if event == "number" else value)
-                if depth == 1:
-                    yield start, item.value
-        events.clear()
-        line += piece.endswith(b"\n")
-    parser.close()
-
-
-def _line_values(path: Path, chunks: Iterable[str]) -> Iterator[tuple[int, Any]]:
-    for line, content in filled_lines(path, chunks):
-        value, end = _decode(path, content, 0, line)
-        if content[end:] not in ("", ","):
-            raise json.JSONDecodeError("Extra data", content, end)
-        yield line, value
-
-
-def _whole_text_values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
-    """The values of a text that is held whole, with commas or only space between them."""
-    array = _ARRAY.fullmatch(text)
-    line, counted, (at, end) = 1, 0, array.span(1) if array else (0, len(text))
-    while (at := _GAP.match(text, at).end()) < end:  # type: ignore[union-attr]
-        line, counted = line + text.count("\n", counted, at), at
-        try:
-            value, at = _decode(path, text, at, line)
-        except json.JSONDecodeError as error:
-            # A record that is cut short shows only at the start of the next line, so name its own.
-            is_spread = text[at:].partition("\n")[0].strip() in "{[" or text[at] == "["
-            within = text[at : error.pos].rstrip().count("\n") if is_spread else 0
-            raise line_error(path, line + within, f"not valid JSON ({error.msg})") from None
-        if at > end or (isinstance(value, list) and not array):
-            raise line_error(path, line, "not valid JSON: expected one array, or one object a line")
-        yield line, value
+def _lines_to_error(text: str, start: int, error: json.JSONDecodeError) -> int:
+    """A record on one line that is cut short shows only at the start of the next, so its own line is named."""
+    first_line, _, rest = text[start : error.pos].rstrip().partition("\n")
+    return 1 + rest.count("\n") if rest and first_line.strip() in "{[" else 0
 
 
 def _decode(path: Path, text: str, at: int, line: int) -> tuple[Any, int]:
