@@ -1,13 +1,15 @@
 """The apostrophe that keeps a spreadsheet program from running a CSV cell as a formula, put on and taken off again."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 
 from htc_gym.io.tables.table import Table
 
 # A text that starts with an apostrophe and a sign gets another, so that taking one off always gives the text back.
-_FORMULA = re.compile(r"'*(?:\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r])")
-_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
+_FORMULA = re.compile(r"[\s']*[=+\-@\uff1d\uff0b\uff0d\uff20]|'*[\t\r]")
+# A number, a telephone number or a dash may start with a sign, but can run nothing.
+_HARMLESS = re.compile(r"[ ']*[+-][\d\s.,:%()-]*(?:[eE][+-]?\d+)?")
 
 ADVICE_COLUMNS = {"suggested", "suggestednames", "current", "currentnames", "doubt"}
 """The columns of a sheet to fill in that are only there to be read by a person, as `column_name` spells them."""
@@ -19,17 +21,25 @@ def advice_columns(table: Table) -> set[int]:
     return {position for position, name in enumerate(table.names) if is_ours and name in ADVICE_COLUMNS}
 
 
+def needs_guard(cell: str) -> bool:
+    return bool(_FORMULA.match(cell)) and not _HARMLESS.fullmatch(cell)
+
+
 def guard_cell(cell: str) -> str:
-    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+    return f"'{cell}" if needs_guard(cell) else cell
+
+
+def unguard_cell(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and needs_guard(cell[1:]) else cell
+
+
+def is_guarded(header: Iterable[str]) -> bool:
+    """Whether these are the column names of a table that we wrote. In any other, an apostrophe is the user's."""
+    names = set(header)
+    return "predictedids" in names or ({"id", "text", "labels"} <= names and bool(names & {"suggested", "scores"}))
 
 
 def unguard_table(table: Table) -> Table:
-    """Undo `guard_cell` in a table that has the columns that we write. In any other, an apostrophe is the user's."""
-    names = set(table.names)
-    if not (({"id", "text", "labels"} <= names and names & {"suggested", "scores"}) or "predictedids" in names):
+    if not is_guarded(table.names):
         return table
-    return replace(table, rows=[(line, [*map(_unguard_cell, cells)]) for line, cells in table.rows])
-
-
-def _unguard_cell(cell: str) -> str:
-    return cell[1:].strip() if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
+    return replace(table, rows=[(line, [unguard_cell(cell).strip() for cell in cells]) for line, cells in table.rows])

@@ -1,51 +1,94 @@
-"""The cells of a file of documents as the user wrote them, with nothing trimmed or left out."""
+"""The cells of a file of documents as the user wrote them, and which rows the documents are on."""
 
 import csv
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
-from htc_gym.io.detect.columns import find_columns
+from htc_gym.corpus import Documents
 from htc_gym.io.detect.dialect import document_rows
 from htc_gym.io.documents.stream import RowStream
 from htc_gym.io.documents.table_rows import rows_of
-from htc_gym.io.tables.table import Row
+from htc_gym.io.export.formula_guard import is_guarded, unguard_cell
+from htc_gym.io.export.table_writer import Dialect
+from htc_gym.io.tables.excel import read_sheets
+from htc_gym.io.tables.table import HEADER_WITHIN_ROWS, Row, column_name
 from htc_gym.io.text import Text
+
+_VECTORS = ("svmlight", "arff")
+
+
+class Source(NamedTuple):
+    """Every row of a file by its sheet, and how it was written. Only a workbook's sheets have names."""
+
+    sheets: dict[str, list[Row]]
+    dialect: Dialect = Dialect()
+
+
+class Placed(NamedTuple):
+    """A document, and the line of its row."""
+
+    line: int
+    id: str
+    text: str
 
 
 class Layout(NamedTuple):
-    """Where the documents of a sheet are."""
+    """Where the documents of one sheet are."""
 
-    lines: list[int]  # Of each document. In joined sheets, each line also has a `sheet`
     header_line: int  # 0 if there is no header
-    sheets: dict[str, int]  # Of a workbook, each with its header's line
+    documents: list[Placed]
 
 
-class Grid(NamedTuple):
-    """Every row of a file, and how it was written if it was delimited."""
-
-    rows: list[Row]
-    layout: Layout
-    delimiter: str | None = None
-    line_end: str = "\r\n"
-    is_plain_utf8: bool = False
-    names_delimiter: bool = False  # Whether it starts with Excel's `sep=` line, which is not among the rows
+def can_be_read_again(stream: RowStream) -> bool:
+    """Of a pipe, only text is kept for another reading."""
+    return isinstance(stream.text, Text) or stream.path.is_file() or stream.path.is_dir()
 
 
-def layout_of(stream: RowStream) -> Layout:
+def has_own_rows(stream: RowStream) -> bool:
+    """Whether the file is laid out as a sheet. Any other is shown as a header and a row for each record."""
+    return stream.kind == "xlsx" or (stream.kind == "csv" and not stream.is_blank)
+
+
+def layout_of(stream: RowStream) -> dict[str, Layout]:
+    """The layout of each sheet that `stream` reads documents from, in their order."""
+    if stream.kind in _VECTORS:
+        return record_layout(pair for rows in stream for pair in _ids_and_texts(rows.documents))
     tables = stream.tables(quiet=True)
     first = next(tables)
-    header_line = find_columns(first, stream.request)[0].header_line if first.rows else first.header_line
-    lines = [line for rows in rows_of(chain([first], tables), stream.request, quiet=True) for line in rows.lines]
-    return Layout(
-        lines, header_line, first.sheets if len(first.sheets) > 1 else dict.fromkeys(first.sheets, header_line)
-    )
+    parts = rows_of(chain([first], tables), stream.request, quiet=True)
+    if not has_own_rows(stream):
+        return record_layout(pair for rows in parts for pair in _ids_and_texts(rows.documents))
+    headers = first.sheets or {"": first.header_line}
+    layouts = {name: Layout(line, []) for name, line in headers.items()}
+    for rows in parts:
+        for line, (name, text) in zip(rows.lines, _ids_and_texts(rows.documents), strict=True):
+            sheet = getattr(line, "sheet", next(iter(layouts)))  # Only the lines of joined sheets name theirs.
+            layouts[sheet].documents.append(Placed(int(line), name, text))
+    return layouts
 
 
-def delimited_grid(stream: RowStream) -> Grid:
+def record_layout(documents: Iterable[tuple[str, str]]) -> dict[str, Layout]:
+    """The layout of a file that is no sheet, from each document's id and text."""
+    return {"": Layout(1, [Placed(line, name, text) for line, (name, text) in enumerate(documents, 2)])}
+
+
+def source_of(stream: RowStream) -> Source:
+    """The file's rows, with no regard to what its columns hold."""
+    if stream.kind == "xlsx":
+        names = stream.request.options.sheet or [None]
+        return Source({sheet.name: sheet.rows for name in names for sheet in read_sheets(stream.path, name)})
+    return _delimited_source(stream) if has_own_rows(stream) else _record_source(stream)
+
+
+def _ids_and_texts(documents: Documents) -> Iterator[tuple[str, str]]:
+    return zip(documents.ids, documents.texts or [""] * len(documents), strict=True)
+
+
+def _delimited_source(stream: RowStream) -> Source:
     assert isinstance(stream.text, Text)
     text, is_plain_utf8 = stream.text.verbatim()
     lines = io.StringIO(text, newline="").readlines()
@@ -54,23 +97,27 @@ def delimited_grid(stream: RowStream) -> Grid:
         (line, _untrimmed(cells, lines[line - 1 : end - 1], delimiter))
         for (line, cells), (end, _) in pairwise([*found, (len(lines) + 1, [])])
     ]
-    names_delimiter = lines[0].lstrip('"').startswith("sep=") and not rows[0][1]
-    line_end = lines[0][len(lines[0].rstrip("\r\n")) :] or "\n"
-    own = None if delimiter == "\0" else delimiter
-    return Grid(rows[names_delimiter:], layout_of(stream), own, line_end, is_plain_utf8, names_delimiter)
+    if any(is_guarded(map(column_name, cells)) for _, cells in rows[:HEADER_WITHIN_ROWS]):
+        rows = [(line, [unguard_cell(cell) for cell in cells]) for line, cells in rows]
+    dialect = Dialect(
+        delimiter=None if delimiter == "\0" else delimiter,
+        line_end=lines[0][len(lines[0].rstrip("\r\n")) :] or "\n",
+        encoding="utf-8" if is_plain_utf8 else "utf-8-sig",  # A file with no mark is for programs that expect none.
+        names_delimiter=lines[0].lstrip('"').startswith("sep=") and not rows[0][1],
+    )
+    return Source({"": rows[1:] if dialect.names_delimiter else rows}, dialect)
 
 
-def record_grid(stream: RowStream) -> Grid:
-    """A row for each document of a file that is no sheet, such as JSON Lines. Vectors are shown by their ids alone."""
-    rows: Iterator[list[Any]]
-    if stream.kind in ("svmlight", "arff"):
-        titles, rows = ["id"], ([name] for part in stream for name in part.documents.ids)
+def _record_source(stream: RowStream) -> Source:
+    """Vectors are shown by their ids alone."""
+    rows: list[list[Any]]
+    if stream.kind in _VECTORS:
+        rows = [["id"], *([name] for part in stream for name in part.documents.ids)]
     else:
         tables = list(stream.tables(quiet=True))
         # A key may first appear in a late record, so the last table has the most columns.
-        titles, rows = tables[-1].titles, (cells for table in tables for _, cells in table.rows)
-    numbered = list(enumerate(([*map(_as_text, cells)] for cells in chain([titles], rows)), 1))
-    return Grid(numbered, Layout([line for line, _ in numbered[1:]], 1, {}))
+        rows = [tables[-1].titles, *(cells for table in tables for _, cells in table.rows)]
+    return Source({"": [(line, [_as_text(cell) for cell in cells]) for line, cells in enumerate(rows, 1)]})
 
 
 def _untrimmed(cells: list[str], lines: list[str], delimiter: str) -> list[str]:

@@ -5,6 +5,8 @@ import io
 import re
 import warnings
 import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,11 +16,11 @@ from htc_gym.io.tables.table import Row, check_width
 from htc_gym.io.text import check_unpacked, read_bytes
 from htc_gym.utils.errors import InputError, is_out_of_memory, unknown
 
+SHEET_ROWS = 2**20
 NO_SAVED_VALUES = (
     "the workbook has no saved values for its formulas. Open it in a spreadsheet program and save it again"
 )
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
-_MOST_ROWS = 2**20
 
 
 class _UnsavedFormula(str):
@@ -32,22 +34,28 @@ class Sheet(NamedTuple):
     spans: list[tuple[int, range]]  # The line and the column positions of each cell that is merged across columns
 
 
-def has_no_saved_value(cell: object) -> bool:
-    """Whether a cell is stored as a formula with no value, and so was read as the formula's own text."""
-    return isinstance(cell, _UnsavedFormula)
-
-
 def is_unsaved_formula(cell: object) -> bool:
     """Whether a cell is a formula with no saved value that refers to other cells or calls a function."""
     return isinstance(cell, _UnsavedFormula) and bool(FORMULA.match(cell))
 
 
+def filled_width(rows: Iterable[Row]) -> int:
+    return max((column for _, cells in rows for column, cell in enumerate(cells, 1) if cell), default=0)
+
+
 def read_sheets(path: Path, name: str | None = None) -> list[Sheet]:
     """The named sheet, or every sheet. There is at least one."""
     content = read_bytes(path)
+    with reading_workbook(path):
+        return _read(path, content, name)
+
+
+@contextmanager
+def reading_workbook(path: Path) -> Iterator[None]:
+    """Report a damaged workbook as bad input."""
     try:
         with warnings.catch_warnings(action="ignore"):  # openpyxl warns of styles and extensions that we ignore.
-            return _read(path, content, name)
+            yield
     except InputError:
         raise
     except Exception as error:  # openpyxl raises exceptions of any type on a damaged workbook.
@@ -62,23 +70,37 @@ def _read(path: Path, content: bytes, name: str | None) -> list[Sheet]:
 
     archive = zipfile.ZipFile(io.BytesIO(content))
     check_unpacked(path, sum(member.file_size for member in archive.infolist()))
+    for part in archive.namelist():
+        if "worksheets/" in part:  # Counting the rows takes a moment, and parsing a million of them far longer.
+            _check_rows(path, archive.read(part).count(b"<row "))
     # One view of the workbook gives formulas as they were typed, and the other their computed values.
     # openpyxl parses with defusedxml, which refuses entities.
-    typed, computed = (openpyxl.load_workbook(io.BytesIO(content), True, data_only=flag) for flag in (False, True))
+    typed = openpyxl.load_workbook(io.BytesIO(content), read_only=True)
+    computed = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
     if name is not None and name not in typed.sheetnames:
         raise InputError(f"{path}: {unknown('sheet', name, typed.sheetnames)}")
-    sheets, size = [], 0
+    sheets = []
+    size = 0
     for sheet in [typed[name]] if name else typed.worksheets:
         rows, size = _rows(path, sheet, computed[sheet.title], size)
         spans = []
         for merged in _MERGED.findall(archive.read(sheet._worksheet_path)):
             left, top, right, bottom = openpyxl.utils.range_boundaries(merged.decode())
-            spans += [(top, range(left - 1, right))] * (right > left)
-            _copy_down(rows[top - 1 : bottom], left - 1)
+            if right > left:
+                spans.append((top, range(left - 1, right)))
+            merged_rows = rows[top - 1 : bottom]
+            size += sum(max(1, left - len(cells)) for _, cells in merged_rows)
+            check_unpacked(path, size)
+            _copy_down(merged_rows, left - 1)
         sheets.append(Sheet(sheet.title, rows, name is None and sheet.sheet_state != "visible", spans))
     if not sheets:
         raise InputError(f"{path}: the file is empty")
     return sheets
+
+
+def _check_rows(path: Path, count: int) -> None:
+    if count > SHEET_ROWS:
+        raise InputError(f"{path}: a sheet has more than {SHEET_ROWS:,} rows, which is the limit. Save it as CSV")
 
 
 def _copy_down(rows: list[Row], column: int) -> None:
@@ -95,11 +117,18 @@ def _rows(path: Path, typed: Any, computed: Any, size: int) -> tuple[list[Row], 
     typed.reset_dimensions()  # The stated size is often wrong.
     rows = []
     formulas: set[tuple[int, int]] = set()
-    for line, cells in zip(range(1, _MOST_ROWS + 1), typed.iter_rows(), strict=False):
-        check_unpacked(path, size := size + len(cells))
+    for line, cells in enumerate(typed.iter_rows(), 1):
+        size += len(cells)
+        check_unpacked(path, size)
+        _check_rows(path, line)
         check_width(path, len(cells), line)
-        formulas.update((line, column) for column, cell in enumerate(cells) if cell.data_type == "f")
-        rows.append((line, [_displayed_text(cell) for cell in cells]))
+        shown = [""] * len(cells)
+        for column, cell in enumerate(cells):
+            if cell.value is not None:
+                shown[column] = _displayed_text(cell)
+                if cell.data_type == "f":
+                    formulas.add((line, column))
+        rows.append((line, shown))
     if not formulas:
         return rows, size
     computed.reset_dimensions()
