@@ -8,6 +8,7 @@ from htc_gym.io.documents.stream import RowStream
 from htc_gym.io.export.predictions import check_documents_fit, check_output, write_predictions
 from htc_gym.io.export.returned_sheet import check_sheet_output, write_sheet
 from htc_gym.io.export.source_cells import can_be_read_again
+from htc_gym.io.export.table_writer import is_workbook
 from htc_gym.io.options import ReadOptions
 from htc_gym.pipeline.model import Model
 from htc_gym.review.triage import Prediction, PredictOptions, check_options, predictions
@@ -47,7 +48,7 @@ class FileJob:
     def write(self, out: Path) -> int:
         """Write the predictions, and return their number."""
         if not self._keep_columns:
-            if can_be_read_again(self._stream):
+            if is_workbook(out) and can_be_read_again(self._stream):
                 check_documents_fit(out, (rows.documents for rows in self._stream))
             return write_predictions(out, self.batches(), self._model.taxonomy)
         found = (prediction for _, batch in self.batches() for prediction in batch)

@@ -5,6 +5,7 @@ under the header. Blank rows and repeats of the header have no number, and the n
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
@@ -16,12 +17,13 @@ from htc_gym.utils.normalising import normalise
 Stored = Sequence[tuple[str, str]]
 """Each document's id and text."""
 
-_IsOwnId = Callable[[str, list[str], int], bool]
+_IdTest = Callable[[str, list[str], int], bool]
+"""Whether an id can be that of a row with these cells and this number."""
 
 _HEADER_WITHIN_ROWS = 40
 _ROWS_TO_FIND_HEADER = 500
 # The strictest come first, since a small id may by chance be another row's number, or a number in its cells.
-_ID_TESTS: list[_IsOwnId] = [
+_ID_TESTS: list[_IdTest] = [
     lambda name, cells, number: name in cells,
     lambda name, cells, number: name == str(number),
     lambda name, cells, number: name in cells or name == str(number),
@@ -37,50 +39,55 @@ def find_places(sheets: dict[str, list[Row]], stored: Stored, has_header: bool) 
     """The layout of each sheet that has documents, or None unless every document is found, in order."""
     trimmed = {name: [(line, _trimmed(cells)) for line, cells in rows] for name, rows in sheets.items()}
     for is_own_id in _ID_TESTS:
+        search = _Search(stored, has_header, is_own_id)
         layouts = {}
-        before = _Progress()
+        progress = _Progress()
         for name, rows in trimmed.items():
-            start = _first_body_row(rows[:_ROWS_TO_FIND_HEADER], stored, before, is_own_id)
-            placed, after = _walk(rows, start, stored, before, is_own_id)
+            start = search.body_start(rows[:_ROWS_TO_FIND_HEADER], progress)
+            placed, progress = search.walk(rows, start, progress)
             if placed:
                 layouts[name] = Layout(rows[start - 1][0] if start and has_header else 0, placed)
-                before = after
-        if before.documents == len(stored):
+        if progress.documents == len(stored):
             return layouts
     return None
 
 
-def _first_body_row(rows: list[Row], stored: Stored, before: _Progress, is_own_id: _IsOwnId) -> int:
-    """The position after the header: the row under which most documents are found, and then the fullest and last."""
+@dataclass
+class _Search:
+    stored: Stored
+    has_header: bool
+    is_own_id: _IdTest
 
-    def merit(start: int) -> tuple[int, int, int]:
-        placed, _ = _walk(rows, start, stored, before, is_own_id)
-        return len(placed), sum(map(bool, rows[start - 1][1])) if start else 0, start
+    def body_start(self, rows: list[Row], before: _Progress) -> int:
+        """The position after the header. That has the most documents under it, and then the most cells of words."""
 
-    after_filled = (position for position, (_, cells) in enumerate(rows, 1) if cells)
-    return max([0, *islice(after_filled, _HEADER_WITHIN_ROWS)], key=merit)
+        def merit(start: int) -> tuple[int, int]:
+            placed, _ = self.walk(rows, start, before)
+            header = rows[start - 1][1] if start else []
+            return len(placed), sum(cell[:1].isalpha() for cell in header)
 
+        after_filled = (position for position, (_, cells) in enumerate(rows, 1) if cells)
+        return max([0, *islice(after_filled, _HEADER_WITHIN_ROWS)], key=merit)
 
-def _walk(
-    rows: list[Row], start: int, stored: Stored, before: _Progress, is_own_id: _IsOwnId
-) -> tuple[list[Placed], _Progress]:
-    """Give each row from `start` on to the next document, if it is that document's."""
-    header = rows[start - 1][1] if start else []
-    is_one_column = filled_width(rows[start:]) <= 1 and len(header) <= 1  # Then a blank row may be a document.
-    placed: list[Placed] = []
-    number = before.rows
-    for line, cells in rows[start:]:
-        if before.documents + len(placed) == len(stored):
-            break
-        if not is_one_column and cells in ([], header):
-            continue
-        name, text = stored[before.documents + len(placed)]
-        if is_own_id(name, cells, number) and _is_made_of(text, cells):
-            placed.append(Placed(line, name, text))
-        elif not cells:
-            continue
-        number += 1
-    return placed, _Progress(before.documents + len(placed), number)
+    def walk(self, rows: list[Row], start: int, before: _Progress) -> tuple[list[Placed], _Progress]:
+        """Give each row from `start` on to the next document, if it is that document's."""
+        header = rows[start - 1][1] if start and self.has_header else []
+        width = max(1, len(header), filled_width(rows[start:]))
+        placed = []
+        count, number = before
+        for line, cells in rows[start:]:
+            if count == len(self.stored):
+                break
+            if width > 1 and cells in ([], header):  # In a single column, any row may be a document.
+                continue
+            name, text = self.stored[count]
+            if self.is_own_id(name, cells, number) and _has_text(cells, width, text):
+                placed.append(Placed(line, name, text))
+                count += 1
+                number += 1
+            elif cells:
+                number += 1
+        return placed, _Progress(count, number)
 
 
 def _trimmed(cells: list[str]) -> list[str]:
@@ -91,8 +98,10 @@ def _trimmed(cells: list[str]) -> list[str]:
     return trimmed
 
 
-def _is_made_of(text: str, cells: list[str]) -> bool:
-    """Several columns are joined into one text with newlines, and not always from left to right."""
+def _has_text(cells: list[str], width: int, text: str) -> bool:
+    if not text:
+        return len(cells) < width or not all(cells)
+    # Several columns are joined into one text with newlines, and not always from left to right.
     return set(_lines(text)) <= {line for cell in cells for line in _lines(cell)}
 
 

@@ -99,7 +99,7 @@ def test_an_apostrophe_in_a_users_own_file_stays(tmp_path):
 
 def test_a_text_too_long_for_a_cell_is_refused_and_not_cut(tmp_path):
     documents = Documents(["long"], ["word " * 7000])
-    with pytest.raises(InputError, match="row 2 has a text of more than 32,767 characters.*'long'"):
+    with pytest.raises(InputError, match=r"row 2 has a text of more than 32,767 characters.*'long'"):
         written(tmp_path / "sheet.xlsx", documents)
     assert not list(tmp_path.iterdir())
     assert RowStream(written(tmp_path / "sheet.csv", documents)).first_batch.documents.hashes() == documents.hashes()
