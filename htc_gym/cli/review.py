@@ -52,7 +52,7 @@ def review(
     """
     from htc_gym.corpus import Documents
     from htc_gym.io.documents.stream import RowStream
-    from htc_gym.io.export.predictions import check_output, plain_predictions, write_predictions
+    from htc_gym.io.export.predictions import check_documents_fit, check_output, plain_predictions, write_predictions
     from htc_gym.io.options import ReadOptions
     from htc_gym.pipeline.model import Model
     from htc_gym.pipeline.sources import input_files
@@ -73,6 +73,8 @@ def review(
     stream = RowStream(file, options, labelled=False, remembered=model.text_columns, taxonomy=model.taxonomy)
     parts = [rows.documents for rows in stream]
     documents = Documents.join(parts) if parts else Documents([], [])
+    if out is not None:
+        check_documents_fit(out, [documents])
 
     def batches() -> Iterator[tuple[Documents, Iterator[dict[str, Any]]]]:
         terminal, results = _Terminal(model.taxonomy, documents), []

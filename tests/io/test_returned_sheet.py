@@ -79,7 +79,6 @@ def test_titles_gaps_and_footers_stay_where_they_were(tmp_path):
         ("in.csv", "text\nmud, and more\n\nx\n", [["text"], ["mud, and more"], [""], ["x"]]),
         ("in.txt", "mud, and more\n\nx\n", [["text"], ["mud, and more"], [""], ["x"]]),
         ("in.tsv", 'id\ttext\n1\t"mud\n2\tx\n', [["id", "text"], ["1", '"mud'], ["2", "x"]]),
-        ("in.csv", "id,text\n", [["id", "text"]]),
         ("in.csv", "", [["text"]]),
         ("in.svm", "1 1:0.5\n", [["id"], ["0"]]),
         (

@@ -1,10 +1,8 @@
-"""The totals, footers and section headings in a sheet of labelled documents, which would pass for labels.
-
-Input to `predict` has none: there every row is answered.
-"""
+"""The totals, footers and section headings in a sheet. In input to `predict`, no row that has a text is one."""
 
 import re
 from collections import Counter
+from itertools import takewhile
 
 from htc_gym.io.detect.cells import is_text
 from htc_gym.io.detect.columns import Columns
@@ -30,9 +28,12 @@ class FooterFinder:
     def find(self, table: Table) -> set[int]:
         """The positions in this batch of the rows to leave out."""
         positions = self._columns.labels.positions
-        if not table.is_sheet or not positions:
+        if not table.is_sheet:
             return set()
         has_text = [any(cells[at] for at in self._columns.texts) for _, cells in table.rows]
+        if not positions:  # Only the very last rows go, so that predictions line up with the file.
+            rows = reversed(range(len(table.rows)))
+            return set(takewhile(lambda row: not has_text[row] and _is_summary(table.rows[row][1]), rows))
         labels = table.column(positions[0])
         self._uses.update(label for label, is_document in zip(labels, has_text, strict=True) if is_document)
         found = set()

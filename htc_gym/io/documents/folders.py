@@ -21,32 +21,27 @@ def read_folder(folder: Path, request: Request, size: int | None, quiet: bool) -
     """A document's id is its file's path within the folder. Messages give a file's number in place of a line's."""
     files = _document_files(folder, request, quiet)
     encoding = request.options.encoding
-    rows: Iterator[Row] = (
-        (number, [_id_of(file), read_text(folder / file, encoding).strip(), _labels_of(file)])
-        for number, file in enumerate(files, 1)
+    rows = (
+        (number, [_id_of(file), read_text(folder / file, encoding).strip()]) for number, file in enumerate(files, 1)
     )
     if request.labelled:
-        rows = _without_copies(rows)
-    return (Table(folder, ["id", "text", "labels"], batch) for batch in batches(rows, size))
+        return (Table(folder, ["id", "text", "labels"], batch) for batch in batches(_labelled(rows), size))
+    return (Table(folder, ["id", "text"], batch) for batch in batches(rows, size))
 
 
 def _id_of(file: PurePath) -> str:
     return file.as_posix().encode(errors="replace").decode()  # A name that is not UTF-8 holds surrogates.
 
 
-def _labels_of(file: PurePath) -> list[list[str]] | None:
-    steps = _id_of(file).split("/")[:-1]
-    return [steps] if steps else None
-
-
-def _without_copies(rows: Iterator[Row]) -> Iterator[Row]:
+def _labelled(rows: Iterator[Row]) -> list[Row]:
     """A file that was copied into several subfolders, with its name, is one document with all their labels."""
     documents: dict[tuple[str, str], Row] = {}
-    for number, (name, text, labels) in rows:
-        _, cells = documents.setdefault((name.rpartition("/")[2], text), (number, [name, text, None]))
-        if labels:
-            cells[2] = [*(cells[2] or []), *labels]
-    return iter(documents.values())
+    for number, (path, text) in rows:
+        *steps, name = path.split("/")
+        _, cells = documents.setdefault((name, text), (number, [path, text, None]))
+        if steps:
+            cells[2] = [*(cells[2] or []), steps]
+    return list(documents.values())
 
 
 def _document_files(folder: Path, request: Request, quiet: bool) -> list[PurePath]:
