@@ -12,12 +12,15 @@ import numpy as np
 from scipy import sparse
 
 from htc_gym.taxonomy import Taxonomy, leaves
+from htc_gym.utils import limits
+from htc_gym.utils.arrays import weighed_chunks
 from htc_gym.utils.errors import InputError, unknown
 from htc_gym.utils.progress import log
 
 SPLITS = ("train", "dev", "test")
 _HELD_OUT_SHARES = {"test": 0.2, "dev": 0.1}
 _ENOUGH_TO_HOLD_OUT = 10
+_CHARACTERS_IN_BATCH = 2**22
 # Below this `share_with_peers`, most held-out documents have a label that nothing else can teach.
 ENOUGH_WITH_PEERS = 0.5
 
@@ -32,13 +35,15 @@ class RowNumber(str):
 class Documents:
     """N documents: texts, text pairs, or a sparse float32 `(N, features)` matrix.
 
-    They carry no labels, so no encoder can see any.
+    They carry no labels, so no encoder can see any. A missing number is 0 in `vectors`. If the file's format can tell
+    it from a real 0, the sparse bool `(N, features)` `gaps` marks it.
     """
 
     ids: list[str]
     texts: list[str] | None = None
     text_pairs: list[str] | None = None
     vectors: sparse.csr_array | None = None
+    gaps: sparse.csr_array | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -51,8 +56,34 @@ class Documents:
         def pick(items: list[str] | None) -> list[str] | None:
             return None if items is None else [items[row] for row in rows]
 
-        vectors = None if self.vectors is None else self.vectors[np.asarray(rows, np.int64)]
-        return Documents([self.ids[row] for row in rows], pick(self.texts), pick(self.text_pairs), vectors)
+        def pick_rows(matrix: sparse.csr_array | None) -> sparse.csr_array | None:
+            return None if matrix is None else matrix[np.asarray(rows, np.int64)]
+
+        ids = [self.ids[row] for row in rows]
+        return Documents(ids, pick(self.texts), pick(self.text_pairs), pick_rows(self.vectors), pick_rows(self.gaps))
+
+    def lengths(self) -> np.ndarray:
+        """Int `(N,)`: the characters in each text with its pair, or the entries in each vector."""
+        if self.vectors is not None:
+            return np.diff(self.vectors.indptr)
+        lengths = np.zeros(len(self), np.int64)
+        for texts in filter(None, (self.texts, self.text_pairs)):
+            lengths += np.fromiter(map(len, texts), np.int64, len(texts))
+        return lengths
+
+    def batch_rows(self, size: int) -> list[np.ndarray]:
+        """The rows in batches of at most `size`. Memory goes by characters, so long documents get smaller batches."""
+        return weighed_chunks(self.lengths(), size, _CHARACTERS_IN_BATCH)
+
+    def check_lengths(self, source: object) -> None:
+        """Refuse a text that passes the limit. It is for new input: what a run or a store already holds stays usable."""
+        lengths = self.lengths()
+        if self.texts and lengths.max() > limits.TEXT_CHARACTERS:
+            row = np.argmax(lengths > limits.TEXT_CHARACTERS)
+            raise InputError(
+                f"{source}: document {self.ids[row][:60]!r}, which starts {self.texts[row][:40]!r}, has "
+                f"{lengths[row]:,} characters, and {limits.TEXT_CHARACTERS:,} is the limit. Split it or shorten it"
+            )
 
     def full_texts(self) -> list[str]:
         """Each text, followed by the other half of its pair if it has one."""
@@ -70,6 +101,12 @@ class Documents:
             return self.vectors[:, :width]
         return sparse.csr_array((self.vectors.data, self.vectors.indices, self.vectors.indptr), (len(self), width))
 
+    def gaps_of_width(self, width: int) -> sparse.csr_array:
+        """The gaps, padded or cut to `width` features. Documents that cannot have any get an empty matrix."""
+        gaps = sparse.csr_array((len(self), width), dtype=bool) if self.gaps is None else self.gaps.copy()
+        gaps.resize(len(self), width)
+        return gaps
+
     def hashes(self) -> np.ndarray:
         """Uint64 `(N,)`: a hash of each document's text or vector, which is the same for its copies."""
         return self._hashes
@@ -81,6 +118,9 @@ class Documents:
         else:
             indices, values = vectors.indices.astype("<i8"), vectors.data.astype("<f4")
             contents = (indices[a:b].tobytes() + values[a:b].tobytes() for a, b in pairwise(vectors.indptr))
+        if self.gaps is not None:
+            missing = (self.gaps.indices[a:b].astype("<i8").tobytes() for a, b in pairwise(self.gaps.indptr))
+            contents = (content + columns for content, columns in zip(contents, missing, strict=True))
         return np.frombuffer(b"".join(hashlib.sha256(content).digest()[:8] for content in contents), "<u8")
 
     @staticmethod
@@ -88,14 +128,18 @@ class Documents:
         ids = [name for part in parts for name in part.ids]
         if parts[0].vectors is not None:
             width = max(part.vectors.shape[1] for part in parts if part.vectors is not None)
-            return Documents(ids, vectors=sparse.vstack([part.vectors_of_width(width) for part in parts], format="csr"))
+            vectors = sparse.vstack([part.vectors_of_width(width) for part in parts], format="csr")
+            if all(part.gaps is None for part in parts):
+                return Documents(ids, vectors=vectors)
+            gaps = sparse.vstack([part.gaps_of_width(width) for part in parts], format="csr")
+            return Documents(ids, vectors=vectors, gaps=gaps)
         texts = list(chain.from_iterable(part.texts or [] for part in parts))
         pairs = list(chain.from_iterable(part.text_pairs or [""] * len(part) for part in parts))
         return Documents(ids, texts, pairs if any(pairs) else None)
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the content, for caches."""
+        """A hash of the texts or the vectors, for caches. It leaves out `gaps`, since runs store it."""
         content = json.dumps([self.texts, self.text_pairs]).encode()
         return hashlib.sha256(content + matrix_digest(self.vectors)).hexdigest()
 

@@ -305,7 +305,7 @@ class Taxonomy:
         """
         found, shown = self.matches(label), PATH_SEPARATOR.join(split_path(label))
         if not found:
-            nearest = suggest(shown, [*self.labels, *self.names])
+            nearest = _suggest_code(shown, [*self.labels, *self.aliases]) or suggest(shown, [*self.labels, *self.names])
             raise UnknownLabel(f"unknown label {shown[:200]!r}: it is not in the taxonomy.{nearest}")
         if len(found) > 1:
             choices = " or ".join(repr(self.labels[label]) for label in found[:5])
@@ -409,6 +409,21 @@ def path_nodes(paths: Iterable[Label]) -> list[tuple[str, ...]]:
         if len(nodes) > limits.LABELS:
             raise InputError(_TOO_MANY)
     return list(nodes)
+
+
+def _suggest_code(number: str, codes: Iterable[str]) -> str:
+    """A sentence that names the codes which a spreadsheet would turn into `number`, or nothing if there are none."""
+    value = _without_idle_zeros(number)
+    found = [repr(code) for code in codes if value is not None and _without_idle_zeros(code) == value]
+    if not found:
+        return ""
+    return f" Did you mean {' or '.join(found[:5])}? A spreadsheet drops a code's zeros unless its column is text."
+
+
+def _without_idle_zeros(code: str) -> tuple[str, str] | None:
+    """The digits before and after the point or comma of a code that passes for a number, such as 01.10."""
+    match = re.fullmatch(r"([0-9]+)(?:[.,]([0-9]+))?", code)
+    return (match[1].lstrip("0"), (match[2] or "").rstrip("0")) if match else None
 
 
 def _other_names(synonyms: Iterable[str], name: str) -> tuple[str, ...]:

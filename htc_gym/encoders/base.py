@@ -185,7 +185,7 @@ class Encoder(ABC):
 def in_parts(encode: Callable[[Documents], Features], documents: Documents, title: str) -> Features:
     """Encode the documents a part at a time, which bounds the scratch memory and lets processes share the work."""
     parts = np.array_split(np.arange(len(documents)), group.size * math.ceil(len(documents) / _PART / group.size) or 1)
-    parts = [rows for rows in parts if len(rows)] or parts[:1]
+    parts = [rows[some] for rows in parts for some in documents.take(rows).batch_rows(_PART)] or parts[:1]
     encoded = distributed_map(lambda rows: encode(documents.take(rows)), track(parts, title))
     first = next(encoded)
     if not isinstance(first, np.ndarray):

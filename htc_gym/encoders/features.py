@@ -41,7 +41,7 @@ class SplitFeatures:
         encoder, documents = self._encoder, self._corpus.split(split).documents
         if not encoder.cached:
             return encoder.transform_split(documents)
-        key = [*self._key(), documents.fingerprint]
+        key = [*self._key(), documents.fingerprint, matrix_digest(documents.gaps).hex()]
         encode = partial(in_parts, encoder.transform, documents, f"encoding {split}")
         return cached(type(encoder).__name__, key, lambda: {"features": encode()})["features"]
 
@@ -56,6 +56,7 @@ class SplitFeatures:
             self._encoder.keeps_documents,
             options.get("model") and model_version(options["model"]),
             train.documents.fingerprint,
+            matrix_digest(train.documents.gaps).hex(),
             matrix_digest(train.gold).hex(),
             [taxonomy.edges, taxonomy.names, taxonomy.descriptions, taxonomy.synonyms],
             unlabelled and unlabelled.fingerprint,

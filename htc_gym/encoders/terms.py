@@ -9,8 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-# The scratch arrays of this many texts fit a CPU's cache.
+from htc_gym.utils.arrays import weighed_chunks
+
+# The scratch arrays of this many texts, with this many words in all, fit a CPU's cache.
 _PART = 512
+_WORDS_IN_PART = 2**16
 _NGRAM = 4
 # An n-gram is known by a 64-bit hash: the sum of its code points times these. A collision is vanishingly unlikely.
 _MIXERS = np.array([0x1E3779B97F4A7C15, 0x3F58476D1CE4E5B9, 0x14D049BB133111EB, 0x2545F4914F6CDD1D])
@@ -47,7 +50,8 @@ class Tokenized(NamedTuple):
         return Tokenized(self.words, self.tokens[ranges(self.starts[:-1], lengths)], np.r_[0, lengths.cumsum()])
 
     def parts(self) -> Iterator["Tokenized"]:
-        return (self.between(first, first + _PART) for first in range(0, self.size, _PART))
+        for rows in weighed_chunks(np.diff(self.starts), _PART, _WORDS_IN_PART):
+            yield self.between(rows[0], rows[-1] + 1)
 
     def rows(self) -> np.ndarray:
         """Return the text that each token is in."""

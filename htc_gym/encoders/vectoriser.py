@@ -27,12 +27,13 @@ class Vectoriser:
     """Makes tf-idf vectors. Its terms are "words" (with word pairs) or "characters" (4-grams within a word).
 
     Its state may have "openings", pairs of a length and a count: so many first words count so many times more.
+    That of given vectors may have "gap_columns": each of those gets a further column, which marks its missing values.
     """
 
     def __init__(self, state: State) -> None:
         self.state = state
         self.reads_texts, self.token_rules = "vocabulary" in state, state.get("token_rules", 1)
-        self.width = len(state["idf" if self.reads_texts else "columns"])
+        self.width = len(state["idf" if self.reads_texts else "columns"]) + len(state.get("gap_columns", ()))
 
     @classmethod
     def fit(
@@ -78,16 +79,27 @@ class Vectoriser:
     def _columns(self) -> dict[str, int]:
         return dict(zip(self.state["vocabulary"], range(self.width), strict=True))
 
-    def _of_vectors(self, vectors: sparse.csr_array) -> sparse.csr_array:
-        columns, found = self.state["columns"], vectors.indices
-        if columns[-1] != self.width - 1:
-            # By search, since indexing columns takes memory for each of what may be 2**31 hashed features.
-            found = np.searchsorted(columns, found)
-        found = found.clip(max=self.width - 1).astype(np.int32)
-        values = vectors.data * (columns[found] == vectors.indices)
-        known = sparse.csr_array((values, found, vectors.indptr.astype(np.int32)), (vectors.shape[0], self.width))
-        known.eliminate_zeros()
+    def _of_vectors(self, documents: Documents) -> sparse.csr_array:
+        assert documents.vectors is not None
+        known = in_columns(documents.vectors, self.state["columns"])
+        if "gap_columns" in self.state:
+            gap_columns = self.state["gap_columns"]
+            marks = in_columns(documents.gaps_of_width(gap_columns[-1] + 1), gap_columns)
+            known = sparse.hstack([known, marks], format="csr", dtype=np.float32)
         return unit_rows(known)
+
+
+def in_columns(vectors: sparse.csr_array, columns: np.ndarray) -> sparse.csr_array:
+    """Return only these ascending columns of the vectors."""
+    found = vectors.indices
+    if columns[-1] != len(columns) - 1:
+        # By search, since indexing columns takes memory for each of what may be 2**31 hashed features.
+        found = np.searchsorted(columns, found)
+    found = found.clip(max=len(columns) - 1).astype(np.int32)
+    values = vectors.data * (columns[found] == vectors.indices)
+    known = sparse.csr_array((values, found, vectors.indptr.astype(np.int32)), (vectors.shape[0], len(columns)))
+    known.eliminate_zeros()
+    return known
 
 
 def fit_joined(
@@ -110,7 +122,8 @@ def fit_joined(
         if vectors.shape[1] > max_width or fewest > 1:
             used, frequency = used_columns(documents, fewest)
             columns = used[_most_common(frequency, max_width)]
-        fitted = [Vectoriser({"columns": columns})]
+        gap_columns = np.intersect1d(columns, columns_with_gaps(documents, fewest))
+        fitted = [Vectoriser({"columns": columns} | ({"gap_columns": gap_columns} if len(gap_columns) else {}))]
         return fitted, transform_joined(fitted, documents)
 
     fitted, texts = fit_vocabularies(documents, kinds, max_width, token_rules, unlabelled, label_texts, fewest)
@@ -126,6 +139,14 @@ def used_columns(documents: Documents, fewest: int) -> tuple[np.ndarray, np.ndar
     if fewest > 1 and frequency.max(initial=0) < fewest:
         raise _too_few_documents(fewest)
     return used[frequency >= fewest], frequency[frequency >= fewest]
+
+
+def columns_with_gaps(documents: Documents, fewest: int) -> np.ndarray:
+    """Return the columns of given vectors in which `fewest` different documents have a missing value."""
+    if documents.gaps is None:
+        return np.zeros(0, np.int64)
+    distinct = np.unique(documents.hashes(), return_index=True)[1]
+    return np.flatnonzero(documents.gaps[distinct].sum(axis=0) >= fewest)
 
 
 def fit_vocabularies(
@@ -159,7 +180,7 @@ def transform_joined(vectorisers: list[Vectoriser], documents: Documents) -> spa
     if documents.kind != expected:
         raise InputError(f"the model was trained on {expected}, but these documents are {documents.kind}")
     if documents.vectors is not None:
-        return vectorisers[0]._of_vectors(documents.vectors)
+        return vectorisers[0]._of_vectors(documents)
     texts, rules = documents.full_texts(), vectorisers[0].token_rules
     if len(texts) == 1 and len(texts[0]) <= _SHORT_TEXT:
         return _tf_idf_of_one(vectorisers, tokenize(texts[0], rules))

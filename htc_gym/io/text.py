@@ -12,7 +12,7 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import chain, count, islice
+from itertools import chain, count, filterfalse, islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -25,9 +25,13 @@ from htc_gym.utils.progress import log
 STDIN = Path("-")
 READ_ERRORS = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, NotImplementedError, RuntimeError)
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": None}
-_CHUNK, _BYTES_IN_MEMORY, _SAMPLE_BYTES = 2**20, 2**26, 2**16
-# A word or two with accents fit many code pages about equally badly. Such a file is most often Excel's Western one.
-_LEAST_CONFIDENCE = 0.11
+_CHUNK = 2**20
+_BYTES_IN_MEMORY = 2**26
+# A file's first lines make chardet lean to their language where a lone accent would leave it to chance.
+_TOP_BYTES = 160
+# Decoding with this handler puts half a surrogate pair, which no text holds, in place of each bad byte.
+_BAD_BYTE = "\udcff"
+codecs.register_error("htc_gym.mark", lambda error: (_BAD_BYTE, error.end))  # type: ignore[attr-defined]
 
 
 def plain_name(path: Path) -> Path:
@@ -56,36 +60,47 @@ def read_bytes(path: Path) -> bytes:
 class Text:
     """A file's text in chunks, with every line end as `\\n`. It can be iterated again, and is never held whole.
 
-    With `unless_unicode`, the given `encoding` is ignored if the file is in UTF-8, UTF-16 or UTF-32.
+    A byte that does not decode is an error, unless `encoding` ends in `:replace`. With `unless_unicode`, `encoding` is
+    ignored if the file is in UTF-8, UTF-16 or UTF-32. With `quiet`, only `self.encoding` tells what was detected.
     """
 
-    def __init__(self, path: Path, encoding: str | None = None, unless_unicode: bool = False) -> None:
-        self._path, self._copy = path, None
+    def __init__(
+        self, path: Path, encoding: str | None = None, unless_unicode: bool = False, quiet: bool = False
+    ) -> None:
+        self._path = path
+        self._copy = None
         # A pipe can be read only once, and unpacking is too slow to repeat.
         if path == STDIN or not path.is_file() or path.suffix.lower() in _OPENERS:
             self._copy = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
             weakref.finalize(self, self._copy.close)
             for chunk in iter(lambda: sys.stdin.buffer.read(_CHUNK), b"") if path == STDIN else _byte_chunks(path):
                 self._copy.write(chunk)
-        if encoding and unless_unicode and _detect_encoding(self._bytes()).startswith("utf"):
-            encoding = None
-        self._encoding = encoding or _detect_encoding(self._bytes())
+        given, _, errors = (encoding or "").partition(":")
+        if given and unless_unicode and _detect_encoding(self._bytes()).startswith("utf"):
+            given = ""
+        self.encoding = given or _detect_encoding(self._bytes())
         try:
-            is_binary, flaw = _is_binary(_decoded(self._bytes(), self._encoding, "strict")), None
-        except UnicodeError as error:
-            if encoding:
-                raise InputError(f"{path}: it is not {encoding}: {error}") from None
-            is_binary, flaw = _is_binary(_decoded(self._bytes(), self._encoding, "replace")), error
-        if is_binary:
-            raise InputError(f"{path}: this is not a text file. If it is one, give its --encoding")
-        if flaw:
-            log.warning("%s: some bytes are not %s, and were replaced. --encoding names another", path, self._encoding)
-        elif not encoding and not self._encoding.startswith("utf"):
-            log.warning("%s is not UTF-8: read as %s. --encoding names another", path, self._encoding)
+            if _is_binary(_decoded(self._bytes(), self.encoding)):
+                raise InputError(f"{path}: this is not a text file. If it is one, give its --encoding")
+            if errors != "replace":
+                self._refuse_bad_bytes()
+        except UnicodeError as error:  # The codec for UTF-16 takes no file that lacks a byte-order mark.
+            raise InputError(f"{path}: it is not {self.encoding}: {error}") from None
+        if not (given or quiet or self.encoding.startswith("utf")):
+            log.warning("%s is not UTF-8: read as %s. --encoding names another", path, self.encoding)
+
+    def _refuse_bad_bytes(self) -> None:
+        line = 1
+        for chunk in _decoded(self._bytes(), self.encoding, "htc_gym.mark"):
+            good, bad, _ = chunk.partition(_BAD_BYTE)
+            line += good.count("\n")
+            if bad:
+                advice = f"Mend it, or give another --encoding. --encoding {self.encoding}:replace replaces such bytes"
+                raise line_error(self._path, line, f"it is not {self.encoding}. {advice}")
 
     def __iter__(self) -> Iterator[str]:
         held = ""
-        for chunk in _decoded(self._bytes(), self._encoding, "replace"):
+        for chunk in _decoded(self._bytes(), self.encoding):
             # Ctrl-Z, DOS's end-of-file mark, is dropped only if nothing follows it.
             chunk, held = held + chunk.removesuffix("\x1a"), "\x1a" * chunk.endswith("\x1a")
             yield chunk.replace("\0", " ")
@@ -93,7 +108,7 @@ class Text:
     def verbatim(self) -> tuple[str, bool]:
         """The whole text with its own line ends, and whether it was stored as UTF-8 with no byte-order mark."""
         content = b"".join(self._bytes())
-        text = content.decode(self._encoding, "replace").removeprefix("\ufeff")
+        text = content.decode(self.encoding, "replace").removeprefix("\ufeff")
         return text.removesuffix("\x1a"), content == text.encode(errors="replace")
 
     def _bytes(self) -> Iterator[bytes]:
@@ -139,7 +154,7 @@ def filled_lines(path: Path, chunks: Iterable[str], keep_tabs: bool = False) -> 
 def stream_lines(path: Path, keep_tabs: bool = False) -> Iterator[tuple[int, str]]:
     """`filled_lines` in a single pass, for a publisher's large file. Its first chunk decides the encoding."""
     encoding = _detect_encoding(islice(_byte_chunks(path), 1))
-    return filled_lines(path, _decoded(_byte_chunks(path), encoding, "replace"), keep_tabs)
+    return filled_lines(path, _decoded(_byte_chunks(path), encoding), keep_tabs)
 
 
 def _long_line(path: Path, line: int) -> InputError:
@@ -159,25 +174,32 @@ def _byte_chunks(path: Path) -> Iterator[bytes]:
             yield chunk
 
 
-def _detect_encoding(chunks: Iterable[bytes]) -> str:
-    """Ask chardet about the lines that are not ASCII, which may be few and far down a large file."""
-    sample = b""
-    for number, chunk in enumerate(chunks):
-        if not number and b"\0" in chunk[:16]:  # UTF-16 and UTF-32 cannot be cut into lines before they are decoded.
-            sample = chunk
-        elif not chunk.isascii():
-            sample += b"".join(line for line in chunk.splitlines(keepends=True) if not line.isascii())
-        if len(sample) >= _SAMPLE_BYTES:
+def _detect_encoding(chunks: Iterator[bytes]) -> str:
+    """chardet weighs only the first 16 KB that it is given. So past the top, it gets only lines that are not ASCII."""
+    first = next(chunks, b"")
+    is_wide = b"\0" in first[:16]  # UTF-16 and UTF-32 cannot be cut into lines before they are decoded.
+    top = len(first) if is_wide else first.rfind(b"\n", 0, _TOP_BYTES) + 1
+    sample = first[:top]
+    for chunk in filterfalse(bytes.isascii, chain([first[top:]], chunks)):
+        sample += b"".join(filterfalse(bytes.isascii, chunk.splitlines(keepends=True)))
+        if len(sample) >= chardet.DEFAULT_MAX_BYTES:
             break
-    found = chardet.detect(
-        sample, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=2 * _CHUNK + _SAMPLE_BYTES, prefer_superset=True
-    )
-    if not sample or not found["encoding"]:
+    if not is_wide and _is_mostly_utf8(sample):
         return "utf-8"
-    return found["encoding"].lower() if found["confidence"] >= _LEAST_CONFIDENCE else "windows-1252"
+    found = chardet.detect(
+        sample, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(sample), prefer_superset=True
+    )
+    return (found["encoding"] or "utf-8").lower()
 
 
-def _decoded(chunks: Iterable[bytes], encoding: str, errors: str) -> Iterator[str]:
+def _is_mostly_utf8(sample: bytes) -> bool:
+    """For one bad byte chardet would choose a code page, which garbles every other letter that is not ASCII."""
+    text = sample.decode(errors="ignore")
+    bad_bytes = len(sample) - len(text.encode())
+    return bad_bytes <= len(text) - len(text.encode("ascii", "ignore"))
+
+
+def _decoded(chunks: Iterable[bytes], encoding: str, errors: str = "replace") -> Iterator[str]:
     decoder, mark = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(errors), True), "\ufeff"
     for chunk in chain(chunks, [b""]):
         if text := decoder.decode(chunk, not chunk):

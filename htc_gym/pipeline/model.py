@@ -36,7 +36,6 @@ from htc_gym.runs.documents import KeptDocuments
 from htc_gym.runs.folder import SavedRun, read_run, require_unused, write_run
 from htc_gym.runs.lock import locked
 from htc_gym.taxonomy import Taxonomy
-from htc_gym.utils.arrays import chunks
 from htc_gym.utils.errors import InputError, is_out_of_memory
 from htc_gym.utils.processes import distributed_map
 from htc_gym.utils.progress import track
@@ -130,7 +129,7 @@ class Model:
         """Return the `(N, L)` probabilities of all labels, whether or not they are placed."""
         scores = np.empty((len(documents), len(self.taxonomy)))
         ranker = self.ranker()
-        for rows in track(chunks(np.arange(len(documents)), ranker.documents_per_batch), "predicting"):
+        for rows in track(documents.batch_rows(ranker.documents_per_batch), "predicting"):
             scores[rows] = rounded(ranker.all_chances(documents.take(rows)))
         return scores
 
@@ -283,7 +282,7 @@ class Model:
             logits = corrections.overrule(part, without_blanks(part, decided.logits), self.taxonomy)
             return rows, decided._replace(logits=logits, weighed=None), ranking
 
-        batches = chunks(np.arange(len(documents)), (ranker or self.agent).documents_per_batch)
+        batches = documents.batch_rows((ranker or self.agent).documents_per_batch)
         for rows, decided, ranking in distributed_map(decide, track(batches, "predicting")):
             if sink and ranking:
                 sink(rows, ranking)

@@ -12,7 +12,6 @@ from htc_gym.encoders.evidence.inspection import TermSpace
 from htc_gym.encoders.evidence.products import kept, row_numbers
 from htc_gym.encoders.tokens import tokenize
 from htc_gym.taxonomy import marked
-from htc_gym.utils.arrays import chunks
 
 NOTHING_KNOWN = -1.0
 # The share of ordinary documents that are taken for unfamiliar.
@@ -73,7 +72,7 @@ class Likeness(NamedTuple):
     @classmethod
     def of(cls, space: TermSpace, documents: Documents) -> Self:
         found = cls(*np.empty((3, len(documents))))
-        for rows in chunks(np.arange(len(documents)), _BATCH):
+        for rows in documents.batch_rows(_BATCH):
             vectors = space.vectors(documents.take(rows))
             closeness, covered = space.compare(vectors, _NEIGHBOURS)
             # One near copy is enough, even if it is alone of its kind. The square makes a loose match count for little.

@@ -15,7 +15,6 @@ from htc_gym.pipeline.model import Model
 from htc_gym.pipeline.scope import are_blank
 from htc_gym.review.interviewer import interviewer_for
 from htc_gym.rollouts.dialogues import DONT_KNOW, NO_QUESTION
-from htc_gym.utils.arrays import chunks
 from htc_gym.utils.errors import InputError
 
 _CODES = {True: 1, False: -1, None: DONT_KNOW}
@@ -129,7 +128,7 @@ class Review:
 def start_reviews(model: Model, documents: Documents, terms: AskConfig) -> Iterator[Review]:
     """Yield a new review for each document."""
     agent = interviewer_for(model, terms.error)
-    for rows in chunks(np.arange(len(documents)), _ENCODED_AT_ONCE):
+    for rows in documents.batch_rows(_ENCODED_AT_ONCE):
         features: Any = agent.encoder.transform(part := documents.take(rows))
         corrected = dict(zip(*model.corrections.find(part), strict=True))
         for row, is_blank in enumerate(are_blank(part)):

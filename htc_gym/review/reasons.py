@@ -1,15 +1,16 @@
 """A short reason for a label: the words that counted most, and the nearest documents that have it."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from htc_gym.corpus import Documents
 from htc_gym.encoders.tokens import written_words
 from htc_gym.pipeline.model import Model
 from htc_gym.review.grounds import Grounds
 from htc_gym.review.stretches import UNSPACED_RUN, stretch_around, syllable_pairs, syllables
+from htc_gym.taxonomy import indicator
 
 _WORDS, _NEAREST, _SHOWN_CHARACTERS = 5, 3, 200
 # Each word that is tried costs one more prediction, so a long text has only its most distinctive words tried.
@@ -29,8 +30,9 @@ def reasons_for(model: Model, document: Documents, labels: list[int]) -> dict[st
     if document.vectors is None:
         key, (tried, variants) = "words", _without_words(document, grounds)
     else:
-        key, (tried, variants) = "features", _without_features(document.vectors)
-    logits = model.taxonomy.cap_by_parents(model.agent.predict(model.agent.encoder.transform(variants))[1])
+        key, (tried, variants) = "features", _without_features(document)
+    encoded = (model.agent.encoder.transform(variants.take(rows)) for rows in variants.batch_rows(len(variants)))
+    logits = model.taxonomy.cap_by_parents(np.vstack([model.agent.predict(features)[1] for features in encoded]))
     logits = logits[:, labels].astype(np.float64).clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)
     rows, places = model.corrections.find(document)
     verdicts = model.corrections.verdicts(places[0], model.taxonomy) if len(rows) else np.zeros(len(model.taxonomy))
@@ -124,13 +126,19 @@ def _weights(words: list[str], document: Documents, grounds: Grounds) -> np.ndar
     return (grounds.space.vectors(Documents(words, words)) @ grounds.space.vectors(document).T).toarray()[:, 0]
 
 
-def _without_features(vector: sparse.csr_array) -> tuple[list[Any], Documents]:
+def _without_features(document: Documents) -> tuple[list[Any], Documents]:
     """Return the columns to try, and the vector followed by a copy that lacks each."""
+    vector = document.vectors
+    assert vector is not None
     tried = np.argsort(-abs(vector.data), kind="stable")[:_MOST_TRIED]
-    copies = vector[np.zeros(1 + len(tried), int)]
-    copies.data[copies.indptr[1:-1] + tried] = 0
-    copies.eliminate_zeros()
-    return vector.indices[tried].tolist(), Documents([""] * copies.shape[0], vectors=copies)
+    copies = document.take([0] * (1 + len(tried)))
+    assert copies.vectors is not None
+    copies.vectors.data[copies.vectors.indptr[1:-1] + tried] = 0
+    copies.vectors.eliminate_zeros()
+    if copies.gaps is not None:  # A 0 is then a measurement like any other, so the copy gets a gap.
+        left_out = indicator([[], *vector.indices[tried, None].tolist()], vector.shape[1])
+        copies = replace(copies, gaps=copies.gaps + left_out)
+    return vector.indices[tried].tolist(), copies
 
 
 def _nearest(document: Documents, labels: list[int], grounds: Grounds) -> list[list[dict[str, Any]]]:

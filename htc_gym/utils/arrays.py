@@ -193,6 +193,19 @@ def chunks(rows: Array, size: int) -> list[Array]:
     return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
+def weighed_chunks(weights: np.ndarray, size: int, most: int) -> list[np.ndarray]:
+    """Split the rows of `weights` into consecutive parts of at most `size` that weigh at most `most`, or are one row."""
+    totals = np.concatenate([[0], np.cumsum(weights)])
+    parts = []
+    start = 0
+    while start < len(weights):
+        fitting = int(totals.searchsorted(totals[start] + most, "right")) - 1
+        stop = min(max(fitting, start + 1), start + size)
+        parts.append(np.arange(start, stop))
+        start = stop
+    return parts
+
+
 def take_flat(values: Array, positions: Array) -> Array:
     """`values.reshape(-1)[positions]`. `take` is the faster way on a CPU, and MPS has no kernel for it."""
     return values.take(positions) if isinstance(values, np.ndarray) or values.is_cpu else values.reshape(-1)[positions]

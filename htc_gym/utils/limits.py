@@ -4,6 +4,8 @@ LABELS = 500_000
 DEPTH = 100
 ANCESTOR_LINKS = 20_000_000
 LINE_CHARACTERS = 20_000_000
+TEXT_CHARACTERS = 2_000_000  # A book of some 800 pages
+LABEL_CHARACTERS = 100_000
 NESTING = 256
 UNPACKED_BYTES = 16 * 2**30
 # Text packs about tenfold. A file may pass this ratio only while it is small.

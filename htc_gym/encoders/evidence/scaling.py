@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from htc_gym.corpus import Documents
-from htc_gym.encoders.vectoriser import Vectoriser, unit_rows, used_columns
+from htc_gym.encoders.vectoriser import Vectoriser, columns_with_gaps, in_columns, unit_rows, used_columns
 from htc_gym.runs.store import State
 from htc_gym.utils.arrays import chunks
 
@@ -28,8 +28,9 @@ _ANCHOR = 2.5
 class Scaler(Vectoriser):
     """Centres and scales each column by its quantiles, and draws outliers in.
 
-    A column whose 0 stands for a missing value gets its centre there, and a further column that marks the gap. A
-    constant is added last, before a row is brought to unit length, so that the row's own length is not lost.
+    A missing value gets its column's centre, and a further column marks the gap. If the training documents do not say
+    where their gaps are, a 0 that is far from its column's other values is taken for one. A constant is added last,
+    before a row is brought to unit length, so that the row's own length is not lost.
     """
 
     def __init__(self, state: State) -> None:
@@ -41,29 +42,40 @@ class Scaler(Vectoriser):
         """Fit a scaler to documents that come in random order, or return None if they are no table."""
         if documents.vectors is None:
             return None
-        columns = used_columns(documents, fewest)[0]
+        gap_columns = columns_with_gaps(documents, fewest)
+        columns = np.union1d(used_columns(documents, fewest)[0], gap_columns)
         if not 0 < len(columns) <= MOST_COLUMNS:
             return None
-        sample = _in_columns(documents.vectors[:_SAMPLE], columns)
+        first = documents.take(range(min(len(documents), _SAMPLE)))
+        sample = _values_in(first, columns)
         if not _is_table(sample):
             return None
-        centres, spreads, has_gaps = np.array([_describe(column) for column in sample.T]).T
+        if documents.gaps is None:
+            centres, spreads, has_gaps = np.array([_describe(column) for column in sample.T]).T
+        else:
+            given = np.ma.masked_array(sample, _gaps_in(first, columns))
+            centres, spreads = np.array([_centre_and_spread(column.compressed()) for column in given.T]).T
+            has_gaps = np.isin(columns, gap_columns)
         state = {"centres": centres, "spreads": _in_shared_units(spreads, sample), "has_gaps": has_gaps > 0}
-        return cls({"columns": columns} | state)
+        return cls({"columns": columns, "gaps_are_given": documents.gaps is not None} | state)
 
     def scaled(self, vectors: sparse.csr_array) -> np.ndarray:
         """Return the dense `(N, width - 1)` scaled values that these unit vectors were made from."""
         dense = vectors.toarray()
         return _ANCHOR * dense[:, :-1] / dense[:, -1:]
 
-    def _of_vectors(self, vectors: sparse.csr_array) -> sparse.csr_array:
-        parts = chunks(np.arange(vectors.shape[0]), 1 + _CELLS // self.width)
-        return sparse.vstack([self._scale(vectors[rows]) for rows in parts] or [self._scale(vectors)], format="csr")
+    def _of_vectors(self, documents: Documents) -> sparse.csr_array:
+        parts = chunks(np.arange(len(documents)), 1 + _CELLS // self.width)
+        scaled = [self._scale(documents.take(rows)) for rows in parts]
+        return sparse.vstack(scaled or [self._scale(documents)], format="csr")
 
-    def _scale(self, vectors: sparse.csr_array) -> sparse.csr_array:
+    def _scale(self, documents: Documents) -> sparse.csr_array:
         state = self.state
-        table = _in_columns(vectors, state["columns"])
-        gaps = (table == 0) & state["has_gaps"]
+        table = _values_in(documents, state["columns"])
+        if state.get("gaps_are_given"):
+            gaps = _gaps_in(documents, state["columns"])
+        else:
+            gaps = (table == 0) & state["has_gaps"]
         scaled = _LINEAR * np.arcsinh(np.where(gaps, 0, table - state["centres"]) / state["spreads"] / _LINEAR)
         joined = np.hstack([scaled, gaps[:, state["has_gaps"]], np.full((len(table), 1), _ANCHOR)], dtype=np.float32)
         return unit_rows(sparse.csr_array(joined))
@@ -74,11 +86,13 @@ def are_narrow(documents: Documents) -> bool:
     return documents.vectors is not None and documents.vectors.shape[1] <= MOST_COLUMNS
 
 
-def _in_columns(vectors: sparse.csr_array, columns: np.ndarray) -> np.ndarray:
-    """Return these ascending columns as a dense table. Indexing would take memory for each of 2**31 hashed ones."""
-    places = np.searchsorted(columns, vectors.indices).clip(max=len(columns) - 1)
-    values = vectors.data.astype(np.float64) * (columns[places] == vectors.indices)
-    return sparse.csr_array((values, places, vectors.indptr), (vectors.shape[0], len(columns))).toarray()
+def _values_in(documents: Documents, columns: np.ndarray) -> np.ndarray:
+    assert documents.vectors is not None
+    return in_columns(documents.vectors, columns).toarray().astype(np.float64)
+
+
+def _gaps_in(documents: Documents, columns: np.ndarray) -> np.ndarray:
+    return in_columns(documents.gaps_of_width(columns[-1] + 1), columns).toarray()
 
 
 def _is_table(sample: np.ndarray) -> bool:
@@ -106,6 +120,8 @@ def _describe(column: np.ndarray) -> tuple[float, float, bool]:
 
 
 def _centre_and_spread(values: np.ndarray) -> tuple[float, float]:
+    if not len(values):
+        return 0.0, 1.0
     low, centre, high = np.quantile(values, [0.1, 0.5, 0.9])
     if high > low:
         return centre, (high - low) / _DECILES

@@ -17,7 +17,7 @@ from htc_gym.io.documents.rows import Rows
 from htc_gym.io.options import Request
 from htc_gym.io.tables.table import check_width
 from htc_gym.io.text import filled_lines, line_error
-from htc_gym.taxonomy import Label, Taxonomy, path_nodes
+from htc_gym.taxonomy import Label, Taxonomy, indicator, path_nodes
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import list_first_few, log
 
@@ -27,6 +27,7 @@ _QUOTED = r"""(?<![^\s,{])(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
 _BEFORE_COMMENT = re.compile(rf"(?:{_QUOTED}|[^%]|(?<=\S)%)*+")
 _CELL = re.compile(rf"(?:^|,)((?:{_QUOTED}|[^,])*+)")
 _HEADER_DIGEST = "ARFF features "
+_WITH_GAPS = _HEADER_DIGEST + "with gaps"
 _NUMERIC = ("numeric", "real", "integer")
 _MISSING = "?"
 _LARGEST_VALUE = 1e38
@@ -37,35 +38,38 @@ class _Attribute(NamedTuple):
     kind: str
     first_column: int
     values: dict[str, int]  # Of a nominal attribute, which gets a column for each
+    default: str | None  # Its first value as written, which it has in a sparse row that leaves it out
 
 
 def read_arff(path: Path, chunks: Iterable[str], request: Request, size: int | None, quiet: bool) -> Iterator[Rows]:
-    """Read the documents as vectors. A missing value counts as 0, so that a row reads the same in any file.
+    """Read the documents as vectors, with their missing numbers marked in `gaps`.
 
-    A digest of the features is returned in place of the text columns, which a run remembers, so that a later file
-    whose columns mean something else is refused.
+    In place of the text columns come a digest of the features and a note on gaps, which a run remembers. So a later
+    file whose columns mean something else is refused, and a run that lacks the note goes on reading each `?` as 0.
     """
-    lines = ((line, kept) for line, text in filled_lines(path, chunks) if (kept := _without_comment(text)))
+    lines = ((line, _without_comment(text)) for line, text in filled_lines(path, chunks) if text[0] != "%")
     attributes, width, taxonomy = _read_header(path, lines)
     digest = _digest(attributes)
     check_same_features(path, [digest], request.remembered)
+    has_gaps = digest not in request.remembered or _WITH_GAPS in request.remembered
     unused = [one.name for one in attributes if one.kind not in (*_NUMERIC, "nominal", "hierarchical", "key")]
-    first = missing = 0
+    first = 0
     for batch in batches(lines, size):
-        ids: list[str] = []
-        labels: list[list[Label] | None] = []
+        ids: list[str] = [RowNumber(first + row) for row in range(len(batch))]
+        labels: list[list[Label] | None] = [None] * len(batch)
+        missing: list[list[int]] = [[] for _ in batch]
         rows, columns, values = [], [], []
         for row, (line, text) in enumerate(batch):
-            ids.append(RowNumber(first + row))
-            labels.append(None)
             try:
-                for attribute, cell in _cells(text, attributes):
-                    if cell == _MISSING:
-                        missing += attribute.kind != "hierarchical"
+                for attribute, written in _cells(text, attributes):
+                    cell = _unquoted(written)
+                    if cell == _MISSING and (written == cell or cell not in attribute.values or not has_gaps):
+                        if attribute.kind in _NUMERIC:
+                            missing[row].append(attribute.first_column)
                     elif attribute.kind == "hierarchical":
-                        labels[-1] = [label.strip() for label in cell.split("@") if label.strip()] or None
+                        labels[row] = [label.strip() for label in cell.split("@") if label.strip()] or None
                     elif attribute.kind == "key":
-                        ids[-1] = cell
+                        ids[row] = cell
                     elif attribute.kind == "nominal" or attribute.kind in _NUMERIC:
                         column, value = _feature(attribute, cell)
                         rows.append(row)
@@ -76,17 +80,16 @@ def read_arff(path: Path, chunks: Iterable[str], request: Request, size: int | N
         vectors = sparse.csr_array((np.array(values, np.float32), (rows, columns)), shape=(len(batch), width))
         vectors.eliminate_zeros()
         first += len(batch)
-        found = Rows.of(path, Documents(ids, vectors=vectors), labels, [line for line, _ in batch], request.options)
-        yield replace(found, taxonomy=taxonomy, text_columns=[digest])
+        documents = Documents(ids, vectors=vectors, gaps=indicator(missing, width) if has_gaps else None)
+        found = Rows.of(path, documents, labels, [line for line, _ in batch], request.options)
+        yield replace(found, taxonomy=taxonomy, text_columns=[digest, _WITH_GAPS] if has_gaps else [digest])
     if unused and not quiet:
         log.warning("%s: left out attributes that are not numeric or nominal: %s", path, list_first_few(unused))
-    if missing and not quiet:
-        log.warning("%s: %d value(s) are missing, and count as 0", path, missing)
 
 
 def check_same_features(source: object, text_columns: Sequence[str], remembered: Sequence[str]) -> None:
     """Refuse data from ARFF whose features differ from the remembered ones. Data of any other format passes."""
-    if len({name for name in (*text_columns, *remembered) if name.startswith(_HEADER_DIGEST)}) > 1:
+    if len({name for name in (*text_columns, *remembered) if name.startswith(_HEADER_DIGEST)} - {_WITH_GAPS}) > 1:
         raise InputError(
             f"{source}: its features are not those of the training file. "
             "The attributes, and the values of nominal ones, must have the same names and order"
@@ -106,13 +109,14 @@ def _read_header(path: Path, lines: Iterator[tuple[int, str]]) -> tuple[list[_At
             raise line_error(path, line, f"expected @attribute with a name and a type, or @data, not {text[:60]!r}")
         kind = "nominal" if match[2].startswith("{") else match[2].lower()
         try:
-            values = {value: at for at, value in enumerate(_split(match[2][1:-1]))} if kind == "nominal" else {}
+            declared = _split(match[2][1:-1]) if kind == "nominal" else []
+            values = {_unquoted(value): at for at, value in enumerate(declared)}
             if kind == "hierarchical" and taxonomy is not None:
                 raise InputError("this is the second hierarchical attribute, and only one can be read")
             taxonomy = _taxonomy(_split(match[3])) if kind == "hierarchical" else taxonomy
         except InputError as error:
             raise line_error(path, line, error) from None
-        attributes.append(_Attribute(match[1].strip("'\""), kind, width, values))
+        attributes.append(_Attribute(match[1].strip("'\""), kind, width, values, next(iter(declared), None)))
         width += max(values.values(), default=-1) + 1 + (kind in _NUMERIC)
         check_width(path, len(attributes), line)
     if not attributes:
@@ -132,7 +136,7 @@ def _digest(attributes: list[_Attribute]) -> str:
 
 def _taxonomy(entries: list[str]) -> Taxonomy:
     """A tree is a list of paths such as `01/02`. A DAG is a list of `parent/child` edges, starting from `root`."""
-    paths = [tuple(entry.split("/")) for entry in entries if entry]
+    paths = [tuple(entry.split("/")) for entry in map(_unquoted, entries) if entry]
     if all(len(steps) == 2 for steps in paths) and any(steps[0].lower() == "root" for steps in paths):
         edges = [("" if parent.lower() == "root" else parent, child) for parent, child in paths]
         return Taxonomy(edges, aliases={"/".join(steps): steps[1] for steps in paths})
@@ -140,7 +144,7 @@ def _taxonomy(entries: list[str]) -> Taxonomy:
 
 
 def _cells(text: str, attributes: list[_Attribute]) -> list[tuple[_Attribute, str]]:
-    """The values in a row, which is either dense or as sparse as `{0 1.5, 77 01/02}`."""
+    """The values in a row as they are written. It is either dense or as sparse as `{0 1.5, 77 01/02}`."""
     if re.search(r",\s*\{[^{},]*\}$", text):
         raise InputError("the row ends in a weight in braces. Rows cannot be weighted, so remove it")
     if not (text.startswith("{") and text.endswith("}")):
@@ -153,9 +157,8 @@ def _cells(text: str, attributes: list[_Attribute]) -> list[tuple[_Attribute, st
             raise InputError(f"{index[:40]!r} is not the number of an attribute, from 0 to {len(attributes) - 1}")
         if int(index) in found or not value:
             raise InputError(f"attribute {index} must be given once, with a value")
-        found[int(index)] = _unquoted(value[0])
-    # A nominal attribute that a sparse row leaves out has its first value.
-    defaults = {at: next(iter(one.values)) for at, one in enumerate(attributes) if one.values}
+        found[int(index)] = value[0]
+    defaults = {at: one.default for at, one in enumerate(attributes) if one.default is not None}
     return [(attributes[at], value) for at, value in (defaults | found).items()]
 
 
@@ -180,8 +183,8 @@ def _without_comment(text: str) -> str:
 def _split(text: str) -> list[str]:
     if "'" not in text and '"' not in text:
         return [cell.strip() for cell in text.split(",")]
-    return [_unquoted(cell.strip()) for cell in _CELL.findall(" " + text)]
+    return [cell.strip() for cell in _CELL.findall(" " + text)]
 
 
 def _unquoted(cell: str) -> str:
-    return re.sub(r"\\(.)", r"\1", cell[1:-1]) if re.fullmatch(_QUOTED, cell) else cell
+    return re.sub(r"\\(.)", r"\1", cell[1:-1]) if cell.startswith(("'", '"')) and re.fullmatch(_QUOTED, cell) else cell

@@ -1,11 +1,12 @@
 """Parquet tables."""
 
 import io
+import json
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from htc_gym.io.batches import batches
-from htc_gym.io.tables.records import cell_of
 from htc_gym.io.tables.table import Table, check_width
 from htc_gym.io.text import check_unpacked, plain_name, read_bytes
 from htc_gym.utils.errors import InputError, is_out_of_memory
@@ -17,12 +18,6 @@ def read_parquet(path: Path, size: int | None = None) -> Iterator[Table]:
     """Read a file in tables of `size` rows. Messages give a row's number, from 1, in place of a line number."""
     import pyarrow.parquet
 
-    def rows() -> Iterator[list]:
-        unpacked = 0
-        for batch in file.iter_batches(_BATCH):
-            check_unpacked(path, unpacked := unpacked + batch.nbytes)
-            yield from ([*map(cell_of, row)] for row in zip(*(part.to_pylist() for part in batch.columns), strict=True))
-
     try:
         # Parquet needs to seek, so a compressed file or a pipe is first read into memory.
         plain = path.is_file() and plain_name(path).name == path.name.lower()
@@ -31,11 +26,37 @@ def read_parquet(path: Path, size: int | None = None) -> Iterator[Table]:
             groups = [file.metadata.row_group(group) for group in range(file.num_row_groups)]
             # Each cell takes memory however well its value compresses, so cells count towards the limit.
             check_unpacked(path, sum(part.total_byte_size + 8 * part.num_rows * part.num_columns for part in groups))
-            check_width(path, len(names := file.schema_arrow.names))
-            yield from (Table(path, names, batch) for batch in batches(enumerate(rows(), 1), size))
+            check_width(path, len(file.schema_arrow))
+            # pandas makes up a name for an index that has none. In a CSV file it leaves that column untitled.
+            titles = ["" if name.startswith("__index_level_") else name for name in file.schema_arrow.names]
+            rows = _rows(path, file)
+            match file.schema_arrow.pandas_metadata:
+                # Of an index that counts evenly, such as ids from 1, pandas stores only the range.
+                case {
+                    "index_columns": [{"name": str(name), "start": int(start), "stop": int(stop), "step": int(step)}]
+                }:
+                    if len(range(start, stop, step)) == file.metadata.num_rows and name not in titles:
+                        titles.append(name)
+                        rows = ([*cells, str(start + row * step)] for row, cells in enumerate(rows))
+            yield from (Table(path, titles, batch) for batch in batches(enumerate(rows, 1), size))
     except InputError:
         raise
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
         if is_out_of_memory(error):
             raise
         raise InputError(f"{path}: not a readable Parquet file: {str(error)[:200]}") from None
+
+
+def _rows(path: Path, file: Any) -> Iterator[list[Any]]:
+    from htc_gym.io.tables.arrow_cells import cells_of
+
+    features = {}
+    match json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}")):
+        case {"info": {"features": dict(described)}}:
+            features = described
+    unpacked = 0
+    for batch in file.iter_batches(_BATCH):
+        unpacked += batch.nbytes
+        check_unpacked(path, unpacked)
+        columns = map(cells_of, batch.columns, map(features.get, batch.schema.names))
+        yield from map(list, zip(*columns, strict=True))

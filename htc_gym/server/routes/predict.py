@@ -43,6 +43,7 @@ async def predict(body: PredictRequest, request: Request) -> JSONResponse:
             raise InputError(f"there are {count} texts, but {len(column)} {name}")
     texts, pairs = ([text_in(text).strip() for text in column or []] for column in (body.texts, body.text_pairs))
     documents = Documents(body.ids or [*map(str, range(count))], texts, pairs if any(pairs) else None)
+    documents.check_lengths("texts")
     options = PredictOptions(**{key: getattr(body, key) for key in PredictOptions.model_fields})
     found = await request.app.state.service.batcher.predict(documents, options) if count else []
     return AsciiJson({"predictions": found})
