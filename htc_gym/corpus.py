@@ -76,7 +76,7 @@ class Documents:
         return weighed_chunks(self.lengths(), size, _CHARACTERS_IN_BATCH)
 
     def check_lengths(self, source: object) -> None:
-        """Refuse a text that passes the limit. It is for new input: what a run or a store already holds stays usable."""
+        """Refuse a text that passes the limit. It is for new input: what a run or a store holds stays usable."""
         lengths = self.lengths()
         if self.texts and lengths.max() > limits.TEXT_CHARACTERS:
             row = np.argmax(lengths > limits.TEXT_CHARACTERS)

@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import cached_property
-from graphlib import CycleError, TopologicalSorter
 from itertools import chain
 from typing import Any
 
@@ -18,6 +17,7 @@ from htc_gym.utils.normalising import normalise
 PATH_SEPARATOR = " > "
 _TOO_MANY = f"the taxonomy has more than {limits.LABELS:,} labels, which is the limit"
 _TOO_DEEP = f"the taxonomy is more than {limits.DEPTH} levels deep, which is the limit"
+_BETWEEN_STEPS = re.compile(r"(?<=\s)>(?=\s)")
 
 Label = str | tuple[str, ...]
 """A label as a user typed it, in which ` > ` separates levels, or a tuple of the names along its path."""
@@ -40,7 +40,7 @@ def plain_spaces(label: str) -> str:
 def split_path(label: Label) -> tuple[str, ...]:
     """Split `A > B` into its names. The sign needs a space on both sides, so `>50K` stays one name."""
     if isinstance(label, str):
-        label = tuple(re.split(r"(?<=\s)>(?=\s)", label.strip()))
+        label = tuple(_BETWEEN_STEPS.split(label.strip())) if ">" in label else (label,)
     return tuple(filter(None, map(clean_label, label)))
 
 
@@ -105,14 +105,16 @@ class Taxonomy:
         synonyms: Mapping[str, Iterable[str]] | None = None,
     ) -> None:
         pairs: dict[tuple[str, str], None] = {}
-        listed = set()
+        known = {""}
         for above, below in edges:
-            pairs["" if above is None else clean_label(str(above)), child := clean_label(str(below))] = None
-            listed.add(child)
-            if len(listed) > limits.LABELS:
+            pair = ("" if above is None else clean_label(str(above)), clean_label(str(below)))
+            pairs[pair] = None
+            known.update(pair)
+            if len(known) > limits.LABELS + 1:
                 raise InputError(_TOO_MANY)
         if not pairs:
             raise InputError("the taxonomy has no labels")
+        listed = {child for _, child in pairs}
         if "" in listed:
             raise InputError("the taxonomy has a label with an empty id")
         self.edges: list[tuple[str, str]] = []
@@ -121,19 +123,18 @@ class Taxonomy:
                 listed.add(parent)
                 self.edges.append(("", parent))
             self.edges.append((parent, child))
-        if len(listed) > limits.LABELS:
-            raise InputError(_TOO_MANY)
 
         self.labels = list(dict.fromkeys(child for _, child in self.edges))
         self.index = {label: i for i, label in enumerate(self.labels)}
+        self._build_matrices()
         self.names = [clean_label(name) or label for label, name in self._for_each_label(names)]
         self.descriptions = [clean_label(text) for _, text in self._for_each_label(descriptions)]
         self.synonyms = [
             _other_names(given, name)
             for name, (_, given) in zip(self.names, self._for_each_label(synonyms), strict=True)
         ]
-        self.aliases, self.derived = dict(aliases or {}), False
-        self._build_matrices()
+        self.aliases = dict(aliases or {})
+        self.derived = False
 
     def _for_each_label(self, values: Mapping[str, Any] | None) -> list[tuple[str, Any]]:
         """Pair each label id with its value, or with "" if it has none."""
@@ -143,42 +144,47 @@ class Taxonomy:
     def _build_matrices(self) -> None:
         """Set `levels`, `children`, `parents` and `lineage` from the edges."""
         root = len(self.labels)
-        parents: list[list[int]] = [[] for _ in range(root)]
-        children: list[list[int]] = [[] for _ in range(root + 1)]
-        for parent, child in self.edges:
-            above, below = self.index.get(parent, root), self.index[child]
-            parents[below].append(above)
-            children[above].append(below)
-        generations = self._generations(parents)
-        lineage: list[set[int]] = [set() for _ in range(root + 1)]
-        self.levels, links = np.zeros(root, np.int64), 0
-        for level, labels in enumerate(generations, 1):
-            self.levels[labels] = level
-            for label in labels:
-                lineage[label] = {label}.union(*(lineage[parent] for parent in parents[label]))
-                if (links := links + len(lineage[label])) > limits.ANCESTOR_LINKS:
-                    raise InputError(
-                        f"the labels have more than {limits.ANCESTOR_LINKS:,} ancestors in all, which is the limit"
-                    )
-        self.children = indicator(children, root)
+        above = np.array([self.index.get(parent, root) for parent, _ in self.edges])
+        below = np.array([self.index[child] for _, child in self.edges])
+        self.children = sparse.csr_array((np.ones(len(above), bool), (above, below)), (root + 1, root))
         self.parents = self.children[:-1].T.tocsr()
-        self.lineage = indicator(lineage[:root], root)
+        self.levels = self._find_levels()
+        # A label and its ancestors are at least as many as its level, and in a tree just as many.
+        _check_ancestors(self.levels.sum())
+        lineage: list[set[int]] = [set() for _ in range(root)]
+        links = 0
+        for level in range(1, self.depth + 1):
+            parents = {label: marked(self.parents, label) for label in np.flatnonzero(self.levels == level).tolist()}
+            _check_ancestors(links + sum(len(lineage[first]) for first, *_ in filter(None, parents.values())))
+            for label, own in parents.items():
+                lineage[label] = {label}.union(*(lineage[parent] for parent in own))
+                links += len(lineage[label])
+                _check_ancestors(links)
+        self.lineage = indicator(lineage, root)
 
-    def _generations(self, parents: list[list[int]]) -> list[list[int]]:
-        """Return the labels of each level, from the top down."""
-        order, generations = TopologicalSorter(dict(enumerate(parents))), []
-        try:
-            order.prepare()
-        except CycleError as error:
-            cycle = [self.labels[label] for label in error.args[1]]  # It ends with the label that it starts with.
-            shown = cycle if len(cycle) <= limits.DEPTH + 1 else [*cycle[:20], "...", cycle[0]]
-            raise InputError(f"the taxonomy has a cycle: {' -> '.join(shown)}") from None
-        while ready := order.get_ready():
-            generations.append(list(ready))
-            order.done(*ready)
-        if len(generations) - 1 > limits.DEPTH:
+    def _find_levels(self) -> np.ndarray:
+        """Go down from the root a level at a time. A label is reached once all its parents are."""
+        levels = np.zeros(len(self), np.int64)
+        for level in range(1, limits.DEPTH + 1):
+            is_open = levels == 0
+            levels[is_open & ~(self.parents @ is_open)] = level
+            if levels.all():
+                return levels
+        # Each label that is left has a parent that is left, unless it lies just below the deepest level allowed.
+        is_open = levels == 0
+        if (is_open & ~(self.parents @ is_open)).any():
             raise InputError(_TOO_DEEP)
-        return generations[1:]  # The first is the root alone.
+        raise InputError(f"the taxonomy has a cycle: {' -> '.join(self._cycle(is_open))}")
+
+    def _cycle(self, is_open: np.ndarray) -> list[str]:
+        """Climb through open labels until one comes again. The list ends with the label that it starts with."""
+        label = int(is_open.argmax())
+        climbed: dict[int, int] = {}
+        while label not in climbed:
+            climbed[label] = len(climbed)
+            label = next(parent for parent in marked(self.parents, label) if is_open[parent])
+        cycle = [self.labels[each] for each in reversed([*climbed, label][climbed[label] :])]
+        return cycle if len(cycle) <= limits.DEPTH + 1 else [*cycle[:20], "...", cycle[0]]
 
     @classmethod
     def from_paths(cls, paths: Iterable[Label]) -> "Taxonomy":
@@ -402,13 +408,33 @@ def without_parents(taxonomy: Taxonomy, labels: Iterable[str]) -> list[int]:
 def path_nodes(paths: Iterable[Label]) -> list[tuple[str, ...]]:
     """List every path and all its prefixes, once each, in order of first appearance."""
     nodes: dict[tuple[str, ...], None] = {}
+    links = 0
     for steps in map(split_path, paths):
         if len(steps) > limits.DEPTH:
             raise InputError(_TOO_DEEP)
-        nodes |= {steps[: i + 1]: None for i in range(len(steps))}
+        check_label_length(PATH_SEPARATOR.join(steps))
+        known = next((depth for depth in range(len(steps), 0, -1) if steps[:depth] in nodes), 0)
+        for depth in range(known + 1, len(steps) + 1):
+            nodes[steps[:depth]] = None
+            links += depth
         if len(nodes) > limits.LABELS:
             raise InputError(_TOO_MANY)
+        _check_ancestors(links)
     return list(nodes)
+
+
+def check_label_length(label: str) -> None:
+    """Refuse a new label's id, name or path if it passes the limit. A label that a run holds already stays usable."""
+    if len(label) > limits.LABEL_CHARACTERS:
+        raise InputError(
+            f"the label that starts {label[:40]!r} has {len(label):,} characters, "
+            f"and {limits.LABEL_CHARACTERS:,} is the limit"
+        )
+
+
+def _check_ancestors(links: int) -> None:
+    if links > limits.ANCESTOR_LINKS:
+        raise InputError(f"the labels have more than {limits.ANCESTOR_LINKS:,} ancestors in all, which is the limit")
 
 
 def _suggest_code(number: str, codes: Iterable[str]) -> str:

@@ -194,7 +194,7 @@ def chunks(rows: Array, size: int) -> list[Array]:
 
 
 def weighed_chunks(weights: np.ndarray, size: int, most: int) -> list[np.ndarray]:
-    """Split the rows of `weights` into consecutive parts of at most `size` that weigh at most `most`, or are one row."""
+    """Split rows into parts of at most `size`, whose `weights` sum to at most `most`. A heavier row is alone."""
     totals = np.concatenate([[0], np.cumsum(weights)])
     parts = []
     start = 0

@@ -10,6 +10,7 @@ from typing import Any
 
 # torch raises a plain RuntimeError for most failed allocations, so only its words tell them from other errors.
 _NO_MEMORY = re.compile(r"out of memory|allocate memory|not enough memory|bad_alloc|_ALLOC_FAILED", re.IGNORECASE)
+_LONGEST_MISTYPED = 500
 
 
 class InputError(ValueError):
@@ -58,6 +59,9 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest of `known`, or nothing if none is near."""
+    # Comparing two words takes time with the product of their lengths, and nobody mistypes one so long.
+    if len(word) > _LONGEST_MISTYPED:
+        return ""
     by_folded = {name.casefold(): name for name in known}
     nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1)
     return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""

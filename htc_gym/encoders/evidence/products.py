@@ -9,12 +9,13 @@ from scipy import sparse
 from torch import Tensor
 
 from htc_gym.encoders.terms import ranges
-from htc_gym.utils.arrays import on_device
+from htc_gym.utils.arrays import on_device, weighed_chunks
 from htc_gym.utils.warm_up import is_warm
 
 # Terms that this many of a set's vectors share make most of its products, and are multiplied as a dense table.
 _COMMON_SHARE, _MOST_COMMON = 0.15, 768
 _SCRATCH = 2**19
+_PRODUCTS_AT_ONCE = 2**21
 # SciPy copies rows faster than NumPy, but takes as long to start as NumPy does to copy this many.
 _FEW_ROWS = 600
 
@@ -111,9 +112,22 @@ def dense_product(left: sparse.csr_array | Rows, right: sparse.csr_array) -> np.
     if kernels := _kernels_for(left, right):
         kernels.add_products(_in_fixed_types(left), _arrays(right), totals := np.zeros(shape, np.float32))
         return totals
-    values, columns, ends = take_rows(right, left.indices)
-    values *= left.data.repeat(ends[1:] - ends[:-1])
-    return sparse.csr_array((values, columns, ends[left.indptr]), shape).toarray()
+    # Each term of a row is multiplied with all of that term's entries, which for a long text are millions.
+    entries = right.indptr[1:].take(left.indices) - right.indptr.take(left.indices)
+    products = np.diff(np.concatenate([[0], entries.cumsum()])[left.indptr])
+    totals = np.empty(shape, right.dtype)
+    for rows in weighed_chunks(products, shape[0], _PRODUCTS_AT_ONCE):
+        totals[rows] = _product_of_rows(left, rows, right)
+    return totals
+
+
+def _product_of_rows(left: sparse.csr_array | Rows, rows: np.ndarray, right: sparse.csr_array) -> np.ndarray:
+    """`dense_product` for some consecutive rows of `left`."""
+    starts = left.indptr[rows[0] : rows[-1] + 2]
+    terms = slice(starts[0], starts[-1])
+    values, columns, ends = take_rows(right, left.indices[terms])
+    values *= left.data[terms].repeat(ends[1:] - ends[:-1])
+    return sparse.csr_array((values, columns, ends[starts - starts[0]]), (len(rows), right.shape[1])).toarray()
 
 
 def best_of_product(left: sparse.csr_array, right: sparse.csr_array, terms: int, count: int) -> np.ndarray:

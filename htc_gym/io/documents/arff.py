@@ -136,10 +136,11 @@ def _digest(attributes: list[_Attribute]) -> str:
 
 def _taxonomy(entries: list[str]) -> Taxonomy:
     """A tree is a list of paths such as `01/02`. A DAG is a list of `parent/child` edges, starting from `root`."""
-    paths = [tuple(entry.split("/")) for entry in map(_unquoted, entries) if entry]
-    if all(len(steps) == 2 for steps in paths) and any(steps[0].lower() == "root" for steps in paths):
-        edges = [("" if parent.lower() == "root" else parent, child) for parent, child in paths]
-        return Taxonomy(edges, aliases={"/".join(steps): steps[1] for steps in paths})
+    names = [name for name in map(_unquoted, entries) if name]
+    paths = (tuple(name.split("/")) for name in names)
+    if all(name.count("/") == 1 for name in names) and any(name.lower().startswith("root/") for name in names):
+        edges = (("" if parent.lower() == "root" else parent, child) for parent, child in paths)
+        return Taxonomy(edges, aliases={name: name.partition("/")[2] for name in names})
     return Taxonomy(("/".join(node[:-1]), "/".join(node)) for node in path_nodes(paths))
 
 

@@ -17,6 +17,7 @@ from htc_gym.io.documents.rows import Rows
 from htc_gym.io.options import Request
 from htc_gym.io.text import filled_lines, line_error
 from htc_gym.taxonomy import Label
+from htc_gym.utils import limits
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
 
@@ -59,7 +60,7 @@ def read_svmlight(
     counts = top and COUNTS.fullmatch(top[0][1])
     first = 0
     for batch in batches(lines if counts else chain(top, lines), size):
-        documents, labels = _parse(path, batch, first, first_index)
+        documents, labels = _parse(path, batch, first, first_index, request)
         rows = Rows.of(path, documents, labels, [line for line, _ in batch], request.options)
         yield replace(rows, text_columns=[_COUNTED_FROM[first_index]])
         first += len(batch)
@@ -73,9 +74,10 @@ def remembered_first_index(text_columns: Sequence[str]) -> int | None:
 
 
 def _parse(
-    path: Path, lines: list[tuple[int, str]], first: int, first_index: int
+    path: Path, lines: list[tuple[int, str]], first: int, first_index: int, request: Request
 ) -> tuple[Documents, list[list[Label] | None]]:
     labels: list[list[Label] | None] = []
+    distinct: set[Label] = set()
     ends, indices, values = [0], array("i"), array("f")
     for line, content in lines:
         head, *tail = _FIRST_FEATURE.split(content, maxsplit=1)
@@ -90,6 +92,10 @@ def _parse(
             raise _feature_error(path, line, content, first_index) from None
         labels.append([label for label in head.split(",") if label.strip()] or None)
         ends.append(len(indices))
+        if request.labelled and request.taxonomy is None:  # A taxonomy may pick a few out of any number.
+            distinct.update(labels[-1] or ())
+            if len(distinct) > limits.LABELS:
+                raise line_error(path, line, f"more than {limits.LABELS:,} labels, which is the limit")
 
     columns, data = np.asarray(indices), np.asarray(values)
     if len(bad := np.flatnonzero((columns < first_index) | (columns > _LARGEST_INDEX) | ~(abs(data) < _LARGEST_VALUE))):

@@ -1,5 +1,6 @@
 """Arrow's typed values as cells: text, or lists and dicts of cells, as JSON gives them."""
 
+import json
 from itertools import pairwise
 from typing import Any
 
@@ -8,8 +9,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from htc_gym.io.tables.records import cell_of
+from htc_gym.taxonomy import Taxonomy
 
 _SHORTEST_EMBEDDING = 32
+
+
+def described_features(schema: pa.Schema, taxonomy: Taxonomy | None) -> dict[str, Any]:
+    """Hugging Face's description of each column, without the names of classes that `taxonomy` knows only by number."""
+
+    def unless_numbered(feature: dict[str, Any]) -> dict[str, Any]:
+        match feature:
+            case {"_type": "ClassLabel", "names": list(names)} if taxonomy:
+                is_named = any(taxonomy.matches(str(name)) for name in names)
+                if not is_named and any(taxonomy.matches(str(number)) for number in range(len(names))):
+                    return {}
+        return feature
+
+    match json.loads((schema.metadata or {}).get(b"huggingface", "{}"), object_hook=unless_numbered):
+        case {"info": {"features": dict(features)}}:
+            return features
+    return {}
 
 
 def cells_of(array: pa.Array, feature: Any) -> list[Any]:

@@ -1,7 +1,6 @@
 """Parquet tables."""
 
 import io
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,12 +8,13 @@ from typing import Any
 from htc_gym.io.batches import batches
 from htc_gym.io.tables.table import Table, check_width
 from htc_gym.io.text import check_unpacked, plain_name, read_bytes
+from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError, is_out_of_memory
 
 _BATCH = 256
 
 
-def read_parquet(path: Path, size: int | None = None) -> Iterator[Table]:
+def read_parquet(path: Path, size: int | None = None, taxonomy: Taxonomy | None = None) -> Iterator[Table]:
     """Read a file in tables of `size` rows. Messages give a row's number, from 1, in place of a line number."""
     import pyarrow.parquet
 
@@ -26,10 +26,9 @@ def read_parquet(path: Path, size: int | None = None) -> Iterator[Table]:
             groups = [file.metadata.row_group(group) for group in range(file.num_row_groups)]
             # Each cell takes memory however well its value compresses, so cells count towards the limit.
             check_unpacked(path, sum(part.total_byte_size + 8 * part.num_rows * part.num_columns for part in groups))
-            check_width(path, len(file.schema_arrow))
-            # pandas makes up a name for an index that has none. In a CSV file it leaves that column untitled.
-            titles = ["" if name.startswith("__index_level_") else name for name in file.schema_arrow.names]
-            rows = _rows(path, file)
+            titles = file.schema_arrow.names
+            check_width(path, len(titles))
+            rows = _rows(path, file, taxonomy)
             match file.schema_arrow.pandas_metadata:
                 # Of an index that counts evenly, such as ids from 1, pandas stores only the range.
                 case {
@@ -47,13 +46,10 @@ def read_parquet(path: Path, size: int | None = None) -> Iterator[Table]:
         raise InputError(f"{path}: not a readable Parquet file: {str(error)[:200]}") from None
 
 
-def _rows(path: Path, file: Any) -> Iterator[list[Any]]:
-    from htc_gym.io.tables.arrow_cells import cells_of
+def _rows(path: Path, file: Any, taxonomy: Taxonomy | None) -> Iterator[list[Any]]:
+    from htc_gym.io.tables.arrow_cells import cells_of, described_features
 
-    features = {}
-    match json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}")):
-        case {"info": {"features": dict(described)}}:
-            features = described
+    features = described_features(file.schema_arrow, taxonomy)
     unpacked = 0
     for batch in file.iter_batches(_BATCH):
         unpacked += batch.nbytes
