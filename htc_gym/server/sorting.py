@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any
 
 from htc_gym.corpus import Documents
@@ -14,6 +15,7 @@ from htc_gym.server.store import Document, Job, Store
 
 # Other requests wait for the encoder while a batch has it, so batches are sized to take about this long.
 _BATCH_SECONDS, _FEWEST, _MOST = 0.25, 16, 2048
+_MOST_CHARACTERS = 2**22
 _PAUSE_AFTER_FAILURE = 5
 
 
@@ -59,7 +61,11 @@ class Sorter:
 
     def _sort_batch(self, job: Job, served: ServedModel) -> None:
         start, began = job.sorted_with(served.key), time.perf_counter()
-        if documents := self._store.documents.rows(job.id, start, self._size):  # The job may just have been deleted.
+        # The size may have been fitted to much shorter texts than these.
+        totals = accumulate(self._store.documents.lengths(job.id, start, self._size))
+        count = max(sum(total <= _MOST_CHARACTERS for total in totals), 1)
+        documents = self._store.documents.rows(job.id, start, count)
+        if documents:  # The job may just have been deleted.
             predictions, refusal = sort(served, Document.join(documents), job.precision)
             self._store.jobs.record_sorting(job, served.key, start, predictions, refusal)
             fitting = int(len(documents) * _BATCH_SECONDS / (time.perf_counter() - began))

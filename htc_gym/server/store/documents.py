@@ -84,6 +84,11 @@ class DocumentTable:
     def rows(self, job: int, start: int, count: int) -> list[Document]:
         return self._select("job = ? AND row >= ? ORDER BY row LIMIT ?", job, start, count)
 
+    def lengths(self, job: int, start: int, count: int) -> list[int]:
+        """The characters that each of these `rows` takes in the store."""
+        query = "SELECT length(content) FROM documents WHERE job = ? AND row >= ? ORDER BY row LIMIT ?"
+        return [row[0] for row in self._database.read(query, job, start, count)]
+
     def in_state(self, job: int, state: State, start: int, count: int) -> list[Document]:
         """In the order of the queue."""
         return self._select("job = ? AND state = ? ORDER BY place LIMIT ? OFFSET ?", job, state, count, start)
