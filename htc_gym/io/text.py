@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import chardet
+from chardet import EncodingEra
 
 from htc_gym.utils import limits
 from htc_gym.utils.errors import InputError
@@ -27,8 +28,8 @@ READ_ERRORS = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": None}
 _CHUNK = 2**20
 _BYTES_IN_MEMORY = 2**26
-# A file's first lines make chardet lean to their language where a lone accent would leave it to chance.
-_TOP_BYTES = 160
+# A word or two with accents fit many code pages about equally badly. Such a file is most often Excel's Western one.
+_LEAST_CONFIDENCE = 0.11
 # Decoding with this handler puts half a surrogate pair, which no text holds, in place of each bad byte.
 _BAD_BYTE = "\udcff"
 codecs.register_error("htc_gym.mark", lambda error: (_BAD_BYTE, error.end))  # type: ignore[attr-defined]
@@ -174,22 +175,22 @@ def _byte_chunks(path: Path) -> Iterator[bytes]:
             yield chunk
 
 
-def _detect_encoding(chunks: Iterator[bytes]) -> str:
-    """chardet weighs only the first 16 KB that it is given. So past the top, it gets only lines that are not ASCII."""
-    first = next(chunks, b"")
-    is_wide = b"\0" in first[:16]  # UTF-16 and UTF-32 cannot be cut into lines before they are decoded.
-    top = len(first) if is_wide else first.rfind(b"\n", 0, _TOP_BYTES) + 1
-    sample = first[:top]
-    for chunk in filterfalse(bytes.isascii, chain([first[top:]], chunks)):
-        sample += b"".join(filterfalse(bytes.isascii, chunk.splitlines(keepends=True)))
+def _detect_encoding(chunks: Iterable[bytes]) -> str:
+    """chardet weighs only the first 16 KB, whatever `max_bytes` is. So it is given the lines that are not ASCII."""
+    sample = b""
+    for number, chunk in enumerate(chunks):
+        if not number and b"\0" in chunk[:16]:  # UTF-16 and UTF-32 cannot be cut into lines before they are decoded.
+            return _ask_chardet(chunk)
+        if not chunk.isascii():
+            sample += b"".join(filterfalse(bytes.isascii, chunk.splitlines(keepends=True)))
         if len(sample) >= chardet.DEFAULT_MAX_BYTES:
             break
-    if not is_wide and _is_mostly_utf8(sample):
-        return "utf-8"
-    found = chardet.detect(
-        sample, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(sample), prefer_superset=True
-    )
-    return (found["encoding"] or "utf-8").lower()
+    return "utf-8" if _is_mostly_utf8(sample) else _ask_chardet(sample)
+
+
+def _ask_chardet(sample: bytes) -> str:
+    found = chardet.detect(sample, encoding_era=EncodingEra.MODERN_WEB, max_bytes=len(sample), prefer_superset=True)
+    return (found["encoding"] or "utf-8").lower() if found["confidence"] >= _LEAST_CONFIDENCE else "windows-1252"
 
 
 def _is_mostly_utf8(sample: bytes) -> bool:
