@@ -12,7 +12,7 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import chain, count, filterfalse, islice
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -32,7 +32,7 @@ _BYTES_IN_MEMORY = 2**26
 _LEAST_CONFIDENCE = 0.11
 # Decoding with this handler puts half a surrogate pair, which no text holds, in place of each bad byte.
 _BAD_BYTE = "\udcff"
-codecs.register_error("htc_gym.mark", lambda error: (_BAD_BYTE, error.end))  # type: ignore[attr-defined]
+codecs.register_error("htc_gym.mark", lambda error: (_BAD_BYTE, error.end))
 
 
 def plain_name(path: Path) -> Path:
@@ -182,7 +182,7 @@ def _detect_encoding(chunks: Iterable[bytes]) -> str:
         if not number and b"\0" in chunk[:16]:  # UTF-16 and UTF-32 cannot be cut into lines before they are decoded.
             return _ask_chardet(chunk)
         if not chunk.isascii():
-            sample += b"".join(filterfalse(bytes.isascii, chunk.splitlines(keepends=True)))
+            sample += b"".join(line for line in chunk.splitlines(keepends=True) if not line.isascii())
         if len(sample) >= chardet.DEFAULT_MAX_BYTES:
             break
     return "utf-8" if _is_mostly_utf8(sample) else _ask_chardet(sample)

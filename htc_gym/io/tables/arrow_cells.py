@@ -42,7 +42,7 @@ def cells_of(array: pa.Array, feature: Any) -> list[Any]:
         return cells_of(array.dictionary_decode(), feature)
     if pa.types.is_map(array.type):
         entries = array.cast(pa.list_(pa.struct([array.type.key_field, array.type.item_field])))
-        return [row if row == "" else dict(map(dict.values, row)) for row in cells_of(entries, None)]
+        return [row if row == "" else dict(entry.values() for entry in row) for row in cells_of(entries, None)]
     if pa.types.is_struct(array.type):
         keys = [field.name for field in array.type]
         features = feature if isinstance(feature, dict) else {}
