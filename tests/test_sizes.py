@@ -13,6 +13,8 @@ from htc_gym.corpus import Documents
 from htc_gym.encoders import terms
 from htc_gym.encoders.evidence import products
 from htc_gym.io import batches as batching
+from htc_gym.io.documents.corpus_files import read_corpus
+from htc_gym.io.options import ReadOptions
 from htc_gym.taxonomy import Taxonomy, path_nodes
 from htc_gym.utils import limits
 from htc_gym.utils.arrays import weighed_chunks
@@ -98,3 +100,12 @@ def test_just_as_many_levels_as_the_limit_are_allowed():
     assert Taxonomy(chain[1:]).depth == limits.DEPTH
     with pytest.raises(InputError, match="levels deep"):
         Taxonomy(chain)
+
+
+def test_svmlight_is_refused_at_the_line_of_one_label_too_many_unless_a_taxonomy_chooses(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "LABELS", 3)
+    path = tmp_path / "a.svm"
+    path.write_text("a,b 1:1\na,c 1:2\nd 1:3\ne 1:4\na 1:5\n")
+    with pytest.raises(InputError, match="line 3: more than 3 labels"):
+        read_corpus(path)
+    assert len(read_corpus(path, Taxonomy([("", "a")]), options=ReadOptions(skip_unknown_labels=True))) == 1

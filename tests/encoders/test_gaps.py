@@ -67,6 +67,13 @@ def test_a_gap_that_training_never_met_is_a_usual_value_and_a_zero_is_not(tmp_pa
     assert zero[0] < -5
 
 
+def test_a_rare_gap_differs_from_a_zero_that_is_the_usual_value(tmp_path):
+    rows = "".join(f"{n - 20},{n + 2},other\n" for n in range(41))
+    scaler = Scaler.of_table(documents_of(tmp_path, rows + "?,3,gap\n"))
+    gap, zero = scaler.scaled(scaler.transform(documents_of(tmp_path, "?,3,?\n0,3,?\n")))
+    assert (gap - zero).tolist() == pytest.approx([0, 0, 1], abs=1e-5)
+
+
 @pytest.mark.parametrize("flags", [[], ["--agent", "svm"], ["--agent", "svm", "--encoder", "lsa"]])
 def test_a_model_tells_a_gap_from_a_zero(tmp_path, flags):
     draw = random.Random(0)

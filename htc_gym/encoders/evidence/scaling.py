@@ -20,6 +20,8 @@ _DECILES = 2.563
 _LINEAR = 1.5
 # A 0 that is this many spreads from a column's other values stands for a missing value.
 _STRAY = 4.0
+# Marking gaps that are rarer than this in their column only adds noise.
+_COMMON_GAPS = 0.05
 # Columns share one unit if there are this many, and this share of their spreads are within this factor of the median.
 _FEWEST_ALIKE, _SHARE_ALIKE, _ALIKE = 16, 0.9, 3.0
 _ANCHOR = 2.5
@@ -28,9 +30,9 @@ _ANCHOR = 2.5
 class Scaler(Vectoriser):
     """Centres and scales each column by its quantiles, and draws outliers in.
 
-    A missing value gets its column's centre, and a further column marks the gap. If the training documents do not say
-    where their gaps are, a 0 that is far from its column's other values is taken for one. A constant is added last,
-    before a row is brought to unit length, so that the row's own length is not lost.
+    A missing value gets its column's centre, and where such gaps are common a further column marks them. If the
+    training documents do not say where their gaps are, a 0 that is far from its column's other values is taken for one.
+    A constant is added last, before a row is brought to unit length, so that the row's own length is not lost.
     """
 
     def __init__(self, state: State) -> None:
@@ -53,9 +55,11 @@ class Scaler(Vectoriser):
         if documents.gaps is None:
             centres, spreads, has_gaps = np.array([_describe(column) for column in sample.T]).T
         else:
-            given = np.ma.masked_array(sample, _gaps_in(first, columns))
+            missing = _gaps_in(first, columns)
+            given = np.ma.masked_array(sample, missing)
             centres, spreads = np.array([_centre_and_spread(column.compressed()) for column in given.T]).T
-            has_gaps = np.isin(columns, gap_columns)
+            # At a centre of 0, only the mark tells a gap from a real 0.
+            has_gaps = np.isin(columns, gap_columns) & ((missing.mean(axis=0) >= _COMMON_GAPS) | (centres == 0))
         state = {"centres": centres, "spreads": _in_shared_units(spreads, sample), "has_gaps": has_gaps > 0}
         return cls({"columns": columns, "gaps_are_given": documents.gaps is not None} | state)
 
