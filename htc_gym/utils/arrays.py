@@ -195,6 +195,8 @@ def chunks(rows: Array, size: int) -> list[Array]:
 
 def weighed_chunks(weights: np.ndarray, size: int, most: int) -> list[np.ndarray]:
     """Split rows into parts of at most `size`, whose `weights` sum to at most `most`. A heavier row is alone."""
+    if len(weights) == 1:  # Someone waits for this one.
+        return [np.arange(1)]
     totals = np.concatenate([[0], np.cumsum(weights)])
     parts = []
     start = 0

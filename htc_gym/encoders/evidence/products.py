@@ -112,6 +112,8 @@ def dense_product(left: sparse.csr_array | Rows, right: sparse.csr_array) -> np.
     if kernels := _kernels_for(left, right):
         kernels.add_products(_in_fixed_types(left), _arrays(right), totals := np.zeros(shape, np.float32))
         return totals
+    if shape[0] == 1:
+        return _product_of_rows(left, np.arange(1), right)
     # Each term of a row is multiplied with all of that term's entries, which for a long text are millions.
     entries = right.indptr[1:].take(left.indices) - right.indptr.take(left.indices)
     products = np.diff(np.concatenate([[0], entries.cumsum()])[left.indptr])
