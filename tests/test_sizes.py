@@ -19,7 +19,7 @@ from htc_gym.taxonomy import Taxonomy, path_nodes
 from htc_gym.utils import limits
 from htc_gym.utils.arrays import weighed_chunks
 from htc_gym.utils.errors import InputError
-from tests.helpers import shop_rows, succeed, warmed_up
+from tests.helpers import refuse, shop_rows, succeed, warmed_up
 
 
 @given(st.lists(st.integers(0, 30)), st.integers(1, 5), st.integers(1, 25))
@@ -68,6 +68,20 @@ def test_a_text_past_the_limit_is_refused_by_its_id():
         InputError, match=r"new\.csv: document 'b', .* 2,000,001 characters, and 2,000,000 is the limit"
     ):
         Documents(["a", "b"], ["short", longest], ["", "x"]).check_lengths("new.csv")
+
+
+def test_the_limit_on_a_text_holds_for_new_input_and_not_for_a_stored_run(shop, tmp_path, monkeypatch):
+    succeed("train", shop, "--out", tmp_path / "run")
+    (tmp_path / "new.txt").write_text("mud\nlace mud ankle\n")
+    monkeypatch.setattr(limits, "TEXT_CHARACTERS", 5)
+    refuse("new.txt: document '1'", "predict", tmp_path / "run", tmp_path / "new.txt")
+    model = htc_gym.load(tmp_path / "run")
+    with pytest.raises(InputError, match="X: document '1'"):
+        model.predict(["mud", "lace mud ankle"])
+    with pytest.raises(InputError, match="X: document '0'"):
+        model.update(["lace mud ankle"], ["boots"])
+    assert "boots" in model.update(["mud"], ["boots"]).predict(["mud"])[0]
+    succeed("evaluate", tmp_path / "run")
 
 
 def test_a_new_label_past_the_limit_is_refused_and_a_stored_one_is_not():

@@ -46,7 +46,7 @@ class RewardConfig(Settings):
         name = str(rest.pop("name"))
         if name in _NAMED_REWARDS:
             return _NAMED_REWARDS[name] | rest
-        if beta := re.fullmatch(r"[fF](\d*\.?\d+)", name):
+        if beta := re.fullmatch(r"[fF]((?:\d*\.)?\d+)", name):
             return {"beta": beta[1]} | rest
         if ":" in name:
             return {"function": name} | rest

@@ -58,7 +58,8 @@ class CorpusConfig(ReadOptions):
         """The settings that apply to taxonomy files. `sheet` does unless the documents may need it for themselves."""
         documents_have_sheets = self.data is not None and (self.data.is_dir() or ".xls" in self.data.name.lower())
         # That the documents are Unicode says nothing about a taxonomy that is not.
-        documents_are_unicode = self.data is not None and codecs.lookup(self.encoding or "utf-8").name.startswith("utf")
+        codec = codecs.lookup((self.encoding or "").removesuffix(":replace") or "utf-8")
+        documents_are_unicode = self.data is not None and codec.name.startswith("utf")
         return TaxonomyOptions(
             language=self.language,
             path_separator=self.path_separator,

@@ -11,7 +11,6 @@ from htc_gym.config.definitions import settings_for
 from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import Documents, Split
 from htc_gym.datasets.loading import CorpusConfig, load_split
-from htc_gym.io.detect.readings import Ambiguous
 from htc_gym.io.detect.separators import survey
 from htc_gym.io.documents.rows import Rows, labelled_batches
 from htc_gym.io.documents.stream import RowStream
@@ -35,13 +34,13 @@ def split_to_score(
     if data is not None or model.documents is None or not (is_gone or "update" in model.results):
         try:
             return held_out(config, model.taxonomy, model.text_columns, data, split, flags)
-        except Ambiguous:
-            # An earlier release may have guessed, and the run shows what it read.
+        except InputError:
+            # An earlier release may have guessed, or have had no limit, and the run shows what it read.
             is_own = data is None or Path(data).resolve() == config.data
             corpus = model.training_data() if is_own and not flags else ""
             if isinstance(corpus, str):
                 raise
-            log.info("%s can be read in several ways. These are the documents that the run read from it", config.data)
+            log.info("%s would now be refused. These are the documents that the run read from it", config.data)
             return split or "test", iter([corpus.require(split or "test")]), model.taxonomy
     if flags:
         raise InputError("this run is scored on the documents that it keeps, so the flags for reading a file need DATA")

@@ -38,6 +38,8 @@ def load_as_trained(config: TrainConfig, results: dict[str, Any], taxonomy: Taxo
     untried = deque([config])
     if taxonomy is not None and config.data is not None:
         untried.append(config.model_copy(update={"taxonomy": taxonomy}))
+    if config.encoding is None:  # Earlier releases replaced bad bytes, or took them for a sign of this code page.
+        untried += [config.model_copy(update={"encoding": name}) for name in (":replace", "cp1252:replace")]
     for _ in range(_MOST_READINGS):
         if not untried:
             break

@@ -38,13 +38,13 @@ def _pack(documents: Documents) -> State:
     strings = {"ids": documents.ids, "texts": documents.texts, "text_pairs": documents.text_pairs}
     numbered = np.array([isinstance(name, RowNumber) for name in documents.ids], bool)
     packed = {key: None if part is None else _pack_strings(part) for key, part in strings.items()}
-    return packed | {"numbered": numbered, "vectors": documents.vectors}
+    return packed | {"numbered": numbered, "vectors": documents.vectors, "gaps": documents.gaps}
 
 
 def _unpack(state: State) -> Documents:
     ids, texts, pairs = (state[key] and _unpack_strings(**state[key]) for key in ("ids", "texts", "text_pairs"))
     ids = [RowNumber(name) if numbered else name for name, numbered in zip(ids, state["numbered"], strict=True)]
-    return Documents(ids, texts, pairs, state["vectors"])
+    return Documents(ids, texts, pairs, state["vectors"], state.get("gaps"))
 
 
 def _pack_strings(strings: list[str]) -> State:

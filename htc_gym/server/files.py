@@ -7,16 +7,19 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from htc_gym.corpus import Documents
+from htc_gym.io.detect.dialect import document_rows
 from htc_gym.io.documents.stream import RowStream
 from htc_gym.io.export.returned_sheet import sheet_suffix, write_beside
 from htc_gym.io.export.source_cells import Layout, Source, has_own_rows, layout_of, record_layout, source_of
 from htc_gym.io.options import ReadOptions
 from htc_gym.io.output import PRIVATE_FILE
+from htc_gym.io.tables.table import HEADER_WITHIN_ROWS
+from htc_gym.io.text import filled_lines
 from htc_gym.pipeline.model import Model
 from htc_gym.server import limits
 from htc_gym.server.errors import TooLarge
@@ -33,18 +36,33 @@ def read_file(name: str, content: bytes, options: ReadOptions, model: Model) -> 
     """Read as `predict` does. Return the documents, and the reader's remarks, such as which columns it used."""
     parts, count, characters = [], 0, 0
     with _on_disk(name, content) as path, _remarks() as remarks:
-        for rows in _stream(path, options, model):
+        stream = _stream(path, options, model)
+        too_large = TooLarge(
+            f"{name} holds more than {limits.DOCUMENTS_IN_FILE:,} documents or "
+            f"{limits.CHARACTERS_IN_FILE:,} characters, which are the limits. Split it"
+        )
+        if _has_too_many_rows(stream):
+            raise too_large
+        for rows in stream:
             parts.append(rows.documents)
             count += len(rows.documents)
             characters += sum(map(len, chain(rows.documents.texts or [], rows.documents.text_pairs or [])))
             if count > limits.DOCUMENTS_IN_FILE or characters > limits.CHARACTERS_IN_FILE:
-                raise TooLarge(
-                    f"{name} holds more than {limits.DOCUMENTS_IN_FILE:,} documents or "
-                    f"{limits.CHARACTERS_IN_FILE:,} characters, which are the limits. Split it"
-                )
+                raise too_large
     if not count:
         raise InputError(f"{name} holds no documents")
     return Documents.join(parts), [remark.replace(str(path), name) for remark in remarks[:_MOST_NOTES]]
+
+
+def _has_too_many_rows(stream: RowStream) -> bool:
+    """Counting the rows of a sheet or a list takes a fraction of the time of making documents of them."""
+    most = limits.DOCUMENTS_IN_FILE + HEADER_WITHIN_ROWS
+    if stream.kind not in ("csv", "lines") or sum(chunk.count("\n") for chunk in stream.text) < most:
+        return False
+    if stream.kind == "lines":
+        return any(islice(filled_lines(stream.path, stream.text), most, None))
+    _, rows = document_rows(stream.path, stream.text, stream.request)
+    return any(islice((cells for _, cells in rows if any(cells)), most, None))
 
 
 def export_sheet(store: Store, job: Job, model: Model, suffix: str | None) -> tuple[str, bytes]:

@@ -9,6 +9,7 @@ import pytest
 from htc_gym.corpus import Documents
 from htc_gym.encoders.evidence.scaling import Scaler
 from htc_gym.io.documents.stream import read_rows
+from htc_gym.pipeline.model import Model
 from htc_gym.server.store.contents import from_contents, to_contents
 from tests.helpers import succeed
 from tests.io.reading import CASES
@@ -81,3 +82,4 @@ def test_a_model_tells_a_gap_from_a_zero(tmp_path, flags):
     succeed("train", save(tmp_path, "a.arff", HEADER + rows), "--out", tmp_path / "run", *flags)
     printed = succeed("predict", tmp_path / "run", save(tmp_path, "b.arff", HEADER + "?,1,?\n0,1,?\n"), "--why").stdout
     assert [json.loads(line)["labels"] for line in printed.splitlines()] == [["gap"], ["zero"]]
+    assert Model.load(tmp_path / "run").own_data.train.documents.gaps.nnz

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from htc_gym.io import text
 from htc_gym.io.text import Text, read_text
 from htc_gym.utils.errors import InputError
-from tests.helpers import refuse
+from tests.helpers import refuse, succeed
 from tests.io.reading import CASES
 from tests.io.samples import save
 
@@ -46,6 +46,7 @@ def test_one_bad_byte_is_refused_by_its_line(flags):
 
 
 def test_bad_bytes_are_replaced_only_on_request():
+    succeed("inspect", CASES / "one-bad-byte.csv", "--encoding", "utf-8:replace")
     lines = read_text(CASES / "one-bad-byte.csv", "utf-8:replace").splitlines()
     assert lines[200:] == ["Gr\u00f6\u00dfe 199 f\u00fcr Schuhe,K\u00fcche", "caf\ufffd x,K\u00fcche"]
 

@@ -110,7 +110,7 @@ def _open_splits(
     }
     leader = "train" if "train" in streams else next(iter(streams))
     streams[leader].counts_from_zero = any(stream.counts_from_zero for stream in streams.values())
-    if streams[leader].kind not in ("svmlight", "arff"):  # The callers compare features, with the corpus's name.
+    if streams[leader].kind != "svmlight":  # The files of a corpus show for themselves where they count from.
         streams[leader].request = streams[leader].request._replace(remembered=remembered)
     train = streams[leader].first_batch
     for name in streams.keys() - {leader}:

@@ -30,7 +30,9 @@ def documents_of(X: Any, options: ReadOptions, remembered: Sequence[str] = ()) -
 
     `remembered` names the columns that a model was trained on, which `X` must have if it is a frame.
     """
-    return _read_documents(X, options, remembered)[0]
+    documents, _ = _read_documents(X, options, remembered)
+    documents.check_lengths("X")
+    return documents
 
 
 def _read_documents(X: Any, options: ReadOptions, remembered: Sequence[str]) -> tuple[Documents, list[str]]:
@@ -101,6 +103,7 @@ def rows_from(
     `fitted_columns` are the labels of the indicator matrix that a model was trained on. They name an unnamed one's.
     """
     documents, text_columns = _read_documents(X, options, remembered)
+    documents.check_lengths("X")
     needs_labels = y is not None or taxonomy is None
     labels, columns = _labels_of(y, taxonomy, levels, fitted_columns) if needs_labels else ([None] * len(documents), [])
     if len(documents) != len(labels) or (not labels and taxonomy is None):

@@ -115,6 +115,7 @@ class RowStream:
         else:
             parts = rows_of(self.tables(quiet), self.request, quiet)
         for rows in parts:
+            rows.documents.check_lengths(self.path)
             if not count:
                 self._require_text(rows)
             if len(rows.documents) or not (count or self.request.labelled):
@@ -145,7 +146,7 @@ class RowStream:
             case "xlsx":
                 return workbook_tables(path, request, size, quiet)
             case "parquet":
-                return read_parquet(path, size)
+                return read_parquet(path, size, request.taxonomy)
             case "json":
                 records = flatten_tasks(path, json_records(path, text), request.options.label_column, quiet)
                 return record_tables(path, records, size)

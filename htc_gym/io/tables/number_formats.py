@@ -5,7 +5,7 @@ from decimal import ROUND_HALF_UP, Context, Decimal
 from functools import lru_cache
 
 # A quoted or escaped literal, a currency in brackets, spacing or a colour to drop, or one character of the format.
-_TOKEN = re.compile(r'"([^"]*)"|\\(.)|\[\$([^-\]]*)[^\]]*\]|[_*].|\[[A-Za-z]\w*\]|(General|.)', re.IGNORECASE)
+_TOKEN = re.compile(r'"([^"]*)"|\\(.)|\[\$([^-\[\]]*+)[^\[\]]*+\]|[_*].|\[[A-Za-z]\w*\]|(General|.)', re.IGNORECASE)
 _DIGITS = ("0", "#", "?")
 # Scientific notation, fractions and conditions. They never spell a label's code, so the plain number is given.
 _UNSUPPORTED = ("E", "e", "[", "/")
