@@ -70,7 +70,7 @@ class ReadOptions(Settings):
     @classmethod
     def _known_encoding(cls, given: str | None) -> str | None:
         try:
-            b"a".decode((given or "").removesuffix(":replace") or "ascii", "ignore")
+            b"a".decode((given or "ascii").removesuffix(":replace"), "ignore")
         except LookupError:
             raise ValueError(f"unknown encoding {given!r}") from None
         return given

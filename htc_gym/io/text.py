@@ -28,8 +28,7 @@ READ_ERRORS = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": None}
 _CHUNK = 2**20
 _BYTES_IN_MEMORY = 2**26
-# A word or two with accents fit many code pages about equally badly. Such a file is most often Excel's Western one.
-_LEAST_CONFIDENCE = 0.11
+_DETECTED_CHUNKS = 32
 # Decoding with this handler puts half a surrogate pair, which no text holds, in place of each bad byte.
 _BAD_BYTE = "\udcff"
 codecs.register_error("htc_gym.mark", lambda error: (_BAD_BYTE, error.end))
@@ -84,20 +83,29 @@ class Text:
             if _is_binary(_decoded(self._bytes(), self.encoding)):
                 raise InputError(f"{path}: this is not a text file. If it is one, give its --encoding")
             if errors != "replace":
-                self._refuse_bad_bytes()
+                self._refuse_bad_bytes(self.encoding)
         except UnicodeError as error:  # The codec for UTF-16 takes no file that lacks a byte-order mark.
             raise InputError(f"{path}: it is not {self.encoding}: {error}") from None
-        if not (given or quiet or self.encoding.startswith("utf")):
-            log.warning("%s is not UTF-8: read as %s. --encoding names another", path, self.encoding)
+        if not given and not self.encoding.startswith("utf"):
+            self._refuse_damaged_utf8()
+            if not quiet:
+                log.warning("%s is not UTF-8: read as %s. --encoding names another", path, self.encoding)
 
-    def _refuse_bad_bytes(self) -> None:
+    def _refuse_damaged_utf8(self) -> None:
+        """One bad byte rules UTF-8 out for chardet, but a code page would garble every other accent in the file."""
+        text = "".join(islice(_decoded(self._bytes(), "utf-8"), _DETECTED_CHUNKS))
+        bad_bytes = text.count("\ufffd")
+        if len(text) - len(text.encode("ascii", "ignore")) > 2 * bad_bytes:
+            self._refuse_bad_bytes("utf-8")
+
+    def _refuse_bad_bytes(self, encoding: str) -> None:
         line = 1
-        for chunk in _decoded(self._bytes(), self.encoding, "htc_gym.mark"):
+        for chunk in _decoded(self._bytes(), encoding, "htc_gym.mark"):
             good, bad, _ = chunk.partition(_BAD_BYTE)
             line += good.count("\n")
             if bad:
-                advice = f"Mend it, or give another --encoding. --encoding {self.encoding}:replace replaces such bytes"
-                raise line_error(self._path, line, f"it is not {self.encoding}. {advice}")
+                advice = f"Mend it, or give another --encoding. --encoding {encoding}:replace replaces such bytes"
+                raise line_error(self._path, line, f"it is not {encoding}. {advice}")
 
     def __iter__(self) -> Iterator[str]:
         held = ""
@@ -176,28 +184,10 @@ def _byte_chunks(path: Path) -> Iterator[bytes]:
 
 
 def _detect_encoding(chunks: Iterable[bytes]) -> str:
-    """chardet weighs only the first 16 KB, whatever `max_bytes` is. So it is given the lines that are not ASCII."""
-    sample = b""
-    for number, chunk in enumerate(chunks):
-        if not number and b"\0" in chunk[:16]:  # UTF-16 and UTF-32 cannot be cut into lines before they are decoded.
-            return _ask_chardet(chunk)
-        if not chunk.isascii():
-            sample += b"".join(line for line in chunk.splitlines(keepends=True) if not line.isascii())
-        if len(sample) >= chardet.DEFAULT_MAX_BYTES:
-            break
-    return "utf-8" if _is_mostly_utf8(sample) else _ask_chardet(sample)
-
-
-def _ask_chardet(sample: bytes) -> str:
-    found = chardet.detect(sample, encoding_era=EncodingEra.MODERN_WEB, max_bytes=len(sample), prefer_superset=True)
-    return (found["encoding"] or "utf-8").lower() if found["confidence"] >= _LEAST_CONFIDENCE else "windows-1252"
-
-
-def _is_mostly_utf8(sample: bytes) -> bool:
-    """For one bad byte chardet would choose a code page, which garbles every other letter that is not ASCII."""
-    text = sample.decode(errors="ignore")
-    bad_bytes = len(sample) - len(text.encode())
-    return bad_bytes <= len(text) - len(text.encode("ascii", "ignore"))
+    content = b"".join(islice(chunks, _DETECTED_CHUNKS))
+    found = chardet.detect(content, encoding_era=EncodingEra.MODERN_WEB, max_bytes=_DETECTED_CHUNKS * _CHUNK)
+    encoding = (found["encoding"] or "utf-8").lower()
+    return "utf-8" if content.isascii() and b"\0" not in content[:16] else encoding  # UTF-16 has NULs from the start.
 
 
 def _decoded(chunks: Iterable[bytes], encoding: str, errors: str = "replace") -> Iterator[str]:

@@ -34,13 +34,15 @@ def split_to_score(
     if data is not None or model.documents is None or not (is_gone or "update" in model.results):
         try:
             return held_out(config, model.taxonomy, model.text_columns, data, split, flags)
-        except InputError:
+        except InputError as error:
             # An earlier release may have guessed, or have had no limit, and the run shows what it read.
             is_own = data is None or Path(data).resolve() == config.data
             corpus = model.training_data() if is_own and not flags else ""
             if isinstance(corpus, str):
                 raise
-            log.info("%s would now be refused. These are the documents that the run read from it", config.data)
+            log.warning(
+                "Scoring the documents that the run was given, since its data is now refused: %s", error.args[0]
+            )
             return split or "test", iter([corpus.require(split or "test")]), model.taxonomy
     if flags:
         raise InputError("this run is scored on the documents that it keeps, so the flags for reading a file need DATA")

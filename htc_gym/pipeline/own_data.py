@@ -11,7 +11,9 @@ from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.validation import validate
 
-_MOST_READINGS = 30
+_MOST_READINGS = 40
+# Another version of chardet may choose another of these, and earlier releases replaced the bytes that did not decode.
+_ENCODINGS = ("utf-8", "cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp932", "cp949", "gb18030", "big5hkscs")
 
 
 def read_own_data(config: TrainConfig, results: dict[str, Any], taxonomy: Taxonomy) -> Corpus | str:
@@ -38,8 +40,8 @@ def load_as_trained(config: TrainConfig, results: dict[str, Any], taxonomy: Taxo
     untried = deque([config])
     if taxonomy is not None and config.data is not None:
         untried.append(config.model_copy(update={"taxonomy": taxonomy}))
-    if config.encoding is None:  # Earlier releases replaced bad bytes, or took them for a sign of this code page.
-        untried += [config.model_copy(update={"encoding": name}) for name in (":replace", "cp1252:replace")]
+    if config.encoding is None and config.data is not None:
+        untried += [config.model_copy(update={"encoding": f"{name}:replace"}) for name in _ENCODINGS]
     for _ in range(_MOST_READINGS):
         if not untried:
             break

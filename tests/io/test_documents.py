@@ -35,7 +35,13 @@ def test_a_zip_of_one_file_is_that_file(tmp_path):
     st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
 )
 def test_any_text_survives_any_dialect(tmp_path, texts, delimiter, encoding, quoting):
-    rows = [["Title"], [], ["TEXT", " Label"], *([text, "A > B"] for text in texts), ["", ""]]
+    rows = [
+        ["R\u00e9sum\u00e9 des tickets re\u00e7us \u00e0 la r\u00e9ception cet \u00e9t\u00e9"],
+        [],
+        ["TEXT", " Label"],
+        *([text, "A > B"] for text in texts),
+        ["", ""],
+    ]
     csv.writer(table := io.StringIO(), delimiter=delimiter, quoting=quoting).writerows(rows)
     assert read(tmp_path, "a.csv", table.getvalue().encode(encoding)) == (texts, [["A > B"]] * len(texts))
 

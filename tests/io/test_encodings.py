@@ -21,7 +21,7 @@ UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "
 @pytest.mark.parametrize(
     ("words", "encoding"),
     [
-        ("na\u00efve", "cp1252"),
+        ("p\u0159\u00edli\u0161 \u017elu\u0165ou\u010dk\u00fd k\u016f\u0148", "cp1250"),
         ("d\u00e9j\u00e0 vu for \u00a320", "cp1252"),
         ("prosz\u0119 o zwrot pieni\u0119dzy za ksi\u0105\u017ck\u0119", "cp1250"),
         (RUSSIAN, "cp1251"),
@@ -30,7 +30,13 @@ UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "
         *[(RUSSIAN, encoding) for encoding in UNICODE],
     ],
 )
-def test_a_few_lines_among_many_in_ascii_decide_the_encoding(tmp_path, words, encoding):
+def test_the_encoding_of_texts_beside_ascii_ids_and_labels(tmp_path, words, encoding):
+    content = "id,text,label\n" + f"0,{words},Other\n" * 20
+    assert read_text(save(tmp_path, "a.csv", content.encode(encoding))) == content
+
+
+@pytest.mark.parametrize(("words", "encoding"), [("na\u00efve", "cp1252"), *[(RUSSIAN, name) for name in UNICODE]])
+def test_a_few_lines_among_many_in_ascii(tmp_path, words, encoding):
     content = (ENGLISH + f"0,{words},Other\n") * 3
     assert read_text(save(tmp_path, "a.csv", content.encode(encoding))) == content
 

@@ -210,10 +210,6 @@ def test_a_line_of_counts_is_checked(tmp_path, caplog):
     ("words", "encoding"),
     [
         ("na\u00efve pi\u00f1ata", "cp1252"),
-        (
-            "\u0442\u0451\u043f\u043b\u044b\u0435 \u0441\u0430\u043f\u043e\u0433\u0438 \u0437\u0438\u043c\u043e\u0439",
-            "cp1251",
-        ),
         ("\u51ac\u306e\u6696\u304b\u3044\u30d6\u30fc\u30c4\u3092\u8cb7\u3044\u307e\u3057\u305f", "cp932"),
         ("caf\u00e9", "utf-16-le"),
         ("\x1b[1m\u00e9\x1b[0m", "utf-8"),

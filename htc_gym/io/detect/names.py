@@ -25,8 +25,8 @@ LABEL_RANKS = (
     _names("path paths tags tag targets target genres genre"),
 )
 LABELS = [name for rank in LABEL_RANKS for name in rank]
-# What Label Studio adds to a flat export
-BOOKKEEPING = _names("annotation_id annotator created_at updated_at lead_time agreement")
+# What Label Studio adds to a flat export, and pandas to Parquet
+BOOKKEEPING = _names("annotation_id annotator created_at updated_at lead_time agreement __index_level_0__")
 
 
 def known_columns(request: Request) -> Known:

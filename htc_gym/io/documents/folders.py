@@ -8,7 +8,7 @@ from htc_gym.io.batches import batches
 from htc_gym.io.detect.readings import Reading, ask
 from htc_gym.io.options import Request
 from htc_gym.io.tables.table import Row, Table
-from htc_gym.io.text import plain_name, read_text
+from htc_gym.io.text import Text, plain_name
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import list_first_few, log
 
@@ -20,13 +20,21 @@ _NOTES = ("readme", "license", "licence", "taxonomy", "hierarchy")
 def read_folder(folder: Path, request: Request, size: int | None, quiet: bool) -> Iterator[Table]:
     """A document's id is its file's path within the folder. Messages give a file's number in place of a line's."""
     files = _document_files(folder, request, quiet)
-    encoding = request.options.encoding
-    rows = (
-        (number, [_id_of(file), read_text(folder / file, encoding).strip()]) for number, file in enumerate(files, 1)
-    )
+    rows = _read_files(folder, files, request.options.encoding, quiet)
     if request.labelled:
         return (Table(folder, ["id", "text", "labels"], batch) for batch in batches(_labelled(rows), size))
     return (Table(folder, ["id", "text"], batch) for batch in batches(rows, size))
+
+
+def _read_files(folder: Path, files: list[PurePath], encoding: str | None, quiet: bool) -> Iterator[Row]:
+    guessed = []
+    for number, file in enumerate(files, 1):
+        text = Text(folder / file, encoding, quiet=True)
+        if not encoding and not text.encoding.startswith("utf"):
+            guessed.append(f"{_id_of(file)} as {text.encoding}")
+        yield number, [_id_of(file), "".join(text).strip()]
+    if guessed and not quiet:
+        log.warning("%s: %d file(s) are not UTF-8. Read %s", folder, len(guessed), list_first_few(guessed))
 
 
 def _id_of(file: PurePath) -> str:
