@@ -22,7 +22,7 @@ UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "
     ("words", "encoding"),
     [
         ("p\u0159\u00edli\u0161 \u017elu\u0165ou\u010dk\u00fd k\u016f\u0148", "cp1250"),
-        ("d\u00e9j\u00e0 vu for \u00a320", "cp1252"),
+        ("le colis est arriv\u00e9 tr\u00e8s ab\u00eem\u00e9", "cp1252"),
         ("prosz\u0119 o zwrot pieni\u0119dzy za ksi\u0105\u017ck\u0119", "cp1250"),
         (RUSSIAN, "cp1251"),
         (RUSSIAN, "koi8-r"),
@@ -35,7 +35,10 @@ def test_the_encoding_of_texts_beside_ascii_ids_and_labels(tmp_path, words, enco
     assert read_text(save(tmp_path, "a.csv", content.encode(encoding))) == content
 
 
-@pytest.mark.parametrize(("words", "encoding"), [("na\u00efve", "cp1252"), *[(RUSSIAN, name) for name in UNICODE]])
+@pytest.mark.parametrize(
+    ("words", "encoding"),
+    [("na\u00efve", "cp1252"), ("d\u00e9j\u00e0 vu for \u00a320", "cp1252"), *[(RUSSIAN, name) for name in UNICODE]],
+)
 def test_a_few_lines_among_many_in_ascii(tmp_path, words, encoding):
     content = (ENGLISH + f"0,{words},Other\n") * 3
     assert read_text(save(tmp_path, "a.csv", content.encode(encoding))) == content
