@@ -13,12 +13,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import Corpus, Documents, Split
+from htc_gym.datasets.loading import read_new_taxonomy
 from htc_gym.io.documents.corpus_files import corpus_from_rows
 from htc_gym.io.documents.in_memory import documents_of, rows_from
 from htc_gym.io.documents.indicator import LabelLists, column_labels, in_columns
 from htc_gym.io.documents.rows import Rows
 from htc_gym.io.options import ReadOptions
 from htc_gym.io.taxonomies import as_taxonomy
+from htc_gym.io.taxonomies.options import own_flags
 from htc_gym.pipeline.env_policy import EnvPolicy
 from htc_gym.pipeline.feedback import feedback_in_memory
 from htc_gym.pipeline.held_out import labelled_for
@@ -158,7 +160,9 @@ class HTCClassifier(BaseEstimator):
         """
         check_is_fitted(self)
         old = self._model
-        new = None if taxonomy is None else as_taxonomy(taxonomy, old.agent.config.taxonomy_options())
+        stored = old.agent.config.taxonomy_options()
+        flags = own_flags(self.settings or {})  # They differ from the stored ones after `set_params`.
+        new = None if taxonomy is None else read_new_taxonomy(taxonomy, stored, () if flags == stored.flags else flags)
         feedback = feedback_in_memory(X, y, answers, old, new, self.levels, self._columns)
         if feedback is not None:
             self._check_width(X, feedback.documents)

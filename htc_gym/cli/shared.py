@@ -22,6 +22,28 @@ model_folder_option = click.option(
 )
 loading_options = combine_options(device_option, trust_option, model_folder_option)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+# Each may be repeated, since a value such as `groups.csv:code` is for one of several files.
+_TAXONOMY_FLAGS = {
+    "id-column": ("NAME", "By title, number or nested key, or none. Detected, like those below. More give aliases."),
+    "name-column": ("NAME", "One, or one for each level."),
+    "parent-column": ("NAME", "It holds ids or names."),
+    "children-column": ("NAME", "It lists ids, names or nested nodes."),
+    "level-column": ("NAME", "One for each level, from the top down."),
+    "path-column": ("NAME", "It holds each label's whole path."),
+    "depth-column": ("NAME", "A label's parent is the nearest row above it with a lesser depth."),
+    "description-column": ("NAME", "May be repeated."),
+    "synonym-column": ("NAME", "May be repeated."),
+    "retired-column": ("NAME[=VALUE]", "It marks the labels to leave out."),
+    "tree": ("KIND", "flat, codes, dotted-codes, padded-codes, outline, numbering, headings, rows or columns."),
+    "code-lengths": ("N,N", "Of padded codes at each level, such as 2,4,6."),
+    "empty-level": ("TEXT", "What stands for an empty level, such as na."),
+    "path-separator": ("TEXT", "Between a parent and its child, or none."),
+    "header-row": ("LINE", "0 for no header."),
+    "sheet": ("NAME", "May be repeated, to join sheets."),
+    "delimiter": ("CHAR", "Between the cells of a CSV file."),
+    "encoding": ("NAME", "Such as cp1251."),
+}
 taxonomy_options = combine_options(
     click.option(
         "--taxonomy",
@@ -31,6 +53,10 @@ taxonomy_options = combine_options(
         help="May be repeated, to join files. By default the labels' paths make one.",
     ),
     click.option("--language", metavar="TAG", help="Such as de, for a taxonomy with names in several languages."),
+    *(
+        click.option(f"--taxonomy-{name}", multiple=True, metavar=metavar, help=words)
+        for name, (metavar, words) in _TAXONOMY_FLAGS.items()
+    ),
 )
 
 scoring_options = combine_options(

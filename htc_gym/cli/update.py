@@ -53,19 +53,21 @@ def update(
     with locked(out):
         require_unused(out)
 
+        from htc_gym.datasets.loading import read_new_taxonomy
         from htc_gym.io.options import ReadOptions
-        from htc_gym.io.taxonomies import read_taxonomy
-        from htc_gym.io.taxonomies.options import TaxonomyOptions
+        from htc_gym.io.taxonomies.options import TaxonomyOptions, TaxonomySettings, own_flags
         from htc_gym.pipeline.feedback import feedback_in_file
         from htc_gym.pipeline.model import Model
         from htc_gym.pipeline.update import update_model
         from htc_gym.utils.validation import validate
 
-        options = validate(ReadOptions, typed_flags(flags))
+        typed = typed_flags(flags)
+        options = validate(ReadOptions, {key: typed[key] for key in typed.keys() - TaxonomySettings.model_fields})
         model = Model.load(run, device or "auto", trust_code, model_folder)
         config = model.agent.config
-        reading = TaxonomyOptions(language or config.language, options.path_separator or config.path_separator)
-        tree = read_taxonomy(*taxonomy, options=reading) if taxonomy else None
+        documents = ReadOptions(path_separator=options.path_separator or config.path_separator)
+        stored = TaxonomyOptions(language or config.language, own_flags(dict(config)), documents)
+        tree = read_new_taxonomy(list(taxonomy), stored, own_flags(typed)) if taxonomy else None
         feedback = None if new is None else feedback_in_file(new, options, model, tree)
         updated = update_model(model, feedback, tree, mapping, retrain, allow_worse=allow_worse)
         updated.write(out)

@@ -4,20 +4,22 @@ import codecs
 import json
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, InstanceOf, field_serializer, field_validator
+from pydantic import Field, InstanceOf, ValidationInfo, field_serializer, field_validator
 
 from htc_gym.corpus import SPLITS, Corpus, Split
 from htc_gym.datasets import hpo, nyt, rcv1, synthetic, xnli, yelp
 from htc_gym.datasets.home import advice, data_home
+from htc_gym.io.detect.readings import Flags
 from htc_gym.io.documents.arff import check_same_features
 from htc_gym.io.documents.corpus_files import read_corpus, split_files, stream_split, taxonomy_file
 from htc_gym.io.options import ReadOptions
 from htc_gym.io.taxonomies import as_taxonomy, listed_files
-from htc_gym.io.taxonomies.options import TaxonomyOptions
+from htc_gym.io.taxonomies.options import TaxonomyOptions, TaxonomySettings, own_flags
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.validation import Settings, validate
@@ -28,7 +30,7 @@ _PUBLISHED: dict[str, Any] = {"rcv1": rcv1, "xnli": xnli, "yelp": yelp, "nyt": n
 _TaxonomySource = Path | tuple[Path, ...] | Taxonomy | None
 
 
-class CorpusConfig(ReadOptions):
+class CorpusConfig(TaxonomySettings, ReadOptions):
     """The settings that say which documents and taxonomy to load, and how to read and split them."""
 
     dataset: Literal["hpo", "rcv1", "nyt", "yelp", "xnli", "synthetic"] | None = None
@@ -41,12 +43,12 @@ class CorpusConfig(ReadOptions):
 
     @field_validator("taxonomy", mode="before")
     @classmethod
-    def _file_or_hierarchy(cls, given: Any) -> Any:
+    def _file_or_hierarchy(cls, given: Any, info: ValidationInfo) -> Any:
         if given is None or isinstance(given, str | os.PathLike):
             return None if given is None else Path(given).expanduser()
         if files := listed_files(given):
             return files if len(files) > 1 else files[0]
-        return as_taxonomy(given)
+        return as_taxonomy(given, TaxonomyOptions(flags=own_flags(info.data)))
 
     @field_serializer("taxonomy", when_used="json")
     def _serialise_paths_only(self, taxonomy: Any) -> str | list[str] | None:
@@ -60,13 +62,32 @@ class CorpusConfig(ReadOptions):
         # That the documents are Unicode says nothing about a taxonomy that is not.
         codec = codecs.lookup((self.encoding or "").removesuffix(":replace") or "utf-8")
         documents_are_unicode = self.data is not None and codec.name.startswith("utf")
-        return TaxonomyOptions(
-            language=self.language,
+        documents = ReadOptions(
             path_separator=self.path_separator,
-            sheet=None if documents_have_sheets or not self.sheet else self.sheet[0],
+            sheet=() if documents_have_sheets else self.sheet,
             encoding=None if documents_are_unicode else self.encoding,
             delimiter=self.delimiter,
         )
+        return TaxonomyOptions(self.language, own_flags(dict(self)), documents)
+
+
+def read_new_taxonomy(given: Any, stored: TaxonomyOptions, flags: Flags = ()) -> Taxonomy:
+    """Read the taxonomy that a trained run is to follow. With no `flags` of its own, it is read as the run's was.
+
+    The new file may be laid out another way. So the `stored` flags come first only if they name columns by their
+    titles, which shows whether they suit it. Otherwise they serve only where detection fails.
+    """
+    detecting = replace(stored, flags=tuple(flags))
+    if flags or not stored.flags:
+        return as_taxonomy(given, detecting)
+    has_titles = any(not title.isdecimal() for title in stored.column_titles())
+    errors = {}
+    for options in (stored, detecting) if has_titles else (detecting, stored):
+        try:
+            return as_taxonomy(given, options)
+        except InputError as error:
+            errors[options] = error
+    raise errors[detecting]
 
 
 def load_corpus(config: CorpusConfig, remembered: Sequence[str] = ()) -> Corpus:
@@ -176,6 +197,10 @@ def _given_taxonomy(
         taxonomy = taxonomy_file(data)
     if taxonomy is not None:
         return as_taxonomy(taxonomy, options)
+    if options.flags:
+        raise InputError(
+            f"{options.flags[0][0]} says how to read a taxonomy's file, but there is none. Give --taxonomy"
+        )
     return xnli.taxonomy() if dataset == "xnli" else None
 
 

@@ -76,7 +76,7 @@ def test_a_cycle_is_printed(tmp_path, name, content, cycle):
     ],
 )
 def test_real_taxonomies_load_with_no_flags(real_data, name, labels, is_tree):
-    facts = json.loads(succeed("inspect", real_data / "formats" / name, "--json").stdout)
+    facts = json.loads(succeed("inspect", "--taxonomy", real_data / "formats" / name, "--json").stdout)
     assert (facts["labels"], facts["is_tree"], facts["documents"]) == (labels, is_tree, 0)
 
 

@@ -1,29 +1,27 @@
 """A taxonomy from any of the forms that people keep one in.
 
-`files` picks a reader for each file, each reader returns a `Draft`, and `joining` makes one `Taxonomy` of the drafts.
+The readers here do as they are told, and each returns a `Draft`. `io.detect.taxonomies` picks the reader and settles
+what the flags leave open, and `joining` makes one `Taxonomy` of the drafts.
 """
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from htc_gym.io.detect import taxonomies as detect
+from htc_gym.io.detect.readings import Ambiguous, Reading, ask
 from htc_gym.io.tables.records import cell_of
-from htc_gym.io.taxonomies import nested
-from htc_gym.io.taxonomies.checks import require_labels
+from htc_gym.io.tables.table import column_name
 from htc_gym.io.taxonomies.draft import Draft
-from htc_gym.io.taxonomies.files import FORMATS, RDF_SUFFIXES, read_draft
-from htc_gym.io.taxonomies.joining import join
+from htc_gym.io.taxonomies.joining import find_references, join, resolve_parents
+from htc_gym.io.taxonomies.layout import list_of
 from htc_gym.io.taxonomies.options import TaxonomyOptions
-from htc_gym.io.taxonomies.tables import list_of
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
 
-# A file with one of these endings holds a taxonomy, and never documents.
-SUFFIXES = (".taxonomy", ".obo", ".yaml", ".yml", ".orig", ".edges", ".edgelist", *RDF_SUFFIXES)
 _IN_MEMORY = Path("taxonomy")
 
 
@@ -39,26 +37,57 @@ def as_taxonomy(given: Any, options: TaxonomyOptions | None = None) -> Taxonomy:
         raise InputError(f"a taxonomy is a file, a networkx graph, a dict or a list, not {given!r}")
     import networkx as nx  # It is slow to import, and a file does not need it.
 
+    options = options or TaxonomyOptions()
     if isinstance(given, nx.Graph):
-        return join([_from_graph(given)])
+        return _build([_from_graph(given)], TaxonomyOptions())
     data = cell_of(given)
     if isinstance(data, list) and data and all(isinstance(item, str) and _has_file_ending(item) for item in data):
         log.warning("taxonomy: there is no file %r, so the list is read as labels", data[0])
-    # Labels that are given in Python are taken as they are: only ` > ` makes a path.
-    return join([nested.from_data(data, _IN_MEMORY, replace(options or TaxonomyOptions(), path_separator=""))])
+    return _build([detect.from_data(data, _IN_MEMORY, options, as_typed=True)], options)
 
 
 def read_taxonomy(*paths: Path, options: TaxonomyOptions | None = None) -> Taxonomy:
     """Read taxonomy files of any known formats, and join them. Every error names the file."""
+    options = options or TaxonomyOptions()
+    files = list(dict.fromkeys(paths))
+    names = _flag_names(files)
     drafts = []
-    for path in dict.fromkeys(paths):
+    for path in files:
         with _naming(str(path)):
-            drafts.append(read_draft(path, options or TaxonomyOptions()).with_plain_spaces())
-            if not drafts[-1].edges:
-                raise InputError("the taxonomy has no labels")
-            require_labels(drafts[-1].shown_names())
-    with _naming(" and ".join(map(str, paths))):
-        return join(drafts)
+            drafts += detect.read_drafts(path, options.for_file(names[path], list(names.values())))
+    with _naming(" and ".join(map(str, files))):
+        return _build([draft.with_plain_spaces() for draft in drafts], options.for_file("", list(names.values())))
+
+
+def _flag_names(files: Sequence[Path]) -> dict[Path, str]:
+    """What a flag calls each file: its name, or its whole path if names repeat."""
+    are_distinct = len({file.name for file in files}) == len(files)
+    return {file: file.name if are_distinct else str(file) for file in files}
+
+
+def _build(drafts: Sequence[Draft], options: TaxonomyOptions) -> Taxonomy:
+    """Link the drafts, and settle their doubts. That waits until now, since one file may explain another."""
+    for title in options.column_titles():
+        if not title.isdecimal() and not any(column_name(title) in draft.titles for draft in drafts):
+            raise InputError(f"a flag names the taxonomy's column {title!r}, but there is none")
+    references = find_references(drafts)
+    drafts = [resolve_parents(draft, references) for draft in drafts]
+    detect.link_files(drafts)
+    names = _flag_names(list(dict.fromkeys(draft.path for draft in drafts)))
+    for draft in drafts:
+        if draft.doubts and not draft.is_flagged:
+            Taxonomy(draft.edges)  # No flag would mend a cycle, so that is the error to raise.
+            prefix = f"{names[draft.path]}:" if len(names) > 1 else ""
+            readings = [
+                Reading(words, [(setting, prefix + value) for setting, value in flags])
+                for words, flags in draft.readings
+            ]
+            raise ask(draft.path, draft.doubts[0], readings, draft.top_rows)
+    for draft in drafts:
+        for doubt in draft.doubts:
+            log.warning("%s: %s", draft.path, doubt)
+        detect.report_unused_columns(draft)
+    return join(drafts)
 
 
 def listed_files(given: Any, folder: Path = Path()) -> tuple[Path, ...]:
@@ -80,7 +109,7 @@ def listed_files(given: Any, folder: Path = Path()) -> tuple[Path, ...]:
 
 
 def _has_file_ending(name: str) -> bool:
-    return " > " not in name and any(suffix in FORMATS for suffix in Path(name.lower()).suffixes[-2:])
+    return " > " not in name and any(suffix in detect.FORMATS for suffix in Path(name.lower()).suffixes[-2:])
 
 
 def _from_graph(graph: Any) -> Draft:
@@ -100,4 +129,6 @@ def _naming(source: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise error if str(error).startswith(source) else InputError(f"{source}: {error}") from None
+        if not isinstance(error, Ambiguous) and not str(error.args[0]).startswith(source):
+            error.args = (f"{source}: {error.args[0]}", *error.args[1:])
+        raise

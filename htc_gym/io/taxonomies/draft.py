@@ -1,10 +1,16 @@
 """What every taxonomy reader returns: the labels of one file, before they are joined with those of other files."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
+from htc_gym.io.detect.readings import Reading
+from htc_gym.io.tables.table import Row
 from htc_gym.taxonomy import PATH_SEPARATOR, clean_label, path_nodes, plain_spaces
+from htc_gym.utils import limits
+from htc_gym.utils.errors import InputError
 
 Steps = tuple[str, ...]
 """The names along a path, from the top level down."""
@@ -25,11 +31,17 @@ class Draft:
         descriptions: The description of each label that has one.
         synonyms: The other names of each label that has any.
         root_words: The parents, in lower case, that stand for the root.
-        lists_parents: Whether the file is expected to list every parent as a label too, so that any other is a typo.
+        lists_parents: Whether the file has a row for each label, so that a parent with none may be a typo.
         defined_only: Whether links to labels that no file defines are left out, as ontologies link to one another.
         prefers_names: Whether the names replace the ids if the labels end up with no links.
         codes: The label that each code stands for, where the codes may place labels under those of another file.
         unused_columns: Each label's value in each column that has no known role. One may refer to another file.
+        retired: The labels to leave out. Their children move up.
+        doubts: What speaks against this reading. Each is an error, or only a warning if the reading `is_flagged`.
+        readings: The ways to read the file that such an error offers.
+        top_rows: The file's first rows, which it shows.
+        is_flagged: Whether flags say where the tree is.
+        titles: The file's columns, as `column_name` spells them.
     """
 
     path: Path
@@ -44,14 +56,43 @@ class Draft:
     prefers_names: bool = False
     codes: dict[str, str] = field(default_factory=dict)
     unused_columns: dict[str, dict[str, str]] = field(default_factory=dict)
+    retired: set[str] = field(default_factory=set)
+    doubts: list[str] = field(default_factory=list)
+    readings: Sequence[Reading] = ()
+    top_rows: Sequence[Row] = ()
+    is_flagged: bool = False
+    titles: Sequence[str] = ()
 
     def describe(self, label: str, name: str = "", description: str = "", synonyms: Iterable[str] = ()) -> None:
         """Record what is known of a label. A later call replaces no value with a blank, and adds to the synonyms."""
         self.names[label] = name or self.names.get(label, "")
         if description:
             self.descriptions[label] = description
-        if synonyms := list(synonyms):
-            self.synonyms.setdefault(label, []).extend(synonyms)
+        for synonym in synonyms:
+            self.synonyms.setdefault(label, []).append(synonym)
+
+    def set_names(self, lines: Iterable[int], labels: Iterable[str], names: Iterable[str]) -> None:
+        """Name the label of each row. Of two names for one label, the last counts."""
+        given: dict[str, str] = {}
+        renamed = []
+        for line, label, name in zip(lines, labels, names, strict=True):
+            if label and name:
+                if given.get(label, name) != name:
+                    renamed.append(
+                        f"line {line}: the id {label[:60]!r} is both {given[label][:60]!r} and {name[:60]!r}"
+                    )
+                given[label] = name
+        self.names |= given
+        if len(renamed) > max(3, len(given) / 4):
+            raise InputError(f"{renamed[0]}, and so on. This looks like documents, not a taxonomy")
+        if renamed:
+            self.doubts.append(f"{renamed[0]}. The last name counts for {len(renamed)} such row(s)")
+
+    def add_aliases(self, pairs: Iterable[tuple[str, str]]) -> None:
+        """Add each `(alias, label)` whose alias stands for one label alone."""
+        distinct = [(alias, label) for alias, label in dict.fromkeys(pairs) if alias and label]
+        uses = Counter(alias for alias, _ in distinct)
+        self.aliases |= {alias: label for alias, label in distinct if uses[alias] == 1 and alias != label}
 
     def shown_names(self) -> list[str]:
         """List each label's name, or its id if it has none."""
@@ -73,6 +114,7 @@ class Draft:
             synonyms={plain_spaces(label): [*map(plain_spaces, names)] for label, names in self.synonyms.items()},
             codes=both(self.codes),
             unused_columns={title: both(cells) for title, cells in self.unused_columns.items()},
+            retired=set(map(plain_spaces, self.retired)),
         )
 
     def place_top_labels(self, parents: Mapping[str, str]) -> None:
@@ -94,3 +136,20 @@ def from_paths(path: Path, paths: Sequence[Steps], short_ids: bool = False) -> t
     edges = [(id_of(node[:-1]), id_of(node)) for node in nodes]
     draft = Draft(path, edges, {id_of(node): node[-1] for node in nodes})
     return draft, [id_of(tuple(filter(None, map(clean_label, steps)))) for steps in paths]
+
+
+def current_parents(child: Any, parents: Mapping[Any, Iterable[Any]], retired: Container[Any]) -> list[Any]:
+    """List a label's parents, with each retired one replaced by its own. A class may be stated to be its own parent."""
+    found = list(parents.get(child, ()))
+    seen = {child, *found}
+    for parent in found:
+        further = [above for above in parents.get(parent, ()) if above not in seen] if parent in retired else []
+        seen.update(further)
+        found.extend(further)
+    return [parent for parent in found if parent not in retired and parent != child]
+
+
+def check_count(labels: int) -> None:
+    """Readers call this as they go, so that a huge file is refused before it is read to its end."""
+    if labels > limits.LABELS:
+        raise InputError(f"the taxonomy has more than {limits.LABELS:,} labels, which is the limit")

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from htc_gym.io.taxonomies.draft import Draft
+from htc_gym.io.taxonomies.draft import Draft, check_count
 from htc_gym.io.text import filled_lines, line_error
 
 _LINE = re.compile(r"parent:\s+(\S+)\s+child:\s+(\S+)(?:\s+child-description:\s*(.*))?")
@@ -22,4 +22,5 @@ def read_lyrl2004(path: Path, text: str) -> Draft:
         if match[2] != "Root":
             draft.edges.append(("" if match[1] == "None" else match[1], match[2]))
             draft.describe(match[2], match[3] or "")
+            check_count(len(draft.names))
     return draft

@@ -1,25 +1,98 @@
 """The settings that say how a taxonomy file is read."""
 
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
 
+from pydantic import BeforeValidator
+
+from htc_gym.io.options import ReadOptions
 from htc_gym.utils.errors import unknown
+from htc_gym.utils.validation import Settings, validate
+
+SAME_LANGUAGE = 1
+UNTAGGED = 2
+
+
+def _as_texts(given: Any) -> tuple[str, ...]:
+    values = given if isinstance(given, list | tuple) else [given]
+    return tuple(str(value) for value in values if value is not None)
+
+
+_Values = Annotated[tuple[str, ...], BeforeValidator(_as_texts)]
+
+
+class TaxonomySettings(Settings):
+    """Each is also a flag, and takes one value or several. A value such as `groups.csv:code` is for that file alone."""
+
+    taxonomy_id_column: _Values = ()
+    taxonomy_name_column: _Values = ()
+    taxonomy_parent_column: _Values = ()
+    taxonomy_children_column: _Values = ()
+    taxonomy_level_column: _Values = ()
+    taxonomy_path_column: _Values = ()
+    taxonomy_depth_column: _Values = ()
+    taxonomy_description_column: _Values = ()
+    taxonomy_synonym_column: _Values = ()
+    taxonomy_retired_column: _Values = ()
+    taxonomy_tree: _Values = ()
+    taxonomy_code_lengths: _Values = ()
+    taxonomy_empty_level: _Values = ()
+    taxonomy_path_separator: _Values = ()
+    taxonomy_header_row: _Values = ()
+    taxonomy_sheet: _Values = ()
+    taxonomy_delimiter: _Values = ()
+    taxonomy_encoding: _Values = ()
+
+
+def own_flags(settings: Mapping[str, Any]) -> tuple[tuple[str, str], ...]:
+    """Pick the taxonomy's own settings out of any others, as a pair for each value."""
+    return tuple((name, value) for name in TaxonomySettings.model_fields for value in _as_texts(settings.get(name)))
 
 
 @dataclass(frozen=True)
 class TaxonomyOptions:
-    """Each setting is also a flag. None leaves it to detection, and a `path_separator` of "" means no separator.
+    """What is known of a taxonomy's files before they are opened.
 
-    The documents share these flags, and may be saved another way. So `encoding` applies only to a file that is not
-    Unicode, and `delimiter` only to one whose lines hold it.
+    Attributes:
+        language: The tag of the language to take names in.
+        flags: The taxonomy's own settings, such as `("taxonomy_id_column", "Code")`.
+        documents: The documents' settings. Their sheet, encoding, delimiter and path separator serve where the
+            taxonomy has none of its own, and they suit its file.
+        shared: The flags that are given for several files, so that this one may lack their columns.
     """
 
     language: str | None = None
-    path_separator: str | None = None
-    sheet: str | None = None
-    encoding: str | None = None
-    delimiter: str | None = None
+    flags: tuple[tuple[str, str], ...] = ()
+    documents: ReadOptions = ReadOptions()  # noqa: RUF009 (It is frozen.)
+    shared: tuple[tuple[str, str], ...] = ()
+
+    def values(self, name: str) -> list[str]:
+        """List the values of the setting `taxonomy_<name>`."""
+        return [value for setting, value in self.flags if setting == f"taxonomy_{name}"]
+
+    def value(self, name: str) -> str | None:
+        return next(reversed(self.values(name)), None)
+
+    def text_setting(self, name: str) -> str | None:
+        """The encoding, delimiter or path separator, which may be spelled as the documents' is: `tab`, `none`."""
+        return getattr(validate(ReadOptions, {name: self.value(name)}, f"taxonomy_{name}"), name)
+
+    def column_titles(self) -> list[str]:
+        """List what the flags call columns, without the value in `Status=obsolete`."""
+        titles = [column_title(setting, value) for setting, value in self.flags if setting.endswith("_column")]
+        return [title for title in titles if title != "none"]
+
+    def for_file(self, name: str, names: Sequence[str]) -> "TaxonomyOptions":
+        """Keep the flags for one of several files. One that names the file replaces those that name none."""
+        prefix = f"{name}:"
+        prefixes = tuple(f"{other}:" for other in names)
+        own = {flag: flag[1].removeprefix(prefix) for flag in self.flags if flag[1].startswith(prefix)}
+        replaced = {setting for setting, _ in own}
+        common = tuple(flag for flag in self.flags if flag[0] not in replaced and not flag[1].startswith(prefixes))
+        flags = common + tuple((setting, value) for (setting, _), value in own.items())
+        return replace(self, flags=flags, shared=common if len(names) > 1 else ())
 
     def choose_language(self, tags: Iterable[str]) -> str:
         """Return `language`, or by default English if any name has it, or else the commonest of the names' tags."""
@@ -32,7 +105,8 @@ class TaxonomyOptions:
         return min(counts, key=lambda tag: (-counts[tag], tag))
 
 
-SAME_LANGUAGE, UNTAGGED = 1, 2
+def column_title(setting: str, value: str) -> str:
+    return value.partition("=")[0] if setting == "taxonomy_retired_column" else value
 
 
 def language_rank(tag: str, language: str) -> int:

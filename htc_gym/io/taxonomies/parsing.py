@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from htc_gym.io.tables.records import TOO_NESTED, cell_of, json_values
+from htc_gym.io.taxonomies.draft import check_count
 from htc_gym.io.text import line_error
 from htc_gym.utils import limits
 from htc_gym.utils.errors import InputError
@@ -17,11 +18,32 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 
 def parse_json(path: Path, text: str) -> Any:
     """Parse one JSON value, or JSON Lines as a list. Numbers are kept as text."""
-    values = [cell_of(value) for _, value in json_values(path, [text])]
     # A decoder keeps only the last value of a repeated key, which would drop a branch. JSON Lines is not checked.
-    with suppress(json.JSONDecodeError):
-        json.loads(text, object_pairs_hook=_refuse_repeated_keys, parse_int=str, strict=False)
+    with suppress(json.JSONDecodeError, RecursionError):
+        _check_size(json.loads(text, object_pairs_hook=_refuse_repeated_keys, parse_int=str, strict=False))
+    values = []
+    for _, value in json_values(path, [text]):
+        values.append(cell_of(value))
+        if len(values) % (limits.LABELS + 1) == 0:
+            _check_size(values)
     return values[0] if len(values) == 1 and not text.lstrip().startswith("[") else values
+
+
+def _check_size(data: Any) -> None:
+    """Count the labels that are plain to see: keys, the names in a list, and the ids or names of records."""
+    labels: set[str] = set()
+    pending = [data]
+    for item in pending:
+        if isinstance(item, list):
+            labels.update(value for value in item if isinstance(value, str))
+            pending += [value for value in item if isinstance(value, dict | list)]
+        elif isinstance(item, dict) and ("id" in item or "name" in item):
+            labels.add(str(item.get("id", item.get("name"))))
+            pending.append(item.get("children"))
+        elif isinstance(item, dict):
+            labels.update(item)
+            pending += [value for key, value in item.items() if key != "synonyms"]
+        check_count(len(labels))
 
 
 def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

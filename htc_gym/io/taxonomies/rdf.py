@@ -15,6 +15,7 @@ from xml.parsers import expat
 import rdflib
 from rdflib.store import Store
 
+from htc_gym.io.taxonomies.draft import check_count
 from htc_gym.io.text import line_error, read_bytes
 from htc_gym.utils.errors import InputError, is_out_of_memory
 
@@ -22,6 +23,7 @@ from htc_gym.utils.errors import InputError, is_out_of_memory
 BASE = "http://relative.invalid/"
 _LARGEST_XML = 64 * 2**20
 _LONGEST_ENTITY = 200
+_LABEL_TYPES = {rdflib.SKOS.Concept, rdflib.OWL.Class}
 
 
 class Statements(Store):
@@ -36,10 +38,14 @@ class Statements(Store):
     def __init__(self) -> None:
         super().__init__()
         self.about: dict[Any, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
+        self._labels: set[Any] = set()
 
     def add(self, triple: Any, context: Any, quoted: bool = False) -> None:
         subject, predicate, value = triple
         self.about[subject][str(predicate)].append(value)
+        if value in _LABEL_TYPES and isinstance(subject, rdflib.URIRef):
+            self._labels.add(subject)
+            check_count(len(self._labels))
 
     def objects(self, subject: Any, *predicates: str) -> list[Any]:
         known = self.about.get(subject, {})

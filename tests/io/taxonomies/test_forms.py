@@ -1,4 +1,4 @@
-"""Each form gives the right tree with no warning, or says what it could not explain."""
+"""Each form gives the right tree with no warning, or is refused with the flags that settle it."""
 
 import io
 import json
@@ -13,7 +13,7 @@ from htc_gym import InputError
 from htc_gym.io.taxonomies import as_taxonomy, read_taxonomy
 from tests.helpers import succeed
 from tests.io.samples import save, workbook
-from tests.io.taxonomies.trees import details, read, shape, warnings_in
+from tests.io.taxonomies.trees import details, offered_shapes, read, shape, warnings_in
 
 CASES = Path(__file__).parent / "cases"
 SHOP = "Shoes(Boots, Sandals), Bags(Totes)"
@@ -45,7 +45,7 @@ def indented_sheet(*cells):
 def test_files_as_people_keep_them(name, expected, caplog):
     assert shape(taxonomy := read_taxonomy(CASES / name)) == expected
     assert not warnings_in(caplog)
-    facts = json.loads(succeed("inspect", CASES / name, "--json").stdout)
+    facts = json.loads(succeed("inspect", "--taxonomy", CASES / name, "--json").stdout)
     assert (facts["labels"], facts["documents"]) == (len(taxonomy), 0)
 
 
@@ -59,6 +59,7 @@ OUTLINES = [
     ("a.txt", "Shoes\n└── Boots\n    ├── Winter\n    └── Rain\nBags\n└── Totes\n", DEEP),
     ("a.txt", "1. Shoes\n   a. Boots\n   b. Sandals\n2. Bags\n   a. Totes\n", SHOP),
     ("a.txt", "1. Shoes\n  1.1 Boots\n  1.2 Sandals\n2. Bags\n  2.1 Totes\n", SHOP),
+    ("a.txt", "labels\nShoes\nBags\n", "Shoes, Bags"),
     ("a.txt", "# Ours\n- Shoes\n- Bags\n", "Shoes, Bags"),
     ("a.md", "# Shoes\n## Boots\n- Winter\n- Rain\n# Bags\n## Totes\n", DEEP),
     ("a.md", "# Our shop\n\n## Shoes\n- Boots\n- Sandals\n## Bags\n- Totes\n", SHOP),
@@ -132,6 +133,7 @@ CODES = [
     ("a.csv", "code,name\n1,low\n1.5,fair\n2,good\n2.5,high\n", "low, fair, good, high"),
     ("a.csv", "id,name\n1,a\n4,b\n7,c\n10,d\n13,e\n", "a, b, c, d, e"),
     ("a.csv", "code,name\nA,Shoes\nAA,Boots\nAB,Sandals\nB,Bags\nBA,Totes\n", SHOP),
+    ("a.csv", "Kode,Wort\n01,Hut\n011,Helm\n012,Kappe\n02,Schuh\n", "Hut(Helm, Kappe), Schuh"),
     ("a.csv", "id,name\nart,Art\nartist,Artist\n", "Art, Artist"),
 ]
 LINKS = [
@@ -142,6 +144,8 @@ LINKS = [
     ),
     ("a.csv", "id,name,parents\na,A,\nb,B,\nc,C,a|b\n", "A(C), B(C)"),
     ("a.csv", "name,parent 1,parent 2\nA,,\nB,,\nC,A,B\n", "A(C), B(C)"),
+    ("a.csv", "name,parent\nBoots,Shoes\nSandals,Shoes\nTotes,Bags\n", SHOP),
+    ("a.csv", "id,name,children\nx,Shoes,Boots|Sandals\ny,Bags,Totes\n", SHOP),
     ("a.csv", "Topic,Parent Topic\nShoes,\nBoots,Shoes\n", "Shoes(Boots)"),
     ("a.csv", "id,name,children\na,Shoes,b|c\nb,Boots,\nc,Sandals,\n", "Shoes(Boots, Sandals)"),
     ("a.csv", "1,Shoes,\n2,Boots,1\n3,Sandals,1\n4,Bags,\n5,Totes,4\n", SHOP),
@@ -265,10 +269,9 @@ def test_inspect_reports_labels_that_are_spelled_alike(tmp_path):
     assert "2 labels differ only in case, spacing or a full stop" in succeed("inspect", "--taxonomy", path).stderr
 
 
-def test_a_doubtful_sign_is_reported_and_the_flag_settles_it(tmp_path, caplog):
+def test_a_doubtful_sign_is_asked_about_and_the_documents_flag_settles_it_too(tmp_path):
     content = "Shoes/Boots\nShoes/Sandals\nBags/Totes\n"
-    assert read(tmp_path, "a.txt", content).depth == 1
-    assert "give --path-separator '/'" in warnings_in(caplog)
+    assert offered_shapes(save(tmp_path, "a.txt", content)) == [SHOP, "Shoes/Boots, Shoes/Sandals, Bags/Totes"]
     assert shape(read(tmp_path, "a.txt", content, path_separator="/")) == SHOP
     assert read(tmp_path, "a.txt", "a>b\na>c\n", path_separator="").labels == ["a>b", "a>c"]
 
@@ -276,28 +279,10 @@ def test_a_doubtful_sign_is_reported_and_the_flag_settles_it(tmp_path, caplog):
 @pytest.mark.parametrize(
     ("name", "content", "expected", "warning"),
     [
-        ("a.csv", "id,name,belongs to\na,Shoes,\nb,Boots,a\n", "Shoes, Boots", "not read: 'belongs to'"),
         ("a.csv", "Type,Group\nBoots,Shoes\nSandals,Shoes\n", "Boots, Sandals", "not read: 'Group'"),
         ("a.xlsx", workbook([["id", "name"], ["a", "Shoes", "x"]]), "Shoes", "not read: 'column 3'"),
-        ("a.json", '[{"name": "Shoes", "kinds": [{"name": "Boots"}]}]', "Shoes", "not read: 'kinds'"),
-        ("a.csv", "Rayon,Sorte\na,b\na,c\n", "Rayon(Sorte), a(b, c)", "If it is a header"),
-        ("a.csv", "b,a\nc,a\ne,d\nf,d\n", "b(a), c(a), e(d), f(d)", "add the header `child,parent`"),
-        ("a.csv", "a,b,c\nd,e,f\n", "a(b, c), d(e, f)", "If it is a path"),
-        ("a.csv", "code,name\n100,a\n110,b\n120,c\n200,d\n210,e\n", "a, b, c, d, e", "Add a parent column"),
-        ("a.csv", "id,name\n1,a\n2,b\n5,c\n12,d\n17,e\n23,f\n", "a, b, c, d, e, f", "make no clear tree"),
         ("a.csv", "id,code,parent_code,name\n1,2,,a\n2,7,2,b\n3,1,7,c\n", "a(b(c))", "not read: 'id'"),
-        ("a.txt", "1\n1/2\n1/4\n", "1, 1/2, 1/4", "give --path-separator '/'"),
-        ("a.tsv", "Our words\n<x:1>\tShoes\n<x:2>\tBags\n", "Shoes, Bags", "'Our words' is read as a title"),
-        ("a.csv", "Our shop\nShoes,Boots\n,Rain\n", "Our shop, Shoes(Boots, Rain)", "if it is a title"),
-        ("a.csv", "code,name\n11,a\n111,b\n1111,c\n3111,d\n", "a(b(c)), d", "no parent is listed for '3111'"),
-        ("a.csv", "Kode,Wort\n01,Hut\n011,Helm\n012,Kappe\n02,Schuh\n", "Hut(Helm, Kappe), Schuh", "as a header"),
-        ("a.xlsx", workbook([["name"], ["Shoes"]], [["name"], ["Bags"]]), "Shoes", "only one of the sheets"),
-        ("a.csv", "level,name\n1,a\n1,b\n2,c\n", "a, b, c", "does not say which parent"),
         ("a.csv", "id,parent,name\n1,,Shoes\n2,1,Boots\nTotal: 2,,\n", "Shoes(Boots)", "line 4: left out 'Total: 2'"),
-        ("a.csv", "id,parent,name\n1,,Shoes\n1,,Bags\n", "Bags", "line 3: the id '1' is both 'Shoes' and 'Bags'"),
-        ("a.csv", "code,name\n1,Shoes\n,Note\n1.1,Boots\n", "Shoes(Boots)", "1 row(s) that name no label, from line 3"),
-        ("a.txt", "Shoes\n Bags\nHats\nTents\n", "Shoes, Bags, Hats, Tents", "line 2: a single space in front"),
-        ("a.txt", "labels\nShoes\nBags\n", "Shoes, Bags", "read as the list's title"),
         ("a.obo", "[Term]\nid: a\nis_a: b\n", "a", "not defined, or are obsolete: 'b'"),
     ],
     ids=lambda x: str(x)[:28],
@@ -305,6 +290,49 @@ def test_a_doubtful_sign_is_reported_and_the_flag_settles_it(tmp_path, caplog):
 def test_what_a_reading_leaves_unexplained_is_reported(tmp_path, caplog, name, content, expected, warning):
     assert shape(read(tmp_path, name, content)) == expected
     assert warning in warnings_in(caplog)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("a.csv", "id,name,belongs to\na,Shoes,\nb,Boots,a\n", ["Shoes(Boots)", "Shoes, Boots"]),
+        ("a.csv", "Type,Group\nBoots,Shoes\nSandals,Shoes\nTotes,Bags\n", [SHOP, "Boots, Sandals, Totes"]),
+        ("a.csv", "name,l1,l2\nRain,Shoes,Boots\nSnow,Shoes,Boots\n", ["Shoes(Boots)", "Shoes(Boots(Rain, Snow))"]),
+        ("a.json", '[{"name": "Shoes", "kinds": [{"name": "Boots"}]}]', ["Shoes(Boots)", "Shoes"]),
+        ("a.json", '[{"name": "Shoes", "topics": ["Boots"]}]', ["Shoes(Boots)", "Shoes"]),
+        ("a.json", '{"Boots": "Shoes", "Totes": "Bags"}', ["Shoes(Boots), Bags(Totes)", "Boots(Shoes), Totes(Bags)"]),
+        ("a.csv", "Rayon,Sorte\na,b\na,c\n", ["a(b, c)", "Rayon(Sorte), a(b, c)"]),
+        ("a.csv", "b,a\nc,a\ne,d\nf,d\n", ["a(b, c), d(e, f)", "b(a), c(a), e(d), f(d)"]),
+        ("a.csv", "a,b,c\nd,e,f\n", ["a(b, c), d(e, f)", "a(b(c)), d(e(f))"]),
+        ("a.csv", "Shoes,12\nBags,7\n", ["Shoes, Bags", "Shoes(12), Bags(7)"]),
+        ("a.csv", "code,name\n100,a\n110,b\n120,c\n200,d\n210,e\n", ["a(b, c), d(e)", "a, b, c, d, e"]),
+        ("a.csv", "id,name\n1,a\n2,b\n5,c\n12,d\n17,e\n23,f\n", ["a(d, e), b(f), c", "a, b, c, d, e, f"]),
+        ("a.csv", "code,name\n45,a\n4,b\n451,c\n478,d\n2,e\n29,f\n", ["b(a(c), d), e(f)", "a, b, c, d, e, f"]),
+        ("a.csv", "code,name,under\n1,a,\n11,b,2\n2,c,\n21,d,1\n", ["a(b), c(d)", "a(d), c(b)"]),
+        ("a.txt", "1\n1/2\n1/4\n", ["1(2, 4)", "1, 1/2, 1/4"]),
+        ("a.tsv", "Our words\n<x:1>\tShoes\n<x:2>\tBags\n", ["Shoes, Bags"]),
+        ("a.csv", "Our shop\nShoes,Boots\n,Rain\n", ["Shoes(Boots, Rain)", "Our shop, Shoes(Boots, Rain)"]),
+        ("a.csv", "code,name\n11,a\n111,b\n1111,c\n3111,d\n", ["a(b(c)), d"]),
+        ("a.xlsx", workbook([["name"], ["Shoes"]], [["name"], ["Bags"]]), ["Shoes", "Bags"]),
+        ("a.csv", "level,name\n1,a\n1,b\n2,c\n", ["a, b(c)", "a, b, c"]),
+        ("a.csv", "l1,l2,l3\nShoes,,Winter\n", ["Shoes(Winter)"]),
+        ("a.csv", "id,parent,name\n1,,Shoes\n1,,Bags\n", ["Bags"]),
+        ("a.csv", "id,parent,name\nshoes,,Shoes\nboots,shoos,Boots\n", ["Shoes, shoos(Boots)"]),
+        ("a.csv", "code,name\n1,Shoes\n,Note\n1.1,Boots\n", ["Shoes(Boots)"]),
+        ("a.txt", "Shoes\n Bags\nHats\nTents\n", ["Shoes(Bags), Hats, Tents", "Shoes, Bags, Hats, Tents"]),
+        ("a.txt", "name\nShoes\nBags\n", ["Shoes, Bags", "name, Shoes, Bags"]),
+        ("a.csv", "I. Shoes\nA. Boots\nC. Sandals\nII. Bags\n", ["Shoes(Boots, Sandals), Bags"]),
+        ("a.csv", "1. Shoes\nBoots\n2. Bags\nTotes\n", ["1. Shoes(Boots), 2. Bags(Totes)"]),
+        ("a.csv", "SHOES\nBoots\nSandals\nCAMPING\nTents\n", ["SHOES(Boots, Sandals), CAMPING(Tents)"]),
+        ("a.csv", "Shoes\nBoots\n\nBags\nTotes\n\nHats\nCaps\n", ["Shoes(Boots), Bags(Totes), Hats(Caps)"]),
+        ("a.csv", "Boots,Shoes\nSandals,\nTotes,Bags\n", ["Shoes(Boots), Sandals, Bags(Totes)"]),
+        ("a.csv", "Shoes,Boots,new\n,Sandals,checked\nBags,Totes,checked\n", [SHOP]),
+        ("a.csv", "Shoes,Bags,Hats\nBoots,Totes,Caps\nSandals,,\n", [f"{SHOP}, Hats(Caps)"]),
+    ],
+    ids=lambda x: str(x)[:28],
+)
+def test_a_file_with_no_single_reading_is_refused_with_flags_for_each(tmp_path, name, content, expected):
+    assert set(expected) <= set(offered_shapes(save(tmp_path, name, content)))
 
 
 @pytest.mark.parametrize(
@@ -323,8 +351,7 @@ def test_what_a_reading_leaves_unexplained_is_reported(tmp_path, caplog, name, c
         ("a.csv", "code,title\n" + "".join(f"{n % 2},text {n}\n" for n in range(9)), "looks like documents"),
         ("a.txt", "Shoes\n    Boots\n  Sandals\n", "line 3: 'Sandals' lines up with no label"),
         ("a.txt", "1 - Shoes\n2 - Shoes > Boots\nShoes > Rain\n", "line 3: expected an id and a path"),
-        ("a.csv", "l1,l2,l3\nShoes,,Winter\n", "line 2: the label 'Winter' has an empty level"),
-        ("a.csv", "Shoes,12\nBags,7\n", "may be ids, counts or children"),
+        ("a.csv", "id,parent,name\n1,2,a\n2,1,b\n,,c\n", "cycle"),
         ("a.csv", "id,parent\n1,\n2,2\n", "cycle: 2 -> 2"),
         ("a.json", '{"Shoes": ["Boots"], "Shoes": ["Rain"]}', "the key 'Shoes' comes twice"),
         ("a.json", '[{"id": "a", "name": "Shoes"}, {"id": "a", "name": "Bags"}]', "is both 'Shoes' and 'Bags'"),
@@ -359,23 +386,6 @@ def test_levels_that_show_without_indents(tmp_path, caplog, content, expected):
 def test_documents_may_name_a_label_with_its_number(tmp_path):
     taxonomy = read(tmp_path, "a.txt", "I. Shoes\nA. Boots\nII. Bags\n")
     assert taxonomy.find("A. Boots") == taxonomy.find("Boots") == 1
-
-
-@pytest.mark.parametrize(
-    ("content", "warning"),
-    [
-        ("I. Shoes\nA. Boots\nC. Sandals\nII. Bags\n", "may be an outline"),
-        ("1. Shoes\nBoots\nSandals\n2. Bags\nTotes\n", "may be an outline"),
-        ("SHOES\nBoots\nSandals\nCAMPING\nTents\n", "may be an outline"),
-        ("Shoes\nBoots\n\nBags\nTotes\n\nHats\nCaps\n", "may be an outline"),
-        ("Boots,Shoes\nSandals,\nTotes,Bags\nPacks,\n", "add the header `child,parent`"),
-        ("Shoes,Boots,new\n,Sandals,checked\nBags,Totes,checked\n", "subdivides nothing"),
-        ("Shoes,Bags,Hats\nBoots,Totes,Caps\nSandals,,\n", "each row is read as a parent and its children"),
-    ],
-)
-def test_a_list_with_no_header_that_may_mean_another_tree_is_reported(tmp_path, caplog, content, warning):
-    read(tmp_path, "a.csv", content)
-    assert warning in warnings_in(caplog)
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,14 @@ def test_files_join_by_ids_names_codes_or_paths(tmp_path, caplog, first, second)
     assert not warnings_in(caplog)
 
 
+@pytest.mark.parametrize("flags", [[], ["--taxonomy-tree=codes"], ["--taxonomy-id-column=conceptUri"]])
+def test_a_flag_for_one_files_column_leaves_the_other_files_tree(files, flags):
+    # The title of that column is also a value in the first file.
+    files[0].write_text("type," + GROUPS.replace("\nhttp", "\nShopGroup,http"))
+    shown = succeed("inspect", *(f"--taxonomy={file}" for file in files), "--taxonomy-parent-column=shopGroup", *flags)
+    assert "\n    http://a.org/b boots\n" in shown.stdout
+
+
 def test_files_that_disagree_are_reported(tmp_path, caplog):
     first = save(tmp_path, "a.csv", "id,parent,name\n1,,Shoes\n2,1,Other\n")
     with pytest.raises(InputError, match="the id '1' is 'Shoes' in one file and 'Bags' in another"):

@@ -23,12 +23,13 @@ def inspect(*arguments):
         ("shopify-animals.yml", 418, 6, 0),
         ("2022_NAICS_Descriptions.xlsx", 2125, 5, 1971),
         ("harmonized-system.csv", 6940, 4, 6940),
+        ("isco-08.xlsx", 619, 4, 619),
         ("esco-isco-groups.csv.gz", 619, 4, 619),
         ("esco-occupations.csv.gz", 2942, 1, 2942),
     ],
 )
 def test_a_published_taxonomy_loads_with_no_flags(real_data, name, labels, depth, descriptions):
-    facts = inspect(real_data / "formats" / name)
+    facts = inspect("--taxonomy", real_data / "formats" / name)
     assert [facts[key] for key in ("labels", "depth", "descriptions", "documents")] == [labels, depth, descriptions, 0]
 
 
@@ -41,7 +42,15 @@ def test_naics_codes_give_the_corpus_tree_and_cover_its_index(real_data):
     assert inspect(index, "--taxonomy", sheet, "--skip-unknown-labels")["documents"] == 20373
 
 
-def test_job_titles_resolve_against_escos_two_files(real_data):
-    flags = [f"--taxonomy={real_data}/formats/esco-{name}.csv.gz" for name in ("isco-groups", "occupations")]
+@pytest.mark.parametrize(
+    "given",
+    [
+        [],
+        ["--taxonomy-id-column=conceptUri", "--taxonomy-parent-column=iscoGroup"],
+        ["--taxonomy-tree=codes", "--taxonomy-parent-column=iscoGroup"],
+    ],
+)
+def test_job_titles_resolve_against_escos_two_files(real_data, given):
+    flags = [f"--taxonomy={real_data}/formats/esco-{name}.csv.gz" for name in ("isco-groups", "occupations")] + given
     facts = inspect(real_data / "formats" / "job-titles.csv.gz", *flags)
     assert [facts[key] for key in ("labels", "edges", "depth", "documents")] == [3561, 3551, 5, 15463]

@@ -105,6 +105,33 @@ def test_transitive_links_count_where_there_is_no_direct_one(tmp_path, caplog):
     assert "1 concept(s) that have no URI" in warnings_in(caplog)
 
 
+def test_a_subproperty_of_broader_or_narrower_is_a_link(tmp_path):
+    content = "@prefix iso: <http://purl.org/iso25964/skos-thes#> . :in rdfs:subPropertyOf iso:broaderPartitive ."
+    content += " :a a skos:Concept ; iso:narrowerInstantial :b . :b a skos:Concept . :c a skos:Concept ; :in :b ."
+    assert shape(read(tmp_path, "a.ttl", PREFIXES + content)) == "a(b(c))"
+
+
+@pytest.mark.parametrize(
+    ("axioms", "expected", "is_reported"),
+    [
+        (":X owl:equivalentClass :A . :C rdfs:subClassOf :X .", "P(A(C), B)", False),
+        (":A owl:equivalentClass :X .", "P(A, B)", False),
+        (":X owl:equivalentClass [ owl:unionOf (:A :B) ] .", "P(A, B, X(A, B))", False),
+        (":X owl:disjointUnionOf (:A :B) .", "P(A, B, X(A, B))", False),
+        (":X rdfs:subClassOf [ owl:unionOf (:A :B) ] .", "P(A, B, X)", False),
+        (":X owl:equivalentClass [ owl:intersectionOf ([ owl:intersectionOf (:A) ] :B) ] .", "P(A(X), B(X))", False),
+        (":X owl:equivalentClass [ owl:complementOf :A ] .", "P(A, B), X", True),
+        (":X rdfs:subClassOf [ owl:unionOf (:A :P) ] .", "P(A, B), X", True),
+    ],
+)
+def test_a_class_that_others_define_is_placed_or_reported(tmp_path, caplog, axioms, expected, is_reported):
+    content = ":P a owl:Class . :A a owl:Class ; rdfs:subClassOf :P . :B rdfs:subClassOf :P . :X a owl:Class . "
+    taxonomy = read(tmp_path, "a.ttl", PREFIXES + content + axioms)
+    assert shape(taxonomy) == expected
+    assert taxonomy.matches("http://example.org/X")
+    assert ("top-level: 'X'" in warnings_in(caplog)) == is_reported
+
+
 def test_xml_may_abbreviate_uris_and_name_its_encoding(tmp_path):
     content = xml('<!DOCTYPE rdf:RDF [<!ENTITY ex "http://example.org/">]>', "Café", "&ex;s")
     taxonomy = read(tmp_path, "a.owl", content.replace("?>", ' encoding="ISO-8859-1"?>').encode("latin-1"))

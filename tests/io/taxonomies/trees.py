@@ -1,12 +1,29 @@
 """Short ways to state a taxonomy's file and its expected tree."""
 
+import pytest
+
+from htc_gym.datasets.loading import CorpusConfig
+from htc_gym.io.detect.readings import Ambiguous
 from htc_gym.io.taxonomies import read_taxonomy
 from htc_gym.io.taxonomies.options import TaxonomyOptions
 from tests.io.samples import save
 
 
-def read(folder, name, content, **options):
-    return read_taxonomy(save(folder, name, content), options=TaxonomyOptions(**options))
+def read(folder, name, content, **settings):
+    return read_taxonomy(save(folder, name, content), options=CorpusConfig(**settings).taxonomy_options())
+
+
+def offered_shapes(*paths):
+    """The tree that each reading on offer gives, for files that must be refused. Every one of them must work."""
+    with pytest.raises(Ambiguous) as refusal:
+        read_taxonomy(*paths)
+    shapes = []
+    for reading in refusal.value.readings[:10]:
+        try:
+            shapes.append(shape(read_taxonomy(*paths, options=TaxonomyOptions(flags=tuple(reading.flags)))))
+        except ValueError as error:
+            pytest.fail(f"{reading.flags} was offered, but: {error}")
+    return shapes
 
 
 def shape(taxonomy):

@@ -4,7 +4,9 @@ import re
 from collections.abc import Sequence
 
 from htc_gym.io.detect.levels import is_level
-from htc_gym.io.tables.table import Known, Row, column_name
+from htc_gym.io.tables.table import HEADER_WITHIN_ROWS, Known, Row, column_name
+from htc_gym.io.taxonomies.options import TaxonomyOptions
+from htc_gym.utils.errors import InputError
 
 PARENTS = ("parentid", "parent", "parents", "parentaliases", "parentcode", "parentname", "parentcategory", "broader")
 CHILD_IDS = ("childid", "child")
@@ -14,17 +16,19 @@ PATHS = ("path", "fullpath", "categorypath", "fullname")
 EDGE_PAIRS = (("source", "target"), ("from", "to"))
 DESCRIPTIONS = ("description", "definition", "descriptions", "definitions", "desc", "scopenote")
 SYNONYMS = ("synonyms", "synonym", "altlabels", "altlabel", "alternativelabels", "hiddenlabels", "aliases")
-CHILDREN = ("children", "subcategories", "subtopics", "sublabels", "categories", "nodes", "items")
-MORE_CHILDREN = ("narrower", "childids", "childnodes", "subclasses", "subgroups", "subtypes", "subs", "kids")
+CHILDREN = (
+    *("children", "subcategories", "subtopics", "sublabels", "categories", "nodes", "items", "narrower", "childids"),
+    *("childs", "childnodes", "subclasses", "subgroups", "subtypes", "subs", "kids"),
+)
 DEPTHS = ("level", "depth", "tier", "lvl", "hierarchylevel")
-_LIST_TITLES = ("labels", "categories", "topics", "classes", "tags", "intents", "paths", "taxonomy")
+LIST_TITLES = ("labels", "categories", "topics", "classes", "tags", "intents", "paths", "taxonomy")
 
 _LEVEL_WORDS = (
     "category|categorie|catégorie|categoria|categoría|kategorie|cat|group|gruppe|type|class|family|segment|division|"
     "department|sector|section|domain|area|topic|theme|subject|genre|field|discipline|industry|issue|intent|item|"
-    "product|brick|commodity|kingdom|phylum|order|genus|species|level|tier|ebene|niveau|nivel"
+    "chapter|block|occupation|product|brick|commodity|kingdom|phylum|order|genus|species|level|tier|ebene|niveau|nivel"
 )
-_LOWER = "sub|child|secondary|tertiary|second|third|minor|unter|sous"
+_LOWER = "sub|child|secondary|tertiary|second|third|minor|detailed|unter|sous"
 _UPPER = "main|top|parent|primary|first|major|broad|super|master|product|unit|haupt|ober"
 _LEVEL = re.compile(
     rf"(?:{_LOWER}|{_UPPER})*(?:{_LEVEL_WORDS}|main|sub|major|minor)(?:level)?\d?\d?(?:name|title|label)?"
@@ -45,15 +49,35 @@ def is_known(name: str) -> bool:
 
 
 def known_in(rows: Sequence[Row]) -> Known:
-    """Extend `is_known` to the first row, if most of its cells are ordinary words that columns are often named by."""
-    cells = next((filled for _, cells in rows if len(filled := list(filter(None, cells))) > 1), [])
-    names = [column_name(cell) for cell in cells if _may_name_a_column(cell)]
-    extra = set(names) if 3 * len(names) >= 2 * len(cells) else set()
+    """Extend `is_known` to the first full row, if many of its cells are words that columns are often named by."""
+    filled = [list(filter(None, cells)) for _, cells in rows[:HEADER_WITHIN_ROWS]]
+    widest = max(map(len, filled))
+    cells = next((cells for cells in filled if len(cells) > max(1, widest / 2)), [])
+    names = {column_name(cell) for cell in cells if may_name_a_column(cell)}
+    # Labels may be such words too, but then they seldom stand over numbers.
+    is_over_numbers = len(names) > 2 and any(cell.isdigit() for others in filled for cell in others)
+    extra = names if 3 * len(names) >= 2 * len(set(cells)) or is_over_numbers else set()
     return lambda name: name in extra or is_known(name)
 
 
-def is_list_title(cell: str) -> bool:
-    return column_name(cell) in _LIST_TITLES
+def header_row(options: TaxonomyOptions) -> int | None:
+    """The header's line as a flag gives it, which is 0 for none."""
+    given = options.value("header_row")
+    if given is not None and not re.fullmatch("[0-9]{1,9}", given):
+        raise InputError(f"--taxonomy-header-row takes a line number, or 0 for no header, not {given!r}")
+    return None if given is None else int(given)
+
+
+def label_columns(names: Sequence[str]) -> list[int]:
+    """Find columns in which each different value is another label, to count those before the table is read."""
+    ids = [names.index(name) for name in (*CHILD_IDS, "target", "to", *IDS, *PATHS) if name in names]
+    levels = [position for position, name in enumerate(names) if is_level(name)]
+    return ids[:1] or levels or ([names.index("name")] if "name" in names else list(range(len(names)))[-1:])
+
+
+def is_alias(name: str) -> bool:
+    """Whether documents may use a second column of ids. They never use row numbers."""
+    return bool(re.fullmatch(r"alias|notation|(concept)?[ui]ri|.*code", name))
 
 
 def is_parent_id(name: str) -> bool:
@@ -98,15 +122,15 @@ def restates_position(name: str) -> bool:
 
 
 def split_language(title: str) -> tuple[str, str]:
-    """Split a title such as `label_en` or `Name (de)` into its role and its language tag, which may be empty."""
+    """Split a title such as `label_en` or `Name (de)` into its column name and its language tag, which may be empty."""
     match = _WITH_LANGUAGE.fullmatch(title[:100])
     if match and column_name(match[1]) in (*NAMES, *DESCRIPTIONS, *SYNONYMS):
-        return match[1], match[2].replace("_", "-")
-    return title, ""
+        return column_name(match[1]), match[2].replace("_", "-")
+    return column_name(title), ""
 
 
-def _may_name_a_column(cell: str) -> bool:
-    name = column_name(split_language(cell)[0])
+def may_name_a_column(cell: str) -> bool:
+    name = split_language(cell)[0]
     # Words that merely end in "id", as "Hybrid" does, are likelier to be labels.
     if name.endswith("id") and not re.search(r"(?:\b|_)[iI][dD]$|[a-z]I[dD]$", cell):
         return is_known(name)

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from htc_gym.utils.errors import InputError
 
-_LONGEST_LABEL_WORDS, _LONGEST_LABEL = 15, 300
+_LONGEST_LABEL_WORDS = 15
+_LONGEST_LABEL = 300
 _SAMPLE = 5000
+_IF_LABELS = "If they are labels, say where the tree is, as with `--taxonomy-tree flat`"
 _NOT_LABELS = {
     r"</\w|<\w[^<>]*=|^<[?!]|/>$": "markup. XML is read only as RDF/XML",
     r'^[{}]|^\[\s*["{\[]|^\],?$|^"[^"]*"\s*:|[{\[]$|\}[,;]?$': "JSON or code. A JSON file's name should end in .json",
@@ -17,8 +18,8 @@ _NOT_LABELS = {
 }
 
 
-def require_labels(names: Sequence[str]) -> None:
-    """Refuse a reading in which most labels are syntax."""
+def require_labels(names: Sequence[str], may_be_long: bool = True) -> None:
+    """Refuse a reading in which most labels are syntax, or are prose where nothing says that they are labels."""
     names = list(dict.fromkeys(names))[:: 1 + len(names) // _SAMPLE]
     found = {
         cause: [name for name in names if re.search(pattern, name[:_LONGEST_LABEL])]
@@ -27,17 +28,13 @@ def require_labels(names: Sequence[str]) -> None:
     count = len(set().union(*found.values()))
     if 2 * count > len(names) or (count > 2 and 3 * count > len(names)):
         cause = max(found, key=lambda cause: len(found[cause]))
-        raise InputError(f"its labels, such as {found[cause][0][:60]!r}, look like {cause}")
+        raise InputError(f"its labels, such as {found[cause][0][:60]!r}, look like {cause}. {_IF_LABELS}")
+    if not may_be_long and are_prose(names):
+        raise InputError(f"lines such as {max(names, key=len)[:60]!r} look like text, not labels. {_IF_LABELS}")
 
 
-def require_short(path: Path, names: Sequence[str]) -> None:
-    """Refuse lines of prose in a file that has no header to say that they are labels."""
-    long = [name for name in names if _is_prose(name.rpartition(" > ")[2])]
-    if 3 * len(long) > len(names):
-        raise InputError(
-            f"{path}: lines such as {long[0][:60]!r} look like text, not labels. "
-            "If they are labels, put them in a CSV file under the header `name`"
-        )
+def are_prose(cells: Sequence[str]) -> bool:
+    return 3 * sum(_is_prose(cell.rpartition(" > ")[2]) for cell in cells) > len(cells)
 
 
 def are_sentences(cells: Sequence[str]) -> bool:
