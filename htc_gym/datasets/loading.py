@@ -16,7 +16,7 @@ from htc_gym.datasets import hpo, nyt, rcv1, synthetic, xnli, yelp
 from htc_gym.datasets.home import advice, data_home
 from htc_gym.io.detect.readings import Flags
 from htc_gym.io.documents.arff import check_same_features
-from htc_gym.io.documents.corpus_files import read_corpus, split_files, stream_split, taxonomy_file
+from htc_gym.io.documents.corpus_files import is_folder_of_texts, read_corpus, split_files, stream_split, taxonomy_file
 from htc_gym.io.options import ReadOptions
 from htc_gym.io.taxonomies import as_taxonomy, listed_files
 from htc_gym.io.taxonomies.options import TaxonomyOptions, TaxonomySettings, own_flags
@@ -216,10 +216,21 @@ def _publisher(folder: Path, dataset: str | None) -> Any:
     return None
 
 
+def is_unsplit(data: Path) -> bool:
+    """Whether DATA is one file, or one folder of text files, and so has no splits of its own."""
+    return data.is_file() or (data.is_dir() and is_folder_of_texts(data) and not _publisher(data, None))
+
+
+def _files_of(folder: Path) -> list[Path]:
+    """Only a folder of texts has its data in subfolders. A publisher's may have millions of files there."""
+    has_texts = is_unsplit(folder) or any(map(Path.is_dir, split_files(folder).values()))
+    return sorted(folder.rglob("*") if has_texts else folder.iterdir())
+
+
 def _versions(*paths: object) -> object:
-    """Return a cache key that changes whenever one of the files, or a file directly in one of the folders, changes."""
+    """Return a cache key that changes whenever one of the files, or a file of one of the folders, changes."""
     present = [path for path in paths if isinstance(path, Path) and path.exists()]
-    entries = [entry for path in present for entry in (sorted(path.iterdir()) if path.is_dir() else [path])]
+    entries = [entry for path in present for entry in (_files_of(path) if path.is_dir() else [path])]
     return tuple(
         (entry.absolute(), entry.stat().st_ctime_ns, entry.stat().st_size) for entry in entries if entry.exists()
     )

@@ -10,7 +10,8 @@ import numpy as np
 from htc_gym.config.definitions import settings_for
 from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import Documents, Split
-from htc_gym.datasets.loading import CorpusConfig, load_split
+from htc_gym.datasets.loading import CorpusConfig, is_unsplit, load_split
+from htc_gym.io.detect.readings import Ambiguous
 from htc_gym.io.detect.separators import survey
 from htc_gym.io.documents.rows import Rows, labelled_batches
 from htc_gym.io.documents.stream import RowStream
@@ -59,7 +60,7 @@ def held_out(
 ) -> tuple[str, Iterator[Split], Taxonomy]:
     """Open a split of `data`, or of the run's own data if that is None. The split is test by default.
 
-    A single file that the run was not trained on is taken whole.
+    A single file or folder of texts that the run was not trained on is taken whole.
 
     Returns:
         The split's name, its batches, and the taxonomy that the columns of their gold labels follow. That is the run's
@@ -78,7 +79,7 @@ def held_out(
         source = validate(TrainConfig, kept | settings)
         if is_own_data := (source.dataset, source.data) == (config.dataset, config.data):
             source = validate(TrainConfig, own | settings)
-        elif split is None and source.data is not None and source.data.is_file():
+        elif split is None and source.data is not None and is_unsplit(source.data):
             stream = RowStream(source.data, source, remembered=text_columns, taxonomy=taxonomy, earlier=config)
             return "all", *labelled_for(taxonomy, stream, source)
         else:
@@ -89,7 +90,14 @@ def held_out(
     name = split or "test"
     # Detection changes between versions, and might find other columns, signs or ids than training did.
     found = _in_own_labels(source, name, taxonomy, text_columns) if is_own_data and source.data else None
-    theirs, used, parts = found or load_split(source, name, text_columns)
+    try:
+        theirs, used, parts = found or load_split(source, name, text_columns)
+    except Ambiguous:
+        # A copy of the run's folder may hold a taxonomy that needs flags, and the run has that taxonomy already.
+        found = _in_own_labels(source, name, taxonomy, text_columns)
+        if found is None:
+            raise
+        theirs, used, parts = found
     if not taxonomy.derived and not theirs.derived and not all(map(taxonomy.matches, used)):
         strict = source.model_copy(update={"skip_unknown_labels": False})
         theirs, used, parts = _in_own_labels(strict, name, taxonomy, text_columns) or (theirs, used, parts)

@@ -81,11 +81,9 @@ def test_a_tab_separated_text_may_start_with_a_quotation_mark(tmp_path):
     assert read(tmp_path, "a.tsv", 'text\tlabels\n"Hi" he said\tA\n')[1] == ['"Hi" he said']
 
 
-def test_a_misspelt_parent_gets_a_warning(tmp_path, caplog):
-    read(tmp_path, "taxonomy.tsv", "parent,child\nshoes,boots\n")
-    assert not caplog.text
-    read(tmp_path, "taxonomy.tsv", "parent,child\n,shoes\nSHOES,boots\n")
-    assert "'SHOES' is never a child, so it is top-level. Did you mean 'shoes'?" in caplog.text
+def test_a_misspelt_parent_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"'SHOES' have no row.*Did you mean 'shoes'"):
+        read(tmp_path, "taxonomy.tsv", "parent,child\n,shoes\nSHOES,boots\n")
 
 
 def test_plain_text_gives_a_document_for_every_line(tmp_path):

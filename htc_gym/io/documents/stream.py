@@ -19,7 +19,7 @@ from htc_gym.io.export.formula_guard import unguard_table
 from htc_gym.io.options import Format, ReadOptions, Request
 from htc_gym.io.tables.parquet import read_parquet
 from htc_gym.io.tables.records import json_records, record_tables
-from htc_gym.io.tables.table import NotDocuments, Table
+from htc_gym.io.tables.table import Table
 from htc_gym.io.text import STDIN, Text, plain_name
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError
@@ -162,9 +162,9 @@ class RowStream:
                 delimiter, rows = document_rows(path, text, request)
                 return map(unguard_table, document_tables(path, rows, request, delimiter, size))
         if request.labelled and not self.is_blank and (self._is_markup or not request.may_lack_labels):
-            raise NotDocuments(
+            raise InputError(
                 f"{path}: it holds one text a line and no labels, so it serves only for `predict`, or with --taxonomy. "
-                "If it is in another format, give --format"
+                "If it is a taxonomy, pass it as --taxonomy. If it is in another format, give --format"
             )
         return line_formats.read_bare(path, text, size)
 

@@ -28,10 +28,6 @@ _MOST_KEYS = 30
 _DEEPEST_KEY = 4
 
 
-class NotDocuments(InputError):
-    """A file was read, but no texts with labels were found in it."""
-
-
 @dataclass
 class Table:
     """Every row is as wide as `titles`. Without a header, the columns are titled by their numbers from 1."""

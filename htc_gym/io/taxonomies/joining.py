@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from htc_gym.io.taxonomies.draft import Draft, current_parents
-from htc_gym.taxonomy import Taxonomy
+from htc_gym.taxonomy import Taxonomy, check_label_length
 from htc_gym.utils.errors import InputError, suggest
 from htc_gym.utils.progress import list_first_few, log
 
@@ -77,6 +77,8 @@ def join(drafts: Sequence[Draft]) -> Taxonomy:
         if draft.retired:
             message = "%s: left out %d retired label(s). `--taxonomy-retired-column none` keeps them"
             log.info(message, draft.path, len(draft.retired))
+    for text in (*whole.names, *whole.names.values()):
+        check_label_length(text)
     if whole.retired:
         _remove_retired(whole)
     return Taxonomy(whole.edges, whole.names, whole.aliases, whole.descriptions, whole.synonyms)
