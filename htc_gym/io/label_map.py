@@ -1,7 +1,9 @@
 """The table that says what became of a taxonomy's old labels. Its columns are `old` and `new`."""
 
+from contextlib import suppress
 from pathlib import Path
 
+from htc_gym.io.detect.readings import Ambiguous
 from htc_gym.io.documents.stream import RowStream
 from htc_gym.io.options import ReadOptions
 from htc_gym.io.text import line_error
@@ -11,10 +13,13 @@ from htc_gym.utils.errors import InputError
 def read_label_map(path: Path) -> list[tuple[str, str, str]]:
     """Return where each row is, its old label, and its new one, which is "" for a label that was removed."""
     options = ReadOptions.model_validate({"text_column": ["old"], "label_column": ["new"]})
-    table = RowStream(path, options, whole=True).first_table()
-    old, new = (table.first([name]) if table else None for name in ("old", "new"))
-    if table is None or old is None or new is None:
-        raise InputError(f"{path}: a map needs the columns old and new, but {table.listing() if table else 'is empty'}")
+    table = None
+    with suppress(Ambiguous):  # Its header would be clear if it had these columns.
+        table = RowStream(path, options, whole=True).first_table()
+    if table is None or not {"old", "new"} <= set(table.names):
+        raise InputError(f"{path}: a map needs the columns old and new")
+    old = table.named("old", "--map")
+    new = table.named("new", "--map")
     pairs = []
     for line, cells in table.rows:
         targets = cells[new] if isinstance(cells[new], list) else [cells[new] or ""]

@@ -11,9 +11,7 @@ from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.validation import validate
 
-_MOST_READINGS = 40
-# Another version of chardet may choose another of these, and earlier releases replaced the bytes that did not decode.
-_ENCODINGS = ("utf-8", "cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp932", "cp949", "gb18030", "big5hkscs")
+_MOST_READINGS = 30
 
 
 def read_own_data(config: TrainConfig, results: dict[str, Any], taxonomy: Taxonomy) -> Corpus | str:
@@ -41,7 +39,8 @@ def load_as_trained(config: TrainConfig, results: dict[str, Any], taxonomy: Taxo
     if taxonomy is not None and config.data is not None:
         untried.append(config.model_copy(update={"taxonomy": taxonomy}))
     if config.encoding is None and config.data is not None:
-        untried += [config.model_copy(update={"encoding": f"{name}:replace"}) for name in _ENCODINGS]
+        # Earlier releases replaced bad bytes, or took them for a sign of Windows-1252.
+        untried += [config.model_copy(update={"encoding": name}) for name in ("utf-8:replace", "cp1252:replace")]
     for _ in range(_MOST_READINGS):
         if not untried:
             break

@@ -128,7 +128,8 @@ def train_or_resume(settings: Mapping[str, Any], out: Path, model_folder: Path |
     require_same_sources(out, recorded_sources(out), with_model_folder(stored, model_folder))
     if folder.is_finished(out):
         model = Model.load(out, settings.get("device", "auto"), trust_code=True, model_folder=model_folder)
-        require_same_data(out, model.results.get("corpus"), load_as_trained(stored, model.results, model.taxonomy))
+        derived = model.taxonomy if model.taxonomy.derived else None  # A taxonomy's file must be unchanged too.
+        require_same_data(out, model.results.get("corpus"), load_as_trained(stored, model.results, derived))
         log.info("%s is finished already", out)
         # The data may have moved since the run was stored.
         model.agent.config = model.agent.config.model_copy(update={"data": stored.data, "taxonomy": stored.taxonomy})

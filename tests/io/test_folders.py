@@ -109,5 +109,6 @@ def test_a_whole_job_on_folders(tmp_path):
     assert "Scored 2 documents" in succeed("evaluate", run, new).stderr
     succeed("predict", run, new, "--keep-columns", "--out", tmp_path / "out.csv")
     assert "Parcel late" in (tmp_path / "out.csv").read_text()
-    refuse("is the input", "predict", run, new, "--out", new / "billing" / "out.csv")
+    refuse("is the input", "predict", run, new, "--out", save(new, "c.csv", "a text"), "--file-pattern", "*")
+    (new / "c.csv").unlink()
     assert json.loads(succeed("update", run, new, "--out", tmp_path / "run2", "--json").stdout)["new"] == 2
