@@ -25,7 +25,7 @@ text_options = combine_options(
     click.option("--id-column", metavar="NAME"),
     click.option("--delimiter", metavar="CHAR", help="Between the cells of a CSV file."),
     click.option("--header-row", type=int, metavar="N", help="The line that names the columns, or 0 for none."),
-    click.option("--sheet", multiple=True, metavar="NAME", help="Of an xlsx file. Several are joined."),
+    click.option("--sheet", multiple=True, metavar="NAME", help="Of a workbook, or a list in JSON. May be repeated."),
     click.option("--file-pattern", metavar="GLOB", help="Such as '*.txt', for the files of a folder to read."),
     click.option("--first-index", type=int, metavar="0|1", help="Of the features in an svmlight file."),
     click.option("--encoding", metavar="NAME", help="Such as cp1251."),

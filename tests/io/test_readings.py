@@ -295,6 +295,30 @@ def test_nested_keys_hold_for_later_batches_and_for_predict(tmp_path, monkeypatc
         to_predict(path, text_column="fields.text")
 
 
+def test_one_of_several_lists_in_an_object_is_named_like_a_sheet(tmp_path):
+    content = json.dumps({"version": 1, "train": JOINED[:9], "test": JOINED[9:]})
+    assert offered(lambda: labelled(tmp_path, "a.json", content)) == [{"sheet": ["train"]}, {"sheet": ["test"]}]
+    assert labelled(tmp_path, "a.json", content, sheet=["train", "test"]) == EXPECTED
+    with pytest.raises(InputError, match="--sheet must name a list"):
+        labelled(tmp_path, "a.json", content, sheet="version")
+
+
+def test_arrays_in_json_may_have_a_header(tmp_path):
+    rows = [["Satz", "Art"], *([text, [label]] for text, label in JOINED)]
+    assert labelled(tmp_path, "a.json", json.dumps({"range": "A1:B13", "values": rows})) == EXPECTED
+
+
+def test_a_taxonomy_splits_at_the_signs_that_its_documents_do(tmp_path):
+    labels = {line.split("\t")[1] for line in (CASES / "paddle-hashes.tsv").read_text("utf-8").splitlines()}
+    taxonomy = save(tmp_path, "label.txt", "\n".join(sorted(labels)))
+    assert facts(CASES / "paddle-hashes.tsv", "--taxonomy", taxonomy) == (8, 6, 2)
+
+
+def test_a_taxonomys_title_with_a_digit_is_no_code(tmp_path):
+    taxonomy = save(tmp_path, "a.csv", "isco08,Bezeichnung\n1,Chefs\n11,Oben\n12,Unten\n2,Fahrer\n21,Bus\n")
+    assert facts("--taxonomy", taxonomy) == (0, 5, 2)
+
+
 def test_a_column_called_category_may_be_said_to_hold_no_labels(tmp_path):
     taxonomy = Taxonomy([("", "Shoes"), ("", "Bags")])
     found = labelled(tmp_path, "a.csv", "text,category\nboots,web\ntote,shop\n", taxonomy, label_column="none")

@@ -132,6 +132,7 @@ def test_a_whole_job_by_keyboard_through_sigkill_an_update_and_back(visit, askin
         assert all(set(each["labels"]) == gold[each["id"]] for each in server.results(1) if each["confirmed"])
 
         tab_to(page, "Model")
+        expect(page.locator("article", has_text="The original run")).to_contain_text("In use")
         tab_to(page, "Update the model")
         expect(page.locator("article", has_text="Version 1")).to_contain_text("In use")
         expect(page.locator("article", has_text="Version 1")).to_contain_text("get other labels than from the original")

@@ -262,7 +262,8 @@ def _ask_for_columns(table: Table, request: Request, readings: list[Columns]) ->
     if request.may_lack_labels and not given.texts:
         flags = [*_flags(table, "text_column", choices[0] if choices else []), ("label_column", "none")]
         in_words.insert(1, Reading("No row is labelled yet", flags))
-    return ask(table.path, f"{doubt}: {table.listing()}", in_words, table.top_rows())
+    hint = ". If it is a taxonomy, pass it as --taxonomy" if request.labelled and request.taxonomy is None else ""
+    return ask(table.path, f"{doubt}: {table.listing()}{hint}", in_words, table.top_rows())
 
 
 def _in_words(table: Table, columns: Columns, request: Request) -> Reading:

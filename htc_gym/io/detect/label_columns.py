@@ -78,6 +78,18 @@ def possible_labels(table: Table, taken: set[int | None]) -> list[LabelColumns]:
     return found + [_laid_out(table, [position]) for position in columns]
 
 
+def top_level_names(table: Table, columns: LabelColumns) -> set[str]:
+    """The labels whose `Parent Category` is empty because they have none, and not because it was given above."""
+    if columns.layout != "levels" or len(columns.positions) < 2:
+        return set()
+    parent, child = columns.positions[:2]
+    if not table.names[parent].startswith("parent"):
+        return set()
+    orphans = {str(cells[child]) for _, cells in table.rows if not cells[parent]}
+    placed = {str(cells[child]) for _, cells in table.rows if cells[parent]}
+    return (orphans - placed) | (orphans & set(table.sample(parent)))
+
+
 def _flagged(table: Table, request: Request) -> LabelColumns | None:
     flagged = _flagged_in(table, request.options)
     with suppress(InputError):  # This file may not have the columns that an earlier one had.

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from htc_gym.io.detect.label_columns import LabelColumns
+from htc_gym.io.detect.label_columns import LabelColumns, top_level_names
 from htc_gym.io.documents.label_cells import as_mark, labels_in, multi_hot_labels, position_labels
 from htc_gym.io.documents.rows import level_path
 from htc_gym.io.tables.excel import NO_SAVED_VALUES, is_unsaved_formula
@@ -19,7 +19,7 @@ class LabelReader:
         self._titles = [table.titles[position] for position in columns.positions]
         self._above: list[Any] = [""] * len(columns.positions)
         self._position_labels = position_labels(columns.width, taxonomy)
-        self._top_level_names = _top_level_names(table, columns)
+        self._top_level_names = top_level_names(table, columns)
 
     def fill_down(self, rows: list[Row]) -> None:
         """Copy the labels above into blank cells. A filled level starts a new path, so none is copied below it."""
@@ -65,15 +65,3 @@ class LabelReader:
             if is_set:
                 labels.append(title)
         return labels if any(cells) else None
-
-
-def _top_level_names(table: Table, columns: LabelColumns) -> set[str]:
-    """The labels whose `Parent Category` is empty because they have none, and not because it was given above."""
-    if columns.layout != "levels" or len(columns.positions) < 2:
-        return set()
-    parent, child = columns.positions[:2]
-    if not table.names[parent].startswith("parent"):
-        return set()
-    orphans = {str(cells[child]) for _, cells in table.rows if not cells[parent]}
-    placed = {str(cells[child]) for _, cells in table.rows if cells[parent]}
-    return (orphans - placed) | (orphans & set(table.sample(parent)))

@@ -128,8 +128,8 @@ def other_signs(text: str) -> list[str]:
 
 
 def split_at(text: str, sign: str) -> list[str]:
-    """The trimmed parts of a text. A sign's full-width form, as Chinese and Japanese are typed, counts as the sign."""
-    text = _narrowed(text, sign)
+    """The trimmed parts of a text. A sign's full-width form counts as the sign."""
+    text = narrowed(text, sign)
     if sign == ">":
         # It does not split before a number, since "Age>60" is a name, unless a number comes before it too.
         parts = re.split(r"(?<=\s)>(?=\s)|>(?![\d=])|(?<=\d)>", text)
@@ -154,7 +154,8 @@ def known_parts(text: str, sign: str, knows: Callable[[str], object]) -> list[st
     return found
 
 
-def _narrowed(text: str, sign: str) -> str:
+def narrowed(text: str, sign: str) -> str:
+    """The text with the sign in place of its full-width form, which is how Chinese and Japanese are typed."""
     return text if text.isascii() else text.replace(sign.translate(_FULL_WIDTH), sign)
 
 
@@ -165,13 +166,13 @@ def _spellings(item: str) -> Iterator[Label]:
         yield f"<{item}>"
         yield re.split(r"[/#]", item.rstrip("/"))[-1]
     for sign in (*BETWEEN_STEPS, *IN_STEPS, *other_signs(item), ":", " - "):
-        steps = _narrowed(item, sign).split(sign)
+        steps = narrowed(item, sign).split(sign)
         if len(steps) > 1:
             yield tuple(steps)
 
 
 def _split_before_numbers(text: str) -> list[str]:
     """Split at ">" in a column of such paths, where `TV>4K` is one too. `Patients>Age>60` still ends in `Age>60`."""
-    first, *others = re.split(r"(?<=.)>(?!=)", _narrowed(text, ">"), maxsplit=1)
+    first, *others = re.split(r"(?<=.)>(?!=)", narrowed(text, ">"), maxsplit=1)
     rest = [step for other in others for step in re.split(r">(?!=|[\d.]+(?:>|$))|(?<=\d)>", other)]
     return [step for step in map(str.strip, [first, *rest]) if step]

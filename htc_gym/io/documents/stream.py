@@ -7,18 +7,17 @@ from pathlib import Path
 from htc_gym.io.detect.dialect import document_rows
 from htc_gym.io.detect.formats import MARKUP, SAMPLE_CHARACTERS, detect_format, first_lines, is_annif
 from htc_gym.io.detect.header import document_tables
+from htc_gym.io.detect.json_shapes import json_tables
 from htc_gym.io.detect.sheets import workbook_tables
 from htc_gym.io.documents import line_formats, svmlight
 from htc_gym.io.documents.arff import read_arff
 from htc_gym.io.documents.folders import read_folder
-from htc_gym.io.documents.label_studio import flatten_tasks
 from htc_gym.io.documents.lyrl2004 import read_lyrl2004
 from htc_gym.io.documents.rows import Rows
 from htc_gym.io.documents.table_rows import rows_of
 from htc_gym.io.export.formula_guard import unguard_table
 from htc_gym.io.options import Format, ReadOptions, Request
 from htc_gym.io.tables.parquet import read_parquet
-from htc_gym.io.tables.records import json_records, record_tables
 from htc_gym.io.tables.table import Table
 from htc_gym.io.text import STDIN, Text, plain_name
 from htc_gym.taxonomy import Taxonomy
@@ -148,8 +147,7 @@ class RowStream:
             case "parquet":
                 return read_parquet(path, size, request.taxonomy)
             case "json":
-                records = flatten_tasks(path, json_records(path, text), request.options.label_column, quiet)
-                return record_tables(path, records, size)
+                return json_tables(path, text, request, size, quiet)
             case "fasttext":
                 return line_formats.read_fasttext(path, text, size)
             case "libmultilabel":

@@ -4,16 +4,14 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from htc_gym.io.batches import batches
-from htc_gym.io.documents.label_studio import is_task
 from htc_gym.io.tables.table import Table, column_name
 from htc_gym.io.text import line_error, stream_lines
 from htc_gym.utils import limits
-from htc_gym.utils.errors import InputError
 
 TOO_NESTED = f"nested more than {limits.NESTING} deep, which is the limit"
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
@@ -109,22 +107,6 @@ def stream_records(path: Path, *keys: str) -> Iterator[tuple[int, dict[str, Any]
         yield line, cell_of(record)
 
 
-def json_records(path: Path, chunks: Iterable[str]) -> Iterator[tuple[int, Any]]:
-    """Each record with its line, whether the file lists them or wraps them in one object."""
-    values = json_values(path, chunks)
-    top = list(islice(values, 2))
-    if len(top) == 1 and isinstance(top[0][1], dict) and not is_task(top[0][1]):
-        top = [(top[0][0], record) for record in _unwrap(path, top[0][1])]
-    for line, value in chain(top, values):
-        match value:
-            case str(text):
-                yield line, {"text": text}
-            case [str(text), dict(annotations)]:  # spaCy's training pairs
-                yield line, {"text": text} | annotations
-            case _:
-                yield line, value
-
-
 def record_tables(path: Path, records: Iterable[tuple[int, Any]], size: int | None) -> Iterator[Table]:
     """Tables with a column for every key met so far. A missing key gives None in its cell."""
     names: dict[str, str] = {}
@@ -161,31 +143,3 @@ def cell_of(value: Any) -> Any:
     if isinstance(value, bool):
         return str(value).lower()
     return "" if value is None or str(value) in ("nan", "<NA>", "NaT") else str(value)
-
-
-def _unwrap(path: Path, record: dict[str, Any]) -> Iterator[Any]:
-    """The records in one object: a list under a key such as `data`, pandas's forms, or else the object itself."""
-    lists = [value for value in record.values() if isinstance(value, list) and value]
-    nested = [value for value in lists if all(isinstance(item, dict) for item in value)]
-    if len(nested) > 1:
-        raise InputError(f"{path}: the object holds several lists of records. Save each as a file of its own")
-    if nested and not any(column_name(key) == "text" for key in record):
-        yield from nested[0]
-    elif isinstance(record.get("columns"), list) and isinstance(record.get("data"), list):
-        yield from (
-            dict(zip(map(str, record["columns"]), row, strict=False)) if isinstance(row, list) else row
-            for row in record["data"]
-        )
-    elif record and all(isinstance(value, dict) for value in record.values()):
-        if "text" in map(column_name, record):
-            yield from ({key: column.get(row) for key, column in record.items()} for row in next(iter(record.values())))
-        else:
-            yield from ({"id": key} | value for key, value in record.items())
-    elif (
-        isinstance(record.get("text"), list)
-        and {len(value) for value in lists} == {len(record["text"])}
-        and len(lists) == len(record)
-    ):
-        yield from (dict(zip(record, row, strict=True)) for row in zip(*lists, strict=True))
-    else:
-        yield record

@@ -9,10 +9,6 @@ from htc_gym.io.text import filled_lines, line_error
 _LINE = re.compile(r"parent:\s+(\S+)\s+child:\s+(\S+)(?:\s+child-description:\s*(.*))?")
 
 
-def is_lyrl2004(text: str) -> bool:
-    return bool(re.search(r"^[ \t]*parent:[ \t]+\S+[ \t]+child:", text, re.MULTILINE))
-
-
 def read_lyrl2004(path: Path, text: str) -> Draft:
     """Read lines such as `parent: Root  child: CCAT  child-description: CORPORATE/INDUSTRIAL`."""
     draft = Draft(path)

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from htc_gym.io.documents.separators import narrowed
 from htc_gym.io.taxonomies import outlines
 from htc_gym.io.taxonomies.draft import Draft, Steps, from_paths
 from htc_gym.io.taxonomies.layout import Grid, Layout, list_of
@@ -11,8 +12,8 @@ from htc_gym.io.text import line_error
 from htc_gym.taxonomy import PATH_SEPARATOR, split_path
 from htc_gym.utils.errors import InputError
 
-# `Age>60` and `x>=y` are names, but `1>11` is a path. Chinese and Japanese are typed with a full-width sign.
-_ARROW = r"(?<=\s)>(?=\s)|(?<![-=<])>(?![\d=])|(?<=\d)>(?!=)".replace(")>", ")[>\uff1e]")
+# `Age>60` and `x>=y` are names, but `1>11` is a path.
+_ARROW = r"(?<=\s)>(?=\s)|(?<![-=<])>(?![\d=])|(?<=\d)>(?!=)"
 
 
 def from_path_column(grid: Grid, layout: Layout) -> tuple[Draft, list[str]]:
@@ -36,8 +37,8 @@ def split_paths(labels: Sequence[str], sign: str | None) -> list[Steps]:
 
 
 def split_at(label: str, sign: str) -> Steps:
-    pattern = _ARROW if sign in (">", "\uff1e") else re.escape(sign)
-    return split_path(tuple(re.split(pattern, label))) or split_path((label,))
+    pattern = _ARROW if sign == ">" else re.escape(sign)
+    return split_path(tuple(re.split(pattern, narrowed(label, sign)))) or split_path((label,))
 
 
 def from_levels(grid: Grid, layout: Layout) -> tuple[Draft, list[str]]:

@@ -1,7 +1,6 @@
 """Reading a taxonomy's table by its layout. Nothing is logged, since detection tries several layouts."""
 
 import re
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
@@ -67,17 +66,8 @@ def _listed(grid: Grid, layout: Layout, labels: list[str]) -> Draft:
     """Start a flat draft, with the rows' labels and their names."""
     draft = Draft(grid.table.path, names=dict.fromkeys(filter(None, labels), ""))
     draft.edges = [("", label) for label in draft.names]
-    draft.set_names(grid.lines(), labels, _without_footnote_marks(grid.first_filled(layout.name), layout))
+    draft.set_names(grid.lines(), labels, grid.first_filled(layout.name))
     return draft
-
-
-def _without_footnote_marks(names: list[str], layout: Layout) -> list[str]:
-    """In a code list, a sheet's superscript letter comes out as the end of a name: NAICS has `Crop ProductionT`."""
-    marks = [name[-1] if re.fullmatch(r"[a-z)][A-Z]", name[-2:]) else "" for name in names]
-    for mark, count in Counter(filter(None, marks)).most_common(1):
-        if layout.kind in CODE_TREES and count >= max(3, len(names) / 10):
-            return [name[:-1] if found == mark else name for name, found in zip(names, marks, strict=True)]
-    return names
 
 
 def _row_labels(grid: Grid, layout: Layout) -> list[str]:

@@ -16,7 +16,7 @@ from htc_gym.io.tables.parquet import read_parquet
 from htc_gym.io.tables.table import Known, Row, column_name
 from htc_gym.io.taxonomies.draft import Draft, check_count
 from htc_gym.io.taxonomies.layout import Grid
-from htc_gym.io.taxonomies.lyrl2004 import is_lyrl2004, read_lyrl2004
+from htc_gym.io.taxonomies.lyrl2004 import read_lyrl2004
 from htc_gym.io.taxonomies.obo import read_obo
 from htc_gym.io.taxonomies.options import TaxonomyOptions
 from htc_gym.io.taxonomies.parsing import parse_json, parse_yaml
@@ -46,6 +46,7 @@ _STARTS = {
 }
 # Text that was copied from a chat or a README may keep the fence around it. Its line stays, so that numbers do.
 _CODE_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
+_LYRL2004 = re.compile(r"^[ \t]*parent:[ \t]+\S+[ \t]+child:", re.MULTILINE)
 _SNIFFED_CHARACTERS = 20_000
 
 
@@ -109,7 +110,7 @@ def _text_format(kind: str | None, suffix: str, text: str, known: Known, is_deli
         kind = next((name for name, start in _STARTS.items() if re.match(start, top)), kind)
     if kind == "json" and re.search(r'"@(?:context|graph)"\s*:|"@id"\s*:\s*"\w+:', top):
         return "json-ld"
-    if kind in (None, "csv") and is_lyrl2004(text):
+    if kind in (None, "csv") and _LYRL2004.search(text):
         return "lyrl2004"
     if kind is None and (suffix in _RDF_SUFFIXES or suffix == ".xml"):
         return "xml" if suffix == ".xml" else "turtle"

@@ -1,5 +1,7 @@
 """Choosing one reading of a table. Each is tried on the rows, and where several fit, the user is to be asked."""
 
+import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -9,7 +11,7 @@ from htc_gym.io.detect.taxonomies import checks, roles
 from htc_gym.io.detect.taxonomies.candidates import FINDERS, Evidence
 from htc_gym.io.taxonomies.draft import Draft
 from htc_gym.io.taxonomies.joining import find_references, resolve_parents
-from htc_gym.io.taxonomies.layout import LIST_TREES, Grid, Layout, Roles, flags_from_roles, roles_from_flags
+from htc_gym.io.taxonomies.layout import CODE_TREES, LIST_TREES, Grid, Layout, Roles, flags_from_roles, roles_from_flags
 from htc_gym.io.taxonomies.options import TaxonomyOptions
 from htc_gym.io.taxonomies.tables import read_table
 from htc_gym.taxonomy import Taxonomy
@@ -127,6 +129,8 @@ def _read(grid: Grid, fixed: Roles, given: Roles, options: TaxonomyOptions) -> D
     """Read the table, and say in words and in flags how it was read."""
     layout = roles.complete(grid, fixed, options)
     draft = read_table(grid, layout)
+    if layout.kind in CODE_TREES:
+        draft.names = _without_footnote_marks(draft.names)
     if draft.retired.issuperset(child for _, child in draft.edges):
         raise InputError("the taxonomy has no labels")
     named = {"id": layout.id[:1], "name": layout.name[:1]}
@@ -142,6 +146,15 @@ def _read(grid: Grid, fixed: Roles, given: Roles, options: TaxonomyOptions) -> D
         draft.codes = {}  # So that no other file's codes place these labels
     readings = [Reading(words, flags)]
     return replace(draft, readings=readings, top_rows=grid.table.top_rows(), titles=grid.table.names)
+
+
+def _without_footnote_marks(names: dict[str, str]) -> dict[str, str]:
+    """In a code list, a sheet's superscript letter comes out as the end of a name: NAICS has `Crop ProductionT`."""
+    marks = {label: name[-1] for label, name in names.items() if re.fullmatch(r"[a-z)][A-Z]", name[-2:])}
+    for mark, count in Counter(marks.values()).most_common(1):
+        if count >= max(3, len(names) / 10):
+            return {label: name[:-1] if marks.get(label) == mark else name for label, name in names.items()}
+    return names
 
 
 def _shape(draft: Draft) -> tuple[int | None, ...]:

@@ -116,7 +116,10 @@ def _unnamed_header_lines(rows: Sequence[Row]) -> list[int]:
     for position in filled:
         column = [others[position] for others in body if others[position]]
         is_key = position == filled[0] or len(set(column)) == len(column)
-        if is_key and len(column) > 1 and are_codes(column) and not CODE.fullmatch(cells[position]):
+        # A title such as `isco08` has a digit, but starts with letters that no code below does.
+        letters = re.match(r"[^\W\d]{2}", cells[position])
+        is_word = letters and not any(re.match(r"[^\W\d]{2}", cell) for cell in column)
+        if is_key and len(column) > 1 and are_codes(column) and (is_word or not CODE.fullmatch(cells[position])):
             # A word stands over codes. In capitals it may be a code too, as TOTAL is.
             return [line, 0] if cells[position].isupper() else [line]
     # A full row that shares nothing with rows that share much may be a header in words that are not known.

@@ -3,15 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from htc_gym.io.documents.separators import BETWEEN_STEPS, IN_STEPS, narrowed
 from htc_gym.io.taxonomies.options import TaxonomyOptions
 from htc_gym.io.taxonomies.paths import split_at
 from htc_gym.taxonomy import split_path
 
-# A name seldom holds a sign of the first kind, and often holds one of the second. The third kind is never sure.
-# The escapes from \uff00 on are the full-width forms.
-_RARE_IN_NAMES = ("->", "=>", ">>", ">", "\uff1e", "::", "\uff1a\uff1a", "\u00bb", "\u203a", "\u2192", "--")
-_COMMON_IN_NAMES = ("/", "\uff0f", "\\", "\uff3c", "|", "\uff5c")
-_USUAL_IN_NAMES = (":", "\uff1a", " - ", ",", "\uff0c", ";", "\uff1b")
+# A name often holds one of these. The second kind is never surely between levels.
+_COMMON_IN_NAMES = (*IN_STEPS, "|")
+_USUAL_IN_NAMES = (":", " - ", ",", ";")
 
 
 def has_paths(labels: Sequence[str]) -> bool:
@@ -35,8 +34,8 @@ def find_sign(
     if options.documents.path_separator and options.documents.path_separator in text:
         return options.documents.path_separator, []
     possible = []
-    for sign in (*_RARE_IN_NAMES, *_COMMON_IN_NAMES, *_USUAL_IN_NAMES):
-        is_sure, is_possible = _evidence(labels, sign, expect_paths) if sign in text else (False, False)
+    for sign in (*BETWEEN_STEPS, *_COMMON_IN_NAMES, *_USUAL_IN_NAMES):
+        is_sure, is_possible = _evidence(labels, sign, expect_paths) if sign in narrowed(text, sign) else (False, False)
         if is_sure and sign not in _USUAL_IN_NAMES:
             return sign, []
         if is_possible:
@@ -55,7 +54,7 @@ def _evidence(labels: Sequence[str], sign: str, expect_paths: bool) -> tuple[boo
     is_common = 3 * branching >= len(labels)
     listed = set(labels)
     under_listed = sum(steps[0] in listed for steps in paths)
-    if sign in _RARE_IN_NAMES:
+    if sign in BETWEEN_STEPS:
         is_sure = is_common or under_listed == len(paths) or len(paths) == len(labels) > 1
         return expect_paths or is_sure, branching > 0
     are_fractions = all(len(steps) == 2 and "".join(steps).isdigit() for steps in paths)
