@@ -19,6 +19,7 @@ from htc_gym.io.documents.svmlight import remembered_first_index
 from htc_gym.io.options import LABEL_SPELLING, ReadOptions
 from htc_gym.pipeline.health import warn_of_unseen
 from htc_gym.pipeline.model import Model
+from htc_gym.pipeline.own_data import read_own_data
 from htc_gym.runs.folder import TRAINED_ON
 from htc_gym.taxonomy import Taxonomy, indicator
 from htc_gym.utils.errors import InputError
@@ -31,23 +32,27 @@ def split_to_score(
 ) -> tuple[str, Iterator[Split], Taxonomy]:
     """As `held_out`, for a model. Its kept documents stand for its own data if it was updated, or if that is gone."""
     config = model.agent.config
+    name = split or "test"
     is_gone = config.dataset is None and not (config.data and config.data.exists())
-    if data is not None or model.documents is None or not (is_gone or "update" in model.results):
-        try:
-            return held_out(config, model.taxonomy, model.text_columns, data, split, flags)
-        except InputError as error:
-            # An earlier release may have guessed, or have had no limit, and the run shows what it read.
-            is_own = data is None or Path(data).resolve() == config.data
-            corpus = model.training_data() if is_own and not flags else ""
-            if isinstance(corpus, str):
-                raise
-            log.warning(
-                "Scoring the documents that the run was given, since its data is now refused: %s", error.args[0]
-            )
-            return split or "test", iter([corpus.require(split or "test")]), model.taxonomy
-    if flags:
-        raise InputError("this run is scored on the documents that it keeps, so the flags for reading a file need DATA")
-    return split or "test", iter([model.documents.corpus.require(split or "test")]), model.taxonomy
+    if data is None and model.documents is not None and (is_gone or "update" in model.results):
+        if flags:
+            raise InputError("this run is scored on the documents that it keeps, so flags for reading a file need DATA")
+        return name, iter([model.documents.corpus.require(name)]), model.taxonomy
+    is_own = not flags and (data is None or Path(data).resolve() == config.data)
+    if is_own and config.data is not None and config.data.is_file():
+        # Its splits are cut by its texts, so it must be read exactly as it was, even by an earlier release.
+        corpus = read_own_data(config, model.results, model.taxonomy)
+        if not isinstance(corpus, str):
+            return name, iter([corpus.require(name)]), model.taxonomy
+    try:
+        return held_out(config, model.taxonomy, model.text_columns, data, split, flags)
+    except InputError as error:
+        # An earlier release may have guessed, or have had no limit, and the run shows what it read.
+        corpus = model.training_data() if is_own else ""
+        if isinstance(corpus, str):
+            raise
+        log.warning("Scoring the documents that the run was given, since its data is now refused: %s", error.args[0])
+        return name, iter([corpus.require(name)]), model.taxonomy
 
 
 def held_out(

@@ -10,6 +10,7 @@ from tests.io.samples import save
 
 ROWS = [(row["text"], row["labels"]) for row in shop_rows(60)]
 FIRST = [(text, labels[0]) for text, labels in ROWS]
+CZECH = "p\u0159\u00edli\u0161 \u017elu\u0165ou\u010dk\u00fd k\u016f\u0148"
 # Each file, with the settings that read it as release 0.2.0 did without any.
 FILES = {
     "signs.csv": (
@@ -28,6 +29,10 @@ FILES = {
     "columns.csv": (
         table([("text", "category", "topic"), *((*row, "ab"[at % 2]) for at, row in enumerate(FIRST + FIRST[:1]))]),
         {"label_column": "category"},
+    ),
+    "czech.csv": (
+        table([("text", "label"), *((f"{text} {CZECH}", label) for text, label in FIRST)]).encode("cp1250"),
+        {"encoding": "cp1252:replace"},
     ),
     "sheets.xlsx": (book(A=[("text", "label"), *FIRST], B=[("Satz", "label"), *FIRST[:9]]), {"sheet": "A"}),
 }
