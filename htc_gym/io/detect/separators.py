@@ -5,7 +5,7 @@ A sign that names seldom hold splits wherever the labels show that its parts rec
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from itertools import chain, pairwise
 from pathlib import Path
 
@@ -21,13 +21,13 @@ from htc_gym.io.documents.separators import (
     URI,
     Cell,
     Separators,
+    narrowed,
     other_signs,
     split_at,
 )
 from htc_gym.io.options import ReadOptions
 from htc_gym.io.text import line_error
 from htc_gym.taxonomy import Label, Taxonomy, split_path
-from htc_gym.utils import limits
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
 
@@ -39,7 +39,6 @@ _NOT_LABELS = {
 # What programs write for an empty level. The second kind are names too, as of North America or of an allergy.
 _EMPTY_LEVELS = ("na", "n/a", "N/A", "nan", "NaN", "null", "NULL", "<NA>", "\\N")
 _EMPTY_OR_NAMES = ("NA", "None", "none")
-_BEFORE_ANY_SIGN = re.compile(r"[^|;,#+&~^@\n\u3001\uff00-\uff65]*")
 
 
 def survey(
@@ -58,8 +57,6 @@ def survey(
             _refuse_bits(part)
     cells = {str(label) for is_cell, label in chain(*found) if is_cell}
     items = {label for is_cell, label in chain(*found) if not is_cell}
-    if taxonomy is None:
-        _refuse_too_many(paths[0], cells, items)
     separators = Separators(options, taxonomy)
     unknown = [label for label in cells | items if not separators.knows(label)]
     _refuse_syntax(paths[0], unknown, len(cells | items))
@@ -103,7 +100,10 @@ def _report(path: Path, separators: Separators, has_spaced_paths: bool) -> None:
 
 def _add_label_signs(path: Path, cells: list[str], found: list[str]) -> None:
     """A column that was typed by several people may use more than one."""
-    for sign in (*BETWEEN_LABELS, *IN_NAMES, *other_signs(" ".join(cells)), "/", " "):
+    text = "\0".join(cells)
+    for sign in (*BETWEEN_LABELS, *IN_NAMES, *other_signs(text), "/", " "):
+        if sign not in narrowed(text, sign):
+            continue
         if found:
             cells = sorted({part for cell in cells for part in split_at(cell, found[-1])})
         lists = {cell: split_at(cell, sign) for cell in cells}
@@ -216,14 +216,6 @@ def _refuse_bits(rows: Rows) -> None:
     if 2 * len(bits) > len(rows.labels):
         cause = "the labels are only 0 and 1, several times a row. List the labels that apply, and not one bit for each"
         raise line_error(rows.path, rows.lines[bits[0]], cause)
-
-
-def _refuse_too_many(path: Path, cells: Collection[str], items: Collection[Label]) -> None:
-    """However the cells are split, each different start is another label. This is far quicker than splitting them."""
-    if len(cells) + len(items) > limits.LABELS:
-        starts = {match[0] for match in map(_BEFORE_ANY_SIGN.match, cells) if match}
-        if len(starts.union(items)) > limits.LABELS:
-            raise InputError(f"{path}: it has more than {limits.LABELS:,} labels, which is the limit")
 
 
 def _refuse_syntax(path: Path, labels: list[Label], total: int) -> None:

@@ -1,5 +1,6 @@
 """Turning a table into documents and their labels, and telling the user how it was read."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
@@ -8,6 +9,7 @@ from typing import Any
 from htc_gym.corpus import Documents, RowNumber
 from htc_gym.io.detect.columns import Columns, find_columns, with_new_columns
 from htc_gym.io.detect.footers import FooterFinder
+from htc_gym.io.detect.label_columns import LabelColumns
 from htc_gym.io.detect.trained_columns import TrainedColumns
 from htc_gym.io.documents import verdicts
 from htc_gym.io.documents.row_labels import LabelReader
@@ -16,9 +18,12 @@ from htc_gym.io.options import ReadOptions, Request
 from htc_gym.io.tables.excel import NO_SAVED_VALUES, is_unsaved_formula
 from htc_gym.io.tables.table import Row, Table
 from htc_gym.io.text import line_error
+from htc_gym.utils import limits
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.normalising import normalise
 from htc_gym.utils.progress import list_first_few, log
+
+_AFTER_FIRST_LABEL = re.compile(r"[|;,#+&~^@{\n\u3001\uff00-\uff65]")
 
 
 def rows_of(tables: Iterable[Table], request: Request, quiet: bool = False) -> Iterator[Rows]:
@@ -31,6 +36,8 @@ def rows_of(tables: Iterable[Table], request: Request, quiet: bool = False) -> I
     top, columns = find_columns(first, request)
     if not quiet:
         _report_columns(top, columns)
+    if request.taxonomy is None and request.options.label_separator is None:
+        _refuse_too_many_labels(top, columns.labels)
     parts: Iterable[Table] = chain([top], (table.with_columns_of(top) for table in tables))
     merges_annotations = request.labelled and verdicts.has_annotations(top) and request.options.verdict_column != ""
     if merges_annotations or columns.verdict is not None:
@@ -93,6 +100,21 @@ def _rows(table: Table, columns: Columns, reader: LabelReader, rows: list[tuple[
         text_columns=trained.remembered(),
         label_columns=ReadOptions.model_validate({columns.labels.setting: titles} if is_reusable else {}),
     )
+
+
+def _refuse_too_many_labels(table: Table, columns: LabelColumns) -> None:
+    """Count the paths that the cells start with. That is far quicker than reading the labels, and never gives more."""
+    if columns.layout not in ("cells", "levels") or len(table.rows) < limits.LABELS / limits.DEPTH:
+        return
+    nodes: set[tuple[str, ...]] = set()
+    positions = columns.positions if columns.layout == "levels" else columns.positions[:1]
+    rows = zip(*(map(str, table.column(position)) for position in positions), strict=True)
+    for cells in dict.fromkeys(rows):
+        first_label = _AFTER_FIRST_LABEL.split(" > ".join(filter(None, cells)), maxsplit=1)[0]
+        steps = tuple(first_label.split(" > ", limits.DEPTH))
+        nodes.update(steps[:end] for end in range(1, len(steps) + 1))
+        if len(nodes) > limits.LABELS + 1:  # A blank is among them.
+            raise InputError(f"{table.path}: it has more than {limits.LABELS:,} labels, which is the limit")
 
 
 def _check_texts(table: Table, columns: Columns, rows: list[Row], warn: bool) -> None:
