@@ -260,6 +260,15 @@ def test_a_first_row_with_no_label_is_no_title(tmp_path):
     assert labelled(tmp_path, "a.csv", table([["Our stock"], [], *JOINED])) == EXPECTED
 
 
+def test_a_total_is_answered_if_it_has_a_text(tmp_path, caplog):
+    assert [text for _, text in to_predict(save(tmp_path, "a.csv", "id,text,sum\n1,boots,3\nTotal,,3\n"))] == ["boots"]
+    assert [text for _, text in to_predict(save(tmp_path, "a.csv", "text,sum\nboots,3\nTotal,3\n"))] == [
+        "boots",
+        "Total",
+    ]
+    assert "line 3: this may be a footer" in caplog.text
+
+
 def test_training_keeps_a_last_row_that_only_sounds_like_a_footer(tmp_path):
     rows = [["text", "label"], *JOINED, ["Order updated: 2 totes are missing", ""], ["Invoice created on 3 May", "7"]]
     assert list(labelled(tmp_path, "a.csv", table(rows)).values()).count(None) == 1

@@ -33,16 +33,16 @@ class FooterFinder:
         has_text = [any(cells[at] for at in self._columns.texts) for _, cells in table.rows]
         if not positions:  # Only the very last rows go, so that predictions line up with the file.
             rows = reversed(range(len(table.rows)))
-            return set(takewhile(lambda row: not has_text[row] and _is_summary(table.rows[row][1]), rows))
+            return set(takewhile(lambda row: not has_text[row] and is_summary(table.rows[row][1]), rows))
         labels = table.column(positions[0])
         self._uses.update(label for label, is_document in zip(labels, has_text, strict=True) if is_document)
         found = set()
         for row, (_, cells) in enumerate(table.rows):
             if has_text[row]:
                 is_last = row >= len(table.rows) - _FOOTER_ROWS
-                is_footer = is_last and (not labels[row] or self._uses[labels[row]] == 1) and _is_summary(cells)
+                is_footer = is_last and (not labels[row] or self._uses[labels[row]] == 1) and is_summary(cells)
             else:
-                is_footer = self._is_stray(labels[row]) or (not labels[row] and _is_summary(cells))
+                is_footer = self._is_stray(labels[row]) or (not labels[row] and is_summary(cells))
             if is_footer:
                 found.add(row)
         return found
@@ -55,7 +55,7 @@ class FooterFinder:
         return bool(self._uses) and not self._uses[label] and not (request.taxonomy and request.taxonomy.matches(label))
 
 
-def _is_summary(cells: list[str]) -> bool:
+def is_summary(cells: list[str]) -> bool:
     """Whether a row is "Total" with only numbers and formulas after it, or just a stamp such as "Exported on 3 May"."""
     first, *others = [cell.lower() for cell in cells if cell] or [""]
     if _TOTAL.fullmatch(first):

@@ -8,7 +8,7 @@ from typing import Any
 
 from htc_gym.corpus import Documents, RowNumber
 from htc_gym.io.detect.columns import Columns, find_columns, with_new_columns
-from htc_gym.io.detect.footers import FooterFinder
+from htc_gym.io.detect.footers import FooterFinder, is_summary
 from htc_gym.io.detect.label_columns import LabelColumns
 from htc_gym.io.detect.trained_columns import TrainedColumns
 from htc_gym.io.documents import verdicts
@@ -54,6 +54,9 @@ def rows_of(tables: Iterable[Table], request: Request, quiet: bool = False) -> I
         kept = [(count + at, row) for at, row in enumerate(table.rows) if at not in left_out]
         if not quiet:
             _report_rows(table, "that are not documents", [table.rows[position] for position in sorted(left_out)])
+        for _, (line, cells) in kept[-1:] if table.is_sheet and not (quiet or request.labelled) else []:
+            if is_summary(cells):
+                log.warning("%s, line %s: this may be a footer, but it is answered too", table.path, line)
         if request.options.fill_down:
             reader.fill_down(table.rows)  # Through the rows left out too, which may be section headings.
         _check_texts(table, columns, [row for _, row in kept], warn=not quiet and not request.labelled)
