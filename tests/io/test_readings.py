@@ -328,6 +328,11 @@ def test_a_taxonomys_title_with_a_digit_is_no_code(tmp_path):
     assert facts("--taxonomy", taxonomy) == (0, 5, 2)
 
 
+def test_a_table_of_only_texts_is_said_to_lack_labels(tmp_path):
+    with pytest.raises(InputError, match="holds the labels, since none is left"):
+        labelled(tmp_path, "a.csv", "id,text\n1,boots\n2,tote\n")
+
+
 def test_a_column_called_category_may_be_said_to_hold_no_labels(tmp_path):
     taxonomy = Taxonomy([("", "Shoes"), ("", "Bags")])
     found = labelled(tmp_path, "a.csv", "text,category\nboots,web\ntote,shop\n", taxonomy, label_column="none")

@@ -259,9 +259,11 @@ def _ask_for_columns(table: Table, request: Request, readings: list[Columns]) ->
     in_words = [_in_words(table, reading, request) for reading in readings]
     if table.is_sheet and not table.sheets and not table.has_header and not request.labelled:
         in_words.append(Reading("Each line is one text", [("format", "lines")]))
-    if request.may_lack_labels and not given.texts:
-        flags = [*_flags(table, "text_column", choices[0] if choices else []), ("label_column", "none")]
+    if request.may_lack_labels and choices:
+        flags = [*_flags(table, "text_column", choices[0]), ("label_column", "none")]
         in_words.insert(1, Reading("No row is labelled yet", flags))
+    if choices and not in_words:
+        doubt += ", since none is left"
     hint = ". If it is a taxonomy, pass it as --taxonomy" if request.labelled and request.taxonomy is None else ""
     return ask(table.path, f"{doubt}: {table.listing()}{hint}", in_words, table.top_rows())
 

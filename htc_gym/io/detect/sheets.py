@@ -76,7 +76,8 @@ def _choose(path: Path, sheets: list[Sheet], request: Request) -> list[Sheet]:
     chosen = [one for one in candidates if one is best or (one in others and _continues(one, best))]
     rivals = [one for one in others if one not in chosen and _is_rival(one, best, request)]
     if rivals:
-        find_columns(best.table, request)  # What is wrong within the best sheet is said first.
+        if TrainedColumns.of(request.remembered).missing_from(best.table):
+            find_columns(best.table, request)  # It names a column of training that was renamed.
         groups = [chosen, *([rival] for rival in rivals)]
         readings = [
             Reading(
