@@ -112,3 +112,14 @@ def test_a_whole_job_on_folders(tmp_path):
     refuse("is the input", "predict", run, new, "--out", save(new, "c.csv", "a text"), "--file-pattern", "*")
     (new / "c.csv").unlink()
     assert json.loads(succeed("update", run, new, "--out", tmp_path / "run2", "--json").stdout)["new"] == 2
+
+
+@pytest.mark.parametrize(
+    "documents",
+    [{"train.csv": "text,label\nmud boots,Shoes\na tote,Bags\n"}, {"Shoes/1.txt": "mud boots", "Bags/2.txt": "a tote"}],
+)
+def test_the_flag_settles_which_of_two_files_is_the_taxonomy(tmp_path, documents):
+    write(tmp_path, documents | {"taxonomy.txt": "Shoes\nBags\nHats\n", "hierarchy.txt": "Shoes\nBags\n"})
+    refuse("Give --taxonomy", "inspect", tmp_path)
+    facts = json.loads(succeed("inspect", tmp_path, "--taxonomy", tmp_path / "taxonomy.txt", "--json").stdout)
+    assert (facts["labels"], facts["documents"]) == (3, 2)

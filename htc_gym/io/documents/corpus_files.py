@@ -144,8 +144,10 @@ def _taxonomy_from_labels(path: Path, found: list[set[Label]]) -> Taxonomy:
 
 def is_folder_of_texts(folder: Path) -> bool:
     """Whether a folder has no splits, and holds a document in each file. Its subfolders are then labels."""
-    others = set(_entries(folder)) - {taxonomy_file(folder)}
-    return not split_files(folder) and any(entry.is_dir() or entry.suffix.lower() == ".txt" for entry in others)
+    if split_files(folder):
+        return False
+    others = set(_entries(folder)) - set(_possible_taxonomies(folder))
+    return any(entry.is_dir() or entry.suffix.lower() == ".txt" for entry in others)
 
 
 def split_files(folder: Path) -> dict[str, Path]:
@@ -177,16 +179,19 @@ def _splits_among(entries: list[Path]) -> dict[str, Path]:
 
 
 def taxonomy_file(folder: Path) -> Path | None:
+    found = _possible_taxonomies(folder)
+    if len(found) > 1:
+        raise InputError(f"{folder}: both {found[0].name} and {found[1].name} could be the taxonomy. Give --taxonomy")
+    return found[0] if found else None
+
+
+def _possible_taxonomies(folder: Path) -> list[Path]:
     files = list(filter(Path.is_file, _entries(folder)))
     for pattern in (r"taxonomy\.tsv", r"(taxonomy|hierarchy)\.\w+|.+\.taxonomy"):
         found = [file for file in files if re.fullmatch(pattern, _uncompressed_name(file))]
-        if len(found) > 1:
-            raise InputError(
-                f"{folder}: both {found[0].name} and {found[1].name} could be the taxonomy. Give --taxonomy"
-            )
         if found:
-            return found[0]
-    return None
+            return found
+    return []
 
 
 def _uncompressed_name(file: Path) -> str:
