@@ -15,7 +15,6 @@ from htc_gym.utils.errors import InputError, suggest
 from htc_gym.utils.normalising import normalise
 
 PATH_SEPARATOR = " > "
-_TOO_MANY = f"the taxonomy has more than {limits.LABELS:,} labels, which is the limit"
 _TOO_DEEP = f"the taxonomy is more than {limits.DEPTH} levels deep, which is the limit"
 _BETWEEN_STEPS = re.compile(r"(?<=\s)>(?=\s)")
 
@@ -110,8 +109,7 @@ class Taxonomy:
             pair = ("" if above is None else clean_label(str(above)), clean_label(str(below)))
             pairs[pair] = None
             known.update(pair)
-            if len(known) > limits.LABELS + 1:
-                raise InputError(_TOO_MANY)
+            check_label_count(len(known) - 1)
         if not pairs:
             raise InputError("the taxonomy has no labels")
         listed = {child for _, child in pairs}
@@ -417,10 +415,15 @@ def path_nodes(paths: Iterable[Label]) -> list[tuple[str, ...]]:
         for depth in range(known + 1, len(steps) + 1):
             nodes[steps[:depth]] = None
             links += depth
-        if len(nodes) > limits.LABELS:
-            raise InputError(_TOO_MANY)
+        check_label_count(len(nodes))
         _check_ancestors(links)
     return list(nodes)
+
+
+def check_label_count(labels: int) -> None:
+    """Readers call this as they go, so that a huge file is refused before it is read to its end."""
+    if labels > limits.LABELS:
+        raise InputError(f"the taxonomy has more than {limits.LABELS:,} labels, which is the limit")
 
 
 def check_label_length(label: str) -> None:

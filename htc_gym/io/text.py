@@ -185,9 +185,10 @@ def _byte_chunks(path: Path) -> Iterator[bytes]:
 
 def _detect_encoding(chunks: Iterable[bytes]) -> str:
     content = b"".join(islice(chunks, _DETECTED_CHUNKS))
+    if content.isascii() and b"\0" not in content[:16]:  # UTF-16 has NULs from the start.
+        return "utf-8"
     found = chardet.detect(content, encoding_era=EncodingEra.MODERN_WEB, max_bytes=_DETECTED_CHUNKS * _CHUNK)
-    encoding = (found["encoding"] or "utf-8").lower()
-    return "utf-8" if content.isascii() and b"\0" not in content[:16] else encoding  # UTF-16 has NULs from the start.
+    return (found["encoding"] or "utf-8").lower()
 
 
 def _decoded(chunks: Iterable[bytes], encoding: str, errors: str = "replace") -> Iterator[str]:

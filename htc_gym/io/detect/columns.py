@@ -79,7 +79,7 @@ def column_readings(table: Table, request: Request) -> list[Columns]:
     return readings
 
 
-def added_columns(table: Table) -> set[int]:
+def _added_columns(table: Table) -> set[int]:
     """The positions of the columns that `predict --keep-columns` added, which hold neither texts nor gold labels."""
     if "predictedids" not in table.names:
         return set()
@@ -116,7 +116,7 @@ def _given_columns(table: Table, request: Request) -> Columns:
 def _reserved(table: Table, given: Columns) -> Taken:
     """The columns that have a role already, and those that we or an annotation tool added."""
     bookkeeping = {position for position, name in enumerate(table.names) if name in names.BOOKKEEPING}
-    return given.used() | bookkeeping | added_columns(table) | advice_columns(table)
+    return given.used() | bookkeeping | _added_columns(table) | advice_columns(table)
 
 
 def _taken(table: Table, request: Request, given: Columns) -> Taken:
@@ -220,7 +220,7 @@ def _require_trained_columns(table: Table, request: Request, given: Columns, tak
 
 def _lists_labels(table: Table, columns: Columns) -> bool:
     """Whether the rows are labels: their parents are other rows, or no two have the same "label"."""
-    if set(names.TEXTS) - {"description"} & set(table.names) or not columns.labels.positions:
+    if (set(names.TEXTS) - {"description"}) & set(table.names) or not columns.labels.positions:
         return False
     labels = [str(cell) for cell in table.column(columns.labels.positions[-1]) if cell]
     texts = set(map(str, table.column(columns.texts[-1])))

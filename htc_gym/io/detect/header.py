@@ -12,11 +12,19 @@ from htc_gym.io.detect.names import known_columns
 from htc_gym.io.detect.readings import Reading, ask
 from htc_gym.io.documents.label_cells import as_mark
 from htc_gym.io.options import Request
-from htc_gym.io.tables.table import HEADER_WITHIN_ROWS, LONGEST_NAME_WORDS, Known, Row, Table, column_name, tables_under
+from htc_gym.io.tables.table import (
+    HEADER_WITHIN_ROWS,
+    LONGEST_NAME,
+    LONGEST_NAME_WORDS,
+    Known,
+    Row,
+    Table,
+    column_name,
+    tables_under,
+)
 from htc_gym.utils.errors import InputError
 
 _TITLE_ROWS = 5
-_LONGEST_NAME = 60
 
 
 class Header(NamedTuple):
@@ -118,7 +126,7 @@ def _is_wider(rows: Sequence[Row], position: int) -> bool:
 
 
 def _known_names(row: Row, known: Known) -> set[str]:
-    names = (column_name(cell) for cell in row[1] if len(cell) <= _LONGEST_NAME)
+    names = (column_name(cell) for cell in row[1] if len(cell) <= LONGEST_NAME)
     return set(filter(known, names))
 
 
@@ -134,7 +142,7 @@ def _has_column_name(rows: Sequence[Row], known: Known) -> bool:
 
 
 def _is_short(cell: str) -> bool:
-    return len(cell) <= _LONGEST_NAME and len(cell.split()) <= LONGEST_NAME_WORDS
+    return len(cell) <= LONGEST_NAME and len(cell.split()) <= LONGEST_NAME_WORDS
 
 
 def _is_header(cells: list[str], rows: Sequence[Row], request: Request) -> bool | None:

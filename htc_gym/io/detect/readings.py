@@ -40,11 +40,11 @@ def ask(path: Path | str, doubt: str, readings: Sequence[Reading], rows: Sequenc
         lines.append("Add the flags of the right reading. In Python, each is a setting of the same name.")
     for reading in readings[:_SHOWN_READINGS]:
         lines.append(f"  {reading.words}:")
-        lines.append(f"    {as_command_line(reading.flags)}")
+        lines.append(f"    {_as_command_line(reading.flags)}")
     return Ambiguous(*lines, readings=readings)
 
 
-def as_command_line(flags: Flags) -> str:
+def _as_command_line(flags: Flags) -> str:
     return " ".join(f"--{setting.replace('_', '-')} {_quoted(value)}" for setting, value in flags)
 
 

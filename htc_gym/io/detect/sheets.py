@@ -16,7 +16,7 @@ from htc_gym.io.detect.levels import is_grouping
 from htc_gym.io.detect.readings import Reading, ask
 from htc_gym.io.detect.trained_columns import TrainedColumns
 from htc_gym.io.options import Request
-from htc_gym.io.tables.excel import Sheet, read_sheets
+from htc_gym.io.tables.excel import Sheet, filled_width, read_sheets
 from htc_gym.io.tables.table import HEADER_WITHIN_ROWS, Row, Table, column_name, join_sheets
 from htc_gym.io.text import check_unpacked
 from htc_gym.utils.errors import InputError
@@ -66,9 +66,9 @@ def workbook_tables(path: Path, request: Request, size: int | None, quiet: bool)
 
 def _choose(path: Path, sheets: list[Sheet], request: Request) -> list[Sheet]:
     visible = [sheet for sheet in sheets if not sheet.is_hidden] or sheets
-    candidates = []
+    candidates: list[_Candidate] = []
     if len(visible) > 1 and request.options.join_sheets:
-        candidates = [one for sheet in visible for one in _as_candidate(path, sheet, request)]
+        candidates = list(filter(None, (_as_candidate(path, sheet, request) for sheet in visible)))
     if not candidates:
         return [max(visible, key=lambda sheet: _known_names_and_rows(sheet, request))]
     best = max(candidates, key=lambda candidate: _rank(candidate, request))
@@ -96,7 +96,7 @@ def _known_names_and_rows(sheet: Sheet, request: Request) -> tuple[int, int]:
     return find_header(top, names.known_columns(request)).hits if top else -1, len(top)
 
 
-def _as_candidate(path: Path, sheet: Sheet, request: Request) -> list[_Candidate]:
+def _as_candidate(path: Path, sheet: Sheet, request: Request) -> _Candidate | None:
     """A sheet with a renamed column or no labels is one too, so that it is not passed over for a sheet of notes."""
     options = request.options.model_copy(update={"verdict_column": ""})
     try:
@@ -106,9 +106,10 @@ def _as_candidate(path: Path, sheet: Sheet, request: Request) -> list[_Candidate
     for labelled in dict.fromkeys([request.labelled, False]):
         lenient = request._replace(options=options, labelled=labelled, requires_remembered=False)
         with suppress(InputError):
-            for columns in column_readings(table, lenient)[:1] if table.rows else []:
-                return [_Candidate(sheet, table, columns, _lists_each_label_once(table, columns, request))]
-    return []
+            readings = column_readings(table, lenient) if table.rows else []
+            if readings:
+                return _Candidate(sheet, table, readings[0], _lists_each_label_once(table, readings[0], request))
+    return None
 
 
 def _lists_each_label_once(table: Table, columns: Columns, request: Request) -> bool:
@@ -150,7 +151,7 @@ def _is_rival(one: _Candidate, best: _Candidate, request: Request) -> bool:
 
 def _table(path: Path, sheet: Sheet, request: Request) -> Table:
     """A sheet's table, with every column that holds anything, and a merged label title over each of its columns."""
-    width = max((at + 1 for _, cells in sheet.rows for at, cell in enumerate(cells) if cell), default=0)
+    width = filled_width(sheet.rows)
     check_unpacked(path, width * sum(any(cells) for _, cells in sheet.rows))
     rows = [(line, (cells + [""] * width)[:width] if any(cells) else []) for line, cells in sheet.rows]
     table = next(document_tables(path, _with_one_header_row(rows, sheet.spans), request))

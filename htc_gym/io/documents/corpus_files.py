@@ -11,6 +11,7 @@ import numpy as np
 from htc_gym.corpus import Corpus, Documents, Split
 from htc_gym.io.detect.separators import survey
 from htc_gym.io.documents.arff import check_same_features
+from htc_gym.io.documents.folders import is_hidden
 from htc_gym.io.documents.rows import Rows, labelled_batches
 from htc_gym.io.documents.stream import SUFFIXES, RowStream
 from htc_gym.io.options import ReadOptions
@@ -199,5 +200,4 @@ def _uncompressed_name(file: Path) -> str:
 
 
 def _entries(folder: Path) -> list[Path]:
-    """What a folder holds, without the hidden and lock files that macOS and Office leave behind."""
-    return [file for file in sorted(folder.iterdir()) if not file.name.startswith((".", "~$"))]
+    return [file for file in sorted(folder.iterdir()) if not is_hidden(file.name)]

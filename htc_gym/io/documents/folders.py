@@ -26,6 +26,11 @@ def read_folder(folder: Path, request: Request, size: int | None, quiet: bool) -
     return (Table(folder, ["id", "text"], batch) for batch in batches(rows, size))
 
 
+def is_hidden(name: str) -> bool:
+    """Whether it is one of the hidden and lock files that macOS and Office leave behind."""
+    return name.startswith((".", "~$"))
+
+
 def _read_files(folder: Path, files: list[PurePath], encoding: str | None, quiet: bool) -> Iterator[Row]:
     guessed = []
     for number, file in enumerate(files, 1):
@@ -90,7 +95,7 @@ def _walk(folder: Path, within: PurePath) -> Iterator[PurePath]:
     """Every file's path within the folder, in order, without the hidden ones that systems leave behind."""
     here = folder / within
     for entry in sorted(os.scandir(here), key=lambda entry: entry.name):
-        if entry.name.startswith((".", "~$")) or entry.name.lower() in _CLUTTER:
+        if is_hidden(entry.name) or entry.name.lower() in _CLUTTER:
             continue
         if not entry.is_dir():
             if not entry.is_file():

@@ -54,7 +54,8 @@ def rows_of(tables: Iterable[Table], request: Request, quiet: bool = False) -> I
         kept = [(count + at, row) for at, row in enumerate(table.rows) if at not in left_out]
         if not quiet:
             _report_rows(table, "that are not documents", [table.rows[position] for position in sorted(left_out)])
-        for _, (line, cells) in kept[-1:] if table.is_sheet and not (quiet or request.labelled) else []:
+        if kept and table.is_sheet and not (quiet or request.labelled):
+            _, (line, cells) = kept[-1]
             if is_summary(cells):
                 log.warning("%s, line %s: this may be a footer, but it is answered too", table.path, line)
         if request.options.fill_down:

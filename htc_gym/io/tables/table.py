@@ -22,7 +22,7 @@ Known = Callable[[str], bool]
 
 HEADER_WITHIN_ROWS = 30
 LONGEST_NAME_WORDS = 4
-_LONGEST_NAME = 60
+LONGEST_NAME = 60
 _MOST_SHOWN = 12
 _MOST_KEYS = 30
 _DEEPEST_KEY = 4
@@ -87,13 +87,13 @@ class Table:
     def flag_value(self, position: int) -> str:
         """What a flag calls a column: its title, or its number if the title is missing, repeated or unprintable."""
         title = " ".join(self.titles[position].split())
-        is_usable = 0 < len(title) <= _LONGEST_NAME and title.isprintable()
+        is_usable = 0 < len(title) <= LONGEST_NAME and title.isprintable()
         return title if is_usable and self.names.count(self.names[position]) == 1 else str(position + 1)
 
     def shown(self, positions: Sequence[int], joiner: str = " + ") -> str:
         """Some columns, as a message names them."""
         shown = [
-            repr(self.titles[at][:_LONGEST_NAME]) if self.has_header and self.titles[at] else f"column {at + 1}"
+            repr(self.titles[at][:LONGEST_NAME]) if self.has_header and self.titles[at] else f"column {at + 1}"
             for at in positions[:_MOST_SHOWN]
         ]
         more = f" and {len(positions) - _MOST_SHOWN} more" if len(positions) > _MOST_SHOWN else ""
@@ -104,10 +104,10 @@ class Table:
         header = [(self.header_line, self.titles)] if self.has_header else []
         return header + self.rows[:HEADER_WITHIN_ROWS]
 
-    def with_nested_keys(self, wanted: Iterable[str | None]) -> "Table":
+    def with_nested_keys(self, wanted: Iterable[str]) -> "Table":
         """The table with a further column for each wanted name, such as `fields.text`, that leads into a JSON cell."""
         table = self
-        for name in filter(None, wanted):
+        for name in wanted:
             if column_name(name) in table.names:
                 continue
             outer, *keys = name.split(".")
@@ -145,7 +145,7 @@ class Table:
     def listing(self) -> str:
         if not self.has_header:
             return f"it has {len(self.names)} column(s) and no header, so they go by their numbers"
-        return "its columns are " + ", ".join(repr(name[:_LONGEST_NAME]) for name in self.titles[:30] if name)
+        return "its columns are " + ", ".join(repr(name[:LONGEST_NAME]) for name in self.titles[:30] if name)
 
 
 class _SheetLine(int):

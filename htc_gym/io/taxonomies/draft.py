@@ -9,7 +9,6 @@ from typing import Any
 from htc_gym.io.detect.readings import Reading
 from htc_gym.io.tables.table import Row
 from htc_gym.taxonomy import PATH_SEPARATOR, clean_label, path_nodes, plain_spaces
-from htc_gym.utils import limits
 from htc_gym.utils.errors import InputError
 
 Steps = tuple[str, ...]
@@ -147,9 +146,3 @@ def current_parents(child: Any, parents: Mapping[Any, Iterable[Any]], retired: C
         seen.update(further)
         found.extend(further)
     return [parent for parent in found if parent not in retired and parent != child]
-
-
-def check_count(labels: int) -> None:
-    """Readers call this as they go, so that a huge file is refused before it is read to its end."""
-    if labels > limits.LABELS:
-        raise InputError(f"the taxonomy has more than {limits.LABELS:,} labels, which is the limit")

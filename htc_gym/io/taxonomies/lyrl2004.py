@@ -3,8 +3,9 @@
 import re
 from pathlib import Path
 
-from htc_gym.io.taxonomies.draft import Draft, check_count
+from htc_gym.io.taxonomies.draft import Draft
 from htc_gym.io.text import filled_lines, line_error
+from htc_gym.taxonomy import check_label_count
 
 _LINE = re.compile(r"parent:\s+(\S+)\s+child:\s+(\S+)(?:\s+child-description:\s*(.*))?")
 
@@ -18,5 +19,5 @@ def read_lyrl2004(path: Path, text: str) -> Draft:
         if match[2] != "Root":
             draft.edges.append(("" if match[1] == "None" else match[1], match[2]))
             draft.describe(match[2], match[3] or "")
-            check_count(len(draft.names))
+            check_label_count(len(draft.names))
     return draft

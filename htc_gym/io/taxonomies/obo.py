@@ -5,8 +5,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from htc_gym.io.taxonomies.draft import Draft, check_count
+from htc_gym.io.taxonomies.draft import Draft
 from htc_gym.io.text import Text, filled_lines
+from htc_gym.taxonomy import check_label_count
 from htc_gym.utils.progress import log
 
 _QUOTED = re.compile(r'"((?:[^"\\]|\\.)*)"')
@@ -54,7 +55,7 @@ def read_terms(path: Path, text: str | None = None) -> list[Term]:
             continue
         if terms and terms[-1].obsolete:
             terms.pop()
-        check_count(len(terms))
+        check_label_count(len(terms))
         term = Term()
         if line.startswith("[Term]"):
             terms.append(term)

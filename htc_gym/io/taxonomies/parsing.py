@@ -8,8 +8,8 @@ from typing import Any
 import yaml
 
 from htc_gym.io.tables.records import TOO_NESTED, cell_of, json_values
-from htc_gym.io.taxonomies.draft import check_count
 from htc_gym.io.text import line_error
+from htc_gym.taxonomy import check_label_count
 from htc_gym.utils import limits
 from htc_gym.utils.errors import InputError
 
@@ -43,7 +43,7 @@ def _check_size(data: Any) -> None:
         elif isinstance(item, dict):
             labels.update(item)
             pending += [value for key, value in item.items() if key != "synonyms"]
-        check_count(len(labels))
+        check_label_count(len(labels))
 
 
 def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -15,8 +15,8 @@ from xml.parsers import expat
 import rdflib
 from rdflib.store import Store
 
-from htc_gym.io.taxonomies.draft import check_count
 from htc_gym.io.text import line_error, read_bytes
+from htc_gym.taxonomy import check_label_count
 from htc_gym.utils.errors import InputError, is_out_of_memory
 
 # Relative URIs are resolved against this, and not against the working directory, so that ids do not depend on that.
@@ -45,7 +45,7 @@ class Statements(Store):
         self.about[subject][str(predicate)].append(value)
         if value in _LABEL_TYPES and isinstance(subject, rdflib.URIRef):
             self._labels.add(subject)
-            check_count(len(self._labels))
+            check_label_count(len(self._labels))
 
     def objects(self, subject: Any, *predicates: str) -> list[Any]:
         known = self.about.get(subject, {})

@@ -14,13 +14,14 @@ from htc_gym.io.detect.taxonomies.rows import filled_rows, from_rows
 from htc_gym.io.detect.taxonomies.workbooks import read_workbook
 from htc_gym.io.tables.parquet import read_parquet
 from htc_gym.io.tables.table import Known, Row, column_name
-from htc_gym.io.taxonomies.draft import Draft, check_count
+from htc_gym.io.taxonomies.draft import Draft
 from htc_gym.io.taxonomies.layout import Grid
 from htc_gym.io.taxonomies.lyrl2004 import read_lyrl2004
 from htc_gym.io.taxonomies.obo import read_obo
 from htc_gym.io.taxonomies.options import TaxonomyOptions
 from htc_gym.io.taxonomies.parsing import parse_json, parse_yaml
 from htc_gym.io.text import Text, filled_lines, plain_name
+from htc_gym.taxonomy import check_label_count
 
 __all__ = ["FORMATS", "from_data", "link_files", "read_drafts", "report_unused_columns"]
 
@@ -57,7 +58,7 @@ def read_drafts(path: Path, options: TaxonomyOptions) -> list[Draft]:
         return read_workbook(path, options)
     if kind == "parquet":
         grid = Grid(next(read_parquet(path)))
-        check_count(len(set(zip(*map(grid.texts, headers.label_columns(grid.table.names)), strict=True))))
+        check_label_count(len(set(zip(*map(grid.texts, headers.label_columns(grid.table.names)), strict=True))))
         return [read_grid(grid, options)]
     return [_read_text(path, kind, options)]
 

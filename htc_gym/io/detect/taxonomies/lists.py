@@ -10,10 +10,11 @@ from htc_gym.io.detect.readings import Reading
 from htc_gym.io.detect.taxonomies import checks, codes, headers
 from htc_gym.io.detect.taxonomies.choice import either, read_grid
 from htc_gym.io.tables.table import Table, column_name
-from htc_gym.io.taxonomies.draft import Draft, check_count
+from htc_gym.io.taxonomies.draft import Draft
 from htc_gym.io.taxonomies.layout import CODE_TREES, Grid
 from htc_gym.io.taxonomies.options import TaxonomyOptions
 from htc_gym.io.text import line_error, plain_name
+from htc_gym.taxonomy import check_label_count
 from htc_gym.utils.progress import log
 
 Line = tuple[int, str]
@@ -66,7 +67,7 @@ def _read(path: Path, lines: Sequence[Line], options: TaxonomyOptions) -> Draft:
             table, titles=["1", "2"], rows=[(line, edge) for (line, _), edge in zip(lines, edges, strict=True)]
         )
         return read_grid(Grid(table, is_text=True), replace(options, flags=(("taxonomy_tree", "rows"), *options.flags)))
-    check_count(len(set(texts)))
+    check_label_count(len(set(texts)))
     indents = {(line, text.strip()): text[: len(text) - len(text.lstrip())] for line, text in lines}
     draft = read_grid(Grid(_with_ids(table, texts, tree) or table, lambda: indents, is_text=True), options)
     return replace(draft, top_rows=table.rows)

@@ -13,10 +13,11 @@ from htc_gym.io.detect.taxonomies.choice import either, read_grid
 from htc_gym.io.detect.taxonomies.codes import CODE, are_codes
 from htc_gym.io.detect.taxonomies.lists import from_lines
 from htc_gym.io.tables.table import HEADER_WITHIN_ROWS, Row, Table, column_name
-from htc_gym.io.taxonomies.draft import ROOT_WORDS, Draft, check_count
+from htc_gym.io.taxonomies.draft import ROOT_WORDS, Draft
 from htc_gym.io.taxonomies.layout import Grid
 from htc_gym.io.taxonomies.options import TaxonomyOptions
 from htc_gym.io.text import line_error
+from htc_gym.taxonomy import check_label_count
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
 
@@ -40,7 +41,7 @@ def filled_rows(rows: Iterable[Row]) -> list[Row]:
     for line, cells in filled:
         kept.append((line, cells))
         labels.add(tuple(cells[position] for position in positions if position < len(cells)))
-        check_count(len(labels))
+        check_label_count(len(labels))
     return kept
 
 
