@@ -33,11 +33,15 @@ class QNetwork(nn.Module):
         size = evidence.shape[1]
         summary = torch.stack([placed.sum(1), (evidence * placed).sum(1), evidence.sum(1)], 1).log1p()
         rows, actions = torch.where(masks & (torch.arange(masks.shape[1], device=masks.device) != size))
-        chances = evidence[rows, actions % (size + 1), None]
-        inputs = [4 * chances - 2, 4 * chances.sqrt() - 2, summary[rows]]
+        probabilities = evidence[rows, actions % (size + 1), None]
+        inputs = [4 * probabilities - 2, 4 * probabilities.sqrt() - 2, summary[rows]]
         if masks.shape[1] > size + 1:
             doubt = (evidence * (1 - evidence) * masks[:, size + 1 :]).sum(1, keepdim=True)
-            inputs += [8 * chances * (1 - chances), doubt[rows].log1p(), 4 * expected_f1(evidence, placed)[rows, None]]
+            inputs += [
+                8 * probabilities * (1 - probabilities),
+                doubt[rows].log1p(),
+                4 * expected_f1(evidence, placed)[rows, None],
+            ]
         values = torch.zeros(masks.shape, device=masks.device).masked_fill(~masks, -torch.inf)
         values[rows, actions] = self.layers(torch.cat(inputs, 1)).gather(1, (actions > size).long()[:, None])[:, 0]
         return values

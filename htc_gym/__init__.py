@@ -39,9 +39,9 @@ if TYPE_CHECKING:
     from htc_gym.classifier import HTCClassifier as HTCClassifier
     from htc_gym.classifier import load as load
     from htc_gym.encoders.base import Encoder as Encoder
-    from htc_gym.pipeline.evaluate import evaluate as evaluate
-    from htc_gym.pipeline.safeguard import WorseUpdate as WorseUpdate
+    from htc_gym.evaluation.policies import evaluate as evaluate
     from htc_gym.taxonomy import Taxonomy as Taxonomy
+    from htc_gym.training.safeguard import WorseUpdate as WorseUpdate
 
 # These are imported on first use, so that `import htc_gym` stays quick and loads no torch.
 _LAZY = {
@@ -51,8 +51,8 @@ _LAZY = {
     "HTCClassifier": "classifier",
     "load": "classifier",
     "Taxonomy": "taxonomy",
-    "WorseUpdate": "pipeline.safeguard",
-    "evaluate": "pipeline.evaluate",
+    "WorseUpdate": "training.safeguard",
+    "evaluate": "evaluation.policies",
 }
 _MODULES = ("llm", "offline", "review", "sb3", "wrappers")
 __all__ = ["InputError", "register", *_MODULES, *_LAZY]

@@ -14,6 +14,8 @@ from sklearn.utils.validation import check_is_fitted
 from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import Corpus, Documents, Split
 from htc_gym.datasets.loading import read_new_taxonomy
+from htc_gym.evaluation.held_out import labelled_for
+from htc_gym.evaluation.promises import USUAL_PROMISES, PromiseTally
 from htc_gym.io.documents.corpus_files import corpus_from_rows
 from htc_gym.io.documents.in_memory import documents_of, rows_from
 from htc_gym.io.documents.indicator import LabelLists, column_labels, in_columns
@@ -21,26 +23,24 @@ from htc_gym.io.documents.rows import Rows
 from htc_gym.io.options import ReadOptions
 from htc_gym.io.taxonomies import as_taxonomy
 from htc_gym.io.taxonomies.options import own_flags
-from htc_gym.pipeline.env_policy import EnvPolicy
-from htc_gym.pipeline.feedback import feedback_in_memory
-from htc_gym.pipeline.held_out import labelled_for
-from htc_gym.pipeline.inferred_limits import adopted_limits
-from htc_gym.pipeline.model import Model
-from htc_gym.pipeline.ranking_scores import USUAL_DEPTHS, RankingScorer
-from htc_gym.pipeline.remaking import stripped
-from htc_gym.pipeline.sources import input_files
-from htc_gym.pipeline.train import resolve_config, train
-from htc_gym.pipeline.update import update_model
+from htc_gym.model.env_policy import EnvPolicy
+from htc_gym.model.files import FileJob, check_destination
+from htc_gym.model.model import Model
+from htc_gym.model.scoring import USUAL_DEPTHS, RankingScorer
+from htc_gym.model.sources import input_files
+from htc_gym.model.triage import PredictOptions, predictions
 from htc_gym.review.audit import Audit, audit_corpus, for_audit
 from htc_gym.review.diff import diff_models
-from htc_gym.review.files import FileJob, check_destination
 from htc_gym.review.interviewer import terms_for
 from htc_gym.review.pick import pick_documents
-from htc_gym.review.promise_scores import USUAL_PROMISES, PromiseTally
 from htc_gym.review.questions import Review, start_reviews
-from htc_gym.review.triage import PredictOptions, predictions
 from htc_gym.runs.guard import require_safe_output
 from htc_gym.taxonomy import Taxonomy
+from htc_gym.training.feedback import feedback_in_memory
+from htc_gym.training.inferred_limits import adopted_limits
+from htc_gym.training.retrain import stripped
+from htc_gym.training.train import resolve_config, train
+from htc_gym.training.update import update_model
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.validation import validate
 
@@ -350,8 +350,8 @@ class HTCClassifier(BaseEstimator):
             NotFittedError: If it has not been fitted.
             InputError: If `X` cannot be read, or holds vectors for a model of texts or the reverse.
         """
-        split, wider = self._labelled(X, y)
-        return self._model.evaluate(split, wider=wider)["samples_f1"]
+        split, gold_taxonomy = self._labelled(X, y)
+        return self._model.evaluate(split, gold_taxonomy=gold_taxonomy)["samples_f1"]
 
     def score_ranking(
         self, X: Any, y: Any, *, top_k: int | Sequence[int] = USUAL_DEPTHS, leave_out: Sequence[str] = ()
@@ -380,9 +380,11 @@ class HTCClassifier(BaseEstimator):
             >>> scores["precision_at_1"], scores["mrr"]
             (0.5, 0.75)
         """
-        split, wider = self._labelled(X, y)
+        split, gold_taxonomy = self._labelled(X, y)
         depths = np.atleast_1d(top_k).tolist()
-        scorer = RankingScorer(self._model, wider, depths, [leave_out] if isinstance(leave_out, str) else leave_out)
+        scorer = RankingScorer(
+            self._model, gold_taxonomy, depths, [leave_out] if isinstance(leave_out, str) else leave_out
+        )
         scorer.predict(split)
         return scorer.scores()
 
@@ -411,9 +413,9 @@ class HTCClassifier(BaseEstimator):
             >>> kept["precision"], kept["filed"], "refused" in refused
             (1.0, 1.0, True)
         """
-        split, wider = self._labelled(X, y)
+        split, gold_taxonomy = self._labelled(X, y)
         tally = PromiseTally(self._model, precisions)
-        tally.add(split, self._model.predict_with_gold(split, wider=wider))
+        tally.add(split, self._model.predict_with_gold(split, gold_taxonomy=gold_taxonomy))
         return tally.scores()
 
     def review(
@@ -620,8 +622,8 @@ class HTCClassifier(BaseEstimator):
         config, taxonomy = self._model.agent.config, self._model.taxonomy
         rows = rows_from(X, y, config, taxonomy, self.levels, self._model.text_columns, self._columns)
         self._check_width(X, rows.documents)
-        splits, wider = labelled_for(taxonomy, [rows], config)
-        return next(splits), wider
+        splits, gold_taxonomy = labelled_for(taxonomy, [rows], config)
+        return next(splits), gold_taxonomy
 
     def _check_width(self, X: Any, documents: Documents) -> None:
         # A sparse matrix from an svmlight file is only as wide as its last feature, so it may have any width.

@@ -14,7 +14,7 @@ from htc_gym.config.env_ids import ENTRY_POINT
 from htc_gym.envs.env import HTCEnv
 from htc_gym.envs.task import Source, Task, task_settings
 from htc_gym.envs.vector import HTCVectorEnv
-from htc_gym.pipeline.evaluate import BatchPolicy, checked_actions
+from htc_gym.evaluation.policies import BatchPolicy, checked_actions
 from htc_gym.utils.arrays import chunks
 from htc_gym.utils.errors import InputError, require
 

@@ -80,7 +80,7 @@ def run_ours(settings: dict, seeds: int, folder: Path, timed: bool) -> None:
 def train_once(settings: str, result: str) -> None:
     """In the child process. As for a peer, the time leaves out reading the data and scoring the test split."""
     from htc_gym.encoders.transformer.embedder import Embedder
-    from htc_gym.pipeline.train import resolve_config, train
+    from htc_gym.training.train import resolve_config, train
 
     embedding, embed = [], Embedder.embed
 

@@ -14,14 +14,14 @@ from pathlib import Path
 import numpy as np
 from measuring import print_cells
 
-from htc_gym.analysis import bootstrap
 from htc_gym.config.definitions import settings_for
 from htc_gym.config.layering import merge
 from htc_gym.envs.task import Task
+from htc_gym.evaluation import bootstrap
 from htc_gym.metrics import ratio
-from htc_gym.pipeline.model import Model
-from htc_gym.pipeline.train import train_or_resume
+from htc_gym.model.model import Model
 from htc_gym.runs.lock import locked
+from htc_gym.training.train import train_or_resume
 
 LEARNED = {"self-critical": "Self-critical", "maskable-ppo": "MaskablePPO"}
 RULES = {

@@ -16,7 +16,7 @@ from htc_gym.config.definitions import settings_for
 from htc_gym.config.settings import EnvConfig
 from htc_gym.corpus import SPLITS, Split
 from htc_gym.datasets.loading import load_corpus
-from htc_gym.review.audit import audit_chances, held_out_chances
+from htc_gym.review.audit import audit_probabilities, held_out_probabilities
 from htc_gym.taxonomy import Taxonomy
 
 SHARE = 0.05
@@ -36,10 +36,10 @@ def with_mistakes(clean: Split, taxonomy: Taxonomy, near: bool, rng: np.random.G
     return Split(clean.documents, clean.gold[lenders])
 
 
-def peer_doubts(chances: np.ndarray, closed: sparse.csr_array, taxonomy: Taxonomy) -> dict[str, np.ndarray]:
+def peer_doubts(probabilities: np.ndarray, closed: sparse.csr_array, taxonomy: Taxonomy) -> dict[str, np.ndarray]:
     """Each peer's doubt of every row, under the name of the method and then of its setting."""
     gold = closed.toarray()
-    doubts = {"Log loss": -np.where(gold, np.log(chances), np.log1p(-chances)).sum(axis=1)}
+    doubts = {"Log loss": -np.where(gold, np.log(probabilities), np.log1p(-probabilities)).sum(axis=1)}
     if not find_spec("cleanlab"):
         return doubts
     from cleanlab import multilabel_classification, rank
@@ -48,12 +48,12 @@ def peer_doubts(chances: np.ndarray, closed: sparse.csr_array, taxonomy: Taxonom
     for alpha, adjusted in ((1.0, False), (0.8, False), (0.4, False), (0.1, False), (0.8, True)):
         pooling = {"method": "exponential_moving_average", "alpha": alpha}
         quality = multilabel_classification.get_label_quality_scores(
-            listed, chances, adjust_pred_probs=adjusted, aggregator_kwargs=pooling
+            listed, probabilities, adjust_pred_probs=adjusted, aggregator_kwargs=pooling
         )
         doubts[f"cleanlab, multi-label: alpha {alpha}{', adjusted' * adjusted}"] = -quality
     if ((ends := taxonomy.deepest(closed)).sum(axis=1) == 1).all():
         classes, given = np.unique(ends.indices, return_inverse=True)
-        shares = chances[:, classes] / chances[:, classes].sum(axis=1, keepdims=True)
+        shares = probabilities[:, classes] / probabilities[:, classes].sum(axis=1, keepdims=True)
         for method in ("self_confidence", "normalized_margin", "confidence_weighted_entropy"):
             doubts[f"cleanlab, one class a row: {method}"] = -rank.get_label_quality_scores(
                 given, shares, method=method
@@ -66,11 +66,11 @@ def trial(clean: Split, taxonomy: Taxonomy, config: EnvConfig, near: bool, seed:
     noisy = with_mistakes(clean, taxonomy, near, np.random.default_rng(seed))
     closed = taxonomy.close(noisy.gold)
     wrong = np.flatnonzero((closed != taxonomy.close(clean.gold)).sum(axis=1))
-    chances = held_out_chances(noisy, taxonomy, config)
-    suspects = audit_chances(noisy, chances, taxonomy).suspects[: len(wrong)]
+    probabilities = held_out_probabilities(noisy, taxonomy, config)
+    suspects = audit_probabilities(noisy, probabilities, taxonomy).suspects[: len(wrong)]
     found = {"audit": len({row["id"] for row in suspects} & {noisy.documents.ids[row] for row in wrong})}
     for floor in FLOORS:
-        for name, doubt in peer_doubts(chances.toarray().clip(floor, 1 - floor), closed, taxonomy).items():
+        for name, doubt in peer_doubts(probabilities.toarray().clip(floor, 1 - floor), closed, taxonomy).items():
             key = f"{name}{', ' if ':' in name else ': '}floor {floor}"
             found[key] = int(np.isin(np.argsort(-doubt, kind="stable")[: len(wrong)], wrong).sum())
     return {name: 100 * hits / len(wrong) for name, hits in found.items()}

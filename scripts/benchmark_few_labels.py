@@ -17,10 +17,10 @@ from sklearn.pipeline import make_union
 from sklearn.svm import LinearSVC
 
 from htc_gym.corpus import Corpus, Split
-from htc_gym.encoders.evidence.encoder import EvidenceEncoder
+from htc_gym.evidence.encoder import EvidenceEncoder
 from htc_gym.io.documents.corpus_files import read_corpus
-from htc_gym.pipeline.train import resolve_config, train
 from htc_gym.taxonomy import leaves
+from htc_gym.training.train import resolve_config, train
 
 PEER_GRIDS = {"LinearSVC": (1, 4), "Logistic regression": (30, 300)}
 

@@ -16,9 +16,9 @@ from htc_gym.config.definitions import settings_for
 from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import Corpus
 from htc_gym.datasets.loading import load_corpus
-from htc_gym.pipeline.model import Model
-from htc_gym.pipeline.train import resolve_config, train
+from htc_gym.model.model import Model
 from htc_gym.review.pick import pick_documents
+from htc_gym.training.train import resolve_config, train
 
 PICKED = 1500
 

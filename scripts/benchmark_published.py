@@ -23,8 +23,8 @@ from measuring import Cost, measure, print_cells, print_head
 from scipy import sparse
 
 from htc_gym.datasets.loading import CorpusConfig, load_corpus
-from htc_gym.pipeline.filing import filing_labels
-from htc_gym.pipeline.ranking_metrics import Ranking, RankingTally
+from htc_gym.model.assignable import assignable_labels
+from htc_gym.model.ranking_metrics import Ranking, RankingTally
 
 COMMAND = [sys.executable, "-m", "htc_gym"]
 TITLES = {"micro_average_precision": "Micro average precision", "ndcg_at_5": "nDCG@5"}
@@ -61,7 +61,7 @@ def run_napkinxc(data: Path, record: Record, python: str, trees: int) -> tuple[f
     """It learns only the labels that are ranked, and is scored by the code that scores ours."""
     corpus = load_corpus(CorpusConfig(data=data))
     taxonomy = corpus.taxonomy
-    ranked = filing_labels(taxonomy, [corpus.train.gold, corpus.dev.gold])
+    ranked = assignable_labels(taxonomy, [corpus.train.gold, corpus.dev.gold])
     with tempfile.TemporaryDirectory() as scratch:
         export(corpus, folder := Path(scratch))
         gold = sparse.csr_array(taxonomy.close(corpus.train.gold) * ranked)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from htc_gym.pipeline.model import Model
+from htc_gym.model.model import Model
 from htc_gym.review.interviewer import terms_for
 from htc_gym.review.questions import start_reviews
 

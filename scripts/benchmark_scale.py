@@ -18,11 +18,11 @@ from playwright.sync_api import sync_playwright
 from scipy import sparse
 
 from htc_gym.agents.registry import agent_class
+from htc_gym.agents.rollouts.play import roll_out
 from htc_gym.corpus import SPLITS, Split
 from htc_gym.datasets import synthetic
 from htc_gym.envs.task import Task
-from htc_gym.pipeline.train import resolve_config
-from htc_gym.rollouts.play import roll_out
+from htc_gym.training.train import resolve_config
 
 COMMAND = [sys.executable, "-m", "htc_gym"]
 RCV1_TRAIN, RCV1_TEST, RCV1_TERMS, RCV1_TERMS_A_DOCUMENT = 23_149, 781_265, 47_236, 76

@@ -27,11 +27,11 @@ from playwright.sync_api import sync_playwright
 
 from htc_gym.corpus import Documents
 from htc_gym.io.documents.stream import read_rows
-from htc_gym.pipeline.model import Model
+from htc_gym.model.model import Model
 from htc_gym.runs.folder import digest
 from htc_gym.server.served import ServedModel
-from htc_gym.server.sorting import sort
 from htc_gym.server.store import Store
+from htc_gym.server.triage_worker import sort
 
 COMMAND = [sys.executable, "-m", "htc_gym"]
 MOST_TEXTS, PAUSE = 2000, 0.1

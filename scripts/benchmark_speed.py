@@ -27,16 +27,16 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import LinearSVC
 
 import htc_gym
+from htc_gym.agents.learning.optimizers import Optimizer
+from htc_gym.agents.policies.base import View
 from htc_gym.agents.registry import agent_class
+from htc_gym.agents.rollouts.play import mask_logits
 from htc_gym.config.definitions import settings_for
 from htc_gym.datasets.loading import load_corpus
 from htc_gym.envs.env import HTCEnv
 from htc_gym.envs.task import Task
-from htc_gym.learning.optimizers import Optimizer
-from htc_gym.pipeline.train import resolve_config
-from htc_gym.policies.base import View
-from htc_gym.rollouts.play import mask_logits
 from htc_gym.runs.tracking import Tracker
+from htc_gym.training.train import resolve_config
 from htc_gym.utils.arrays import Backend, chunks
 
 REPEATS, SINGLE_TEXTS, STEPPED_DOCUMENTS = 5, 500, 128
@@ -159,20 +159,23 @@ def step_single_env(policy, task: Task, rollouts: int) -> None:
     encoded, loss = policy.train().encode(read(torch.arange(STEPPED_DOCUMENTS))), 0
 
     def episode(row: int, greedy: bool):
-        (observation, info), total, chances, done = env.reset(options={"document": row}), 0.0, 0, False
+        (observation, info), total, probabilities, done = env.reset(options={"document": row}), 0.0, 0, False
         while not done:
             placed, mask = (torch.tensor(part[None]).bool() for part in (observation["placed"], info["action_mask"]))
             view = View(torch.tensor([row]), torch.tensor([observation["current"]]), placed, mask)
             logits = mask_logits(policy.action_logits(encoded, view), mask)[0].log_softmax(0)
             action = int(logits.argmax() if greedy else logits.exp().multinomial(1))
             observation, reward, done, _, info = env.step(action)
-            total, chances = total + reward, chances + logits[action]
-        return total, chances
+            total, probabilities = total + reward, probabilities + logits[action]
+        return total, probabilities
 
     for row in range(STEPPED_DOCUMENTS):
         with torch.no_grad():
             baseline, _ = episode(row, True)
-        loss -= sum((total - baseline) * chances for total, chances in map(partial(episode, row), [False] * rollouts))
+        loss -= sum(
+            (total - baseline) * probabilities
+            for total, probabilities in map(partial(episode, row), [False] * rollouts)
+        )
     optimizer.descend(loss)
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from htc_gym.corpus import Documents, Split
+from htc_gym.evaluation.promises import PromiseTally
 from htc_gym.io.documents.stream import read_rows
-from htc_gym.pipeline.model import Model
-from htc_gym.review.promise_scores import PromiseTally
-from htc_gym.review.triage import PredictOptions, predictions
+from htc_gym.model.model import Model
+from htc_gym.model.triage import PredictOptions, predictions
 
 PROMISES = (0.8, 0.9, 0.95)
 # Placeholders, cross-references, numbers, dates, prices and stop words. The check was not tuned on these.

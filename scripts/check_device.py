@@ -25,17 +25,17 @@ import numpy as np
 import torch
 
 from htc_gym.agents.asking.base import BeliefAgent
+from htc_gym.agents.learning.self_critical import policy_gradient
 from htc_gym.agents.registry import _AGENTS, _ASKING, agent_class
 from htc_gym.config.layering import merge
 from htc_gym.datasets.loading import load_corpus
 from htc_gym.encoders.registry import _ENCODERS, encoder_class
 from htc_gym.envs import TorchEnv
 from htc_gym.envs.task import Task
-from htc_gym.learning.self_critical import policy_gradient
-from htc_gym.pipeline.model import Model
-from htc_gym.pipeline.train import resolve_config, train, train_or_resume
+from htc_gym.model.model import Model
 from htc_gym.runs.checkpoints import Checkpoints
 from htc_gym.runs.folder import CHECKPOINTS
+from htc_gym.training.train import resolve_config, train, train_or_resume
 from htc_gym.utils.devices import resolve_device
 from htc_gym.utils.errors import InputError
 

@@ -65,11 +65,11 @@ def napkinxc(train, gold):
     model.fit(train.astype(np.float32), [row.indices.tolist() for row in gold])
 
     def score(vectors):
-        chances = np.zeros((vectors.shape[0], gold.shape[1]))
-        for row, pairs in zip(chances, model.predict_proba(vectors.astype(np.float32), top_k=50), strict=True):
-            for label, chance in pairs:
-                row[label] = chance
-        return chances
+        probabilities = np.zeros((vectors.shape[0], gold.shape[1]))
+        for row, pairs in zip(probabilities, model.predict_proba(vectors.astype(np.float32), top_k=50), strict=True):
+            for label, probability in pairs:
+                row[label] = probability
+        return probabilities
 
     return score
 
@@ -81,11 +81,11 @@ def rank_with_napkinxc(folder: Path, trees: int) -> None:
     train, test = (part.astype(np.float32) for part in features(folder, True, ("train", "test")))
     model = PLT(str(folder / "plt"), ensemble=trees, seed=0)
     model.fit(train, [row.indices.tolist() for row in load_matrix(folder / "gold.npz")])
-    labels, chances = np.zeros((test.shape[0], RANKED), int), np.zeros((test.shape[0], RANKED))
+    labels, probabilities = np.zeros((test.shape[0], RANKED), int), np.zeros((test.shape[0], RANKED))
     for row, pairs in enumerate(model.predict_proba(test, top_k=RANKED)):
-        for place, (label, chance) in enumerate(pairs):
-            labels[row, place], chances[row, place] = label, chance
-    np.savez(folder / "ranking.npz", labels=labels, chances=chances)
+        for place, (label, probability) in enumerate(pairs):
+            labels[row, place], probabilities[row, place] = label, probability
+    np.savez(folder / "ranking.npz", labels=labels, probabilities=probabilities)
 
 
 def main() -> None:

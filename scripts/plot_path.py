@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from htc_gym.analysis.explanation import explain
 from htc_gym.corpus import Documents
-from htc_gym.pipeline.model import Model
+from htc_gym.evaluation.explanation import explain
+from htc_gym.model.model import Model
 
 PASSED_OVER_A_LEVEL = 2
 
@@ -26,7 +26,7 @@ def main() -> None:
     parser.add_argument("text")
     arguments = parser.parse_args()
     model, document = Model.load(arguments.run), Documents(["0"], [arguments.text])
-    taxonomy, chances, root = model.taxonomy, model.all_scores(document)[0], len(model.taxonomy)
+    taxonomy, probabilities, root = model.taxonomy, model.all_scores(document)[0], len(model.taxonomy)
     steps = [[step["chosen"], *step["ancestors"]] for step in explain(model, document)["steps"][:-1]]
     step_of = {taxonomy.index[label]: number for number, labels in enumerate(steps, 1) for label in labels}
 
@@ -34,7 +34,7 @@ def main() -> None:
     above = {label: [up for up in parents[[label]].indices if up in step_of or up == root] for label in range(root)}
     places = {root: (-0.15, 0.0)}
     for level in range(1, 1 + max(taxonomy.levels[[*step_of]])):
-        offered = [label for label in np.argsort(-chances) if taxonomy.levels[label] == level and above[label]]
+        offered = [label for label in np.argsort(-probabilities) if taxonomy.levels[label] == level and above[label]]
         placed = [label for label in offered if label in step_of]
         others = [label for label in offered if label not in step_of][:PASSED_OVER_A_LEVEL]
         column = sorted(
@@ -50,7 +50,7 @@ def main() -> None:
         else:
             placed = label in step_of
             order = f"step {step_of[label]}, " if placed else ""
-            text = f"{textwrap.fill(taxonomy.names[label], 22)}\n{order}{chances[label]:.0%}"
+            text = f"{textwrap.fill(taxonomy.names[label], 22)}\n{order}{probabilities[label]:.0%}"
             face, ink = ("#cfe6f5", "black") if placed else ("white", "#777777")
             for up_x, up_y in (places[up] for up in above[label]):
                 axes.plot([up_x, x], [up_y, y], color="#0072b2" if placed else "#cccccc", linewidth=2 if placed else 1)

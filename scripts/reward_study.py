@@ -16,7 +16,7 @@ from htc_gym.config.definitions import settings_for
 from htc_gym.config.layering import parse_assignment
 from htc_gym.envs.task import Task
 from htc_gym.metrics import score_predictions
-from htc_gym.pipeline.train import resolve_config, train
+from htc_gym.training.train import resolve_config, train
 
 DRAWS = 200
 MOST_LABELS = 48
@@ -44,13 +44,15 @@ def expected_reward_decoder(task: Task) -> np.ndarray:
     below = taxonomy.lineage.T.tocsr()
     merit = np.maximum.reduceat(merit[:, below.indices], below.indptr[:-1], axis=1) - 1e-9 * taxonomy.levels
     placed = np.zeros(evidence.shape, bool)
-    for row, chances in enumerate(np.c_[evidence, np.ones(len(evidence))]):
-        gold = np.zeros((len(chances), DRAWS), bool)
+    for row, probabilities in enumerate(np.c_[evidence, np.ones(len(evidence))]):
+        gold = np.zeros((len(probabilities), DRAWS), bool)
         gold[-1] = True
-        for label in sorted(np.flatnonzero(chances[:-1]), key=lambda label: taxonomy.levels[label]):
+        for label in sorted(np.flatnonzero(probabilities[:-1]), key=lambda label: taxonomy.levels[label]):
             # Given its least likely parent, which keeps each label's chance what the evidence says.
-            parent = min(parents.indices[parents.indptr[label] : parents.indptr[label + 1]], key=chances.__getitem__)
-            gold[label] = gold[parent] & (rng.random(DRAWS) * chances[parent] < chances[label])
+            parent = min(
+                parents.indices[parents.indptr[label] : parents.indptr[label + 1]], key=probabilities.__getitem__
+            )
+            gold[label] = gold[parent] & (rng.random(DRAWS) * probabilities[parent] < probabilities[label])
         order = np.argsort(-merit[row])[:MOST_LABELS]
         found = (gold[order] * reward.worth[order, None]).cumsum(0)
         wrong = (~gold[order] * reward.penalty[order, None]).cumsum(0)

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from htc_gym.cli import main
 from htc_gym.config.settings import Limits
 from htc_gym.corpus import Corpus, Documents, Split
-from htc_gym.pipeline.train import resolve_config, train
 from htc_gym.taxonomy import Taxonomy, indicator
+from htc_gym.training.train import resolve_config, train
 from htc_gym.utils import warm_up
 
 # "boots" has two parents.

@@ -107,12 +107,12 @@ def test_ragged_rows_are_levels_or_separate_labels(rows, levels, classes):
 def test_predict_proba_covers_every_label_and_agrees_with_the_predictions():
     model = HTCClassifier(taxonomy=nx.DiGraph(SHOP[2:]), settings=QUICK).fit(TEXTS, LABELS)
     new = pd.Series(["mud lace hike", None, "peg camp"])
-    chances = pd.DataFrame(model.predict_proba(new), columns=model.classes_)
-    assert chances.shape == (3, 5)
-    assert chances["boots"][0] > 0.5 > chances["tents"][0]
-    assert (chances["boots"] <= chances[["shoes", "outdoor"]].min(axis=1)).all()
+    probabilities = pd.DataFrame(model.predict_proba(new), columns=model.classes_)
+    assert probabilities.shape == (3, 5)
+    assert probabilities["boots"][0] > 0.5 > probabilities["tents"][0]
+    assert (probabilities["boots"] <= probabilities[["shoes", "outdoor"]].min(axis=1)).all()
     for row, scores in enumerate(model.predict_scores(new)):
-        assert chances.loc[row, list(scores)].to_dict() == scores
+        assert probabilities.loc[row, list(scores)].to_dict() == scores
     assert pickle.loads(pickle.dumps(model)).predict(new) == model.predict(new)
 
 

@@ -81,8 +81,8 @@ def test_cross_validation_with_a_label_that_only_one_fold_has():
     scores = cross_val_score(quick(), texts, y, scoring="f1_micro", cv=3, error_score="raise")
     # The first fold has 16 labels, of which its model cannot know one.
     assert scores.tolist() == pytest.approx([30 / 31, 1, 1])
-    chances = cross_val_predict(quick(), texts, y, method="predict_proba", cv=3)
-    np.testing.assert_array_equal(chances > 0.5, Y)
+    probabilities = cross_val_predict(quick(), texts, y, method="predict_proba", cv=3)
+    np.testing.assert_array_equal(probabilities > 0.5, Y)
     np.testing.assert_array_equal(cross_val_predict(quick(), texts, y, cv=3), Y)
 
 

@@ -7,14 +7,14 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from htc_gym.agents.learning.loop import Stage
+from htc_gym.agents.policies.base import Actor
+from htc_gym.agents.rollouts.dialogues import NO_QUESTION, simulate_dialogues
 from htc_gym.belief.belief import Belief
 from htc_gym.config.settings import AskConfig, TrainConfig
 from htc_gym.encoders.base import Encoder, Features
 from htc_gym.envs.rules import Rules
 from htc_gym.envs.task import Task
-from htc_gym.learning.loop import Stage
-from htc_gym.policies.base import Actor
-from htc_gym.rollouts.dialogues import NO_QUESTION, simulate_dialogues
 from htc_gym.runs.store import State
 from htc_gym.runs.tracking import Tracker
 from htc_gym.utils.errors import InputError

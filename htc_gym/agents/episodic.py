@@ -4,11 +4,11 @@ import numpy as np
 import torch
 
 from htc_gym.agents.base import Agent, Decisions
+from htc_gym.agents.policies.base import Actor
+from htc_gym.agents.rollouts.play import predict_greedily, roll_out
 from htc_gym.config.settings import TrainConfig
 from htc_gym.encoders.base import Encoder, Features
 from htc_gym.envs.rules import Rules
-from htc_gym.policies.base import Actor
-from htc_gym.rollouts.play import predict_greedily, roll_out
 from htc_gym.utils.arrays import NUMPY, Backend, backend_of, take_flat
 
 

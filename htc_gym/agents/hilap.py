@@ -2,11 +2,11 @@
 
 from functools import partial
 
+from htc_gym.agents.learning.losses import hilap_loss
+from htc_gym.agents.learning.self_critical import SelfCritical
+from htc_gym.agents.policies.hilap import HiLAP
 from htc_gym.agents.policy_agent import PolicyAgent, TrainingPlan
 from htc_gym.config.settings import TrainConfig
-from htc_gym.learning.losses import hilap_loss
-from htc_gym.learning.self_critical import SelfCritical
-from htc_gym.policies.hilap import HiLAP
 
 
 class HiLAPAgent(PolicyAgent):

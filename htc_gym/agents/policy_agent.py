@@ -9,15 +9,15 @@ from scipy import sparse
 
 from htc_gym.agents.base import Decisions
 from htc_gym.agents.episodic import EpisodicAgent
+from htc_gym.agents.learning.loop import Method, Stage, run_stage
+from htc_gym.agents.learning.losses import SupervisedLoss
+from htc_gym.agents.learning.supervised import Supervised
+from htc_gym.agents.policies.base import Actor, Policy
 from htc_gym.config.settings import TrainConfig
 from htc_gym.encoders.base import Encoder, Features
 from htc_gym.encoders.networks.base import load_weights, weights_of
 from htc_gym.envs.task import Task
-from htc_gym.learning.loop import Method, Stage, run_stage
-from htc_gym.learning.losses import SupervisedLoss
-from htc_gym.learning.supervised import Supervised
 from htc_gym.metrics import selection_score
-from htc_gym.policies.base import Actor, Policy
 from htc_gym.runs.store import State
 from htc_gym.runs.tracking import Tracker
 from htc_gym.utils.devices import resolve_device, seeded

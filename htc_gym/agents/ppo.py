@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
+from htc_gym.agents.learning.losses import imitation_loss
+from htc_gym.agents.learning.ppo import Ppo
+from htc_gym.agents.policies.ppo import LabelScoring, PolicyExtractor, StockMlp, label_critic
 from htc_gym.agents.policy_agent import TrainingPlan
 from htc_gym.agents.self_critical import SelfCriticalAgent, acts_on_shortlists
-from htc_gym.learning.losses import imitation_loss
-from htc_gym.learning.ppo import Ppo
-from htc_gym.policies.actor_critic import LabelScoring, PolicyExtractor, StockMlp, label_critic
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.validation import Settings
 

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from htc_gym.agents.hilap import hilap_plan
+from htc_gym.agents.learning.loop import Stage
+from htc_gym.agents.learning.losses import flat_loss
+from htc_gym.agents.learning.self_critical import SelfCritical
+from htc_gym.agents.policies.flat import Flat
+from htc_gym.agents.policies.hilap import ResidualHiLAP
+from htc_gym.agents.policies.placement import PlacementPolicy
 from htc_gym.agents.policy_agent import PolicyAgent, TrainingPlan
 from htc_gym.config.settings import RewardConfig
 from htc_gym.corpus import ENOUGH_WITH_PEERS, coverage, share_with_peers
 from htc_gym.encoders.registry import encoder_class
 from htc_gym.envs.task import Task
-from htc_gym.learning.loop import Stage
-from htc_gym.learning.losses import flat_loss
-from htc_gym.learning.self_critical import SelfCritical
-from htc_gym.policies.flat import Flat
-from htc_gym.policies.hilap import ResidualHiLAP
-from htc_gym.policies.placement import PlacementPolicy
 from htc_gym.runs.tracking import Tracker
 from htc_gym.taxonomy import leaves
 from htc_gym.utils.progress import log

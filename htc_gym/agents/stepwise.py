@@ -1,6 +1,7 @@
 """The base class of agents that act on an env's own observations, one step at a time."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,14 +9,56 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from htc_gym.agents.asking.replay import replay
-from htc_gym.agents.base import Decisions
+from htc_gym.agents.base import Agent, Decisions
 from htc_gym.agents.episodic import EpisodicAgent
+from htc_gym.agents.policies.base import Actor, View
+from htc_gym.agents.rollouts.dialogues import DONT_KNOW, NO_QUESTION
 from htc_gym.config.settings import AskConfig
 from htc_gym.encoders.base import Features
-from htc_gym.policies.base import Actor, View
+from htc_gym.envs.asking import AskRules
 from htc_gym.utils.arrays import NUMPY
 from htc_gym.utils.errors import InputError
+
+# JOINED How an agent that acts on the Ask env's own observations takes part in a review.
+ActionValues = Callable[[dict[str, np.ndarray], np.ndarray], np.ndarray]
+
+
+def replay(
+    agent: Agent, values_of: ActionValues, features: Features, answers: np.ndarray, ask: AskConfig, finish: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Play each document's greedy episode from its start, answering its questions from the `(N, L)` answers.
+
+    An episode ends at the first question that has no answer there. With `finish`, it takes its next best action.
+
+    Returns:
+        The `(N,)` questions at which the episodes ended, the bool `(N, L)` labels placed, and for each of those how
+        far its value was above STOP's.
+    """
+    rules = AskRules(agent.encoder.taxonomy, agent.config, ask.budget)
+    state, stop, observe = rules.start(len(answers)), rules.stop, agent.encoder.observer(features, NUMPY)
+    questions, margins = np.full(len(answers), NO_QUESTION), np.full(answers.shape, -np.inf, np.float32)
+    extra = {"belief": agent.belief.probabilities(features)} if agent.uses_belief else {}
+    while len(rows := np.flatnonzero(~state.done)):
+        seen = {key: part[rows] for key, part in (rules.observe(state) | extra).items()}
+        seen["answers"][seen["answers"] == DONT_KNOW] = 0
+        masks = rules.action_mask(state)[rows]
+        values = values_of(observe(rows) | seen, masks)
+        if finish:
+            masks[:, stop + 1 :] &= answers[rows] != 0
+        actions = np.where(masks, values, -np.inf).argmax(1)
+
+        asks = actions > stop
+        placing, labels = rules.step(state, rows[~asks], actions[~asks])
+        margins[placing, labels] = (values[np.arange(len(rows)), actions] - values[:, stop])[rows.searchsorted(placing)]
+        asking, labels = rows[asks], actions[asks] - stop - 1
+        known = answers[asking, labels] != 0
+        questions[asking[~known]] = labels[~known]
+        rules.finish(state, asking[~known])
+        asking, labels = asking[known], labels[known]
+        rules.record(state, asking, labels, answers[asking, labels])
+        if extra and len(asking):
+            extra["belief"][asking] = agent.belief.probabilities(features[asking], state.answers[asking])
+    return questions, state.placed, margins
 
 
 class StepwiseAgent(EpisodicAgent):
@@ -98,7 +141,9 @@ class StepwiseAgent(EpisodicAgent):
             "answers": np.zeros((count, labels), np.int8),
             "questions_left": np.zeros(count, np.int64),
         }
-        extra = (unasked if self.asks else {}) | ({"belief": self.belief.chances(features)} if self.uses_belief else {})
+        extra = (unasked if self.asks else {}) | (
+            {"belief": self.belief.probabilities(features)} if self.uses_belief else {}
+        )
 
         def values(view: View) -> Tensor:
             rows, masks = view.documents.numpy(), np.pad(view.mask.numpy(), ((0, 0), (0, labels * self.asks)))

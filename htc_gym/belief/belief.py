@@ -41,7 +41,7 @@ class Belief:
             load_weights(self.network, state["weights"])
         self.network.to(self.backend.device).requires_grad_(False)
 
-    def chances(self, evidence: sparse.csr_array, answers: np.ndarray | None = None) -> np.ndarray:
+    def probabilities(self, evidence: sparse.csr_array, answers: np.ndarray | None = None) -> np.ndarray:
         """Return float32 `(N, L)` probabilities. None is above a parent's."""
         result = np.empty(evidence.shape, np.float32)
         answers = np.zeros(evidence.shape, np.int8) if answers is None else answers
@@ -51,12 +51,12 @@ class Belief:
             revised = self.revise(focus, given.gather(1, focus.labels)).logits.sigmoid()
             # A confirmed label is out of focus only when there are more of those than fit.
             confirmed = self._spotlight.with_ancestors(given == 1)
-            known, chances = (
+            known, probabilities = (
                 confirmed.scatter(1, focus.labels, True),
                 confirmed.float().scatter(1, focus.labels, revised),
             )
             factors = torch.where(given == -1, self.error / max(1 - self.error, self.error), 1.0)
-            result[rows] = self._spotlight.spread(chances, known, factors).cpu().numpy()
+            result[rows] = self._spotlight.spread(probabilities, known, factors).cpu().numpy()
         return result
 
     def focus(self, evidence: sparse.csr_array, answers: Array = None) -> Focus:

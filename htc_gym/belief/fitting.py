@@ -15,7 +15,7 @@ from htc_gym.belief.focus import Focus, unlisted_rates
 from htc_gym.belief.logic import imply
 from htc_gym.corpus import matrix_digest
 from htc_gym.encoders.cache import cached
-from htc_gym.encoders.evidence.shortlist import label_facts
+from htc_gym.evidence.shortlist import label_facts
 from htc_gym.runs.store import State
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.arrays import chunks
@@ -90,8 +90,8 @@ def _simulate(belief: Belief, evidence: sparse.csr_array, gold: Tensor) -> tuple
     answers, (length, kind) = torch.zeros_like(replies), torch.rand(2, len(replies), device=replies.device)
     wanted = (length**1.3 * torch.where(kind < _LONG_REVIEWS, sum(_ROUNDS), _USUAL_ANSWERS + 1)).floor()
     for count in _ROUNDS:
-        chances = imply(focus, answers, belief.error).chances
-        doubt = (chances * (1 - chances) + 2e-3) * (answers == 0)
+        probabilities = imply(focus, answers, belief.error).probabilities
+        doubt = (probabilities * (1 - probabilities) + 2e-3) * (answers == 0)
         chosen = (doubt / (-torch.rand_like(doubt).log()) ** 0.7).topk(min(count, doubt.shape[1])).indices
         due = belief.backend.arange(chosen.shape[1]) < wanted[:, None]
         answers.scatter_(1, chosen, torch.where(due, replies.gather(1, chosen), answers.gather(1, chosen)))

@@ -50,9 +50,13 @@ def unlisted_rates(taxonomy: Taxonomy, evidence: sparse.csr_array, gold: sparse.
     # For each edge, the documents that have the parent and whose shortlist lacks the child.
     owners, above = edges.pairs(labels)
     listed = sparse.csr_array((gold[documents[owners], above], (labels[owners], above)), parents.shape)
-    chances = counts[parents.indices] - listed[parents.nonzero()]
-    chances = np.minimum.reduceat(chances, parents.indptr[:-1])
-    return ((missed + _PRIOR_DOCUMENTS / (2 * siblings)) / (chances + _PRIOR_DOCUMENTS)).clip(0, 0.9).astype(np.float32)
+    probabilities = counts[parents.indices] - listed[parents.nonzero()]
+    probabilities = np.minimum.reduceat(probabilities, parents.indptr[:-1])
+    return (
+        ((missed + _PRIOR_DOCUMENTS / (2 * siblings)) / (probabilities + _PRIOR_DOCUMENTS))
+        .clip(0, 0.9)
+        .astype(np.float32)
+    )
 
 
 class Spotlight:
@@ -89,12 +93,14 @@ class Spotlight:
         others = (likely.sum(1) - likely.gather(1, labels).sum(1)).clamp(min=0)
         return Focus(labels, chosen.clamp(FLOOR, 1 - FLOOR), listed.gather(1, labels), lineage, parents, others)
 
-    def spread(self, chances: Tensor, known: Tensor, factors: Tensor | float = 1) -> Tensor:
+    def spread(self, probabilities: Tensor, known: Tensor, factors: Tensor | float = 1) -> Tensor:
         """Keep the `(N, L)` chances that are `known`, and give each other label its rate times its parents' chance.
 
         `factors` scale the rates. No chance ends above a parent's.
         """
-        result = torch.where(known, chances, self._rates * factors).T.contiguous()  # (L, N), so that a label is one row
+        result = torch.where(
+            known, probabilities, self._rates * factors
+        ).T.contiguous()  # (L, N), so that a label is one row
         known = known.T
         for labels, places, above in self._by_level:
             ceiling = result[above]

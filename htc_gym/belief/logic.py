@@ -17,7 +17,7 @@ class Implied(NamedTuple):
     """All are `(N, K)`."""
 
     after_denials: Tensor  # Each label's probability from the answers of no alone
-    chances: Tensor  # Its probability from all the answers
+    probabilities: Tensor  # Its probability from all the answers
     unexplained: Tensor  # The probability that it applies because of a yes about itself, with no yes below it
     supported: Tensor  # The probability that a yes about itself or a descendant is right
 
@@ -48,8 +48,8 @@ def imply(focus: Focus, answers: Tensor, error: float) -> Implied:
     explained = from_below(focus.lineage, yes.float()) > 1
     unexplained = trusted * ~explained
     lift = (focus.lineage * (unexplained / after_denials)[:, None]).amax(2).clamp(min=1)
-    chances = (after_denials * lift).minimum(1 - FLOOR * ~yes).maximum(raised)
-    return Implied(after_denials, chances, unexplained, supported)
+    probabilities = (after_denials * lift).minimum(1 - FLOOR * ~yes).maximum(raised)
+    return Implied(after_denials, probabilities, unexplained, supported)
 
 
 def on_one_path(focus: Focus, answers: Tensor, error: float) -> Tensor:
@@ -76,5 +76,5 @@ def from_below(links: Tensor, values: Tensor) -> Tensor:
     return (values[:, None] @ links)[:, 0]
 
 
-def _after(chances: Tensor, likelihood_ratio: float) -> Tensor:
-    return chances * likelihood_ratio / (chances * likelihood_ratio + 1 - chances)
+def _after(probabilities: Tensor, likelihood_ratio: float) -> Tensor:
+    return probabilities * likelihood_ratio / (probabilities * likelihood_ratio + 1 - probabilities)

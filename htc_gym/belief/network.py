@@ -46,23 +46,25 @@ class BeliefNetwork(nn.Module):
     def forward(self, focus: Focus, answers: Tensor) -> Revised:
         """Revise the priors by the int8 `(N, K)` answers."""
         yes, no, implied = (answers == 1).float(), (answers == -1).float(), imply(focus, answers, self.error)
-        chances = on_one_path(focus, answers, self.error) if self.one_path else implied.chances
+        probabilities = on_one_path(focus, answers, self.error) if self.one_path else implied.probabilities
         denied_above = from_above(focus.lineage, no)
-        prior, base, surprise = focus.priors.logit(), chances.logit(FLOOR), chances - focus.priors
+        prior, base, surprise = focus.priors.logit(), probabilities.logit(FLOOR), probabilities - focus.priors
         inputs = [
             *(part / 4 for part in (prior, base, implied.after_denials.logit(FLOOR))),
-            *(2 * part for part in (focus.priors, chances, yes, no, implied.unexplained, implied.supported)),
+            *(2 * part for part in (focus.priors, probabilities, yes, no, implied.unexplained, implied.supported)),
             focus.listed.float(),
-            (from_below(focus.parents, chances) + 0.01).log() / 2,
+            (from_below(focus.parents, probabilities) + 0.01).log() / 2,
             from_above(focus.lineage, implied.unexplained),
             from_below(focus.lineage, no).log1p(),
             denied_above.clamp(max=1),
             from_above(focus.lineage, surprise),
         ]
-        together = self.seeks(focus.labels) @ (torch.stack([surprise, chances / 4], 1) @ self.offers(focus.labels)).mT
+        together = (
+            self.seeks(focus.labels) @ (torch.stack([surprise, probabilities / 4], 1) @ self.offers(focus.labels)).mT
+        )
         described = torch.cat([torch.stack(inputs, 1).mT, self.facts[focus.labels], together], 2)
         hidden = silu(self.first(described).add_(self.own(focus.labels), alpha=0.5))  # (N, K, HIDDEN)
-        hidden = hidden + self._exchange(hidden, focus, focus.priors.maximum(chances) + 0.05, surprise)
+        hidden = hidden + self._exchange(hidden, focus, focus.priors.maximum(probabilities) + 0.05, surprise)
 
         shift, trust, pairs = self.last(hidden).unbind(2)
         logits = base + shift + trust * (base - prior).clamp(-4, 4) + (1 + pairs) * together[..., 0]

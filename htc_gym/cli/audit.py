@@ -33,7 +33,7 @@ def audit(data: str, count: int | None, pairs: bool, out: Path | None, **argumen
     from htc_gym.datasets.loading import load_corpus
     from htc_gym.io.documents.corpus_files import split_files
     from htc_gym.io.export.labelling_sheet import check_sheet, labelled_in
-    from htc_gym.pipeline.sources import input_files
+    from htc_gym.model.sources import input_files
     from htc_gym.review.audit import audit_corpus, with_distinct_ids
     from htc_gym.runs.guard import require_safe_output
 

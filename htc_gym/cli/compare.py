@@ -27,7 +27,7 @@ def compare(data: str, out: Path, agents: str, encoders: str, seeds: int, **argu
     if not names:
         raise click.UsageError("--agents names no agent")
 
-    from htc_gym.analysis import comparison, tables
+    from htc_gym.evaluation import comparison, tables
     from htc_gym.runs.lock import locked
 
     with locked(out):

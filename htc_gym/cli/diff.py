@@ -39,7 +39,7 @@ def diff(
     """Show how the labels of the documents in FILE would change if RUN2 replaced RUN."""
     from htc_gym.io.documents.stream import RowStream
     from htc_gym.io.options import ReadOptions
-    from htc_gym.pipeline.model import Model
+    from htc_gym.model.model import Model
     from htc_gym.review.diff import diff_models
     from htc_gym.runs.folder import run_files
     from htc_gym.runs.guard import require_safe_output

@@ -52,29 +52,31 @@ def evaluate(
     **flags: Any,
 ) -> None:
     """Score RUN on DATA, or on the data that it was trained on."""
-    from htc_gym.pipeline.held_out import TrainingOverlap, split_to_score
-    from htc_gym.pipeline.model import Model
-    from htc_gym.pipeline.ranking_scores import USUAL_DEPTHS, RankingScorer
-    from htc_gym.review.promise_scores import USUAL_PROMISES, PromiseTally, promise_table
+    from htc_gym.evaluation.held_out import TrainingOverlap, split_to_score
+    from htc_gym.evaluation.promises import USUAL_PROMISES, PromiseTally, promise_table
+    from htc_gym.model.model import Model
+    from htc_gym.model.scoring import USUAL_DEPTHS, RankingScorer
 
     with torchrun_group(device):
         model = Model.load(run, device or "auto", trust_code, model_folder)
         config = model.agent.config
-        name, parts, wider = split_to_score(model, data, split, typed_flags(flags))
+        name, parts, gold_taxonomy = split_to_score(model, data, split, typed_flags(flags))
         if data is None and config.refit and name in config.learned_splits:
             log.warning(
                 "This run was refitted on %s, so these are training scores. Its run.json has fair ones%s",
                 "all its data" if config.refit is True else "train and dev",
                 ". `train --refit-dev` leaves the test split out" if config.refit is True else "",
             )
-        ranking = RankingScorer(model, wider, depths or USUAL_DEPTHS, leave_out)
-        tally, overlap = model.new_tally(wider), TrainingOverlap(model.results)
+        ranking = RankingScorer(model, gold_taxonomy, depths or USUAL_DEPTHS, leave_out)
+        tally, overlap = model.new_tally(gold_taxonomy), TrainingOverlap(model.results)
         promised = PromiseTally(model, promises or (USUAL_PROMISES if model.record and not as_json else ()))
         for part in count_documents(parts, "scoring"):
             found = ranking.predict(part, config.ask)
             tally.add(found.predicted, found.gold, found.questions.sum())
             if promised.has_any:
-                promised.add(part, found if config.ask is None else model.predict_with_gold(part, wider=wider))
+                promised.add(
+                    part, found if config.ask is None else model.predict_with_gold(part, gold_taxonomy=gold_taxonomy)
+                )
             overlap.add(part.documents)
         log.info("Scored %d documents", tally.documents)
         overlap.report(is_own_data=data is None)

@@ -19,10 +19,10 @@ def explain(
     run: Path, text: str, text_pair: str, as_json: bool, device: str | None, trust_code: bool, model_folder: Path | None
 ) -> None:
     """Show how RUN labels TEXT: each step's choices with their probabilities, and why it stopped."""
-    from htc_gym.analysis import explanation
     from htc_gym.envs.render import describe
+    from htc_gym.evaluation import explanation
     from htc_gym.io.documents.in_memory import documents_of
-    from htc_gym.pipeline.model import Model
+    from htc_gym.model.model import Model
 
     model = Model.load(run, device or "auto", trust_code, model_folder)
     found = explanation.explain(model, documents_of([(text, text_pair)], model.agent.config))

@@ -22,7 +22,7 @@ def inspect(data: str | None, as_json: bool, **arguments: Any) -> None:
     from htc_gym.datasets.loading import load_corpus
     from htc_gym.envs.render import describe, walk
     from htc_gym.io.taxonomies import as_taxonomy
-    from htc_gym.pipeline.health import label_counts, report_health, report_taxonomy_health
+    from htc_gym.training.health import label_counts, report_health, report_taxonomy_health
     from htc_gym.utils.validation import validate
 
     if data is None and not arguments["taxonomy"]:

@@ -34,8 +34,8 @@ def pick(
     from htc_gym.io.documents.stream import RowStream
     from htc_gym.io.export.labelling_sheet import check_sheet, labelled_in, sheet_lines, write_sheet
     from htc_gym.io.options import ReadOptions
-    from htc_gym.pipeline.model import Model
-    from htc_gym.pipeline.sources import input_files
+    from htc_gym.model.model import Model
+    from htc_gym.model.sources import input_files
     from htc_gym.review.pick import is_labelled, pick_documents
     from htc_gym.runs.folder import run_files
     from htc_gym.runs.guard import require_safe_output

@@ -38,16 +38,16 @@ def report(
 
     import numpy as np
 
-    from htc_gym.analysis.breakdown import break_down
-    from htc_gym.analysis.pages import run_page
     from htc_gym.config.definitions import settings_for
     from htc_gym.config.settings import TrainConfig
     from htc_gym.corpus import Split
-    from htc_gym.pipeline.held_out import TrainingOverlap, held_out, split_to_score
-    from htc_gym.pipeline.model import Model
-    from htc_gym.pipeline.ranking_scores import RankingScorer
-    from htc_gym.pipeline.sources import input_files
-    from htc_gym.review.promise_scores import PromiseTally
+    from htc_gym.evaluation.breakdown import break_down
+    from htc_gym.evaluation.held_out import TrainingOverlap, held_out, split_to_score
+    from htc_gym.evaluation.pages import run_page
+    from htc_gym.evaluation.promises import PromiseTally
+    from htc_gym.model.model import Model
+    from htc_gym.model.scoring import RankingScorer
+    from htc_gym.model.sources import input_files
     from htc_gym.runs.folder import run_files
     from htc_gym.runs.guard import require_safe_output
     from htc_gym.utils.validation import validate
@@ -56,9 +56,9 @@ def report(
     config = model.agent.config
     given = [] if data is None else input_files(validate(TrainConfig, settings_for(data)))
     require_safe_output(out, [*given, *settings_files(data), *run_files(run), *input_files(config)])
-    name, parts, wider = split_to_score(model, data, split, typed_flags(flags))
+    name, parts, gold_taxonomy = split_to_score(model, data, split, typed_flags(flags))
     scored = Split.join(list(parts))
-    ranking, overlap = RankingScorer(model, wider), TrainingOverlap(model.results)
+    ranking, overlap = RankingScorer(model, gold_taxonomy), TrainingOverlap(model.results)
     outcome = ranking.predict(scored)
     overlap.add(scored.documents)
     overlap.report(is_own_data=data is None)
@@ -66,11 +66,11 @@ def report(
     popularity = outcome.gold.sum(axis=0)
     if model.documents is not None:
         trained = model.taxonomy.close(model.documents.state["train"]["gold"]).sum(axis=0)
-        popularity = np.pad(trained, (0, len(wider) - len(trained))) if trained.any() else popularity
+        popularity = np.pad(trained, (0, len(gold_taxonomy) - len(trained))) if trained.any() else popularity
     else:
         with suppress(InputError):
-            _, (train,), its_taxonomy = held_out(config, wider, model.text_columns, None, "train", {})
-            popularity = its_taxonomy.close(train.gold).sum(axis=0)[: len(wider)]
+            _, (train,), its_taxonomy = held_out(config, gold_taxonomy, model.text_columns, None, "train", {})
+            popularity = its_taxonomy.close(train.gold).sum(axis=0)[: len(gold_taxonomy)]
     promised = PromiseTally(model, _PROMISES)
     promised.add(scored, outcome)
     found: dict[str, Any] = break_down(outcome, popularity, config.ordered) | {"promises": promised.scores()}

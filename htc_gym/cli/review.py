@@ -54,8 +54,8 @@ def review(
     from htc_gym.io.documents.stream import RowStream
     from htc_gym.io.export.predictions import check_documents_fit, check_output, plain_predictions, write_predictions
     from htc_gym.io.options import ReadOptions
-    from htc_gym.pipeline.model import Model
-    from htc_gym.pipeline.sources import input_files
+    from htc_gym.model.model import Model
+    from htc_gym.model.sources import input_files
     from htc_gym.review.interviewer import terms_for
     from htc_gym.review.questions import start_reviews
     from htc_gym.runs.folder import run_files

@@ -26,7 +26,7 @@ def search(data: str, out: Path, axes: tuple[str, ...], **arguments: Any) -> Non
     settings = gather_settings(data, **arguments)
     grid = flatten(settings.pop("grid", {})) | dict(map(parse_axis, axes))
 
-    from htc_gym.analysis import search, trials
+    from htc_gym.evaluation import search, trials
     from htc_gym.runs.lock import locked
 
     with locked(out):

@@ -23,8 +23,8 @@ def strip(run: Path, out: Path, device: str | None, trust_code: bool, model_fold
     with locked(out):
         require_unused(out)
 
-        from htc_gym.pipeline.model import Model
-        from htc_gym.pipeline.remaking import stripped
+        from htc_gym.model.model import Model
+        from htc_gym.training.retrain import stripped
 
         model = Model.load(run, device or "auto", trust_code, model_folder)
         copy = stripped(model)

@@ -11,7 +11,7 @@ from htc_gym.utils.processes import is_main_process
 from htc_gym.utils.progress import log, printable
 
 if TYPE_CHECKING:
-    from htc_gym.pipeline.model import Model
+    from htc_gym.model.model import Model
 
 _EXAMPLES = 3
 _MODEL_ADVICE = (
@@ -49,7 +49,7 @@ def train(
             folder.require_unused(out)
 
         with loading_for_good():
-            from htc_gym.pipeline.train import train_or_resume
+            from htc_gym.training.train import train_or_resume
 
         if settings.pop("grid", None):
             log.info("Leaving the recipe's grid aside: `htc-gym search` tries it")

@@ -56,9 +56,9 @@ def update(
         from htc_gym.datasets.loading import read_new_taxonomy
         from htc_gym.io.options import ReadOptions
         from htc_gym.io.taxonomies.options import TaxonomyOptions, TaxonomySettings, own_flags
-        from htc_gym.pipeline.feedback import feedback_in_file
-        from htc_gym.pipeline.model import Model
-        from htc_gym.pipeline.update import update_model
+        from htc_gym.model.model import Model
+        from htc_gym.training.feedback import feedback_in_file
+        from htc_gym.training.update import update_model
         from htc_gym.utils.validation import validate
 
         typed = typed_flags(flags)

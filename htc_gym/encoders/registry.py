@@ -12,7 +12,7 @@ from htc_gym.utils.errors import InputError, suggest, unknown
 _ENCODERS = {
     "lsa": "htc_gym.encoders.lsa:LsaEncoder",
     "sparse": "htc_gym.encoders.sparse_bag:SparseEncoder",
-    "evidence": "htc_gym.encoders.evidence.encoder:EvidenceEncoder",
+    "evidence": "htc_gym.evidence.encoder:EvidenceEncoder",
     "word-ids": "htc_gym.encoders.word_ids:WordIdsEncoder",
     "index": "htc_gym.encoders.index:IndexEncoder",
     "textcnn": "htc_gym.encoders.word_networks:TextCnnEncoder",

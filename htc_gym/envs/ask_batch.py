@@ -23,7 +23,7 @@ def episode_batch(task: Task, split: str, backend: Backend, episodes: int = 1) -
 class AskBatch(EpisodeBatch):
     rules: AskRules
     state: AskState
-    progress = (*EpisodeBatch.progress, "_truths", "_keys", "_chances", "_stale")
+    progress = (*EpisodeBatch.progress, "_truths", "_keys", "_probabilities", "_stale")
 
     def __init__(self, task: Task, split: str, backend: Backend) -> None:
         super().__init__(task, split, backend)
@@ -38,7 +38,7 @@ class AskBatch(EpisodeBatch):
         keys = document_keys(document_rows) if keys is None else keys
         self._truths, self._keys = self.all_truths.dense(document_rows), self.backend.copy(keys)
         # The belief is slow beside a step, so it is computed only for rows that have changed and are looked at.
-        self._chances = self.backend.zeros(self.gold.shape if self._belief else 0, self.backend.xp.float32)
+        self._probabilities = self.backend.zeros(self.gold.shape if self._belief else 0, self.backend.xp.float32)
         self._stale = ~self.state.done
 
     def restart(self, rows: Array, document_rows: Array, keys: Array = None) -> None:
@@ -73,9 +73,9 @@ class AskBatch(EpisodeBatch):
         rows = self.rows if rows is None else rows
         if len(stale := rows[self._stale[rows]]):
             documents, answers = (backend.to_numpy(part[stale]) for part in (self.document_rows, self.state.answers))
-            self._chances[stale] = backend.array(self._belief.chances(self.features[documents], answers))
+            self._probabilities[stale] = backend.array(self._belief.probabilities(self.features[documents], answers))
             self._stale[stale] = False
-        return observations | {"belief": backend.take(self._chances, rows)}
+        return observations | {"belief": backend.take(self._probabilities, rows)}
 
     def _spent(self) -> Array:
         return self.backend.array(self.counts()["questions"], self.backend.real)

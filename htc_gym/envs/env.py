@@ -212,8 +212,10 @@ class HTCEnv(gym.Env[Observation, np.int64]):
 
     def _revise_belief(self) -> None:
         if self._belief is not None and self.row is not None:
-            chances = self._belief.chances(self._features[[self.row]], self._episode.observe()["answers"][None])
-            self._document = self._document | {"belief": chances[0]}
+            probabilities = self._belief.probabilities(
+                self._features[[self.row]], self._episode.observe()["answers"][None]
+            )
+            self._document = self._document | {"belief": probabilities[0]}
 
     def _score(self) -> float:
         if self._reward.function is None:

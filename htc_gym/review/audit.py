@@ -61,7 +61,9 @@ def audit_corpus(corpus: Corpus, config: EnvConfig, seed: int = 0) -> Audit:
         InputError: If fewer than two different documents have labels, or the encoder gives no chances of labels.
     """
     labelled = Split.join([corpus.split(name) for name in SPLITS])
-    return audit_chances(labelled, held_out_chances(labelled, corpus.taxonomy, config), corpus.taxonomy, seed)
+    return audit_probabilities(
+        labelled, held_out_probabilities(labelled, corpus.taxonomy, config), corpus.taxonomy, seed
+    )
 
 
 def for_audit(config: TrainConfig) -> TrainConfig:
@@ -72,7 +74,7 @@ def for_audit(config: TrainConfig) -> TrainConfig:
     return config.model_copy(update={"encoder": "evidence"} | ({"encoder_options": {}} if is_named else {}))
 
 
-def held_out_chances(labelled: Split, taxonomy: Taxonomy, config: EnvConfig) -> sparse.csr_array:
+def held_out_probabilities(labelled: Split, taxonomy: Taxonomy, config: EnvConfig) -> sparse.csr_array:
     """Return `(N, L)` chances, each row made without that document's labels or those of its copies."""
     if not encoder_class(config.encoder).gives_shortlists:
         raise InputError(f"an audit needs the encoder `evidence` or `evidence:MODEL`, and not {config.encoder}")
@@ -86,14 +88,14 @@ def held_out_chances(labelled: Split, taxonomy: Taxonomy, config: EnvConfig) -> 
     return sparse.csr_array(Task(config, Corpus(taxonomy, labelled, nothing, nothing)).features("train"))
 
 
-def audit_chances(labelled: Split, chances: sparse.csr_array, taxonomy: Taxonomy, seed: int = 0) -> Audit:
+def audit_probabilities(labelled: Split, probabilities: sparse.csr_array, taxonomy: Taxonomy, seed: int = 0) -> Audit:
     """Audit N documents, given their `held_out_chances`."""
     documents, gold = labelled.documents, taxonomy.close(labelled.gold)
-    chances = chances.sorted_indices()
+    probabilities = probabilities.sorted_indices()
     _, distinct, copy_of = np.unique(copy_keys(documents), return_index=True, return_inverse=True)
-    log_odds = doubt_log_odds(chances, gold, unit_vectors(documents.take(distinct)), copy_of, taxonomy, seed)
+    log_odds = doubt_log_odds(probabilities, gold, unit_vectors(documents.take(distinct)), copy_of, taxonomy, seed)
     doubt, better_copy = settle_copies(log_odds, gold, copy_of)
-    suggested = suggest_labels(chances, gold, taxonomy)
+    suggested = suggest_labels(probabilities, gold, taxonomy)
 
     def ids_in(labels: sparse.csr_array, row: int) -> list[str]:
         return [taxonomy.labels[label] for label in marked(labels, row)]
@@ -108,7 +110,7 @@ def audit_chances(labelled: Split, chances: sparse.csr_array, taxonomy: Taxonomy
         }
         for row in order
     ]
-    return Audit(suspects, confused_pairs(chances[distinct], gold[distinct], taxonomy), documents.take(order))
+    return Audit(suspects, confused_pairs(probabilities[distinct], gold[distinct], taxonomy), documents.take(order))
 
 
 def with_distinct_ids(corpus: Corpus, files: dict[str, str]) -> Corpus:

@@ -13,7 +13,7 @@ _LEAST_CONFUSION = 0.5
 _LEAST_CHANCE = 0.25
 
 
-def confused_pairs(chances: sparse.csr_array, gold: sparse.csr_array, taxonomy: Taxonomy) -> list[dict[str, Any]]:
+def confused_pairs(probabilities: sparse.csr_array, gold: sparse.csr_array, taxonomy: Taxonomy) -> list[dict[str, Any]]:
     """List the pairs of labels that held-out `(N, L)` chances do not tell apart, the best supported first.
 
     Take the documents that are filed under one of two labels and do not have the other. `confusion` is the chance that
@@ -22,7 +22,7 @@ def confused_pairs(chances: sparse.csr_array, gold: sparse.csr_array, taxonomy: 
     """
     filed, closed = taxonomy.deepest(gold).astype(np.float32), gold.astype(np.float32)
     # Entry (a, b) of each matrix is a sum over the documents that are filed under a.
-    crossed = (filed.T @ (chances - chances * closed)).tocsr()
+    crossed = (filed.T @ (probabilities - probabilities * closed)).tocsr()
     first, second = sparse.coo_array(sparse.triu(crossed * crossed.T, 1)).coords
     if not len(first):
         return []
@@ -31,7 +31,7 @@ def confused_pairs(chances: sparse.csr_array, gold: sparse.csr_array, taxonomy: 
     def without_other(values: sparse.csr_array) -> np.ndarray:
         return values.sum(axis=0)[a] - (values.T @ closed).tocsr()[a.ravel(), b.ravel()].reshape(2, -1)
 
-    documents, own = without_other(filed), without_other(filed * chances).clip(min=1e-6)
+    documents, own = without_other(filed), without_other(filed * probabilities).clip(min=1e-6)
     other = crossed[a.ravel(), b.ravel()].reshape(2, -1)
     confusion, fewer = np.sqrt((other / own).prod(0)).clip(max=1), documents.min(0)
     is_learned = (other * documents.sum(0) >= _LEAST_CHANCE * documents.prod(0)).all(0)

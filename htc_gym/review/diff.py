@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from htc_gym.corpus import Documents
-from htc_gym.pipeline.model import Model
+from htc_gym.model.model import Model
 
 _EXAMPLES_A_LABEL = 3
 _SHOWN_CHARACTERS = 200

@@ -25,7 +25,7 @@ _UNLISTED = 0.02
 
 
 def doubt_log_odds(
-    chances: sparse.csr_array,
+    probabilities: sparse.csr_array,
     gold: sparse.csr_array,
     vectors: sparse.csr_array,
     copy_of: np.ndarray,
@@ -41,7 +41,7 @@ def doubt_log_odds(
         copy_of: `(N,)`: each row's place in `vectors`.
     """
     rng, rows = np.random.default_rng(seed), np.arange(gold.shape[0])
-    fit = _Fit(chances, gold, vectors, copy_of, taxonomy)
+    fit = _Fit(probabilities, gold, vectors, copy_of, taxonomy)
     own = fit.features(rows, gold)
     tried = np.tile(rows, min(-(-_MISTAKES_WANTED // len(rows)), _MOST_ROUNDS))
     far = fit.mistakes(tried, rng.integers(len(rows), size=len(tried)))
@@ -92,13 +92,13 @@ class _Fit:
 
     def __init__(
         self,
-        chances: sparse.csr_array,
+        probabilities: sparse.csr_array,
         gold: sparse.csr_array,
         vectors: sparse.csr_array,
         copy_of: np.ndarray,
         taxonomy: Taxonomy,
     ) -> None:
-        self._chances, self._vectors, self._copy_of, self._taxonomy = chances, vectors, copy_of, taxonomy
+        self._probabilities, self._vectors, self._copy_of, self._taxonomy = probabilities, vectors, copy_of, taxonomy
         self._labels = gold
         # Copies count as one document, with the mean of their labels.
         shares = sparse.csr_array((1 / np.bincount(copy_of)[copy_of], (copy_of, np.arange(len(copy_of)))))
@@ -112,12 +112,13 @@ class _Fit:
 
     def features(self, rows: np.ndarray, labels: sparse.csr_array) -> np.ndarray:
         """Return `(len(rows), features)` for the closed `labels` of each of `rows`."""
-        chances, sizes = self._chances[rows].astype(np.float64), labels.sum(axis=1)
-        surprise = -(-chances.minimum(0.9999)).log1p()
+        probabilities, sizes = self._probabilities[rows].astype(np.float64), labels.sum(axis=1)
+        surprise = -(-probabilities.minimum(0.9999)).log1p()
         of_sets = [
             np.sqrt((surprise.sum(axis=1) - (surprise * labels).sum(axis=1)).clip(min=0)),  # The labels left out
-            np.sqrt((chances * labels).sum(axis=1) / (chances.sum(axis=1) + sizes).clip(min=1e-9)),
-            (chances * chances).sum(axis=1) / chances.sum(axis=1).clip(min=1e-9),  # How sure the evidence is
+            np.sqrt((probabilities * labels).sum(axis=1) / (probabilities.sum(axis=1) + sizes).clip(min=1e-9)),
+            (probabilities * probabilities).sum(axis=1)
+            / probabilities.sum(axis=1).clip(min=1e-9),  # How sure the evidence is
             np.log1p(sizes),
         ]
         at, label = labels.tocoo().coords
@@ -125,7 +126,7 @@ class _Fit:
         own = _at(self._gold, documents, label)
         # The row counts here, or among few labels the exact count would betray which labels are its own.
         frequency = self._sizes[label] / self._gold.shape[0]
-        lift = np.log(_at(chances, at, label) / frequency + _UNLISTED)
+        lift = np.log(_at(probabilities, at, label) / frequency + _UNLISTED)
         of_labels = np.stack([lift, np.sqrt(self._cosines(documents, label, own).clip(min=0)), np.log(frequency)], 1)
         is_deepest = _at(self._taxonomy.deepest(labels), at, label)
         pooled = [_pool(at, of_labels, len(rows)), _pool(at[is_deepest], of_labels[is_deepest], len(rows))]

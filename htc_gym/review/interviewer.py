@@ -5,7 +5,7 @@ from htc_gym.agents.base import Agent
 from htc_gym.belief.fitting import fit_belief
 from htc_gym.config.settings import AskConfig
 from htc_gym.envs.task import require_evidence
-from htc_gym.pipeline.model import Model
+from htc_gym.model.model import Model
 from htc_gym.utils.progress import log
 from htc_gym.utils.validation import validate
 

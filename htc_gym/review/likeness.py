@@ -5,10 +5,10 @@ import torch
 from scipy import sparse
 
 from htc_gym.corpus import Documents
-from htc_gym.encoders.evidence.growing import distinct
-from htc_gym.encoders.evidence.products import Products
 from htc_gym.encoders.terms import TERMS
 from htc_gym.encoders.vectoriser import fit_joined
+from htc_gym.evidence.growing import distinct
+from htc_gym.sparse.products import Products
 from htc_gym.utils.arrays import chunks
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import track

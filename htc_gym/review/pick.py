@@ -8,13 +8,13 @@ from scipy import sparse
 
 from htc_gym.corpus import SPLITS, Corpus, Documents
 from htc_gym.encoders.base import in_parts
-from htc_gym.encoders.evidence.inspection import training_gold
-from htc_gym.encoders.evidence.products import largest
-from htc_gym.pipeline.model import Model
+from htc_gym.evidence.term_space import training_gold
+from htc_gym.model.model import Model
 from htc_gym.review.likeness import copy_keys, nearest, unit_vectors
 from htc_gym.review.selection import Candidates, choose_batch
-from htc_gym.review.suggestions import end_chances, expected_f1, ranked
+from htc_gym.review.suggestions import end_probabilities, expected_f1, ranked
 from htc_gym.runs.folder import TRAINED_ON
+from htc_gym.sparse.products import largest
 from htc_gym.utils.arrays import chunks
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
@@ -53,9 +53,9 @@ def pick_documents(model: Model, documents: Documents, count: int) -> Picks:
     if not len(rows):
         return Picks([], [])
     candidates, taxonomy = documents.take(rows), model.taxonomy
-    chances = _chances(model, candidates)
-    ends = end_chances(chances, model.filing_labels(), taxonomy)
-    uncertainty = np.array([1 - expected_f1(values).max(initial=0) for _, values in ranked(chances)])
+    probabilities = _probabilities(model, candidates)
+    ends = end_probabilities(probabilities, model.assignable_labels(), taxonomy)
+    uncertainty = np.array([1 - expected_f1(values).max(initial=0) for _, values in ranked(probabilities)])
     vectors, labelled, covered = _compare_with_labelled(model, candidates)
     pool = Candidates(vectors, covered, uncertainty, ends)
     chosen = choose_batch(pool, labelled, _labels_without_documents(model), min(count, len(rows)))
@@ -93,7 +93,7 @@ def _open_rows(model: Model, documents: Documents) -> np.ndarray:
     return np.flatnonzero(is_open & ~is_known)
 
 
-def _chances(model: Model, documents: Documents) -> sparse.csr_array:
+def _probabilities(model: Model, documents: Documents) -> sparse.csr_array:
     """The `(N, L)` chances of each document's likeliest labels."""
     encoder = model.agent.encoder
     if encoder.gives_shortlists:

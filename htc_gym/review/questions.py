@@ -7,14 +7,14 @@ import numpy as np
 from scipy import special
 
 from htc_gym.agents.base import Agent
+from htc_gym.agents.rollouts.dialogues import DONT_KNOW, NO_QUESTION
 from htc_gym.config.settings import AskConfig
 from htc_gym.corpus import Documents
 from htc_gym.encoders.base import Features
-from htc_gym.pipeline.feedback import check_reply
-from htc_gym.pipeline.model import Model
-from htc_gym.pipeline.scope import are_blank
+from htc_gym.model.model import Model
+from htc_gym.model.scope import are_blank
 from htc_gym.review.interviewer import interviewer_for
-from htc_gym.rollouts.dialogues import DONT_KNOW, NO_QUESTION
+from htc_gym.training.feedback import check_reply
 from htc_gym.utils.errors import InputError
 
 _CODES = {True: 1, False: -1, None: DONT_KNOW}

@@ -28,7 +28,7 @@ class Candidates(NamedTuple):
     vectors: sparse.csr_array  # (N, terms), of unit length
     covered: np.ndarray  # (N,): the cosine with the nearest labelled document whose vector is not given
     uncertainty: np.ndarray  # (N,), from 0 to 1
-    chances: sparse.csr_array  # (N, L), of being filed under each label
+    probabilities: sparse.csr_array  # (N, L), of being filed under each label
 
 
 def choose_batch(candidates: Candidates, labelled: sparse.csr_array, missing: np.ndarray, count: int) -> np.ndarray:
@@ -64,7 +64,7 @@ def _choose_from_part(part: Candidates, labelled: sparse.csr_array, missing: np.
         (1.0, Balance(vectors, lacking)),
         # Its gains are sums over neighbours, and so are larger where few of the documents will have labels.
         (_COVERAGE * np.clip((known + count) / len(covered), 0.1, 1), Coverage(vectors, covered, weights)),
-        (_NEW_LABELS, NewLabels(part.chances, missing)),
+        (_NEW_LABELS, NewLabels(part.probabilities, missing)),
     ]
     return choose(fixed, worths, count)
 
@@ -147,13 +147,13 @@ class NewLabels:
         missing: `(L,)`: the chance that each label has no document. It is updated in place.
     """
 
-    def __init__(self, chances: sparse.csr_array, missing: np.ndarray) -> None:
-        self._chances, self._by_label, self._missing = chances, chances.T.tocsr(), missing
-        self.gains = chances @ missing
+    def __init__(self, probabilities: sparse.csr_array, missing: np.ndarray) -> None:
+        self._probabilities, self._by_label, self._missing = probabilities, probabilities.T.tocsr(), missing
+        self.gains = probabilities @ missing
 
     def note(self, row: int) -> None:
-        labels, chances = _entries(self._chances, row)
-        found = self._missing[labels] * chances
+        labels, probabilities = _entries(self._probabilities, row)
+        found = self._missing[labels] * probabilities
         self._missing[labels] -= found
         self.gains -= found @ self._by_label[labels]
 

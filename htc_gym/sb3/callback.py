@@ -7,7 +7,7 @@ import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
 from htc_gym.envs.task import Source
-from htc_gym.pipeline.evaluate import PolicyScorer
+from htc_gym.evaluation.policies import PolicyScorer
 from htc_gym.runs.tracking import eval_tags
 
 

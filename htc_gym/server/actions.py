@@ -3,30 +3,30 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from htc_gym.review.grounds import Grounds
-from htc_gym.review.triage import PredictOptions
+from htc_gym.model.grounds import TriageContext
+from htc_gym.model.triage import PredictOptions
 from htc_gym.server.labels import Labels
-from htc_gym.server.served import Outlook, ServedModel
+from htc_gym.server.served import NextQuestion, ServedModel
 from htc_gym.server.store import Document, Step, Work
 
 # A review whose questions leave every label this likely ends by itself. Any other ends with "Is this right?".
 _SURE = 0.9
 
 
-def outlook(served: ServedModel, document: Document) -> Outlook:
+def outlook(served: ServedModel, document: Document) -> NextQuestion:
     """Questions are only for a document that waits, and end once a person has set a label themselves."""
     work = document.work
     if work.state != "waiting" or work.is_edited:
-        return Outlook(None, document.scores)
+        return NextQuestion(None, document.scores)
     if found := served.outlook(document, work.answers):
         return found
     scores = work.scores
     if scores is None:  # Its prediction has only the sure labels, and a reviewer is better served by a guess.
         scores = served.predict(Document.join([document]), PredictOptions())[0]["scores"]
-    return Outlook(None, scores, lacks_agent=True)
+    return NextQuestion(None, scores, lacks_agent=True)
 
 
-def after_step(served: ServedModel, labels: Labels, document: Document, step: Step) -> tuple[Work, Outlook]:
+def after_step(served: ServedModel, labels: Labels, document: Document, step: Step) -> tuple[Work, NextQuestion]:
     """Return the work with one more step, and the outlook after it."""
     before = document.work
     work = replace(before, state="waiting", confirmed=False, steps=(*before.steps, step))
@@ -44,7 +44,7 @@ def after_step(served: ServedModel, labels: Labels, document: Document, step: St
     elif step.reply is not None:
         scores = {label: score for label, score in scores.items() if step.label not in labels.lineage(label)}
     scores = _in_order(labels, scores)
-    return replace(work, scores=scores), Outlook(None, scores, lacks_agent=not work.is_edited)
+    return replace(work, scores=scores), NextQuestion(None, scores, lacks_agent=not work.is_edited)
 
 
 def after_confirming(labels: Labels, document: Document, chosen: Iterable[str]) -> Work:
@@ -54,7 +54,7 @@ def after_confirming(labels: Labels, document: Document, chosen: Iterable[str]) 
 
 def _is_sure(served: ServedModel, labels: Labels, scores: dict[str, float]) -> bool:
     """A few noes can leave a parent that is certain, but under which no document is ever filed."""
-    is_deep_enough = all(Grounds.of(served.model).filing[labels.deepest(scores)])
+    is_deep_enough = all(TriageContext.of(served.model).filing[labels.deepest(scores)])
     return is_deep_enough and min(scores.values(), default=0) >= _SURE
 
 

@@ -20,7 +20,7 @@ from htc_gym.io.options import ReadOptions
 from htc_gym.io.output import PRIVATE_FILE
 from htc_gym.io.tables.table import HEADER_WITHIN_ROWS
 from htc_gym.io.text import filled_lines
-from htc_gym.pipeline.model import Model
+from htc_gym.model.model import Model
 from htc_gym.server import limits
 from htc_gym.server.errors import TooLarge
 from htc_gym.server.places import Stored, find_places

@@ -5,18 +5,18 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 from htc_gym.corpus import Documents
-from htc_gym.pipeline.model import Model
-from htc_gym.pipeline.remaking import borrow_beliefs
+from htc_gym.model.model import Model
+from htc_gym.model.triage import PredictOptions, predictions
 from htc_gym.review.interviewer import interviewer_for, terms_for
 from htc_gym.review.questions import Review, start_reviews
-from htc_gym.review.triage import PredictOptions, predictions
 from htc_gym.server.errors import describe_failure
 from htc_gym.server.store import Document
+from htc_gym.training.retrain import borrow_beliefs
 
 _REMEMBERED = 512
 
 
-class Outlook(NamedTuple):
+class NextQuestion(NamedTuple):
     """The next question about a document, if one is worth asking, and its labels so far."""
 
     question: str | None
@@ -38,7 +38,7 @@ class ServedModel:
         self.why_no_questions: str | None = None
         self._original = original
         self._reviews: dict[tuple, Review] = {}
-        self._outlooks: dict[tuple, Outlook] = {}
+        self._outlooks: dict[tuple, NextQuestion] = {}
         # Encoders are not safe in threads. Choosing a question needs none, so it never waits for a large batch.
         self._encoding, self._thinking, self._preparation = threading.Lock(), threading.Lock(), threading.Lock()
 
@@ -62,7 +62,7 @@ class ServedModel:
         if self.questions == "preparing" and not self._preparation.locked():
             threading.Thread(target=self.prepare_questions, daemon=True).start()
 
-    def outlook(self, document: Document, answers: Mapping[str, bool | None]) -> Outlook | None:
+    def outlook(self, document: Document, answers: Mapping[str, bool | None]) -> NextQuestion | None:
         """Return None while there is no agent to ask questions."""
         if self.questions != "ready":
             return None
@@ -75,7 +75,7 @@ class ServedModel:
                     review.undo()
                 for label, reply in answers.items():
                     review.answer(reply, label)
-                _remember(self._outlooks, key, Outlook(review.question, review.scores))
+                _remember(self._outlooks, key, NextQuestion(review.question, review.scores))
             return self._outlooks[key]
 
     def _review_of(self, document: Document) -> Review:

@@ -8,17 +8,17 @@ from typing import Self
 from htc_gym.corpus import Documents
 from htc_gym.io.options import ReadOptions
 from htc_gym.io.output import PRIVATE_FOLDER, close_to_others
-from htc_gym.review.triage import PredictOptions
+from htc_gym.model.triage import PredictOptions
 from htc_gym.runs.folder import require_outside_runs
 from htc_gym.server.batching import Batcher, Predictions
-from htc_gym.server.desk import Desk
 from htc_gym.server.erasing import erase_job, versions_taught_by
 from htc_gym.server.errors import Conflict
 from htc_gym.server.files import read_file
 from htc_gym.server.labels import Labels
+from htc_gym.server.review_queue import ReviewQueue
 from htc_gym.server.served import ServedModel
-from htc_gym.server.sorting import Sorter, sort
 from htc_gym.server.store import Job, Store
+from htc_gym.server.triage_worker import TriageWorker, sort
 from htc_gym.server.updating import Source
 from htc_gym.server.versions import Versions
 from htc_gym.utils.validation import validate
@@ -43,9 +43,9 @@ class Service:
         with ExitStack() as cleanup:
             self.store = cleanup.enter_context(Store(store, model.taxonomy))
             close_to_others(self.store.models_folder)
-            self.sorter = Sorter(self.store, self.current)
+            self.sorter = TriageWorker(self.store, self.current)
             self.versions = Versions(source, model, self.store, self.sorter.wake)
-            self.desk = Desk(self.store, self.labels, self.current)
+            self.desk = ReviewQueue(self.store, self.labels, self.current)
             self.batcher = Batcher(self._predict)
             self.sorter.start()
             cleanup.callback(self.sorter.stop)

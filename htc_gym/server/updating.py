@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from htc_gym.encoders.cache import read_only_cache
-from htc_gym.pipeline.feedback import Feedback
-from htc_gym.pipeline.model import Model
-from htc_gym.pipeline.safeguard import Comparison, compare
-from htc_gym.pipeline.update import update_model
+from htc_gym.model.model import Model
 from htc_gym.review.diff import diff_models
 from htc_gym.review.interviewer import interviewer_for, terms_for
 from htc_gym.server.errors import describe_failure
 from htc_gym.server.store import Document
+from htc_gym.training.feedback import Feedback
+from htc_gym.training.safeguard import Comparison, compare
+from htc_gym.training.update import update_model
 from htc_gym.utils.errors import InputError
 
 _LABELS_IN_REPORT = 30

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from htc_gym.pipeline.model import Model
+from htc_gym.model.model import Model
 from htc_gym.runs.folder import digest
 from htc_gym.server.errors import Conflict, NotFound, describe_failure
 from htc_gym.server.served import ServedModel

@@ -10,7 +10,7 @@ import htc_gym
 from htc_gym import InputError
 from htc_gym.config.settings import AskConfig
 from htc_gym.datasets.loading import load_corpus
-from htc_gym.pipeline.model import Model
+from htc_gym.model.model import Model
 from htc_gym.runs.checkpoints import Checkpoints
 from tests.asking import EDGES, vague_rows
 from tests.helpers import run, succeed, write_corpus
@@ -62,7 +62,7 @@ def test_one_run_serves_other_costs_and_budgets(asking_run):
 )
 def test_training_mends_a_policy_that_asks_too_little(vague, monkeypatch, agent, options):
     """An untrained policy is a good rule already, so this one starts by overrating the cost."""
-    from htc_gym.policies.asking import AskingPolicy
+    from htc_gym.agents.policies.asking import AskingPolicy
 
     def handicapped(self, original=AskingPolicy.__init__):
         original(self)

@@ -12,7 +12,7 @@ from htc_gym.datasets.loading import load_corpus
 from htc_gym.encoders.networks.graph_cnn import subgraphs
 from htc_gym.encoders.registry import make_encoder
 from htc_gym.envs.task import Task
-from htc_gym.pipeline.model import Model
+from htc_gym.model.model import Model
 from htc_gym.taxonomy import indicator
 from tests.encoders.test_networks import build, read
 from tests.helpers import run, texts
@@ -124,14 +124,14 @@ def test_hmcn_mixes_its_outputs_before_or_after_the_sigmoid_and_charges_violatio
         weights.data.normal_(std=0.2, generator=torch.Generator().manual_seed(0))
     encoded, gold = policy.encode({"document": document}), torch.tensor([[1.0, 0, 1, 0, 0]])
     local, whole = policy.outputs(policy.base({"document": document}).embedding)
-    chances = (
+    probabilities = (
         (0.3 * local + 0.7 * whole).sigmoid() if mix == "logits" else 0.3 * local.sigmoid() + 0.7 * whole.sigmoid()
     )
-    torch.testing.assert_close(encoded.label_logits.sigmoid(), chances)
-    violation = (chances[0, [2, 3, 3, 4]] - chances[0, [0, 0, 1, 1]]).relu().square().sum()
+    torch.testing.assert_close(encoded.label_logits.sigmoid(), probabilities)
+    violation = (probabilities[0, [2, 3, 3, 4]] - probabilities[0, [0, 0, 1, 1]]).relu().square().sum()
     fit = sum(
         binary_cross_entropy_with_logits(part, gold, reduction="sum")
-        for part in ([chances.logit()] if fits_mix else [local, whole])
+        for part in ([probabilities.logit()] if fits_mix else [local, whole])
     )
     assert violation > 1e-4
     torch.testing.assert_close(agent.supervised_loss(encoded, gold)["train/supervised_loss"], fit + 2 * violation)

@@ -7,7 +7,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import htc_gym
 from htc_gym.datasets.loading import load_corpus
-from htc_gym.pipeline.model import Model
+from htc_gym.model.model import Model
 from tests.helpers import run
 
 SMALL = {"n_envs": 32, "n_steps": 8, "minibatch": 128, "layers": [32]}

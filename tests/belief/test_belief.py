@@ -29,30 +29,32 @@ def test_any_weights_and_any_answers_give_chances_that_obey_the_hierarchy(taxono
     evidence = np.zeros((1, size), np.float32)
     evidence[0, taxonomy.levels.argmin()] = data.draw(st.sampled_from([1e-20, 0.3, 1]))
     answers = np.array([data.draw(st.lists(st.sampled_from([0, 0, 1, -1, 2]), min_size=size, max_size=size))], np.int8)
-    chances = belief.chances(sparse.csr_array(evidence), answers)
-    assert ((chances >= 0) & (chances <= 1)).all()
-    assert (chances == taxonomy.cap_by_parents(chances)).all()
-    unknown_is_silent = belief.chances(sparse.csr_array(evidence), np.where(answers == 2, 0, answers).astype(np.int8))
-    assert (chances == unknown_is_silent).all()
+    probabilities = belief.probabilities(sparse.csr_array(evidence), answers)
+    assert ((probabilities >= 0) & (probabilities <= 1)).all()
+    assert (probabilities == taxonomy.cap_by_parents(probabilities)).all()
+    unknown_is_silent = belief.probabilities(
+        sparse.csr_array(evidence), np.where(answers == 2, 0, answers).astype(np.int8)
+    )
+    assert (probabilities == unknown_is_silent).all()
     if not error:
         confirmed = taxonomy.close(answers == 1).toarray()
         denied = taxonomy.cap_by_parents(np.where((answers == -1) & ~confirmed, 0, 1)) == 0
-        assert (chances[confirmed] > 1 - 1e-6).all()
-        assert (chances[denied] < 1e-6).all()
+        assert (probabilities[confirmed] > 1 - 1e-6).all()
+        assert (probabilities[denied] < 1e-6).all()
 
 
 @pytest.mark.parametrize("error", [0, 0.1])
 def test_untrained_it_follows_bayes_rule_along_a_path(error):
     chain, priors = Taxonomy([("", "a"), ("a", "b")]), np.array([0.6, 0.3])
     belief, evidence = untrained(chain, error, shortlist=2), sparse.csr_array(priors[None].astype(np.float32))
-    np.testing.assert_allclose(belief.chances(evidence)[0], priors, atol=1e-4)
+    np.testing.assert_allclose(belief.probabilities(evidence)[0], priors, atol=1e-4)
     # The three possible sets of labels.
-    worlds, chances = np.array([[0, 0], [1, 0], [1, 1]]), np.array([0.4, 0.3, 0.3])
+    worlds, probabilities = np.array([[0, 0], [1, 0], [1, 1]]), np.array([0.4, 0.3, 0.3])
     for label, answer in ((0, 1), (0, -1), (1, 1), (1, -1)):
-        after = chances * np.where(worlds[:, label] == (answer > 0), 1 - error, error)
+        after = probabilities * np.where(worlds[:, label] == (answer > 0), 1 - error, error)
         answers = np.zeros((1, 2), np.int8)
         answers[0, label] = answer
-        np.testing.assert_allclose(belief.chances(evidence, answers)[0], after @ worlds / after.sum(), atol=0.04)
+        np.testing.assert_allclose(belief.probabilities(evidence, answers)[0], after @ worlds / after.sum(), atol=0.04)
 
 
 def test_a_label_off_the_shortlist_has_a_chance_and_comes_into_focus():
@@ -60,12 +62,12 @@ def test_a_label_off_the_shortlist_has_a_chance_and_comes_into_focus():
     belief, evidence = untrained(wide, 0), sparse.csr_array(indicator([[0]], len(wide)) * np.float32(0.5))
     far, x, y = map(wide.find, ("far", "x", "y"))
     answers = np.zeros((1, len(wide)), np.int8)
-    assert (belief.chances(evidence) > 0).all()
+    assert (belief.probabilities(evidence) > 0).all()
     assert x not in belief.focus(evidence).labels
     answers[0, 2:32] = -1
     assert {far, x, y} <= set(belief.focus(evidence, answers).labels[0].tolist())
     answers[0] = np.arange(len(wide)) == y
-    assert belief.chances(evidence, answers)[0, [far, x, y]] == pytest.approx(1)
+    assert belief.probabilities(evidence, answers)[0, [far, x, y]] == pytest.approx(1)
 
 
 def test_the_rate_off_the_shortlist_counts_only_documents_that_had_the_parent_and_left_the_label_out():
@@ -90,7 +92,7 @@ def test_it_is_calibrated_after_any_number_of_answers_and_beats_the_logic(vague,
     shares = []
     for count in (0, 2, 6, 14):
         answers = replies * (rng.random(gold.shape).argsort(1) < count)
-        learned, implied = (belief.chances(evidence, answers) for belief in (task.belief, logic))
+        learned, implied = (belief.probabilities(evidence, answers) for belief in (task.belief, logic))
         bins = (learned * 5).astype(int).ravel()
         assert np.abs(np.bincount(bins, (learned - gold).ravel())).sum() / gold.size < 0.02
         shares.append(np.square(learned - gold).mean() / np.square(implied - gold).mean())
@@ -102,6 +104,6 @@ def test_a_documents_chances_do_not_depend_on_its_batch_or_on_the_cache(vague):
     task = Task.of(task_settings(vague, {"encoder": "evidence", "device": "cpu"}))
     evidence, answers = task.features("dev"), np.random.default_rng(0).integers(-1, 2, (150, 16), np.int8)
     answers[::2] = 0
-    alone = np.vstack([task.belief.chances(evidence[[row]], answers[[row]]) for row in range(150)])
+    alone = np.vstack([task.belief.probabilities(evidence[[row]], answers[[row]]) for row in range(150)])
     again = fit_belief(task.taxonomy, task.features("train"), task.gold("train"), 0.0, "cpu")
-    np.testing.assert_allclose(again.chances(evidence, answers), alone, atol=1e-4)
+    np.testing.assert_allclose(again.probabilities(evidence, answers), alone, atol=1e-4)

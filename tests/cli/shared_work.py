@@ -7,12 +7,12 @@ from unittest import mock
 import torch
 from safetensors.numpy import save_file
 
+from htc_gym.agents.learning.optimizers import Optimizer
+from htc_gym.agents.learning.self_critical import SelfCritical
+from htc_gym.agents.learning.supervised import Supervised
 from htc_gym.agents.registry import agent_class
 from htc_gym.envs.task import Task
-from htc_gym.learning.optimizers import Optimizer
-from htc_gym.learning.self_critical import SelfCritical
-from htc_gym.learning.supervised import Supervised
-from htc_gym.pipeline.train import resolve_config
+from htc_gym.training.train import resolve_config
 from htc_gym.utils.processes import group, join_process_group
 
 
@@ -25,7 +25,7 @@ def results(data, model, home):
     settings = {"data": data, "agent": "hilap", "device": "cpu"}
     with (
         mock.patch.dict("os.environ", HTC_GYM_DATA=str(home)),
-        mock.patch("htc_gym.rollouts.play.draw", fixed_draw),
+        mock.patch("htc_gym.agents.rollouts.play.draw", fixed_draw),
     ):
         found = {"embeddings": Task(resolve_config(settings | {"encoder": f"frozen:{model}"})).features("train")}
         for encoder in ("textcnn", f"token:{model}"):

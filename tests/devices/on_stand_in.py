@@ -15,18 +15,19 @@ import torch
 
 import htc_gym
 from htc_gym.agents.asking.rules import Rule
+from htc_gym.agents.learning import minibatches, ppo
+from htc_gym.agents.learning.parallel import DataParallel
 from htc_gym.agents.registry import _AGENTS
 from htc_gym.belief import fitting
-from htc_gym.encoders.evidence import calibrator, svm_solver
-from htc_gym.encoders.evidence.featurizer import Featurizer
-from htc_gym.encoders.evidence.signals import networks
 from htc_gym.encoders.registry import _ENCODERS
 from htc_gym.encoders.transformer import upper_layers
 from htc_gym.envs import TorchEnv
-from htc_gym.learning import minibatches, ppo
-from htc_gym.learning.parallel import DataParallel
-from htc_gym.pipeline.model import Model
-from htc_gym.pipeline.train import train_or_resume
+from htc_gym.evidence import calibrator
+from htc_gym.evidence.featurizer import Featurizer
+from htc_gym.evidence.signals import networks
+from htc_gym.evidence.solvers import svm as svm_solver
+from htc_gym.model.model import Model
+from htc_gym.training.train import train_or_resume
 from htc_gym.utils.arrays import take_flat
 from htc_gym.utils.devices import has_float64, resolve_device, seeded
 from htc_gym.utils.processes import group

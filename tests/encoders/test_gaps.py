@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from htc_gym.corpus import Documents
-from htc_gym.encoders.evidence.scaling import Scaler
+from htc_gym.evidence.scaling import Scaler
 from htc_gym.io.documents.stream import read_rows
-from htc_gym.pipeline.model import Model
+from htc_gym.model.model import Model
 from htc_gym.server.store.contents import from_contents, to_contents
 from tests.helpers import succeed
 from tests.io.reading import CASES

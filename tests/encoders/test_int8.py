@@ -11,7 +11,7 @@ import transformers
 
 from htc_gym import InputError
 from htc_gym.encoders.transformer import embedder, precision
-from htc_gym.pipeline.model import Model
+from htc_gym.model.model import Model
 from tests.encoders.test_pretrained import TEXTS, TINY, by_hand, embed, mean, task
 from tests.helpers import succeed, texts
 

@@ -9,7 +9,7 @@ from torch.nn.functional import conv1d, one_hot, pad
 from htc_gym import InputError
 from htc_gym.config.settings import TrainConfig
 from htc_gym.envs.task import Task
-from htc_gym.pipeline.model import Model
+from htc_gym.model.model import Model
 from htc_gym.utils.arrays import Backend
 from tests.helpers import run, texts
 

@@ -16,7 +16,7 @@ from htc_gym import InputError
 from htc_gym.config.settings import TrainConfig
 from htc_gym.encoders.transformer.hub import blank_model, describe_model, pretrained_model
 from htc_gym.envs.task import Task
-from htc_gym.pipeline.model import Model
+from htc_gym.model.model import Model
 from tests.encoders.test_networks import build, read
 from tests.helpers import cli, refuse, run, succeed, texts, write_model
 from tests.runs.stored import released_scores

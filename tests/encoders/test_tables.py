@@ -11,10 +11,10 @@ from sklearn.preprocessing import normalize
 
 from htc_gym import HTCClassifier, Taxonomy, load
 from htc_gym.corpus import Documents, Split
-from htc_gym.encoders.evidence.encoder import EvidenceEncoder
-from htc_gym.encoders.evidence.scaling import Scaler
-from htc_gym.encoders.evidence.signals import networks
-from htc_gym.encoders.evidence.signals.base import Batch
+from htc_gym.evidence.encoder import EvidenceEncoder
+from htc_gym.evidence.scaling import Scaler
+from htc_gym.evidence.signals import networks
+from htc_gym.evidence.signals.base import Batch
 
 RANDOM = np.random.default_rng(0)
 NORMAL = RANDOM.normal(size=(300, 20))

@@ -17,7 +17,7 @@ from htc_gym.encoders.transformer.embedder import Embedder
 from htc_gym.encoders.transformer.hub import describe_model
 from htc_gym.encoders.transformer.windows import Windows
 from htc_gym.envs.task import Task
-from htc_gym.pipeline.model import Model
+from htc_gym.model.model import Model
 from tests.encoders.test_networks import CPU, build, read
 from tests.helpers import refuse, run, texts, write_corpus, write_model
 
@@ -57,9 +57,9 @@ def test_a_special_tokens_name_in_a_text_is_only_text(description):
 @pytest.mark.parametrize(
     ("combine", "expected"),
     [
-        ("mean-probability", lambda chances: chances.mean(0)),
-        ("vote", lambda chances: (chances > 0.5).float().mean(0)),
-        ("max", lambda chances: chances.amax(0)),
+        ("mean-probability", lambda probabilities: probabilities.mean(0)),
+        ("vote", lambda probabilities: (probabilities > 0.5).float().mean(0)),
+        ("max", lambda probabilities: probabilities.amax(0)),
     ],
 )
 def test_the_token_head_labels_each_token_and_combines_them(shop, bert, combine, expected):

@@ -103,8 +103,8 @@ def test_labels_are_not_confused_for_being_unlearned_or_one_above_the_other():
     gold = taxonomy.close(indicator([[0]] * 30 + [[1]] * 10 + [[2]] * 10, 3))
 
     def pairs(of_a, of_b, of_c):
-        chances = sparse.csr_array(np.repeat([of_a, of_b, of_c], [30, 10, 10], axis=0))
-        return [(pair["labels"], pair["confusion"]) for pair in confused_pairs(chances, gold, taxonomy)]
+        probabilities = sparse.csr_array(np.repeat([of_a, of_b, of_c], [30, 10, 10], axis=0))
+        return [(pair["labels"], pair["confusion"]) for pair in confused_pairs(probabilities, gold, taxonomy)]
 
     assert pairs([0.75, 0.25, 0], [0.75, 0.25, 0], [0, 1, 1]) == [(["a", "b"], 1)]
     assert pairs([0.9, 0.001, 0], [0.5, 0.0001, 0], [0, 1, 1]) == []

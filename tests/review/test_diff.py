@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from htc_gym.pipeline.model import Model
+from htc_gym.model.model import Model
 from htc_gym.review.diff import diff_models
 from tests.helpers import SHOP, refuse, run, shop_rows, succeed, texts, write_corpus, write_jsonl
 

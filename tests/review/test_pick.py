@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from htc_gym.pipeline.corrections import Corrections
-from htc_gym.pipeline.model import Model
+from htc_gym.model.corrections import Corrections
+from htc_gym.model.model import Model
 from htc_gym.review import pick, selection
 from htc_gym.review.likeness import unit_vectors
 from htc_gym.review.pick import pick_documents
@@ -81,8 +81,8 @@ def test_of_two_lone_documents_the_one_with_a_new_label_or_more_doubt_is_picked(
     model, documents = Model.load(folder), texts(["aaa bbb", "ccc ddd"])
 
     def picked(*rows):
-        chances = [[row.get(label, 0.0) for label in model.taxonomy.labels] for row in rows]
-        monkeypatch.setattr(pick, "_chances", lambda *_: sparse.csr_array(chances))
+        probabilities = [[row.get(label, 0.0) for label in model.taxonomy.labels] for row in rows]
+        monkeypatch.setattr(pick, "_probabilities", lambda *_: sparse.csr_array(probabilities))
         return pick_documents(model, documents, 1).rows
 
     sure, unsure, new = {"outdoor": 1, "tents": 1}, {"outdoor": 0.4, "tents": 0.3}, {"outdoor": 1, "stoves": 1}
@@ -92,19 +92,19 @@ def test_of_two_lone_documents_the_one_with_a_new_label_or_more_doubt_is_picked(
 
 def test_gains_that_are_kept_up_to_date_equal_those_computed_anew():
     rng, vectors = np.random.default_rng(0), unit_vectors(texts(FAMILIAR[:25]))
-    chances, covered = rng.random((25, 4)), rng.random(25).astype(np.float32) / 2
+    probabilities, covered = rng.random((25, 4)), rng.random(25).astype(np.float32) / 2
     cosines, lacking = (vectors @ vectors.T).toarray(), rng.normal(size=vectors.shape[1]) / 10
     weights = rng.random(25)
     worths = [
         Coverage(vectors, covered, weights),
         Balance(vectors, lacking),
-        NewLabels(sparse.csr_array(chances), np.ones(4)),
+        NewLabels(sparse.csr_array(probabilities), np.ones(4)),
     ]
     chosen = choose(np.zeros(25), [(1.0, worth) for worth in worths], 5)
     expected = [
         (cosines - np.maximum(covered, cosines[chosen].max(0))).clip(min=0) @ weights,
         vectors @ lacking + 6 * cosines.mean(1) - cosines[chosen].sum(0),
-        chances @ (1 - chances[chosen]).prod(0),
+        probabilities @ (1 - probabilities[chosen]).prod(0),
     ]
     assert len(set(chosen)) == 5
     assert np.array([worth.gains for worth in worths]) == pytest.approx(np.array(expected), abs=1e-4)

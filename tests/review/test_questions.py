@@ -6,7 +6,7 @@ import pytest
 
 import htc_gym
 from htc_gym import InputError
-from htc_gym.pipeline.model import Model
+from htc_gym.model.model import Model
 from htc_gym.taxonomy import Taxonomy
 from tests.asking import EDGES, vague_rows
 from tests.helpers import refuse, run, shop_rows, succeed, with_ancestors

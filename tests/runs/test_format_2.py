@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import htc_gym
-from htc_gym.encoders.evidence.signals import SIGNALS
+from htc_gym.evidence.signals import SIGNALS
 from htc_gym.runs.folder import read_run
 from tests.helpers import succeed
 from tests.runs.stored import corpus_summary, new_documents, predictions

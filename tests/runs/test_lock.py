@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import htc_gym
-from htc_gym.pipeline.model import Model
+from htc_gym.model.model import Model
 from htc_gym.runs.lock import locked
 from tests.helpers import refuse, succeed
 

@@ -13,8 +13,8 @@ from contextlib import chdir, suppress
 from pathlib import Path
 from unittest import mock
 
-from htc_gym.encoders.evidence import perceptrons
-from htc_gym.encoders.evidence.signals import forest
+from htc_gym.evidence.signals import forest
+from htc_gym.evidence.solvers import perceptrons
 from htc_gym.runs.checkpoints import Checkpoints
 from htc_gym.runs.folder import CURVES, FORMAT_VERSION, LOCK
 from tests.asking import EDGES, LEAVES, vague_rows

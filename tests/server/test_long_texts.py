@@ -1,4 +1,4 @@
-from htc_gym.server import sorting
+from htc_gym.server import triage_worker as sorting
 from htc_gym.utils import limits
 from tests.server.servers import sheet
 

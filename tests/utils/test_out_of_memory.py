@@ -14,8 +14,8 @@ import transformers
 
 import htc_gym
 from htc_gym.encoders import cache
-from htc_gym.encoders.evidence.encoder import EvidenceEncoder
 from htc_gym.encoders.transformer.hub import pretrained_model
+from htc_gym.evidence.encoder import EvidenceEncoder
 from htc_gym.runs import store
 from htc_gym.utils.errors import is_out_of_memory
 from tests.helpers import cli

@@ -13,16 +13,16 @@ from torch.nn.functional import pad
 
 from htc_gym.agents.base import Decisions
 from htc_gym.agents.episodic import EpisodicAgent
+from htc_gym.agents.policies.base import Actor
+from htc_gym.agents.policies.question_features import Forecaster, QuestionFeatures, placing_actor
+from htc_gym.agents.rollouts.dialogues import NO_QUESTION
+from htc_gym.agents.rollouts.scoring import score_episodes
 from htc_gym.config.settings import AskConfig, TrainConfig
 from htc_gym.encoders.base import Encoder, Features
 from htc_gym.encoders.registry import encoder_class
 from htc_gym.envs.ask_batch import AskBatch
 from htc_gym.envs.asking import document_keys
 from htc_gym.envs.task import require_evidence
-from htc_gym.policies.base import Actor
-from htc_gym.policies.outlook import Forecaster, Outlook, placing_actor
-from htc_gym.rollouts.dialogues import NO_QUESTION
-from htc_gym.rollouts.scoring import score_episodes
 from htc_gym.utils.arrays import chunks
 from htc_gym.utils.devices import resolve_device
 from htc_gym.utils.errors import InputError
@@ -50,7 +50,7 @@ class BeliefAgent(EpisodicAgent):
         return {"encoder": "evidence", "ask": {}}
 
     @abstractmethod
-    def choose(self, outlook: Outlook, ask: AskConfig, left: Tensor, truths: Tensor | None) -> Tensor:
+    def choose(self, outlook: QuestionFeatures, ask: AskConfig, left: Tensor, truths: Tensor | None) -> Tensor:
         """Return each state's next question as a position in the focus, or K for none.
 
         Args:
@@ -82,7 +82,7 @@ class BeliefAgent(EpisodicAgent):
         return self.decide_with(self.make_actor(features))
 
     def predict(self, features: Features) -> tuple[np.ndarray, np.ndarray]:
-        return super().predict(features)[0], special.logit(self.belief.chances(features))
+        return super().predict(features)[0], special.logit(self.belief.probabilities(features))
 
     def make_actor(self, features: Features, answers: np.ndarray | None = None) -> Actor:
         answers = np.zeros(features.shape, np.int8) if answers is None else answers
@@ -104,7 +104,7 @@ class BeliefAgent(EpisodicAgent):
         scores = score_episodes(env, play)
         return scores | {"return": scores["samples_f1"] - env.ask.cost * scores["questions"]}
 
-    def _outlooks(self, features: Features, answers: np.ndarray) -> Iterator[tuple[np.ndarray, Outlook]]:
+    def _outlooks(self, features: Features, answers: np.ndarray) -> Iterator[tuple[np.ndarray, QuestionFeatures]]:
         for rows in chunks(np.arange(len(answers)), self.belief.documents_per_batch):
             focus = self.belief.focus(features if len(rows) == len(answers) else features[rows], answers[rows])
             yield rows, self.forecaster(focus, self._backend.array(answers[rows]).gather(1, focus.labels))

@@ -11,20 +11,19 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from htc_gym.agents.asking.base import BeliefAgent
+from htc_gym.agents.learning.asking import LearningToAsk
+from htc_gym.agents.learning.loop import Method, Stage, run_stage
+from htc_gym.agents.learning.ppo import Ppo
+from htc_gym.agents.policies.asking import AskingPolicy, describe_questions
+from htc_gym.agents.policies.ppo import AskingExtractor, LabelScoring, label_critic
+from htc_gym.agents.policies.question_features import QuestionFeatures
 from htc_gym.agents.ppo import MaskablePpoAgent
+from htc_gym.agents.rollouts.play import mask_logits
 from htc_gym.config.settings import AskConfig, TrainConfig
 from htc_gym.encoders.base import Encoder
 from htc_gym.encoders.networks.base import load_weights, weights_of
 from htc_gym.envs.ask_batch import AskBatch
 from htc_gym.envs.task import Task
-from htc_gym.learning.asking import LearningToAsk
-from htc_gym.learning.loop import Method, Stage, run_stage
-from htc_gym.learning.ppo import Ppo
-from htc_gym.policies.actor_critic import LabelScoring, label_critic
-from htc_gym.policies.asking import AskingPolicy, describe_questions
-from htc_gym.policies.asking_ppo import AskingExtractor
-from htc_gym.policies.outlook import Outlook
-from htc_gym.rollouts.play import mask_logits
 from htc_gym.runs.store import State
 from htc_gym.runs.tracking import Tracker
 from htc_gym.utils.arrays import NUMPY
@@ -61,7 +60,7 @@ class LearnedAsker(BeliefAgent):
     def config_for_refit(self, stages: list[Stage]) -> TrainConfig:
         return self.config.model_copy(update={"rl_epochs": stages[0].epochs} if stages else {})
 
-    def choose(self, outlook: Outlook, ask: AskConfig, left: Tensor, truths: Tensor | None) -> Tensor:
+    def choose(self, outlook: QuestionFeatures, ask: AskConfig, left: Tensor, truths: Tensor | None) -> Tensor:
         questions = describe_questions(self.forecaster, outlook, torch.full_like(outlook.score, ask.cost), left)
         # Where asking always paid in training, the network's liking for it grows until no cost would outweigh it.
         plausible = questions.own[:, :1, 0] + math.log(_LARGEST_CORRECTION) > questions.state[:, :1]

@@ -11,11 +11,11 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from htc_gym.agents.asking.base import BeliefAgent, best_above
+from htc_gym.agents.learning.loop import Stage
+from htc_gym.agents.policies.question_features import QuestionFeatures
 from htc_gym.config.settings import AskConfig, TrainConfig
 from htc_gym.envs.ask_batch import AskBatch
 from htc_gym.envs.task import Task
-from htc_gym.learning.loop import Stage
-from htc_gym.policies.outlook import Outlook
 from htc_gym.runs.store import State
 from htc_gym.runs.tracking import Tracker, eval_tags
 from htc_gym.utils.arrays import NUMPY
@@ -89,7 +89,7 @@ class Rule(BeliefAgent):
 
 
 class NeverAsk(Rule):
-    def choose(self, outlook: Outlook, ask: AskConfig, left: Tensor, truths: Tensor | None) -> Tensor:
+    def choose(self, outlook: QuestionFeatures, ask: AskConfig, left: Tensor, truths: Tensor | None) -> Tensor:
         return torch.full_like(left, outlook.logits.shape[1])
 
 
@@ -99,7 +99,7 @@ class Band(Rule):
     grids: ClassVar = {"lowest": _DOUBTS, "below_one": _DOUBTS}
     thresholds = {"lowest": 0.2, "below_one": 0.2}  # noqa: RUF012
 
-    def choose(self, outlook: Outlook, ask: AskConfig, left: Tensor, truths: Tensor | None) -> Tensor:
+    def choose(self, outlook: QuestionFeatures, ask: AskConfig, left: Tensor, truths: Tensor | None) -> Tensor:
         priors = outlook.focus.priors
         return best_above(priors, outlook.open & (1 - priors > self.thresholds["below_one"]), self.thresholds["lowest"])
 
@@ -107,11 +107,11 @@ class Band(Rule):
 class TopDown(Band):
     """Asks about the shallowest label whose chance now lies in a band, and within a level about the likeliest."""
 
-    def choose(self, outlook: Outlook, ask: AskConfig, left: Tensor, truths: Tensor | None) -> Tensor:
-        chances = outlook.logits.sigmoid()
+    def choose(self, outlook: QuestionFeatures, ask: AskConfig, left: Tensor, truths: Tensor | None) -> Tensor:
+        probabilities = outlook.logits.sigmoid()
         levels = self._backend.array(self.encoder.taxonomy.levels)[outlook.focus.labels]
-        in_band = (chances > self.thresholds["lowest"]) & (1 - chances > self.thresholds["below_one"])
-        return best_above(chances - levels, outlook.open & in_band, -np.inf)
+        in_band = (probabilities > self.thresholds["lowest"]) & (1 - probabilities > self.thresholds["below_one"])
+        return best_above(probabilities - levels, outlook.open & in_band, -np.inf)
 
 
 class MostDoubtful(Rule):
@@ -120,7 +120,7 @@ class MostDoubtful(Rule):
     grids: ClassVar = {"doubt": _DOUBTS}
     thresholds = {"doubt": 0.2}  # noqa: RUF012
 
-    def choose(self, outlook: Outlook, ask: AskConfig, left: Tensor, truths: Tensor | None) -> Tensor:
+    def choose(self, outlook: QuestionFeatures, ask: AskConfig, left: Tensor, truths: Tensor | None) -> Tensor:
         return best_above((-outlook.logits.abs()).sigmoid(), outlook.open, self.thresholds["doubt"])
 
 
@@ -144,7 +144,7 @@ class ValueOfInformation(Rule):
         scores, self.remembered = super().tune(env), None
         return scores
 
-    def choose(self, outlook: Outlook, ask: AskConfig, left: Tensor, truths: Tensor | None) -> Tensor:
+    def choose(self, outlook: QuestionFeatures, ask: AskConfig, left: Tensor, truths: Tensor | None) -> Tensor:
         known, focus = {} if self.remembered is None else self.remembered, outlook.focus
         keys = [row.tobytes() for row in torch.cat([focus.labels, focus.priors, outlook.answers], 1).cpu().numpy()]
         columns, gains = self._best_questions(outlook, self._backend.array([key not in known for key in keys]))
@@ -156,7 +156,7 @@ class ValueOfInformation(Rule):
         least = self.thresholds["share_of_cost"] * ask.cost if ask.cost else -1e-6
         return self._backend.array([column if gain > least else focus.labels.shape[1] for column, gain in found])
 
-    def _best_questions(self, outlook: Outlook, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    def _best_questions(self, outlook: QuestionFeatures, wanted: Tensor) -> tuple[Tensor, Tensor]:
         """Return the `(S,)` positions of the best questions, and their gains, for the states that are `wanted`."""
         forecaster, error, allowed = self.forecaster, self.belief.error, outlook.open & wanted[:, None]
         promise = forecaster.rough_gains(outlook).total.masked_fill(~allowed, -1)
@@ -164,11 +164,11 @@ class ValueOfInformation(Rule):
         allowed, given = allowed.gather(1, columns), outlook.logits >= outlook.cut[:, None]
         says_yes = (1 - 2 * error) * outlook.logits.gather(1, columns).sigmoid() + error
         gains = torch.where(allowed, 0, -torch.inf)
-        for answer, chance in ((1, says_yes), (-1, 1 - says_yes)):
+        for answer, probability in ((1, says_yes), (-1, 1 - says_yes)):
             for rows, places, after in forecaster.suppose(outlook, columns, answer * allowed):
                 # Both sets of labels are scored by the revised belief, so that a gain comes only from a change of mind.
                 gain = after.score - forecaster.score_of(after, given[rows], after.logits.sigmoid())
-                gains[rows, places] += chance[rows, places] * gain
+                gains[rows, places] += probability[rows, places] * gain
         best, places = gains.max(1, keepdim=True)
         return columns.gather(1, places)[:, 0], best[:, 0]
 
@@ -183,13 +183,13 @@ class KnowsGold(Rule):
     grids: ClassVar = {"share_of_cost": (0.1, 0.5, 1.0)}
     thresholds = {"share_of_cost": 1.0}  # noqa: RUF012
 
-    def choose(self, outlook: Outlook, ask: AskConfig, left: Tensor, truths: Tensor | None) -> Tensor:
+    def choose(self, outlook: QuestionFeatures, ask: AskConfig, left: Tensor, truths: Tensor | None) -> Tensor:
         if truths is None:
             raise InputError("this agent reads the gold labels, so it can be evaluated but cannot review")
         applies = truths.gather(1, outlook.focus.labels).float()
         out_of_focus = truths.sum(1) - applies.sum(1)
 
-        def true_score(seen: Outlook, rows: Tensor | slice) -> Tensor:
+        def true_score(seen: QuestionFeatures, rows: Tensor | slice) -> Tensor:
             seen = seen._replace(focus=seen.focus._replace(others=out_of_focus[rows]))
             return self.forecaster.score_of(seen, seen.logits >= seen.cut[:, None], applies[rows])
 

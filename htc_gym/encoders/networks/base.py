@@ -25,10 +25,10 @@ class Network(nn.Module, ABC):
     """Embeds documents, and gives every label a logit: the paper's flat component.
 
     Attributes:
-        gives_chances: Whether its logits stand for chances, rather than for a decision that it has made itself.
+        gives_probabilities: Whether its logits stand for chances, rather than for a decision that it has made itself.
     """
 
-    gives_chances = True
+    gives_probabilities = True
 
     def __init__(self, size: int, labels: int, config: TrainConfig) -> None:
         super().__init__()
@@ -43,8 +43,8 @@ class Network(nn.Module, ABC):
         with torch.no_grad():
             self.flat.bias.copy_(self.logits_of(torch.tensor(shares)))
 
-    def logits_of(self, chances: Tensor) -> Tensor:
-        return chances.logit()
+    def logits_of(self, probabilities: Tensor) -> Tensor:
+        return probabilities.logit()
 
     def detach_flat(self) -> None:
         """Stop the flat layer's gradient at the embedding. The layer still learns, but no longer shapes its input."""

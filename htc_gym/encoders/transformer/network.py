@@ -50,7 +50,7 @@ class TransformerHead(Network):
             words.sparse = True  # Most of a small model's weights are here, and a batch uses few of them.
         self.model.rate_share = rate / config.learning_rate  # Read by the optimizer.
         self._windows, self._combine, self._causal, self._one_label = windows, combine, causal, one_label
-        self.gives_chances = combine in (None, "mean-probability")
+        self.gives_probabilities = combine in (None, "mean-probability")
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -72,17 +72,17 @@ class TransformerHead(Network):
 
         counts = totals[:, :1]
         _, normalisers, embedding, logits = (totals / counts.clamp(min=1)).split(widths, 1)
-        chances = combined if self._combine == "max" else combined / counts.clamp(min=1)
+        probabilities = combined if self._combine == "max" else combined / counts.clamp(min=1)
         if self._combine == "mean-label":
             # The two labels around the mean share it, so that the likelier is the mean rounded.
             scale = torch.arange(labels, device=device)
-            chances = (1 - ((chances * scale).sum(1, keepdim=True) - scale).abs()).clamp(min=0)
+            probabilities = (1 - ((probabilities * scale).sum(1, keepdim=True) - scale).abs()).clamp(min=0)
         # A text with no tokens gets the head's bias alone.
-        chances = torch.where(counts > 0, chances, self._chances(self.flat.bias))
-        return Reading(embedding, chances.logit(_SMALLEST_CHANCE), partial(self._loss, normalisers, logits))
+        probabilities = torch.where(counts > 0, probabilities, self._probabilities(self.flat.bias))
+        return Reading(embedding, probabilities.logit(_SMALLEST_CHANCE), partial(self._loss, normalisers, logits))
 
-    def logits_of(self, chances: Tensor) -> Tensor:
-        return chances.log() if self._one_label else chances.logit()
+    def logits_of(self, probabilities: Tensor) -> Tensor:
+        return probabilities.log() if self._one_label else probabilities.logit()
 
     def _read(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Return, for each window, the sums that `forward` averages and the tokens' combined probabilities."""
@@ -95,14 +95,14 @@ class TransformerHead(Network):
         states = self.dropout(states)
         logits = self.label_logits(states)  # (W, T, L)
         normalisers = (logits.logsumexp(2) if self._one_label else softplus(logits).sum(2))[..., None]
-        per_token = self._chances(logits)
+        per_token = self._probabilities(logits)
         if self._combine in ("vote", "mean-label"):
             single = self._one_label or self._combine == "mean-label"
             per_token = (one_hot(logits.argmax(2), logits.shape[2]) if single else logits > 0).float()
         sums = torch.cat([(part * counted).sum(1) for part in (counted.float(), normalisers, states, logits)], 1)
         return sums, (per_token * counted).amax(1) if self._combine == "max" else (per_token * counted).sum(1)
 
-    def _chances(self, logits: Tensor) -> Tensor:
+    def _probabilities(self, logits: Tensor) -> Tensor:
         return logits.softmax(-1) if self._one_label else logits.sigmoid()
 
     def _loss(self, normalisers: Tensor, logits: Tensor, gold: Tensor) -> Tensor:

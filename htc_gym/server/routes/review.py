@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query
 from pydantic import Field
 from starlette.background import BackgroundTask
 
-from htc_gym.server.desk import Seat, Turn
+from htc_gym.server.review_queue import Session, Turn
 from htc_gym.server.routes.shared import LARGEST, AsciiJson, Body, JobId, LabelName, Served, job_json
 from htc_gym.server.service import Service
 from htc_gym.server.store import Step
@@ -55,52 +55,52 @@ def next_document(job: JobId, body: Opening, service: Served) -> AsciiJson:
     `labels` so far, their `tree`, and the `job`. The reply comes only once the action is on the disk.
     """
     service.current().prepare_questions_soon()
-    return _reply(service, seat := Seat(job, body.reviewer), service.desk.open(seat, body.row))
+    return _reply(service, seat := Session(job, body.reviewer), service.desk.open(seat, body.row))
 
 
 @router.post("/jobs/{job}/answer")
 def answer(job: JobId, body: Answer, service: Served) -> AsciiJson:
     """Answer a question. If that settles the document, it is under `finished`, and the turn is for the next."""
-    seat, step = Seat(job, body.reviewer), Step(body.label, body.reply, asked=True)
+    seat, step = Session(job, body.reviewer), Step(body.label, body.reply, asked=True)
     return _reply(service, seat, service.desk.step(seat, body.row, body.revision, step))
 
 
 @router.post("/jobs/{job}/edit")
 def edit(job: JobId, body: Edit, service: Served) -> AsciiJson:
     """Add or remove a label. That ends the questions about this document, which then needs confirming."""
-    seat, step = Seat(job, body.reviewer), Step(body.label, body.applies, asked=False)
+    seat, step = Session(job, body.reviewer), Step(body.label, body.applies, asked=False)
     return _reply(service, seat, service.desk.step(seat, body.row, body.revision, step))
 
 
 @router.post("/jobs/{job}/confirm")
 def confirm(job: JobId, body: Confirmation, service: Served) -> AsciiJson:
     """Finish a document with exactly these labels."""
-    seat = Seat(job, body.reviewer)
+    seat = Session(job, body.reviewer)
     return _reply(service, seat, service.desk.confirm(seat, body.row, body.revision, body.labels))
 
 
 @router.post("/jobs/{job}/skip")
 def skip(job: JobId, body: Action, service: Served) -> AsciiJson:
     """Send a document to the end of the queue. It keeps its answers."""
-    return _reply(service, seat := Seat(job, body.reviewer), service.desk.skip(seat, body.row, body.revision))
+    return _reply(service, seat := Session(job, body.reviewer), service.desk.skip(seat, body.row, body.revision))
 
 
 @router.post("/jobs/{job}/undo")
 def undo(job: JobId, body: Reviewer, service: Served) -> AsciiJson:
     """Take back your last action, and open the document that it was on."""
-    return _reply(service, seat := Seat(job, body.reviewer), service.desk.undo(seat))
+    return _reply(service, seat := Session(job, body.reviewer), service.desk.undo(seat))
 
 
 @router.post("/jobs/{job}/hold", status_code=204)
 def hold(job: JobId, body: Holding, service: Served) -> None:
     """Keep a document for five more minutes. Every action does so too."""
-    service.desk.hold(Seat(job, body.reviewer), body.row)
+    service.desk.hold(Session(job, body.reviewer), body.row)
 
 
 @router.post("/jobs/{job}/leave", status_code=204)
 def leave(job: JobId, body: Reviewer, service: Served) -> None:
     """Give your document back at once."""
-    service.desk.leave(Seat(job, body.reviewer))
+    service.desk.leave(Session(job, body.reviewer))
 
 
 @router.get("/labels")
@@ -115,7 +115,7 @@ def search_labels(
     return AsciiJson({"labels": [*map(service.labels.describe, found)], "total": total})
 
 
-def _reply(service: Service, seat: Seat, turn: Turn) -> AsciiJson:
+def _reply(service: Service, seat: Session, turn: Turn) -> AsciiJson:
     labels, (document, outlook, finished) = service.labels, turn
     reply: dict[str, Any] = {
         "job": job_json(service, service.store.jobs.get(seat.job)),

@@ -1,0 +1,36 @@
+"""`hmcn`: the HMCN-F network with its own supervised loss."""
+
+from functools import partial
+from typing import Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveInt
+
+from htc_gym.agents.learning.losses import flat_loss, hmcn_loss
+from htc_gym.agents.policies.flat import Flat
+from htc_gym.agents.policies.hmcn import Hmcn
+from htc_gym.agents.policy_agent import PolicyAgent, TrainingPlan
+from htc_gym.utils.validation import Settings
+
+
+# JOINED `flat`: one sigmoid for each label, trained on the gold labels alone.
+class FlatAgent(PolicyAgent):
+    adds_ancestors = is_baseline = True
+
+    def plan(self) -> TrainingPlan:
+        return TrainingPlan(Flat(self.encoder, self.config, self._backend), flat_loss)
+
+
+class HmcnAgent(PolicyAgent):
+    class Options(Settings):
+        mix: Literal["logits", "probabilities"] = "logits"
+        loss: Literal["mixed", "separate"] | None = None  # None is "mixed" for logits, and "separate" for probabilities
+        batch_norm: bool = True
+        units: PositiveInt = 384
+        beta: float = Field(default=0.5, ge=0, le=1)
+        violation_weight: NonNegativeFloat = 0.1
+
+    adds_ancestors = is_baseline = True
+
+    def plan(self) -> TrainingPlan:
+        policy = Hmcn(self.encoder, self.config, self.options, self._backend)
+        return TrainingPlan(policy, partial(hmcn_loss, policy.edges, self.options))

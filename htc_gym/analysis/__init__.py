@@ -1,1 +1,0 @@
-"""Comparing runs, and looking into one."""

@@ -1,0 +1,1 @@
+"""Scoring models and policies, comparing them, and reporting on them."""

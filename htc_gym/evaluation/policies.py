@@ -1,0 +1,96 @@
+"""Scoring any policy on a split."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from htc_gym.agents.rollouts.scoring import score_episodes
+from htc_gym.envs.ask_batch import episode_batch
+from htc_gym.envs.asking import document_keys
+from htc_gym.envs.rules import step_limit
+from htc_gym.envs.task import Source, Task, task_settings
+from htc_gym.utils.arrays import NUMPY, Array
+from htc_gym.utils.errors import InputError
+from htc_gym.utils.progress import log
+
+BatchPolicy = Callable[[dict[str, np.ndarray], np.ndarray], Any]
+
+
+def evaluate(
+    policy: BatchPolicy, data: Source, /, split: str = "test", *, seed: int = 0, **settings: Any
+) -> dict[str, float]:
+    """Play one episode on each document of a split, and score the labels placed.
+
+    Args:
+        policy: A function of a dict of batched observations and a bool `(N, actions)` mask of the legal
+            actions. It returns `(N,)` integer actions. It sees only unfinished episodes, so N varies. An illegal
+            action ends its episode.
+        data: An env id, an env definition, a corpus folder or a file.
+        split: "train", "dev" or "test".
+        seed: Decides which answers are wrong, where the task has a reviewer who errs.
+        **settings: The same settings as the training env's, such as `encoder`.
+
+    Returns:
+        The metrics of `htc-gym evaluate`, but for those of ranking, since actions rank nothing. Also `mean_reward`, the
+        mean final score under the task's reward less the cost of any questions, and `illegal_actions`, the number of
+        episodes that ended on one. With `ask` there is also `questions`, the mean number a document.
+
+    Raises:
+        InputError: If the data or a setting cannot be used, the split is empty, or the policy does not return one
+            integer action for each episode.
+
+    Example:
+        A policy that always takes the first legal action places every label, and so misses none.
+
+        >>> import htc_gym
+        >>> def first_legal(observations, masks):
+        ...     return masks.argmax(axis=1)
+        >>> scores = htc_gym.evaluate(first_legal, "HTC-Synthetic-v0", encoder="index")
+        >>> scores["micro_recall"]
+        1.0
+    """
+    scores = PolicyScorer(data, split, settings)(policy, seed)
+    if scores["illegal_actions"]:
+        log.warning(
+            "%d episode(s) ended on an illegal action. Does the policy use its masks?", scores["illegal_actions"]
+        )
+    return scores
+
+
+class PolicyScorer:
+    """Opens a split once, to score any number of policies on it."""
+
+    def __init__(self, data: Source, split: str, settings: dict[str, Any]) -> None:
+        settings = task_settings(data, settings)
+        self._step_limit = step_limit(settings.pop("max_episode_steps", None))
+        self._env = episode_batch(Task.of(settings), split, NUMPY)
+
+    def __call__(self, policy: BatchPolicy, seed: int = 0) -> dict[str, float]:
+        env = self._env
+
+        def play(document_rows: Array) -> tuple[sparse.csr_array, dict[str, Array]]:
+            env.start(document_rows, document_keys(document_rows, seed))
+            illegal, steps = np.zeros(len(document_rows), bool), 0
+            while steps != self._step_limit and len(rows := env.rows[~env.state.done]):
+                actions = checked_actions(policy(env.observe(rows), env.rules.action_mask(env.state)[rows]), len(rows))
+                legal = env.rules.legal(env.state, rows, actions)
+                env.advance(rows, actions, legal)
+                illegal[rows], steps = ~legal, steps + 1
+            values = {"mean_reward": env.returns(), "illegal_actions": illegal} | env.counts()
+            return sparse.csr_array(env.state.placed), values
+
+        scores = score_episodes(env, play)
+        return scores | {"illegal_actions": round(scores["illegal_actions"] * len(env.documents))}
+
+
+def checked_actions(chosen: Any, count: int) -> np.ndarray:
+    if isinstance(chosen, tuple):
+        raise InputError("the policy must return the actions alone. From SB3's predict, take item [0]")
+    actions = np.asarray(chosen.cpu() if hasattr(chosen, "cpu") else chosen)
+    if actions.shape != (count,) or actions.dtype.kind not in "iu":
+        raise InputError(
+            f"the policy must return {count} integer actions, not {actions.dtype} of shape {actions.shape}"
+        )
+    return actions.astype(np.int64)

@@ -1,0 +1,150 @@
+"""What keeps the evidence sound while the labelled documents are few, and so no fair sample.
+
+People label the rows that a model doubts or gets wrong, or they work down a sorted file. The blend and the calibrator
+share their weights among all labels, so such rows teach them to ignore the taxonomy and every label without documents.
+The model here starts from the taxonomy's match and changes it only near the labelled documents. The two are averaged.
+
+Shapes use N for documents and L for labels.
+"""
+
+import math
+from functools import partial
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+from torch.nn.functional import pad
+
+from htc_gym.evidence.change import Change
+from htc_gym.evidence.featurizer import Points
+from htc_gym.evidence.signals.base import FAIRLY_COVERED, Batch, TrainingSet
+from htc_gym.evidence.signals.taxonomy import TaxonomyMatch, best_guesses, centroids_of, row_shares
+from htc_gym.evidence.solvers.residuals import Residuals
+from htc_gym.runs.store import State
+from htc_gym.sparse.products import dense_product
+from htc_gym.utils.arrays import chunks
+
+# The blend takes over gradually, between these numbers of documents or of documents a label.
+_DOCUMENTS = (2000, 4000)
+_DOCUMENTS_A_LABEL = (10, 20)
+# It does not, while this share of all the texts may belong to labels with no documents.
+_UNCOVERED = (FAIRLY_COVERED, 3 * FAIRLY_COVERED)
+# Until then it has at most this share, which it gets on a text whose likely labels all have documents.
+# A softmax suits one label a document and only approximates more, so the share grows with their mean number.
+_SHARE_OF_BLEND = (0.7, 0.95)
+_LABELS_A_DOCUMENT = (1.0, 1.3)
+# Self-training helps only where a label draws several unlabelled texts, so its weight grows with their number.
+_SELF_TRAINING = (0.0, 8.0)
+_UNLABELLED_A_LABEL = (2, 12)
+# The share of texts whose label the match is taken to miss altogether. It keeps every label within reach.
+_UNMATCHED = 0.1
+# Fewer documents than this with no label are odd rows, from which nothing is learned.
+_FEWEST_WITH_NO_LABEL = 3
+# Their share is estimated as if there were this many more documents, all with labels.
+_PRIOR_DOCUMENTS = 20
+_TINY = 1e-8
+_CELLS = 4_000_000
+
+
+def trust_in_blend(train: TrainingSet) -> float:
+    """Return the blend's least share of the evidence, from 0 to 1. At 1 this model is not needed."""
+    count = train.gold.shape[0]
+    by_count = np.interp(count, _DOCUMENTS, (0, 1))
+    by_density = np.interp(count / len(train.taxonomy), _DOCUMENTS_A_LABEL, (0, 1))
+    return float(max(by_count, by_density) * np.interp(train.uncovered_share(), _UNCOVERED, (1, 0)))
+
+
+class FewLabelModel:
+    """A softmax over the label that a text is filed under directly, with one more class for having no label."""
+
+    def __init__(self, match: TaxonomyMatch, state: State) -> None:
+        self.state = state
+        self._match = match
+        self._train = match.train
+        self._residuals = Residuals(self._train.index.points, state["residuals"])
+        self._has_documents = torch.as_tensor(_filed_under(self._train).sum(axis=0) > 0).float()
+
+    @classmethod
+    def fit(cls, match: TaxonomyMatch, trust: float) -> "FewLabelModel":
+        """Fit to the training set, and then to what that says of any unlabelled texts."""
+        first = cls._solve(match, trust, None)
+        unlabelled = match.train.unlabelled
+        if unlabelled is None:
+            return first
+        count = unlabelled.vectors.shape[0]
+        weight = float(np.interp(count / len(match.train.taxonomy), _UNLABELLED_A_LABEL, _SELF_TRAINING))
+        if not weight:
+            return first
+        guesses = [best_guesses(first._filed(unlabelled.take(rows), None)) for rows in first._parts(count)]
+        return cls._solve(match, trust, weight * centroids_of(guesses, unlabelled))
+
+    def updated(self, match: TaxonomyMatch, change: Change) -> "FewLabelModel":
+        """Fit to the changed training set. What the unlabelled texts taught stays, since they are not kept."""
+        centroids = self.state["centroids"]
+        return self._solve(match, self.state["trust"], None if centroids is None else change.widen_rows(centroids))
+
+    def shortlists(self, batch: Batch, blended: sparse.csr_array, size: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the `(N, size)` likeliest labels by `mix`, ascending and closed over ancestors, and their chances."""
+        labels = []
+        probabilities = []
+        for rows in self._parts(len(batch.rows)):
+            mixed = self.mix(batch.take(rows), blended[rows].toarray())
+            # A parent comes before a child of the same chance.
+            ranked = (mixed.astype(np.float64) + _TINY) * (1 - 1e-5 * self._train.taxonomy.levels)
+            labels.append(np.sort(np.argpartition(-ranked, size - 1)[:, :size]))
+            probabilities.append(np.take_along_axis(mixed, labels[-1], 1))
+        return np.vstack(labels), np.vstack(probabilities)
+
+    def mix(self, batch: Batch, blended: np.ndarray) -> np.ndarray:
+        """Return the average of its own `(N, L)` chances and the blend's."""
+        filed = self._filed(batch.points, batch.rows if batch.comparison.is_held_out else None)
+        # The softmax is the chance of one draw, and a document has as many draws as it has labels.
+        draws = self.state["labels_a_document"]
+        one_draw = self._match.with_descendants(filed).clamp(max=1)
+        own = -torch.expm1(draws * torch.log1p(-one_draw))
+        own = self._match.with_near_copies(own, batch, np.arange(len(own)))
+
+        trust = self.state["trust"]
+        covered = (filed * self._has_documents).sum(1, keepdim=True)
+        most = float(np.interp(draws, _LABELS_A_DOCUMENT, _SHARE_OF_BLEND))
+        share = trust + (1 - trust) * most * covered
+        return torch.lerp(own, torch.as_tensor(blended).float(), share).numpy()
+
+    @classmethod
+    def _solve(cls, match: TaxonomyMatch, trust: float, centroids: sparse.csr_array | None) -> "FewLabelModel":
+        filed = _filed_under(match.train)
+        sizes = filed.sum(axis=1)
+        has_none = sizes == 0
+        if has_none.sum() < _FEWEST_WITH_NO_LABEL:
+            has_none[:] = False
+        state = {
+            "trust": trust,
+            "centroids": centroids,
+            "no_label": float(max(has_none.sum() / (len(sizes) + _PRIOR_DOCUMENTS), _TINY)),
+            "labels_a_document": float(max(sizes.sum() / max(np.count_nonzero(sizes), 1), 1)),
+        }
+        targets = row_shares(sparse.hstack([filed, sparse.csr_array(has_none[:, None])], format="csr"))
+        residuals = Residuals.fit(match.train.index.points, partial(_prior, match, state), targets)
+        return cls(match, state | {"residuals": residuals.state})
+
+    def _filed(self, points: Points, own_rows: np.ndarray | None) -> Tensor:
+        """Return `(N, L)`: the chance that a label drawn from a text's own is each of these."""
+        return self._residuals.posterior(points, _prior(self._match, self.state, points), own_rows)[:, :-1]
+
+    def _parts(self, count: int) -> list[np.ndarray]:
+        return chunks(np.arange(count), 1 + _CELLS // len(self._train.taxonomy))
+
+
+def _filed_under(train: TrainingSet) -> sparse.csr_array:
+    return train.gold * train.taxonomy.deepest(train.gold > 0)
+
+
+def _prior(match: TaxonomyMatch, state: State, points: Points) -> Tensor:
+    """Return `(N, L + 1)` log probabilities."""
+    matched = match.untuned(points)
+    logits = ((1 - _UNMATCHED) * matched + _UNMATCHED / matched.shape[1]).log()
+    if state["centroids"] is not None:
+        logits += torch.as_tensor(dense_product(points.vectors, state["centroids"]))
+    labelled = logits.log_softmax(1) + math.log1p(-state["no_label"])
+    return pad(labelled, (0, 1), value=math.log(state["no_label"]))

@@ -1,0 +1,1 @@
+"""Finding the training documents that are most like a document."""

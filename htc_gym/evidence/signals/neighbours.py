@@ -1,0 +1,79 @@
+"""The votes of the nearest training documents. A training document is never its own neighbour."""
+
+from functools import cached_property, partial
+
+import numpy as np
+from scipy import sparse
+
+from htc_gym.evidence.candidates import by_rank
+from htc_gym.evidence.change import Change
+from htc_gym.evidence.index.comparison import Comparison
+from htc_gym.evidence.index.nearest import Nearest
+from htc_gym.evidence.signals.base import Batch, Columns, Signal
+from htc_gym.sparse.products import take_rows
+from htc_gym.utils.arrays import NUMPY
+from htc_gym.utils.progress import track
+from htc_gym.utils.threads import map_in_threads
+
+
+class NeighbourVotes(Signal):
+    name = "neighbours"
+
+    def prior_weights(self) -> dict[str, float]:
+        """Among candidates there is no kernel ridge, and the broad vote takes its weight."""
+        return {} if self.train.candidates is None else {"sparse_broad_vote": 4.0 * self.train.coverage**2}
+
+    def fit(self, batch: Batch) -> None:
+        """There is nothing to learn, but finding all the neighbours now is quicker than finding them in parts."""
+        if self.train.index.is_inverted:
+            return
+        comparison = batch.comparison
+        for region, parts in track(comparison.by_region(np.flatnonzero(comparison.pending)), "comparing documents"):
+            map_in_threads(partial(_compare, comparison, region), parts, self.device)
+
+    def update(self, old: Signal, change: Change) -> None:
+        """The training set holds all that it needs."""
+
+    def nominate(self, batch: Batch) -> None:
+        """Without an inverted index, it is for the signal that narrows the batch to read the votes."""
+        if self.train.index.is_inverted:
+            batch.nominations[self.name] = by_rank(batch.votes(self.train.gold) * self._is_filed_under, 1)
+
+    @cached_property
+    def _is_filed_under(self) -> np.ndarray:
+        """The other labels come with their descendants, and would only push those down the ranking."""
+        return self.train.taxonomy.deepest(self.train.gold > 0).sum(axis=0) > 0
+
+    def score(self, batch: Batch) -> Columns:
+        kinds = zip(("sparse", "embedding"), batch.nearest(), strict=False)
+        votes = {kind: _votes(near, self.train.gold, batch.candidates) for kind, near in kinds}
+        return {f"{kind}_{name}": column for kind, columns in votes.items() for name, column in columns.items()}
+
+    score_held_out = score
+
+
+def _compare(comparison: Comparison, region: int, rows: np.ndarray) -> None:
+    comparison.cosines(region, rows)  # The cosines are dropped at once, since all of them would not fit in memory.
+
+
+def _votes(near: Nearest, gold: sparse.csr_array, labels: np.ndarray | None) -> Columns:
+    """Return `(N, C)` columns for each document's ascending `labels`, or `(N, L)` columns if those are None."""
+    (count, size), (shares, theirs, ends) = near.rows.shape, take_rows(gold, near.rows.ravel())
+    voters, width = np.arange(count * size).repeat(ends[1:] - ends[:-1]), gold.shape[1]
+    if labels is None:
+        places = voters // size * width + theirs
+    else:
+        places, listed = NUMPY.find_in_rows(labels, voters // size, theirs)
+        shares, width = shares * listed, labels.shape[1]
+
+    def by_label(values: np.ndarray, combine: np.ufunc) -> np.ndarray:
+        totals = np.zeros(count * width, np.float32)
+        combine.at(totals, places, (values.take(voters) * shares).astype(np.float32, copy=False))
+        return totals.reshape(count, width)
+
+    return {
+        "broad_vote": np.sqrt(by_label(near.weights(2), np.add)),
+        "narrow_vote": np.sqrt(by_label(near.weights(8), np.add)),
+        "nearest_with_label": by_label(near.closeness, np.maximum),
+        "nearest_of_all": near.closeness[:, :1].repeat(width, 1),
+    }

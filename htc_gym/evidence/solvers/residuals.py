@@ -1,0 +1,124 @@
+"""Kernel logistic regression on what a prior gets wrong. Shapes use N for training documents and L for classes.
+
+It is the mode of a Gaussian process classifier whose mean is the prior. Far from every labelled document the prior
+stands, so it matters little how those documents were chosen.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from htc_gym.evidence.featurizer import Points
+from htc_gym.evidence.solvers.ridge import kernel_of
+from htc_gym.runs.store import State
+from htc_gym.sparse.products import dense_product, largest
+from htc_gym.utils.arrays import chunks
+
+_PRIOR_VARIANCE = 50.0  # Of a logit
+# Every step takes the loss to be this curved (after Böhning 1992), so one inverse serves for all steps and classes.
+_CURVATURE = 0.25
+_STEPS = 20
+# Of the classes with no document, only those that the prior favours most are lowered. The rest stay as they are.
+_MOST_LOWERED = 256
+_COEFFICIENTS_A_DOCUMENT = 48
+_SHARPNESSES = (0.9, 1.0, 1.1, 1.25, 1.4, 1.6, 1.8, 2.0, 2.25, 2.5)
+_SHARPNESS_PENALTY = 10.0
+# The time grows with the cube of this. An update puts its documents last, so those are the ones used.
+_MOST_DOCUMENTS = 4000
+_CELLS = 2_000_000
+
+
+class Residuals:
+    """A fitted model. Its state holds the sparse `(N, L)` dual `coefficients`, and the softmax's `sharpness`."""
+
+    def __init__(self, train: Points, state: State) -> None:
+        self._skipped = train.vectors.shape[0] - state["coefficients"].shape[0]
+        self._train = train.take(np.arange(self._skipped, train.vectors.shape[0]))
+        self.state = state
+
+    @classmethod
+    def fit(cls, train: Points, prior: Callable[[Points], Tensor], targets: sparse.csr_array) -> "Residuals":
+        """Fit `(N, L)` targets, whose rows add up to 1, or to 0 to be ignored. `prior` gives log probabilities."""
+        whole = train
+        latest = np.arange(targets.shape[0])[-_MOST_DOCUMENTS:]
+        train = whole.take(latest)
+        targets = targets[latest]
+        parts = chunks(np.arange(targets.shape[0]), 1 + _CELLS // targets.shape[1])
+        expected = np.sum([prior(train.take(rows)).exp().sum(0).numpy() for rows in parts], axis=0)
+        active = _active_classes(expected, targets)
+        kernel = _kernel(train, train, train.vectors.T.tocsr())
+        start = torch.cat([_with_others_joined(prior(train.take(rows)), active) for rows in parts])
+        solved = _solve(kernel, start, torch.as_tensor(targets[:, active].toarray()))
+
+        sizes = largest(sparse.csr_array(solved.abs().numpy()), _COEFFICIENTS_A_DOCUMENT)
+        rows, columns = sizes.nonzero()
+        coefficients = sparse.csr_array((solved.numpy()[rows, columns], (rows, active[columns])), targets.shape)
+
+        sample = parts[0]
+        held_out = prior(train.take(sample)) + torch.as_tensor(kernel.fill_diagonal_(0)[sample].numpy() @ coefficients)
+        return cls(whole, {"coefficients": coefficients, "sharpness": _sharpness(held_out, targets[sample])})
+
+    def posterior(self, points: Points, prior: Tensor, own_rows: np.ndarray | None) -> Tensor:
+        """Return `(documents, L)` probabilities. For training documents, `own_rows` leaves each one's own part out."""
+        kernel = _kernel(points, self._train, self._by_term).numpy()
+        if own_rows is not None:
+            rows = np.flatnonzero(own_rows >= self._skipped)
+            kernel[rows, own_rows[rows] - self._skipped] = 0
+        logits = prior + torch.as_tensor(kernel @ self.state["coefficients"])
+        return (self.state["sharpness"] * logits).softmax(1)
+
+    @cached_property
+    def _by_term(self) -> sparse.csr_array:
+        return self._train.vectors.T.tocsr()
+
+
+def _kernel(points: Points, train: Points, train_by_term: sparse.csr_array) -> Tensor:
+    lexical = torch.as_tensor(dense_product(points.vectors, train_by_term))
+    if points.embeddings is None or train.embeddings is None:
+        return kernel_of(lexical, None)
+    return kernel_of(lexical, torch.as_tensor(points.embeddings) @ torch.as_tensor(train.embeddings).T)
+
+
+def _active_classes(expected: np.ndarray, targets: sparse.csr_array) -> np.ndarray:
+    """Return the classes to solve for, given how many documents the prior `expected` each to have."""
+    has_documents = targets.sum(axis=0) > 0
+    order = np.lexsort((-expected, ~has_documents))
+    return np.sort(order[: has_documents.sum() + _MOST_LOWERED])
+
+
+def _with_others_joined(logits: Tensor, active: np.ndarray) -> Tensor:
+    """Return the logits of the active classes, followed by one for all the others."""
+    others = logits.index_fill(1, torch.as_tensor(active), -torch.inf).logsumexp(1, keepdim=True)
+    return torch.cat([logits[:, active], others], 1)
+
+
+def _solve(kernel: Tensor, start: Tensor, targets: Tensor) -> Tensor:
+    """Return the dual coefficients. The logits at the `start` have a last column that has no target, and stays."""
+    hessian = _CURVATURE * kernel
+    hessian.diagonal().add_(1 / _PRIOR_VARIANCE)
+    inverse = torch.cholesky_inverse(torch.linalg.cholesky(hessian))
+    coefficients = torch.zeros_like(targets)
+    logits = start.clone()
+    totals = targets.sum(1, keepdim=True)
+    for _ in range(_STEPS):
+        gradient = targets - totals * logits.softmax(1)[:, :-1] - coefficients / _PRIOR_VARIANCE
+        step = inverse @ gradient
+        coefficients += step
+        # This is `kernel @ step`, by the definition of the inverse.
+        logits[:, :-1] += (gradient - step / _PRIOR_VARIANCE) / _CURVATURE
+    return coefficients
+
+
+def _sharpness(logits: Tensor, targets: sparse.csr_array) -> float:
+    """Return the factor on held-out logits that makes the targets likeliest. It changes no document's best class."""
+    gold = torch.as_tensor(targets.toarray())
+
+    def loss(factor: float) -> float:
+        return _SHARPNESS_PENALTY * math.log(factor) ** 2 - float(((factor * logits).log_softmax(1) * gold).sum())
+
+    return min(_SHARPNESSES, key=loss)

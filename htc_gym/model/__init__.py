@@ -1,0 +1,1 @@
+"""A trained model, and all that it needs to predict. Start at `Model.predict`."""

@@ -1,1 +1,0 @@
-"""Whole jobs: training a model, predicting with it and evaluating it."""

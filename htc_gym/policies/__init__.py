@@ -1,1 +1,0 @@
-"""The networks that score actions. `htc_gym.learning` trains them."""

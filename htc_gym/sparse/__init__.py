@@ -1,0 +1,1 @@
+"""Operations on sparse matrices that SciPy lacks, or does too slowly."""

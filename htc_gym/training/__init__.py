@@ -1,0 +1,1 @@
+"""Making a model: training a new one, and updating an old one."""

@@ -1,0 +1,201 @@
+"""One training run, from settings to a saved model: load, encode, fit, calibrate, score and save."""
+
+import time
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from htc_gym.agents.base import Agent
+from htc_gym.agents.learning.loop import Stage
+from htc_gym.agents.registry import agent_class
+from htc_gym.config.layering import merge
+from htc_gym.config.settings import TrainConfig
+from htc_gym.corpus import SPLITS, Corpus, Split
+from htc_gym.datasets.loading import load_corpus
+from htc_gym.encoders.pinned_options import as_begun, with_model_folder, with_pin
+from htc_gym.encoders.registry import encoder_class
+from htc_gym.envs.task import Task
+from htc_gym.model.assignable import assignable_labels
+from htc_gym.model.model import Model
+from htc_gym.model.own_data import load_as_trained
+from htc_gym.model.scoring import all_measures
+from htc_gym.model.sources import input_files, require_same_sources, source_digests, user_code
+from htc_gym.runs import folder
+from htc_gym.runs.documents import KeptDocuments
+from htc_gym.runs.guard import require_not_input
+from htc_gym.runs.resuming import begin, recorded_sources, require_same_data, resumed_settings
+from htc_gym.runs.tracking import Tracker, eval_tags
+from htc_gym.training.health import label_counts, report_health, report_taxonomy_health, warn_of_unseen
+from htc_gym.training.inferred_limits import INFERRED, infer_limits
+from htc_gym.utils.devices import resolve_device, seeded
+from htc_gym.utils.errors import InputError
+from htc_gym.utils.processes import barrier, group, is_main_process
+from htc_gym.utils.progress import log
+from htc_gym.utils.validation import validate
+
+
+def train(config: TrainConfig, out: Path | None = None, corpus: Corpus | None = None) -> Model:
+    """Train on `corpus`, or else on the data that `config` names.
+
+    With `out`, the run is written to that folder, and training resumes from any checkpoints in it. The caller holds
+    the folder's lock.
+    """
+    started = time.perf_counter()
+    if out is not None and not folder.is_unfinished(out):
+        folder.require_unused(out)
+
+    # 1. Load the corpus, and adopt the limits that all its training documents fit.
+    corpus = load_corpus(config) if corpus is None else corpus
+    _report_corpus(corpus)
+    sources = source_digests(config)
+    inferred = infer_limits(config, corpus.taxonomy, corpus.train.gold)
+    config = config.model_copy(update=inferred)
+
+    # 2. Fit the encoder. The run is begun only afterwards, so that bad data or settings leave nothing behind.
+    task, agent = _encode(config, corpus)
+    config = agent.config
+    barrier()
+    if out is not None and is_main_process():
+        begin(out, config, corpus, sources)
+    barrier()
+
+    # 3. Fit the agent.
+    model = Model(agent)
+    if config.keep_documents:
+        model.documents = KeptDocuments.of(corpus)
+    else:
+        gold = [corpus.split(name).gold for name in {"dev", *config.learned_splits}]
+        model.filing = assignable_labels(corpus.taxonomy, gold)
+    checkpoints = out and out / folder.CHECKPOINTS
+    with closing(Tracker(out and out / folder.CURVES, checkpoints)) as tracker:
+        tracker.log_config(config)
+        stages = _fit(agent, task, tracker)
+        if not stages and len(corpus.dev):
+            stages = [Stage("final", 0, model.evaluate(corpus.dev, task.features("dev")))]
+            tracker.log(eval_tags(stages[0].dev), tracker.step)
+
+    # 4. Calibrate its scores on dev.
+    if len(corpus.dev):
+        model.calibrate(corpus.dev, task.features("dev"))
+
+    # 5. Score it on test, unless a refit that never sees that split will be scored instead.
+    model.results = {
+        "documents": {name: len(corpus.split(name)) for name in SPLITS},
+        "corpus": corpus.fingerprint,
+        "sources": sources,
+        INFERRED: list(inferred),
+        "text_columns": list(corpus.text_columns),
+        "stages": [stage._asdict() for stage in stages],
+        "training_seconds": time.perf_counter() - started,
+    }
+    if config.keep_documents:  # A hash would let anyone test whether the run has seen a text.
+        model.results[folder.TRAINED_ON] = corpus.trained_on(config.learned_splits)
+    if len(corpus.test) and config.refit != "dev":
+        model.results["test"] = all_measures(model, corpus.test, partial(task.features, "test"))
+
+    # 6. If asked, encode and fit again on more splits. The dev scores and the calibration stay those of the first fit.
+    if config.refit:
+        learned = Split.join([corpus.split(name) for name in config.learned_splits])
+        log.info("Refitting on the %d documents of %s", len(learned), ", ".join(config.learned_splits))
+        nothing = learned.take(np.arange(0))
+        joined = replace(corpus, train=learned, dev=nothing, test=nothing)
+        task, model.agent = _encode(agent.config_for_refit(stages), joined)
+        _fit(model.agent, task, Tracker(None, checkpoints and checkpoints / "refit"))
+    if len(corpus.test) and config.refit == "dev":
+        model.results["test"] = all_measures(model, corpus.test)
+
+    # 7. Save. That deletes the checkpoints, so every process must have finished with them.
+    barrier()
+    if out is not None and is_main_process():
+        model.write(out)
+    return model
+
+
+def train_or_resume(settings: Mapping[str, Any], out: Path, model_folder: Path | None = None) -> Model:
+    """Return the finished run in `out`, after whatever training it still lacks. The caller holds the folder's lock."""
+    resumed = resumed_settings(out, settings)
+    # A folder may come from anyone, so it alone never decides that code is imported.
+    stored = validate(TrainConfig, resumed)
+    for key, name in user_code(stored).items():
+        if user_code(validate(TrainConfig, settings)).get(key) != name:
+            raise InputError(f"{out} needs the code of {name}. To resume it, name that {key} again")
+    require_same_sources(out, recorded_sources(out), with_model_folder(stored, model_folder))
+    if folder.is_finished(out):
+        model = Model.load(out, settings.get("device", "auto"), trust_code=True, model_folder=model_folder)
+        derived = model.taxonomy if model.taxonomy.derived else None  # A taxonomy's file must be unchanged too.
+        require_same_data(out, model.results.get("corpus"), load_as_trained(stored, model.results, derived))
+        log.info("%s is finished already", out)
+        # The data may have moved since the run was stored.
+        model.agent.config = model.agent.config.model_copy(update={"data": stored.data, "taxonomy": stored.taxonomy})
+        return model
+    config = with_model_folder(resolve_config(resumed), model_folder)
+    if not folder.settings_file(out).exists():
+        return train(config, out)
+    config = as_begun(config)
+    for file in folder.run_files(out):
+        require_not_input(file, input_files(config))
+    _, begun = folder.read_manifest(folder.settings_file(out))
+    return train(config, out, load_as_trained(config, begun))
+
+
+def resolve_config(settings: Mapping[str, Any]) -> TrainConfig:
+    """Lay the user's settings over the agent's defaults, and those over the encoder's. Refuse what cannot train."""
+    asked = validate(TrainConfig, settings)
+    agent = agent_class(asked.agent, asked.ask is not None)
+    validate(agent.Options, asked.agent_options, "agent_options")
+    defaults = agent.defaults(settings)
+    encoder = encoder_class(settings.get("encoder") or defaults.get("encoder", asked.encoder))
+    defaults = encoder.training_defaults | defaults
+    # A reward of the user's replaces the agent's whole, so that `cost=0.02` means the same here as in an env.
+    if "reward" in settings:
+        defaults.pop("reward", None)
+    config = validate(TrainConfig, merge(defaults, settings))
+    if not encoder.describes_documents:
+        raise InputError(f"the {config.encoder} encoder gives an agent nothing to read: it is for policies of your own")
+    if group.size > 1 and not agent.shares_training:
+        raise InputError(f"the {config.agent} agent trains in one process, so leave torchrun out")
+    resolve_device(config.device)
+    return config
+
+
+def _report_corpus(corpus: Corpus) -> None:
+    sizes = " / ".join(f"{len(corpus.split(name)):,}" for name in SPLITS)
+    log.info("%s train / dev / test documents, %d labels", sizes, len(corpus.taxonomy))
+    if not len(corpus.train):
+        log.info("No training document is labelled, so texts are matched with what the taxonomy says of each label")
+        report_taxonomy_health(corpus.taxonomy)
+        return
+    if not corpus.train.gold.nnz:
+        raise InputError("no training document has a label")
+    report_health(corpus)
+    unseen = (label_counts(corpus, ("train",)) == 0) & (label_counts(corpus, ("dev", "test")) > 0)
+    warn_of_unseen([corpus.taxonomy.labels[label] for label in np.flatnonzero(unseen)])
+
+
+def _encode(config: TrainConfig, corpus: Corpus) -> tuple[Task, Agent]:
+    """Return the task with its encoder fitted, and an untrained agent on that encoder."""
+    task = Task(config, corpus)
+    log.info("Encoding with %s", config.encoder)
+    kind = agent_class(config.agent, config.ask is not None)
+    if not len(corpus.train) and (kind.needs_labels or task.encoder.needs_labels):
+        needy = f"{config.agent} agent" if kind.needs_labels else f"{config.encoder} encoder"
+        raise InputError(f"no document has a label, which the {needy} needs. The default agent and encoder do not")
+    task.fit_encoder()
+    with seeded(config.seed, torch.device("cpu")):
+        agent = kind(with_pin(config, task.encoder), task.encoder)
+    if config.ask is not None and not agent.asks:
+        log.warning("The %s agent asks no questions, so `ask` changes nothing in its predictions", config.agent)
+    if agent.uses_belief:
+        agent.belief = task.belief
+    return task, agent
+
+
+def _fit(agent: Agent, task: Task, tracker: Tracker) -> list[Stage]:
+    with seeded(agent.config.seed, resolve_device(agent.config.device)):
+        return agent.fit(task, tracker) or []
