@@ -12,6 +12,9 @@ from htc_gym._version import __version__
 from htc_gym.config.settings import TrainConfig
 from htc_gym.io.output import PRIVATE_FOLDER, is_draft, write_atomically
 from htc_gym.runs import migrate
+from htc_gym.runs.migrate_agents import migrate_agents
+from htc_gym.runs.migrate_encoders import migrate_encoders
+from htc_gym.runs.migrate_evidence import migrate_evidence
 from htc_gym.runs.store import State, load_state, save_state
 from htc_gym.runs.taxonomy_file import dump_taxonomy, load_taxonomy
 from htc_gym.taxonomy import Taxonomy
@@ -202,7 +205,9 @@ def read_run(folder: Path) -> SavedRun:
     taxonomy = load_taxonomy(folder / "taxonomy.tsv")
     taxonomy.derived = bool(manifest.get("derived_taxonomy"))
     encoder, agent = load_state(folder, "encoder"), load_state(folder, "agent")
-    agent = migrate.agent_state(agent, int(manifest["format_version"]))
+    version = int(manifest["format_version"])
+    encoder = migrate_encoders(migrate_evidence(encoder, config, version), config, version)
+    agent = migrate_agents(migrate.agent_state(agent, version), config, version)
     documents = load_state(folder, "documents") if has_documents else None
     return SavedRun(config, taxonomy, encoder, agent, manifest["results"], documents)
 
