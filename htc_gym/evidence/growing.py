@@ -1,5 +1,7 @@
 """The rows of the training set: one for each distinct document, to which more can be added."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import sparse
 
@@ -14,13 +16,21 @@ from htc_gym.utils.arrays import chunks
 _SAME = 1 - 1e-5
 
 
-def distinct(documents: Documents) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return a row for each distinct document in random order, each document's place among those, and their keys."""
+class Distinct(NamedTuple):
+    """The D distinct documents among N, in a fixed random order."""
+
+    rows: np.ndarray  # (D,): the row of each one's first copy
+    copy_of: np.ndarray  # (N,): for each document, which of the D it is a copy of
+    keys: np.ndarray  # uint64 (D,): their hashes
+
+
+def distinct(documents: Documents) -> Distinct:
+    """Group the documents that are copies of each other. Texts that differ only in case are copies."""
     if documents.vectors is None:
         documents = Documents(documents.ids, [text.casefold() for text in documents.full_texts()])
     keys, first, inverse = np.unique(documents.hashes(), return_index=True, return_inverse=True)
     order = np.argsort(first)[np.random.default_rng(0).permutation(len(first))]
-    return first[order], np.argsort(order)[inverse], keys[order]
+    return Distinct(first[order], np.argsort(order)[inverse], keys[order])
 
 
 def merge_copies(

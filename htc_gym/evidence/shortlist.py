@@ -146,7 +146,11 @@ def _relation_table(taxonomy: Taxonomy) -> np.ndarray:
 
 
 def label_facts(taxonomy: Taxonomy, gold: sparse.csr_array) -> np.ndarray:
-    """`(L, facts)`: each label's place in the taxonomy, and how the training documents use it."""
+    """Return `(L, 6)` features of the labels, from the `(N, L)` training gold, which is closed over ancestors.
+
+    They are a label's log frequency, its log share of its commonest parent's documents, the share of its documents
+    that also have one of its children, its level, the log of 1 + its number of children, and its number of parents.
+    """
     children = taxonomy.children.astype(np.float64)
     # A label with no documents counts as having one, which is how a label of one looks to that document.
     frequency = np.maximum(gold.sum(axis=0, dtype=np.float64), 1)
