@@ -22,6 +22,7 @@ from htc_gym.utils.validation import Settings, validate
 
 if TYPE_CHECKING:
     from htc_gym.encoders.networks.base import Network
+    from htc_gym.encoders.vectoriser import Vectoriser
 
 _PART = 4096
 # With `keep_documents=false`, a run holds no term, and no label's weights, that fewer documents than this have.
@@ -57,6 +58,7 @@ class Encoder(ABC):
         keeps_documents: False if its state may hold nothing of a single document, and no term of fewer than three.
         unlabelled: The documents that have no labels yet, if there are any.
         dev: The dev split, if there is one and no training document has a label. It may only choose among settings.
+        vectoriser: The fitted tf-idf vectoriser of `lsa` and `sparse`. None for any other encoder.
 
     Raises:
         InputError: If `options` do not fit `Options`.
@@ -87,6 +89,7 @@ class Encoder(ABC):
     needs_labels: ClassVar[bool] = True
     unlabelled: Documents | None = None
     dev: Split | None = None
+    vectoriser: "Vectoriser | None" = None
     keeps_documents = True
     shortlist_size: int
     token_rules = 2  # The setting of that name, for the built-in encoders that split texts into words

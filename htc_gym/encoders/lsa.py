@@ -19,9 +19,11 @@ class LsaEncoder(Encoder):
         vocabulary: PositiveInt = 50_000
 
     cached = True
+    vectoriser: Vectoriser
+    _vectoriser = property(lambda self: self.vectoriser)
 
     def fit(self, train: Split) -> Features:
-        self._vectoriser, vectors = Vectoriser.fit(
+        self.vectoriser, vectors = Vectoriser.fit(
             train.documents, "words", self.options.vocabulary, self.token_rules, fewest=self.fewest_documents
         )
         rank = min(self.options.dimensions, *vectors.shape)
@@ -32,16 +34,16 @@ class LsaEncoder(Encoder):
         return self._project(vectors)
 
     def transform(self, documents: Documents) -> Features:
-        return self._project(self._vectoriser.transform(documents))
+        return self._project(self.vectoriser.transform(documents))
 
     def spaces(self) -> dict[str, spaces.Box]:
         return {"document": spaces.Box(-1, 1, (self.options.dimensions,), np.float32)}
 
     def get_state(self) -> State:
-        return {"vectoriser": self._vectoriser.state, "projection": self._projection}
+        return {"vectoriser": self.vectoriser.state, "projection": self._projection}
 
     def set_state(self, state: State) -> None:
-        self._vectoriser, self._projection = Vectoriser(state["vectoriser"]), state["projection"]
+        self.vectoriser, self._projection = Vectoriser(state["vectoriser"]), state["projection"]
 
     def _project(self, vectors: sparse.csr_array) -> np.ndarray:
         dense = vectors @ self._projection

@@ -18,19 +18,22 @@ class SparseEncoder(Encoder):
         vocabulary: PositiveInt = 100_000
         max_entries: PositiveInt = 512
 
+    vectoriser: Vectoriser
+    _vectoriser = property(lambda self: self.vectoriser)
+
     def fit(self, train: Split) -> Features:
-        self._vectoriser, vectors = Vectoriser.fit(
+        self.vectoriser, vectors = Vectoriser.fit(
             train.documents, "words", self.options.vocabulary, self.token_rules, fewest=self.fewest_documents
         )
         return self._keep_largest(vectors)
 
     def transform(self, documents: Documents) -> Features:
-        return self._keep_largest(self._vectoriser.transform(documents))
+        return self._keep_largest(self.vectoriser.transform(documents))
 
     def spaces(self) -> dict[str, spaces.Box]:
         shape = (self.options.max_entries,)
         return {
-            "indices": spaces.Box(0, self._vectoriser.width, shape, np.int64),
+            "indices": spaces.Box(0, self.vectoriser.width, shape, np.int64),
             "values": spaces.Box(-1, 1, shape, np.float32),
         }
 
@@ -39,10 +42,10 @@ class SparseEncoder(Encoder):
         return lambda rows: dict(zip(("indices", "values"), ragged.padded(rows, self.options.max_entries), strict=True))
 
     def get_state(self) -> State:
-        return self._vectoriser.state
+        return self.vectoriser.state
 
     def set_state(self, state: State) -> None:
-        self._vectoriser = Vectoriser(state)
+        self.vectoriser = Vectoriser(state)
 
     def _keep_largest(self, vectors: sparse.csr_array) -> sparse.csr_array:
         for row in np.flatnonzero(np.diff(vectors.indptr) > self.options.max_entries):
