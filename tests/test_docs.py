@@ -6,21 +6,42 @@ from pathlib import Path
 
 import pytest
 
+from htc_gym.cli import main
 from htc_gym.config.settings import RewardConfig, TrainConfig
 from tests.helpers import SHOP, cli, shop_rows, succeed, write_corpus
 
 ROOT = Path(__file__).parents[1]
-PAGES = {
-    page.stem: page for page in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
-}
-BLOCKS = {
-    name: blocks
-    for name, page in PAGES.items()
-    if (blocks := re.findall(r"```(python|sh|toml)\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL))
-}
+DOCS = ROOT / "docs"
+PAGES = {page.relative_to(ROOT).as_posix(): page for page in sorted([*ROOT.glob("*.md"), *DOCS.glob("*.md")])}
+EXAMPLE = re.compile(r"```(python|sh|toml)\n(.*?)```", re.DOTALL)
+CODE_BLOCK = re.compile(r"```.*?```", re.DOTALL)
 # These install packages, run the tests or serve a page.
 NOT_RUN = re.compile(r"^(scripts/(demo|test)|\. |python -m venv|tensorboard).*", re.MULTILINE)
 SHORT = ["--set", "epochs=1", "--set", "rl_epochs=1", "--set", "hidden_size=16"]
+
+
+def read(page):
+    return page.read_text(encoding="utf-8")
+
+
+def prose(page):
+    """The page without its code blocks, whose comments would pass for headings."""
+    return CODE_BLOCK.sub("", read(page))
+
+
+def relative_links(page):
+    """The file and the anchor of each link or image. The anchor is empty if there is none."""
+    links = []
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / file if file else page
+        links.append((target.resolve(), anchor))
+    return links
+
+
+def anchors(page):
+    """The anchors that GitHub gives the page's headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
 def commands(script):
@@ -63,7 +84,7 @@ def run_shell(script, bert, monkeypatch, capsys):
         assert "failed" not in result.stderr
 
 
-@pytest.mark.parametrize("page", BLOCKS)
+@pytest.mark.parametrize("page", [name for name, page in PAGES.items() if EXAMPLE.search(read(page))])
 def test_a_pages_examples_run_in_order(page, bert, tmp_path, monkeypatch, capsys):
     """With a tiny corpus and model in place of those that they name."""
     monkeypatch.chdir(tmp_path)
@@ -78,13 +99,14 @@ def test_a_pages_examples_run_in_order(page, bert, tmp_path, monkeypatch, capsys
     (tmp_path / "agents").symlink_to(ROOT / "agents")
     (tmp_path / "new.txt").write_text("boots for the mud\n")
     (tmp_path / "glove.txt").write_text("".join(f"{word} 0.1 0.2\n" for word in rows[0]["text"].split()))
-    products = re.search(r"```text\n(.*?)```", PAGES["README"].read_text(encoding="utf-8"), re.DOTALL)[1]
+    products = re.search(r"```text\n(.*?)```", read(ROOT / "README.md"), re.DOTALL)[1]
     for name in ("products.csv", "tickets.csv"):
         (tmp_path / name).write_text(products + products.partition("\n")[2] * 5)
     names = {}
-    for language, code in BLOCKS[page]:
-        if named := re.match(r"# (\w+\.py)\n", code):
-            (tmp_path / named[1]).write_text(code)
+    for language, code in EXAMPLE.findall(read(PAGES[page])):
+        file_name = re.match(r"# (\w+\.py)\n", code)
+        if file_name:
+            (tmp_path / file_name[1]).write_text(code)
         elif language == "python":
             exec(code, names)
         elif language == "toml":
@@ -96,17 +118,38 @@ def test_a_pages_examples_run_in_order(page, bert, tmp_path, monkeypatch, capsys
 
 @pytest.mark.parametrize("page", PAGES)
 def test_every_link_leads_somewhere(page):
-    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page].read_text(encoding="utf-8")):
-        target = PAGES[page].parent / file if file else PAGES[page]
+    for target, anchor in relative_links(PAGES[page]):
         assert target.exists()
         if anchor:
-            titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+            assert anchor in anchors(target), target
 
 
-@pytest.mark.parametrize(("model", "page"), [(TrainConfig, "settings.md"), (RewardConfig, "rewards.md")])
+def test_the_index_lists_every_page():
+    index = DOCS / "README.md"
+    listed = {target for target, _ in relative_links(index)}
+    assert [page.name for page in DOCS.glob("*.md") if page != index and page.resolve() not in listed] == []
+
+
+def test_every_picture_is_shown():
+    linked = set()
+    for page in PAGES.values():
+        linked.update(target for target, _ in relative_links(page))
+    assert [picture.name for picture in DOCS.glob("*.png") if picture.resolve() not in linked] == []
+
+
+def test_the_paths_in_the_guide_for_contributors_exist():
+    paths = re.findall(r"`([\w./-]+(?:/|\.py))`", prose(ROOT / "CONTRIBUTING.md"))
+    assert [path for path in paths if not (ROOT / path).exists() and not (ROOT / "htc_gym" / path).exists()] == []
+
+
+def test_every_command_is_documented():
+    text = read(DOCS / "commands.md")
+    assert [name for name in main.commands if f"| `{name} " not in text] == []
+
+
+@pytest.mark.parametrize(("model", "page"), [(TrainConfig, "settings.md"), (RewardConfig, "environment.md")])
 def test_every_setting_is_documented(model, page):
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    text = read(DOCS / page)
     assert [name for name in model.model_fields if f"`{name}`" not in text] == []
 
 
