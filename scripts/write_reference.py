@@ -38,50 +38,69 @@ NOT_PUBLIC = {
     "uses_belief",
     "apply",
 }
+SECTION_TITLE = re.compile(r"^(Args|Attributes|Returns|Raises|Example):\n", re.MULTILINE)
+DOCTEST = re.compile(r"^ *>>> .*(\n.+)*", re.MULTILINE)
 
 
 def public_objects() -> dict[str, object]:
-    modules = map(importlib.import_module, MODULES)
-    found = {
-        f"{module.__name__}.{name}": getattr(module, name) for module in modules for name in sorted(module.__all__)
-    }
-    return {name: value for name, value in found.items() if not inspect.ismodule(value)}
+    """The public classes and functions, by their dotted names."""
+    objects = {}
+    for module in map(importlib.import_module, MODULES):
+        for name in sorted(module.__all__):
+            value = getattr(module, name)
+            if not inspect.ismodule(value):
+                objects[f"{module.__name__}.{name}"] = value
+    return objects
 
 
 def documented_members(owner: object) -> dict[str, object]:
-    names = (
-        [name for name in vars(owner) if name[0] != "_" and name not in NOT_PUBLIC] if inspect.isclass(owner) else []
-    )
-    members = {name: getattr(owner, name) for name in names}
-    return {
-        name: member
-        for name, member in members.items()
-        if (inspect.isroutine(member) or isinstance(member, property))
-        and member.__doc__
-        and not name.endswith("_request")  # scikit-learn adds these.
-    }
+    """The public methods and properties that a class defines with a docstring. A function has none."""
+    if not inspect.isclass(owner):
+        return {}
+    members = {}
+    for name in vars(owner):
+        added_by_sklearn = name.endswith("_request")
+        if name.startswith("_") or name in NOT_PUBLIC or added_by_sklearn:
+            continue
+        member = getattr(owner, name)
+        is_method_or_property = inspect.isroutine(member) or isinstance(member, property)
+        if is_method_or_property and member.__doc__:
+            members[name] = member
+    return members
 
 
-def call(name: str, value: object) -> str:
+def signature(name: str, value: object) -> str:
     """The name with its parameters and their defaults. The annotations are left out, since Args explains them."""
     if not callable(value) or (inspect.isclass(value) and issubclass(value, Exception)):
         return name
     parameters = [
-        p.replace(annotation=p.empty) for p in inspect.signature(value).parameters.values() if p.name != "self"
+        parameter.replace(annotation=parameter.empty)
+        for parameter in inspect.signature(value).parameters.values()
+        if parameter.name != "self"
     ]
     return name + str(inspect.Signature(parameters))
 
 
+def as_list(section: str) -> str:
+    """Turn the `name: meaning` entries of a docstring's section into a Markdown list."""
+    section = re.sub(r"^ +", "  ", section, flags=re.MULTILINE)
+    return re.sub(r"^([\w*, ]+?):", r"- `\1`:", section, flags=re.MULTILINE)
+
+
+def as_code_block(example: re.Match[str]) -> str:
+    return f"```pycon\n{textwrap.dedent(example[0])}\n```"
+
+
 def as_markdown(docstring: str) -> str:
     """Turn the sections of a Google-style docstring into lists, and its examples into code blocks."""
-    text, *sections = re.split(r"^(Args|Attributes|Returns|Raises|Example):\n", inspect.cleandoc(docstring), flags=re.M)
-    for title, body in zip(sections[::2], map(textwrap.dedent, sections[1::2]), strict=True):
+    parts = SECTION_TITLE.split(inspect.cleandoc(docstring))
+    text = parts[0]
+    for title, section in zip(parts[1::2], parts[2::2], strict=True):
+        section = textwrap.dedent(section)
         if title in ("Args", "Attributes", "Raises"):
-            body = re.sub(r"^([\w*, ]+?):", r"- `\1`:", re.sub(r"^ +", "  ", body, flags=re.M), flags=re.M)
-        text = f"{text.strip()}\n\n**{title}**\n\n{body}"
-    return re.sub(
-        r"^ *>>> .*(\n.+)*", lambda code: f"```pycon\n{textwrap.dedent(code[0])}\n```", text, flags=re.M
-    ).strip()
+            section = as_list(section)
+        text = f"{text.strip()}\n\n**{title}**\n\n{section}"
+    return DOCTEST.sub(as_code_block, text).strip()
 
 
 def reference() -> str:
@@ -90,9 +109,10 @@ def reference() -> str:
         "`scripts/write_reference.py` writes this page from the docstrings, whose examples the tests run.",
     ]
     for name, value in public_objects().items():
-        parts += [f"## {name}", f"`{call(name.rpartition('.')[2], value)}`", as_markdown(value.__doc__)]
+        short_name = name.rpartition(".")[2]
+        parts += [f"## {name}", f"`{signature(short_name, value)}`", as_markdown(value.__doc__)]
         for member_name, member in documented_members(value).items():
-            parts += [f"### `{call(member_name, member)}`", as_markdown(member.__doc__)]
+            parts += [f"### `{signature(member_name, member)}`", as_markdown(member.__doc__)]
     return "\n\n".join(parts) + "\n"
 
 

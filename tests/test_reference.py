@@ -27,7 +27,10 @@ def listed(first_cell):
     """The names in the rows of architecture.md's tables whose first cell matches, each with that cell."""
     page = SCRIPT["PAGE"].with_name("architecture.md").read_text(encoding="utf-8")
     rows = re.findall(rf"^\| ({first_cell}) \| (.*) \|$", page, re.MULTILINE)
-    return {(cell.strip("`"), name) for cell, names in rows for name in re.findall(r"`(.+?)`", names)}
+    pairs = set()
+    for cell, names in rows:
+        pairs.update((cell.strip("`"), name) for name in re.findall(r"`(.+?)`", names))
+    return pairs
 
 
 def test_the_architecture_lists_every_public_name():
@@ -42,9 +45,12 @@ def test_the_architecture_has_every_part_of_the_package_in_the_order_of_imports(
     root = SCRIPT["PAGE"].parents[1]
     table = SCRIPT["PAGE"].with_name("architecture.md").read_text(encoding="utf-8").partition("\n## ")[0]
     rows = [re.findall(r"`(\w+)/?`", cell) for cell in re.findall(r"^\| (`.+?) \|", table, re.MULTILINE)]
-    row_of = {name: at for at, names in enumerate(rows) for name in names}
+    row_of = {}
+    for row, names in enumerate(rows):
+        row_of.update(dict.fromkeys(names, row))
     layers = tomllib.loads((root / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"][0]["layers"]
-    order = [row_of[name] for layer in layers for name in layer.split(" | ") if name[0] != "_"]
+    parts = " | ".join(layers).split(" | ")
+    order = [row_of[name] for name in parts if not name.startswith("_")]
     assert order == sorted(order, reverse=True)
     assert len(order) == len(row_of)
 
@@ -73,12 +79,14 @@ def test_a_docstring_explains_every_argument(name):
 def test_a_public_name_has_examples_that_run(name, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "mine", None)  # Examples define this module.
-    runner, value = doctest.DocTestRunner(), PUBLIC.get(name, htc_gym)
+    runner = doctest.DocTestRunner()
+    value = PUBLIC.get(name, htc_gym)
     with mock.patch.dict(gym.registry):
         for test in doctest.DocTestFinder(recurse=name in PUBLIC).find(value, name):
             runner.run(test)
     assert ">>>" in value.__doc__
-    assert runner.tries > 0 == runner.failures
+    assert runner.tries > 0
+    assert runner.failures == 0
 
 
 def test_help_introduces_the_package_and_lists_its_names():
