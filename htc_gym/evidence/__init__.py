@@ -9,8 +9,8 @@ docs/evidence.md has the method. The rest of the package uses only the names bel
 - `distinct` finds the documents that are copies of each other.
 """
 
+from htc_gym.evidence.copies import distinct
 from htc_gym.evidence.encoder import EvidenceEncoder
-from htc_gym.evidence.growing import distinct
 from htc_gym.evidence.shortlist import label_facts
 from htc_gym.evidence.term_space import TermSpace, training_gold
 

@@ -1,6 +1,11 @@
-"""The scores of all signals side by side, and the logistic regression that blends them."""
+"""The scores of all signals side by side, and the logistic regression that blends them.
 
-from typing import NamedTuple
+Shapes use N for documents, L for labels, C for a document's candidate labels and S for the signals' scores.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -9,11 +14,20 @@ from torch import Tensor
 
 from htc_gym.corpus import ENOUGH_WITH_PEERS, share_with_peers
 from htc_gym.evidence.candidates import choose_candidates
-from htc_gym.evidence.signals.base import Batch, Signal
-from htc_gym.utils.arrays import as_numpy
+from htc_gym.evidence.signals.base import Batch, Signal, TrainingSet
+from htc_gym.utils.arrays import as_numpy, chunks
+from htc_gym.utils.progress import track
+from htc_gym.utils.threads import map_in_threads, workers
 
-_PRIOR_BIAS, _PRIOR_STRENGTH, _STRENGTH_AT_THE_START = -1.5, 2.0, 30.0
-_MOST_STEPS, _SWEEPS, _LEAST_GAIN = 40, 200, 1e-2
+_PRIOR_BIAS = -1.5
+# The strength of the L2 penalty towards the prior weights, and how much is added while no label has documents.
+_PENALTY = 2.0
+_PENALTY_WITHOUT_COVERAGE = 30.0
+# The documents that a thread scores at once. It takes twice as many if only their candidates are scored.
+_LARGEST_PART = 2048
+_FEWEST_FOR_A_THREAD = 128
+
+T = TypeVar("T")
 
 
 class SignalScores(NamedTuple):
@@ -24,7 +38,7 @@ class SignalScores(NamedTuple):
     columns: list[tuple[Signal, str]]  # For each of the S scores, its signal and the name that it has there
 
 
-def narrow(signals: list[Signal], batch: Batch) -> Batch:
+def prune(signals: list[Signal], batch: Batch) -> Batch:
     """If there are too many labels to score them all, have the signals nominate the batch's candidates."""
     train = signals[0].train
     if train.candidates and batch.candidates is None:
@@ -37,64 +51,89 @@ def narrow(signals: list[Signal], batch: Batch) -> Batch:
 
 
 def score_batch(signals: list[Signal], batch: Batch, held_out: bool) -> SignalScores:
-    narrow(signals, batch)
-    scored = [(signal, signal.score_held_out(batch) if held_out else signal.score(batch)) for signal in signals]
-    labels, columns = batch.candidates, [(signal, name) for signal, named in scored for name in named]
-    values = [as_numpy(part) for _, named in scored for part in named.values()]
-    if labels is not None:
-        # A signal may score all labels even though the batch has candidates.
-        values = [part if part.shape == labels.shape else np.take_along_axis(part, labels, 1) for part in values]
+    """Return every signal's scores. With `held_out`, these are training documents, scored without their own labels."""
+    prune(signals, batch)
+    columns = []
+    values = []
+    for signal in signals:
+        scores = signal.score_held_out(batch) if held_out else signal.score(batch)
+        for name, column in scores.items():
+            columns.append((signal, name))
+            values.append(as_numpy(column))
+
+    labels = None
+    if batch.candidates is not None:
+        labels = torch.from_numpy(batch.candidates)
+        values = [_at_candidates(column, batch.candidates) for column in values]
     stacked = np.concatenate(values, 1, dtype=np.float32).reshape(len(batch.rows), len(values), -1)
-    return SignalScores(None if labels is None else torch.from_numpy(labels), torch.from_numpy(stacked.mT), columns)
+    return SignalScores(labels, torch.from_numpy(stacked.mT), columns)
+
+
+def _at_candidates(column: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+    """A signal may score all labels even though the batch has candidates."""
+    if column.shape == candidates.shape:
+        return column
+    return np.take_along_axis(column, candidates, 1)
+
+
+def map_in_parts(work: Callable[[np.ndarray], T], rows: np.ndarray, train: TrainingSet) -> Iterator[T]:
+    """Yield the result of `work` on consecutive parts of the rows, which threads share.
+
+    Signals are cheaper in large batches, so parts are as large as memory and the number of threads allow.
+    """
+    threads = workers()
+    part_size = 2 * _LARGEST_PART if train.candidates else _LARGEST_PART
+    rounds: Iterable[np.ndarray] = chunks(rows, threads * part_size)
+    if len(rows) > 2 * threads * part_size:
+        rounds = track(rounds, "weighing evidence")
+    for round_rows in rounds:
+        if len(round_rows) <= _FEWEST_FOR_A_THREAD:
+            yield work(round_rows)
+        else:
+            count = min(threads, math.ceil(len(round_rows) / _FEWEST_FOR_A_THREAD))
+            yield from map_in_threads(work, np.array_split(round_rows, count), train.index.device)
+
+
+def prior_blend(scores: SignalScores) -> np.ndarray:
+    """Return the blend before any data: the signals' S prior weights, and then the bias."""
+    train = scores.columns[0][0].train
+    weights = [signal.prior_weights().get(name, 0.0) for signal, name in scores.columns]
+    return np.array([*weights, _PRIOR_BIAS * train.coverage])
 
 
 def fit_blend(scores: SignalScores, gold: np.ndarray) -> np.ndarray:
     """Fit one regression for all labels to `(N, C)` gold. Return its S weights, and then its bias."""
     train = scores.columns[0][0].train
-    coverage = train.coverage
+    prior = prior_blend(scores)
     # A few documents of a large taxonomy must not undo what the taxonomy alone gets right.
-    bias, strength = _PRIOR_BIAS * coverage, _PRIOR_STRENGTH + _STRENGTH_AT_THE_START * (1 - coverage) ** 4
-    prior = np.array([*(signal.prior_weights().get(name, 0.0) for signal, name in scores.columns), bias])
-    if not len(gold):
-        return prior
+    penalty = _PENALTY + _PENALTY_WITHOUT_COVERAGE * (1 - train.coverage) ** 4
     inputs = np.ones((len(prior), gold.size))
-    inputs[:-1] = scores.values.flatten(0, 1).T.cpu().numpy()
+    inputs[:-1] = scores.values.flatten(0, 1).T.numpy()
+    fitted = _logistic_regression(inputs, gold.ravel(), prior, penalty)
     # Holding out a label's only document makes every signal look useless. Where most are such, the priors stand.
-    learned = np.interp(share_with_peers(train.taxonomy, train.gold > 0), (0, ENOUGH_WITH_PEERS), (0, 1))
-    return learned * _regress(inputs, gold.ravel(), prior, strength) + (1 - learned) * prior
+    trust = np.interp(share_with_peers(train.taxonomy, train.gold > 0), (0, ENOUGH_WITH_PEERS), (0, 1))
+    return trust * fitted + (1 - trust) * prior
 
 
-def _regress(inputs: np.ndarray, targets: np.ndarray, prior: np.ndarray, strength: float) -> np.ndarray:
-    """Fit a logistic regression to `(weights, pairs)` inputs by projected Newton steps, with a pull towards `prior`."""
-    # Leaving a document out lowers its own labels' scores a little. A negative weight could learn to read that.
-    lowest = np.r_[np.zeros(len(prior) - 1), -np.inf]
+def _logistic_regression(inputs: np.ndarray, targets: np.ndarray, prior: np.ndarray, penalty: float) -> np.ndarray:
+    """Fit weights to `(weights, pairs)` inputs, with an L2 penalty towards `prior`. The last weight is the bias."""
+    from scipy.optimize import minimize
 
-    def loss_of(weights: np.ndarray) -> float:
+    # The solver works on the weights of standardised inputs. On the raw ones it takes twice as long, and may stall.
+    scales = inputs[:-1].std(axis=1) + 0.01
+    to_weights = np.diag(np.append(1 / scales, 1))
+    to_weights[-1, :-1] = -inputs[:-1].mean(axis=1) / scales
+
+    def loss_and_gradient(standardised: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = to_weights @ standardised
         logits = weights @ inputs
         softplus = np.maximum(logits, 0).sum() + np.log1p(np.exp(-abs(logits))).sum()
-        return softplus - logits @ targets + strength * np.square(weights - prior).sum() / 2
+        loss = softplus - logits @ targets + penalty * np.square(weights - prior).sum() / 2
+        gradient = inputs @ (special.expit(logits) - targets) + penalty * (weights - prior)
+        return loss, gradient @ to_weights
 
-    weights, loss = prior, loss_of(prior)
-    for _ in range(_MOST_STEPS):
-        probabilities = special.expit(weights @ inputs)
-        gradient = inputs @ (probabilities - targets) + strength * (weights - prior)
-        hessian = (inputs * (probabilities * (1 - probabilities))) @ inputs.T + strength * np.eye(len(prior))
-        target = _bounded_minimum(hessian, gradient, weights, lowest)
-        for share in 0.5 ** np.arange(20):
-            if (new_loss := loss_of(trial := weights + share * (target - weights))) <= loss:
-                break
-        weights, gain, loss = trial, loss - new_loss, new_loss
-        if gain < _LEAST_GAIN:
-            break
-    return weights
-
-
-def _bounded_minimum(hessian: np.ndarray, gradient: np.ndarray, start: np.ndarray, lowest: np.ndarray) -> np.ndarray:
-    """Minimise the quadratic model at `start` by coordinate descent, which is quick for so few weights."""
-    point, gradient = start.copy(), gradient.copy()
-    for _ in range(_SWEEPS):
-        for i, row in enumerate(hessian):
-            move = max(-gradient[i] / row[i], lowest[i] - point[i])
-            point[i] += move
-            gradient += move * row
-    return point
+    # Leaving a document out lowers its own labels' scores a little. A negative weight could learn to read that.
+    bounds = [(0, None)] * len(scales) + [(None, None)]
+    start = np.linalg.solve(to_weights, prior)
+    solution = minimize(loss_and_gradient, start, method="L-BFGS-B", jac=True, bounds=bounds, options={"ftol": 1e-12})
+    return to_weights @ solution.x

@@ -16,10 +16,11 @@ def by_rank(scores: sparse.csr_array, weight: float) -> sparse.csr_array:
     scores = scores.tocsr()
     rows = row_numbers(scores)
     order = np.lexsort((-scores.data, rows))
-    values = weight / (_RANK_OFFSET + np.arange(scores.nnz) - scores.indptr[rows]) * (scores.data[order] > 0)
-    ranks = sparse.csr_array((values.astype(np.float32), scores.indices[order], scores.indptr.copy()), scores.shape)
-    ranks.eliminate_zeros()
-    return ranks
+    ranks = np.arange(scores.nnz) - scores.indptr[rows]
+    values = weight / (_RANK_OFFSET + ranks) * (scores.data[order] > 0)
+    result = sparse.csr_array((values.astype(np.float32), scores.indices[order], scores.indptr.copy()), scores.shape)
+    result.eliminate_zeros()
+    return result
 
 
 def choose_candidates(
@@ -32,14 +33,20 @@ def choose_candidates(
         commonest: C labels that hold their ancestors, those first. They fill any places that are left.
     """
     count = len(commonest)
-    spare = np.tile(1e-7 / np.arange(1, 1 + count), size), np.tile(commonest, size), np.arange(size + 1) * count
-    total = sum(rankings, sparse.csr_array(spare, (size, len(taxonomy))))
-    # A label ranks just above the best below it.
-    lineages = taxonomy.lineage[total.indices]
+    tiny_scores = np.tile(1e-7 / np.arange(1, 1 + count), size)
+    starts = np.arange(size + 1) * count
+    fillers = sparse.csr_array((tiny_scores, np.tile(commonest, size), starts), (size, len(taxonomy)))
+    scores = _raise_ancestors(sum(rankings, fillers), taxonomy)
+    return np.sort(largest(scores, count).indices.reshape(size, count)).astype(np.int64)
+
+
+def _raise_ancestors(scores: sparse.csr_array, taxonomy: Taxonomy) -> sparse.csr_array:
+    """Return `(N, L)` scores in which each label ranks just above the best one below it."""
+    lineages = taxonomy.lineage[scores.indices]
     lengths = np.diff(lineages.indptr)
-    keys, places = np.unique(row_numbers(total).repeat(lengths) * len(taxonomy) + lineages.indices, return_inverse=True)
-    best = np.zeros(len(keys))
-    np.maximum.at(best, places, total.data.repeat(lengths))
-    rows, labels = np.divmod(keys, len(taxonomy))
-    closed = sparse.csr_array((best * (1 - 1e-4 * taxonomy.levels[labels]), (rows, labels)), total.shape)
-    return np.sort(largest(closed, count).indices.reshape(size, count)).astype(np.int64)
+    cells = row_numbers(scores).repeat(lengths) * len(taxonomy) + lineages.indices
+    distinct_cells, inverse = np.unique(cells, return_inverse=True)
+    best = np.zeros(len(distinct_cells))
+    np.maximum.at(best, inverse, scores.data.repeat(lengths))
+    rows, labels = np.divmod(distinct_cells, len(taxonomy))
+    return sparse.csr_array((best * (1 - 1e-4 * taxonomy.levels[labels]), (rows, labels)), scores.shape)

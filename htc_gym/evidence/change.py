@@ -24,11 +24,12 @@ class Change(NamedTuple):
     added: Documents
 
     def widen(self, matrix: sparse.csr_array) -> sparse.csr_array:
-        """Return a matrix whose columns are the old terms over the new ones. An intercept after them stays last."""
-        width = int(self.terms[-1]) + matrix.shape[1] - (len(self.terms) - 1)
-        if width == matrix.shape[1]:
+        """Move a matrix's columns from the old terms to the new ones. An intercept after the terms stays last."""
+        added_terms = int(self.terms[-1]) - (len(self.terms) - 1)
+        if not added_terms:
             return matrix
-        return sparse.csr_array((matrix.data, self.terms[matrix.indices], matrix.indptr), (matrix.shape[0], width))
+        shape = (matrix.shape[0], matrix.shape[1] + added_terms)
+        return sparse.csr_array((matrix.data, self.terms[matrix.indices], matrix.indptr), shape)
 
     def widen_rows(self, matrix: sparse.csr_array) -> sparse.csr_array:
         """The same, for a matrix with a row for each term."""

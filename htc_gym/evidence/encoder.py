@@ -1,16 +1,24 @@
-"""`evidence`: a list of signals, a blend that picks each document's shortlist, and a calibrator."""
+"""The evidence encoder. Shapes use N for documents, L for labels and K for those on a shortlist.
+
+Documents go through four steps:
+
+1. A `Featurizer` makes their vectors.
+2. Each `Signal` scores their labels, or only some candidates if the labels are very many.
+3. The `Stacker` blends those scores, picks a shortlist, and calibrates its probabilities.
+4. Where the corpus calls for it, a `FewLabelModel` and `Disputes` adjust these.
+
+In training, each signal scores a document without its own labels, and the stacker learns from those held-out scores.
+"""
 
 import copy
-import math
-from collections.abc import Callable, Iterator
-from itertools import chain
+from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 import torch
 from gymnasium import spaces
-from scipy import sparse, special
-from torch import Tensor
+from scipy import sparse
 
 from htc_gym.corpus import Documents, Split, matrix_digest
 from htc_gym.encoders.base import Features
@@ -18,56 +26,54 @@ from htc_gym.encoders.cache import cached, encoders_digest
 from htc_gym.encoders.networks.base import weights_of
 from htc_gym.encoders.transformer.embedder import EmbeddingEncoder
 from htc_gym.encoders.vectoriser import Vectoriser
-from htc_gym.evidence.blend import SignalScores, fit_blend, narrow, score_batch
-from htc_gym.evidence.calibrator import FEWEST_DOCUMENTS, MOST_PAIRS, Calibrator
-from htc_gym.evidence.disputes import Disputes
-from htc_gym.evidence.featurizer import Featurizer, Points, fit_vectorisers, restore_vectoriser
+from htc_gym.evidence.blend import SignalScores, map_in_parts, prune, score_batch
+from htc_gym.evidence.calibrator import FEWEST_DOCUMENTS, Calibrator
+from htc_gym.evidence.copies import Disputes, distinct, mean_gold
+from htc_gym.evidence.featurizer import Featurizer, Points, fit_salient, fit_vectorisers, restore_vectoriser
 from htc_gym.evidence.few_labels import FewLabelModel, trust_in_blend
-from htc_gym.evidence.growing import distinct, grow, merge_copies
+from htc_gym.evidence.growing import grow
 from htc_gym.evidence.index.comparison import TrainingIndex
 from htc_gym.evidence.index.regions import WHOLE
 from htc_gym.evidence.matching import label_texts
-from htc_gym.evidence.migration import from_format_1
-from htc_gym.evidence.plan import EvidenceOptions, make_plan
-from htc_gym.evidence.salience import fit_salient
-from htc_gym.evidence.shortlist import (
-    COUNTED_FACTS,
-    Shortlister,
-    Shortlists,
-    concatenate,
-)
+from htc_gym.evidence.plan import EvidenceOptions, Plan, Strategy, make_plan
+from htc_gym.evidence.shortlist import Evidence
 from htc_gym.evidence.signals import SIGNALS
 from htc_gym.evidence.signals.base import Batch, Signal, TrainingSet
 from htc_gym.evidence.signals.taxonomy import TaxonomyMatch
+from htc_gym.evidence.stacker import Stacker, fit_stacker, untrained_stacker
 from htc_gym.runs.store import State
 from htc_gym.taxonomy import Taxonomy
-from htc_gym.utils.arrays import Array, as_numpy, chunks, csr_of
-from htc_gym.utils.devices import has_float64, resolve_device, seeded
+from htc_gym.utils.devices import has_float64, resolve_device
 from htc_gym.utils.errors import InputError
-from htc_gym.utils.progress import track
-from htc_gym.utils.threads import map_in_threads, workers
 
-_BLEND_PAIRS = 300_000
-_CANDIDATES_A_PLACE = 4
-# With many documents, what the calibrator can learn of single labels outweighs the harm to those that have none.
-_WELL_COVERED, _WELL_COVERED_BY_MANY, _MANY_DOCUMENTS = 0.95, 0.9, 10_000
-_MOST_UNLABELLED, _MOST_DEV = 20_000, 2000
+_CANDIDATES_PER_PLACE = 4  # For each place on the shortlist
+# More documents than these would not be worth their time.
+_MOST_UNLABELLED = 20_000
+_MOST_DEV = 2000
+# From this `trust_in_blend` on, the training documents count as a fair sample.
 _TRUSTED = 0.5
-_LEAST_CHANCE = 1e-26
-_SCORED_AT_ONCE, _LISTS = 2048, 128
+# No probability is exactly 0, so that a sparse row keeps one entry for each place on its shortlist.
+_LEAST_PROBABILITY = 1e-26
 
 T = TypeVar("T")
-_Probabilities = tuple[np.ndarray, np.ndarray]
-"""The labels of some shortlists, end to end, and their chances."""
 
 
 class EvidenceEncoder(EmbeddingEncoder):
-    """Gives each label's chance, never above a parent's. Labels off a document's shortlist get 0."""
+    """Gives each label's probability, never above a parent's. Labels off a document's shortlist get 0."""
 
     Options = EvidenceOptions
-    cached = gives_shortlists = True
+    cached = True
+    gives_shortlists = True
     needs_labels = False
+
+    # `fit` and `set_state` set these.
+    _strategy: Strategy
+    _train: TrainingSet
+    _keys: np.ndarray  # The hash of each training row, by which `updated` knows a document again
+    _signals: list[Signal]
+    _stacker: Stacker
     _few_labels: FewLabelModel | None
+    _tempers_disputes: bool
     _disputes: Disputes | None
 
     def __init__(self, taxonomy: Taxonomy, options: dict, device: str) -> None:
@@ -75,118 +81,6 @@ class EvidenceEncoder(EmbeddingEncoder):
         chosen = resolve_device(device)
         # Parts of this need float64, which Apple's GPUs lack.
         self._device = chosen if has_float64(chosen) else torch.device("cpu")
-
-    def _reading(self) -> tuple[int | None, int | None, bool]:
-        return self.options.max_tokens, 0, False
-
-    def fit(self, train: Split) -> Features:
-        if self._embedder and train.documents.kind != "texts":
-            raise InputError(f"{self.options.model} reads texts, but these documents are vectors. Use `evidence` alone")
-        # Copies of a document become one, or each would see its own labels through the others.
-        closed = self.taxonomy.close(train.gold)
-        kept, copy_of, keys, gold = merge_copies(train.documents, closed)
-        documents = train.documents.take(kept)
-        plan = make_plan(self.options, self.taxonomy, documents, closed, self.keeps_documents)
-        self._state: State = {"gold": gold, "keys": keys, "shortlist": plan.shortlist, "among_siblings": plan.narrows}
-        self._state |= {"keeps_documents": self.keeps_documents, "tempers_disputes": self.keeps_documents}
-
-        unlabelled = self._sample(self.unlabelled) if self.unlabelled and documents.kind == "texts" else None
-        others = (unlabelled.full_texts() if unlabelled else [], label_texts(self.taxonomy), self.fewest_documents)
-        if plan.region is None and documents.kind == "texts":
-            vectorisers, vectors = fit_salient(documents, gold, plan.vocabulary, self.token_rules, *others)
-        else:
-            vectorisers, vectors = fit_vectorisers(documents, plan.vocabulary, self.token_rules, *others)
-        embeddings = self._embedder.embed_cached(train.documents)[kept] if self._embedder else None
-        index = TrainingIndex.fit(Points(vectors, embeddings), plan.region, self._device)
-        self._set_training_set(index, vectorisers)
-        if unlabelled and self.keeps_documents:  # A label may draw a single text, whose words it would then hold.
-            self._train.unlabelled = self._points(unlabelled)
-        if self.dev is not None:
-            rows = np.random.default_rng(0).permutation(len(self.dev))[:_MOST_DEV]
-            self._train.dev = self._points(self.dev.documents.take(rows)), self.dev.gold[rows]
-        batch = Batch.of(documents, index.points, index)
-        evidence = self._fit_signals(batch, {})
-        if len(documents):
-            self._fit_few_labels()
-            evidence = self._refine_held_out(batch, evidence)
-        self._train.unlabelled = self._train.dev = None
-        if not self.keeps_documents:
-            self._forget_documents()
-        return evidence[copy_of]
-
-    def updated(self, changed: Split) -> "EvidenceEncoder | None":
-        """The blend and the calibrator stay as they are, except in a corpus so small that fitting takes no time."""
-        if not self._train.keeps_documents or any(type(signal).update is Signal.update for signal in self._signals):
-            return None
-        new, state = copy.copy(self), self._state
-        keys = state.get("keys", np.zeros(state["gold"].shape[0], np.uint64))
-        index, featurizer, gold, keys, change = grow(self._train, keys, changed)
-        new._state = state | {"gold": gold, "keys": keys}
-        new._set_training_set(index, featurizer.vectorisers)
-        is_small = gold.shape[0] < FEWEST_DOCUMENTS or not state["gold"].shape[0]
-        new._signals = []
-        for old in self._signals:
-            if not (is_small and _can_refit(old)):
-                new._signals.append(type(old)(new._train))
-                new._signals[-1].update(old, change)
-        if is_small:
-            batch = Batch.of(_vectors_only(index), index.points, index)
-            new._fit_signals(batch, {signal.name: signal for signal in new._signals})
-        else:
-            new._set_blend(state["blend"])
-        match = new._taxonomy_match()
-        if match is not None and self._few_labels is not None:
-            new._few_labels = self._few_labels.updated(match, change)
-        elif is_small:
-            new._fit_few_labels()
-        return new
-
-    def transform(self, documents: Documents) -> Features:
-        return self._as_features(self._score_new(documents, self._evidence))
-
-    def transform_with_ranking(self, documents: Documents) -> tuple[Features, np.ndarray]:
-        """A label is ranked by the blend. One that the blend has not scored is ranked by its name or its frequency."""
-        totals = self._train.totals
-        shares = (totals["counts"] + 1) / (totals["documents"] + 2)
-
-        def rank(batch: Batch, scores: SignalScores) -> list[tuple[list[_Probabilities], np.ndarray]]:
-            rough = special.expit(self._shortlister.blend(scores.values).cpu().double().numpy())
-            if batch.candidates is not None:
-                guesses = (guess for signal in self._signals if (guess := signal.probabilities(batch)) is not None)
-                others = next(guesses, np.tile(shares, (len(rough), 1))) * rough.min(1, keepdims=True)
-                np.put_along_axis(others, batch.candidates, rough, axis=1)
-                rough = others
-            if self._few_labels is not None:
-                rough = self._few_labels.mix(batch, rough)
-            return [(self._evidence(batch, scores), rough)]
-
-        probabilities, rough = zip(*self._score_new(documents, rank), strict=True)
-        return self._as_features(list(chain.from_iterable(probabilities))), np.vstack(rough)
-
-    def held_out(self) -> tuple[sparse.csr_array, sparse.csr_array]:
-        """A run keeps its training vectors but not their held-out scores, so the signals are fitted to them again."""
-        train, vectors = self._train, self._train.index.points.vectors
-        if not train.keeps_documents:
-            return super().held_out()
-
-        def compute() -> State:
-            batch = Batch.of(_vectors_only(train.index), train.index.points, train.index)
-            signals = [type(signal)(train) if _can_refit(signal) else signal for signal in self._signals]
-            self._fit_in_order(signals, _can_refit, batch)
-
-            def score(rows: np.ndarray) -> list[_Probabilities]:
-                part = batch.take(rows)
-                return self._evidence(part, score_batch(signals, part, held_out=True))
-
-            return {"evidence": self._as_features(list(self._in_parts(score, batch.rows)))}
-
-        # The blend's weights stand for the embeddings and the options, since any change in those moves them.
-        key = [
-            encoders_digest(),
-            self._state["blend"].tolist(),
-            *(matrix_digest(part).hex() for part in (vectors, train.gold)),
-        ]
-        return cached("HeldOutEvidence", key, compute)["evidence"], train.gold >= 0.5
 
     @property
     def training_set(self) -> TrainingSet:
@@ -199,52 +93,110 @@ class EvidenceEncoder(EmbeddingEncoder):
     def spaces(self) -> dict[str, spaces.Box]:
         return {"document": spaces.Box(0, 1, (len(self.taxonomy),), np.float32)}
 
-    def get_state(self) -> State:
-        index, vectorisers = self._train.index, [vectoriser.state for vectoriser in self._train.featurizer.vectorisers]
-        inputs = {"vectorisers": vectorisers, "train": index.points, "index": index.state}
-        signals = {signal.name: signal.get_state() for signal in self._signals}
-        learned = {"signals": signals, "calibrator": weights_of(self._calibrator)}
-        return self._state | inputs | learned | {"few_labels": self._few_labels and self._few_labels.state}
+    def _reading(self) -> tuple[int | None, int | None, bool]:
+        return self.options.max_tokens, 0, False
 
-    def set_state(self, state: State) -> None:
-        state = self._state = state if "index" in state else from_format_1(state)
-        index = TrainingIndex(Points(*state["train"]), state["index"], self._device)
-        self._set_training_set(index, [restore_vectoriser(part) for part in state["vectorisers"]])
-        kinds = {kind.name: kind for kind in SIGNALS}
-        self._signals = [kinds[name](self._train) for name in state["signals"]]
-        for signal in self._signals:
-            signal.set_state(state["signals"][signal.name])
-        self._set_blend(state["blend"])
-        match = self._taxonomy_match()
-        if match is not None and state.get("few_labels"):
-            self._few_labels = FewLabelModel(match, state["few_labels"])
-        self._calibrator = Calibrator.restore(state["calibrator"]).to(self._device)
+    # Training
 
-    def _set_training_set(self, index: TrainingIndex, vectorisers: list[Vectoriser]) -> None:
-        state, self.shortlist_size = self._state, self._state["shortlist"]
-        count = min(_CANDIDATES_A_PLACE * self.shortlist_size, len(self.taxonomy)) if state["among_siblings"] else None
-        self._train = TrainingSet(
-            self.taxonomy,
-            state["gold"],
-            index,
-            Featurizer(vectorisers, self._embedder),
-            count,
-            fine_tune=self.options.fine_tune,
-            keeps_documents=state.get("keeps_documents", True),
-            stored_totals=state.get("totals"),
-        )
-        self._few_labels = None
-        self._disputes = None
-        if state.get("tempers_disputes") and Disputes.exist(state["gold"]):
-            self._disputes = Disputes(self._train)
+    def fit(self, train: Split) -> Features:
+        if self._embedder and train.documents.kind != "texts":
+            raise InputError(f"{self.options.model} reads texts, but these documents are vectors. Use `evidence` alone")
+        # Copies of a document become one, or each would see its own labels through the others.
+        groups = distinct(train.documents)
+        documents = train.documents.take(groups.rows)
+        closed = self.taxonomy.close(train.gold)
+        gold = mean_gold(groups, closed)
+        self._keys = groups.keys
 
-    def _set_blend(self, blend: np.ndarray) -> None:
-        self._state["blend"] = blend
-        facts = self._train.totals["facts"]
-        self._shortlister = Shortlister(self.taxonomy, facts, blend, self.shortlist_size, self._device)
+        plan = make_plan(self.options, self.taxonomy, documents, closed, self.keeps_documents)
+        self._strategy = plan.strategy
+        self.shortlist_size = plan.shortlist_size
+        self._tempers_disputes = self.keeps_documents
 
-    def _taxonomy_match(self) -> TaxonomyMatch | None:
-        return next((signal for signal in self._signals if isinstance(signal, TaxonomyMatch)), None)
+        unlabelled = self._unlabelled_sample() if documents.kind == "texts" else None
+        vectorisers, vectors = self._fit_vectorisers(documents, gold, unlabelled, plan)
+        embeddings = self._embedder.embed_cached(train.documents)[groups.rows] if self._embedder else None
+        index = TrainingIndex.fit(Points(vectors, embeddings), plan.region_size, self._device)
+        self._set_training_set(gold, index, vectorisers, self.keeps_documents)
+
+        self._lend_other_documents(unlabelled)
+        evidence = self._fit_models(Batch.of(documents, index.points, index))
+        self._train.unlabelled = None
+        self._train.dev = None
+        if not self.keeps_documents:
+            self._forget_documents()
+        return self._as_features([evidence.take(groups.copy_of)])
+
+    def _unlabelled_sample(self) -> Documents | None:
+        if not self.unlabelled:
+            return None
+        return self.unlabelled.take(distinct(self.unlabelled).rows[:_MOST_UNLABELLED])
+
+    def _fit_vectorisers(
+        self, documents: Documents, gold: sparse.csr_array, unlabelled: Documents | None, plan: Plan
+    ) -> tuple[list[Vectoriser], sparse.csr_array]:
+        other_texts = unlabelled.full_texts() if unlabelled else []
+        arguments = (plan.vocabulary, self.token_rules, other_texts, label_texts(self.taxonomy), self.fewest_documents)
+        if plan.strategy is Strategy.HARD_NEGATIVES and documents.kind == "texts":
+            return fit_salient(documents, gold, *arguments)
+        return fit_vectorisers(documents, *arguments)
+
+    def _lend_other_documents(self, unlabelled: Documents | None) -> None:
+        """Add the unlabelled and dev documents to the training set, for as long as the signals are being fitted."""
+
+        def points_of(documents: Documents) -> Points:
+            embeddings = self._embedder.embed_cached(documents) if self._embedder else None
+            return self._train.featurizer.transform(documents, embeddings)
+
+        if unlabelled and self.keeps_documents:  # A label may draw a single text, whose words it would then hold.
+            self._train.unlabelled = points_of(unlabelled)
+        if self.dev is not None:
+            dev = self.dev.take(np.random.default_rng(0).permutation(len(self.dev))[:_MOST_DEV])
+            self._train.dev = (points_of(dev.documents), dev.gold)
+
+    def _fit_models(self, batch: Batch) -> Evidence:
+        """Fit steps 2 to 4 to the batch of all training documents, and return their held-out evidence."""
+        self._signals = self._choose_signals(batch, already_fitted=[])
+        _fit_signals(self._signals, batch, skip=[])
+        evidence = self._fit_stacker(batch)
+        if not len(batch.rows):
+            return evidence
+        self._fit_few_labels()
+        if self._few_labels is None and self._disputes is None:
+            return evidence
+        parts = map_in_parts(lambda rows: self._adjust(batch.take(rows), evidence.take(rows)), batch.rows, self._train)
+        return Evidence.join(list(parts))
+
+    def _choose_signals(self, batch: Batch, already_fitted: list[Signal]) -> list[Signal]:
+        """Return the signals that suit the training set, in their order. Those that are already fitted stay."""
+        fitted = {signal.name: signal for signal in already_fitted}
+        signals = []
+        for kind in SIGNALS:
+            if kind.name in fitted:
+                signals.append(fitted[kind.name])
+                continue
+            # One that uses no labels is chosen only by the first fit, since an update brings nothing new for it.
+            is_due = len(batch.rows) > 0 if kind.uses_labels else not fitted
+            lacks_texts = kind.needs_texts and batch.documents.kind != "texts"
+            lacks_documents = kind.needs_documents and not self._train.keeps_documents
+            if is_due and not lacks_texts and not lacks_documents:
+                signal = kind(self._train)
+                if signal.applies():
+                    signals.append(signal)
+        return signals
+
+    def _fit_stacker(self, batch: Batch) -> Evidence:
+        """Fit the stacker to the batch of all training documents, and return its held-out evidence for them."""
+        if not len(batch.rows):
+            (example,) = self._score_new(Documents([""], [""]), lambda _, scores: scores)
+            self._stacker = untrained_stacker(self._train, example, self.shortlist_size)
+            return Evidence.empty(self.shortlist_size)
+
+        def score_held_out(rows: np.ndarray) -> SignalScores:
+            return score_batch(self._signals, batch.take(rows), held_out=True)
+
+        self._stacker, evidence = fit_stacker(self._train, score_held_out, self.shortlist_size)
+        return evidence
 
     def _fit_few_labels(self) -> None:
         match = self._taxonomy_match()
@@ -254,140 +206,225 @@ class EvidenceEncoder(EmbeddingEncoder):
 
     def _forget_documents(self) -> None:
         """Keep only totals of the training set. No signal that is in use reads its rows."""
-        none = np.arange(0)
-        points = self._train.index.points.take(none)
-        index = TrainingIndex.fit(points, None if self._train.index.is_inverted else WHOLE, self._device)
-        state = self.get_state()
-        emptied = {"gold": state["gold"][none], "keys": state["keys"][none], "train": points, "index": index.state}
-        self.set_state(state | emptied | {"totals": self._train.totals})
+        no_rows = np.arange(0)
+        points = self._train.index.points.take(no_rows)
+        region_size = None if self._train.index.is_inverted else WHOLE
+        emptied = {
+            "gold": self._train.gold[no_rows],
+            "keys": self._keys[no_rows],
+            "train": points,
+            "index": TrainingIndex.fit(points, region_size, self._device).state,
+            "totals": self._train.totals,
+        }
+        self.set_state(self.get_state() | emptied)
 
-    def _sample(self, documents: Documents) -> Documents:
-        """Return as many distinct unlabelled texts as are worth their time."""
-        return documents.take(distinct(documents)[0][:_MOST_UNLABELLED])
+    # After training
 
-    def _points(self, documents: Documents) -> Points:
-        embeddings = self._embedder.embed_cached(documents) if self._embedder else None
-        return self._train.featurizer.transform(documents, embeddings)
+    def updated(self, changed: Split) -> "EvidenceEncoder | None":
+        """The blend and the calibrator stay as they are, except in a corpus so small that fitting takes no time."""
+        can_update = all(type(signal).update is not Signal.update for signal in self._signals)
+        if not can_update or not self._train.keeps_documents:
+            return None
+        grown = grow(self._train, self._keys, changed)
+        new = copy.copy(self)
+        new._keys = grown.keys
+        new._set_training_set(grown.gold, grown.index, grown.featurizer.vectorisers, keeps_documents=True)
 
-    def _score_new(self, documents: Documents, finish: Callable[[Batch, SignalScores], list[T]]) -> list[T]:
+        refits = grown.gold.shape[0] < FEWEST_DOCUMENTS or not self._train.gold.shape[0]
+        updated_signals = []
+        for old in self._signals:
+            if not (refits and _can_refit(old)):
+                signal = type(old)(new._train)
+                signal.update(old, grown.change)
+                updated_signals.append(signal)
+        if refits:
+            batch = _batch_of_vectors(grown.index)
+            new._signals = new._choose_signals(batch, already_fitted=updated_signals)
+            _fit_signals(new._signals, batch, skip=updated_signals)
+            new._fit_stacker(batch)
+        else:
+            new._signals = updated_signals
+            new._stacker = Stacker(new._train, self._stacker.blend, self._stacker.calibrator, self.shortlist_size)
+
+        match = new._taxonomy_match()
+        if match is not None and self._few_labels is not None:
+            new._few_labels = self._few_labels.updated(match, grown.change)
+        elif refits:
+            new._fit_few_labels()
+        return new
+
+    def held_out(self) -> tuple[sparse.csr_array, sparse.csr_array]:
+        """A run keeps its training vectors but not their held-out scores, so the signals are fitted to them again."""
+        train = self._train
+        if not train.keeps_documents:
+            return super().held_out()
+        key = [
+            encoders_digest(),
+            # The blend's weights stand for the embeddings and the options, since any change in those moves them.
+            self._stacker.blend.tolist(),
+            matrix_digest(train.index.points.vectors).hex(),
+            matrix_digest(train.gold).hex(),
+        ]
+        state = cached("HeldOutEvidence", key, lambda: {"evidence": self._recompute_held_out()})
+        return state["evidence"], train.gold >= 0.5
+
+    def _recompute_held_out(self) -> sparse.csr_array:
+        batch = _batch_of_vectors(self._train.index)
+        signals = [type(signal)(self._train) if _can_refit(signal) else signal for signal in self._signals]
+        _fit_signals(signals, batch, skip=self._signals)
+
+        def evidence_of(rows: np.ndarray) -> Evidence:
+            part = batch.take(rows)
+            return self._evidence(part, score_batch(signals, part, held_out=True))
+
+        return self._as_features(list(map_in_parts(evidence_of, batch.rows, self._train)))
+
+    # Prediction
+
+    def transform(self, documents: Documents) -> Features:
+        return self._as_features(self._score_new(documents, self._evidence))
+
+    def transform_with_ranking(self, documents: Documents) -> tuple[Features, np.ndarray]:
+        def evidence_and_ranking(batch: Batch, scores: SignalScores) -> tuple[Evidence, np.ndarray]:
+            return self._evidence(batch, scores), self._rank_all_labels(batch, scores)
+
+        evidence, rankings = zip(*self._score_new(documents, evidence_and_ranking), strict=True)
+        return self._as_features(list(evidence)), np.vstack(rankings)
+
+    def _score_new(self, documents: Documents, finish: Callable[[Batch, SignalScores], T]) -> list[T]:
+        """Take new documents through steps 1 and 2, a part at a time. Return what `finish` makes of each part."""
         embeddings = self._embedder.embed(documents) if self._embedder else None
 
-        def score(rows: np.ndarray) -> list[T]:
+        def score(rows: np.ndarray) -> T:
             part = documents if len(rows) == len(documents) else documents.take(rows)
-            points = self._train.featurizer.transform(part, None if embeddings is None else embeddings[rows])
-            batch = Batch.of(part, points, self._train.index)
+            part_embeddings = None if embeddings is None else embeddings[rows]
+            batch = Batch.of(part, self._train.featurizer.transform(part, part_embeddings), self._train.index)
             return finish(batch, score_batch(self._signals, batch, held_out=False))
 
-        return list(self._in_parts(score, np.arange(len(documents))))
+        return list(map_in_parts(score, np.arange(len(documents)), self._train))
 
-    def _fit_signals(self, batch: Batch, fitted: dict[str, Signal]) -> sparse.csr_array:
-        """Fit all that is not yet `fitted` to the training set's batch. Return the blend's held-out chances for it."""
-        train = self._train
-        documents = batch.documents
-        kinds = [
-            kind for kind in SIGNALS if kind.name in fitted or (len(documents) if kind.uses_labels else not fitted)
-        ]
-        kinds = [kind for kind in kinds if kind.name in fitted or documents.kind == "texts" or not kind.needs_texts]
-        kinds = [kind for kind in kinds if train.keeps_documents or not kind.needs_documents]
-        signals = [fitted.get(kind.name) or kind(train) for kind in kinds]
-        self._signals = [signal for signal in signals if signal.name in fitted or signal.applies()]
-        self._fit_in_order(self._signals, lambda signal: signal.name not in fitted, batch)
-        if len(documents):
-            return self._fit_on_held_out(lambda rows: score_batch(self._signals, batch.take(rows), held_out=True))
-        # The blend's weights are its priors, and scoring one text shows which columns they are for.
-        (scores,) = self._score_new(Documents([""], [""]), lambda _, scores: [scores])
-        self._set_blend(fit_blend(scores, np.zeros((0, 0))))
-        self._new_calibrator(next(self._shortlists(scores)).features.shape[2])
-        return self._as_features([])
+    def _evidence(self, batch: Batch, scores: SignalScores) -> Evidence:
+        return self._adjust(batch, self._stacker.predict(scores))
 
-    def _fit_in_order(self, signals: list[Signal], is_due: Callable[[Signal], bool], batch: Batch) -> None:
-        for place, signal in enumerate(signals):
-            if is_due(signal):
-                if signal.needs_candidates and batch.candidates is None:
-                    self._narrow(signals[:place], batch)
-                signal.fit(batch)
-
-    def _narrow(self, signals: list[Signal], batch: Batch) -> None:
-        batch.adopt([*self._in_parts(lambda rows: [narrow(signals, batch.take(rows))], batch.rows)])
-
-    def _new_calibrator(self, features: int) -> None:
-        with seeded(0, torch.device("cpu")):
-            self._calibrator = Calibrator(len(self.taxonomy), features).to(self._device)
-
-    def _fit_on_held_out(self, score: Callable[[np.ndarray], SignalScores]) -> sparse.csr_array:
-        """Fit the blend and the calibrator to the held-out scores of training rows. Return those rows' evidence."""
-        gold, rows = self._train.gold, np.arange(self._train.gold.shape[0])
-        sample = score(rows[: 1 + _BLEND_PAIRS // (self._train.candidates or len(self.taxonomy))])
-        targets = gold[: len(sample.values)].toarray() if sample.labels is None else _gold_at(gold, sample.labels)
-        blend = fit_blend(sample, targets)
-        self._set_blend(blend)
-        # The calibrator learns from the first documents. To it the rest are new.
-        first, rest = np.split(rows, [MOST_PAIRS // self.shortlist_size])
-        lists = concatenate(self._in_parts(lambda part: [*self._shortlists(score(part))], first), len(first))
-        # While many labels have no documents, a label's count gives away which documents have it.
-        enough = _WELL_COVERED if len(rows) < _MANY_DOCUMENTS else _WELL_COVERED_BY_MANY
-        hidden = None if self._train.coverage > enough else slice(len(blend) - 1, len(blend) - 1 + COUNTED_FACTS)
-        with seeded(0, torch.device("cpu")), torch.enable_grad():
-            self._calibrator = Calibrator.for_lists(len(self.taxonomy), lists).to(self._device)
-            targets_listed = torch.as_tensor(_gold_at(gold, lists.labels), device=self._device)
-            logits = self._calibrator.fit(lists, targets_listed, hidden)
-        probabilities = [
-            self._probabilities(lists.take(part), logits[part]) for part in torch.arange(len(first)).split(_LISTS)
-        ]
-        del lists
-        return self._as_features([*probabilities, *self._in_parts(lambda part: self._calibrate(score(part)), rest)])
-
-    def _shortlists(self, scores: SignalScores) -> Iterator[Shortlists]:
-        """Shortlist the documents in batches that fit a CPU's cache."""
-        values, labels = as_numpy(scores.values), None if scores.labels is None else as_numpy(scores.labels)
-        for part in (slice(at, at + _LISTS) for at in range(0, len(values), _LISTS)):
-            yield self._shortlister(values[part], None if labels is None else labels[part])
-
-    def _evidence(self, batch: Batch, scores: SignalScores) -> list[_Probabilities]:
-        probabilities = self._calibrate(scores)
+    def _adjust(self, batch: Batch, evidence: Evidence) -> Evidence:
+        """Average the stacker's evidence with the model for few labels, and temper it near disputed texts."""
         if self._few_labels is None and self._disputes is None:
-            return probabilities
-        return self._refine(batch, self._as_features(probabilities))
-
-    def _refine_held_out(self, batch: Batch, blended: sparse.csr_array) -> sparse.csr_array:
-        if self._few_labels is None and self._disputes is None:
-            return blended
-        refined = self._in_parts(lambda rows: self._refine(batch.take(rows), blended[rows]), batch.rows)
-        return self._as_features(list(refined))
-
-    def _refine(self, batch: Batch, blended: sparse.csr_array) -> list[_Probabilities]:
-        """Average the calibrated blend with the model for few labels, and temper it near disputed texts."""
-        labels = blended.indices.reshape(-1, self.shortlist_size)
-        probabilities = blended.data.reshape(labels.shape)
+            return evidence
         if self._few_labels is not None:
-            labels, probabilities = self._few_labels.shortlists(batch, blended, self.shortlist_size)
+            evidence = self._few_labels.adjust(batch, evidence)
+        labels, probabilities = evidence
         if self._disputes is not None:
             probabilities = self._disputes.temper(batch.nearest()[0], labels, probabilities)
-        probabilities = self._shortlister.capped(labels, probabilities).clip(_LEAST_CHANCE, 1)
-        return [(labels.astype(np.int32).ravel(), probabilities.astype(np.float32).ravel())]
+        probabilities = self._stacker.shortlister.cap_by_ancestors(labels, probabilities)
+        return Evidence(labels, probabilities.clip(_LEAST_PROBABILITY, 1).astype(np.float32))
 
-    def _calibrate(self, scores: SignalScores) -> list[_Probabilities]:
-        return [self._probabilities(lists, self._calibrator.correct(lists)) for lists in self._shortlists(scores)]
+    def _rank_all_labels(self, batch: Batch, scores: SignalScores) -> np.ndarray:
+        """Return `(N, L)` uncalibrated probabilities. Candidates have the blend's, and other labels rank below them."""
+        probabilities = self._stacker.blend_probabilities(scores)
+        if batch.candidates is not None:
+            of_candidates = probabilities
+            probabilities = self._guess_all_labels(batch) * of_candidates.min(1, keepdims=True)
+            np.put_along_axis(probabilities, batch.candidates, of_candidates, axis=1)
+        if self._few_labels is not None:
+            probabilities = self._few_labels.mix(batch, probabilities)
+        return probabilities
 
-    def _in_parts(self, work: Callable[[np.ndarray], list[T]], rows: np.ndarray) -> Iterator[T]:
-        """Signals are cheaper in large batches, so parts are as large as memory and the number of workers allow."""
-        count = workers()
-        step = count * _SCORED_AT_ONCE * (2 if self._state["among_siblings"] else 1)
-        for turn in track(chunks(rows, step), "weighing evidence") if len(rows) > 2 * step else chunks(rows, step):
-            parts = [turn] if len(turn) <= _LISTS else np.array_split(turn, min(count, math.ceil(len(turn) / _LISTS)))
-            yield from chain.from_iterable(map_in_threads(work, parts, self._device))
+    def _guess_all_labels(self, batch: Batch) -> np.ndarray:
+        """Return `(N, L)` probabilities from the first signal that scores every label, or else `(L,)` frequencies."""
+        for signal in self._signals:
+            probabilities = signal.probabilities(batch)
+            if probabilities is not None:
+                return probabilities
+        totals = self._train.totals
+        return (totals["counts"] + 1) / (totals["documents"] + 2)
 
-    def _probabilities(self, lists: Shortlists, logits: Array) -> _Probabilities:
-        labels = as_numpy(lists.labels)
-        capped = self._shortlister.capped(labels, as_numpy(logits)).ravel()
-        # No probability is exactly 0, so that every row keeps one entry for each place on its shortlist.
-        return labels.astype(np.int32).ravel(), special.expit(np.maximum(capped, -60))
+    def _as_features(self, parts: list[Evidence]) -> sparse.csr_array:
+        evidence = Evidence.join(parts) if parts else Evidence.empty(self.shortlist_size)
+        return evidence.to_sparse(len(self.taxonomy))
 
-    def _as_features(self, probabilities: list[_Probabilities]) -> sparse.csr_array:
-        none = (np.zeros(0, np.int32), np.zeros(0, np.float32))
-        labels, values = map(np.concatenate, zip(none, *probabilities, strict=True))
-        starts = np.arange(0, len(values) + 1, self.shortlist_size)
-        return csr_of(values, labels, starts, len(self.taxonomy))
+    # State
+
+    def get_state(self) -> State:
+        train = self._train
+        return {
+            "strategy": self._strategy.value,
+            "shortlist": self.shortlist_size,
+            "keeps_documents": train.keeps_documents,
+            "tempers_disputes": self._tempers_disputes,
+            "vectorisers": [vectoriser.state for vectoriser in train.featurizer.vectorisers],
+            "train": train.index.points,
+            "index": train.index.state,
+            "gold": train.gold,
+            "keys": self._keys,
+            "totals": train.stored_totals,
+            "signals": {signal.name: signal.get_state() for signal in self._signals},
+            "blend": self._stacker.blend,
+            "calibrator": weights_of(self._stacker.calibrator),
+            "few_labels": None if self._few_labels is None else self._few_labels.state,
+        }
+
+    def set_state(self, state: State) -> None:
+        self._strategy = Strategy(state["strategy"])
+        self.shortlist_size = state["shortlist"]
+        self._tempers_disputes = state["tempers_disputes"]
+        self._keys = state["keys"]
+        vectorisers = [restore_vectoriser(part) for part in state["vectorisers"]]
+        index = TrainingIndex(Points(*state["train"]), state["index"], self._device)
+        self._set_training_set(state["gold"], index, vectorisers, state["keeps_documents"], state["totals"])
+
+        kinds = {kind.name: kind for kind in SIGNALS}
+        self._signals = [kinds[name](self._train) for name in state["signals"]]
+        for signal in self._signals:
+            signal.set_state(state["signals"][signal.name])
+        calibrator = Calibrator.restore(state["calibrator"])
+        self._stacker = Stacker(self._train, state["blend"], calibrator, self.shortlist_size)
+        match = self._taxonomy_match()
+        if match is not None and state["few_labels"] is not None:
+            self._few_labels = FewLabelModel(match, state["few_labels"])
+
+    def _set_training_set(
+        self,
+        gold: sparse.csr_array,
+        index: TrainingIndex,
+        vectorisers: list[Vectoriser],
+        keeps_documents: bool,
+        stored_totals: State | None = None,
+    ) -> None:
+        candidates = None
+        if self._strategy is not Strategy.ALL_LABELS:
+            candidates = min(_CANDIDATES_PER_PLACE * self.shortlist_size, len(self.taxonomy))
+        self._train = TrainingSet(
+            self.taxonomy,
+            gold,
+            index,
+            Featurizer(vectorisers, self._embedder),
+            candidates,
+            fine_tune=self.options.fine_tune,
+            keeps_documents=keeps_documents,
+            stored_totals=stored_totals,
+        )
+        self._few_labels = None
+        self._disputes = None
+        if self._tempers_disputes and Disputes.exist(gold):
+            self._disputes = Disputes(self._train)
+
+    def _taxonomy_match(self) -> TaxonomyMatch | None:
+        return next((signal for signal in self._signals if isinstance(signal, TaxonomyMatch)), None)
+
+
+def _fit_signals(signals: list[Signal], batch: Batch, skip: list[Signal]) -> None:
+    """Fit the signals in order, apart from those to `skip`, to the batch of all training documents."""
+
+    def prune_part(nominators: list[Signal], rows: np.ndarray) -> Batch:
+        return prune(nominators, batch.take(rows))
+
+    for place, signal in enumerate(signals):
+        if signal in skip:
+            continue
+        if signal.needs_candidates and batch.candidates is None:
+            parts = map_in_parts(partial(prune_part, signals[:place]), batch.rows, signal.train)
+            batch.adopt(list(parts))
+        signal.fit(batch)
 
 
 def _can_refit(signal: Signal) -> bool:
@@ -395,10 +432,7 @@ def _can_refit(signal: Signal) -> bool:
     return signal.uses_labels and not signal.needs_texts
 
 
-def _gold_at(gold: sparse.csr_array, labels: Tensor) -> np.ndarray:
-    """Return the gold of the first N documents, at the `(N, K)` labels that are given for them."""
-    return gold[np.arange(len(labels))[:, None], labels.cpu().numpy().copy()].toarray()
-
-
-def _vectors_only(index: TrainingIndex) -> Documents:
-    return Documents([""] * index.points.vectors.shape[0], vectors=index.points.vectors)
+def _batch_of_vectors(index: TrainingIndex) -> Batch:
+    """Return the batch of all training documents as a run keeps them, without their texts."""
+    vectors = index.points.vectors
+    return Batch.of(Documents([""] * vectors.shape[0], vectors=vectors), index.points, index)

@@ -7,12 +7,24 @@ import numpy as np
 from scipy import sparse
 
 from htc_gym.corpus import Documents
-from htc_gym.encoders.terms import TERMS
+from htc_gym.encoders.terms import TERMS, Tokenized
 from htc_gym.encoders.transformer.embedder import Embedder
-from htc_gym.encoders.vectoriser import Vectoriser, fit_joined, transform_joined
-from htc_gym.evidence.salience import heaviest_terms
+from htc_gym.encoders.vectoriser import Vectoriser, fit_joined, fit_vocabularies, tf_idf, transform_joined, unit_rows
+from htc_gym.evidence.index.nearest import find_neighbours, postings_of
 from htc_gym.evidence.scaling import Scaler
 from htc_gym.runs.store import State
+from htc_gym.sparse.products import largest
+from htc_gym.utils.progress import log
+
+# In an inverted index, a vector keeps this many terms, and a pair of words has this share of its idf.
+_MOST_TERMS = 400
+_WORD_PAIR_WEIGHT = 0.6
+# A text's first 4 words count 19 times, the next 4 count 10 times, and so on.
+_OPENINGS = [[4, 9], [8, 5], [14, 3], [28, 1]]
+# Whether that helps is tried on an index of this many documents, with this many of them as queries.
+_TRIAL_DOCUMENTS = 8000
+_TRIAL_QUERIES = 2000
+_ROWS_AT_ONCE = 4096
 
 
 class Points(NamedTuple):
@@ -22,7 +34,8 @@ class Points(NamedTuple):
     embeddings: np.ndarray | None  # (N, dimensions), if a pretrained model is in use
 
     def take(self, rows: np.ndarray) -> "Points":
-        return Points(self.vectors[rows], None if self.embeddings is None else self.embeddings[rows])
+        embeddings = None if self.embeddings is None else self.embeddings[rows]
+        return Points(self.vectors[rows], embeddings)
 
 
 class Featurizer(NamedTuple):
@@ -33,7 +46,12 @@ class Featurizer(NamedTuple):
 
     def transform(self, documents: Documents, embeddings: np.ndarray | None) -> Points:
         """The caller embeds the documents, because that is quicker in larger batches than the signals take."""
-        return Points(heaviest_terms(self.vectorisers, transform_joined(self.vectorisers, documents)), embeddings)
+        vectors = transform_joined(self.vectorisers, documents)
+        return Points(_heaviest_terms(self.vectorisers, vectors), embeddings)
+
+
+def restore_vectoriser(state: State) -> Vectoriser:
+    return Scaler(state) if "spreads" in state else Vectoriser(state)
 
 
 def fit_vectorisers(
@@ -45,10 +63,61 @@ def fit_vectorisers(
     fewest: int = 1,
 ) -> tuple[list[Vectoriser], sparse.csr_array]:
     """As `fit_joined` with every kind of term, except that the columns of a table of measurements are scaled."""
-    if (scaler := Scaler.of_table(documents, fewest)) and scaler.width <= max_width:
+    scaler = Scaler.of_table(documents, fewest)
+    if scaler is not None and scaler.width <= max_width:
         return [scaler], scaler.transform(documents)
     return fit_joined(documents, list(TERMS), max_width, token_rules, unlabelled, label_texts, fewest)
 
 
-def restore_vectoriser(state: State) -> Vectoriser:
-    return Scaler(state) if "spreads" in state else Vectoriser(state)
+def fit_salient(
+    documents: Documents,
+    gold: sparse.csr_array,
+    max_width: int,
+    token_rules: int,
+    unlabelled: Sequence[str],
+    label_texts: Sequence[str],
+    fewest: int = 1,
+) -> tuple[list[Vectoriser], sparse.csr_array]:
+    """As `fit_vectorisers`, for texts in an inverted index: a vector keeps only its heaviest terms.
+
+    Many texts begin with a title or a summary. Their first words weigh more if that makes neighbours agree better on
+    the `gold`. The documents must come in random order.
+    """
+    fitted, texts = fit_vocabularies(documents, list(TERMS), max_width, token_rules, unlabelled, label_texts, fewest)
+    states = [_salient_state(vectoriser.state) for vectoriser in fitted]
+    plain = [Vectoriser(state) for state in states]
+    with_openings = [Vectoriser(state | {"openings": _OPENINGS}) for state in states]
+
+    sample = texts.between(0, min(texts.size, _TRIAL_DOCUMENTS))
+    chosen = plain
+    if _neighbour_agreement(with_openings, sample, gold) > _neighbour_agreement(plain, sample, gold):
+        log.info("The first words of a text weigh more than the rest, which suits these documents")
+        chosen = with_openings
+    return chosen, _heaviest_terms(chosen, tf_idf(chosen, texts))
+
+
+def _salient_state(state: State) -> State:
+    is_pair = np.array([" " in term.strip() for term in state["vocabulary"]])
+    idf = np.where(is_pair, _WORD_PAIR_WEIGHT * state["idf"], state["idf"])
+    return state | {"idf": idf, "most_terms": _MOST_TERMS}
+
+
+def _neighbour_agreement(vectorisers: list[Vectoriser], texts: Tokenized, gold: sparse.csr_array) -> float:
+    """Return the votes that the first documents' own labels get from their 5 nearest neighbours."""
+    vectors = tf_idf(vectorisers, texts)
+    rows = np.arange(min(texts.size, _TRIAL_QUERIES))
+    neighbours = find_neighbours(vectors, postings_of(vectors), vectors[rows], rows).first(5)
+    votes = neighbours.mixture(gold.shape[0]) @ gold
+    return float((votes * gold[rows]).sum())
+
+
+def _heaviest_terms(vectorisers: list[Vectoriser], vectors: sparse.csr_array) -> sparse.csr_array:
+    """Keep as many terms of each vector as the vectorisers allow. The rest would only take time and memory."""
+    most_terms = vectorisers[0].state.get("most_terms")  # Only those of `fit_salient` have a limit.
+    if most_terms is None or np.diff(vectors.indptr).max(initial=0) <= most_terms:
+        return vectors
+    parts = []
+    for start in range(0, vectors.shape[0], _ROWS_AT_ONCE):
+        part = vectors[start : start + _ROWS_AT_ONCE]
+        parts.append(unit_rows(largest(part, most_terms)))
+    return sparse.vstack(parts, format="csr")

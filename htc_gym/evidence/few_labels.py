@@ -1,4 +1,4 @@
-"""What keeps the evidence sound while the labelled documents are few, and so no fair sample.
+"""A second model, for a corpus whose labelled documents are few, and so no fair sample.
 
 People label the rows that a model doubts or gets wrong, or they work down a sorted file. The blend and the calibrator
 share their weights among all labels, so such rows teach them to ignore the taxonomy and every label without documents.
@@ -18,6 +18,7 @@ from torch.nn.functional import pad
 
 from htc_gym.evidence.change import Change
 from htc_gym.evidence.featurizer import Points
+from htc_gym.evidence.shortlist import Evidence
 from htc_gym.evidence.signals.base import FAIRLY_COVERED, Batch, TrainingSet
 from htc_gym.evidence.signals.taxonomy import TaxonomyMatch, best_guesses, centroids_of, row_shares
 from htc_gym.evidence.solvers.residuals import Residuals
@@ -27,16 +28,16 @@ from htc_gym.utils.arrays import chunks
 
 # The blend takes over gradually, between these numbers of documents or of documents a label.
 _DOCUMENTS = (2000, 4000)
-_DOCUMENTS_A_LABEL = (10, 20)
+_DOCUMENTS_PER_LABEL = (10, 20)
 # It does not, while this share of all the texts may belong to labels with no documents.
 _UNCOVERED = (FAIRLY_COVERED, 3 * FAIRLY_COVERED)
 # Until then it has at most this share, which it gets on a text whose likely labels all have documents.
 # A softmax suits one label a document and only approximates more, so the share grows with their mean number.
 _SHARE_OF_BLEND = (0.7, 0.95)
-_LABELS_A_DOCUMENT = (1.0, 1.3)
+_LABELS_PER_DOCUMENT = (1.0, 1.3)
 # Self-training helps only where a label draws several unlabelled texts, so its weight grows with their number.
 _SELF_TRAINING = (0.0, 8.0)
-_UNLABELLED_A_LABEL = (2, 12)
+_UNLABELLED_PER_LABEL = (2, 12)
 # The share of texts whose label the match is taken to miss altogether. It keeps every label within reach.
 _UNMATCHED = 0.1
 # Fewer documents than this with no label are odd rows, from which nothing is learned.
@@ -44,14 +45,14 @@ _FEWEST_WITH_NO_LABEL = 3
 # Their share is estimated as if there were this many more documents, all with labels.
 _PRIOR_DOCUMENTS = 20
 _TINY = 1e-8
-_CELLS = 4_000_000
+_CELLS_AT_ONCE = 4_000_000
 
 
 def trust_in_blend(train: TrainingSet) -> float:
     """Return the blend's least share of the evidence, from 0 to 1. At 1 this model is not needed."""
     count = train.gold.shape[0]
     by_count = np.interp(count, _DOCUMENTS, (0, 1))
-    by_density = np.interp(count / len(train.taxonomy), _DOCUMENTS_A_LABEL, (0, 1))
+    by_density = np.interp(count / len(train.taxonomy), _DOCUMENTS_PER_LABEL, (0, 1))
     return float(max(by_count, by_density) * np.interp(train.uncovered_share(), _UNCOVERED, (1, 0)))
 
 
@@ -73,33 +74,37 @@ class FewLabelModel:
         if unlabelled is None:
             return first
         count = unlabelled.vectors.shape[0]
-        weight = float(np.interp(count / len(match.train.taxonomy), _UNLABELLED_A_LABEL, _SELF_TRAINING))
+        weight = float(np.interp(count / len(match.train.taxonomy), _UNLABELLED_PER_LABEL, _SELF_TRAINING))
         if not weight:
             return first
-        guesses = [best_guesses(first._filed(unlabelled.take(rows), None)) for rows in first._parts(count)]
+        guesses = [best_guesses(first._posterior(unlabelled.take(rows), None)) for rows in first._parts(count)]
         return cls._solve(match, trust, weight * centroids_of(guesses, unlabelled))
 
     def updated(self, match: TaxonomyMatch, change: Change) -> "FewLabelModel":
         """Fit to the changed training set. What the unlabelled texts taught stays, since they are not kept."""
         centroids = self.state["centroids"]
-        return self._solve(match, self.state["trust"], None if centroids is None else change.widen_rows(centroids))
+        if centroids is not None:
+            centroids = change.widen_rows(centroids)
+        return self._solve(match, self.state["trust"], centroids)
 
-    def shortlists(self, batch: Batch, blended: sparse.csr_array, size: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the `(N, size)` likeliest labels by `mix`, ascending and closed over ancestors, and their chances."""
-        labels = []
-        probabilities = []
+    def adjust(self, batch: Batch, blended: Evidence) -> Evidence:
+        """Return new shortlists of the same size, which hold the likeliest labels by `mix`."""
+        taxonomy = self._train.taxonomy
+        size = blended.labels.shape[1]
+        parts = []
         for rows in self._parts(len(batch.rows)):
-            mixed = self.mix(batch.take(rows), blended[rows].toarray())
-            # A parent comes before a child of the same chance.
-            ranked = (mixed.astype(np.float64) + _TINY) * (1 - 1e-5 * self._train.taxonomy.levels)
-            labels.append(np.sort(np.argpartition(-ranked, size - 1)[:, :size]))
-            probabilities.append(np.take_along_axis(mixed, labels[-1], 1))
-        return np.vstack(labels), np.vstack(probabilities)
+            mixed = self.mix(batch.take(rows), blended.take(rows).to_sparse(len(taxonomy)).toarray())
+            # A parent comes before a child of the same probability.
+            ranked = (mixed.astype(np.float64) + _TINY) * (1 - 1e-5 * taxonomy.levels)
+            labels = np.sort(np.argpartition(-ranked, size - 1)[:, :size])
+            parts.append(Evidence(labels, np.take_along_axis(mixed, labels, 1)))
+        return Evidence.join(parts)
 
     def mix(self, batch: Batch, blended: np.ndarray) -> np.ndarray:
-        """Return the average of its own `(N, L)` chances and the blend's."""
-        filed = self._filed(batch.points, batch.rows if batch.comparison.is_held_out else None)
-        # The softmax is the chance of one draw, and a document has as many draws as it has labels.
+        """Return the average of its own `(N, L)` probabilities and the blend's."""
+        own_rows = batch.rows if batch.comparison.is_held_out else None
+        filed = self._posterior(batch.points, own_rows)
+        # The softmax is the probability of one draw, and a document has as many draws as it has labels.
         draws = self.state["labels_a_document"]
         one_draw = self._match.with_descendants(filed).clamp(max=1)
         own = -torch.expm1(draws * torch.log1p(-one_draw))
@@ -107,8 +112,8 @@ class FewLabelModel:
 
         trust = self.state["trust"]
         covered = (filed * self._has_documents).sum(1, keepdim=True)
-        most = float(np.interp(draws, _LABELS_A_DOCUMENT, _SHARE_OF_BLEND))
-        share = trust + (1 - trust) * most * covered
+        largest_share = float(np.interp(draws, _LABELS_PER_DOCUMENT, _SHARE_OF_BLEND))
+        share = trust + (1 - trust) * largest_share * covered
         return torch.lerp(own, torch.as_tensor(blended).float(), share).numpy()
 
     @classmethod
@@ -128,20 +133,25 @@ class FewLabelModel:
         residuals = Residuals.fit(match.train.index.points, partial(_prior, match, state), targets)
         return cls(match, state | {"residuals": residuals.state})
 
-    def _filed(self, points: Points, own_rows: np.ndarray | None) -> Tensor:
-        """Return `(N, L)`: the chance that a label drawn from a text's own is each of these."""
-        return self._residuals.posterior(points, _prior(self._match, self.state, points), own_rows)[:, :-1]
+    def _posterior(self, points: Points, own_rows: np.ndarray | None) -> Tensor:
+        """Return `(N, L)`: the probability that a label drawn from a text's own is each of these.
+
+        `own_rows` are given for training documents, each of which is then left out.
+        """
+        prior = _prior(self._match, self.state, points)
+        return self._residuals.posterior(points, prior, own_rows)[:, :-1]
 
     def _parts(self, count: int) -> list[np.ndarray]:
-        return chunks(np.arange(count), 1 + _CELLS // len(self._train.taxonomy))
+        return chunks(np.arange(count), 1 + _CELLS_AT_ONCE // len(self._train.taxonomy))
 
 
 def _filed_under(train: TrainingSet) -> sparse.csr_array:
+    """Return the gold without the labels that a document has only as ancestors of others."""
     return train.gold * train.taxonomy.deepest(train.gold > 0)
 
 
 def _prior(match: TaxonomyMatch, state: State, points: Points) -> Tensor:
-    """Return `(N, L + 1)` log probabilities."""
+    """Return `(N, L + 1)` log probabilities, before the labelled documents' residuals. The last is of no label."""
     matched = match.untuned(points)
     logits = ((1 - _UNMATCHED) * matched + _UNMATCHED / matched.shape[1]).log()
     if state["centroids"] is not None:

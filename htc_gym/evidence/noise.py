@@ -6,8 +6,10 @@ from scipy import sparse
 from htc_gym.evidence.index.regions import WHOLE
 from htc_gym.evidence.signals.base import Batch
 
-_SAMPLE, _POWER = 400, 4
-_LEAST, _MOST = 0.4, 2.5
+_SAMPLE = 400
+_POWER = 4
+_LEAST_FACTOR = 0.4
+_GREATEST_FACTOR = 2.5
 
 
 def label_noise(batch: Batch, gold: sparse.csr_array) -> float:
@@ -19,10 +21,11 @@ def label_noise(batch: Batch, gold: sparse.csr_array) -> float:
     """
     if len(batch.rows) <= WHOLE:
         return 1.0
-    near, targets = batch.take(np.arange(_SAMPLE)).nearest()[0], gold[:_SAMPLE].toarray()
-    starts = np.arange(0, near.rows.size + 1, near.rows.shape[1])
-    voters = sparse.csr_array((near.weights(_POWER).ravel(), near.rows.ravel(), starts), (_SAMPLE, gold.shape[0]))
-    unexplained, total = np.square(targets - voters @ gold).mean(0).sum(), targets.var(0).sum()
+    neighbours = batch.take(np.arange(_SAMPLE)).nearest()[0]
+    votes = neighbours.mixture(gold.shape[0], _POWER) @ gold
+    targets = gold[:_SAMPLE].toarray()
+    unexplained = np.square(targets - votes).mean(0).sum()
+    total = targets.var(0).sum()
     ratio = unexplained / max(total - unexplained, 1e-9)
     # Rounded, so that the last bits of a sum, which depend on the number of threads, change nothing.
-    return round(float(np.clip(0.8 * ratio**0.75, _LEAST, _MOST)), 1)
+    return round(float(np.clip(0.8 * ratio**0.75, _LEAST_FACTOR, _GREATEST_FACTOR)), 1)

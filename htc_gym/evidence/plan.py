@@ -1,24 +1,28 @@
 """The evidence's options, and the rules by which a corpus settles those that are left open."""
 
+from enum import StrEnum
 from typing import NamedTuple, Self
 
+import numpy as np
 from pydantic import PositiveInt, model_validator
 from scipy import sparse
 
 from htc_gym.corpus import Documents
 from htc_gym.encoders.transformer.options import TuningOptions
 from htc_gym.evidence.index.regions import WHOLE, region_size
-from htc_gym.evidence.scaling import are_narrow
-from htc_gym.evidence.shortlist import shortlist_size
+from htc_gym.evidence.scaling import are_low_dimensional
 from htc_gym.taxonomy import Taxonomy
 
 # Past either size, arrays of terms or documents by labels take gigabytes, and only candidates are scored.
-_MOST_LABELS, _MOST_PAIRS = 1500, 40_000_000
-_MOST_LABELS_IF_NARROW = 6000  # Vectors of few columns have few terms.
+_MOST_LABELS = 1500
+_MOST_PAIRS = 40_000_000
+_MOST_LABELS_IF_LOW_DIMENSIONAL = 6000  # Vectors of few columns have few terms.
 # With fewer documents the calibrator cannot learn to weigh the signals of an inverted index.
 _FEWEST_FOR_HARD_NEGATIVES = 2000
+_VOCABULARY = 100_000
 # Rare labels are known by rare words, so with hard negatives the vocabulary grows with the corpus.
-_VOCABULARY, _TERMS_A_DOCUMENT, _LARGEST_VOCABULARY = 100_000, 5, 500_000
+_TERMS_PER_DOCUMENT = 5
+_LARGEST_VOCABULARY = 500_000
 
 
 class EvidenceOptions(TuningOptions):
@@ -37,11 +41,19 @@ class EvidenceOptions(TuningOptions):
         return self
 
 
+class Strategy(StrEnum):
+    """Which documents a label's model is trained on. All but the first score only each document's candidate labels."""
+
+    ALL_LABELS = "all_labels"  # All documents
+    AMONG_SIBLINGS = "among_siblings"  # Those of the label's parent
+    HARD_NEGATIVES = "hard_negatives"  # Its own, and those for which an inverted index makes it a wrong candidate
+
+
 class Plan(NamedTuple):
-    narrows: bool  # Whether a document's labels are narrowed to candidates before they are scored
-    region: int | None  # The size of a region, or None for an inverted index and hard negatives
-    vocabulary: int
-    shortlist: int
+    strategy: Strategy
+    region_size: int | None  # None with hard negatives, whose index is inverted and has no regions
+    vocabulary: int  # The most terms of each kind
+    shortlist_size: int
 
 
 def make_plan(
@@ -52,20 +64,39 @@ def make_plan(
     keeps_documents: bool = True,
 ) -> Plan:
     """Plan for these distinct training documents. The `gold` is closed over ancestors."""
-    count, labels, is_narrow = len(documents), len(taxonomy), are_narrow(documents)
-    is_large = labels > (_MOST_LABELS_IF_NARROW if is_narrow else _MOST_LABELS) or count * labels > _MOST_PAIRS
-    hard_negatives = options.hard_negatives
-    if hard_negatives is None:
-        is_open = is_large and options.among_siblings is None
-        hard_negatives = is_open and not is_narrow and count >= _FEWEST_FOR_HARD_NEGATIVES
-    if not keeps_documents:
+    strategy = _choose_strategy(options, len(taxonomy), documents, keeps_documents)
+    shortlist_size = min(options.shortlist or _default_shortlist_size(gold), len(taxonomy))
+    if strategy is Strategy.HARD_NEGATIVES:
+        vocabulary = min(max(_VOCABULARY, _TERMS_PER_DOCUMENT * len(documents)), _LARGEST_VOCABULARY)
+        return Plan(strategy, None, options.vocabulary or vocabulary, shortlist_size)
+    # Given vectors need no tokenising, and siblings no kernel ridge, which leaves time for large regions.
+    has_spare_time = documents.kind != "texts" or strategy is Strategy.AMONG_SIBLINGS
+    region = WHOLE if has_spare_time else region_size(len(documents))
+    return Plan(strategy, options.kernel_documents or region, options.vocabulary or _VOCABULARY, shortlist_size)
+
+
+def _choose_strategy(options: EvidenceOptions, labels: int, documents: Documents, keeps_documents: bool) -> Strategy:
+    if options.hard_negatives and len(documents):
+        return Strategy.HARD_NEGATIVES
+
+    is_low_dimensional = are_low_dimensional(documents)
+    most_labels = _MOST_LABELS_IF_LOW_DIMENSIONAL if is_low_dimensional else _MOST_LABELS
+    uses_candidates = options.among_siblings
+    if uses_candidates is None:
+        uses_candidates = labels > most_labels or len(documents) * labels > _MOST_PAIRS
+    if not uses_candidates:
+        return Strategy.ALL_LABELS
+
+    if not keeps_documents and len(documents):
         # Training among siblings finds its candidates through the documents.
-        hard_negatives = hard_negatives or (is_large if options.among_siblings is None else options.among_siblings)
-    shortlist = min(options.shortlist or shortlist_size(gold), labels)
-    if hard_negatives and count:
-        grown = min(max(_VOCABULARY, _TERMS_A_DOCUMENT * count), _LARGEST_VOCABULARY)
-        return Plan(True, None, options.vocabulary or grown, shortlist)
-    narrows = is_large if options.among_siblings is None else options.among_siblings
-    # Given vectors need no tokenising, which leaves time for large regions.
-    region = options.kernel_documents or (WHOLE if narrows or documents.kind != "texts" else region_size(count))
-    return Plan(narrows, region, options.vocabulary or _VOCABULARY, shortlist)
+        return Strategy.HARD_NEGATIVES
+    is_left_open = options.among_siblings is None and options.hard_negatives is None
+    if is_left_open and not is_low_dimensional and len(documents) >= _FEWEST_FOR_HARD_NEGATIVES:
+        return Strategy.HARD_NEGATIVES
+    return Strategy.AMONG_SIBLINGS
+
+
+def _default_shortlist_size(gold: sparse.csr_array) -> int:
+    """Return 4 times the mean number of labels a document, within 24 to 96, or more if many documents have more."""
+    sizes = gold.sum(axis=1) if gold.shape[0] else np.zeros(1)
+    return int(max(24, min(4 * sizes.mean(), 96), 1.25 * np.quantile(sizes, 0.995)))

@@ -12,7 +12,7 @@ from htc_gym.utils.arrays import chunks
 
 # Vectors that use more columns than this are taken for weights of terms, and are never made dense.
 MOST_COLUMNS = 4096
-_CELLS = 4_000_000
+_CELLS_AT_ONCE = 4_000_000
 _SAMPLE = 5000
 # The distance between a normal distribution's first and ninth deciles, in standard deviations.
 _DECILES = 2.563
@@ -23,8 +23,11 @@ _STRAY = 4.0
 # Marking gaps that are rarer than this in their column only adds noise.
 _COMMON_GAPS = 0.05
 # Columns share one unit if there are this many, and this share of their spreads are within this factor of the median.
-_FEWEST_ALIKE, _SHARE_ALIKE, _ALIKE = 16, 0.9, 3.0
-_ANCHOR = 2.5
+_FEWEST_ALIKE = 16
+_SHARE_ALIKE = 0.9
+_ALIKE = 3.0
+# The value of the last column.
+_CONSTANT = 2.5
 
 
 class Scaler(Vectoriser):
@@ -48,44 +51,52 @@ class Scaler(Vectoriser):
         columns = np.union1d(used_columns(documents, fewest)[0], gap_columns)
         if not 0 < len(columns) <= MOST_COLUMNS:
             return None
-        first = documents.take(range(min(len(documents), _SAMPLE)))
-        sample = _values_in(first, columns)
+        sampled = documents.take(range(min(len(documents), _SAMPLE)))
+        sample = _values_in(sampled, columns)
         if not _is_table(sample):
             return None
         if documents.gaps is None:
-            centres, spreads, has_gaps = np.array([_describe(column) for column in sample.T]).T
+            has_gaps = np.array([_zeros_are_gaps(column) for column in sample.T])
+            centres, spreads = _centres_and_spreads(sample, (sample == 0) & has_gaps)
         else:
-            missing = _gaps_in(first, columns)
-            given = np.ma.masked_array(sample, missing)
-            centres, spreads = np.array([_centre_and_spread(column.compressed()) for column in given.T]).T
+            gaps = _gaps_in(sampled, columns)
+            centres, spreads = _centres_and_spreads(sample, gaps)
             # At a centre of 0, only the mark tells a gap from a real 0.
-            has_gaps = np.isin(columns, gap_columns) & ((missing.mean(axis=0) >= _COMMON_GAPS) | (centres == 0))
-        state = {"centres": centres, "spreads": _in_shared_units(spreads, sample), "has_gaps": has_gaps > 0}
-        return cls({"columns": columns, "gaps_are_given": documents.gaps is not None} | state)
+            has_gaps = np.isin(columns, gap_columns) & ((gaps.mean(axis=0) >= _COMMON_GAPS) | (centres == 0))
+        state = {
+            "columns": columns,
+            "centres": centres,
+            "spreads": _in_shared_units(spreads, sample),
+            "has_gaps": has_gaps,
+            "gaps_are_given": documents.gaps is not None,
+        }
+        return cls(state)
 
     def scaled(self, vectors: sparse.csr_array) -> np.ndarray:
         """Return the dense `(N, width - 1)` scaled values that these unit vectors were made from."""
         dense = vectors.toarray()
-        return _ANCHOR * dense[:, :-1] / dense[:, -1:]
+        return _CONSTANT * dense[:, :-1] / dense[:, -1:]
 
     def _of_vectors(self, documents: Documents) -> sparse.csr_array:
-        parts = chunks(np.arange(len(documents)), 1 + _CELLS // self.width)
-        scaled = [self._scale(documents.take(rows)) for rows in parts]
-        return sparse.vstack(scaled or [self._scale(documents)], format="csr")
+        if not len(documents):
+            return self._scale(documents)
+        parts = chunks(np.arange(len(documents)), 1 + _CELLS_AT_ONCE // self.width)
+        return sparse.vstack([self._scale(documents.take(rows)) for rows in parts], format="csr")
 
     def _scale(self, documents: Documents) -> sparse.csr_array:
         state = self.state
         table = _values_in(documents, state["columns"])
-        if state.get("gaps_are_given"):
+        gaps = (table == 0) & state["has_gaps"]
+        if state["gaps_are_given"]:
             gaps = _gaps_in(documents, state["columns"])
-        else:
-            gaps = (table == 0) & state["has_gaps"]
-        scaled = _LINEAR * np.arcsinh(np.where(gaps, 0, table - state["centres"]) / state["spreads"] / _LINEAR)
-        joined = np.hstack([scaled, gaps[:, state["has_gaps"]], np.full((len(table), 1), _ANCHOR)], dtype=np.float32)
+        standardised = np.where(gaps, 0, table - state["centres"]) / state["spreads"]
+        scaled = _LINEAR * np.arcsinh(standardised / _LINEAR)
+        constant = np.full((len(table), 1), _CONSTANT)
+        joined = np.hstack([scaled, gaps[:, state["has_gaps"]], constant], dtype=np.float32)
         return unit_rows(sparse.csr_array(joined))
 
 
-def are_narrow(documents: Documents) -> bool:
+def are_low_dimensional(documents: Documents) -> bool:
     """Whether they are vectors of so few columns that a dense table of columns by labels is cheap."""
     return documents.vectors is not None and documents.vectors.shape[1] <= MOST_COLUMNS
 
@@ -101,11 +112,12 @@ def _gaps_in(documents: Documents, columns: np.ndarray) -> np.ndarray:
 
 def _is_table(sample: np.ndarray) -> bool:
     """Tell measurements from tf-idf, counts of words and marks of presence, which are mostly 0 and in one unit."""
-    is_set, lengths = sample != 0, np.linalg.norm(sample, axis=1)
+    is_set = sample != 0
     filled = is_set.sum(0)
     if np.isin(sample, (0, 1)).all():
         # One-hot columns of the usual values would make all rows look alike, unless they are centred.
         return bool(filled[filled > len(sample) / 2].sum() > filled.sum() / 2)
+    lengths = np.linalg.norm(sample, axis=1)
     if sample.min() >= 0 and np.allclose(lengths[lengths > 0], 1, atol=0.01):
         return False
     # The count of a common word is often 1, and a measurement seldom is.
@@ -114,13 +126,19 @@ def _is_table(sample: np.ndarray) -> bool:
     return bool(is_set.mean() > 0.5 or is_measured.any() or typical.max() > 1000 * typical.min())
 
 
-def _describe(column: np.ndarray) -> tuple[float, float, bool]:
-    """Return a column's centre and spread, and whether its zeros are missing values."""
-    if len(np.unique(given := column[column != 0])) > 10 and len(given) < len(column):
-        centre, spread = _centre_and_spread(given)
-        if abs(centre) > _STRAY * spread:
-            return centre, spread, True
-    return *_centre_and_spread(column), False
+def _zeros_are_gaps(column: np.ndarray) -> bool:
+    """Whether a column has zeros that lie so far from its other values that they must be missing ones."""
+    nonzero = column[column != 0]
+    if len(nonzero) == len(column) or len(np.unique(nonzero)) <= 10:
+        return False
+    centre, spread = _centre_and_spread(nonzero)
+    return bool(abs(centre) > _STRAY * spread)
+
+
+def _centres_and_spreads(sample: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    """Return `(2, columns)`: the centre and the spread of each column's values outside its gaps."""
+    columns = [values[~is_gap] for values, is_gap in zip(sample.T, gaps.T, strict=True)]
+    return np.array([_centre_and_spread(column) for column in columns]).T
 
 
 def _centre_and_spread(values: np.ndarray) -> tuple[float, float]:
@@ -131,7 +149,10 @@ def _centre_and_spread(values: np.ndarray) -> tuple[float, float]:
         return centre, (high - low) / _DECILES
     # In a column that seldom varies, as a one-hot one does, a change counts as much as in one that often does.
     changes = abs(values - centre)[values != centre]
-    return centre, (np.median(changes) if len(changes) else abs(centre) or 1.0) / _DECILES
+    if len(changes):
+        return centre, np.median(changes) / _DECILES
+    magnitude = abs(centre) if centre else 1.0
+    return centre, magnitude / _DECILES
 
 
 def _in_shared_units(spreads: np.ndarray, sample: np.ndarray) -> np.ndarray:
@@ -141,4 +162,6 @@ def _in_shared_units(spreads: np.ndarray, sample: np.ndarray) -> np.ndarray:
         return spreads
     usual = np.median(spreads[is_numeric])
     is_alike = is_numeric & (abs(np.log(spreads / usual)) < np.log(_ALIKE))
-    return np.where(is_alike, usual, spreads) if is_alike.sum() >= _SHARE_ALIKE * is_numeric.sum() else spreads
+    if is_alike.sum() < _SHARE_ALIKE * is_numeric.sum():
+        return spreads
+    return np.where(is_alike, usual, spreads)

@@ -13,13 +13,13 @@ from htc_gym.corpus import Documents, Split
 from htc_gym.encoders.base import Encoder
 from htc_gym.encoders.terms import TERMS
 from htc_gym.encoders.tokens import tokenize
-from htc_gym.encoders.vectoriser import Vectoriser, fit_joined
+from htc_gym.encoders.vectoriser import fit_joined
 from htc_gym.evidence.featurizer import Featurizer, Points
 from htc_gym.evidence.index.comparison import Comparison, TrainingIndex
 from htc_gym.taxonomy import Taxonomy, indicator
 
 _VOCABULARY = 100_000
-_REGION = 4096
+_REGION_SIZE = 4096
 # A term's pull is worked out as if this many more documents had the term and not the label.
 _SMOOTHING = 2
 
@@ -54,10 +54,9 @@ class TermSpace:
     @classmethod
     def of_vocabulary(cls, encoder: Encoder) -> Self | None:
         """Return a space with the terms of a bag-of-words encoder and no documents, or None for any other encoder."""
-        vectoriser = getattr(encoder, "_vectoriser", None)
-        if not isinstance(vectoriser, Vectoriser):
+        if encoder.vectoriser is None:
             return None
-        return cls(Featurizer([vectoriser], None))
+        return cls(Featurizer([encoder.vectoriser], None))
 
     @classmethod
     def fit(cls, train: Split, taxonomy: Taxonomy, token_rules: int) -> Self:
@@ -65,7 +64,7 @@ class TermSpace:
         # Distinct and in random order, as an index wants.
         distinct = train.take(np.unique(train.documents.hashes(), return_index=True)[1])
         vectorisers, vectors = fit_joined(distinct.documents, list(TERMS), _VOCABULARY, token_rules)
-        index = TrainingIndex.fit(Points(vectors, None), _REGION, torch.device("cpu"))
+        index = TrainingIndex.fit(Points(vectors, None), _REGION_SIZE, torch.device("cpu"))
         return cls(Featurizer(vectorisers, None), index, taxonomy.close(distinct.gold))
 
     def vectors(self, documents: Documents) -> sparse.csr_array:
@@ -81,10 +80,12 @@ class TermSpace:
         """
         if self.training is None:
             return np.zeros((vectors.shape[0], 1)), np.zeros(vectors.shape[0])
-        points, known = Points(vectors, None), self.training.points.vectors
-        nearest = Comparison(self.training, points).nearest(np.arange(vectors.shape[0]), points)[0]
-        theirs = indicator(nearest.rows[:, :count].tolist(), known.shape[0]).astype(np.float32) @ known
-        return nearest.closeness[:, :count].astype(np.float64), (vectors.power(2) * (theirs != 0)).sum(axis=1)
+        points = Points(vectors, None)
+        neighbours = Comparison(self.training, points).nearest(np.arange(vectors.shape[0]), points)[0].first(count)
+        training_vectors = self.training.points.vectors
+        is_neighbour = indicator(neighbours.rows.tolist(), training_vectors.shape[0]).astype(np.float32)
+        in_neighbours = (is_neighbour @ training_vectors) != 0
+        return neighbours.closeness.astype(np.float64), (vectors.power(2) * in_neighbours).sum(axis=1)
 
     def words(self, text: str) -> tuple[list[str], np.ndarray]:
         """Return a text's words, and whether the vocabulary has each."""
@@ -100,13 +101,13 @@ class TermSpace:
         """
         if self.training is None or not terms or not labels:
             return np.zeros(len(terms))
-        holders = self._documents_by_term[terms]
+        has_term = self._documents_by_term[terms]
         gold = self._gold_by_label[:, labels]
         base_rate = (gold.sum(axis=0) / gold.shape[0]).clip(max=1)
-        with_term = np.diff(holders.indptr)[:, None]
+        with_term = np.diff(has_term.indptr)[:, None]
         # Among a few common labels, a rare term often has all its documents in one by luck.
         by_luck = base_rate * with_term + np.sqrt(with_term * base_rate * (1 - base_rate))
-        beyond_chance = (holders @ gold).toarray() - by_luck
+        beyond_chance = (has_term @ gold).toarray() - by_luck
         possible = (1 - base_rate) * with_term
         return (beyond_chance / (possible + _SMOOTHING)).max(axis=1).clip(min=0)
 
@@ -125,7 +126,10 @@ class TermSpace:
 
 
 def training_gold(encoder: Encoder) -> sparse.csr_array | None:
-    """Return the bool `(N, L)` labels of the training documents, if the encoder keeps them."""
+    """Return the bool `(N, L)` labels of the distinct training documents, closed over ancestors.
+
+    It is None unless the encoder is the evidence and keeps its documents.
+    """
     train = getattr(encoder, "training_set", None)
     if train is None or not train.keeps_documents:
         return None

@@ -13,9 +13,9 @@ from htc_gym.datasets import synthetic
 from htc_gym.encoders.vectoriser import unit_rows
 from htc_gym.evidence.candidates import by_rank, choose_candidates
 from htc_gym.evidence.encoder import EvidenceEncoder
+from htc_gym.evidence.featurizer import fit_salient
 from htc_gym.evidence.index.nearest import find_neighbours, postings_of
-from htc_gym.evidence.plan import EvidenceOptions, make_plan
-from htc_gym.evidence.salience import fit_salient
+from htc_gym.evidence.plan import EvidenceOptions, Strategy, make_plan
 from htc_gym.evidence.solvers import label_svm as label_solver
 from htc_gym.sparse import kernels
 from htc_gym.taxonomy import indicator
@@ -116,23 +116,30 @@ def test_first_words_weigh_more_only_where_they_tell_the_labels(comes_first):
 
 
 @pytest.mark.parametrize(
-    ("labels", "documents", "options", "narrows", "is_inverted"),
+    ("labels", "documents", "options", "keeps_documents", "strategy"),
     [
-        (100, 3000, {}, False, False),
-        (1600, 300, {}, True, False),
-        (1600, 3000, {}, True, True),
-        (1600, 3000, {"among_siblings": True}, True, False),
-        (1600, 3000, {"among_siblings": False}, False, False),
-        (1600, 3000, {"hard_negatives": False}, True, False),
-        (100, 0, {"hard_negatives": True}, False, False),
+        (100, 3000, {}, True, Strategy.ALL_LABELS),
+        (1600, 300, {}, True, Strategy.AMONG_SIBLINGS),
+        (1600, 3000, {}, True, Strategy.HARD_NEGATIVES),
+        (1600, 3000, {"among_siblings": True}, True, Strategy.AMONG_SIBLINGS),
+        (1600, 3000, {"among_siblings": False}, True, Strategy.ALL_LABELS),
+        (1600, 3000, {"hard_negatives": False}, True, Strategy.AMONG_SIBLINGS),
+        (100, 300, {"hard_negatives": True, "among_siblings": False}, True, Strategy.HARD_NEGATIVES),
+        (100, 0, {"hard_negatives": True}, True, Strategy.ALL_LABELS),
+        (100, 300, {}, False, Strategy.ALL_LABELS),
+        (1600, 300, {}, False, Strategy.HARD_NEGATIVES),
+        (100, 300, {"among_siblings": True}, False, Strategy.HARD_NEGATIVES),
     ],
 )
-def test_the_size_of_a_corpus_decides_what_the_options_leave_open(labels, documents, options, narrows, is_inverted):
-    taxonomy, texts = Taxonomy([("", str(label)) for label in range(labels)]), ["text"] * documents
-    plan = make_plan(
-        EvidenceOptions(**options), taxonomy, Documents(texts, texts), indicator([[0]] * documents, labels)
-    )
-    assert (plan.narrows, plan.region is None) == (narrows, is_inverted)
+def test_the_size_of_a_corpus_decides_what_the_options_leave_open(
+    labels, documents, options, keeps_documents, strategy
+):
+    taxonomy = Taxonomy([("", str(label)) for label in range(labels)])
+    texts = ["text"] * documents
+    gold = indicator([[0]] * documents, labels)
+    plan = make_plan(EvidenceOptions(**options), taxonomy, Documents(texts, texts), gold, keeps_documents)
+    assert plan.strategy is strategy
+    assert (plan.region_size is None) == (strategy is Strategy.HARD_NEGATIVES)
 
 
 def test_two_ways_of_training_cannot_both_be_asked_for():
