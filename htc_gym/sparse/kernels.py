@@ -1,97 +1,96 @@
-"""Compiled loops over sparse matrices, for corpora with too many labels to score them all.
+"""The compiled loops that `products.py` uses for large products. Importing this loads numba, so import it at its use.
 
-Import this module only where it is used: numba takes a third of a second to load, and compiles on a first run.
+They round as the NumPy forms do, so that a document's result does not depend on the size of its batch.
 Indices are cast to unsigned integers, which spares numba its check for negative ones.
 """
 
-from functools import partial
-
 import numpy as np
-from scipy import sparse
+from numpy import uint32
 
-from htc_gym.utils import compiling
-
-Csr = tuple[np.ndarray, np.ndarray, np.ndarray]
-compiled = partial(compiling.compiled, fastmath=True)
+from htc_gym.sparse.rows import Csr, CsrParts
+from htc_gym.utils.compiling import compiled
 
 
-def parts_of(matrix: sparse.csr_array) -> Csr:
-    """Return the row starts, columns and values in fixed types, so that each loop is compiled only once."""
-    parts = zip((matrix.indptr, matrix.indices, matrix.data), (np.int32, np.int32, np.float32), strict=True)
-    starts, columns, values = (np.require(part, kind, ["C", "W"]) for part, kind in parts)
-    return starts, columns, values
+def typed_parts(matrix: Csr) -> CsrParts:
+    """Return the parts in the types that the loops take. Any other type would have numba compile a loop again."""
+    return CsrParts(
+        np.require(matrix.data, np.float32, ["C", "W"]),
+        np.require(matrix.indices, np.int32, ["C", "W"]),
+        np.require(matrix.indptr, np.int32, ["C", "W"]),
+    )
 
 
-def search(queries: sparse.csr_array, postings: sparse.csr_array, terms: int, count: int) -> sparse.csr_array:
-    """Return the `count` largest positive entries in each row of `queries @ postings`, the largest first.
-
-    Only each query's `terms` largest entries are used. A row with too few is filled up with zeros in column 0.
-    """
-    size, width = queries.shape[0], postings.shape[1]
-    found, scores = np.zeros((size, count), np.int32), np.zeros((size, count), np.float32)
-    _search(parts_of(queries), parts_of(postings), terms, np.zeros(width, np.float32), found, scores)
-    return sparse.csr_array((scores.ravel(), found.ravel(), np.arange(size + 1) * count), (size, width))
+@compiled
+def dense_product(left: CsrParts, right: CsrParts, width: int) -> np.ndarray:
+    """Return `left @ right`, where `right` has `width` columns."""
+    product = np.zeros((len(left.indptr) - 1, width), np.float32)
+    for row in range(len(product)):
+        _add_row_product(left, row, right, product[row])
+    return product
 
 
-def chosen_products(
-    left: sparse.csr_array, right: sparse.csr_array, chosen: np.ndarray, groups: np.ndarray | None = None
-) -> np.ndarray:
-    """Return the `(N, K)` dot products of each row of `left` with the rows of `right` that are `chosen` for it.
+@compiled
+def top_products(left: CsrParts, right: CsrParts, width: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the values and the columns that `products.top_products` describes."""
+    values = np.zeros((len(left.indptr) - 1, count), np.float32)
+    columns = np.zeros(values.shape, np.int32)
+    totals = np.zeros(width, np.float32)
+    for row in range(len(values)):
+        _add_row_product(left, row, right, totals)
+        smallest = np.float32(0)
+        for column in range(width):
+            if totals[column] > smallest:
+                _insert(values[row], columns[row], totals[column], column)
+                smallest = values[row, -1]
+        totals[:] = 0
+    return values, columns
 
-    With `groups`, choosing i stands for the rows from `groups[i]` up to `groups[i + 1]`, and gives their best product.
-    """
-    groups = np.arange(right.shape[0] + 1) if groups is None else groups.astype(np.int64)
-    products, scratch = np.empty(chosen.shape, np.float32), np.zeros(left.shape[1], np.float32)
-    _chosen_products(parts_of(left), parts_of(right), np.array(chosen, np.int64, order="C"), groups, scratch, products)
+
+@compiled
+def pair_products(left: CsrParts, right: CsrParts, width: int, others: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """Return the dot products of each row i of `left` with the rows `others[bounds[i] : bounds[i + 1]]` of `right`."""
+    products = np.empty(len(others), np.float32)
+    dense_row = np.zeros(width, np.float32)
+    for row in range(len(bounds) - 1):
+        for entry in range(left.indptr[row], left.indptr[row + 1]):
+            dense_row[left.indices[entry]] = left.data[entry]
+        for pair in range(bounds[row], bounds[row + 1]):
+            other = others[pair]
+            total = 0.0
+            for entry in range(uint32(right.indptr[other]), uint32(right.indptr[other + 1])):
+                total += dense_row[uint32(right.indices[entry])] * right.data[entry]
+            products[pair] = total
+        for entry in range(left.indptr[row], left.indptr[row + 1]):
+            dense_row[left.indices[entry]] = 0
     return products
 
 
 @compiled
-def _search(queries: Csr, postings: Csr, terms: int, totals: np.ndarray, found: np.ndarray, scores: np.ndarray) -> None:
-    (starts, columns, values), (firsts, listed, weights) = queries, postings
-    heaviest, entries = np.zeros(terms, np.float32), np.zeros(terms, np.int32)
-    for row in range(len(found)):
-        heaviest[:] = 0
-        for entry in range(starts[row], starts[row + 1]):
-            if abs(values[entry]) > heaviest[-1]:
-                _insert(heaviest, entries, abs(values[entry]), np.int32(entry))
-        for place in range(terms):
-            if heaviest[place] > 0:
-                term, value = columns[entries[place]], values[entries[place]]
-                for at in range(np.uint32(firsts[term]), np.uint32(firsts[term + 1])):
-                    totals[np.uint32(listed[at])] += value * weights[at]
-        least = np.float32(0)
-        for column in range(len(totals)):
-            if totals[column] > least:
-                _insert(scores[row], found[row], totals[column], np.int32(column))
-                least = scores[row, -1]
-        totals[:] = 0
+def add_to_rows(table: np.ndarray, rows: np.ndarray, added: np.ndarray) -> None:
+    """`table[rows] += added`."""
+    for position in range(len(rows)):
+        row = uint32(rows[position])
+        for column in range(uint32(table.shape[1])):
+            table[row, column] += added[position, column]
 
 
 @compiled
-def _insert(values: np.ndarray, keys: np.ndarray, value: float, key: np.int32) -> None:
-    """Put a value into descending ones, after its equals, and drop the last."""
-    place = len(values) - 1
-    while place and values[place - 1] < value:
-        values[place], keys[place] = values[place - 1], keys[place - 1]
-        place -= 1
-    values[place], keys[place] = value, key
+def _add_row_product(left: CsrParts, row: int, right: CsrParts, totals: np.ndarray) -> None:
+    """Add `left[row] @ right` to the dense `totals`."""
+    for left_entry in range(left.indptr[row], left.indptr[row + 1]):
+        term = left.indices[left_entry]
+        value = left.data[left_entry]
+        for entry in range(uint32(right.indptr[term]), uint32(right.indptr[term + 1])):
+            totals[uint32(right.indices[entry])] += value * right.data[entry]
 
 
 @compiled
-def _chosen_products(
-    left: Csr, right: Csr, chosen: np.ndarray, groups: np.ndarray, scratch: np.ndarray, products: np.ndarray
-) -> None:
-    (starts, columns, values), (firsts, terms, weights) = left, right
-    for row in range(len(chosen)):
-        for entry in range(starts[row], starts[row + 1]):
-            scratch[columns[entry]] = values[entry]
-        for place in range(chosen.shape[1]):
-            first = groups[chosen[row, place]]
-            for other in range(first, groups[chosen[row, place] + 1]):
-                total = np.float32(0)
-                for at in range(np.uint32(firsts[other]), np.uint32(firsts[other + 1])):
-                    total += scratch[np.uint32(terms[at])] * weights[at]
-                products[row, place] = total if other == first else max(total, products[row, place])
-        for entry in range(starts[row], starts[row + 1]):
-            scratch[columns[entry]] = 0
+def _insert(values: np.ndarray, columns: np.ndarray, value: float, column: int) -> None:
+    """Put a value into descending `values`, after its equals, and drop the last. `columns` move with them."""
+    position = len(values) - 1
+    while position > 0 and values[position - 1] < value:
+        values[position] = values[position - 1]
+        columns[position] = columns[position - 1]
+        position -= 1
+    values[position] = value
+    columns[position] = column

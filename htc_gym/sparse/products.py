@@ -1,6 +1,10 @@
-"""The sparse operations that take most of the evidence's time."""
+"""The sparse products that take most of the evidence's time.
 
-from types import ModuleType
+`dense_product`, `top_products` and `pair_products` each have two forms, which give the same results. The compiled form
+in `kernels.py` is two to six times as fast on a large batch. But loading it takes half a second, which a small
+prediction would never earn back, so that uses NumPy. `scripts/benchmark_sparse.py` times the forms side by side.
+"""
+
 from typing import NamedTuple
 
 import numpy as np
@@ -8,200 +12,223 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from htc_gym.encoders.terms import ranges
+from htc_gym.sparse.rows import (
+    Csr,
+    CsrParts,
+    kept,
+    kept_parts,
+    largest,
+    largest_mask,
+    ranges,
+    row_lengths,
+    row_numbers,
+    take_rows,
+)
 from htc_gym.utils.arrays import on_device, weighed_chunks
-from htc_gym.utils.warm_up import is_warm
 
-# Terms that this many of a set's vectors share make most of its products, and are multiplied as a dense table.
-_COMMON_SHARE, _MOST_COMMON = 0.15, 768
-_SCRATCH = 2**19
+__all__ = [
+    "Products",
+    "SparseRows",
+    "Top",
+    "dense_product",
+    "group_products",
+    "kept",
+    "largest",
+    "pair_products",
+    "row_numbers",
+    "top_columns",
+    "top_products",
+]
+
+# A product is compiled only if it has at least this many rows and this many multiplications.
+_FEWEST_COMPILED_ROWS = 32
+_FEWEST_COMPILED_MULTIPLICATIONS = 500_000
+# The NumPy forms hold at most this many products, or cells of a dense scratch array, unless one row has more.
 _PRODUCTS_AT_ONCE = 2**21
-# SciPy copies rows faster than NumPy, but takes as long to start as NumPy does to copy this many.
-_FEW_ROWS = 600
+_CELLS_AT_ONCE = 2**18
+# Terms that this share of a set's vectors have make most of its products, and are multiplied as a dense table.
+_COMMON_SHARE = 0.15
+_MOST_COMMON = 768
 
 
-class Rows(NamedTuple):
-    """The arrays of a CSR matrix. For one document, having SciPy check them would cost more than the work does."""
+class Top(NamedTuple):
+    """The largest values in each row, the largest first, and their columns. Both are `(rows, count)`."""
 
-    data: np.ndarray
-    indices: np.ndarray
-    indptr: np.ndarray
+    values: np.ndarray
+    columns: np.ndarray
 
 
 class SparseRows:
     """The left side of `sparse @ dense`. embedding_bag does this several times faster than torch's sparse product."""
 
-    def __init__(self, matrix: sparse.csr_array | Rows, device: torch.device) -> None:
-        columns, starts = matrix.indices.astype(np.int32), matrix.indptr[:-1].astype(np.int32)
-        parts = columns, starts, matrix.data.astype(np.float32, copy=False)
-        self._columns, self._starts, self._values = (on_device(part, device) for part in parts)
+    def __init__(self, matrix: Csr, device: torch.device) -> None:
+        self._values = on_device(matrix.data.astype(np.float32, copy=False), device)
+        self._columns = on_device(matrix.indices.astype(np.int32), device)
+        self._starts = on_device(matrix.indptr[:-1].astype(np.int32), device)
 
     def __matmul__(self, dense: Tensor) -> Tensor:
-        return torch.embedding_bag(dense, self._columns, self._starts, False, 0, False, self._values)[0]
+        return torch.embedding_bag(dense, self._columns, self._starts, per_sample_weights=self._values)[0]
 
 
 class Products:
     """The dot products of new vectors with a few thousand fixed ones, as a dense `(new, fixed)` matrix."""
 
     def __init__(self, fixed: sparse.csr_array, device: torch.device) -> None:
-        self._device, self._by_term = device, fixed.T.tocsr()
-        frequency = np.diff(self._by_term.indptr)
-        common = np.flatnonzero(frequency >= min(_COMMON_SHARE * fixed.shape[0], frequency.max()))
-        common = common[np.argsort(-frequency[common], kind="stable")[:_MOST_COMMON]]
+        self._device = device
+        self._by_term = fixed.T.tocsr()
+        frequencies = row_lengths(self._by_term)
+        common = np.flatnonzero(frequencies >= min(_COMMON_SHARE * fixed.shape[0], frequencies.max()))
+        common = common[np.argsort(-frequencies[common], kind="stable")[:_MOST_COMMON]]
         self._table = torch.as_tensor(self._by_term[common].toarray(), device=device)
-        self._places = np.full(len(frequency), -1, np.int16)
-        self._places[common] = np.arange(len(common))
+        self._table_rows = np.full(len(frequencies), -1, np.int16)  # Of each term, or -1 if it is rare
+        self._table_rows[common] = np.arange(len(common))
 
     def __call__(self, new: sparse.csr_array) -> Tensor:
-        places = self._places.take(new.indices)
-        common, rare = (places >= 0).nonzero()[0], (places < 0).nonzero()[0]
-        ends = common.searchsorted(new.indptr)
-        products = SparseRows(Rows(new.data[common], places[common], ends), self._device) @ self._table
-        rest = dense_product(Rows(new.data[rare], new.indices[rare], new.indptr - ends), self._by_term)
-        return products.add_(on_device(rest, self._device))
+        table_rows = self._table_rows.take(new.indices)
+        common = kept_parts(CsrParts(new.data, table_rows, new.indptr), table_rows >= 0)
+        rare = kept_parts(new, table_rows < 0)
+        products = SparseRows(common, self._device) @ self._table
+        return products.add_(on_device(dense_product(rare, self._by_term), self._device))
 
 
-class PairProducts:
-    """Computes the dot product of each new vector with a few fixed ones that are chosen for it."""
+def dense_product(left: Csr, right: sparse.csr_array) -> np.ndarray:
+    """Return `(left @ right).toarray()` in float32, without building the sparse product first."""
+    if _is_large(left.indptr, right, left.indices):
+        from htc_gym.sparse import kernels
 
-    def __init__(self, fixed: sparse.csr_array) -> None:
-        self._fixed = fixed
-
-    def __call__(self, new: sparse.csr_array | Rows, chosen: np.ndarray) -> np.ndarray:
-        """`chosen` is `(new, k)` rows of the fixed vectors, and the result has its shape."""
-        (count, size), width, products = chosen.shape, self._fixed.shape[1], np.zeros(chosen.size, np.float32)
-        if kernels := _kernels_for(new, self._fixed):
-            pairs = np.array(chosen, np.int64, order="C"), np.zeros(width, np.float32), products.reshape(count, size)
-            kernels.pair_products(_in_fixed_types(new), _arrays(self._fixed), *pairs)
-            return pairs[-1]
-        # A few new vectors lie end to end in one dense one, and each pair reads its own stretch of that.
-        step = max(min(_SCRATCH // width, count), 1)
-        dense, shifts = np.zeros(step * width, np.float32), np.arange(count) % step * width
-        places = new.indices + shifts.repeat(new.indptr[1:] - new.indptr[:-1])
-        for start in range(0, count, 16 * step):
-            stop = min(start + 16 * step, count)
-            values, columns, ends = take_rows(self._fixed, chosen[start:stop].ravel())
-            bounds = ends[::size]
-            columns = columns + shifts[start:stop].repeat(bounds[1:] - bounds[:-1])
-            for first in range(start, stop, step):
-                last = min(first + step, stop)
-                own, theirs = slice(new.indptr[first], new.indptr[last]), slice(*bounds[[first - start, last - start]])
-                dense[places[own]] = new.data[own]
-                values[theirs] *= dense.take(columns[theirs])
-                dense[places[own]] = 0
-            filled = (ends[1:] > ends[:-1]).nonzero()[0]
-            products[start * size + filled] = np.add.reduceat(values, ends[filled], dtype=np.float64)
-        return products.reshape(chosen.shape)
+        return kernels.dense_product(kernels.typed_parts(left), kernels.typed_parts(right), right.shape[1])
+    parts = _parts(left.indptr, right, left.indices, most_rows=len(left.indptr))
+    product = np.zeros((len(left.indptr) - 1, right.shape[1]), np.float32)
+    for part in parts:
+        _add_product(_slice_rows(left, part), right, product[part])
+    return product
 
 
-def take_rows(matrix: sparse.csr_array, rows: np.ndarray) -> Rows:
-    """Return a copy of `matrix[rows]`."""
-    if len(rows) > _FEW_ROWS:
-        taken = matrix[rows]
-        return Rows(taken.data, taken.indices, taken.indptr)
-    starts, ends = matrix.indptr.take(rows), np.zeros(len(rows) + 1, matrix.indptr.dtype)
-    lengths = matrix.indptr[1:].take(rows) - starts
-    places = ranges(starts, lengths)
-    lengths.cumsum(out=ends[1:])
-    return Rows(matrix.data.take(places), matrix.indices.take(places), ends)
+def top_products(left: sparse.csr_array, right: sparse.csr_array, terms: int, count: int) -> Top:
+    """Return the `count` largest positive values in each row of `left @ right`, and among equals the first.
+
+    Only the `terms` largest entries in each row of `left` are used. A row with too few is padded with 0 in column 0.
+    """
+    queries = kept_parts(left, largest_mask(left, terms))
+    width = right.shape[1]
+    if _is_large(queries.indptr, right, queries.indices):
+        from htc_gym.sparse import kernels
+
+        return Top(*kernels.top_products(kernels.typed_parts(queries), kernels.typed_parts(right), width, count))
+    values = np.zeros((left.shape[0], count), np.float32)
+    columns = np.zeros((left.shape[0], count), np.int32)
+    for part in _parts(queries.indptr, right, queries.indices, most_rows=1 + _CELLS_AT_ONCE // max(width, 1)):
+        product = np.zeros((part.stop - part.start, width), np.float32)
+        _add_product(_slice_rows(queries, part), right, product)
+        # Most columns are 0 throughout, and are quicker to drop than to rank.
+        positive = (product > 0).any(0).nonzero()[0]
+        if len(positive):
+            top = top_columns(product.take(positive, 1), min(count, len(positive)))
+            values[part, : len(positive)] = top.values
+            columns[part, : len(positive)] = positive[top.columns] * (top.values > 0)
+    return Top(values, columns)
 
 
-def dense_product(left: sparse.csr_array | Rows, right: sparse.csr_array) -> np.ndarray:
-    """`(left @ right).toarray()`, without merging the terms of each entry first: `toarray` adds up repeats."""
-    shape = len(left.indptr) - 1, right.shape[1]
-    if kernels := _kernels_for(left, right):
-        kernels.add_products(_in_fixed_types(left), _arrays(right), totals := np.zeros(shape, np.float32))
-        return totals
-    if shape[0] == 1:
-        return _product_of_rows(left, np.arange(1), right)
-    # Each term of a row is multiplied with all of that term's entries, which for a long text are millions.
-    entries = right.indptr[1:].take(left.indices) - right.indptr.take(left.indices)
-    products = np.diff(np.concatenate([[0], entries.cumsum()])[left.indptr])
-    totals = np.empty(shape, right.dtype)
-    for rows in weighed_chunks(products, shape[0], _PRODUCTS_AT_ONCE):
-        totals[rows] = _product_of_rows(left, rows, right)
-    return totals
+def top_columns(table: np.ndarray, count: int) -> Top:
+    """Return the largest values in each row of a dense float32 table, and among equals the first.
 
-
-def _product_of_rows(left: sparse.csr_array | Rows, rows: np.ndarray, right: sparse.csr_array) -> np.ndarray:
-    """`dense_product` for some consecutive rows of `left`."""
-    starts = left.indptr[rows[0] : rows[-1] + 2]
-    terms = slice(starts[0], starts[-1])
-    values, columns, ends = take_rows(right, left.indices[terms])
-    values *= left.data[terms].repeat(ends[1:] - ends[:-1])
-    return sparse.csr_array((values, columns, ends[starts - starts[0]]), (len(rows), right.shape[1])).toarray()
-
-
-def best_of_product(left: sparse.csr_array, right: sparse.csr_array, terms: int, count: int) -> np.ndarray:
-    """Return the `top_columns` of `left @ right`, using only the `terms` largest entries in each row of `left`."""
-    if kernels := _kernels_for(left, right):
-        totals, found = np.zeros(right.shape[1], np.float32), np.empty((left.shape[0], count), np.int32)
-        kernels.best_columns(_in_fixed_types(left), _arrays(right), terms, totals, found)
-        return found
-    return top_columns(largest(left, terms) @ right, count)
-
-
-def add_to_rows(table: Tensor, rows: Tensor, added: Tensor) -> None:
-    """`table[rows] += added`. On a CPU torch spends more on starting each row than on adding it."""
-    if table.is_cpu and table.dtype == torch.float32 and len(rows) > _FEW_ROWS and is_warm(0):
-        from htc_gym.sparse import product_kernels
-
-        product_kernels.add_to_rows(table.numpy(), rows.numpy(), added.numpy())
-    else:
-        table.index_add_(0, rows, added)
-
-
-def row_numbers(matrix: sparse.csr_array) -> np.ndarray:
-    return np.arange(matrix.shape[0]).repeat(np.diff(matrix.indptr))
-
-
-def kept(matrix: sparse.csr_array, entries: np.ndarray) -> sparse.csr_array:
-    """Return the matrix with only the stored entries that a bool array marks."""
-    places = entries.nonzero()[0]
-    ends = places.searchsorted(matrix.indptr).astype(matrix.indptr.dtype)
-    return sparse.csr_array((matrix.data[places], matrix.indices[places], ends), matrix.shape)
-
-
-def largest(matrix: sparse.csr_array, count: int) -> sparse.csr_array:
-    """Return the matrix with at most `count` entries a row: the largest in size, and among equals the first."""
-    lengths = np.diff(matrix.indptr)
-    if lengths.max(initial=0) <= count:
-        return matrix
-    # The bits of a float32 without its sign sort as its size does, so one sort of integers ranks every row.
-    keys = row_numbers(matrix) << 31 | ~matrix.data.astype(np.float32, copy=False).view(np.int32) & 0x7FFFFFFF
-    last = np.sort(keys)[(matrix.indptr[:-1] + np.minimum(lengths, count) - 1).clip(min=0)].repeat(lengths)
-    if np.count_nonzero(wanted := keys <= last) == np.minimum(lengths, count).sum():
-        return kept(matrix, wanted)  # No row has a tie for its last place.
-    above, level = keys < last, keys == last
-    seen, ahead = np.concatenate([[0], level.cumsum()]), np.concatenate([[0], above.cumsum()])
-    room = count - np.diff(ahead[matrix.indptr]) + seen[matrix.indptr[:-1]]
-    return kept(matrix, above | level & (seen[1:] <= room.repeat(lengths)))
-
-
-def top_columns(matrix: sparse.csr_array, count: int) -> np.ndarray:
-    """Return the `(rows, count)` columns at which each row is largest, best first. A short row is padded with -1."""
-    lengths = np.diff(matrix.indptr)
-    width = lengths.max(initial=count)
-    keys = np.full((len(lengths), width), -1)
-    # The bits of a positive float32 sort as it does, and the column settles ties.
-    bits = np.maximum(matrix.data, 0).view(np.int32).astype(np.int64)
-    keys[np.arange(width) < lengths[:, None]] = bits << 32 | matrix.indices
+    Negative values come last in no particular order, and are returned as 0.
+    """
+    # NumPy partitions integers with vector instructions. Positive floats sort as their bits do, so a key has a value's
+    # bits in its high half. Its low half, the column's complement, settles ties.
+    keys = np.empty(table.shape, "<i8")
+    halves = keys.view("<i4").reshape(*keys.shape, 2)
+    halves[..., 0] = ~np.arange(table.shape[1], dtype=np.int32)
+    halves[..., 1] = table.view(np.int32)
     keys.partition(-count)
-    return np.sort(keys[:, -count:])[:, ::-1].astype(np.int32)
+    best = np.sort(keys[:, -count:])[:, ::-1]
+    values = np.maximum(best >> 32, 0).astype(np.int32).view(np.float32)
+    return Top(values, ~best & 0xFFFFFFFF)
 
 
-def _kernels_for(left: sparse.csr_array | Rows, right: sparse.csr_array) -> ModuleType | None:
-    if not (left.data.dtype == right.data.dtype == np.float32 and is_warm(len(left.indptr) - 1)):
-        return None
-    import htc_gym.sparse.product_kernels as kernels
-
-    return kernels
+def pair_products(left: Csr, right: sparse.csr_array, chosen: np.ndarray) -> np.ndarray:
+    """Return the `(N, K)` dot products of each row of `left` with the K rows of `right` that are `chosen` for it."""
+    bounds = np.arange(len(chosen) + 1) * chosen.shape[1]
+    return _ragged_pair_products(left, right, chosen.ravel(), bounds).reshape(chosen.shape)
 
 
-def _arrays(matrix: sparse.csr_array) -> tuple[np.ndarray, ...]:
-    return matrix.data, matrix.indices, matrix.indptr
+def group_products(left: Csr, right: sparse.csr_array, chosen: np.ndarray, group_starts: np.ndarray) -> np.ndarray:
+    """Return `pair_products` for `chosen` groups of rows, each of which gives the best product among its rows.
+
+    Group i has the rows of `right` from `group_starts[i]` up to `group_starts[i + 1]`, and is not empty.
+    """
+    starts = group_starts[chosen.ravel()]
+    sizes = group_starts[chosen.ravel() + 1] - starts
+    offsets = np.concatenate([[0], sizes.cumsum()])
+    products = _ragged_pair_products(left, right, ranges(starts, sizes), offsets[:: chosen.shape[1]])
+    return np.maximum.reduceat(products, offsets[:-1]).reshape(chosen.shape)
 
 
-def _in_fixed_types(matrix: sparse.csr_array | Rows) -> tuple[np.ndarray, ...]:
-    """Each other type would have numba compile a loop again."""
-    return matrix.data, matrix.indices.astype(np.int32, copy=False), matrix.indptr.astype(np.int64, copy=False)
+def _ragged_pair_products(left: Csr, right: sparse.csr_array, others: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """Return the dot products of each row i of `left` with the rows `others[bounds[i] : bounds[i + 1]]` of `right`."""
+    width = right.shape[1]
+    if _is_large(bounds, right, others):
+        from htc_gym.sparse import kernels
+
+        others = np.array(others, np.int64)
+        bounds = np.array(bounds, np.int64)
+        return kernels.pair_products(kernels.typed_parts(left), kernels.typed_parts(right), width, others, bounds)
+    products = np.zeros(len(others), np.float32)
+    # Each of a part's rows is made dense, and they lie end to end.
+    most_rows = min(len(bounds) - 1, 1 + _CELLS_AT_ONCE // max(width, 1))
+    dense = np.zeros(most_rows * width, np.float32)
+    for part in _parts(bounds, right, others, most_rows):
+        own = _slice_rows(left, part)
+        own_cells = _cells(own.indices, own.indptr, width)
+        pairs = slice(bounds[part.start], bounds[part.stop])
+        taken = take_rows(right, others[pairs])
+        taken_cells = _cells(taken.indices, taken.indptr[bounds[part.start : part.stop + 1] - pairs.start], width)
+
+        dense[own_cells] = own.data
+        summands = dense.take(taken_cells) * taken.data.astype(np.float32, copy=False)
+        dense[own_cells] = 0
+        # Added up in float64, so that the order of the additions does not show in the result.
+        filled = row_lengths(taken).nonzero()[0]
+        products[pairs.start + filled] = np.add.reduceat(summands, taken.indptr[filled], dtype=np.float64)
+    return products
+
+
+def _add_product(left: CsrParts, right: sparse.csr_array, totals: np.ndarray) -> None:
+    """Add `left @ right` to the contiguous `totals`."""
+    taken = take_rows(right, left.indices)
+    factors = left.data.astype(np.float32, copy=False).repeat(row_lengths(taken))
+    cells = _cells(taken.indices, taken.indptr[left.indptr], totals.shape[1])
+    np.add.at(totals.reshape(-1), cells, factors * taken.data.astype(np.float32, copy=False))
+
+
+def _cells(columns: np.ndarray, indptr: np.ndarray, width: int) -> np.ndarray:
+    """Return the positions of a CSR matrix's entries in its flattened dense form."""
+    if len(indptr) == 2:
+        return columns
+    return columns + (np.arange(len(indptr) - 1) * width).repeat(np.diff(indptr))
+
+
+def _slice_rows(matrix: Csr, rows: slice) -> CsrParts:
+    indptr = matrix.indptr[rows.start : rows.stop + 1]
+    entries = slice(indptr[0], indptr[-1])
+    return CsrParts(matrix.data[entries], matrix.indices[entries], indptr - indptr[0])
+
+
+def _is_large(bounds: np.ndarray, right: sparse.csr_array, read: np.ndarray) -> bool:
+    """Return whether to compile a product whose row i reads the rows `read[bounds[i] : bounds[i + 1]]` of `right`."""
+    if len(bounds) - 1 < _FEWEST_COMPILED_ROWS:
+        return False
+    return _lengths_of(right, read).sum() >= _FEWEST_COMPILED_MULTIPLICATIONS
+
+
+def _parts(bounds: np.ndarray, right: sparse.csr_array, read: np.ndarray, most_rows: int) -> list[slice]:
+    """Split the rows of such a product into parts that fit in memory. A long text has millions of multiplications."""
+    if len(bounds) == 2:
+        return [slice(0, 1)]
+    totals = np.concatenate([[0], _lengths_of(right, read).cumsum()])
+    parts = weighed_chunks(np.diff(totals[bounds]), most_rows, _PRODUCTS_AT_ONCE)
+    return [slice(rows[0], rows[-1] + 1) for rows in parts]
+
+
+def _lengths_of(matrix: sparse.csr_array, rows: np.ndarray) -> np.ndarray:
+    return matrix.indptr[1:].take(rows) - matrix.indptr.take(rows)

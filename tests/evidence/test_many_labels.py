@@ -17,7 +17,6 @@ from htc_gym.evidence.featurizer import fit_salient
 from htc_gym.evidence.index.nearest import find_neighbours, postings_of
 from htc_gym.evidence.plan import EvidenceOptions, Strategy, make_plan
 from htc_gym.evidence.solvers import label_svm as label_solver
-from htc_gym.sparse import kernels
 from htc_gym.taxonomy import indicator
 
 SEEDS = st.integers(0, 2**16)
@@ -30,30 +29,6 @@ def random_rows(seed, rows, columns, density=0.3):
 
 def made_up_words(count, seed):
     return ["".join(letters) for letters in np.random.default_rng(seed).choice([*"bdfgklmnprstaeiou"], (count, 9))]
-
-
-@settings(deadline=None, max_examples=25)
-@given(SEEDS, st.integers(1, 12), st.integers(1, 12))
-def test_a_search_finds_the_largest_products_of_the_heaviest_terms(seed, terms, count):
-    queries, postings = random_rows(seed, 6, 20), random_rows(seed + 1, 20, 9)
-    heaviest = queries.toarray()
-    np.put_along_axis(heaviest, np.argsort(-heaviest)[:, terms:], 0, 1)
-    products, found = heaviest @ postings, kernels.search(queries, postings, terms, count)
-    expected = -np.sort(-np.pad(products, ((0, 0), (0, count))))[:, :count]
-    np.testing.assert_allclose(found.data.reshape(6, count), expected, atol=1e-6)
-    listed = np.take_along_axis(products, found.indices.reshape(6, count), 1)
-    np.testing.assert_allclose(listed * (expected > 0), expected, atol=1e-6)
-
-
-@settings(deadline=None, max_examples=25)
-@given(SEEDS)
-def test_chosen_products_are_the_best_of_each_group(seed):
-    left, right = random_rows(seed, 5, 12), random_rows(seed + 1, 7, 12)
-    products, chosen = (left @ right.T).toarray(), np.random.default_rng(seed).integers(3, size=(5, 4))
-    best = np.maximum.reduceat(products, [0, 1, 5], axis=1)
-    for table, groups in ((products, None), (best, np.array([0, 1, 5, 7]))):
-        found = kernels.chosen_products(left, right, chosen, groups)
-        np.testing.assert_allclose(found, np.take_along_axis(table, chosen, 1), atol=1e-6)
 
 
 def test_the_neighbours_in_a_small_index_are_exact_and_never_the_document_itself():

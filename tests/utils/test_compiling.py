@@ -57,3 +57,8 @@ def test_a_full_disk_stops_nothing_even_with_a_damaged_cache(tmp_path, monkeypat
     next(tmp_path.rglob("*.nbi")).write_bytes(b"")
     monkeypatch.setattr(os, "replace", full)
     assert not is_read_from_disk()
+
+
+def test_a_loop_is_compiled_even_with_nowhere_to_keep_it():
+    # numba keeps nothing for a function that has no file, as for one whose folders are all read-only.
+    assert compiled(eval(compile("lambda number: number + 1", "nowhere.py", "eval")))(1) == 2

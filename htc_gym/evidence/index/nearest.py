@@ -6,7 +6,8 @@ import numpy as np
 from scipy import sparse
 from torch import Tensor
 
-from htc_gym.sparse.products import PairProducts, best_of_product, largest
+from htc_gym.sparse.products import pair_products, top_columns, top_products
+from htc_gym.sparse.rows import largest
 from htc_gym.utils.arrays import as_numpy, chunks
 
 # JOINED Finding the training documents that are nearest to a document.
@@ -42,17 +43,11 @@ def nearest_in(cosines: Tensor, own: np.ndarray | None = None) -> Nearest:
     """Pick the largest cosines. `own` is the column to leave out in each row, or -1. It is set to 0 in place."""
     if own is not None:
         cosines[np.flatnonzero(own >= 0), own[own >= 0]] = 0
-    count, width = min(NEIGHBOURS, cosines.shape[1]), cosines.shape[1]
+    count = min(NEIGHBOURS, cosines.shape[1])
     if not cosines.is_cpu:
         closeness, columns = map(as_numpy, cosines.topk(count))
         return Nearest(np.maximum(closeness, 0), columns)
-    # NumPy partitions with vector instructions. Positive floats sort as their bits do, and the column settles ties.
-    keys = np.empty((len(cosines), width), "<i8")
-    halves = keys.view("<i4").reshape(*keys.shape, 2)
-    halves[..., 0], halves[..., 1] = ~np.arange(width, dtype=np.int32), cosines.numpy().view(np.int32)
-    keys.partition(-count)
-    best = np.sort(keys[:, -count:])[:, ::-1]
-    return Nearest((best >> 32).clip(0).astype(np.int32).view(np.float32), ~best & 0xFFFFFFFF)
+    return Nearest(*top_columns(cosines.numpy(), count))
 
 
 def added_postings(new: sparse.csr_array) -> sparse.csr_array:
@@ -71,18 +66,19 @@ class PrunedIndex:
         self, train: sparse.csr_array, postings: sparse.csr_array | None = None, compared: int = _FROM_INDEX
     ) -> None:
         self.postings = largest(train.T.tocsr(), _POSTINGS) if postings is None else postings
-        self._cosines, self._compared = PairProducts(train), compared
+        self._train = train
+        self._compared = compared
 
     def improve(self, known: Nearest, new: sparse.csr_array, own: np.ndarray | None) -> Nearest:
         """Add neighbours from the index to the `known` ones. `own` are the documents' own training rows, if any."""
-        found = best_of_product(new, self.postings, _TERMS, _FROM_INDEX)
-        stale = (found < 0) | (found[:, :, None] == known.rows[:, None]).any(2)
+        scores, found = top_products(new, self.postings, _TERMS, _FROM_INDEX)
+        stale = (scores == 0) | (found[:, :, None] == known.rows[:, None]).any(2)
         if own is not None:
             stale |= found == own[:, None]
         documents = np.arange(len(found))[:, None]
         places = stale.argsort(kind="stable")[:, : self._compared]
-        found, fresh = np.maximum(found[documents, places], 0), ~stale[documents, places]
-        closeness = np.concatenate([known.closeness, np.maximum(self._cosines(new, found), 0) * fresh], 1)
+        found, fresh = found[documents, places], ~stale[documents, places]
+        closeness = np.concatenate([known.closeness, np.maximum(pair_products(new, self._train, found), 0) * fresh], 1)
         order = (-closeness).argsort(kind="stable")[:, : known.rows.shape[1]]
         return Nearest(closeness[documents, order], np.concatenate([known.rows, found * fresh], 1)[documents, order])
 
@@ -105,11 +101,8 @@ def find_neighbours(
     train: sparse.csr_array, postings: sparse.csr_array, new: sparse.csr_array, own: np.ndarray | None
 ) -> Nearest:
     """Return the best that the index finds, with their exact cosines. `own` are the documents' own training rows."""
-    from htc_gym.sparse import kernels
-
-    found = kernels.search(new, postings, _SEARCHED_TERMS, _NEIGHBOURS + 1)
-    rows, scores = (part.reshape(-1, _NEIGHBOURS + 1) for part in (found.indices, found.data))
-    closeness = kernels.chosen_products(new, train, rows).clip(min=0) * (scores > 0)
+    scores, rows = top_products(new, postings, _SEARCHED_TERMS, _NEIGHBOURS + 1)
+    closeness = pair_products(new, train, rows).clip(min=0) * (scores > 0)
     if own is not None:
         closeness[rows == own[:, None]] = 0
     order = np.argsort(-closeness, kind="stable")[:, :_NEIGHBOURS]

@@ -7,6 +7,7 @@ from scipy import sparse
 from htc_gym.corpus import Documents
 from htc_gym.evidence.change import Change
 from htc_gym.evidence.signals.base import Batch, Columns, Signal
+from htc_gym.sparse.products import pair_products
 from htc_gym.utils.arrays import chunks
 from htc_gym.utils.threads import map_in_threads
 
@@ -59,10 +60,8 @@ class HardNegativeSvms(Signal):
         return {"margin": self._held_out[batch.rows]}
 
     def score(self, batch: Batch) -> Columns:
-        from htc_gym.sparse.kernels import chosen_products
-
         assert batch.candidates is not None
-        return {"margin": chosen_products(batch.points.vectors, self._state["weights"], batch.candidates) - 1}
+        return {"margin": pair_products(batch.points.vectors, self._state["weights"], batch.candidates) - 1}
 
 
 def solve_labels(

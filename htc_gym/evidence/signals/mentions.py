@@ -13,7 +13,8 @@ from htc_gym.evidence.candidates import by_rank
 from htc_gym.evidence.change import Change
 from htc_gym.evidence.index.nearest import postings_of
 from htc_gym.evidence.signals.base import Batch, Columns, Signal, TrainingSet
-from htc_gym.sparse.products import kept
+from htc_gym.sparse.products import group_products, pair_products, top_products
+from htc_gym.sparse.rows import fixed_length_rows, kept
 from htc_gym.utils.arrays import chunks
 
 _NOMINATED, _SEARCHED_TERMS = 32, 256
@@ -56,24 +57,20 @@ class Mentions(Signal):
         self.set_state(old.get_state() | {"phrases": change.widen(old.get_state()["phrases"])})
 
     def nominate(self, batch: Batch) -> None:
-        from htc_gym.sparse.kernels import search
-
         vectors, (by_cosine, by_coverage) = batch.points.vectors, self._postings
         rankings = []
         for texts, postings, weight in (
             (vectors, by_cosine, _BY_COSINE),
             (_with_values(vectors, vectors.data**0.15), by_coverage, _BY_COVERAGE),
         ):
-            found = search(texts, postings, _SEARCHED_TERMS, _NOMINATED)
-            parts = found.data, self._owners[found.indices], found.indptr
-            rankings.append(by_rank(sparse.csr_array(parts, (len(batch.rows), len(self.train.taxonomy))), weight))
+            top = top_products(texts, postings, _SEARCHED_TERMS, _NOMINATED)
+            scores = fixed_length_rows(top.values, self._owners[top.columns], len(self.train.taxonomy))
+            rankings.append(by_rank(scores, weight))
         if batch.points.embeddings is not None:
             rankings.append(by_rank(self._nearest_in_meaning(batch.points.embeddings), _BY_MEANING))
         batch.nominations[self.name] = sum(rankings[1:], rankings[0])
 
     def score(self, batch: Batch) -> Columns:
-        from htc_gym.sparse.kernels import chosen_products
-
         labels, vectors, train = batch.candidates, batch.points.vectors, self.train
         assert labels is not None
         counts = _with_values(vectors, vectors.data / self._idf[vectors.indices])
@@ -88,12 +85,12 @@ class Mentions(Signal):
                 "in_neighbours": (near, phrases),
             }
             for key, (texts, table) in measures.items():
-                columns[f"{kind}_{key}"] = chosen_products(texts, table, labels, self._starts)
+                columns[f"{kind}_{key}"] = group_products(texts, table, labels, self._starts)
         # A long name of rare parts is less likely to be found by chance.
         columns["rarity"] = self._rarity[labels]
         names, votes = self._names, batch.votes(train.gold)
         own_votes = votes[np.arange(len(labels))[:, None], labels.copy()].toarray()
-        columns["like_voted_names"] = chosen_products(votes @ names, names, labels) - own_votes * self._is_named[labels]
+        columns["like_voted_names"] = pair_products(votes @ names, names, labels) - own_votes * self._is_named[labels]
         if (meanings := self._state["meanings"]) is not None and batch.points.embeddings is not None:
             voted = votes @ meanings
             pairs = np.stack(

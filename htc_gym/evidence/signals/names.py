@@ -8,7 +8,8 @@ from htc_gym.evidence.change import Change
 from htc_gym.evidence.featurizer import Points
 from htc_gym.evidence.signals.base import Batch, Columns, Signal
 from htc_gym.runs.store import State
-from htc_gym.sparse.products import PairProducts, Rows, dense_product
+from htc_gym.sparse.products import dense_product, pair_products
+from htc_gym.sparse.rows import CsrParts
 
 
 class NameMatches(Signal):
@@ -33,9 +34,11 @@ class NameMatches(Signal):
 
     def score(self, batch: Batch) -> Columns:
         (vectors, embeddings), labels, names = batch.points, batch.candidates, self._names.embeddings
-        texts = {"cosine": vectors, "coverage": Rows(np.ones_like(vectors.data), vectors.indices, vectors.indptr)}
+        texts = {"cosine": vectors, "coverage": CsrParts(np.ones_like(vectors.data), vectors.indices, vectors.indptr)}
         columns: Columns = {
-            key: dense_product(text, self._by_term[key]) if labels is None else self._pairs[key](text, labels)
+            key: dense_product(text, self._by_term[key])
+            if labels is None
+            else pair_products(text, self._tables[key], labels)
             for key, text in texts.items()
         }
         if names is None or embeddings is None:
@@ -50,4 +53,4 @@ class NameMatches(Signal):
         self._state, self._names = state, Points(**state)
         tables = {"cosine": self._names.vectors, "coverage": self._names.vectors.power(2)}  # (L, terms)
         self._by_term = {key: table.T.tocsr() for key, table in tables.items()}
-        self._pairs = {key: PairProducts(table) for key, table in tables.items()}
+        self._tables = tables

@@ -10,7 +10,7 @@ from htc_gym.evidence.change import Change
 from htc_gym.evidence.index.comparison import Comparison
 from htc_gym.evidence.index.nearest import Nearest
 from htc_gym.evidence.signals.base import Batch, Columns, Signal
-from htc_gym.sparse.products import take_rows
+from htc_gym.sparse.rows import take_rows
 from htc_gym.utils.arrays import NUMPY
 from htc_gym.utils.progress import track
 from htc_gym.utils.threads import map_in_threads

@@ -11,7 +11,8 @@ from htc_gym.evidence.index.regions import WHOLE
 from htc_gym.evidence.noise import label_noise
 from htc_gym.evidence.signals.base import Batch, Columns, Signal
 from htc_gym.evidence.solvers.svm import INTERCEPT, C, fit_svms, refit_rows
-from htc_gym.sparse.products import Rows, SparseRows
+from htc_gym.sparse.products import SparseRows
+from htc_gym.sparse.rows import CsrParts
 
 _FEW_DOCUMENTS = 32
 
@@ -59,7 +60,7 @@ class LinearSvms(Signal):
             # A command that labels a few texts and ends needs the weights of their terms alone.
             terms, columns = np.unique(np.r_[vectors.indices, 0], return_inverse=True)
             weights = self._weights_of(self.train.index.points.vectors[:, terms])
-            margins = SparseRows(Rows(vectors.data, columns[:-1], vectors.indptr), self.device) @ weights
+            margins = SparseRows(CsrParts(vectors.data, columns[:-1], vectors.indptr), self.device) @ weights
         else:
             margins = SparseRows(vectors, self.device) @ self._weights
         return {"margin": margins.add_(self._intercepts)}

@@ -5,10 +5,16 @@ and it matters little that the hard negatives were chosen with the help of docum
 Like `kernels`, this module is to be imported only where it is used.
 """
 
+from functools import partial
+
 import numpy as np
 from scipy import sparse
 
-from htc_gym.sparse.kernels import Csr, compiled, parts_of
+from htc_gym.sparse.kernels import typed_parts
+from htc_gym.sparse.rows import CsrParts
+from htc_gym.utils import compiling
+
+compiled = partial(compiling.compiled, fastmath=True)
 
 C = 1.0
 # The models of all folds and the final one are trained side by side, since reading a document is most of the cost.
@@ -31,13 +37,14 @@ def fit_labels(
     entries = int((abs(examples).astype(np.int64) @ sizes + np.diff(start.indptr)).max(initial=0))
     places, margins = np.full(vectors.shape[1], -1, np.int32), np.empty(examples.nnz, np.float32)
     scratch = np.empty(entries, np.int32), np.empty(entries, np.float32)
-    documents, folds, signs = parts_of(vectors), FOLDS * hold_out, examples.data.astype(np.float32)
-    rows, columns, values = examples.indices.astype(np.int32), *parts_of(start)[1:]
+    documents, folds, signs = typed_parts(vectors), FOLDS * hold_out, examples.data.astype(np.float32)
+    rows = examples.indices.astype(np.int32)
+    values, columns, _ = typed_parts(start)
     terms, weights, ends = [np.zeros(0, np.int32)], [np.zeros(0, np.float32)], [0]
     for label in range(examples.shape[0]):
         own, old = slice(*examples.indptr[label : label + 2]), slice(*start.indptr[label : label + 2])
         used, table = _gather(documents, rows[own], columns[old], values[old], places, *scratch)
-        _descend(documents[0], rows[own], signs[own], *scratch, table, folds, margins[own])
+        _descend(documents.indptr, rows[own], signs[own], *scratch, table, folds, margins[own])
         kept = abs(table[:, FOLDS]) > _LEAST_WEIGHT
         terms.append(used[kept])
         weights.append(table[kept, FOLDS])
@@ -48,7 +55,7 @@ def fit_labels(
 
 @compiled
 def _gather(
-    documents: Csr,
+    documents: CsrParts,
     rows: np.ndarray,
     old_terms: np.ndarray,
     old_weights: np.ndarray,
@@ -61,7 +68,7 @@ def _gather(
     Returns:
         Those terms, and their `(terms, FOLDS + 1)` starting weights.
     """
-    starts, terms, data = documents
+    data, terms, starts = documents
     used, count, filled = np.empty(min(len(places), len(columns)), np.int32), 0, 0
     for term in old_terms:
         used[count], places[term] = term, count

@@ -13,7 +13,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from htc_gym.sparse.products import SparseRows, add_to_rows
+from htc_gym.sparse.products import SparseRows
 from htc_gym.utils.arrays import chunks
 from htc_gym.utils.threads import map_in_threads
 
@@ -26,6 +26,8 @@ _INNER_STEPS = 8
 _LAST_STEP = 0.6
 # Small corpora are cheap, and get more passes.
 _FEWEST_BLOCK_UPDATES = 80
+# A compiled loop adds to rows twice as fast as torch does on a CPU, which repays loading numba from this many blocks.
+_FEWEST_COMPILED_BLOCKS = 24
 # On a CPU, the labels are solved in groups that threads share. A term's weights in a group fill whole cache lines.
 _LINE, _LINES_A_GROUP = 16, 6
 
@@ -127,8 +129,18 @@ def _improve(model: _Model, blocks: list[_Block], signs: Tensor, cost: float, pa
             old, sign = model.coefficients[block.rows], signs[block.rows]
             change = _solve_block(block, (sign - model.margins(block)).sub_(old, alpha=1 / (2 * cost)), sign, old)
             old += change.mul_(_LAST_STEP) if left == 1 else change
-            add_to_rows(model.weights, block.features, block.transposed @ change)
+            _add_to_rows(model.weights, block.features, block.transposed @ change, len(blocks))
             model.intercepts.add_(change.sum(0), alpha=INTERCEPT)
+
+
+def _add_to_rows(table: Tensor, rows: Tensor, added: Tensor, blocks: int) -> None:
+    """`table[rows] += added`, as one step of a pass over this many blocks."""
+    if table.is_cpu and blocks >= _FEWEST_COMPILED_BLOCKS:
+        from htc_gym.sparse import kernels
+
+        kernels.add_to_rows(table.numpy(), rows.numpy(), added.numpy())
+    else:
+        table.index_add_(0, rows, added)
 
 
 def _solve_block(block: _Block, downhill: Tensor, sign: Tensor, old: Tensor) -> Tensor:
