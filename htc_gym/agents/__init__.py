@@ -1,1 +1,1 @@
-"""The agents, one module each. Most join a policy with a way of learning."""
+"""The agents. Most combine a network from `policies/` with a method from `learning/`. `registry` names them all."""

@@ -1,15 +1,17 @@
-"""What every agent provides."""
+"""The base classes of the agents, and the form of their decisions."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+import torch
 from scipy import sparse
 
 from htc_gym.agents.learning.loop import Stage
 from htc_gym.agents.policies.base import Actor
 from htc_gym.agents.rollouts.dialogues import NO_QUESTION, simulate_dialogues
+from htc_gym.agents.rollouts.play import predict_greedily, roll_out
 from htc_gym.belief.belief import Belief
 from htc_gym.config.settings import AskConfig, TrainConfig
 from htc_gym.encoders.base import Encoder, Features
@@ -17,6 +19,7 @@ from htc_gym.envs.rules import Rules
 from htc_gym.envs.task import Task
 from htc_gym.runs.store import State
 from htc_gym.runs.tracking import Tracker
+from htc_gym.utils.arrays import NUMPY, Backend, backend_of, take_flat
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.validation import Settings, validate
 
@@ -27,8 +30,8 @@ class Decisions(NamedTuple):
     logits: sparse.csr_array  # (N, L), with an entry for each label placed, which is never above an ancestor's
     inconsistent: int = 0  # How many documents lacked the ancestor of a label until the agent added it
     questions: np.ndarray | None = None  # (N,): how many it asked, if it had a reviewer
-    # The (N, K) logits of all the labels that it weighed, placed or not, and those labels, or None if they are all L.
-    # They are at hand anyway, and save ranking a second pass. Whoever keeps many decisions drops them.
+    # The (N, K) logits of all the labels that it considered, placed or not, and those labels, or None for all L.
+    # They are computed anyway, and save ranking a second pass. A caller that keeps many decisions should drop them.
     weighed: tuple[np.ndarray, np.ndarray | None] | None = None
 
     @property
@@ -83,14 +86,19 @@ class Agent(ABC):
     """
 
     Options: ClassVar[type[Settings]] = Settings
-    adds_ancestors = asks = is_baseline = reads_gold = shares_training = False
+    adds_ancestors = False
+    asks = False
+    is_baseline = False
+    reads_gold = False
+    shares_training = False
     needs_labels = True
     documents_per_batch = 512
     rules: Rules  # What its actor plays under, if it has one
     belief: Belief  # Training and loading set it, if the agent `uses_belief`
 
     def __init__(self, config: TrainConfig, encoder: Encoder) -> None:
-        self.config, self.encoder = config, encoder
+        self.config = config
+        self.encoder = encoder
         self.options: Any = validate(self.Options, config.agent_options, "agent_options")
 
     @classmethod
@@ -144,7 +152,8 @@ class Agent(ABC):
 
         An agent overrides this to avoid the dense arrays of `predict`. `gold` is None unless it `reads_gold`.
         """
-        return self._as_decisions(*self.predict(features))
+        placed, logits = self.predict(features)
+        return self._as_decisions(placed, logits)
 
     @property
     def uses_belief(self) -> bool:
@@ -171,10 +180,12 @@ class Agent(ABC):
         """Return the decisions after as many questions as the agent likes, which are answered from `gold`."""
 
         def choose(rows: np.ndarray, answers: np.ndarray) -> np.ndarray:
-            return self.choose_questions(features[rows], answers, ask, gold[rows] if self.reads_gold else None)
+            visible_gold = gold[rows] if self.reads_gold else None
+            return self.choose_questions(features[rows], answers, ask, visible_gold)
 
         answers = simulate_dialogues(choose, self.encoder.taxonomy.close(gold), keys, ask)
-        decided = self.decide_after(features, answers, ask, gold if self.reads_gold else None)
+        visible_gold = gold if self.reads_gold else None
+        decided = self.decide_after(features, answers, ask, visible_gold)
         return decided._replace(questions=np.count_nonzero(answers, axis=1))
 
     def make_actor(self, features: Features) -> Actor:
@@ -187,18 +198,58 @@ class Agent(ABC):
 
     def _as_decisions(self, placed: np.ndarray, logits: np.ndarray) -> Decisions:
         """Keep the logits of the labels placed, each capped by those of its ancestors."""
-        taxonomy, (rows, labels) = self.encoder.taxonomy, np.nonzero(placed)
-        above = taxonomy.lineage[labels]
-        capped = logits[rows.repeat(np.diff(above.indptr)), above.indices]
-        capped = np.minimum.reduceat(capped, above.indptr[:-1]) if len(rows) else capped
-        starts = np.searchsorted(rows, np.arange(len(placed) + 1))
-        lacking = taxonomy.close(logits > 0).sum(axis=1) > (logits > 0).sum(1) if self.adds_ancestors else []
-        kept = sparse.csr_array((capped, labels, starts), placed.shape)
-        return Decisions(kept, int(np.sum(lacking)), weighed=(logits, None))
+        taxonomy = self.encoder.taxonomy
+        rows, labels = np.nonzero(placed)
+        lineages = taxonomy.lineage[labels]
+        capped_logits = logits[rows.repeat(np.diff(lineages.indptr)), lineages.indices]
+        if len(rows):
+            capped_logits = np.minimum.reduceat(capped_logits, lineages.indptr[:-1])
+        indptr = np.searchsorted(rows, np.arange(len(placed) + 1))
+        placed_logits = sparse.csr_array((capped_logits, labels, indptr), placed.shape)
+
+        n_inconsistent = 0
+        if self.adds_ancestors:
+            positive = logits > 0
+            lacks_ancestor = taxonomy.close(positive).sum(axis=1) > positive.sum(axis=1)
+            n_inconsistent = int(lacks_ancestor.sum())
+        return Decisions(placed_logits, n_inconsistent, weighed=(logits, None))
+
+
+class EpisodicAgent(Agent):
+    """An agent that predicts by playing one greedy episode, which can then be explained step by step.
+
+    A subclass gives `make_actor`. Since it plays under the env's rules, it obeys the limits on labels.
+    """
+
+    def __init__(self, config: TrainConfig, encoder: Encoder, device: torch.device | None = None) -> None:
+        super().__init__(config, encoder)
+        if device is None:
+            device = torch.device("cpu")
+        self._backend = Backend(device)
+        self.rules = Rules(encoder.taxonomy, config, self._backend)
+
+    @torch.no_grad()
+    def predict(self, features: Features) -> tuple[np.ndarray, np.ndarray]:
+        return predict_greedily(self.make_actor(features), self.rules)
+
+    def decide_with(self, actor: Actor) -> Decisions:
+        """Play one greedy episode. An actor that names candidates decides without any array as wide as the taxonomy."""
+        if actor.candidates is None or actor.label_logits is None:
+            placed, logits = predict_greedily(actor, self.rules)
+            return self._as_decisions(placed, logits)
+        backend = backend_of(actor.candidates)
+        rules = self.rules.on_numpy if backend is NUMPY else self.rules
+        with torch.inference_mode():
+            rollout = roll_out(actor, rules)
+        # No candidate's logit is above a parent's, so they need no cap. `min_labels` can force a label off the list.
+        positions, is_candidate = backend.find_in_rows(actor.candidates, rollout.episodes, rollout.labels)
+        placed_logits = backend.xp.where(is_candidate, take_flat(actor.label_logits, positions), -np.inf)
+        weighed = (backend.to_numpy(actor.label_logits), backend.to_numpy(actor.candidates))
+        return Decisions(rollout.as_matrix(placed_logits), weighed=weighed)
 
 
 class LearnsNothing(Agent):
-    """The base of the agents that serve as reference lines."""
+    """The base of the agents that are not trained, whose scores serve as references."""
 
     def fit(self, task: Task, tracker: Tracker) -> None:
         """There is nothing to learn."""

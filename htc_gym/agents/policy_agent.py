@@ -7,11 +7,10 @@ from typing import NamedTuple
 import torch
 from scipy import sparse
 
-from htc_gym.agents.base import Decisions
-from htc_gym.agents.episodic import EpisodicAgent
+from htc_gym.agents.base import Decisions, EpisodicAgent
 from htc_gym.agents.learning.loop import Method, Stage, run_stage
 from htc_gym.agents.learning.losses import SupervisedLoss
-from htc_gym.agents.learning.supervised import Supervised
+from htc_gym.agents.learning.minibatches import Supervised
 from htc_gym.agents.policies.base import Actor, Policy
 from htc_gym.config.settings import TrainConfig
 from htc_gym.encoders.base import Encoder, Features
@@ -33,7 +32,7 @@ class TrainingPlan(NamedTuple):
 
 
 class PolicyAgent(EpisodicAgent):
-    """An agent that needs to give only its `plan`.
+    """An agent with a neural policy. A subclass needs to give only its `plan`.
 
     Attributes:
         keeps_better_stage: Whether it returns to its supervised weights if those did better on dev.
@@ -46,46 +45,64 @@ class PolicyAgent(EpisodicAgent):
         super().__init__(config, encoder, resolve_device(config.device))
         # The policy is built on the CPU, so that a seed gives the same starting weights on every device.
         with seeded(config.seed, torch.device("cpu")):
-            self.policy, self.supervised_loss, self._reinforcement = self.plan()
+            plan = self.plan()
+        self.policy = plan.policy
         self.policy.to(self._backend.device).eval()
-        self.documents_per_batch, self._reinforced = self.policy.documents_per_batch, False
+        self.supervised_loss = plan.supervised_loss
+        self.documents_per_batch = self.policy.documents_per_batch
+        self._reinforcement = plan.reinforcement
+        self._reinforced = False  # Whether the weights are those of the stage of reinforcement learning
 
     @abstractmethod
-    def plan(self) -> TrainingPlan: ...
+    def plan(self) -> TrainingPlan:
+        """Build a new policy, and say how to train it."""
 
     def fit(self, task: Task, tracker: Tracker) -> list[Stage]:
-        policy, config = self.policy, self.config
-        policy.prepare(task)
-        supervised = Supervised(policy, task, config, self.supervised_loss)
-        stages = [run_stage(supervised, config.epochs if self.supervised_loss else 0, config.learning_rate, tracker)]
+        config = self.config
+        self.policy.prepare(task)
+        supervised = Supervised(self.policy, task, config, self.supervised_loss)
+        epochs = config.epochs if self.supervised_loss else 0
+        stages = [run_stage(supervised, epochs, config.learning_rate, tracker)]
         if self._reinforcement and config.rl_epochs:
-            first, weights = stages[0], weights_of(policy)
-            method = self._reinforcement(policy, task, config)
-            second = run_stage(method, config.rl_epochs, config.rl_learning_rate, tracker)
-            got_worse = first.dev and selection_score(first.dev) > selection_score(second.dev)
-            self._reinforced = not (self.keeps_better_stage and got_worse)
-            if not self._reinforced:
-                log.info("The supervised stage did better on dev, so the model keeps to that")
-                load_weights(policy, weights)
-            stages.append(second if self._reinforced else Stage(second.name, 0, first.dev))
-        policy.eval()
+            stages.append(self._reinforce(task, tracker, stages[0]))
+        self.policy.eval()
         return stages
+
+    def _reinforce(self, task: Task, tracker: Tracker, supervised: Stage) -> Stage:
+        """Run the stage of reinforcement learning, given how the supervised one ended."""
+        assert self._reinforcement is not None
+        supervised_weights = weights_of(self.policy)
+        method = self._reinforcement(self.policy, task, self.config)
+        stage = run_stage(method, self.config.rl_epochs, self.config.rl_learning_rate, tracker)
+        got_worse = bool(supervised.dev) and selection_score(supervised.dev) > selection_score(stage.dev)
+        self._reinforced = not (self.keeps_better_stage and got_worse)
+        if self._reinforced:
+            return stage
+        log.info("The supervised stage did better on dev, so the model keeps to that")
+        load_weights(self.policy, supervised_weights)
+        return Stage(stage.name, 0, supervised.dev)
 
     def config_for_refit(self, stages: list[Stage]) -> TrainConfig:
         """Each stage runs for the number of epochs that dev chose."""
-        chosen = zip(("epochs", "rl_epochs"), (stage.epochs for stage in stages), strict=False)
-        return self.config.model_copy(update=dict(chosen))
+        update = {name: stage.epochs for name, stage in zip(("epochs", "rl_epochs"), stages, strict=False)}
+        return self.config.model_copy(update=update)
 
     def make_actor(self, features: Features) -> Actor:
-        documents = self.policy.reader(self.encoder, features, self._backend)(self._backend.arange(features.shape[0]))
-        encoded = self.policy.encode(documents)
-        return self.policy.as_actor(encoded) if self._reinforced else self.policy.as_supervised_actor(encoded)
+        read = self.policy.reader(self.encoder, features, self._backend)
+        encoded = self.policy.encode(read(self._backend.arange(features.shape[0])))
+        if self._reinforced:
+            return self.policy.as_actor(encoded)
+        return self.policy.as_supervised_actor(encoded)
 
     @torch.no_grad()
     def decide_batch(self, features: Features, gold: sparse.csr_array | None = None) -> Decisions:
+        actor = None
         # The one form of rollout that plays on NumPy cannot serve a higher `min_labels`.
-        on_numpy = self._backend.device.type == "cpu" and self.config.min_labels <= 1
-        return self.decide_with((on_numpy and self.policy.numpy_actor(features)) or self.make_actor(features))
+        if self._backend.device.type == "cpu" and self.config.min_labels <= 1:
+            actor = self.policy.numpy_actor(features)
+        if actor is None:
+            actor = self.make_actor(features)
+        return self.decide_with(actor)
 
     def get_state(self) -> State:
         return {"weights": weights_of(self.policy), "reinforced": self._reinforced}

@@ -1,4 +1,4 @@
-"""`oracle`: the score to expect from knowing the gold labels."""
+"""`random` and `oracle`: the scores to expect with no knowledge at all, and from knowing the gold labels."""
 
 import zlib
 
@@ -18,15 +18,16 @@ from htc_gym.utils.arrays import Backend
 from htc_gym.utils.errors import InputError
 
 
-# JOINED `random`: the score to expect with no knowledge at all.
 class RandomAgent(LearnsNothing, StepwiseAgent):
     """Takes any legal action with equal probability. The observation seeds the draw, so batching cannot change it."""
 
     def action_values(self, observations: dict[str, np.ndarray], masks: np.ndarray) -> np.ndarray:
-        seeds = (
-            zlib.crc32(b"".join(part.tobytes() for part in row)) for row in zip(*observations.values(), strict=True)
-        )
-        return np.array([np.random.default_rng([self.config.seed, seed]).random(masks.shape[1]) for seed in seeds])
+        values = np.empty(masks.shape)
+        for row in range(len(masks)):
+            observation = b"".join(part[row].tobytes() for part in observations.values())
+            rng = np.random.default_rng([self.config.seed, zlib.crc32(observation)])
+            values[row] = rng.random(masks.shape[1])
+        return values
 
 
 class OracleAgent(LearnsNothing):
@@ -43,11 +44,15 @@ class OracleAgent(LearnsNothing):
         taxonomy = self.encoder.taxonomy
         targets = torch.tensor(target_labels(taxonomy, self.config, gold).toarray())
 
-        def values(view: View) -> Tensor:
+        def action_logits(view: View) -> Tensor:
+            missing = targets[view.documents] & ~view.placed
             # Under `ancestors="any"` the way to a gold label may lead through one that is not gold.
-            wanted = targets[view.documents] & ~view.placed
-            on_the_way = torch.tensor(taxonomy.close((wanted & ~view.mask[:, :-1]).numpy()).toarray())
-            return pad(torch.where(wanted, 2.0, 2.0 * on_the_way - 1), (0, 1))
+            blocked = missing & ~view.mask[:, :-1]
+            on_the_way = torch.tensor(taxonomy.close(blocked.numpy()).toarray())
+            # 2 for a gold label, 1 for a label on the way to one, 0 for STOP and -1 for the others.
+            label_logits = torch.where(missing, 2.0, torch.where(on_the_way, 1.0, -1.0))
+            return pad(label_logits, (0, 1))
 
         rules = Rules(taxonomy, self.config, Backend(torch.device("cpu")))
-        return self._as_decisions(*predict_greedily(Actor(len(targets), values), rules))
+        placed, logits = predict_greedily(Actor(len(targets), action_logits), rules)
+        return self._as_decisions(placed, logits)

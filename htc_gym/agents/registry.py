@@ -6,8 +6,8 @@ from htc_gym.utils.errors import unknown
 
 _AGENTS = {
     "self-critical": "htc_gym.agents.self_critical:SelfCriticalAgent",
-    "hilap": "htc_gym.agents.hilap:HiLAPAgent",
-    "hilap-sl": "htc_gym.agents.hilap:SupervisedHiLAPAgent",
+    "hilap": "htc_gym.agents.self_critical:HiLAPAgent",
+    "hilap-sl": "htc_gym.agents.self_critical:SupervisedHiLAPAgent",
     "flat": "htc_gym.agents.supervised:FlatAgent",
     "maskable-ppo": "htc_gym.agents.ppo:MaskablePpoAgent",
     "ppo": "htc_gym.agents.ppo:PpoAgent",
@@ -38,6 +38,8 @@ def is_user_agent(name: str) -> bool:
 
 
 def agent_class(name: str, asking: bool = False) -> type[Agent]:
+    """Import the class of a built-in agent or of a user's. `asking` is whether the task has `ask`."""
     if name not in _AGENTS and not is_user_agent(name):
         raise unknown("agent", name, [*_AGENTS, "module:Class"])
-    return import_class((_AGENTS | _ASKING if asking else _AGENTS).get(name, name), Agent)  # type: ignore[type-abstract]
+    built_in = _AGENTS | _ASKING if asking else _AGENTS
+    return import_class(built_in.get(name, name), Agent)  # type: ignore[type-abstract]

@@ -1,16 +1,14 @@
 """The base class of agents that act on an env's own observations, one step at a time."""
 
 from abc import abstractmethod
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 
-from htc_gym.agents.base import Agent, Decisions
-from htc_gym.agents.episodic import EpisodicAgent
+from htc_gym.agents.base import Decisions, EpisodicAgent
 from htc_gym.agents.policies.base import Actor, View
 from htc_gym.agents.rollouts.dialogues import DONT_KNOW, NO_QUESTION
 from htc_gym.config.settings import AskConfig
@@ -19,46 +17,13 @@ from htc_gym.envs.asking import AskRules
 from htc_gym.utils.arrays import NUMPY
 from htc_gym.utils.errors import InputError
 
-# JOINED How an agent that acts on the Ask env's own observations takes part in a review.
-ActionValues = Callable[[dict[str, np.ndarray], np.ndarray], np.ndarray]
 
+class _Replayed(NamedTuple):
+    """How N episodes of the Ask env ended."""
 
-def replay(
-    agent: Agent, values_of: ActionValues, features: Features, answers: np.ndarray, ask: AskConfig, finish: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Play each document's greedy episode from its start, answering its questions from the `(N, L)` answers.
-
-    An episode ends at the first question that has no answer there. With `finish`, it takes its next best action.
-
-    Returns:
-        The `(N,)` questions at which the episodes ended, the bool `(N, L)` labels placed, and for each of those how
-        far its value was above STOP's.
-    """
-    rules = AskRules(agent.encoder.taxonomy, agent.config, ask.budget)
-    state, stop, observe = rules.start(len(answers)), rules.stop, agent.encoder.observer(features, NUMPY)
-    questions, margins = np.full(len(answers), NO_QUESTION), np.full(answers.shape, -np.inf, np.float32)
-    extra = {"belief": agent.belief.probabilities(features)} if agent.uses_belief else {}
-    while len(rows := np.flatnonzero(~state.done)):
-        seen = {key: part[rows] for key, part in (rules.observe(state) | extra).items()}
-        seen["answers"][seen["answers"] == DONT_KNOW] = 0
-        masks = rules.action_mask(state)[rows]
-        values = values_of(observe(rows) | seen, masks)
-        if finish:
-            masks[:, stop + 1 :] &= answers[rows] != 0
-        actions = np.where(masks, values, -np.inf).argmax(1)
-
-        asks = actions > stop
-        placing, labels = rules.step(state, rows[~asks], actions[~asks])
-        margins[placing, labels] = (values[np.arange(len(rows)), actions] - values[:, stop])[rows.searchsorted(placing)]
-        asking, labels = rows[asks], actions[asks] - stop - 1
-        known = answers[asking, labels] != 0
-        questions[asking[~known]] = labels[~known]
-        rules.finish(state, asking[~known])
-        asking, labels = asking[known], labels[known]
-        rules.record(state, asking, labels, answers[asking, labels])
-        if extra and len(asking):
-            extra["belief"][asking] = agent.belief.probabilities(features[asking], state.answers[asking])
-    return questions, state.placed, margins
+    questions: np.ndarray  # (N,): the unanswered question at which each ended, or `NO_QUESTION`
+    placed: np.ndarray  # bool (N, L)
+    margins: np.ndarray  # (N, L): how far the value of each label placed was above STOP's
 
 
 class StepwiseAgent(EpisodicAgent):
@@ -114,7 +79,8 @@ class StepwiseAgent(EpisodicAgent):
         Returns:
             The `(N,)` legal actions of the highest value.
         """
-        return np.where(masks, self._values(observations, masks).numpy(), -np.inf).argmax(1)
+        values = self._values(observations, masks).numpy()
+        return np.where(masks, values, -np.inf).argmax(1)
 
     @property
     def asks(self) -> bool:  # type: ignore[override]
@@ -125,39 +91,95 @@ class StepwiseAgent(EpisodicAgent):
     ) -> np.ndarray:
         if not self.asks:
             return super().choose_questions(features, answers, ask, gold)
-        return self._replay(features, answers, ask, finish=False)[0]
+        return self._replay(features, answers, ask, finish=False).questions
 
     def decide_after(
         self, features: Features, answers: np.ndarray, ask: AskConfig, gold: sparse.csr_array | None = None
     ) -> Decisions:
         if not self.asks:
             return super().decide_after(features, answers, ask, gold)
-        return self._as_decisions(*self._replay(features, answers, ask, finish=True)[1:])
+        replayed = self._replay(features, answers, ask, finish=True)
+        return self._as_decisions(replayed.placed, replayed.margins)
 
     def make_actor(self, features: Features) -> Actor:
         """With `ask`, the actor sees an episode that has no questions left."""
-        observe, count, labels = self.encoder.observer(features, NUMPY), features.shape[0], self.rules.stop
-        unasked: dict[str, np.ndarray] = {
-            "answers": np.zeros((count, labels), np.int8),
-            "questions_left": np.zeros(count, np.int64),
-        }
-        extra = (unasked if self.asks else {}) | (
-            {"belief": self.belief.probabilities(features)} if self.uses_belief else {}
-        )
+        observe = self.encoder.observer(features, NUMPY)
+        n_documents = features.shape[0]
+        n_labels = self.rules.stop
+        ask_observations: dict[str, np.ndarray] = {}
+        if self.asks:
+            ask_observations["answers"] = np.zeros((n_documents, n_labels), np.int8)
+            ask_observations["questions_left"] = np.zeros(n_documents, np.int64)
+        if self.uses_belief:
+            ask_observations["belief"] = self.belief.probabilities(features)
 
-        def values(view: View) -> Tensor:
-            rows, masks = view.documents.numpy(), np.pad(view.mask.numpy(), ((0, 0), (0, labels * self.asks)))
-            state = {"placed": view.placed.numpy().view(np.int8), "current": view.current.numpy()}
-            state |= {key: part[rows] for key, part in extra.items()}
-            return self._values(observe(rows) | state, masks)[:, : labels + 1]
+        def action_logits(view: View) -> Tensor:
+            rows = view.documents.numpy()
+            observations = observe(rows) | {
+                "placed": view.placed.numpy().view(np.int8),
+                "current": view.current.numpy(),
+            }
+            for key, values in ask_observations.items():
+                observations[key] = values[rows]
+            masks = view.mask.numpy()
+            if self.asks:
+                masks = np.pad(masks, ((0, 0), (0, n_labels)))  # Every question is illegal.
+            return self._values(observations, masks)[:, : n_labels + 1]
 
-        return Actor(count, values)
+        return Actor(n_documents, action_logits)
 
-    def _replay(self, features: Features, answers: np.ndarray, ask: AskConfig, finish: bool) -> tuple[np.ndarray, ...]:
-        return replay(self, lambda *seen: self._values(*seen).numpy(), features, answers, ask, finish)
+    def _replay(self, features: Features, answers: np.ndarray, ask: AskConfig, finish: bool) -> _Replayed:
+        """Play each document's greedy episode from its start, answering its questions from the `(N, L)` answers.
+
+        This is how an agent that acts on the Ask env's observations takes part in a review. An episode ends at the
+        first question that has no answer there. With `finish`, it takes its next best action instead.
+        """
+        rules = AskRules(self.encoder.taxonomy, self.config, ask.budget)
+        stop = rules.stop
+        state = rules.start(len(answers))
+        observe = self.encoder.observer(features, NUMPY)
+        beliefs = self.belief.probabilities(features) if self.uses_belief else None
+        questions = np.full(len(answers), NO_QUESTION)
+        margins = np.full(answers.shape, -np.inf, np.float32)
+        while not state.done.all():
+            # 1. Choose an action in each unfinished episode.
+            rows = np.flatnonzero(~state.done)
+            observations = observe(rows) | {key: values[rows] for key, values in rules.observe(state).items()}
+            observations["answers"][observations["answers"] == DONT_KNOW] = 0
+            if beliefs is not None:
+                observations["belief"] = beliefs[rows]
+            masks = rules.action_mask(state)[rows]
+            values = self._values(observations, masks).numpy()
+            if finish:
+                masks[:, stop + 1 :] &= answers[rows] != 0
+            actions = np.where(masks, values, -np.inf).argmax(1)
+            asks = actions > stop
+
+            # 2. Place the labels, or stop.
+            placing_rows, placed_labels = rules.step(state, rows[~asks], actions[~asks])
+            action_margins = values[np.arange(len(rows)), actions] - values[:, stop]
+            margins[placing_rows, placed_labels] = action_margins[rows.searchsorted(placing_rows)]
+
+            # 3. End the episodes whose question has no answer.
+            asking_rows = rows[asks]
+            asked_labels = actions[asks] - stop - 1
+            has_answer = answers[asking_rows, asked_labels] != 0
+            questions[asking_rows[~has_answer]] = asked_labels[~has_answer]
+            rules.finish(state, asking_rows[~has_answer])
+
+            # 4. Give the others their answers.
+            answered_rows = asking_rows[has_answer]
+            answered_labels = asked_labels[has_answer]
+            rules.record(state, answered_rows, answered_labels, answers[answered_rows, answered_labels])
+            if beliefs is not None and len(answered_rows):
+                beliefs[answered_rows] = self.belief.probabilities(
+                    features[answered_rows], state.answers[answered_rows]
+                )
+        return _Replayed(questions, state.placed, margins)
 
     @torch.no_grad()
     def _values(self, observations: dict[str, np.ndarray], masks: np.ndarray) -> Tensor:
+        """Return what `action_values` gives, as finite floats on the CPU."""
         values = torch.as_tensor(self.action_values(observations, masks.copy())).cpu().float()
         if values.shape != masks.shape:
             raise InputError(f"action_values must return the masks' shape {masks.shape}, not {tuple(values.shape)}")

@@ -1,4 +1,4 @@
-"""`hmcn`: the HMCN-F network with its own supervised loss."""
+"""`flat` and `hmcn`: the neural baselines, which are trained on the gold labels alone."""
 
 from functools import partial
 from typing import Literal
@@ -12,15 +12,19 @@ from htc_gym.agents.policy_agent import PolicyAgent, TrainingPlan
 from htc_gym.utils.validation import Settings
 
 
-# JOINED `flat`: one sigmoid for each label, trained on the gold labels alone.
 class FlatAgent(PolicyAgent):
-    adds_ancestors = is_baseline = True
+    """One sigmoid for each label."""
+
+    adds_ancestors = True
+    is_baseline = True
 
     def plan(self) -> TrainingPlan:
         return TrainingPlan(Flat(self.encoder, self.config, self._backend), flat_loss)
 
 
 class HmcnAgent(PolicyAgent):
+    """The HMCN-F network with its own loss."""
+
     class Options(Settings):
         mix: Literal["logits", "probabilities"] = "logits"
         loss: Literal["mixed", "separate"] | None = None  # None is "mixed" for logits, and "separate" for probabilities
@@ -29,7 +33,8 @@ class HmcnAgent(PolicyAgent):
         beta: float = Field(default=0.5, ge=0, le=1)
         violation_weight: NonNegativeFloat = 0.1
 
-    adds_ancestors = is_baseline = True
+    adds_ancestors = True
+    is_baseline = True
 
     def plan(self) -> TrainingPlan:
         policy = Hmcn(self.encoder, self.config, self.options, self._backend)

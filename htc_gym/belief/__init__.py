@@ -1,1 +1,1 @@
-"""A calibrated belief over a document's labels, which moves as a reviewer's answers come in."""
+"""The belief: calibrated probabilities of a document's labels, given the evidence and a reviewer's answers so far."""

@@ -1,8 +1,10 @@
 """Learning the belief from held-out evidence, by simulating reviews of the training documents."""
 
 import hashlib
+import math
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,87 +17,152 @@ from htc_gym.belief.focus import Focus, unlisted_rates
 from htc_gym.belief.logic import imply
 from htc_gym.corpus import matrix_digest
 from htc_gym.encoders.cache import cached
-from htc_gym.evidence.shortlist import label_facts
+from htc_gym.evidence import label_facts
 from htc_gym.runs.store import State
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.arrays import chunks
 from htc_gym.utils.devices import seeded
 from htc_gym.utils.progress import track
 
-_SHORTLIST = 24  # Where no training document shows the size
-# Each document is reviewed up to this many times, within a total that bounds the time whatever the corpus.
-_EPOCHS, _MOST_REVIEWS = 12, 70_000
-_FEWEST_STEPS, _LARGEST_BATCH = 300, 64
-_LEARNING_RATE, _WEIGHT_DECAY = 8e-3, 0.05
-# With fewer documents there is nothing for a network to learn but noise, and the hierarchy's logic stands as it is.
-_FEWEST_DOCUMENTS = 100
-# A simulated reviewer is asked in rounds of this many questions. Most reviews end before the last, long round.
-_ROUNDS, _USUAL_ANSWERS, _LONG_REVIEWS = (2, 3, 4, 21), 12, 0.06
+# The size of a shortlist, where there is no training document to show it.
+_DEFAULT_SHORTLIST_SIZE = 24
+# With fewer documents a network would learn only noise, so the belief is what the hierarchy's logic implies.
+_MIN_DOCUMENTS = 100
+
+# Each document is reviewed up to `_EPOCHS` times, within a total that bounds the time whatever the corpus.
+_EPOCHS = 12
+_MAX_REVIEWS = 70_000
+# A small corpus gets smaller batches, so that it still has about this many optimizer steps.
+_MIN_STEPS = 300
+_MIN_BATCH_SIZE = 16
+_MAX_BATCH_SIZE = 64
+_LEARNING_RATE = 8e-3
+_WEIGHT_DECAY = 0.05
+
+# A simulated reviewer is asked in rounds of this many questions.
+_ROUND_SIZES = (2, 3, 4, 21)
+# Most reviews end within this many answers. The share below may go on to the end of the last round.
+_USUAL_MAX_ANSWERS = 12
+_LONG_REVIEW_SHARE = 0.06
+
+
+class _Examples(NamedTuple):
+    """Unfinished reviews of N documents, from which the network learns."""
+
+    focus: Focus
+    answers: Tensor  # int8 (N, K)
+    gold: Tensor  # bool (N, K)
 
 
 def fit_belief(
     taxonomy: Taxonomy, evidence: sparse.csr_array, gold: sparse.csr_array, error: float, device: str
 ) -> Belief:
-    """Return a belief for a reviewer who errs with the chance `error`. It is kept in the cache.
+    """Return a belief for a reviewer who is wrong with probability `error`. It is kept in the cache.
 
     Args:
         evidence: `(N, L)` shortlists, each made without its own document's labels.
         gold: Bool `(N, L)`, closed over ancestors.
     """
-    source = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
-    key = [source.hexdigest(), taxonomy.edges, matrix_digest(evidence).hex(), matrix_digest(gold).hex(), error]
-    return Belief(taxonomy, cached("Belief", key, partial(_fit, taxonomy, evidence, gold, error, device)), device)
+    key = [_source_digest(), taxonomy.edges, matrix_digest(evidence).hex(), matrix_digest(gold).hex(), error]
+    state = cached("Belief", key, partial(_fit, taxonomy, evidence, gold, error, device))
+    return Belief(taxonomy, state, device)
+
+
+def _source_digest() -> str:
+    """Return a hash of this package's source, so that no version reads a belief that another has cached."""
+    paths = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
 def _fit(taxonomy: Taxonomy, evidence: sparse.csr_array, gold: sparse.csr_array, error: float, device: str) -> State:
-    counted = {"rates": unlisted_rates(taxonomy, evidence, gold), "frequency": gold.sum(axis=0)}
-    size, is_learned = int(evidence.indptr[1]) if gold.shape[0] else _SHORTLIST, gold.shape[0] >= _FEWEST_DOCUMENTS
-    # A network learns that labels exclude each other. Without one, the logic must assume it.
-    one_path = not is_learned and taxonomy.is_tree and bool((taxonomy.deepest(gold).sum(axis=1) <= 1).all())
-    belief = Belief(taxonomy, counted | {"error": error, "shortlist": size, "one_path": one_path}, device)
+    n_documents = gold.shape[0]
+    trains_network = n_documents >= _MIN_DOCUMENTS
+    shortlist_size = int(evidence.indptr[1]) if n_documents else _DEFAULT_SHORTLIST_SIZE
+    state = {
+        "rates": unlisted_rates(taxonomy, evidence, gold),
+        "frequency": gold.sum(axis=0),
+        "error": error,
+        "shortlist": shortlist_size,
+        # A network learns that labels exclude each other. Without one, the logic must assume it.
+        "one_path": not trains_network and _has_one_path_each(taxonomy, gold),
+    }
+    belief = Belief(taxonomy, state, device)
+
     facts = label_facts(taxonomy, gold.astype(np.float32))
-    belief.network.facts.copy_(torch.tensor((facts - facts.mean(0)) / (facts.std(0) + 0.1), dtype=torch.float32))
-    if is_learned:
+    standardised = (facts - facts.mean(0)) / (facts.std(0) + 0.1)
+    belief.network.facts.copy_(torch.tensor(standardised, dtype=torch.float32))
+    if trains_network:
         with seeded(0, belief.backend.device), torch.enable_grad():
             _train(belief, evidence, gold)
     return belief.get_state()
 
 
+def _has_one_path_each(taxonomy: Taxonomy, gold: sparse.csr_array) -> bool:
+    """Return whether the taxonomy is a tree, and no document has more than one path in it."""
+    if not taxonomy.is_tree:
+        return False
+    n_paths = taxonomy.deepest(gold).sum(axis=1)
+    return bool((n_paths <= 1).all())
+
+
 def _train(belief: Belief, evidence: sparse.csr_array, gold: sparse.csr_array) -> None:
-    order = np.concatenate([np.random.permutation(gold.shape[0]) for _ in range(_EPOCHS)])[:_MOST_REVIEWS]
-    size, network = min(_LARGEST_BATCH, max(16, len(order) // _FEWEST_STEPS)), belief.network.requires_grad_(True)
+    epochs = [np.random.permutation(gold.shape[0]) for _ in range(_EPOCHS)]
+    order = np.concatenate(epochs)[:_MAX_REVIEWS]
+    batch_size = min(_MAX_BATCH_SIZE, max(_MIN_BATCH_SIZE, len(order) // _MIN_STEPS))
+    n_steps = math.ceil(len(order) / batch_size)
     # Simulating is cheaper for several batches at once.
-    groups = chunks(order, size * max(1, belief.documents_per_batch // size))
+    batches_per_group = max(1, belief.documents_per_batch // batch_size)
+    groups = chunks(order, batch_size * batches_per_group)
+
+    network = belief.network.requires_grad_(True)
     optimizer = torch.optim.AdamW(network.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, _LEARNING_RATE, -(-len(order) // size), pct_start=0.1)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, _LEARNING_RATE, n_steps, pct_start=0.1)
     for rows in track(groups, "learning from answers"):
-        focus, answers, truths = _simulate(belief, evidence[rows], belief.backend.array(gold[rows].toarray()))
-        for batch in belief.backend.arange(len(rows)).split(size):
+        examples = _simulate_reviews(belief, evidence[rows], belief.backend.array(gold[rows].toarray()))
+        for batch in belief.backend.arange(len(rows)).split(batch_size):
             optimizer.zero_grad()
-            logits = network(focus.take(batch), answers[batch]).logits
-            binary_cross_entropy_with_logits(logits, truths[batch].float()).backward()
+            logits = network(examples.focus.take(batch), examples.answers[batch]).logits
+            loss = binary_cross_entropy_with_logits(logits, examples.gold[batch].float())
+            loss.backward()
             optimizer.step()
             schedule.step()
 
 
-def _simulate(belief: Belief, evidence: sparse.csr_array, gold: Tensor) -> tuple[Focus, Tensor, Tensor]:
-    """Stop a review of each document at a random point. Return the focus there, with its `(N, K)` answers and gold.
+def _simulate_reviews(belief: Belief, evidence: sparse.csr_array, gold: Tensor) -> _Examples:
+    """Simulate a review of each document, and stop it after a random number of answers.
 
-    Doubtful labels are likelier to be asked about. The choice never looks at the gold, so the belief that results holds
-    for any other way of choosing too.
+    Uncertain labels are likelier to be asked about. The choice never looks at the gold, so the belief that results
+    holds for any other way of choosing too.
     """
     focus = belief.focus(evidence)
-    wrong = torch.rand_like(focus.priors) < belief.error
-    replies = (2 * (gold.gather(1, focus.labels) ^ wrong) - 1).to(torch.int8)
-    answers, (length, kind) = torch.zeros_like(replies), torch.rand(2, len(replies), device=replies.device)
-    wanted = (length**1.3 * torch.where(kind < _LONG_REVIEWS, sum(_ROUNDS), _USUAL_ANSWERS + 1)).floor()
-    for count in _ROUNDS:
-        probabilities = imply(focus, answers, belief.error).probabilities
-        doubt = (probabilities * (1 - probabilities) + 2e-3) * (answers == 0)
-        chosen = (doubt / (-torch.rand_like(doubt).log()) ** 0.7).topk(min(count, doubt.shape[1])).indices
-        due = belief.backend.arange(chosen.shape[1]) < wanted[:, None]
-        answers.scatter_(1, chosen, torch.where(due, replies.gather(1, chosen), answers.gather(1, chosen)))
-        wanted -= count
-    everywhere = torch.zeros_like(gold, dtype=torch.int8).scatter_(1, focus.labels, answers)
-    focus = belief.focus(evidence, everywhere)
-    return focus, everywhere.gather(1, focus.labels), gold.gather(1, focus.labels)
+    is_wrong = torch.rand_like(focus.priors) < belief.error
+    says_yes = gold.gather(1, focus.labels) ^ is_wrong
+    replies = (2 * says_yes - 1).to(torch.int8)  # The answer that each question would get
+    answers = torch.zeros_like(replies)
+    questions_left = _draw_review_lengths(len(replies), replies.device)
+    for round_size in _ROUND_SIZES:
+        columns = _draw_questions(focus, answers, belief.error, round_size)
+        is_asked = belief.backend.arange(columns.shape[1]) < questions_left[:, None]
+        new_answers = torch.where(is_asked, replies.gather(1, columns), answers.gather(1, columns))
+        answers.scatter_(1, columns, new_answers)
+        questions_left -= round_size
+
+    # The answers may bring other labels into focus.
+    answers_by_label = torch.zeros_like(gold, dtype=torch.int8).scatter_(1, focus.labels, answers)
+    focus = belief.focus(evidence, answers_by_label)
+    return _Examples(focus, answers_by_label.gather(1, focus.labels), gold.gather(1, focus.labels))
+
+
+def _draw_review_lengths(n_reviews: int, device: torch.device) -> Tensor:
+    """Return a random number of questions for each review. Small numbers are likelier."""
+    length_draw, kind_draw = torch.rand(2, n_reviews, device=device)
+    limits = torch.where(kind_draw < _LONG_REVIEW_SHARE, sum(_ROUND_SIZES), _USUAL_MAX_ANSWERS + 1)
+    return (length_draw**1.3 * limits).floor()
+
+
+def _draw_questions(focus: Focus, answers: Tensor, error: float, count: int) -> Tensor:
+    """Return up to `count` positions in each focus, drawn without replacement in favour of uncertain labels."""
+    probabilities = imply(focus, answers, error).probabilities
+    weights = (probabilities * (1 - probabilities) + 2e-3) * (answers == 0)
+    exponential_noise = -torch.rand_like(weights).log()
+    return (weights / exponential_noise**0.7).topk(min(count, weights.shape[1])).indices

@@ -1,4 +1,4 @@
-"""Chooses the few labels of each document that are worth reasoning about together.
+"""Selects each document's focus: the few labels that the belief's network revises together.
 
 Shapes use N for documents, L for all labels and K for the labels in focus. Answers are int8, with 1 for yes and -1 for
 no. Any other value tells nothing.
@@ -14,12 +14,13 @@ from torch import Tensor
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.arrays import Backend, RaggedRows
 
-# No label is thought impossible, or certain, before anyone has been asked.
-FLOOR = 1e-5
+# Before any answer, no label's probability is nearer than this to 0 or to 1.
+MIN_PROBABILITY = 1e-5
 # How many labels off the shortlist are in focus at a time.
-_RESERVE = 8
+_UNLISTED_IN_FOCUS = 8
 # The smoothing of a label's rate, in documents.
 _PRIOR_DOCUMENTS = 0.3
+_MAX_RATE = 0.9
 
 
 class Focus(NamedTuple):
@@ -39,80 +40,110 @@ class Focus(NamedTuple):
 def unlisted_rates(taxonomy: Taxonomy, evidence: sparse.csr_array, gold: sparse.csr_array) -> np.ndarray:
     """Return `(L,)`: how often each label applies when its parents do and the shortlist has left it out."""
     parents = taxonomy.children.T.tocsr()  # (L, L + 1), with the root last
-    gold = sparse.hstack([gold, np.ones((gold.shape[0], 1))], format="csr", dtype=np.float32)
-    # A parent with few documents is taken to pass half of them on to one child or another.
-    siblings = np.maximum.reduceat(np.diff(taxonomy.children.indptr)[parents.indices], parents.indptr[:-1])
+    first_edges = parents.indptr[:-1]
+    # The prior is that a parent passes half of its documents on to one child or another.
+    n_children = np.diff(taxonomy.children.indptr)
+    n_siblings = np.maximum.reduceat(n_children[parents.indices], first_edges)
     if not evidence.shape[0]:
-        return (0.5 / siblings).astype(np.float32)
+        return (0.5 / n_siblings).astype(np.float32)
+
+    gold = sparse.hstack([gold, np.ones((gold.shape[0], 1))], format="csr", dtype=np.float32)  # All have the root.
+    counts = gold.sum(axis=0)
     documents, labels = evidence.nonzero()
-    counts, edges = gold.sum(axis=0), RaggedRows(parents, Backend())
-    missed = counts[:-1] - np.bincount(labels, gold[documents, labels], len(taxonomy))
-    # For each edge, the documents that have the parent and whose shortlist lacks the child.
-    owners, above = edges.pairs(labels)
-    listed = sparse.csr_array((gold[documents[owners], above], (labels[owners], above)), parents.shape)
-    probabilities = counts[parents.indices] - listed[parents.nonzero()]
-    probabilities = np.minimum.reduceat(probabilities, parents.indptr[:-1])
-    return (
-        ((missed + _PRIOR_DOCUMENTS / (2 * siblings)) / (probabilities + _PRIOR_DOCUMENTS))
-        .clip(0, 0.9)
-        .astype(np.float32)
-    )
+    n_missed = counts[:-1] - np.bincount(labels, gold[documents, labels], len(taxonomy))
+
+    # For each edge, count the documents that have the parent and whose shortlist lacks the child.
+    entries, entry_parents = RaggedRows(parents, Backend()).pairs(labels)
+    has_parent = gold[documents[entries], entry_parents]
+    n_listed = sparse.csr_array((has_parent, (labels[entries], entry_parents)), parents.shape)
+    n_unlisted_by_edge = counts[parents.indices] - n_listed[parents.nonzero()]
+    n_unlisted = np.minimum.reduceat(n_unlisted_by_edge, first_edges)
+
+    rates = (n_missed + _PRIOR_DOCUMENTS / (2 * n_siblings)) / (n_unlisted + _PRIOR_DOCUMENTS)
+    return rates.clip(0, _MAX_RATE).astype(np.float32)
 
 
-class Spotlight:
-    """Gives every label a rough probability from its parents', and puts the likeliest labels in focus.
+class _Level(NamedTuple):
+    """The labels at one level of the taxonomy, and the E edges to their parents."""
+
+    labels: Tensor
+    edge_children: Tensor  # (E,): positions in `labels`
+    edge_parents: Tensor  # (E,): labels
+
+
+class FocusSelector:
+    """Estimates every label's probability from its parents', and puts the likeliest labels in focus.
 
     A label off the shortlist comes into focus once an answer confirms it or its parent, or rules out the others.
+
+    Args:
+        rates: What `unlisted_rates` returned.
     """
 
-    def __init__(self, taxonomy: Taxonomy, rates: np.ndarray, shortlist: int, backend: Backend) -> None:
-        self.size, self._backend = min(shortlist + _RESERVE, len(taxonomy)), backend
-        self._lineage, self._parents = RaggedRows(taxonomy.lineage, backend), RaggedRows(taxonomy.parents, backend)
-        self._rates, self._levels = backend.array(rates), backend.array(taxonomy.levels, torch.float32)
-        self._by_level = []
-        for level in range(2, taxonomy.depth + 1):
-            labels = np.flatnonzero(taxonomy.levels == level)
-            places, above = taxonomy.parents[labels].nonzero()
-            self._by_level.append([backend.array(part, torch.int64) for part in (labels, places, above)])
+    def __init__(self, taxonomy: Taxonomy, rates: np.ndarray, shortlist_size: int, backend: Backend) -> None:
+        self._size = min(shortlist_size + _UNLISTED_IN_FOCUS, len(taxonomy))
+        self._backend = backend
+        self._lineage = RaggedRows(taxonomy.lineage, backend)
+        self._parents = RaggedRows(taxonomy.parents, backend)
+        self._rates = backend.array(rates)
+        self._depths = backend.array(taxonomy.levels, torch.float32)
+        self._lower_levels = []
+        for depth in range(2, taxonomy.depth + 1):
+            labels = np.flatnonzero(taxonomy.levels == depth)
+            edge_children, edge_parents = taxonomy.parents[labels].nonzero()
+            level = _Level(
+                backend.array(labels, torch.int64),
+                backend.array(edge_children, torch.int64),
+                backend.array(edge_parents, torch.int64),
+            )
+            self._lower_levels.append(level)
 
-    def __call__(self, evidence: sparse.csr_array, answers: Tensor | None) -> Focus:
-        given = self._backend.array(evidence.toarray())
-        listed = given > 0
-        priors = likely = self.spread(given, listed)
-        confirmed = torch.zeros_like(listed)
+    def select(self, evidence: sparse.csr_array, answers: Tensor | None) -> Focus:
+        """Return the focus of each document, given its `(N, L)` evidence and answers."""
+        dense_evidence = self._backend.array(evidence.toarray())
+        listed = dense_evidence > 0
+        priors = self.propagate_down(dense_evidence, listed)
         if answers is not None and answers.any():
             confirmed = self.with_ancestors(answers == 1)
             ruled_out = (answers == -1) & ~confirmed
-            taken = given.masked_fill(ruled_out, 0).masked_fill(confirmed, 1)
-            likely = self.spread(taken, listed | ruled_out | confirmed)
-        # Confirmed labels come first, and then the shortlist. A rank is below a parent's, so no ancestor is left out.
-        ranks = (likely + 1e-12).log() + 40 * listed + 80 * confirmed - 1e-3 * self._levels
-        labels = ranks.topk(self.size).indices.sort().values
-        chosen = priors.gather(1, labels)
-        lineage, parents = (rows.links(labels).float() for rows in (self._lineage, self._parents))
-        others = (likely.sum(1) - likely.gather(1, labels).sum(1)).clamp(min=0)
-        return Focus(labels, chosen.clamp(FLOOR, 1 - FLOOR), listed.gather(1, labels), lineage, parents, others)
+            answered_evidence = dense_evidence.masked_fill(ruled_out, 0).masked_fill(confirmed, 1)
+            estimates = self.propagate_down(answered_evidence, listed | ruled_out | confirmed)
+        else:
+            confirmed = torch.zeros_like(listed)
+            estimates = priors
 
-    def spread(self, probabilities: Tensor, known: Tensor, factors: Tensor | float = 1) -> Tensor:
-        """Keep the `(N, L)` chances that are `known`, and give each other label its rate times its parents' chance.
+        # Confirmed labels come first, and then the shortlist. A parent's priority is higher, so it is never left out.
+        priorities = (estimates + 1e-12).log() + 40 * listed + 80 * confirmed - 1e-3 * self._depths
+        labels = priorities.topk(self._size).indices.sort().values
+        return Focus(
+            labels=labels,
+            priors=priors.gather(1, labels).clamp(MIN_PROBABILITY, 1 - MIN_PROBABILITY),
+            listed=listed.gather(1, labels),
+            lineage=self._lineage.links(labels).float(),
+            parents=self._parents.links(labels).float(),
+            others=(estimates.sum(1) - estimates.gather(1, labels).sum(1)).clamp(min=0),
+        )
 
-        `factors` scale the rates. No chance ends above a parent's.
+    def propagate_down(self, probabilities: Tensor, known: Tensor, factors: Tensor | float = 1) -> Tensor:
+        """Keep the `(N, L)` probabilities that are `known`. Give any other label its rate times its parents' least.
+
+        `factors` scale the rates. No probability ends above a parent's.
         """
-        result = torch.where(
-            known, probabilities, self._rates * factors
-        ).T.contiguous()  # (L, N), so that a label is one row
+        result = torch.where(known, probabilities, self._rates * factors)
+        # Both become (L, N), so that a label is one row.
+        result = result.T.contiguous()
         known = known.T
-        for labels, places, above in self._by_level:
-            ceiling = result[above]
-            if len(above) > len(labels):
-                index = places[:, None].expand_as(ceiling)
+        for labels, edge_children, edge_parents in self._lower_levels:
+            ceiling = result[edge_parents]
+            if len(edge_parents) > len(labels):  # Some label has several parents.
+                index = edge_children[:, None].expand_as(ceiling)
                 ceiling = result.new_ones(len(labels), result.shape[1]).scatter_reduce_(0, index, ceiling, "amin")
             own = result[labels]
             result[labels] = torch.where(known[labels], own.minimum(ceiling), own * ceiling)
         return result.T
 
-    def with_ancestors(self, chosen: Tensor) -> Tensor:
+    def with_ancestors(self, label_sets: Tensor) -> Tensor:
         """Close bool `(N, L)` label sets over ancestors."""
-        rows, labels = chosen.nonzero(as_tuple=True)
-        owners, above = self._lineage.pairs(labels)
-        return torch.zeros_like(chosen).index_put_((rows[owners], above), chosen.new_ones(()))
+        rows, labels = label_sets.nonzero(as_tuple=True)
+        entries, ancestors = self._lineage.pairs(labels)
+        return torch.zeros_like(label_sets).index_put_((rows[entries], ancestors), label_sets.new_ones(()))

@@ -6,38 +6,53 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from htc_gym.belief.focus import FLOOR, Focus
+from htc_gym.belief.focus import MIN_PROBABILITY, Focus
 from htc_gym.belief.logic import from_above, from_below, imply, on_one_path
 
-HIDDEN = 32
-_MESSAGE, _CO_OCCURRENCE = 8, 16
-_INPUTS, _LABEL_FACTS = 17, 6
-# The logit of a label that a reviewer who never errs has settled. No other label's is as large.
-SETTLED = 20.0
+HIDDEN_SIZE = 32
+_MESSAGE_SIZE = 8
+_CO_OCCURRENCE_RANK = 16
+_N_INPUTS = 17
+_N_LABEL_FACTS = 6
+# The logit of a label that a reviewer who is never wrong has settled. No other label's is as large.
+SETTLED_LOGIT = 20.0
 
 
 class Revised(NamedTuple):
+    """The network's output for the labels in focus."""
+
     logits: Tensor  # (N, K), never above an ancestor's
-    hidden: Tensor  # (N, K, HIDDEN): what the network made of each label, for a policy to read
+    hidden: Tensor  # (N, K, HIDDEN_SIZE): each label's last hidden state, for a policy to read
 
 
 class BeliefNetwork(nn.Module):
-    """Untrained, it gives what the hierarchy's logic implies. It learns how far the labels depart from that logic."""
+    """Untrained, it gives what the hierarchy's logic implies. It learns how far the labels depart from that logic.
+
+    Args:
+        error: The probability that an answer is wrong.
+        one_path: Whether the logic assumes that a document ends at just one label.
+    """
 
     facts: Tensor  # (L, label facts): fixed inputs that describe each label
 
-    def __init__(self, labels: int, error: float, one_path: bool = False) -> None:
+    def __init__(self, n_labels: int, error: float, one_path: bool) -> None:
         super().__init__()
-        self.error, self.one_path = error, one_path
-        self.register_buffer("facts", torch.zeros(labels, _LABEL_FACTS))
-        self.first, self.second = nn.Linear(_INPUTS + _LABEL_FACTS, HIDDEN), nn.Linear(HIDDEN, HIDDEN)
-        self.messages = nn.Linear(3 * _MESSAGE, HIDDEN, bias=False)
-        self.summary = nn.Sequential(nn.Linear(2 * HIDDEN, HIDDEN), nn.SiLU(), nn.Linear(HIDDEN, HIDDEN))
-        self.last = nn.Linear(HIDDEN, 3)
-        # `seeks` and `offers` are the two factors of a low-rank table of which labels tend to occur together.
-        self.own, self.seeks, self.offers = (
-            nn.Embedding(labels, size) for size in (HIDDEN, _CO_OCCURRENCE, _CO_OCCURRENCE)
+        self.error = error
+        self.one_path = one_path
+        self.register_buffer("facts", torch.zeros(n_labels, _N_LABEL_FACTS))
+        self.first = nn.Linear(_N_INPUTS + _N_LABEL_FACTS, HIDDEN_SIZE)
+        self.second = nn.Linear(HIDDEN_SIZE, HIDDEN_SIZE)
+        self.messages = nn.Linear(3 * _MESSAGE_SIZE, HIDDEN_SIZE, bias=False)
+        self.summary = nn.Sequential(
+            nn.Linear(2 * HIDDEN_SIZE, HIDDEN_SIZE),
+            nn.SiLU(),
+            nn.Linear(HIDDEN_SIZE, HIDDEN_SIZE),
         )
+        self.last = nn.Linear(HIDDEN_SIZE, 3)
+        self.own = nn.Embedding(n_labels, HIDDEN_SIZE)
+        # `seeks` and `offers` are the two factors of a low-rank table of which labels tend to occur together.
+        self.seeks = nn.Embedding(n_labels, _CO_OCCURRENCE_RANK)
+        self.offers = nn.Embedding(n_labels, _CO_OCCURRENCE_RANK)
         with torch.no_grad():
             for weights in (self.own.weight, self.seeks.weight, self.last.weight, self.last.bias):
                 weights.zero_()
@@ -45,39 +60,78 @@ class BeliefNetwork(nn.Module):
 
     def forward(self, focus: Focus, answers: Tensor) -> Revised:
         """Revise the priors by the int8 `(N, K)` answers."""
-        yes, no, implied = (answers == 1).float(), (answers == -1).float(), imply(focus, answers, self.error)
-        probabilities = on_one_path(focus, answers, self.error) if self.one_path else implied.probabilities
-        denied_above = from_above(focus.lineage, no)
-        prior, base, surprise = focus.priors.logit(), probabilities.logit(FLOOR), probabilities - focus.priors
+        # 1. Apply the hierarchy's logic.
+        yes = (answers == 1).float()
+        no = (answers == -1).float()
+        implied = imply(focus, answers, self.error)
+        probabilities = implied.probabilities
+        if self.one_path:
+            probabilities = on_one_path(focus, answers, self.error)
+        prior_logits = focus.priors.logit()
+        implied_logits = probabilities.logit(MIN_PROBABILITY)
+        change = probabilities - focus.priors
+        denials_above = from_above(focus.lineage, no)
+
+        # 2. Describe each label, with inputs scaled to about the same size.
         inputs = [
-            *(part / 4 for part in (prior, base, implied.after_denials.logit(FLOOR))),
-            *(2 * part for part in (focus.priors, probabilities, yes, no, implied.unexplained, implied.supported)),
+            prior_logits / 4,
+            implied_logits / 4,
+            implied.after_denials.logit(MIN_PROBABILITY) / 4,
+            2 * focus.priors,
+            2 * probabilities,
+            2 * yes,
+            2 * no,
+            2 * implied.unexplained,
+            2 * implied.supported,
             focus.listed.float(),
             (from_below(focus.parents, probabilities) + 0.01).log() / 2,
             from_above(focus.lineage, implied.unexplained),
             from_below(focus.lineage, no).log1p(),
-            denied_above.clamp(max=1),
-            from_above(focus.lineage, surprise),
+            denials_above.clamp(max=1),
+            from_above(focus.lineage, change),
         ]
-        together = (
-            self.seeks(focus.labels) @ (torch.stack([surprise, probabilities / 4], 1) @ self.offers(focus.labels)).mT
-        )
-        described = torch.cat([torch.stack(inputs, 1).mT, self.facts[focus.labels], together], 2)
-        hidden = silu(self.first(described).add_(self.own(focus.labels), alpha=0.5))  # (N, K, HIDDEN)
-        hidden = hidden + self._exchange(hidden, focus, focus.priors.maximum(probabilities) + 0.05, surprise)
+        co_occurrence = self._co_occurrence(focus.labels, change, probabilities)
+        features = torch.cat([torch.stack(inputs, 1).mT, self.facts[focus.labels], co_occurrence], 2)
 
-        shift, trust, pairs = self.last(hidden).unbind(2)
-        logits = base + shift + trust * (base - prior).clamp(-4, 4) + (1 + pairs) * together[..., 0]
-        logits = logits.clamp(1 - SETTLED, SETTLED - 1)
+        # 3. Encode each label, and pass messages between them.
+        hidden = silu(self.first(features).add_(self.own(focus.labels), alpha=0.5))  # (N, K, HIDDEN_SIZE)
+        message_weights = focus.priors.maximum(probabilities) + 0.05
+        hidden = hidden + self._pass_messages(hidden, focus, message_weights, change)
+
+        # 4. Correct the implied logits.
+        shift, change_weight, co_occurrence_weight = self.last(hidden).unbind(2)
+        logits = implied_logits + shift
+        logits = logits + change_weight * (implied_logits - prior_logits).clamp(-4, 4)
+        logits = logits + (1 + co_occurrence_weight) * co_occurrence[..., 0]
+        logits = logits.clamp(1 - SETTLED_LOGIT, SETTLED_LOGIT - 1)
         if not self.error:
             confirmed = from_below(focus.lineage, yes) > 0
-            logits = logits.masked_fill(denied_above > 0, -SETTLED).masked_fill(confirmed, SETTLED)
-        # The least logit in each label's lineage.
-        return Revised(SETTLED - ((SETTLED - logits)[:, None] * focus.lineage).amax(2), hidden)
+            logits = logits.masked_fill(denials_above > 0, -SETTLED_LOGIT).masked_fill(confirmed, SETTLED_LOGIT)
+        return Revised(_cap_by_ancestors(logits, focus.lineage), hidden)
 
-    def _exchange(self, hidden: Tensor, focus: Focus, weights: Tensor, surprise: Tensor) -> Tensor:
-        """Each label hears from its ancestors, its descendants and its siblings, and from the document as a whole."""
-        down, up, across = (part * (weights[..., None] / 3) for part in hidden.split(_MESSAGE, 2)[:3])
-        heard = torch.cat([focus.lineage @ down, focus.lineage.mT @ up, focus.parents @ (focus.parents.mT @ across)], 2)
-        whole = self.summary((torch.stack([weights / 8, surprise / 3], 1) @ hidden).flatten(1))
-        return silu(self.second(hidden).add_(self.messages(heard)).add_(whole[:, None]))
+    def _co_occurrence(self, labels: Tensor, change: Tensor, probabilities: Tensor) -> Tensor:
+        """Return `(N, K, 2)`: how well each label goes with those that answers have moved, and with the likely ones."""
+        weights = torch.stack([change, probabilities / 4], 1)
+        return self.seeks(labels) @ (weights @ self.offers(labels)).mT
+
+    def _pass_messages(self, hidden: Tensor, focus: Focus, weights: Tensor, change: Tensor) -> Tensor:
+        """Return each label's update from its ancestors, its descendants, its siblings and the document as a whole."""
+        parts = hidden.split(_MESSAGE_SIZE, 2)
+        scale = weights[..., None] / 3
+        downwards = parts[0] * scale
+        upwards = parts[1] * scale
+        sideways = parts[2] * scale
+        from_ancestors = focus.lineage @ downwards
+        from_descendants = focus.lineage.mT @ upwards
+        from_siblings = focus.parents @ (focus.parents.mT @ sideways)
+        received = torch.cat([from_ancestors, from_descendants, from_siblings], 2)
+
+        pooling_weights = torch.stack([weights / 8, change / 3], 1)
+        document = self.summary((pooling_weights @ hidden).flatten(1))
+        return silu(self.second(hidden).add_(self.messages(received)).add_(document[:, None]))
+
+
+def _cap_by_ancestors(logits: Tensor, lineage: Tensor) -> Tensor:
+    """Return the least logit in each label's lineage."""
+    gaps = SETTLED_LOGIT - logits  # None is negative, so the zeros of `lineage` never win.
+    return SETTLED_LOGIT - (gaps[:, None] * lineage).amax(2)

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
+from htc_gym.belief import fitting
 from htc_gym.belief.belief import Belief
 from htc_gym.belief.fitting import fit_belief
 from htc_gym.belief.focus import unlisted_rates
@@ -15,13 +16,13 @@ from tests.helpers import SHOP, taxonomies, texts
 
 
 def untrained(taxonomy, error, shortlist=1, rate=0.2):
-    state = {"error": error, "shortlist": shortlist, "frequency": np.ones(len(taxonomy))}
+    state = {"error": error, "shortlist": shortlist, "frequency": np.ones(len(taxonomy)), "one_path": False}
     return Belief(taxonomy, state | {"rates": np.full(len(taxonomy), rate, np.float32)}, "cpu")
 
 
 @settings(max_examples=80)
 @given(taxonomies(), st.sampled_from([0, 0, 0.1, 0.5, 1]), st.data())
-def test_any_weights_and_any_answers_give_chances_that_obey_the_hierarchy(taxonomy, error, data):
+def test_any_weights_and_any_answers_give_probabilities_that_obey_the_hierarchy(taxonomy, error, data):
     belief, size = untrained(taxonomy, error), len(taxonomy)
     torch.manual_seed(0)
     for weights in belief.network.parameters():
@@ -57,7 +58,7 @@ def test_untrained_it_follows_bayes_rule_along_a_path(error):
         np.testing.assert_allclose(belief.probabilities(evidence, answers)[0], after @ worlds / after.sum(), atol=0.04)
 
 
-def test_a_label_off_the_shortlist_has_a_chance_and_comes_into_focus():
+def test_a_label_off_the_shortlist_has_a_probability_and_comes_into_focus():
     wide = Taxonomy([("", "listed"), ("", "far"), *(("", f"t{i}") for i in range(30)), ("far", "x"), ("x", "y")])
     belief, evidence = untrained(wide, 0), sparse.csr_array(indicator([[0]], len(wide)) * np.float32(0.5))
     far, x, y = map(wide.find, ("far", "x", "y"))
@@ -100,10 +101,23 @@ def test_it_is_calibrated_after_any_number_of_answers_and_beats_the_logic(vague,
     assert shares[-1] < 0.9
 
 
-def test_a_documents_chances_do_not_depend_on_its_batch_or_on_the_cache(vague):
+def test_a_documents_probabilities_do_not_depend_on_its_batch_or_on_the_cache(vague):
     task = Task.of(task_settings(vague, {"encoder": "evidence", "device": "cpu"}))
     evidence, answers = task.features("dev"), np.random.default_rng(0).integers(-1, 2, (150, 16), np.int8)
     answers[::2] = 0
     alone = np.vstack([task.belief.probabilities(evidence[[row]], answers[[row]]) for row in range(150)])
     again = fit_belief(task.taxonomy, task.features("train"), task.gold("train"), 0.0, "cpu")
     np.testing.assert_allclose(again.probabilities(evidence, answers), alone, atol=1e-4)
+
+
+def test_a_belief_that_another_version_cached_is_not_read(monkeypatch, tmp_path):
+    monkeypatch.setenv("HTC_GYM_DATA", str(tmp_path))
+    shop = Taxonomy(SHOP)
+    gold = indicator([[shop.find("shoes")]] * 3, len(shop))
+    evidence = gold * np.float32(0.5)
+    with monkeypatch.context() as patch:
+        patch.setattr(fitting, "_source_digest", lambda: "another version")
+        fit_belief(shop, evidence, gold, 0.0, "cpu")
+    for _ in range(2):
+        fit_belief(shop, evidence, gold, 0.0, "cpu")
+    assert len(list(tmp_path.glob("cache/Belief-*"))) == 2

@@ -7,9 +7,9 @@ from unittest import mock
 import torch
 from safetensors.numpy import save_file
 
+from htc_gym.agents.learning.minibatches import Supervised
 from htc_gym.agents.learning.optimizers import Optimizer
 from htc_gym.agents.learning.self_critical import SelfCritical
-from htc_gym.agents.learning.supervised import Supervised
 from htc_gym.agents.registry import agent_class
 from htc_gym.envs.task import Task
 from htc_gym.training.train import resolve_config

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from htc_gym.agents.asking.base import BeliefAgent
-from htc_gym.agents.learning.asking import LearningToAsk
+from htc_gym.agents.asking.base import BeliefAgent, take_or_default
+from htc_gym.agents.learning.asking import SelfCriticalAsking
 from htc_gym.agents.learning.loop import Method, Stage, run_stage
 from htc_gym.agents.learning.ppo import Ppo
 from htc_gym.agents.policies.asking import AskingPolicy, describe_questions
-from htc_gym.agents.policies.ppo import AskingExtractor, LabelScoring, label_critic
+from htc_gym.agents.policies.ppo import AskingExtractor, LabelActorCritic, make_critic
 from htc_gym.agents.policies.question_features import QuestionFeatures
 from htc_gym.agents.ppo import MaskablePpoAgent
 from htc_gym.agents.rollouts.play import mask_logits
@@ -29,44 +29,53 @@ from htc_gym.runs.tracking import Tracker
 from htc_gym.utils.arrays import NUMPY
 from htc_gym.utils.devices import seeded
 
-# A review ends once the cost is this many times the best rough gain, whatever the policy says.
-_LARGEST_CORRECTION = 2.0
+# A review ends once the cost is this many times the best estimated gain, whatever the policy says.
+_MAX_COST_TO_GAIN = 2.0
 
 
 class LearnedAsker(BeliefAgent):
-    """A subclass gives the method that trains the policy."""
+    """Asks what an `AskingPolicy` chooses. A subclass gives the method that trains the policy."""
 
     def __init__(self, config: TrainConfig, encoder: Encoder) -> None:
         super().__init__(config, encoder)
         with seeded(config.seed, torch.device("cpu")):
-            self.policy = self.new_policy().to(self._backend.device)
+            self.policy = self.make_policy().to(self._backend.device)
 
-    def new_policy(self) -> AskingPolicy:
+    def make_policy(self) -> AskingPolicy:
         return AskingPolicy()
 
     @abstractmethod
-    def method(self, task: Task) -> Method: ...
+    def make_method(self, task: Task) -> Method:
+        """Return the method that trains `policy` on the task."""
 
     def fit(self, task: Task, tracker: Tracker) -> list[Stage]:
         if not len(task.corpus.train):
             return []
-        dev, config = cache(lambda: AskBatch(task, "dev", NUMPY)), self.config
-        return [
-            run_stage(
-                self.method(task), config.rl_epochs, config.rl_learning_rate, tracker, lambda: self.score_on(dev())
-            )
-        ]
+
+        @cache
+        def dev_env() -> AskBatch:
+            """Built on first use, since the task may have no dev split."""
+            return AskBatch(task, "dev", NUMPY)
+
+        def score_dev() -> dict[str, float]:
+            return self.score_on(dev_env())
+
+        method = self.make_method(task)
+        return [run_stage(method, self.config.rl_epochs, self.config.rl_learning_rate, tracker, score_dev)]
 
     def config_for_refit(self, stages: list[Stage]) -> TrainConfig:
-        return self.config.model_copy(update={"rl_epochs": stages[0].epochs} if stages else {})
+        """It trains for the number of epochs that dev chose."""
+        update = {"rl_epochs": stages[0].epochs} if stages else {}
+        return self.config.model_copy(update=update)
 
-    def choose(self, outlook: QuestionFeatures, ask: AskConfig, left: Tensor, truths: Tensor | None) -> Tensor:
-        questions = describe_questions(self.forecaster, outlook, torch.full_like(outlook.score, ask.cost), left)
-        # Where asking always paid in training, the network's liking for it grows until no cost would outweigh it.
-        plausible = questions.own[:, :1, 0] + math.log(_LARGEST_CORRECTION) > questions.state[:, :1]
-        mask = questions.mask & pad(plausible.expand_as(questions.columns), (0, 1), value=True)
-        best = mask_logits(self.policy(questions), mask).argmax(1, keepdim=True)
-        return pad(questions.columns, (0, 1), value=outlook.logits.shape[1]).gather(1, best)[:, 0]
+    def choose(self, states: QuestionFeatures, ask: AskConfig, questions_left: Tensor, gold: Tensor | None) -> Tensor:
+        costs = torch.full_like(states.score, ask.cost)
+        questions = describe_questions(self.forecaster, states, costs, questions_left)
+        # Where asking always paid in training, the network's preference for it grows until no cost would outweigh it.
+        may_pay = questions.log_gains[:, :1] + math.log(_MAX_COST_TO_GAIN) > questions.log_cost
+        mask = questions.mask & pad(may_pay.expand_as(questions.columns), (0, 1), value=True)
+        best = mask_logits(self.policy(questions), mask).argmax(1)
+        return take_or_default(questions.columns, best, states.focus_size)
 
     def get_state(self) -> State:
         return {"weights": weights_of(self.policy)}
@@ -76,6 +85,8 @@ class LearnedAsker(BeliefAgent):
 
 
 class SelfCriticalAsker(LearnedAsker):
+    """`self-critical` where the task has `ask`."""
+
     shares_training = True
 
     @classmethod
@@ -87,11 +98,13 @@ class SelfCriticalAsker(LearnedAsker):
             "entropy_weight": 0.003,
         }
 
-    def method(self, task: Task) -> Method:
-        return LearningToAsk(self.policy, task, self.config, self.forecaster)
+    def make_method(self, task: Task) -> Method:
+        return SelfCriticalAsking(self.policy, task, self.config, self.forecaster)
 
 
 class PpoAsker(LearnedAsker):
+    """`maskable-ppo` where the task has `ask`."""
+
     class Options(MaskablePpoAgent.Options):
         policy: Literal["label"] = "label"
 
@@ -99,14 +112,19 @@ class PpoAsker(LearnedAsker):
     def defaults(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
         return super().defaults(settings) | {"rl_epochs": 2, "rl_learning_rate": 0.002}
 
-    def new_policy(self) -> AskingPolicy:
+    def make_policy(self) -> AskingPolicy:
         policy = AskingPolicy()
-        policy.critic = label_critic()  # As a part of the policy, it is saved and resumed with it.
+        policy.critic = make_critic()  # As a part of the policy, it is saved and resumed with it.
         return policy
 
-    def method(self, task: Task) -> Method:
-        parts = {"actor": self.policy, "forecaster": self.forecaster, "config": self.config}
-        network = LabelScoring(
-            self.encoder, self.policy.get_submodule("critic"), AskingExtractor, self.config.ask, **parts
+    def make_method(self, task: Task) -> Method:
+        network = LabelActorCritic(
+            self.encoder,
+            self.policy.get_submodule("critic"),
+            AskingExtractor,
+            self.config.ask,
+            actor=self.policy,
+            forecaster=self.forecaster,
+            config=self.config,
         )
         return Ppo(self.policy, task, self.config, network, self.options, masks=True)

@@ -1,4 +1,4 @@
-"""Self-critical REINFORCE for the policy that asks."""
+"""Self-critical REINFORCE for the policy that asks, on batches of simulated reviews."""
 
 import math
 
@@ -18,9 +18,13 @@ from htc_gym.envs.ask_batch import AskBatch
 from htc_gym.envs.asking import NOISE_KEYS, simulated_answers
 from htc_gym.envs.task import Task
 
-# JOINED A batch of simulated reviews in progress, for training a policy that asks.
-# The states whose tensors fit a CPU's cache.
-_AT_ONCE = 256
+# The number of states whose tensors fit a CPU's cache.
+_STATES_PER_BATCH = 256
+# So that one policy serves many costs and budgets, these shares of the documents get another cost or a smaller budget.
+_OTHER_COST_SHARE = 0.4
+_OTHER_BUDGET_SHARE = 0.1
+# The share of a return that is the score which the belief expects, in place of the true one. It lowers the variance.
+_EXPECTED_SCORE_SHARE = 0.5
 
 
 class Reviews:
@@ -35,57 +39,80 @@ class Reviews:
 
     Attributes:
         rows: The numbers of the reviews that are unfinished, ascending.
-        questions: `(reviews,)`: how many questions each has asked.
+        n_questions: `(reviews,)`: how many questions each has asked.
+        expected_scores: `(reviews,)`: what each is expected to score in its latest state.
     """
 
     def __init__(
         self, forecaster: Forecaster, focus: Focus, replies: Tensor, costs: Tensor, budgets: Tensor, copies: int
     ) -> None:
-        self._forecaster, self._focus, self._replies = forecaster, focus, replies
-        self._costs, self._budgets = costs, budgets
-        self.rows = torch.arange(copies * len(replies), device=replies.device)
-        self.questions = torch.zeros_like(self.rows)
-        self._nodes = self.rows % len(replies)  # For each of `rows`
-        self._documents, self._answers = self.rows[: len(replies)], torch.zeros_like(replies)  # For each node
-        self._ends = costs.new_zeros(len(self.rows), replies.shape[1] + 2)  # Each review's last logits, cut and score
+        self._forecaster = forecaster
+        self._focus = focus
+        self._replies = replies
+        self._costs = costs
+        self._budgets = budgets
+        self._copies = copies
+
+        n_documents, focus_size = replies.shape
+        n_reviews = copies * n_documents
+        self.rows = torch.arange(n_reviews, device=replies.device)
+        self.n_questions = torch.zeros_like(self.rows)
+        self._nodes = self.rows % n_documents  # The node of each of `rows`
+        self._node_documents = self.rows[:n_documents]
+        self._node_answers = torch.zeros_like(replies)
+        # Each review's latest state.
+        self._logits = costs.new_zeros(n_reviews, focus_size)
+        self._thresholds = costs.new_zeros(n_reviews)
+        self.expected_scores = costs.new_zeros(n_reviews)
 
     def view(self) -> Questions:
-        parts, ends = [], []
-        for documents, answers in zip(self._documents.split(_AT_ONCE), self._answers.split(_AT_ONCE), strict=True):
-            outlook = self._forecaster(self._focus.take(documents), answers)
-            left = self._budgets[documents] - answers.count_nonzero(1)
-            parts.append(describe_questions(self._forecaster, outlook, self._costs[documents], left))
-            ends.append(torch.cat([outlook.logits, outlook.cut[:, None], outlook.score[:, None]], 1))
-        self._ends[self.rows] = torch.cat(ends)[self._nodes]
-        return Questions(*(torch.cat(part).index_select(0, self._nodes) for part in zip(*parts, strict=True)))
+        """Return the choice that each unfinished review faces, and record the state that it is in."""
+        states = []
+        choices = []
+        document_batches = self._node_documents.split(_STATES_PER_BATCH)
+        answer_batches = self._node_answers.split(_STATES_PER_BATCH)
+        for documents, answers in zip(document_batches, answer_batches, strict=True):
+            features = self._forecaster(self._focus.take(documents), answers)
+            questions_left = self._budgets[documents] - answers.count_nonzero(1)
+            states.append(features)
+            choices.append(describe_questions(self._forecaster, features, self._costs[documents], questions_left))
+        self._logits[self.rows] = self._by_review([state.logits for state in states])
+        self._thresholds[self.rows] = self._by_review([state.threshold for state in states])
+        self.expected_scores[self.rows] = self._by_review([state.score for state in states])
+        return Questions(
+            columns=self._by_review([choice.columns for choice in choices]),
+            question_inputs=self._by_review([choice.question_inputs for choice in choices]),
+            state_inputs=self._by_review([choice.state_inputs for choice in choices]),
+            mask=self._by_review([choice.mask for choice in choices]),
+        )
 
     def advance(self, view: Questions, columns: Tensor) -> None:
-        going, size = columns < view.columns.shape[1], self._replies.shape[1]
-        asked = view.columns[going].gather(1, columns[going, None])[:, 0]
-        self.rows = self.rows[going]
-        self.questions[self.rows] += 1
-        branches, self._nodes = (self._nodes[going] * size + asked).unique(return_inverse=True)
-        parents, asked = branches // size, (branches % size)[:, None]
-        self._documents = self._documents[parents]
-        self._answers = self._answers[parents].scatter(1, asked, self._replies[self._documents].gather(1, asked))
+        """Ask each unfinished review's chosen question. The last column ends the review instead."""
+        asks = columns < view.columns.shape[1]
+        asked = view.columns[asks].gather(1, columns[asks, None])[:, 0]  # Positions in the focus
+        self.rows = self.rows[asks]
+        self.n_questions[self.rows] += 1
+
+        # Each distinct pair of a node and a question becomes a new node.
+        focus_size = self._replies.shape[1]
+        pairs, self._nodes = (self._nodes[asks] * focus_size + asked).unique(return_inverse=True)
+        parents = pairs // focus_size
+        node_questions = (pairs % focus_size)[:, None]
+        self._node_documents = self._node_documents[parents]
+        new_answers = self._replies[self._node_documents].gather(1, node_questions)
+        self._node_answers = self._node_answers[parents].scatter(1, node_questions, new_answers)
 
     def placing_actor(self) -> Actor:
         """Return the actor that places each finished review's labels."""
-        labels = self._focus.labels.repeat(len(self._ends) // len(self._replies), 1)
-        return placing_actor(labels, self._ends[:, :-2], self._ends[:, -2])
+        return placing_actor(self._focus.labels.repeat(self._copies, 1), self._logits, self._thresholds)
 
-    def expected_scores(self) -> Tensor:
-        return self._ends[:, -1]
-
-
-# So that one policy serves many terms, this share of the documents gets another cost, and that one a smaller budget.
-_OTHER_COSTS, _OTHER_BUDGETS = 0.4, 0.1
-# The share of a return that is the score which the belief expects, in place of the true one. It lowers the variance.
-_EXPECTED_SHARE = 0.5
+    def _by_review(self, node_batches: list[Tensor]) -> Tensor:
+        """Turn batches with a row for each node into one tensor with a row for each unfinished review."""
+        return torch.cat(node_batches).index_select(0, self._nodes)
 
 
-class LearningToAsk(MinibatchMethod):
-    """Each review is compared with the mean of the others on its document, the greedy one among them."""
+class SelfCriticalAsking(MinibatchMethod):
+    """Each review's baseline is the mean of the others on its document, the greedy one among them."""
 
     name = "policy gradient"
     _env: AskBatch
@@ -93,35 +120,49 @@ class LearningToAsk(MinibatchMethod):
     def __init__(self, policy: AskingPolicy, task: Task, config: TrainConfig, forecaster: Forecaster) -> None:
         super().__init__(policy, task, config, None)
         assert config.ask is not None
-        self._forecaster, self._ask = forecaster, config.ask
+        self._forecaster = forecaster
+        self._ask = config.ask
 
     def batch_loss(self, rows: Tensor) -> tuple[Measures, int]:
-        env, copies = self._env, 1 + self._rollouts
+        env = self._env
+        copies = 1 + self._rollouts  # The first is greedy.
         focus = self._forecaster.belief.focus(env.features[rows.cpu().numpy()])
-        truths = env.all_truths.dense(rows).gather(1, focus.labels)
-        replies = simulated_answers(
-            truths, torch.randint_like(rows, NOISE_KEYS)[:, None], focus.labels, self._ask.error
-        )
-        costs, budgets = _draw_terms(self._ask, rows)
-        reviews = Reviews(self._forecaster, focus, replies.to(torch.int8), costs, budgets, copies)
+        replies = self._simulate_replies(rows, focus)
+        costs, budgets = _draw_costs_and_budgets(self._ask, rows)
+        reviews = Reviews(self._forecaster, focus, replies, costs, budgets, copies)
         choices = play_out(reviews, self.policy, len(rows))
         assert choices is not None
-
         placed = roll_out(reviews.placing_actor(), env.rules)
-        questions = reviews.questions.view(copies, -1)
-        returns = env.score_rollout(rows, placed.episodes, placed.labels, copies) - costs * questions
-        aims = returns
-        if env.reward.function is None:  # The belief cannot foresee the user's own score.
-            aims = aims.lerp(reviews.expected_scores().view(copies, -1) - costs * questions, _EXPECTED_SHARE)
-        advantages = aims - (aims.sum(0) - aims) / (copies - 1)
-        measures = reinforce(self.policy, choices, returns, advantages, self.config.entropy_weight)
-        steps = len(choices.episodes) + int((placed.episodes >= len(rows)).sum())
-        measures["rollout/ep_len_mean"] = torch.tensor(steps / questions[1:].numel())
-        return measures | {"rollout/questions": questions[1:].float().mean()}, steps
+
+        # These are all `(copies, B)`.
+        n_questions = reviews.n_questions.view(copies, -1)
+        spent = costs * n_questions
+        returns = env.score_rollout(rows, placed.episodes, placed.labels, copies) - spent
+        targets = returns
+        if env.reward.function is None:  # The belief cannot forecast the user's own score.
+            expected_returns = reviews.expected_scores.view(copies, -1) - spent
+            targets = returns.lerp(expected_returns, _EXPECTED_SCORE_SHARE)
+        baselines = (targets.sum(0) - targets) / (copies - 1)
+        measures = reinforce(self.policy, choices, returns, targets - baselines, self.config.entropy_weight)
+
+        n_sampled_placements = int((placed.episodes >= len(rows)).sum())
+        steps = len(choices.episodes) + n_sampled_placements
+        measures["rollout/ep_len_mean"] = torch.tensor(steps / n_questions[1:].numel())
+        measures["rollout/questions"] = n_questions[1:].float().mean()
+        return measures, steps
+
+    def _simulate_replies(self, rows: Tensor, focus: Focus) -> Tensor:
+        """Return the int8 `(B, K)` answers that a reviewer would give about the labels in focus."""
+        truths = self._env.all_truths.dense(rows).gather(1, focus.labels)
+        noise_keys = torch.randint_like(rows, NOISE_KEYS)[:, None]
+        return simulated_answers(truths, noise_keys, focus.labels, self._ask.error).to(torch.int8)
 
 
-def _draw_terms(ask: AskConfig, rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Return a cost and a budget for each of `rows`."""
-    other_cost, spread, other_budget, share = torch.rand(4, len(rows), device=rows.device)
-    costs = ask.cost * ((2 * spread - 1) * math.log(COST_RANGE) * (other_cost < _OTHER_COSTS)).exp()
-    return costs, torch.where(other_budget < _OTHER_BUDGETS, (share * ask.budget).ceil(), ask.budget).long()
+def _draw_costs_and_budgets(ask: AskConfig, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Return a cost and a budget for each of `rows`. Most are those of `ask`."""
+    other_cost_draw, cost_draw, other_budget_draw, budget_draw = torch.rand(4, len(rows), device=rows.device)
+    log_factors = (2 * cost_draw - 1) * math.log(COST_RANGE)
+    costs = ask.cost * (log_factors * (other_cost_draw < _OTHER_COST_SHARE)).exp()
+    smaller_budgets = (budget_draw * ask.budget).ceil()
+    budgets = torch.where(other_budget_draw < _OTHER_BUDGET_SHARE, smaller_budgets, ask.budget)
+    return costs, budgets.long()

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
@@ -22,6 +23,7 @@ from htc_gym.envs.batch import EpisodeBatch
 from htc_gym.envs.task import Task
 from htc_gym.envs.torch_env import TorchEnv
 from htc_gym.metrics import describe_scores, selection_score
+from htc_gym.runs.store import State
 from htc_gym.runs.tracking import Tracker, eval_tags
 from htc_gym.utils.devices import seeded
 from htc_gym.utils.errors import InputError
@@ -51,7 +53,9 @@ class Method(ABC):
     updates: int
 
     def __init__(self, policy: Any, task: Task, config: TrainConfig) -> None:
-        self.policy, self.task, self.config = policy, task, config
+        self.policy = policy
+        self.task = task
+        self.config = config
 
     @abstractmethod
     def train_epoch(self, title: str, optimizer: Optimizer) -> tuple[dict[str, float], int]:
@@ -74,55 +78,130 @@ def run_stage(
     Each epoch has a seed of its own, so that a run that is resumed from any checkpoint ends as an unbroken one would.
     `score_dev` replaces the greedy rollout as the way to score the current weights.
     """
-    name, policy, config, checkpoints = method.name, method.policy, method.config, tracker.checkpoints
     if not len(method.task.corpus.dev):
-        score_dev = dict
-    score_dev = score_dev or partial(_evaluate, method, TorchEnv(method.task, split="dev").episodes)
-    optimizer = Optimizer(policy, learning_rate, config.weight_decay, epochs * method.updates)
-    if saved := checkpoints.load(name):
-        done, tracker.step, best, kept = saved["epochs"], saved["steps"], Stage(*saved["best"]), saved["kept"]
-        if "optimizer" in saved:
-            load_weights(policy, saved["weights"] or kept)
-            optimizer.set_state(saved["optimizer"])
-            log.info("Resuming after %s epoch %d", name, done)
-    else:
-        done, best, kept = 0, Stage(name, 0, score_dev()), weights_of(policy)
-        if not tracker.step:
-            tracker.log(eval_tags(best.dev), 0)
+        score_dev = _no_scores
+    elif score_dev is None:
+        score_dev = partial(_evaluate, method, TorchEnv(method.task, split="dev").episodes)
+    return _StageRunner(method, epochs, learning_rate, tracker, score_dev).run()
 
-    def finished() -> bool:
-        stale = done - best.epochs >= config.patience and done * method.updates >= _UPDATES_BEFORE_STOPPING
-        return stale or done >= epochs
 
-    while not finished():
-        done += 1
-        title, started = f"{name} epoch {done}/{epochs}", time.perf_counter()
-        with seeded(zlib.crc32(f"{config.seed} {name} {done}".encode()), next(policy.parameters()).device):
-            curves, steps = method.train_epoch(title, optimizer)
+class _StageRunner:
+    """The progress of one call of `run_stage`, which a checkpoint records."""
+
+    _epochs_done: int
+    _best: Stage
+    _best_weights: dict[str, np.ndarray]
+
+    def __init__(
+        self,
+        method: Method,
+        max_epochs: int,
+        learning_rate: float,
+        tracker: Tracker,
+        score_dev: Callable[[], dict[str, float]],
+    ) -> None:
+        self._method = method
+        self._policy = method.policy
+        self._max_epochs = max_epochs
+        self._tracker = tracker
+        self._score_dev = score_dev
+        self._optimizer = Optimizer(
+            self._policy, learning_rate, method.config.weight_decay, max_epochs * method.updates
+        )
+
+    def run(self) -> Stage:
+        checkpoints = self._tracker.checkpoints
+        checkpoint = checkpoints.load(self._method.name)
+        if checkpoint:
+            self._resume(checkpoint)
+        else:
+            self._start()
+        while not self._is_finished():
+            self._epochs_done += 1
+            dev_scores = self._train_epoch()
+            if not dev_scores or selection_score(dev_scores) >= selection_score(self._best.dev):
+                self._keep_as_best(dev_scores)
+            if checkpoints.enabled:
+                checkpoints.save(self._method.name, self._checkpoint())
+        load_weights(self._policy, self._best_weights)
+        return self._best
+
+    def _start(self) -> None:
+        self._epochs_done = 0
+        self._keep_as_best(self._score_dev())
+        if not self._tracker.step:
+            self._tracker.log(eval_tags(self._best.dev), 0)
+
+    def _is_finished(self) -> bool:
+        if self._epochs_done >= self._max_epochs:
+            return True
+        may_stop_early = self._epochs_done * self._method.updates >= _UPDATES_BEFORE_STOPPING
+        epochs_since_best = self._epochs_done - self._best.epochs
+        return may_stop_early and epochs_since_best >= self._method.config.patience
+
+    def _train_epoch(self) -> dict[str, float]:
+        """Train for one epoch and log it. Return the scores on dev."""
+        method = self._method
+        title = f"{method.name} epoch {self._epochs_done}/{self._max_epochs}"
+        seed = zlib.crc32(f"{method.config.seed} {method.name} {self._epochs_done}".encode())
+        started = time.perf_counter()
+        with seeded(seed, next(self._policy.parameters()).device):
+            curves, steps = method.train_epoch(title, self._optimizer)
         if not math.isfinite(curves["train/loss"]):
             raise InputError(f"{title}: the loss is no longer finite. Lower the learning rate")
         curves["time/fps"] = steps / (time.perf_counter() - started)
-        dev = score_dev()
-        tracker.log(curves | eval_tags(dev), tracker.step + steps)
-        log.info("%s: loss %.3f%s", title, curves["train/loss"], f", dev {describe_scores(dev)}" if dev else "")
-        if not dev or selection_score(dev) >= selection_score(best.dev):
-            best, kept = Stage(name, done, dev), weights_of(policy)
-        if checkpoints.enabled:
-            state = {"epochs": done, "steps": tracker.step, "best": best, "kept": kept}
-            if not finished():
-                latest = None if best.epochs == done else weights_of(policy)
-                state |= {"weights": latest, "optimizer": optimizer.get_state()}
-            checkpoints.save(name, state)
-    load_weights(policy, kept)
-    return best
+
+        dev_scores = self._score_dev()
+        self._tracker.log(curves | eval_tags(dev_scores), self._tracker.step + steps)
+        dev_summary = f", dev {describe_scores(dev_scores)}" if dev_scores else ""
+        log.info("%s: loss %.3f%s", title, curves["train/loss"], dev_summary)
+        return dev_scores
+
+    def _keep_as_best(self, dev_scores: dict[str, float]) -> None:
+        self._best = Stage(self._method.name, self._epochs_done, dev_scores)
+        self._best_weights = weights_of(self._policy)
+
+    def _checkpoint(self) -> State:
+        """Return the progress so far. A finished stage needs neither its latest weights nor its optimizer."""
+        checkpoint: State = {
+            "epochs": self._epochs_done,
+            "steps": self._tracker.step,
+            "best": self._best,
+            "kept": self._best_weights,
+        }
+        if not self._is_finished():
+            latest_is_best = self._best.epochs == self._epochs_done
+            checkpoint["weights"] = None if latest_is_best else weights_of(self._policy)
+            checkpoint["optimizer"] = self._optimizer.get_state()
+        return checkpoint
+
+    def _resume(self, checkpoint: State) -> None:
+        self._epochs_done = checkpoint["epochs"]
+        self._tracker.step = checkpoint["steps"]
+        self._best = Stage(*checkpoint["best"])
+        self._best_weights = checkpoint["kept"]
+        if "optimizer" in checkpoint:
+            latest_weights = checkpoint["weights"]
+            if latest_weights is None:
+                latest_weights = self._best_weights
+            load_weights(self._policy, latest_weights)
+            self._optimizer.set_state(checkpoint["optimizer"])
+            log.info("Resuming after %s epoch %d", self._method.name, self._epochs_done)
+
+
+def _no_scores() -> dict[str, float]:
+    return {}
 
 
 @torch.no_grad()
 def _evaluate(method: Method, env: EpisodeBatch) -> dict[str, float]:
-    read = method.policy.eval().reader(env.encoder, env.features, env.backend)
+    """Return the scores of one greedy episode on each of the env's documents."""
+    policy = method.policy.eval()
+    read = policy.reader(env.encoder, env.features, env.backend)
 
     def play(rows: Tensor) -> tuple[sparse.csr_array, dict[str, Tensor]]:
-        rollout = roll_out(method.actor(method.policy.encode(read(rows))), env.rules)
+        actor = method.actor(policy.encode(read(rows)))
+        rollout = roll_out(actor, env.rules)
         return rollout.as_matrix(), {"mean_reward": env.score_rollout(rows, rollout.episodes, rollout.labels)}
 
     return score_episodes(env, play)

@@ -19,7 +19,8 @@ Measures = dict[str, Tensor]
 SupervisedLoss = Callable[[Encoded, Tensor], Measures]
 """A function from a batch and its bool `(B, L)` gold to measures that include `train/supervised_loss`."""
 
-_NEVER = -1e4
+# A gap in logits that leaves the lower action no probability.
+_LOGIT_GAP = 1e4
 
 
 def flat_loss(encoded: Encoded, gold: Tensor) -> Measures:
@@ -31,32 +32,47 @@ def flat_loss(encoded: Encoded, gold: Tensor) -> Measures:
 def hilap_loss(policy: HiLAP, flat_weight: float, encoded: Encoded, gold: Tensor) -> Measures:
     """The flat loss, mixed with a local loss on the children of the root and of each gold label."""
     documents = torch.arange(len(gold), device=gold.device)
-    rows, children, logits = policy.child_logits(encoded, documents, pad(gold, (0, 1), value=True))
-    local, (flat,) = label_loss(logits, gold[rows, children], len(gold)), flat_loss(encoded, gold).values()
-    # At a weight of 0 the flat layer is detached from the embedding. It still learns, since it scores the predictions.
-    total = flat_weight * flat + (1 - flat_weight) * local if flat_weight else local + flat - flat.detach()
+    children = policy.child_logits(encoded, documents, pad(gold, (0, 1), value=True))
+    local = label_loss(children.logits, gold[children.rows, children.labels], len(gold))
+    flat = flat_loss(encoded, gold)["train/supervised_loss"]
+    total = flat_weight * flat + (1 - flat_weight) * local
+    if not flat_weight:
+        # The flat layer is then detached from the embedding. It still learns, since it scores the predictions.
+        total = local + flat - flat.detach()
     return {"train/supervised_loss": total, "train/flat_loss": flat, "train/local_loss": local}
 
 
 def hmcn_loss(edges: Tensor, options: Any, encoded: Encoded, gold: Tensor) -> Measures:
     """Cross-entropy on HMCN's outputs, plus a penalty on each of the `(2, E)` edges whose child beats its parent."""
     assert encoded.label_logits is not None
-    fits_mix = options.loss == "mixed" if options.loss else options.mix == "logits"
-    fitted = [encoded.label_logits] if fits_mix else encoded.features.unbind(1)
-    parents, children = (encoded.label_logits.sigmoid().index_select(1, labels) for labels in edges)
-    violation = options.violation_weight * (children - parents).relu().square().sum() / len(gold)
-    return {"train/supervised_loss": sum((label_loss(part, gold, len(gold)) for part in fitted), violation)}
+    kind = options.loss
+    if kind is None:
+        kind = "mixed" if options.mix == "logits" else "separate"
+    outputs = [encoded.label_logits] if kind == "mixed" else encoded.features.unbind(1)
+
+    parent_probabilities = encoded.label_logits.sigmoid().index_select(1, edges[0])
+    child_probabilities = encoded.label_logits.sigmoid().index_select(1, edges[1])
+    violations = (child_probabilities - parent_probabilities).relu()
+    loss = options.violation_weight * violations.square().sum() / len(gold)
+    for logits in outputs:
+        loss = loss + label_loss(logits, gold, len(gold))
+    return {"train/supervised_loss": loss}
 
 
 def imitation_loss(policy: Policy, rules: Rules, encoded: Encoded, gold: Tensor) -> Measures:
     """Cross-entropy against a teacher that places the legal gold labels in a random order, and then stops."""
-    teacher = pad(torch.where(gold, 0, 2 * _NEVER), (0, 1), value=_NEVER)  # (B, L + 1) logits
-    choices = roll_out(Actor(len(gold), lambda view: teacher[view.documents]), rules, samples=1).choices
+    # (B, L + 1): the gold labels are far above STOP, which is far above the other labels.
+    teacher_logits = pad(torch.where(gold, 0, -2 * _LOGIT_GAP), (0, 1), value=-_LOGIT_GAP)
+    teacher = Actor(len(gold), lambda view: teacher_logits[view.documents])
+    choices = roll_out(teacher, rules, samples=1).choices
     assert choices is not None
     view = choices.view
-    wanted = mask_logits(teacher[view.documents], view.mask).softmax(1)
-    loss = -(wanted * mask_logits(policy.action_logits(encoded, view), view.mask).log_softmax(1)).sum() / len(gold)
-    return {"train/supervised_loss": loss if encoded.flat_loss is None else loss + encoded.flat_loss(gold)}
+    targets = mask_logits(teacher_logits[view.documents], view.mask).softmax(1)
+    log_probabilities = mask_logits(policy.action_logits(encoded, view), view.mask).log_softmax(1)
+    loss = -(targets * log_probabilities).sum() / len(gold)
+    if encoded.flat_loss is not None:
+        loss = loss + encoded.flat_loss(gold)
+    return {"train/supervised_loss": loss}
 
 
 def self_critical_advantages(returns: Tensor) -> Tensor:

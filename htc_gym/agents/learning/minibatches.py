@@ -1,10 +1,10 @@
-"""An epoch of gradient steps on shuffled batches of documents, which processes under torchrun share."""
+"""Training by gradient steps on shuffled batches of documents, and supervised training as its simplest case."""
 
 import math
 import time
 from abc import abstractmethod
 from collections import defaultdict
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,7 @@ from htc_gym.agents.learning.loop import Method
 from htc_gym.agents.learning.losses import Measures, SupervisedLoss
 from htc_gym.agents.learning.optimizers import Optimizer
 from htc_gym.agents.learning.parallel import DataParallel
+from htc_gym.agents.policies.base import Actor, Encoded
 from htc_gym.config.settings import TrainConfig
 from htc_gym.encoders.base import Observer
 from htc_gym.envs.task import Task
@@ -28,15 +29,19 @@ _FEWEST_UPDATES_AN_EPOCH = 64
 
 
 class MinibatchMethod(Method):
-    """A method that needs to say only what the loss of one batch is."""
+    """A method that needs to give only the loss of one batch. Processes under torchrun share each batch."""
 
     def __init__(self, policy: Any, task: Task, config: TrainConfig, supervised_loss: SupervisedLoss | None) -> None:
         super().__init__(policy, task, config)
-        self._supervised_loss, self._env = supervised_loss, TorchEnv(task).episodes
-        self._documents = documents = min(len(task.corpus.train), config.epoch_documents or len(task.corpus.train))
-        self.updates = max(math.ceil(documents / config.batch_size), min(documents, _FEWEST_UPDATES_AN_EPOCH))
-        affordable = config.epoch_rollouts // max(documents, 1) if config.epoch_rollouts else config.rollouts
-        self._rollouts = max(min(config.rollouts, affordable), 1)
+        self._supervised_loss = supervised_loss
+        self._env = TorchEnv(task).episodes
+        n_documents = len(task.corpus.train)
+        if config.epoch_documents:
+            n_documents = min(n_documents, config.epoch_documents)
+        self._epoch_documents = n_documents
+        self._rollouts = _rollouts_per_document(config, n_documents)
+        fewest_updates = min(n_documents, _FEWEST_UPDATES_AN_EPOCH)
+        self.updates = max(math.ceil(n_documents / config.batch_size), fewest_updates)
 
     @abstractmethod
     def batch_loss(self, rows: Tensor) -> tuple[Measures, int]:
@@ -44,21 +49,25 @@ class MinibatchMethod(Method):
 
     def train_epoch(self, title: str, optimizer: Optimizer) -> tuple[dict[str, float], int]:
         self.policy.train()
-        documents, device, started = self._documents, self._env.backend.device, time.perf_counter()
-        means, steps = defaultdict[str, float](float), 0
-        batches = torch.randperm(len(self._env.documents))[:documents].to(device).tensor_split(self.updates)
+        started = time.perf_counter()
+        device = self._env.backend.device
+        order = torch.randperm(len(self._env.documents))[: self._epoch_documents]
+        batches = order.to(device).tensor_split(self.updates)
+        means = defaultdict[str, float](float)
+        steps = 0
         # All processes have drawn the same batches. Their dropout and rollouts must differ.
-        with seeded(torch.initial_seed() ^ group.rank, device) if group.rank else nullcontext():
+        with _seeded_by_rank(device):
             for rows in track(batches, title):
-                loss, measures, taken = self._data_parallel(self.batch_loss, rows)
-                optimizer.descend(loss)
-                steps += taken
-                for tag, value in measures.items():
-                    means[tag] += value * len(rows) / documents
+                result = self._data_parallel(self.batch_loss, rows)
+                optimizer.descend(result.loss)
+                steps += result.steps
+                for tag, value in result.measures.items():
+                    means[tag] += value * len(rows) / self._epoch_documents
                 if not math.isfinite(means["train/loss"]):
                     break
         self._data_parallel.broadcast_buffers()
-        return dict(means) | {"time/documents_per_second": documents / (time.perf_counter() - started)}, steps
+        means["time/documents_per_second"] = self._epoch_documents / (time.perf_counter() - started)
+        return dict(means), steps
 
     @cached_property
     def _read(self) -> Observer:
@@ -68,3 +77,35 @@ class MinibatchMethod(Method):
     def _data_parallel(self) -> DataParallel:
         """Built on first use, because the optimizer must first decide which gradients are sparse."""
         return DataParallel(self.policy)
+
+
+class Supervised(MinibatchMethod):
+    """Training on the gold labels."""
+
+    name = "supervised"
+
+    def batch_loss(self, rows: Tensor) -> tuple[Measures, int]:
+        assert self._supervised_loss is not None
+        gold = self._env.all_gold.dense(rows)
+        measures = self._supervised_loss(self.policy.encode(self._read(rows)), gold)
+        # It counts the steps that placing the gold labels and stopping would take, so that all stages share an axis.
+        steps = int(gold.sum()) + len(rows)
+        return measures | {"train/loss": measures["train/supervised_loss"]}, steps
+
+    def actor(self, encoded: Encoded) -> Actor:
+        return self.policy.as_supervised_actor(encoded)
+
+
+def _rollouts_per_document(config: TrainConfig, n_documents: int) -> int:
+    """Return `rollouts`, lowered as far as 1 to keep an epoch's total within `epoch_rollouts`."""
+    rollouts = config.rollouts
+    if config.epoch_rollouts:
+        rollouts = min(rollouts, config.epoch_rollouts // max(n_documents, 1))
+    return max(rollouts, 1)
+
+
+def _seeded_by_rank(device: torch.device) -> AbstractContextManager[Any]:
+    """Return a context in which each process but the first draws random numbers of its own."""
+    if not group.rank:
+        return nullcontext()
+    return seeded(torch.initial_seed() ^ group.rank, device)

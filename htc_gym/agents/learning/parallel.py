@@ -1,7 +1,7 @@
 """One step of training on a batch that is shared among processes."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, distributed, nn
@@ -15,6 +15,12 @@ BatchLoss = Callable[[Tensor], tuple[Measures, int]]
 """A function from a batch of rows to its measures, with `train/loss` among them, and the env steps taken."""
 
 
+class BatchResult(NamedTuple):
+    loss: Tensor  # What this process differentiates
+    measures: dict[str, float]  # Means over the whole batch
+    steps: int  # The env steps of the whole batch
+
+
 class _Loss(nn.Module):
     """DistributedDataParallel hooks into `forward`, which a policy does not have, so this module supplies one."""
 
@@ -22,9 +28,10 @@ class _Loss(nn.Module):
         super().__init__()
         self.policy = policy
 
-    def forward(self, batch_loss: BatchLoss, rows: Tensor) -> tuple[Tensor, dict[str, float], int]:
+    def forward(self, batch_loss: BatchLoss, rows: Tensor) -> BatchResult:
         measures, steps = batch_loss(rows)
-        return measures["train/loss"], {tag: value.item() for tag, value in measures.items()}, steps
+        values = {tag: value.item() for tag, value in measures.items()}
+        return BatchResult(measures["train/loss"], values, steps)
 
 
 class DataParallel:
@@ -34,27 +41,32 @@ class DataParallel:
         self._policy = policy
         self._loss: Any = _Loss(policy)
         if group.size > 1:
-            if (kind := next(policy.parameters()).device.type) not in ("cpu", "cuda"):
-                raise InputError(f"several processes can train together on cpu or cuda, but not on {kind}")
+            device_type = next(policy.parameters()).device.type
+            if device_type not in ("cpu", "cuda"):
+                raise InputError(f"several processes can train together on cpu or cuda, but not on {device_type}")
             self._loss = DistributedDataParallel(self._loss, find_unused_parameters=True)
 
-    def __call__(self, batch_loss: BatchLoss, rows: Tensor) -> tuple[Tensor, dict[str, float], int]:
-        """Return this process's loss, and the measures and the env steps of the whole batch."""
+    def __call__(self, batch_loss: BatchLoss, rows: Tensor) -> BatchResult:
         if group.size == 1:
             return self._loss(batch_loss, rows)
-        own = rows[group.rank :: group.size]
-        # With no document of its own, a process must still take part in the backward pass.
-        loss, measures, steps = self._loss(batch_loss, own if len(own) else rows[:1])
-        share = len(own) / len(rows)
-        totals = torch.tensor(
-            [*(share * value for value in measures.values()), steps * bool(share)], device=rows.device
-        )
+        own_rows = rows[group.rank :: group.size]
+        share = len(own_rows) / len(rows)
+        if len(own_rows):
+            loss, measures, steps = self._loss(batch_loss, own_rows)
+        else:
+            # With no document of its own, a process must still take part in the backward pass.
+            loss, measures, _ = self._loss(batch_loss, rows[:1])
+            steps = 0
+
+        weighted = [share * value for value in measures.values()]
+        totals = torch.tensor([*weighted, steps], device=rows.device)
         distributed.all_reduce(totals)
-        *means, steps = totals.tolist()
+        *means, total_steps = totals.tolist()
         # DistributedDataParallel averages the gradients equally, so each loss is weighted by its share of the batch.
-        return loss * share * group.size, dict(zip(measures, means, strict=True)), round(steps)
+        return BatchResult(loss * share * group.size, dict(zip(measures, means, strict=True)), round(total_steps))
 
     def broadcast_buffers(self) -> None:
         """Give every process the first one's buffers, such as the statistics of batch normalisation."""
-        for buffer in self._policy.buffers() if group.size > 1 else ():
-            distributed.broadcast(buffer, 0)
+        if group.size > 1:
+            for buffer in self._policy.buffers():
+                distributed.broadcast(buffer, 0)

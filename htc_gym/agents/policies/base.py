@@ -36,7 +36,9 @@ class View(NamedTuple):
     actions: Tensor | None = None  # (S, K + 1): the action that each column stands for, if that differs between states
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "View":
-        return View(*(part if part is None else change(part) for part in self))  # type: ignore[arg-type]
+        """Return the view with `change` applied to each of its tensors."""
+        actions = None if self.actions is None else change(self.actions)
+        return View(change(self.documents), change(self.current), change(self.placed), change(self.mask), actions)
 
 
 class Actor(NamedTuple):
@@ -69,7 +71,7 @@ class Policy(nn.Module, ABC):
         """Change the dropout of the base model, if the policy has one."""
 
     def reader(self, encoder: Encoder, features: Features, backend: Backend) -> Observer:
-        """Return a function from rows to the input of `encode`. It gives whole documents, which an env may cut."""
+        """Return a function from rows to the input of `encode`. Unlike an env, it truncates no document."""
         return encoder.reader(features, backend)
 
     @abstractmethod
@@ -81,13 +83,19 @@ class Policy(nn.Module, ABC):
         """Return `(S, K + 1)` logits before masking. They must not be random, since rollouts are scored twice."""
 
     def as_actor(self, encoded: Encoded) -> Actor:
-        logits = partial(self.action_logits, encoded)
-        return Actor(len(encoded.features), logits, encoded.label_logits, encoded.candidates, self.takes_frontier)
+        """Return how the policy acts on the documents that it has encoded."""
+        return Actor(
+            documents=len(encoded.features),
+            action_logits=partial(self.action_logits, encoded),
+            label_logits=encoded.label_logits,
+            candidates=encoded.candidates,
+            takes_frontier=self.takes_frontier,
+        )
 
     def numpy_actor(self, features: Features) -> Actor | None:
         """Return an actor with candidates that acts on NumPy arrays, if the policy has one. It must be on the CPU."""
         return None
 
     def as_supervised_actor(self, encoded: Encoded) -> Actor:
-        """Return how to act when the policy has had only supervised training. It serves one episode a document."""
+        """Return how to act when the policy has had only supervised training. It plays one episode a document."""
         return self.as_actor(encoded)

@@ -12,7 +12,7 @@ from htc_gym.utils.arrays import Backend
 
 # On an ordered scale the likeliest label is too often the commonest. Dividing each label's probability by this power of
 # its share of the training documents corrects that.
-_SCALE_TILT = 0.5
+_TILT_POWER = 0.5
 
 
 class Flat(Policy):
@@ -23,17 +23,19 @@ class Flat(Policy):
     def __init__(self, encoder: Encoder, config: TrainConfig, backend: Backend) -> None:
         super().__init__()
         self.base = encoder.network(config)
-        self._tilts = config.ordered and self.base.gives_probabilities
+        self._uses_tilt = config.ordered and self.base.gives_probabilities
         self.register_buffer("tilt", torch.zeros(len(encoder.taxonomy)))
-        lineage = encoder.taxonomy.lineage.tocoo()
-        self._below, self._above = (backend.array(part, torch.int64) for part in lineage.coords)
+        # Every pair of a label and one of its ancestors, or itself.
+        descendants, ancestors = encoder.taxonomy.lineage.tocoo().coords
+        self._descendants = backend.array(descendants, torch.int64)
+        self._ancestors = backend.array(ancestors, torch.int64)
 
     def prepare(self, task: Task) -> None:
         gold = task.gold("train")
         shares = (gold.sum(axis=0) + 0.5) / (gold.shape[0] + 1)
         self.base.start_from(shares)
-        if self._tilts:
-            self.tilt.copy_(-_SCALE_TILT * torch.tensor(shares * len(shares)).log())
+        if self._uses_tilt:
+            self.tilt.copy_(-_TILT_POWER * torch.tensor(shares * len(shares)).log())
 
     def set_dropout(self, probability: float) -> None:
         self.base.dropout.p = probability
@@ -46,5 +48,6 @@ class Flat(Policy):
         # A label is worth placing if it, or any label below it, beats STOP's logit of 0.
         assert encoded.label_logits is not None
         logits = encoded.label_logits[view.documents] + self.tilt
-        above = self._above.expand(len(logits), -1)
-        return pad(logits.scatter_reduce(1, above, logits[:, self._below], "amax"), (0, 1))
+        ancestors = self._ancestors.expand(len(logits), -1)
+        best_in_subtree = logits.scatter_reduce(1, ancestors, logits[:, self._descendants], "amax")
+        return pad(best_in_subtree, (0, 1))

@@ -41,14 +41,15 @@ class EncoderExtractor(BaseFeaturesExtractor):
     """
 
     def __init__(self, observation_space: spaces.Dict, encoder: Encoder, config: TrainConfig | None = None) -> None:
-        document, base = observation_space.spaces.get("document"), None
+        document = observation_space.spaces.get("document")
         if isinstance(document, spaces.Box) and document.dtype.kind == "f":
+            base = None
             size = document.shape[0]
         else:
             base = encoder.network(config or TrainConfig())
             size = base.size
             if config is None:
-                for_ppo(base)
+                prepare_for_ppo(base)
         super().__init__(observation_space, size + 2 * len(encoder.taxonomy) + 1)
         self.base = base
 
@@ -58,10 +59,11 @@ class EncoderExtractor(BaseFeaturesExtractor):
 
     def forward(self, observations: dict[str, Tensor]) -> Tensor:
         embedding = observations["document"] if self.base is None else self.base(observations).embedding
-        return torch.cat([embedding, observations["placed"], observations["current"].flatten(1)], 1)
+        current = observations["current"].flatten(1)
+        return torch.cat([embedding, observations["placed"], current], 1)
 
 
-def for_ppo(network: nn.Module) -> None:
+def prepare_for_ppo(network: nn.Module) -> None:
     """Switch off dropout and sparse gradients. PPO compares probabilities across passes, and clips the gradient."""
     for part in network.modules():
         if isinstance(part, nn.Dropout):
