@@ -3,9 +3,8 @@
 import json
 import os
 import warnings
-from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
@@ -20,7 +19,16 @@ from htc_gym.utils.errors import InputError, require
 
 __all__ = ["export_to_minari"]
 
-_BATCH = 64
+_N_ENVS = 64
+
+
+class _Step(NamedTuple):
+    """One step of a vector env, with a row for each of its envs."""
+
+    actions: np.ndarray
+    rewards: np.ndarray
+    terminations: np.ndarray
+    truncations: np.ndarray
 
 
 def export_to_minari(
@@ -70,50 +78,66 @@ def export_to_minari(
     if episodes is not None and episodes < 1:
         raise InputError(f"episodes must be at least 1, not {episodes}")
     settings = task_settings(data, settings)
-    limit = settings.pop("max_episode_steps", None)
+    max_steps = settings.pop("max_episode_steps", None)
     task = Task.of(settings)
     env = HTCEnv(split, task=task)
-    env.spec = _spec(settings | {"split": split}, limit)
-    batch = HTCVectorEnv(_BATCH, split, autoreset_mode="Disabled", max_episode_steps=limit, task=task)
-    # All are played before anything is written, so that a policy that fails leaves no half of a data set.
-    played = _play(policy, batch, episodes or len(env.documents), seed)
+    env.spec = _env_spec(settings | {"split": split}, max_steps)
+    vector_env = HTCVectorEnv(_N_ENVS, split, autoreset_mode="Disabled", max_episode_steps=max_steps, task=task)
+    if episodes is None:
+        episodes = len(env.documents)
+    # All are played before anything is written, so that a policy that fails leaves no partial data set.
+    played = _play(policy, vector_env, episodes, seed)
     buffers = [minari.data_collector.EpisodeBuffer(**episode) for episode in played]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "`.*` is set to None|env_spec is None")  # Each field of metadata is optional.
         try:
-            return minari.create_dataset_from_buffers(dataset_id, buffers, env, **metadata or {})
+            return minari.create_dataset_from_buffers(dataset_id, buffers, env, **(metadata or {}))
         except ValueError as error:
             raise InputError(f"Minari cannot store {dataset_id!r}: {error}") from None
 
 
-def _spec(arguments: dict[str, Any], limit: int | None) -> EnvSpec | None:
+def _env_spec(arguments: dict[str, Any], max_steps: int | None) -> EnvSpec | None:
     """Return how to make the env again, if its arguments can be written as JSON."""
     try:
-        plain = json.loads(json.dumps(arguments, default=os.fspath))
+        json_arguments = json.loads(json.dumps(arguments, default=os.fspath))
     except TypeError:
         return None
-    return EnvSpec("HTC-Exported-v0", ENTRY_POINT, max_episode_steps=limit, kwargs=plain)
+    return EnvSpec("HTC-Exported-v0", ENTRY_POINT, max_episode_steps=max_steps, kwargs=json_arguments)
 
 
-def _play(policy: BatchPolicy, env: HTCVectorEnv, count: int, seed: int) -> Iterator[dict[str, Any]]:
-    """Yield the fields of each episode. There is one more observation and mask than there are actions."""
-    for part in chunks(np.arange(count), env.num_envs):
-        observations, info = env.reset(seed=None if part[0] else seed)
-        seen, steps = [observations | {"action_mask": info["action_mask"]}], defaultdict(list)
-        rows, lengths = np.arange(len(part)), np.zeros(env.num_envs, int)
-        while len(rows):
-            actions = env.action_masks().argmax(1)  # For the rows that are over, or spare
-            chosen = policy({key: values[rows] for key, values in observations.items()}, env.action_masks()[rows])
-            actions[rows] = checked_actions(chosen, len(rows))
-            observations, *outcome, info = env.step(actions)
-            seen.append(observations | {"action_mask": info["action_mask"]})
-            for key, values in zip(
-                ("actions", "rewards", "terminations", "truncations"), (actions, *outcome), strict=True
-            ):
-                steps[key].append(values)
-            lengths[rows] += 1
-            rows = rows[~(outcome[1] | outcome[2])[rows]]
-        for row, length in enumerate(lengths[: len(part)]):
-            own = {key: np.array([step[key][row] for step in seen[: length + 1]]) for key in seen[0]}
-            fields = {key: np.array([step[row] for step in values[:length]]) for key, values in steps.items()}
-            yield fields | {"infos": {"action_mask": own.pop("action_mask")}, "observations": own}
+def _play(policy: BatchPolicy, env: HTCVectorEnv, n_episodes: int, seed: int) -> Iterator[dict[str, Any]]:
+    """Yield the fields of each episode's `EpisodeBuffer`."""
+    for number, episodes in enumerate(chunks(np.arange(n_episodes), env.num_envs)):
+        batch_seed = seed if number == 0 else None
+        yield from _play_batch(policy, env, len(episodes), batch_seed)
+
+
+def _play_batch(policy: BatchPolicy, env: HTCVectorEnv, n_episodes: int, seed: int | None) -> Iterator[dict[str, Any]]:
+    """Play an episode in each of the first `n_episodes` envs. Each has one more observation and mask than actions."""
+    observations, info = env.reset(seed=seed)
+    all_observations = [observations]
+    all_masks = [info["action_mask"]]
+    steps = []
+    lengths = np.zeros(n_episodes, int)
+    rows = np.arange(n_episodes)  # The unfinished episodes
+    while len(rows):
+        masks = env.action_masks()
+        actions = masks.argmax(1)  # For the envs that are finished or unused
+        chosen = policy({key: values[rows] for key, values in observations.items()}, masks[rows])
+        actions[rows] = checked_actions(chosen, len(rows))
+        observations, rewards, terminations, truncations, info = env.step(actions)
+        all_observations.append(observations)
+        all_masks.append(info["action_mask"])
+        steps.append(_Step(actions, rewards, terminations, truncations))
+        lengths[rows] += 1
+        is_finished = terminations | truncations
+        rows = rows[~is_finished[rows]]
+
+    for row, length in enumerate(lengths):
+        episode: dict[str, Any] = {"observations": {}}
+        for key in observations:
+            episode["observations"][key] = np.array([batch[key][row] for batch in all_observations[: length + 1]])
+        for field in _Step._fields:
+            episode[field] = np.array([getattr(step, field)[row] for step in steps[:length]])
+        episode["infos"] = {"action_mask": np.array([masks[row] for masks in all_masks[: length + 1]])}
+        yield episode

@@ -1,7 +1,7 @@
 """Wrappers that put observations and masks where other RL libraries look for them."""
 
 from functools import partial
-from typing import Any, Literal, SupportsFloat
+from typing import Any, Literal, NamedTuple, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
@@ -11,11 +11,19 @@ from htc_gym.utils.errors import unknown
 
 __all__ = ["FlatObservation", "MaskInObservation"]
 
-# Each library's key for the observation, its key for the mask, and the mask's type.
-_STYLES: dict[str, tuple[str, str, Any]] = {
-    "rllib": ("observations", "action_mask", np.float32),
-    "tianshou": ("obs", "mask", np.bool),
-    "torchrl": ("observation", "action_mask", np.bool),
+
+class _Layout(NamedTuple):
+    """Where a library looks for the observation and the mask, and the type of mask that it takes."""
+
+    observation_key: str
+    mask_key: str
+    mask_dtype: Any
+
+
+_STYLES = {
+    "rllib": _Layout("observations", "action_mask", np.float32),
+    "tianshou": _Layout("obs", "mask", np.bool),
+    "torchrl": _Layout("observation", "action_mask", np.bool),
 }
 
 
@@ -44,24 +52,27 @@ class MaskInObservation(gym.ObservationWrapper, gym.utils.RecordConstructorArgs)
             raise unknown("style", style, _STYLES)
         gym.utils.RecordConstructorArgs.__init__(self, style=style)
         super().__init__(env)
-        self._key, self._mask_key, self._dtype = _STYLES[style]
         self._style = style
-        self._merge = style == "torchrl" and isinstance(env.observation_space, spaces.Dict)
-        self._masks = env.get_wrapper_attr("action_masks")
-        mask_space = spaces.Box(0, 1, self._masks().shape, self._dtype)
-        self.observation_space = spaces.Dict(self._arrange(env.observation_space, mask_space))
+        self._layout = _STYLES[style]
+        self._adds_to_dict = style == "torchrl" and isinstance(env.observation_space, spaces.Dict)
+        self._action_masks = env.get_wrapper_attr("action_masks")
+        mask_space = spaces.Box(0, 1, self._action_masks().shape, self._layout.mask_dtype)
+        self.observation_space = spaces.Dict(self._with_mask(env.observation_space, mask_space))
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        *outcome, info = super().step(action)
+        observation, reward, terminated, truncated, info = super().step(action)
         if self._style == "tianshou":
             info.pop("labels", None)
-        return *outcome, info  # type: ignore[return-value]
+        return observation, reward, terminated, truncated, info
 
     def observation(self, observation: Any) -> dict[str, Any]:
-        return self._arrange(observation, self._masks().astype(self._dtype))
+        return self._with_mask(observation, self._action_masks().astype(self._layout.mask_dtype))
 
-    def _arrange(self, observation: Any, mask: Any) -> dict[str, Any]:
-        return {**(observation if self._merge else {self._key: observation}), self._mask_key: mask}
+    def _with_mask(self, observation: Any, mask: Any) -> dict[str, Any]:
+        """Put an observation and a mask, or their spaces, in one dict."""
+        if self._adds_to_dict:
+            return {**observation, self._layout.mask_key: mask}
+        return {self._layout.observation_key: observation, self._layout.mask_key: mask}
 
 
 class FlatObservation(gym.wrappers.TransformObservation):
@@ -83,11 +94,10 @@ class FlatObservation(gym.wrappers.TransformObservation):
 
     def __init__(self, env: gym.Env) -> None:
         gym.utils.RecordConstructorArgs.__init__(self)
-        inner = env.observation_space
-        flat = spaces.flatten_space(inner)
+        flat = spaces.flatten_space(env.observation_space)
         assert isinstance(flat, spaces.Box)
         space = spaces.Box(flat.low.astype(np.float32), flat.high.astype(np.float32), dtype=np.float32)
-        super().__init__(env, partial(_flatten, inner), space)
+        super().__init__(env, partial(_flatten, env.observation_space), space)
 
 
 def _flatten(space: spaces.Space, observation: Any) -> np.ndarray:

@@ -8,17 +8,19 @@ from typing import Any, cast
 import gymnasium as gym
 import numpy as np
 
+from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError, suggest
 
 _COMMAND = re.compile(r"(file|ask)\b:?\s+(.+)", re.IGNORECASE | re.DOTALL)
 _BULLET = re.compile(r"^([-*•]|\d+[.)])\s+")
-_MARKS = "`*\"'. "
-_LONGEST_TEXT = 6000
+# What a model may put around a name or a command.
+_SURROUNDING_MARKS = "`*\"'. "
+_MAX_DOCUMENT_CHARACTERS = 6000
 # Every character at which `str.splitlines` ends a line, with its escape in JSON.
-_LINE_BREAKS = {ord(each): json.dumps(each)[1:-1] for each in "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"}
+_LINE_BREAK_ESCAPES = {ord(mark): json.dumps(mark)[1:-1] for mark in "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"}
 
 
-class _Unusable(Exception):
+class _InvalidReply(Exception):
     """A reply that stands for no legal action. The message is shown to the model."""
 
 
@@ -61,134 +63,208 @@ class TextInterface(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def __init__(self, env: gym.Env, choices: int = 100, patience: int = 3) -> None:
         gym.utils.RecordConstructorArgs.__init__(self, choices=choices, patience=patience)
         super().__init__(env)
-        self._inner = cast(Any, env.unwrapped)
-        if self._inner.documents.texts is None:
+        self._base_env = cast(Any, env.unwrapped)
+        if self._base_env.documents.texts is None:
             raise InputError("a language model needs texts, but these documents are vectors")
-        self._taxonomy, self._choices, self._patience = self._inner.taxonomy, choices, patience
-        self._texts = self._inner.documents.full_texts()
-        self.observation_space, self.action_space = AnyText(), AnyText()
-        self._by_name: dict[str, list[int]] = defaultdict(list)
-        for label, name in enumerate(self._taxonomy.names):
-            self._by_name[_plain(name)].append(label)
-        self._ids = _ids_on_one_line(self._taxonomy.labels)
-        self._by_shown_id = {name: label for label, name in enumerate(self._ids)}
-        self._by_id = {_plain(name): label for label, name in enumerate(self._taxonomy.labels)}
-        self._by_id |= {_plain(name): label for label, name in enumerate(self._ids)}
+        self._taxonomy = self._base_env.taxonomy
+        self._texts = self._base_env.documents.full_texts()
+        self._names = _LabelNames(self._taxonomy)
+        self._choices = choices
+        self._patience = patience
+        self.observation_space = AnyText()
+        self.action_space = AnyText()
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[str, dict[str, Any]]:
         self._observation, info = self.env.reset(seed=seed, options=options)
-        self._invalid = 0
+        self._n_invalid_replies = 0
         return self._prompt(), info
 
     def step(self, action: Any) -> tuple[str, float, bool, bool, dict[str, Any]]:
         if not isinstance(action, str):
             raise InputError(f"this env takes a line of text as its action, not {action!r:.200}")
         try:
-            actions = self._actions(action.strip())
-        except _Unusable as problem:
-            self._invalid += 1
-            info = {"action_mask": self._inner.action_masks().astype(np.int8), "invalid_reply": str(problem)}
-            return f"{problem}\n\n{self._prompt()}", 0.0, False, self._invalid >= self._patience, info
-        total = 0.0
-        for each in actions:
-            self._observation, reward, terminated, truncated, info = self.env.step(each)
-            total += float(reward)
+            env_actions = self._actions_for(action.strip())
+        except _InvalidReply as problem:
+            self._n_invalid_replies += 1
+            truncated = self._n_invalid_replies >= self._patience
+            info = {"action_mask": self._base_env.action_masks().astype(np.int8), "invalid_reply": str(problem)}
+            return f"{problem}\n\n{self._prompt()}", 0.0, False, truncated, info
+        total_reward = 0.0
+        for env_action in env_actions:
+            self._observation, reward, terminated, truncated, info = self.env.step(env_action)
+            total_reward += float(reward)
             if truncated:
                 break
-        return self._prompt(), total, terminated, truncated, info
+        return self._prompt(), total_reward, terminated, truncated, info
 
-    def _actions(self, reply: str) -> list[int]:
-        stop, mask = len(self._taxonomy), self._inner.action_masks()
-        reply = reply if self._labels_named(reply) else _BULLET.sub("", reply)
-        if _plain(reply) == "stop":
+    def _actions_for(self, reply: str) -> list[int]:
+        """Return the env's actions that a reply stands for."""
+        stop = len(self._taxonomy)
+        mask = self._base_env.action_masks()
+        if not self._names.find(reply):
+            reply = _BULLET.sub("", reply)
+        if _normalise(reply) == "stop":
             if not mask[stop]:
-                raise _Unusable("More labels must be filed before STOP.")
+                raise _InvalidReply("More labels must be filed before STOP.")
             return [stop]
-        asks, name = False, reply
+
+        name, is_question = self._parse(reply)
+        label = self._names.find_one(name)
+        if not is_question:
+            return self._actions_to_place(label)
+        question = stop + 1 + label
+        if question >= len(mask) or not mask[question]:  # A task without `ask` has no such action.
+            raise _InvalidReply(f"{name!r} cannot be asked about: it is settled, or there are no questions left.")
+        return [question]
+
+    def _parse(self, reply: str) -> tuple[str, bool]:
+        """Return the label's name in a reply, and whether the reply asks about that label."""
         # A label whose own name reads as a command is taken as that label.
-        if not self._labels_named(reply):
-            if command := _COMMAND.fullmatch(reply.strip(_MARKS)):
-                asks, name = command[1].lower() == "ask", command[2]
-            if name.endswith("?") and not self._labels_named(name):
-                asks, name = True, name[:-1]
-        labels = self._labels_named(name)
-        if len(labels) != 1:
-            several = f" Give one of these ids: {', '.join(self._ids[label] for label in labels[:10])}"
-            hint = several if labels else suggest(name[:200], self._taxonomy.names)
-            raise _Unusable(f"{name[:200]!r} names {'several labels' if labels else 'no label'}.{hint}")
-        if not asks:
-            return self._way_down(labels[0])
-        if not mask[stop + 1 + labels[0] : stop + 2 + labels[0]].any():
-            raise _Unusable(f"{name!r} cannot be asked about: it is settled, or there are no questions left.")
-        return [stop + 1 + labels[0]]
+        if self._names.find(reply):
+            return reply, False
+        name = reply
+        is_question = False
+        command = _COMMAND.fullmatch(reply.strip(_SURROUNDING_MARKS))
+        if command:
+            name = command[2]
+            is_question = command[1].lower() == "ask"
+        if name.endswith("?") and not self._names.find(name):
+            return name[:-1], True
+        return name, is_question
 
-    def _labels_named(self, name: str) -> list[int]:
-        if name in self._taxonomy.index:
-            return [self._taxonomy.index[name]]
-        if name in self._by_shown_id:
-            return [self._by_shown_id[name]]
-        key = _plain(name)
-        return [self._by_id[key]] if key in self._by_id else self._by_name.get(key) or self._taxonomy.matches(name)
-
-    def _way_down(self, label: int) -> list[int]:
-        """Return the actions that place a label, found by trying them and then going back."""
-        env, levels, actions = self._inner, self._taxonomy.levels, list[int]()
-        before, lineage = env.get_state(), self._taxonomy.lineage[[label]].indices
-        while label not in actions and len(legal := lineage[env.action_masks()[lineage]]):
-            actions.append(int(legal[levels[legal].argmax()]))
-            env.step(actions[-1])
-        env.set_state(before)
+    def _actions_to_place(self, label: int) -> list[int]:
+        """Return the actions that lead down to a label. They are found by taking them, and then restoring the env."""
+        env = self._base_env
+        saved_state = env.get_state()
+        lineage = self._taxonomy.lineage[[label]].indices
+        actions: list[int] = []
+        while label not in actions:
+            legal = lineage[env.action_masks()[lineage]]
+            if not len(legal):
+                break
+            deepest = int(legal[self._taxonomy.levels[legal].argmax()])
+            env.step(deepest)
+            actions.append(deepest)
+        env.set_state(saved_state)
         if label not in actions:
-            raise _Unusable(f"{self._shown(label)!r} is filed already, or filing it would pass a limit on the labels.")
+            name = self._names.display(label)
+            raise _InvalidReply(f"{name!r} is filed already, or filing it would pass a limit on the labels.")
         return actions
 
     def _prompt(self) -> str:
-        env, seen = self._inner, self._observation
+        text = self._texts[self._base_env.row][:_MAX_DOCUMENT_CHARACTERS]
         # As a JSON string, a document cannot pass for a part of the prompt around it.
-        text = json.dumps(self._texts[env.row][:_LONGEST_TEXT], ensure_ascii=False).translate(_LINE_BREAKS)
-        lines = ["File this document under every label that applies.", f"Document: {text}"]
-        facts = {"Filed so far": seen["placed"] == 1}
-        commands = "Reply with one line: a label's name to file it, or STOP when you have finished."
-        if env.ask is not None:
-            facts |= {
-                "The reviewer said yes to": seen["answers"] == 1,
-                "The reviewer said no to": seen["answers"] == -1,
-            }
-            if left := seen["questions_left"]:
-                commands += " ASK and a label's name asks a reviewer whether it applies."
-                commands += f" A perfect answer scores 1, and each of your {left} questions costs {env.ask.cost:g}."
-        for title, chosen in facts.items():
-            if chosen.any():
-                lines.append(f"{title}: {'; '.join(map(self._shown, np.flatnonzero(chosen).tolist()))}")
-        return "\n".join([*lines, "Labels:", *self._listing(), commands])
+        quoted_text = json.dumps(text, ensure_ascii=False).translate(_LINE_BREAK_ESCAPES)
+        lines = [
+            "File this document under every label that applies.",
+            f"Document: {quoted_text}",
+            *self._progress_lines(),
+            "Labels:",
+            *self._choice_lines(),
+            self._instructions(),
+        ]
+        return "\n".join(lines)
 
-    def _listing(self) -> list[str]:
-        env, seen, taxonomy = self._inner, self._observation, self._taxonomy
-        likely = seen.get("belief", seen["document"]) if env.encoder.gives_shortlists else np.zeros(len(taxonomy))
-        order = np.lexsort((taxonomy.levels, ~env.action_masks()[: len(taxonomy)], -likely))
-        unplaced = order[seen["placed"][order] == 0]
-        lines = [f"- {self._shown(label)}" for label in unplaced[: self._choices]]
-        return lines + [f"and {len(unplaced) - self._choices} more"] * (len(unplaced) > self._choices)
+    def _progress_lines(self) -> list[str]:
+        """Return the lines that list the labels filed and the reviewer's answers, where there are any."""
+        masks = {"Filed so far": self._observation["placed"] == 1}
+        if self._base_env.ask is not None:
+            masks["The reviewer said yes to"] = self._observation["answers"] == 1
+            masks["The reviewer said no to"] = self._observation["answers"] == -1
+        lines = []
+        for title, mask in masks.items():
+            names = [self._names.display(label) for label in np.flatnonzero(mask).tolist()]
+            if names:
+                lines.append(f"{title}: {'; '.join(names)}")
+        return lines
 
-    def _shown(self, label: int) -> str:
-        """A label's name if a reply with it would mean that label, and otherwise its id."""
+    def _choice_lines(self) -> list[str]:
+        """Return the list of labels that are not filed yet: likeliest first, then the legal, then the shallowest."""
+        n_labels = len(self._taxonomy)
+        if self._base_env.encoder.gives_shortlists:
+            probabilities = self._observation.get("belief", self._observation["document"])
+        else:
+            probabilities = np.zeros(n_labels)
+        is_illegal = ~self._base_env.action_masks()[:n_labels]
+        order = np.lexsort((self._taxonomy.levels, is_illegal, -probabilities))
+        unplaced = order[self._observation["placed"][order] == 0]
+        lines = [f"- {self._names.display(label)}" for label in unplaced[: self._choices]]
+        if len(unplaced) > self._choices:
+            lines.append(f"and {len(unplaced) - self._choices} more")
+        return lines
+
+    def _instructions(self) -> str:
+        instructions = "Reply with one line: a label's name to file it, or STOP when you have finished."
+        ask = self._base_env.ask
+        questions_left = 0 if ask is None else self._observation["questions_left"]
+        if questions_left:
+            instructions += " ASK and a label's name asks a reviewer whether it applies."
+            instructions += (
+                f" A perfect answer scores 1, and each of your {questions_left} questions costs {ask.cost:g}."
+            )
+        return instructions
+
+
+class _LabelNames:
+    """How a prompt writes each label, and which labels a name in a reply stands for."""
+
+    def __init__(self, taxonomy: Taxonomy) -> None:
+        self._taxonomy = taxonomy
+        self._escaped_ids = _escape_ids(taxonomy.labels)
+        self._by_escaped_id = {escaped: label for label, escaped in enumerate(self._escaped_ids)}
+        self._by_normalised_id = {_normalise(label_id): label for label, label_id in enumerate(taxonomy.labels)}
+        self._by_normalised_id |= {_normalise(escaped): label for label, escaped in enumerate(self._escaped_ids)}
+        self._by_normalised_name: dict[str, list[int]] = defaultdict(list)
+        for label, name in enumerate(taxonomy.names):
+            self._by_normalised_name[_normalise(name)].append(label)
+
+    def find(self, name: str) -> list[int]:
+        """Return the labels that `name` may stand for. An id wins over a name, and an exact match over a loose one."""
+        if name in self._taxonomy.index:
+            return [self._taxonomy.index[name]]
+        if name in self._by_escaped_id:
+            return [self._by_escaped_id[name]]
+        normalised = _normalise(name)
+        if normalised in self._by_normalised_id:
+            return [self._by_normalised_id[normalised]]
+        if normalised in self._by_normalised_name:
+            return self._by_normalised_name[normalised]
+        return self._taxonomy.matches(name)
+
+    def find_one(self, name: str) -> int:
+        """Return the label that `name` stands for. It is an invalid reply if there is none, or more than one."""
+        labels = self.find(name)
+        if len(labels) == 1:
+            return labels[0]
+        name = name[:200]
+        if not labels:
+            raise _InvalidReply(f"{name!r} names no label.{suggest(name, self._taxonomy.names)}")
+        ids = ", ".join(self._escaped_ids[label] for label in labels[:10])
+        raise _InvalidReply(f"{name!r} names several labels. Give one of these ids: {ids}")
+
+    def display(self, label: int) -> str:
+        """Return a label's name if a reply with it would mean that label, and otherwise its id."""
         name = " ".join(self._taxonomy.names[label].split())
-        shown = name if self._labels_named(name) == [label] else self._ids[label]
-        return f"FILE {shown}" if _plain(shown) == "stop" else shown
+        if self.find(name) != [label]:
+            name = self._escaped_ids[label]
+        if _normalise(name) == "stop":
+            return f"FILE {name}"
+        return name
 
 
-def _ids_on_one_line(ids: list[str]) -> list[str]:
-    """Each id with its line breaks escaped, and still unlike every other."""
+def _escape_ids(ids: list[str]) -> list[str]:
+    """Return each id with its line breaks escaped, and still unlike every other."""
     taken = set(ids)
-    shown = []
+    escaped_ids = []
     for original in ids:
-        escaped = original.translate(_LINE_BREAKS)
+        escaped = original.translate(_LINE_BREAK_ESCAPES)
         while escaped != original and escaped in taken:
             escaped += "~"
         taken.add(escaped)
-        shown.append(escaped)
-    return shown
+        escaped_ids.append(escaped)
+    return escaped_ids
 
 
-def _plain(name: str) -> str:
-    return " ".join(name.casefold().split()).strip(_MARKS)
+def _normalise(name: str) -> str:
+    """Return a name in lower case, with single spaces and no marks around it."""
+    return " ".join(name.casefold().split()).strip(_SURROUNDING_MARKS)

@@ -7,7 +7,8 @@ from htc_gym.envs.task import Source, Task, task_settings
 from htc_gym.llm.text_env import TextInterface
 from htc_gym.utils.errors import InputError
 
-_ONE_TURN = "Reply with the name of every label that applies, one a line."
+_ONE_TURN_INSTRUCTIONS = "Reply with the name of every label that applies, one a line."
+_TOOL_INSTRUCTIONS = "Use the tools, and end your turn when you have finished."
 
 
 class TextTask:
@@ -35,7 +36,9 @@ class TextTask:
     """
 
     def __init__(self, data: Source, /, split: str = "train", choices: int = 100, **settings: Any) -> None:
-        self._task, self._split, self._choices = Task.of(task_settings(data, settings)), split, choices
+        self._task = Task.of(task_settings(data, settings))
+        self._split = split
+        self._choices = choices
         self._env = self._new_env()
 
     def rows(self, turns: bool = False) -> list[dict[str, Any]]:
@@ -44,15 +47,14 @@ class TextTask:
         Args:
             turns: Whether the rows are for `environment`, which adds the document to an empty prompt itself.
         """
-
-        def prompt(row: int) -> str:
-            situation = self._env.reset(options={"document": row})[0].rpartition("\n")[0]
-            return f"{situation}\n{_ONE_TURN}"
-
-        return [
-            {"prompt": [{"role": "user", "content": "" if turns else prompt(row)}], "document": row}
-            for row in range(len(self._task.split(self._split)))
-        ]
+        rows = []
+        for document in range(len(self._task.split(self._split))):
+            content = ""
+            if not turns:
+                prompt, _ = self._env.reset(options={"document": document})
+                content = _with_instructions(prompt, _ONE_TURN_INSTRUCTIONS)
+            rows.append({"prompt": [{"role": "user", "content": content}], "document": document})
+        return rows
 
     def reward(self, completions: list[Any], **columns: Any) -> list[float]:
         """Play each completion's lines as an episode, and return what each earned. A line that is invalid is skipped.
@@ -68,30 +70,40 @@ class TextTask:
             raise InputError("the reward needs the `document` column of TextTask.rows(). Keep it in the data set")
         rewards = []
         for completion, row in zip(completions, columns["document"], strict=True):
-            text = completion if isinstance(completion, str) else completion[-1].get("content") or ""
+            replies = [line for line in _text_of(completion).splitlines() if line.strip()]
             self._env.reset(options={"document": row})
-            rewards.append(sum(self._env.step(line)[1] for line in [*text.splitlines(), "STOP"] if line.strip()))
+            step_rewards = []
+            for reply in [*replies, "STOP"]:
+                _, reward, _, _, _ = self._env.step(reply)
+                step_rewards.append(reward)
+            rewards.append(sum(step_rewards))
         return rewards
 
     def environment(self) -> "Filing":
         """Return a new environment, whose tools file a label and, where the task has `ask`, ask about one."""
-        return (Filing if self._task.config.ask is None else FilingWithQuestions)(self._new_env())
+        if self._task.config.ask is None:
+            return Filing(self._new_env())
+        return FilingWithQuestions(self._new_env())
 
     def _new_env(self) -> TextInterface:
         return TextInterface(HTCEnv(self._split, task=self._task), self._choices)
 
 
 class Filing:
-    """TRL offers every public method but `reset` and `get_reward` to the model, described by its docstring."""
+    """An environment for TRL, in which a model files labels by calling a tool.
+
+    TRL offers every public method but `reset` and `get_reward` to the model, described by its docstring.
+    """
 
     def __init__(self, env: TextInterface) -> None:
-        self._env, self._earned = env, 0.0
+        self._env = env
+        self._earned = 0.0
 
     def reset(self, document: int, **_: Any) -> str:
         self._earned = 0.0
         # Seeded by the document, so that the episodes that GRPO compares meet the same wrong answers.
-        situation = self._env.reset(seed=document, options={"document": document})[0].rpartition("\n")[0]
-        return f"{situation}\nUse the tools, and end your turn when you have finished."
+        prompt, _ = self._env.reset(seed=document, options={"document": document})
+        return _with_instructions(prompt, _TOOL_INSTRUCTIONS)
 
     def get_reward(self) -> float:
         self._reply("STOP")
@@ -108,12 +120,16 @@ class Filing:
     def _reply(self, line: str) -> str:
         prompt, reward, _, _, info = self._env.step(line)
         self._earned += reward
-        # The model has the document and the labels already.
-        news = prompt.partition("\nLabels:\n")[0].split("\n")[2:]
-        return info.get("invalid_reply") or "\n".join(news)
+        if "invalid_reply" in info:
+            return info["invalid_reply"]
+        # The model has the first two lines and the list of labels already. The lines between say what has changed.
+        before_labels, _, _ = prompt.partition("\nLabels:\n")
+        return "\n".join(before_labels.split("\n")[2:])
 
 
 class FilingWithQuestions(Filing):
+    """The environment where the task has `ask`."""
+
     def ask(self, label: str) -> str:
         """Ask a reviewer whether a label applies. Each question lowers the reward a little.
 
@@ -121,3 +137,16 @@ class FilingWithQuestions(Filing):
             label: The label's name.
         """
         return self._reply(f"ASK {label}")
+
+
+def _with_instructions(prompt: str, instructions: str) -> str:
+    """Replace the last line of a `TextInterface`'s prompt, which says how to reply."""
+    situation, _, _ = prompt.rpartition("\n")
+    return f"{situation}\n{instructions}"
+
+
+def _text_of(completion: str | list[dict[str, Any]]) -> str:
+    """Return a completion's text. That of a chat is its last message's, which may have none."""
+    if isinstance(completion, str):
+        return completion
+    return completion[-1].get("content") or ""

@@ -21,7 +21,11 @@ class Checkpoints:
             save_packed(state, self._folder / _file_name(name))
 
     def load(self, name: str) -> State | None:
-        if self._folder is None or not (path := self._folder / _file_name(name)).exists():
+        """Return the state that was last saved under `name`, or None if there is none."""
+        if self._folder is None:
+            return None
+        path = self._folder / _file_name(name)
+        if not path.exists():
             return None
         return load_packed(path)
 

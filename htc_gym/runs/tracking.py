@@ -3,11 +3,15 @@
 import textwrap
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from htc_gym.config.settings import TrainConfig
 from htc_gym.io.output import PRIVATE_FILE, PRIVATE_FOLDER
 from htc_gym.runs.checkpoints import Checkpoints
 from htc_gym.utils.processes import is_main_process
+
+if TYPE_CHECKING:
+    from torch.utils.tensorboard import SummaryWriter
 
 
 class Tracker:
@@ -15,6 +19,7 @@ class Tracker:
 
     Attributes:
         checkpoints: Where an agent may `save(name, state)` as it goes, and `load(name)` when the run is resumed.
+        step: The env step of the latest `log`.
     """
 
     def __init__(self, folder: Path | None = None, checkpoints: Path | None = None) -> None:
@@ -22,13 +27,7 @@ class Tracker:
         self.step = 0
         self._writer = None
         if folder is not None and is_main_process():
-            from torch.utils.tensorboard import SummaryWriter
-
-            folder.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
-            earlier = set(folder.iterdir())
-            self._writer = SummaryWriter(str(folder))
-            for events in set(folder.iterdir()) - earlier:  # The writer takes no mode for the file that it makes.
-                events.chmod(PRIVATE_FILE)
+            self._writer = _open_writer(folder)
 
     def log(self, scalars: Mapping[str, float], step: int) -> None:
         self.step = step
@@ -45,6 +44,18 @@ class Tracker:
     def close(self) -> None:
         if self._writer:
             self._writer.close()
+
+
+def _open_writer(folder: Path) -> "SummaryWriter":
+    """Return a TensorBoard writer whose new event file only its owner can read."""
+    from torch.utils.tensorboard import SummaryWriter
+
+    folder.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
+    earlier_files = set(folder.iterdir())
+    writer = SummaryWriter(str(folder))
+    for event_file in set(folder.iterdir()) - earlier_files:  # The writer takes no mode for the file that it makes.
+        event_file.chmod(PRIVATE_FILE)
+    return writer
 
 
 def eval_tags(scores: Mapping[str, float]) -> dict[str, float]:

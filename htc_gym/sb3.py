@@ -1,4 +1,4 @@
-"""Evaluation during SB3 training."""
+"""Stable-Baselines3 glue: a natively batched VecEnv, a features extractor, and a callback that logs our metrics."""
 
 import inspect
 from typing import Any
@@ -6,9 +6,13 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
+from htc_gym.agents.policies.sb3_extractor import EncoderExtractor
+from htc_gym.envs.sb3_vec import make_vec_env
 from htc_gym.envs.task import Source
 from htc_gym.evaluation.policies import PolicyScorer
 from htc_gym.runs.tracking import eval_tags
+
+__all__ = ["EncoderExtractor", "F1Callback", "make_vec_env"]
 
 
 class F1Callback(BaseCallback):
@@ -41,14 +45,15 @@ class F1Callback(BaseCallback):
     def __init__(self, data: Source, /, eval_freq: int = 10_000, split: str = "dev", **settings: Any) -> None:
         super().__init__()
         self._score = PolicyScorer(data, split, settings)
-        self._eval_freq, self._last = eval_freq, 0
+        self._eval_freq = eval_freq
+        self._last_eval_step = 0
         self.scores: dict[str, float] = {}
 
     def _on_training_start(self) -> None:
         self._evaluate()
 
     def _on_step(self) -> bool:
-        if self.num_timesteps - self._last >= self._eval_freq:
+        if self.num_timesteps - self._last_eval_step >= self._eval_freq:
             self._evaluate()
         return True
 
@@ -60,11 +65,14 @@ class F1Callback(BaseCallback):
         normaliser = self.model.get_vec_normalize_env()
 
         def policy(observations: Any, masks: np.ndarray) -> np.ndarray:
-            extra: dict[str, Any] = {"action_masks": masks} if takes_masks else {}
-            observations = normaliser.normalize_obs(observations) if normaliser else observations
-            return self.model.predict(observations, deterministic=True, **extra)[0]
+            if normaliser is not None:
+                observations = normaliser.normalize_obs(observations)
+            mask_argument: dict[str, Any] = {"action_masks": masks} if takes_masks else {}
+            actions, _ = self.model.predict(observations, deterministic=True, **mask_argument)
+            return actions
 
-        self.scores, self._last = self._score(policy), self.num_timesteps
+        self.scores = self._score(policy)
+        self._last_eval_step = self.num_timesteps
         for tag, value in eval_tags(self.scores).items():
             self.logger.record(tag, value)
         self.logger.dump(self.num_timesteps)
