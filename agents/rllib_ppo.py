@@ -20,7 +20,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 import htc_gym
 
-STEPS_A_BATCH = 1024
+STEPS_PER_BATCH = 1024
 
 
 class MaskedModule(TorchRLModule, ValueFunctionAPI):
@@ -31,17 +31,20 @@ class MaskedModule(TorchRLModule, ValueFunctionAPI):
         self.critic = nn.Sequential(nn.Linear(3, 32), nn.Tanh(), nn.Linear(32, 1))
 
     def _forward(self, batch: dict, **kwargs) -> dict[str, Tensor]:
-        evidence, placed = self._read(batch)
-        labels = self.actor(torch.stack([4 * evidence - 2, placed.sum(1, True).log1p().expand_as(evidence)], -1))
-        logits = nn.functional.pad(labels[..., 0], (0, 1))  # STOP's is 0.
+        evidence, placed = self._evidence_and_placed(batch)
+        log_count = placed.sum(1, keepdim=True).log1p().expand_as(evidence)
+        label_logits = self.actor(torch.stack([4 * evidence - 2, log_count], -1))[..., 0]
+        logits = nn.functional.pad(label_logits, (0, 1))  # STOP's is 0.
+        is_illegal = batch[Columns.OBS]["action_mask"] == 0
         # Finite, since entropy over -inf logits is NaN.
-        return {Columns.ACTION_DIST_INPUTS: logits.masked_fill(batch[Columns.OBS]["action_mask"] == 0, -1e9)}
+        return {Columns.ACTION_DIST_INPUTS: logits.masked_fill(is_illegal, -1e9)}
 
     def compute_values(self, batch: dict, embeddings: None = None) -> Tensor:
-        evidence, placed = self._read(batch)
-        return self.critic(torch.stack([placed, evidence * placed, evidence], 1).sum(2).log1p())[:, 0]
+        evidence, placed = self._evidence_and_placed(batch)
+        totals = torch.stack([placed, evidence * placed, evidence], 1).sum(2)
+        return self.critic(totals.log1p())[:, 0]
 
-    def _read(self, batch: dict) -> tuple[Tensor, Tensor]:
+    def _evidence_and_placed(self, batch: dict) -> tuple[Tensor, Tensor]:
         observations = batch[Columns.OBS]["observations"]
         return observations["document"], observations["placed"].float()
 
@@ -56,12 +59,13 @@ def train(data: str, out: str, steps: int, seed: int = 0) -> dict[str, float]:
         return htc_gym.wrappers.MaskInObservation(gym.make("HTC-RLlib-v0"), "rllib")
 
     register_env("htc", make_env)
-    config = (
-        PPOConfig().environment("htc").debugging(seed=seed).env_runners(num_env_runners=0, num_envs_per_env_runner=8)
-    )
+    config = PPOConfig()
+    config.environment("htc")
+    config.debugging(seed=seed)
+    config.env_runners(num_env_runners=0, num_envs_per_env_runner=8)
     config.rl_module(rl_module_spec=RLModuleSpec(module_class=MaskedModule))
     # Undiscounted, since only then do the rewards add up to F1.
-    config.training(gamma=1, lambda_=0.9, lr=0.01, train_batch_size_per_learner=STEPS_A_BATCH, num_epochs=4)
+    config.training(gamma=1, lambda_=0.9, lr=0.01, train_batch_size_per_learner=STEPS_PER_BATCH, num_epochs=4)
     ppo = config.build_algo()
 
     def greedy(observations: dict[str, np.ndarray], masks: np.ndarray) -> Tensor:
@@ -70,11 +74,11 @@ def train(data: str, out: str, steps: int, seed: int = 0) -> dict[str, float]:
         return ppo.get_module().forward_inference(batch)[Columns.ACTION_DIST_INPUTS].argmax(1)
 
     with SummaryWriter(out) as writer:
-        for number in range(1, steps // STEPS_A_BATCH + 1):
+        for iteration in range(1, steps // STEPS_PER_BATCH + 1):
             ppo.train()
-            if number % 2 == 0:
+            if iteration % 2 == 0:
                 for name, value in htc_gym.evaluate(greedy, "HTC-RLlib-v0", split="dev").items():
-                    writer.add_scalar(f"eval/{name}", value, number * STEPS_A_BATCH)
+                    writer.add_scalar(f"eval/{name}", value, iteration * STEPS_PER_BATCH)
     scores = htc_gym.evaluate(greedy, "HTC-RLlib-v0", split="test")
     ppo.stop()
     return scores
@@ -86,4 +90,5 @@ if __name__ == "__main__":
     parser.add_argument("--out", required=True, help="a folder for the TensorBoard curves")
     parser.add_argument("--steps", type=int, default=20_480)
     parser.add_argument("--seed", type=int, default=0)
-    print(json.dumps(train(**vars(parser.parse_args()))))
+    args = parser.parse_args()
+    print(json.dumps(train(args.data, args.out, args.steps, args.seed)))

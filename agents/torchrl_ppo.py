@@ -20,7 +20,10 @@ from torchrl.objectives.value import GAE
 
 import htc_gym
 
-ENVS, STEPS_A_BATCH, MINIBATCH, PASSES = 8, 512, 128, 4
+N_ENVS = 8
+STEPS_PER_BATCH = 512
+MINIBATCH_SIZE = 128
+N_EPOCHS = 4
 
 
 class Actor(nn.Module):
@@ -31,17 +34,21 @@ class Actor(nn.Module):
         self.layers = nn.Sequential(nn.Linear(2, 16), nn.Tanh(), nn.Linear(16, 1))
 
     def forward(self, evidence: Tensor, placed: Tensor) -> Tensor:
-        count = placed.sum(-1, keepdim=True).log1p().expand_as(evidence)
-        return nn.functional.pad(self.layers(torch.stack([4 * evidence - 2, count], -1))[..., 0], (0, 1))
+        log_count = placed.sum(-1, keepdim=True).log1p().expand_as(evidence)
+        label_logits = self.layers(torch.stack([4 * evidence - 2, log_count], -1))[..., 0]
+        return nn.functional.pad(label_logits, (0, 1))
 
 
 class Critic(nn.Module):
+    """A state's value from the count placed, the evidence for those labels, and all the evidence."""
+
     def __init__(self) -> None:
         super().__init__()
         self.layers = nn.Sequential(nn.Linear(3, 32), nn.Tanh(), nn.Linear(32, 1))
 
     def forward(self, evidence: Tensor, placed: Tensor) -> Tensor:
-        return self.layers(torch.stack([placed.float(), evidence * placed, evidence], -2).sum(-1).log1p())
+        totals = torch.stack([placed.float(), evidence * placed, evidence], -2).sum(-1)
+        return self.layers(totals.log1p())
 
 
 def train(data: str, out: str, steps: int, seed: int = 0) -> dict[str, float]:
@@ -53,7 +60,8 @@ def train(data: str, out: str, steps: int, seed: int = 0) -> dict[str, float]:
         env = htc_gym.wrappers.MaskInObservation(gym.make("HTC-TorchRL-v0"), "torchrl")
         return GymWrapper(env, categorical_action_encoding=True)
 
-    envs, network = SerialEnv(ENVS, make_env), Actor()
+    envs = SerialEnv(N_ENVS, make_env)
+    network = Actor()
     envs.set_seed(seed)
     actor = ProbabilisticActor(
         TensorDictModule(network, ["document", "placed"], ["logits"]),
@@ -72,23 +80,24 @@ def train(data: str, out: str, steps: int, seed: int = 0) -> dict[str, float]:
         logits = network(torch.as_tensor(observations["document"]), torch.as_tensor(observations["placed"]))
         return np.where(masks, logits.numpy(), -np.inf).argmax(1)
 
-    frames = max(steps // STEPS_A_BATCH, 1) * STEPS_A_BATCH
+    frames = max(steps // STEPS_PER_BATCH, 1) * STEPS_PER_BATCH
     collector = Collector(
-        envs, actor, frames_per_batch=STEPS_A_BATCH, total_frames=frames, auto_register_policy_transforms=False
+        envs, actor, frames_per_batch=STEPS_PER_BATCH, total_frames=frames, auto_register_policy_transforms=False
     )
     with SummaryWriter(out) as writer:
-        for number, batch in enumerate(collector, 1):
+        for iteration, batch in enumerate(collector, 1):
             with torch.no_grad():
                 batch = advantages(batch).reshape(-1)
-            for _ in range(PASSES):
-                for rows in torch.randperm(len(batch)).split(MINIBATCH):
+            for _ in range(N_EPOCHS):
+                for rows in torch.randperm(len(batch)).split(MINIBATCH_SIZE):
                     losses = objective(batch[rows])
+                    loss = losses["loss_objective"] + losses["loss_critic"]
                     optimizer.zero_grad()
-                    (losses["loss_objective"] + losses["loss_critic"]).backward()
+                    loss.backward()
                     optimizer.step()
-            if number % 4 == 0:
+            if iteration % 4 == 0:
                 for name, value in htc_gym.evaluate(greedy, "HTC-TorchRL-v0", split="dev").items():
-                    writer.add_scalar(f"eval/{name}", value, number * STEPS_A_BATCH)
+                    writer.add_scalar(f"eval/{name}", value, iteration * STEPS_PER_BATCH)
     collector.shutdown()
     return htc_gym.evaluate(greedy, "HTC-TorchRL-v0", split="test")
 
@@ -99,4 +108,5 @@ if __name__ == "__main__":
     parser.add_argument("--out", required=True, help="a folder for the TensorBoard curves")
     parser.add_argument("--steps", type=int, default=20_480)
     parser.add_argument("--seed", type=int, default=0)
-    print(json.dumps(train(**vars(parser.parse_args()))))
+    args = parser.parse_args()
+    print(json.dumps(train(args.data, args.out, args.steps, args.seed)))
