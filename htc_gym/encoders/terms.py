@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from itertools import count, pairwise, repeat
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ _PART = 512
 _WORDS_IN_PART = 2**16
 _NGRAM = 4
 # An n-gram is known by a 64-bit hash: the sum of its code points times these. A collision is vanishingly unlikely.
-_MIXERS = np.array([0x1E3779B97F4A7C15, 0x3F58476D1CE4E5B9, 0x14D049BB133111EB, 0x2545F4914F6CDD1D])
+_MULTIPLIERS = np.array([0x1E3779B97F4A7C15, 0x3F58476D1CE4E5B9, 0x14D049BB133111EB, 0x2545F4914F6CDD1D])
 
 
 class Tokenized(NamedTuple):
@@ -28,28 +29,32 @@ class Tokenized(NamedTuple):
 
     @classmethod
     def of(cls, texts: Iterable[list[str]]) -> "Tokenized":
-        numbers: dict[str, int] = defaultdict(count().__next__)
-        tokens, starts = array("i"), [0]
+        word_ids: dict[str, int] = defaultdict(count().__next__)  # A new word gets the next id.
+        tokens = array("i")
+        starts = [0]
         for words in texts:
-            tokens.extend(map(numbers.__getitem__, words))
+            tokens.extend(map(word_ids.__getitem__, words))
             starts.append(len(tokens))
-        return cls(list(numbers), np.frombuffer(tokens, np.intc), np.array(starts))
+        return cls(list(word_ids), np.frombuffer(tokens, np.intc), np.array(starts))
 
     @property
     def size(self) -> int:
+        """The number of texts."""
         return len(self.starts) - 1
 
     def between(self, first: int, stop: int) -> "Tokenized":
-        """Return the texts from `first` up to `stop`. Their words keep their numbers."""
+        """Return the texts from `first` up to `stop`. Their words keep their ids."""
         starts = self.starts[first : stop + 1]
         return Tokenized(self.words, self.tokens[starts[0] : starts[-1]], starts - starts[0])
 
     def openings(self, length: int) -> "Tokenized":
         """Return the first `length` words of each text."""
         lengths = np.diff(self.starts).clip(max=length)
-        return Tokenized(self.words, self.tokens[ranges(self.starts[:-1], lengths)], np.r_[0, lengths.cumsum()])
+        tokens = self.tokens[ranges(self.starts[:-1], lengths)]
+        return Tokenized(self.words, tokens, np.r_[0, lengths.cumsum()])
 
     def parts(self) -> Iterator["Tokenized"]:
+        """Yield a few texts at a time."""
         for rows in weighed_chunks(np.diff(self.starts), _PART, _WORDS_IN_PART):
             yield self.between(rows[0], rows[-1] + 1)
 
@@ -59,120 +64,145 @@ class Tokenized(NamedTuple):
 
 
 Finder = Callable[[Tokenized], tuple[np.ndarray, np.ndarray]]
-"""Gives the text and the number of each occurrence of a term. The texts must be over the words that it was made for."""
+"""Gives the text and the term id of each occurrence of a term. The texts must have the words that it was made for."""
 
 
 class Numbering(NamedTuple):
-    """Numbers for all the terms of some words, for use before there is a vocabulary."""
+    """Ids for all the terms of some words, for use before there is a vocabulary."""
 
     find: Finder
-    spell: Callable[[np.ndarray], list[str]]
-    first_pair: int  # Pairs of words have this number or a higher one
+    spell: Callable[[np.ndarray], list[str]]  # From ids to terms
+    first_pair: int  # Pairs of words have this id or a higher one
 
-    def tally(self, texts: Tokenized) -> tuple[np.ndarray, np.ndarray]:
-        """Return the ascending numbers of the terms that occur, and how many texts hold each."""
-        found = [(np.zeros(0, np.int64), np.zeros(0, np.int32))]
+    def document_frequencies(self, texts: Tokenized) -> tuple[np.ndarray, np.ndarray]:
+        """Return the ascending ids of the terms that occur, and how many texts hold each."""
+        ids_by_part = [np.zeros(0, np.int64)]
+        counts_by_part = [np.zeros(0, np.int32)]
         for part in texts.parts():
-            rows, numbers = self.find(part)
-            integer = integer_for((int(numbers.max(initial=0)) + 1) * _PART)
-            once_a_text, _ = runs(np.sort(numbers.astype(integer) * _PART + rows))
-            found.append(runs(once_a_text // _PART))
-        numbers, counts = map(np.concatenate, zip(*found, strict=True))
-        order = numbers.argsort(kind="stable")
-        numbers, parts = runs(numbers[order])
-        return numbers, np.add.reduceat(counts[order], parts.cumsum() - parts)
+            rows, ids = self.find(part)
+            integer = integer_for((int(ids.max(initial=0)) + 1) * _PART)
+            keys = np.sort(ids.astype(integer) * _PART + rows)
+            once_per_text, _ = run_lengths(keys)
+            ids, counts = run_lengths(once_per_text // _PART)
+            ids_by_part.append(ids)
+            counts_by_part.append(counts)
+
+        ids = np.concatenate(ids_by_part)
+        counts = np.concatenate(counts_by_part)
+        order = ids.argsort(kind="stable")
+        distinct_ids, repeats = run_lengths(ids[order])
+        return distinct_ids, np.add.reduceat(counts[order], repeats.cumsum() - repeats)
 
 
 class Terms(ABC):
     """A vocabulary of one kind of term. A term's column is its position."""
 
-    @abstractmethod
-    def __init__(self, vocabulary: list[str]) -> None: ...
+    def __init__(self, vocabulary: list[str]) -> None:
+        self._vocabulary = vocabulary
 
-    @staticmethod
     @abstractmethod
-    def spelled(words: list[str]) -> list[str]:
-        """Return each occurrence of a term in one text, as the vocabulary would hold it."""
+    def columns_in(self, words: list[str]) -> np.ndarray:
+        """Return the int32 column of each occurrence of a known term in one text, in any order."""
 
     @abstractmethod
     def finder(self, words: list[str]) -> Finder:
-        """Return a finder whose numbers are columns. It leaves unknown terms out."""
+        """Return a finder whose ids are columns. It leaves unknown terms out."""
 
     @staticmethod
     @abstractmethod
-    def numbering(words: list[str]) -> Numbering: ...
+    def numbering(words: list[str]) -> Numbering:
+        """Return ids for every term that can be made of these words."""
 
 
 class WordsAndPairs(Terms):
-    def __init__(self, vocabulary: list[str]) -> None:
-        self._width = len(vocabulary)
-        self._words = {term: column for column, term in enumerate(vocabulary) if " " not in term}
-        columns = [column for column, term in enumerate(vocabulary) if " " in term]
-        halves = " ".join(map(vocabulary.__getitem__, columns)).split(" ") if columns else []
-        # A word that is known only as half of a pair gets a number past the columns.
-        self._words.update(zip(set(halves).difference(self._words), count(self._width)))
-        numbers = np.fromiter(map(self._words.__getitem__, halves), np.int64, len(halves))
-        self._pairs = _Table(numbers[::2] << 32 | numbers[1::2], np.array(columns))
+    """Unigrams and bigrams of words. A pair is spelled with a space between its words."""
 
-    @staticmethod
-    def spelled(words: list[str]) -> list[str]:
-        return [*words, *map(" ".join, pairwise(words))]
+    def columns_in(self, words: list[str]) -> np.ndarray:
+        terms = [*words, *map(" ".join, pairwise(words))]
+        columns = np.fromiter(map(self._columns.get, terms, repeat(-1)), np.int32, len(terms))
+        return columns[columns >= 0]
 
     def finder(self, words: list[str]) -> Finder:
-        known = np.fromiter(map(self._words.get, words, repeat(-1)), np.int32, len(words))
+        word_ids, pair_table = self._word_ids_and_pairs
+        width = len(self._vocabulary)
+        ids_of_words = np.fromiter(map(word_ids.get, words, repeat(-1)), np.int32, len(words))
 
         def find(texts: Tokenized) -> tuple[np.ndarray, np.ndarray]:
-            rows, numbers = texts.rows(), known[texts.tokens]
+            rows = texts.rows()
+            ids = ids_of_words[texts.tokens]
             # A key is negative if either word is unknown, or if the two are in different texts.
-            keys = np.where(rows[:-1] == rows[1:], numbers[:-1].astype(np.int64) << 32 | numbers[1:], -1)
-            pairs, columns = self._pairs.look_up(keys)
-            singles = ((numbers >= 0) & (numbers < self._width)).nonzero()[0]
-            return rows[np.concatenate([singles, pairs])], np.concatenate([numbers[singles], columns])
+            keys = np.where(rows[:-1] == rows[1:], _pair_keys(ids[:-1], ids[1:]), -1)
+            pairs, pair_columns = pair_table.look_up(keys)
+            singles = ((ids >= 0) & (ids < width)).nonzero()[0]
+            return rows[np.concatenate([singles, pairs])], np.concatenate([ids[singles], pair_columns])
 
         return find
 
     @staticmethod
     def numbering(words: list[str]) -> Numbering:
+        """A word keeps its id, and a pair's is `(first + 1) * len(words) + second`."""
         size = len(words)
 
         def find(texts: Tokenized) -> tuple[np.ndarray, np.ndarray]:
-            rows, tokens = texts.rows(), texts.tokens.astype(np.int64)
-            pairs, within = (tokens[:-1] + 1) * size + tokens[1:], rows[:-1] == rows[1:]
-            return np.r_[rows, rows[1:][within]], np.r_[tokens, pairs[within]]
+            rows = texts.rows()
+            tokens = texts.tokens.astype(np.int64)
+            pairs = (tokens[:-1] + 1) * size + tokens[1:]
+            in_one_text = rows[:-1] == rows[1:]
+            return np.r_[rows, rows[1:][in_one_text]], np.r_[tokens, pairs[in_one_text]]
 
-        def spell(numbers: np.ndarray) -> list[str]:
-            halves = map(divmod, numbers.tolist(), repeat(size))
-            return [f"{words[first - 1]} {words[second]}" if first else words[second] for first, second in halves]
+        def spell_one(term_id: int) -> str:
+            if term_id < size:
+                return words[term_id]
+            first, second = divmod(term_id - size, size)
+            return f"{words[first]} {words[second]}"
 
-        return Numbering(find, spell, size)
+        return Numbering(find, lambda ids: list(map(spell_one, ids.tolist())), first_pair=size)
+
+    @cached_property
+    def _columns(self) -> dict[str, int]:
+        return dict(zip(self._vocabulary, count()))
+
+    @cached_property
+    def _word_ids_and_pairs(self) -> tuple[dict[str, int], "_Table"]:
+        """An id for each word, which is its column if it has one, and the columns of pairs by their words' ids."""
+        vocabulary = self._vocabulary
+        word_ids = {term: column for column, term in enumerate(vocabulary) if " " not in term}
+        pair_columns = [column for column, term in enumerate(vocabulary) if " " in term]
+        halves = []
+        if pair_columns:
+            halves = " ".join(map(vocabulary.__getitem__, pair_columns)).split(" ")
+        # A word that is known only as half of a pair gets an id past the columns.
+        word_ids.update(zip(set(halves).difference(word_ids), count(len(vocabulary))))
+        ids = np.fromiter(map(word_ids.__getitem__, halves), np.int64, len(halves))
+        return word_ids, _Table(_pair_keys(ids[::2], ids[1::2]), np.array(pair_columns))
 
 
 class CharacterNgrams(Terms):
     """The 4-grams of each word, which has a space added at both ends."""
 
-    def __init__(self, vocabulary: list[str]) -> None:
-        ngrams = np.array(vocabulary, f"<U{_NGRAM}").view("<u4").reshape(-1, _NGRAM)
-        self._table = _Table(ngrams @ _MIXERS, np.arange(len(vocabulary)))
-
-    @staticmethod
-    def spelled(words: list[str]) -> list[str]:
-        padded = [f" {word} " for word in words]
-        return [word[at : at + _NGRAM] for word in padded for at in range(len(word) - _NGRAM + 1 or 1)]
+    def columns_in(self, words: list[str]) -> np.ndarray:
+        # A window that runs past its word holds a null where no term does, so it is simply not found.
+        return self._table.columns_of(_windows(words) @ _MULTIPLIERS)
 
     def finder(self, words: list[str]) -> Finder:
-        ngrams, owners = _ngrams(words)
-        known, columns = self._table.look_up(ngrams @ _MIXERS)
-        return _expander(columns, np.bincount(owners[known], minlength=len(words)))
+        ngrams, word_ids = _ngrams(words)
+        known, columns = self._table.look_up(ngrams @ _MULTIPLIERS)
+        return _expander(columns, np.bincount(word_ids[known], minlength=len(words)))
 
     @staticmethod
     def numbering(words: list[str]) -> Numbering:
-        ngrams, owners = _ngrams(words)
-        keys, numbers = np.unique(ngrams @ _MIXERS, return_inverse=True)
-        places = np.empty_like(keys)
-        places[numbers] = np.arange(len(numbers))
-        spellings = ngrams[places].view(f"<U{_NGRAM}")[:, 0]
-        find = _expander(numbers.astype(np.int32), np.bincount(owners, minlength=len(words)))
-        return Numbering(find, lambda chosen: spellings[chosen].tolist(), len(keys))
+        ngrams, word_ids = _ngrams(words)
+        hashes, ids = np.unique(ngrams @ _MULTIPLIERS, return_inverse=True)
+        one_occurrence = np.empty_like(hashes)
+        one_occurrence[ids] = np.arange(len(ids))
+        spellings = ngrams[one_occurrence].view(f"<U{_NGRAM}")[:, 0]
+        find = _expander(ids.astype(np.int32), np.bincount(word_ids, minlength=len(words)))
+        return Numbering(find, lambda chosen: spellings[chosen].tolist(), first_pair=len(hashes))
+
+    @cached_property
+    def _table(self) -> "_Table":
+        ngrams = np.array(self._vocabulary, f"<U{_NGRAM}").view("<u4").reshape(-1, _NGRAM)
+        return _Table(ngrams @ _MULTIPLIERS, np.arange(len(ngrams)))
 
 
 TERMS: dict[str, type[Terms]] = {"words": WordsAndPairs, "characters": CharacterNgrams}
@@ -183,54 +213,76 @@ def integer_for(largest: int) -> type[np.int32 | np.int64]:
     return np.int32 if largest < 2**31 else np.int64
 
 
-def runs(ascending: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def run_lengths(ascending: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the distinct values of a sorted array, and how often each occurs."""
-    changes = np.ones(len(ascending) + 1, bool)
+    changes = np.empty(len(ascending) + 1, bool)
+    changes[0] = changes[-1] = True
     np.not_equal(ascending[1:], ascending[:-1], out=changes[1:-1])
     starts = changes.nonzero()[0]
     return ascending[starts[:-1]], (starts[1:] - starts[:-1]).astype(np.int32)
+
+
+def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Return the ranges with these starts and lengths, end to end."""
+    positions = (starts + lengths - lengths.cumsum()).repeat(lengths)
+    positions += np.arange(len(positions))
+    return positions
 
 
 class _Table:
     """Maps int64 keys to columns."""
 
     def __init__(self, keys: np.ndarray, columns: np.ndarray) -> None:
-        # With the largest key of all at its end, a search always stops within the table.
         order = keys.argsort()
-        self._keys, self._columns = np.r_[keys[order], np.iinfo(np.int64).max], columns[order].astype(np.int32)
+        # With the largest key of all at its end, a search always stops within the table.
+        self._keys = np.r_[keys[order], np.iinfo(np.int64).max]
+        self._columns = columns[order].astype(np.int32)
 
     def look_up(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the positions of the keys that are known, in ascending order, and their columns."""
         # Searching in order is several times faster, which more than repays the sort.
-        order, places = keys.argsort(), np.empty_like(keys)
-        places[order] = self._keys.searchsorted(keys[order])
-        known = (self._keys[places] == keys).nonzero()[0]
-        return known, self._columns[places[known]]
+        order = keys.argsort()
+        slots = np.empty_like(keys)
+        slots[order] = self._keys.searchsorted(keys[order])
+        known = (self._keys[slots] == keys).nonzero()[0]
+        return known, self._columns[slots[known]]
+
+    def columns_of(self, keys: np.ndarray) -> np.ndarray:
+        """Return the columns of the keys that are known, in any order."""
+        keys = np.sort(keys)
+        slots = self._keys.searchsorted(keys)
+        return self._columns[slots[self._keys[slots] == keys]]
+
+
+def _pair_keys(first_ids: np.ndarray, second_ids: np.ndarray) -> np.ndarray:
+    return (first_ids.astype(np.int64) << 32) | second_ids
+
+
+def _windows(words: list[str]) -> np.ndarray:
+    """Return `(windows, 4)`: every run of 4 code points in the padded words, which lie end to end.
+
+    A word has a space before it, and a space and a null after it. The null fills up the only n-gram of a single
+    letter, as it does in NumPy's strings.
+    """
+    padded = " " + " \0 ".join(words) + " \0\0"
+    return np.ndarray((len(padded) - _NGRAM + 1, _NGRAM), "<u4", padded.encode("utf-32-le"), strides=(4, 4))
 
 
 def _ngrams(words: list[str]) -> tuple[np.ndarray, np.ndarray]:
     """Return the code points of the words' n-grams as `(n-grams, 4)`, and the word that each belongs to."""
-    # The null fills up the only n-gram of a single letter, as it does in NumPy's strings.
-    codes = np.frombuffer((" " + " \0 ".join(words) + " \0\0").encode("utf-32-le"), "<u4")
     lengths = np.fromiter(map(len, words), np.int64, len(words))
+    padded_lengths = lengths + 3
+    starts = padded_lengths.cumsum() - padded_lengths
     counts = np.maximum(lengths - 1, 1)
-    windows = np.ndarray((len(codes) - _NGRAM + 1, _NGRAM), "<u4", codes, strides=2 * codes.strides)
-    return windows[ranges((lengths + 3).cumsum() - lengths - 3, counts)], np.arange(len(words)).repeat(counts)
+    return _windows(words)[ranges(starts, counts)], np.arange(len(words)).repeat(counts)
 
 
-def _expander(numbers: np.ndarray, sizes: np.ndarray) -> Finder:
-    """Return a finder that replaces each word by its terms. `numbers` holds those end to end, `sizes` to a word."""
+def _expander(term_ids: np.ndarray, sizes: np.ndarray) -> Finder:
+    """Return a finder that replaces each word by its terms. `term_ids` holds those end to end, `sizes` to a word."""
     starts = sizes.cumsum() - sizes
 
     def find(texts: Tokenized) -> tuple[np.ndarray, np.ndarray]:
         lengths = sizes[texts.tokens]
-        return texts.rows().repeat(lengths), numbers[ranges(starts[texts.tokens], lengths)]
+        return texts.rows().repeat(lengths), term_ids[ranges(starts[texts.tokens], lengths)]
 
     return find
-
-
-def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Return the ranges with these starts and lengths, end to end."""
-    places = (starts + lengths - lengths.cumsum()).repeat(lengths)
-    places += np.arange(len(places))
-    return places

@@ -77,6 +77,7 @@ _ASCII_PATTERN = re.compile(rf"\w+{_SIGN}", re.ASCII)
 
 
 def tokenize(text: str, rules: int) -> list[str]:
+    """Return the text's words in lower case, by the rules of that number."""
     if text.isascii():
         text = text.lower()
     elif rules < 3:
@@ -87,7 +88,7 @@ def tokenize(text: str, rules: int) -> list[str]:
 
 
 def written_words(text: str) -> list[str]:
-    """The words of rules 3 with their marks and spelling, to be shown to a person."""
+    """Return the words of rules 3 with their marks and spelling, to be shown to a person."""
     return _split(normalise("NFKC", text).casefold(), 3)
 
 
@@ -102,8 +103,11 @@ def fold(text: str) -> str:
 
 def _split(text: str, rules: int) -> list[str]:
     if rules > 1 and ("+" in text or "#" in text):
-        return (_ASCII_PATTERN if text.isascii() else _PATTERNS[rules]).findall(text)
+        pattern = _ASCII_PATTERN if text.isascii() else _PATTERNS[rules]
+        return pattern.findall(text)
     latin = text.encode("latin-1", "ignore")
     if len(latin) == len(text):
         return latin.translate(_SPACED_OUT).decode("latin-1").split()
-    return (_PATTERNS[rules] if _NOT_PLAIN.search(text) else _PLAIN_WORD).findall(text)
+    if _NOT_PLAIN.search(text):
+        return _PATTERNS[rules].findall(text)
+    return _PLAIN_WORD.findall(text)
