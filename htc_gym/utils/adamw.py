@@ -19,9 +19,11 @@ class AdamW:
     """
 
     def __init__(self, weights: Iterable[Any], weight_decay: float) -> None:
-        given = list(weights)
-        groups = given if given and isinstance(given[0], dict) else [{"params": given}]
-        self.param_groups: list[dict[str, Any]] = [{"lr": 1e-3, "weight_decay": weight_decay} | own for own in groups]
+        groups = list(weights)
+        if not groups or not isinstance(groups[0], dict):
+            groups = [{"params": groups}]
+        defaults = {"lr": 1e-3, "weight_decay": weight_decay}
+        self.param_groups: list[dict[str, Any]] = [defaults | group for group in groups]
         self.state: dict[Tensor, dict[str, Any]] = {}
 
     def zero_grad(self) -> None:
@@ -54,8 +56,11 @@ class AdamW:
 
     def _state_of(self, weights: Tensor) -> dict[str, Any]:
         if weights not in self.state:
-            moments = {key: torch.zeros_like(weights) for key in ("exp_avg", "exp_avg_sq")}
-            self.state[weights] = {"step": 0} | moments
+            self.state[weights] = {
+                "step": 0,
+                "exp_avg": torch.zeros_like(weights),
+                "exp_avg_sq": torch.zeros_like(weights),
+            }
         state = self.state[weights]
         # The fused kernel counts in a tensor on the weights' device.
         state["step"] = torch.as_tensor(state["step"], dtype=torch.float32, device=weights.device)

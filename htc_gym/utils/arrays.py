@@ -37,20 +37,25 @@ class Backend:
         return self.xp.asarray(values, dtype=dtype, device=self.device)
 
     def to_numpy(self, values: Array) -> np.ndarray:
-        return values if self.device is None else values.detach().cpu().numpy()
+        if self.device is None:
+            return values
+        return values.detach().cpu().numpy()
 
     def copy(self, values: Array) -> Array:
         return values.copy() if self.device is None else values.clone()
 
     def take(self, values: Array, rows: Array) -> Array:
         """`values[rows]`, but faster."""
-        return values.take(rows, axis=0) if self.device is None else values.index_select(0, rows)
+        if self.device is None:
+            return values.take(rows, axis=0)
+        return values.index_select(0, rows)
 
     def clear_rows(self, values: Array, rows: Array) -> None:
         """`values[rows] = 0`. On a CPU torch writes each element by itself, and NumPy a row at once."""
         if self.device is not None and values.is_cpu:
-            values, rows = values.numpy(), rows.numpy()
-        values[rows] = 0
+            values.numpy()[rows.numpy()] = 0
+        else:
+            values[rows] = 0
 
     def zeros(self, shape: int | tuple[int, ...], dtype: Any) -> Array:
         return self.xp.zeros(shape, dtype=dtype, device=self.device)
@@ -77,13 +82,17 @@ class Backend:
 
         Returns positions in the flattened table, and whether each value was found there.
         """
-        keys, wanted = (table + (self.arange(len(table))[:, None] << 32)).reshape(-1), values + (rows << 32)
-        places = self.xp.searchsorted(keys, wanted).clip(max=len(keys) - 1)
-        return places, keys[places] == wanted
+        # With its row in the high bits of each key, the whole table ascends.
+        keys = (table + (self.arange(len(table))[:, None] << 32)).reshape(-1)
+        wanted = values + (rows << 32)
+        positions = self.xp.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+        return positions, keys[positions] == wanted
 
     def repeat_positions(self, counts: Array) -> Array:
         """`[2, 0, 1]` gives `[0, 0, 2]`."""
-        return np.arange(len(counts)).repeat(counts) if self.device is None else self.xp.repeat_interleave(counts)
+        if self.device is None:
+            return np.arange(len(counts)).repeat(counts)
+        return self.xp.repeat_interleave(counts)
 
 
 NUMPY = Backend()
@@ -97,16 +106,20 @@ class NumpyViews:
     """Arrays that share the memory of some CPU tensors. Making them anew is slow beside the work on one document."""
 
     def __init__(self) -> None:
-        self._known: tuple[list[int], list[np.ndarray]] = [], []
+        self._addresses: list[int] = []
+        self._views: list[np.ndarray] = []
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return NumpyViews, ()  # A copy's tensors are other ones.
 
     def of(self, tensors: list[Array]) -> list[np.ndarray]:
         # A view keeps its memory alive, so no other tensor can come to have its address.
-        if (addresses := [tensor.data_ptr() for tensor in tensors]) != self._known[0]:
-            self._known = addresses, [tensor.detach().numpy() for tensor in tensors]
-        return self._known[1]
+        addresses = [tensor.data_ptr() for tensor in tensors]
+        if addresses != self._addresses:
+            # The views come first, so that another thread never finds new addresses beside old views.
+            self._views = [tensor.detach().numpy() for tensor in tensors]
+            self._addresses = addresses
+        return self._views
 
 
 class RaggedRows:
@@ -126,6 +139,7 @@ class RaggedRows:
         return owners, take_flat(self._columns, entries)
 
     def dense(self, rows: Array) -> Array:
+        """Return `rows` as a dense matrix."""
         if self._table is not None:
             return self._backend.take(self._table, rows)
         return self._scattered(rows)
@@ -134,7 +148,9 @@ class RaggedRows:
     def _table(self) -> Array:
         """The whole matrix, if it is small enough to keep dense. Copying rows is far quicker than filling them."""
         size = len(self._starts) * self._width * self._values.itemsize
-        return self._scattered(self._backend.arange(len(self._starts))) if size <= _DENSE_BYTES else None
+        if size > _DENSE_BYTES:
+            return None
+        return self._scattered(self._backend.arange(len(self._starts)))
 
     def _scattered(self, rows: Array) -> Array:
         owners, entries = self._entries(rows)
@@ -147,32 +163,38 @@ class RaggedRows:
 
         Returns each entry's position in the flattened `rows`, and its position in the flattened `columns`.
         """
-        backend, (count, size) = self._backend, columns.shape
-        owners, found = self.pairs(rows.reshape(-1))
+        backend = self._backend
+        count, size = columns.shape
+        owners, entry_columns = self.pairs(rows.reshape(-1))
+        batch_rows = owners // rows.shape[1]
         if self._width > _CELLS_A_SEARCH * rows.shape[1]:
-            places, there = backend.find_in_rows(columns, owners // rows.shape[1], found)
-            return owners[there], places[there]
+            positions, is_found = backend.find_in_rows(columns, batch_rows, entry_columns)
+            return owners[is_found], positions[is_found]
         # A table of every column's position, counted from 1, is quicker than searching while it is this narrow.
-        table, starts = backend.zeros(count * self._width, owners.dtype), backend.arange(count) * self._width
+        table = backend.zeros(count * self._width, owners.dtype)
+        starts = backend.arange(count) * self._width
         table[(columns + starts[:, None]).reshape(-1)] = backend.arange(count * size) + 1
-        places = take_flat(table, found + take_flat(starts, owners // rows.shape[1]))
-        there = backend.xp.where(places > 0)[0]
-        return take_flat(owners, there), take_flat(places, there) - 1
+        positions = take_flat(table, entry_columns + take_flat(starts, batch_rows))
+        hits = backend.xp.where(positions > 0)[0]
+        return take_flat(owners, hits), take_flat(positions, hits) - 1
 
     def links(self, rows: Array, columns: Array | None = None) -> Array:
         """Return bool `(B, R, K)`, which is true where `among` finds an entry. The columns default to the rows."""
-        columns = rows if columns is None else columns
-        owners, places = self.among(rows, columns)
-        result = self._backend.zeros((*rows.shape, columns.shape[1]), self._backend.xp.bool)
-        result.reshape(-1)[owners * columns.shape[1] + places % columns.shape[1]] = True
+        if columns is None:
+            columns = rows
+        size = columns.shape[1]
+        owners, positions = self.among(rows, columns)
+        result = self._backend.zeros((*rows.shape, size), self._backend.xp.bool)
+        result.reshape(-1)[owners * size + positions % size] = True
         return result
 
     def joined(self, rows: Array) -> tuple[Array, Array]:
         """Return the values of `rows` end to end, and how many each row has."""
-        return self._values[self._entries(rows)[1]], self._lengths[rows]
+        _, entries = self._entries(rows)
+        return self._values[entries], self._lengths[rows]
 
     def padded(self, rows: Array, width: int) -> tuple[Array, Array]:
-        """Columns, counted from 1, and values, both padded with 0. No row may hold more than `width` entries."""
+        """Return columns, counted from 1, and values, both padded with 0. No row may have over `width` entries."""
         owners, entries = self._entries(rows)
         offsets = entries - self._starts[rows][owners]
         columns = self._backend.zeros((len(rows), width), self._columns.dtype)
@@ -182,6 +204,7 @@ class RaggedRows:
         return columns, values
 
     def _entries(self, rows: Array) -> tuple[Array, Array]:
+        """Return, for every entry of `rows`, its row's position in `rows` and its own among the matrix's entries."""
         lengths = self._lengths[rows]
         owners = self._backend.repeat_positions(lengths)
         shifts = self._starts[rows] + lengths - lengths.cumsum(0)
@@ -195,7 +218,7 @@ def chunks(rows: Array, size: int) -> list[Array]:
 
 def weighed_chunks(weights: np.ndarray, size: int, most: int) -> list[np.ndarray]:
     """Split rows into parts of at most `size`, whose `weights` sum to at most `most`. A heavier row is alone."""
-    if len(weights) == 1:  # Someone waits for this one.
+    if len(weights) == 1:  # A shortcut for predicting one document
         return [np.arange(1)]
     totals = np.concatenate([[0], np.cumsum(weights)])
     parts = []
@@ -210,19 +233,26 @@ def weighed_chunks(weights: np.ndarray, size: int, most: int) -> list[np.ndarray
 
 def take_flat(values: Array, positions: Array) -> Array:
     """`values.reshape(-1)[positions]`. `take` is the faster way on a CPU, and MPS has no kernel for it."""
-    return values.take(positions) if isinstance(values, np.ndarray) or values.is_cpu else values.reshape(-1)[positions]
+    if isinstance(values, np.ndarray) or values.is_cpu:
+        return values.take(positions)
+    return values.reshape(-1)[positions]
 
 
 def on_device(values: np.ndarray, device: Any) -> Array:
     """Return a tensor, which on a CPU shares the array's memory. It is quicker than `torch.as_tensor`."""
     import torch
 
-    return torch.from_numpy(values) if device.type == "cpu" else torch.from_numpy(values).to(device)
+    tensor = torch.from_numpy(values)
+    return tensor if device.type == "cpu" else tensor.to(device)
 
 
 def as_numpy(values: Array) -> np.ndarray:
     """Return an array, or a tensor that needs no gradient, as an array."""
-    return values if isinstance(values, np.ndarray) else (values if values.is_cpu else values.cpu()).numpy()
+    if isinstance(values, np.ndarray):
+        return values
+    if not values.is_cpu:
+        values = values.cpu()
+    return values.numpy()
 
 
 def csr_of(values: np.ndarray, columns: np.ndarray, starts: np.ndarray, width: int) -> sparse.csr_array:
@@ -230,7 +260,9 @@ def csr_of(values: np.ndarray, columns: np.ndarray, starts: np.ndarray, width: i
     if len(starts) != 2:
         return sparse.csr_array((values, columns, starts), (len(starts) - 1, width))
     row = copy.copy(_empty_row(width))
-    row.data, row.indices, row.indptr = values, columns, starts.astype(columns.dtype, copy=False)
+    row.data = values
+    row.indices = columns
+    row.indptr = starts.astype(columns.dtype, copy=False)
     return row
 
 

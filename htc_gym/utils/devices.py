@@ -35,14 +35,19 @@ def has_float64(device: torch.device) -> bool:
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed torch, and NumPy's global generator for SB3, and give the caller's random states back afterwards."""
-    state = np.random.get_state()
-    with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
-        (torch.default_generator if device.type == "cpu" else torch).manual_seed(seed)
+    numpy_state = np.random.get_state()
+    on_cpu = device.type == "cpu"
+    accelerators = [] if on_cpu else [device]
+    with torch.random.fork_rng(accelerators, device_type=device.type):
+        if on_cpu:
+            torch.default_generator.manual_seed(seed)  # `torch.manual_seed` would also seed every GPU.
+        else:
+            torch.manual_seed(seed)
         np.random.seed(seed)
         try:
             yield
         finally:
-            np.random.set_state(state)
+            np.random.set_state(numpy_state)
 
 
 def mixed_precision(device: torch.device) -> AbstractContextManager:
@@ -53,6 +58,8 @@ def mixed_precision(device: torch.device) -> AbstractContextManager:
 
 
 def to_device(batch: np.ndarray, device: torch.device) -> torch.Tensor:
-    """Through pinned memory on CUDA, so that the copy overlaps the work on the batch before."""
+    """Return the batch as a tensor. On CUDA it goes through pinned memory, to overlap the work on the batch before."""
     tensor = torch.from_numpy(batch)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)

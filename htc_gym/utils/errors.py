@@ -35,7 +35,7 @@ class InputError(ValueError):
 
 
 def printable(text: str) -> str:
-    """`text` with control characters spelled out, so that it cannot drive the terminal that shows it."""
+    """Return `text` with control characters spelled out, so that it cannot drive the terminal that shows it."""
     if text.isprintable():
         return text
     return "".join(map(_printable_character, text))
@@ -58,17 +58,19 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that names the nearest of `known`, or nothing if none is near."""
+    """Return a sentence that names the nearest of `known`, or nothing if none is near."""
     # Comparing two words takes time with the product of their lengths, and nobody mistypes one so long.
     if len(word) > _LONGEST_MISTYPED:
         return ""
     by_folded = {name.casefold(): name for name in known}
     nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1)
-    return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
+    if not nearest:
+        return ""
+    return f" Did you mean {by_folded[nearest[0]]!r}?"
 
 
 def unknown(kind: str, word: str, known: Iterable[str]) -> InputError:
-    """The error for a name outside a short list of choices."""
+    """Return the error for a name outside a short list of choices."""
     choices = list(known)
     return InputError(f"unknown {kind} {word!r}: choose from {', '.join(choices)}.{suggest(word, choices)}")
 

@@ -9,6 +9,7 @@ LABEL_CHARACTERS = 100_000
 NESTING = 256
 UNPACKED_BYTES = 16 * 2**30
 # Text packs about tenfold. A file may pass this ratio only while it is small.
-UNPACKED_RATIO, SMALL_BYTES = 200, 128 * 2**20
+UNPACKED_RATIO = 200
+SMALL_BYTES = 128 * 2**20
 COLUMNS = 16_384
 FIELDS = 1_000

@@ -18,7 +18,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 # One process may wait for as long as another takes to fit an encoder. torchrun ends the job if any dies.
-_PATIENCE = timedelta(hours=24)
+_TIMEOUT = timedelta(hours=24)
 
 
 @dataclass
@@ -32,7 +32,9 @@ group = _Group()
 
 def torchrun_size() -> int:
     """How many processes torchrun started."""
-    return int(os.environ.get("WORLD_SIZE", 1)) if "LOCAL_RANK" in os.environ else 1
+    if "LOCAL_RANK" not in os.environ:
+        return 1
+    return int(os.environ.get("WORLD_SIZE", 1))
 
 
 def is_main_process() -> bool:
@@ -53,26 +55,30 @@ def join_process_group(device: str = "auto") -> Iterator[None]:
 
     on_gpus = device in ("auto", "cuda") and torch.cuda.is_available()
     if on_gpus:
-        processes, gpus = int(os.environ.get("LOCAL_WORLD_SIZE", 1)), torch.cuda.device_count()
+        processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        gpus = torch.cuda.device_count()
         if processes > gpus:
             raise InputError(
                 f"torchrun started {processes} processes on this machine, and each needs a GPU, but it has {gpus}. "
                 "Lower --nproc-per-node, or use --device cpu"
             )
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    distributed.init_process_group("nccl" if on_gpus else "gloo", timeout=_PATIENCE)
-    group.rank, group.size = distributed.get_rank(), distributed.get_world_size()
+    backend = "nccl" if on_gpus else "gloo"
+    distributed.init_process_group(backend, timeout=_TIMEOUT)
+    group.rank = distributed.get_rank()
+    group.size = distributed.get_world_size()
     try:
         yield
         barrier()  # The first process may host the store through which the others are still talking.
     finally:
-        group.rank, group.size = 0, 1
-        gc.collect()  # So would a DistributedDataParallel in a reference cycle.
+        group.rank = 0
+        group.size = 1
+        gc.collect()  # A DistributedDataParallel in a reference cycle would hold the group.
         distributed.destroy_process_group()
 
 
 def gather(value: T) -> list[T]:
-    """Every process's `value`, by rank. All must call it."""
+    """Return every process's `value`, by rank. All must call it."""
     if group.size == 1:
         return [value]
     from torch import distributed
@@ -83,11 +89,18 @@ def gather(value: T) -> list[T]:
 
 
 def barrier() -> None:
+    """Wait until every process has called this."""
     gather(None)
 
 
 def distributed_map(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """`map`, with the items dealt out in turn. All processes must give the same items, and all get every result."""
     items = iter(items)
-    while turn := list(islice(items, group.size)):
-        yield from gather(work(turn[group.rank]) if group.rank < len(turn) else None)[: len(turn)]  # type: ignore[misc]
+    while True:
+        turn = list(islice(items, group.size))
+        if not turn:
+            return
+        result: Any = None
+        if group.rank < len(turn):
+            result = work(turn[group.rank])
+        yield from gather(result)[: len(turn)]

@@ -29,7 +29,9 @@ log.addFilter(_make_printable)
 
 def track(items: Iterable[T], description: str) -> Iterable[T]:
     """Show a bar while `items` are consumed, if stderr is a terminal and the work takes more than a moment."""
-    return _bar(items, desc=description) if _shows_bars() else items
+    if not _shows_bars():
+        return items
+    return _bar(items, desc=description)
 
 
 def count_documents(batches: Iterable[Batch], description: str) -> Iterator[Batch]:
@@ -51,4 +53,8 @@ def _bar(*arguments: Any, **options: Any) -> Any:
 
 
 def list_first_few(texts: Sequence[str]) -> str:
-    return ", ".join(repr(text[:60]) for text in texts[:3]) + ", ..." * (len(texts) > 3)
+    """Return the start of the first three texts, quoted, for a message."""
+    shown = [repr(text[:60]) for text in texts[:3]]
+    if len(texts) > 3:
+        shown.append("...")
+    return ", ".join(shown)
