@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from htc_gym.encoders.networks.base import Network
     from htc_gym.encoders.vectoriser import Vectoriser
 
-_PART = 4096
+_DOCUMENTS_IN_PART = 4096
 # With `keep_documents=false`, a run holds no term, and no label's weights, that fewer documents than this have.
 FEWEST_DOCUMENTS_REVEALED = 3
 
@@ -92,7 +92,7 @@ class Encoder(ABC):
     vectoriser: "Vectoriser | None" = None
     keeps_documents = True
     shortlist_size: int
-    token_rules = 2  # The setting of that name, for the built-in encoders that split texts into words
+    token_rules = 2  # The rules by which the built-in encoders split texts into words
 
     def __init__(self, taxonomy: Taxonomy, options: dict[str, Any], device: str) -> None:
         self.taxonomy = taxonomy
@@ -155,7 +155,7 @@ class Encoder(ABC):
         return self.transform(documents)
 
     def transform_with_ranking(self, documents: Documents) -> tuple[Features, np.ndarray | None]:
-        """Return `transform`'s features. If those are shortlists, also return rough `(N, L)` chances of all labels."""
+        """Return `transform`'s features, and with shortlists also the `(N, L)` blend probabilities of all labels."""
         return self.transform(documents), None
 
     def updated(self, changed: Split) -> "Encoder | None":
@@ -168,7 +168,7 @@ class Encoder(ABC):
 
     def network(self, config: TrainConfig) -> "Network":
         """Return a new base model for a policy to train on these features. The default is one hidden layer."""
-        from htc_gym.encoders.networks.layers import layer_for
+        from htc_gym.encoders.networks.base import layer_for
 
         return layer_for(self.spaces(), len(self.taxonomy), config)
 
@@ -187,8 +187,7 @@ class Encoder(ABC):
 
 def in_parts(encode: Callable[[Documents], Features], documents: Documents, title: str) -> Features:
     """Encode the documents a part at a time, which bounds the scratch memory and lets processes share the work."""
-    parts = np.array_split(np.arange(len(documents)), group.size * math.ceil(len(documents) / _PART / group.size) or 1)
-    parts = [rows[some] for rows in parts for some in documents.take(rows).batch_rows(_PART)] or parts[:1]
+    parts = _parts(documents)
     encoded = distributed_map(lambda rows: encode(documents.take(rows)), track(parts, title))
     first = next(encoded)
     if not isinstance(first, np.ndarray):
@@ -197,3 +196,15 @@ def in_parts(encode: Callable[[Documents], Features], documents: Documents, titl
     for rows, part in zip(parts, chain([first], encoded), strict=True):
         whole[rows] = part
     return whole
+
+
+def _parts(documents: Documents) -> list[np.ndarray]:
+    """Return the rows of each part. There is always one, and every process gets an equal share."""
+    if not len(documents):
+        return [np.arange(0)]
+    shares = group.size * math.ceil(len(documents) / _DOCUMENTS_IN_PART / group.size)
+    parts = []
+    for rows in np.array_split(np.arange(len(documents)), shares):
+        # Long texts fill a part before their number does.
+        parts += [rows[batch] for batch in documents.take(rows).batch_rows(_DOCUMENTS_IN_PART)]
+    return parts

@@ -15,7 +15,7 @@ from typing import Any
 
 from htc_gym.datasets.home import data_home
 from htc_gym.io.output import PRIVATE_FOLDER, write_atomically
-from htc_gym.runs.folder import digest
+from htc_gym.runs.folder import FORMAT_VERSION, digest
 from htc_gym.runs.store import State, load_state, save_state
 from htc_gym.utils.errors import InputError, is_out_of_memory
 from htc_gym.utils.processes import gather
@@ -23,12 +23,16 @@ from htc_gym.utils.progress import log
 
 # An entry, or the draft of one that a killed process left. Anything else in the folder is not ours.
 _ENTRY = re.compile(r"\w+-[0-9a-f]{32}(\.\w+\.partial)?")
+# The folders of the package whose code decides what an encoder computes.
+_SOURCE_FOLDERS = ("encoders", "evidence", "sparse", "utils")
 _may_write = ContextVar("may_write", default=True)
 
 
 def cached(kind: str, key: Any, compute: Callable[[], State]) -> State:
     """Return the state stored for `key`, any JSON value. If there is none, or it is damaged, compute and store it."""
-    folder = cache_folder() / f"{kind}-{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]}"
+    # An entry is never migrated, so one of another format must not be found.
+    key_hash = hashlib.sha256(json.dumps([FORMAT_VERSION, key]).encode()).hexdigest()
+    folder = cache_folder() / f"{kind}-{key_hash[:32]}"
     stored = None
     try:
         if os.access(folder, os.R_OK):  # Another user's entry is private, and not damaged.
@@ -67,21 +71,31 @@ def cache_folder() -> Path:
 
 def cache_entries() -> dict[Path, int]:
     """Return the folder of each of this user's entries, with its size in bytes."""
-    entries = [path for path in cache_folder().glob("*") if _ENTRY.fullmatch(path.name) and os.access(path, os.R_OK)]
-    return {entry: sum(file.stat().st_size for file in entry.rglob("*") if file.is_file()) for entry in entries}
+    sizes = {}
+    for entry in cache_folder().glob("*"):
+        if _ENTRY.fullmatch(entry.name) and os.access(entry, os.R_OK):
+            sizes[entry] = sum(file.stat().st_size for file in entry.rglob("*") if file.is_file())
+    return sizes
 
 
 @cache
 def encoders_digest() -> str:
     """Return a hash of the encoders' source, so that no version is served what another computed."""
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    package = Path(__file__).parents[1]
+    source_hash = hashlib.sha256()
+    for folder in _SOURCE_FOLDERS:
+        for path in sorted((package / folder).rglob("*.py")):
+            source_hash.update(path.read_bytes())
+    return source_hash.hexdigest()
 
 
 def model_version(model: str) -> list[Any]:
     """Return what identifies a model in a cache key. A folder's name is not enough, since it can be overwritten."""
-    files = sorted(Path(model).iterdir()) if Path(model).is_dir() else []
-    return [model, *([file.name, file.stat().st_size, file.stat().st_mtime_ns] for file in files)]
+    version: list[Any] = [model]
+    if Path(model).is_dir():
+        for file in sorted(Path(model).iterdir()):
+            version.append([file.name, file.stat().st_size, file.stat().st_mtime_ns])
+    return version
 
 
 def _read(folder: Path) -> State:

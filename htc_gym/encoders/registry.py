@@ -1,6 +1,7 @@
 """Encoders by name."""
 
 from pathlib import Path
+from typing import Any
 
 from htc_gym.config.settings import EnvConfig, TrainConfig
 from htc_gym.config.user_code import import_class
@@ -10,24 +11,25 @@ from htc_gym.utils.errors import InputError, suggest, unknown
 
 # Named rather than imported, since some of them load torch.
 _ENCODERS = {
-    "lsa": "htc_gym.encoders.lsa:LsaEncoder",
-    "sparse": "htc_gym.encoders.sparse_bag:SparseEncoder",
+    "lsa": "htc_gym.encoders.bag_of_words:LsaEncoder",
+    "sparse": "htc_gym.encoders.bag_of_words:SparseEncoder",
     "evidence": "htc_gym.evidence.encoder:EvidenceEncoder",
     "word-ids": "htc_gym.encoders.word_ids:WordIdsEncoder",
     "index": "htc_gym.encoders.index:IndexEncoder",
-    "textcnn": "htc_gym.encoders.word_networks:TextCnnEncoder",
-    "han": "htc_gym.encoders.word_networks:HanEncoder",
-    "bow-cnn": "htc_gym.encoders.word_networks:BowCnnEncoder",
-    "hlstm": "htc_gym.encoders.word_networks:HlstmEncoder",
-    "graph-cnn": "htc_gym.encoders.word_networks:GraphCnnEncoder",
-    "sequence": "htc_gym.encoders.transformer.heads:SequenceEncoder",
-    "token": "htc_gym.encoders.transformer.heads:TokenEncoder",
-    "frozen": "htc_gym.encoders.transformer.frozen:FrozenEncoder",
+    "textcnn": "htc_gym.encoders.word_ids:TextCnnEncoder",
+    "han": "htc_gym.encoders.word_ids:HanEncoder",
+    "bow-cnn": "htc_gym.encoders.word_ids:BowCnnEncoder",
+    "hlstm": "htc_gym.encoders.word_ids:HlstmEncoder",
+    "graph-cnn": "htc_gym.encoders.word_ids:GraphCnnEncoder",
+    "sequence": "htc_gym.encoders.transformer.network:SequenceEncoder",
+    "token": "htc_gym.encoders.transformer.network:TokenEncoder",
+    "frozen": "htc_gym.encoders.transformer.embedder:FrozenEncoder",
     "run": "htc_gym.encoders.trained_run:RunEncoder",
 }
 
 
 def is_user_encoder(encoder: str) -> bool:
+    """Whether the name is `module:Class` or `file.py:Class`, and not a built-in `NAME` or `NAME:MODEL`."""
     name, colon, _ = encoder.partition(":")
     return bool(colon) and name not in _ENCODERS
 
@@ -43,21 +45,34 @@ def encoder_class(encoder: str) -> type[Encoder]:
 
 
 def make_encoder(config: EnvConfig, taxonomy: Taxonomy) -> Encoder:
-    """An encoder that is not yet fitted. `NAME:MODEL` is short for the option `model`."""
-    kind, options = encoder_class(config.encoder), config.encoder_options
+    """Return an encoder that is not yet fitted."""
+    kind = encoder_class(config.encoder)
+    options = config.encoder_options
     if not is_user_encoder(config.encoder):
-        name, colon, model = config.encoder.partition(":")
-        field = kind.Options.model_fields.get("model")
-        if colon and field is None:
-            raise InputError(f"the {name} encoder takes no model, but was given {model!r}")
-        if field and not model and "model" not in options and (colon or field.is_required()):
-            raise InputError(
-                f"the {name} encoder needs a name or a folder, as in {name}:{'RUN' if name == 'run' else 'MODEL'}"
-            )
-        # A run keeps the full path of a model's folder among its options, and so loads from any working directory.
-        if model and "model" not in options:
-            options = {"model": str(Path(model).resolve()) if Path(model).is_dir() else model} | options
+        options = _options_with_model(config, kind)
     encoder = kind(taxonomy, options, config.device)
     encoder.token_rules = config.token_rules
     encoder.keeps_documents = not isinstance(config, TrainConfig) or config.keep_documents
     return encoder
+
+
+def _options_with_model(config: EnvConfig, kind: type[Encoder]) -> dict[str, Any]:
+    """Return a built-in encoder's options. `NAME:MODEL` is short for the option `model`."""
+    options = config.encoder_options
+    name, colon, model = config.encoder.partition(":")
+    field = kind.Options.model_fields.get("model")
+    if field is None:
+        if colon:
+            raise InputError(f"the {name} encoder takes no model, but was given {model!r}")
+        return options
+    if "model" in options:
+        return options
+    if not model:
+        if colon or field.is_required():
+            placeholder = "RUN" if name == "run" else "MODEL"
+            raise InputError(f"the {name} encoder needs a name or a folder, as in {name}:{placeholder}")
+        return options
+    if Path(model).is_dir():
+        # A run keeps the full path of a model's folder among its options, and so loads from any working directory.
+        model = str(Path(model).resolve())
+    return {"model": model} | options

@@ -36,7 +36,7 @@ class RunEncoder(Encoder):
     def fit(self, train: Split) -> Features:
         run = read_run(Path(self.options.model))
         weights = run.agent["agent"].get("weights", {})
-        base = {name.partition("base.")[2]: array for name, array in weights.items() if name.startswith("base.")}
+        base = {name.removeprefix("base."): array for name, array in weights.items() if name.startswith("base.")}
         if not base:
             raise InputError(
                 f"{self.options.model} trained no network that reads documents. Use its encoder, {run.config.encoder}"
@@ -50,7 +50,8 @@ class RunEncoder(Encoder):
         embeddings = np.zeros((len(documents), self._network.size), np.float32)
         for rows in track(chunks(np.arange(len(documents)), _BATCH), "embedding"):
             read = self._inner.reader(self._inner.transform(documents.take(rows)), self._backend)
-            embedding = self._network(read(self._backend.arange(len(rows)))).embedding
+            observations = read(self._backend.arange(len(rows)))
+            embedding = self._network(observations).embedding
             embeddings[rows] = torch.nn.functional.normalize(embedding).clamp(-1, 1).cpu().numpy()
         return embeddings
 
@@ -66,7 +67,8 @@ class RunEncoder(Encoder):
             raise InputError(f"run:RUN imports no code, but that run has the encoder {config.encoder}")
         if self.options.model_folder:
             config = with_model_folder(config, Path(self.options.model_folder))
-        self._state, self._backend = state, Backend(resolve_device(self.device))
+        self._state = state
+        self._backend = Backend(resolve_device(self.device))
         self._inner = make_encoder(config, Taxonomy(state["edges"]))
         self._inner.set_state(state["encoder"])
         with seeded(0, torch.device("cpu")):

@@ -1,9 +1,11 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from htc_gym.encoders.cache import cached, read_only_cache
+from htc_gym.encoders import cache
+from htc_gym.encoders.cache import cached, encoders_digest, read_only_cache
 from tests.helpers import succeed
 
 
@@ -52,3 +54,19 @@ def test_a_read_only_cache_serves_entries_and_adds_none():
     with read_only_cache():
         assert (fetch("old", 8)[1], fetch("new", 8)[1]) == (7, 8)
     assert [fetch("new", 9)[1], fetch("new", 10)[1]] == [9, 9]
+
+
+def test_an_entry_of_another_format_is_not_read(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(cache, "FORMAT_VERSION", 2)
+        fetch("key", 7)
+    assert fetch("key", 8)[1] == 8
+
+
+@pytest.mark.parametrize("folder", ["encoders", "evidence", "sparse", "utils"])
+def test_the_digest_changes_with_the_code_that_computes_features(folder, monkeypatch):
+    before = encoders_digest()
+    changed = Path(cache.__file__).parents[1] / folder / "__init__.py"
+    read_bytes = Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda path: b"changed" if path == changed else read_bytes(path))
+    assert encoders_digest.__wrapped__() != before

@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from htc_gym import HTCClassifier, load
+from htc_gym import load
 from htc_gym.encoders.tokens import tokenize
-from tests.helpers import succeed
+from htc_gym.training.train import resolve_config, train
+from tests.helpers import succeed, write_jsonl
 
 CASES = Path(__file__).parents[1] / "io" / "cases"
 BOOK = "\u0915\u093f\u0924\u093e\u092c"
@@ -45,9 +46,11 @@ def test_a_mark_alone_can_decide_the_label_and_a_run_keeps_its_rules(marks, sett
     rng, labels = np.random.default_rng(0), [*"abc"] * 40
     fillers = [rng.choice(["in", "for", "the", "box", "use", "new"], 4) for _ in labels]
     texts = [" ".join([*words[:2], marks[row % 3], *words[2:]]) for row, words in enumerate(fillers)]
+    rows = [{"text": text, "labels": [label]} for text, label in zip(texts, labels, strict=True)]
+    data = write_jsonl(tmp_path / "rows.jsonl", rows[:90])
+    config = resolve_config(settings | {"data": data, "epochs": 3})
     for rules in (1, 2):
-        model = HTCClassifier(**settings, settings={"token_rules": rules, "epochs": 3}).fit(texts[:90], labels[:90])
-        model.save(tmp_path / str(rules))
+        train(config.model_copy(update={"token_rules": rules}), tmp_path / str(rules))
         score = load(tmp_path / str(rules)).score(texts[90:], labels[90:])
         assert score == 1 if rules == 2 else score < 0.6
 

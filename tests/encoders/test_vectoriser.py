@@ -34,7 +34,8 @@ def test_the_commonest_terms_are_kept_and_a_labels_words_come_before_their_equal
 
 
 def test_a_pair_is_found_without_its_words_but_not_across_two_texts():
-    vectoriser = Vectoriser({"terms": "words", "vocabulary": ["a", "a b"], "idf": np.ones(2, np.float32)})
+    state = {"terms": "words", "vocabulary": ["a", "a b"], "idf": np.ones(2, np.float32), "token_rules": 2}
+    vectoriser = Vectoriser(state)
     assert vectoriser.count([["a", "b", "a"], ["b"], []]).toarray().tolist() == [[2, 1], [0, 0], [0, 0]]
 
 

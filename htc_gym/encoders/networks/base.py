@@ -1,4 +1,4 @@
-"""What every base model provides."""
+"""What every base model provides, and the default one: a hidden layer over whatever a frozen encoder gives."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
@@ -25,7 +26,7 @@ class Network(nn.Module, ABC):
     """Embeds documents, and gives every label a logit: the paper's flat component.
 
     Attributes:
-        gives_probabilities: Whether its logits stand for chances, rather than for a decision that it has made itself.
+        gives_probabilities: Whether its logits stand for probabilities, and not for a decision that it made itself.
     """
 
     gives_probabilities = True
@@ -54,7 +55,9 @@ class Network(nn.Module, ABC):
     def forward(self, observations: dict[str, Tensor]) -> Reading: ...
 
     def label_logits(self, states: Tensor) -> Tensor:
-        return self.flat(states if self._flat_shapes_embedding else states.detach())
+        if not self._flat_shapes_embedding:
+            states = states.detach()
+        return self.flat(states)
 
     def reading(self, embedding: Tensor) -> Reading:
         """Apply dropout and the flat layer to a `(B, size)` embedding."""
@@ -74,7 +77,8 @@ def word_table(words: int, size: int, vectors: np.ndarray | None) -> nn.Embeddin
     with torch.no_grad():
         table.weight.mul_(0.1)
         if vectors is not None:
-            table.weight.copy_(torch.where((given := torch.tensor(vectors)).isnan(), table.weight, given))
+            pretrained = torch.tensor(vectors)
+            table.weight.copy_(torch.where(pretrained.isnan(), table.weight, pretrained))
     return table
 
 
@@ -85,3 +89,53 @@ def weights_of(network: nn.Module) -> dict[str, np.ndarray]:
 
 def load_weights(network: nn.Module, weights: dict[str, np.ndarray]) -> None:
     network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+
+
+class SparseLayer(Network):
+    """A hidden layer over a sparse vector of unit length."""
+
+    def __init__(self, width: int, labels: int, config: TrainConfig) -> None:
+        super().__init__(config.document_size, labels, config)
+        self.bag = nn.EmbeddingBag(width, self.size, mode="sum", sparse=True)
+        nn.init.normal_(self.bag.weight, std=0.02)
+        self.bias = nn.Parameter(torch.zeros(self.size))
+
+    def forward(self, observations: dict[str, Tensor]) -> Reading:
+        indices = observations["indices"]  # (B, entries)
+        mask = indices > 0
+        counts = mask.sum(1)
+        values = self.dropout(observations["values"][mask])
+        summed = self.bag(indices[mask].long(), counts.cumsum(0) - counts, values)
+        return self.reading((summed + self.bias).relu())
+
+
+class WordBag(SparseLayer):
+    """A hidden layer over word ids, in which every word weighs the same."""
+
+    def forward(self, observations: dict[str, Tensor]) -> Reading:
+        ids = observations["document"]  # (B, tokens)
+        weight = (ids > 0).sum(1, keepdim=True).clamp(min=1) ** -0.5
+        return super().forward({"indices": ids, "values": weight.expand_as(ids)})
+
+
+class DenseLayer(Network):
+    """A hidden layer over a dense vector."""
+
+    def __init__(self, width: int, labels: int, config: TrainConfig) -> None:
+        super().__init__(config.document_size, labels, config)
+        self.layer = nn.Linear(width, self.size)
+        # Inputs have about unit length rather than unit variance, which the default scale assumes.
+        nn.init.normal_(self.layer.weight, std=0.3)
+
+    def forward(self, observations: dict[str, Tensor]) -> Reading:
+        return self.reading(self.layer(observations["document"]).relu())
+
+
+def layer_for(observed: dict[str, spaces.Box], labels: int, config: TrainConfig) -> Network:
+    """Return the hidden layer that suits an encoder's spaces."""
+    if "indices" in observed:
+        return SparseLayer(int(observed["indices"].high.max()) + 1, labels, config)
+    space = observed["document"]
+    if np.issubdtype(space.dtype, np.integer):
+        return WordBag(int(space.high.max()) + 1, labels, config)
+    return DenseLayer(space.shape[0], labels, config)

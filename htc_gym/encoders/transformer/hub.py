@@ -48,10 +48,11 @@ def describe_model(name: str, commit: str | None = None) -> State:
         raise InputError(f"{name} is an encoder-decoder. Choose an encoder, such as google-bert/bert-base-uncased")
     if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) <= len(tokenizer.all_special_ids):
         raise InputError(f"{name} has no tokenizer that can be used: it needs a tokenizer.json or a vocabulary file")
+    has_segments = "token_type_ids" in tokenizer.model_input_names and getattr(config, "type_vocab_size", 0) > 1
     description = {
         "tokenizer": tokenizer.backend_tokenizer.to_str(),
         "config": json.loads(config.to_json_string(use_diff=False)),
-        "segments": "token_type_ids" in tokenizer.model_input_names and getattr(config, "type_vocab_size", 0) > 1,
+        "segments": has_segments,
         "pad": tokenizer.pad_token_id or 0,
     }
     _refuse_fetched_kernels(config)
@@ -82,15 +83,10 @@ def pretrained_model(name: str, commit: str | None = None) -> Any:
 
 
 def blank_model(description: State) -> Any:
-    """The architecture, for saved weights to be loaded into."""
+    """Return the architecture, for saved weights to be loaded into."""
     transformers = require("transformers", "transformers", "a transformer encoder")
-    # These keys can name code to fetch, and a run folder may come from anyone.
-    config = {
-        key: value
-        for key, value in description["config"].items()
-        if not key.startswith("_") and not key.endswith(("implementation", "auto_map", "quantization_config"))
-    }
-    config = transformers.AutoConfig.for_model(**config)
+    settings = {key: value for key, value in description["config"].items() if not _may_name_code(key)}
+    config = transformers.AutoConfig.for_model(**settings)
     _refuse_fetched_kernels(config)
     return transformers.AutoModel.from_config(config, dtype=torch.float32, **_OWN_CODE_ONLY)
 
@@ -98,21 +94,26 @@ def blank_model(description: State) -> Any:
 @torch.no_grad()
 def is_causal(model: Any) -> bool:
     """Whether the first token's state ignores what follows it. No setting says so for every architecture."""
-    words = model.get_input_embeddings().weight.shape[0]
-    ids = torch.full((2, 8), words // 2, device=model.device)
-    ids[1, 1:] += 1
-    first, second = (model(input_ids=row[None]).last_hidden_state[0, 0] for row in ids)
+    vocabulary_size = model.get_input_embeddings().weight.shape[0]
+    ids = torch.full((2, 8), vocabulary_size // 2, device=model.device)
+    ids[1, 1:] += 1  # The two inputs share only their first token.
+    first = model(input_ids=ids[:1]).last_hidden_state[0, 0]
+    second = model(input_ids=ids[1:]).last_hidden_state[0, 0]
     return torch.allclose(first, second, rtol=0, atol=1e-6)
 
 
 @contextmanager
 def loading(name: str) -> Iterator[Any]:
-    """Quietly, since the report of a checkpoint's unused heads reads like an error."""
+    """Yield the transformers module, and turn a failure to load the model into an `InputError`.
+
+    Its log is silenced meanwhile, since the report of a checkpoint's unused heads reads like an error.
+    """
     transformers = require("transformers", "transformers", name)
     from huggingface_hub.utils import httpx
 
     logging = transformers.utils.logging
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    verbosity = logging.get_verbosity()
+    shows_bars = logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     if not sys.stderr.isatty():
         logging.disable_progress_bar()
@@ -132,8 +133,13 @@ def loading(name: str) -> Iterator[Any]:
         ) from None
     finally:
         logging.set_verbosity(verbosity)
-        if bars:
+        if shows_bars:
             logging.enable_progress_bar()
+
+
+def _may_name_code(key: str) -> bool:
+    """Whether a key of a model's config can name code to fetch. A run folder may come from anyone."""
+    return key.startswith("_") or key.endswith(("implementation", "auto_map", "quantization_config"))
 
 
 def _read_config(name: str, folder: Path) -> Any:
@@ -161,11 +167,17 @@ def _require_all_weights(name: str, report: dict[str, Any]) -> None:
 
 
 def _usable_positions(model: Any) -> int:
-    """RoBERTa and its relatives number tokens from just after the padding row of their position table."""
-    positions = getattr(model.config, "max_position_embeddings", None) or 0
-    table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
+    """Return the most tokens that the model has positions for."""
+    positions = getattr(model.config, "max_position_embeddings", None)
+    if not positions or positions < 0:
+        return NO_LIMIT
+    embeddings = getattr(model, "embeddings", None)
+    table = getattr(embeddings, "position_embeddings", None)
     padding = getattr(table, "padding_idx", None)
-    return NO_LIMIT if positions <= 0 else positions if padding is None else positions - padding - 1
+    if padding is None:
+        return positions
+    # RoBERTa and its relatives number tokens from just after the padding row of their position table.
+    return positions - padding - 1
 
 
 def _refuse_fetched_kernels(config: Any) -> None:

@@ -34,29 +34,37 @@ def first_states(model: Any, inputs: dict[str, Tensor]) -> Tensor:
     """Return the `(W, T, size)` states that the first layer reads."""
     states = word_vectors(model, inputs)
     # A small ELECTRA has narrower word vectors than states.
-    return model.embeddings_project(states) if hasattr(model, "embeddings_project") else states
+    if hasattr(model, "embeddings_project"):
+        return model.embeddings_project(states)
+    return states
 
 
 def run_layers(layers: Iterable[Any], states: Tensor, attended: Tensor) -> Tensor:
     """Pass `(W, T, size)` states through the layers. `attended` is bool `(W, T)`, and false for padding."""
-    mask = (~attended[:, None, None]).float() * -1e9
+    additive_mask = (~attended[:, None, None]).float() * -1e9
     with mixed_precision(states.device):
         for layer in layers:
-            states = layer.attention.output(_attend(layer.attention.self, states, mask), states)
+            context = _attend(layer.attention.self, states, additive_mask)
+            states = layer.attention.output(context, states)
             states = layer.output(layer.intermediate(states), states)
     return states.float()
 
 
 def training_precision(device: torch.device) -> AbstractContextManager:
     """bfloat16 on a CPU that has instructions for it. Prediction does without, since it rounds by the batch."""
-    found = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}  # An older torch may lack it
-    return torch.autocast("cpu", torch.bfloat16, enabled=device.type == "cpu" and bool(found.get("avx512_bf16")))
+    # An older torch lacks `get_capabilities`.
+    has_bfloat16 = hasattr(torch.cpu, "get_capabilities") and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.autocast("cpu", torch.bfloat16, enabled=device.type == "cpu" and has_bfloat16)
 
 
 def _attend(attention: Any, states: Tensor, mask: Tensor) -> Tensor:
-    parts = (part(states) for part in (attention.query, attention.key, attention.value))
-    heads = (part.unflatten(2, (attention.num_attention_heads, -1)).transpose(1, 2) for part in parts)
-    # A CPU's attention is slower in bfloat16, above all in its backward pass.
-    query, key, value = (part.float() if part.is_cpu else part for part in heads)
+    def heads_of(projection: Any) -> Tensor:
+        heads = projection(states).unflatten(2, (attention.num_attention_heads, -1)).transpose(1, 2)
+        # A CPU's attention is slower in bfloat16, above all in its backward pass.
+        return heads.float() if heads.is_cpu else heads
+
+    query = heads_of(attention.query)
+    key = heads_of(attention.key)
+    value = heads_of(attention.value)
     with torch.autocast("cpu", enabled=False):
         return scaled_dot_product_attention(query, key, value, mask).transpose(1, 2).flatten(2)

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 import torch
@@ -11,9 +11,9 @@ from torch import Tensor
 
 from htc_gym.corpus import Documents
 from htc_gym.encoders.transformer.embedder import Embedder
-from htc_gym.encoders.transformer.int8 import INT8_BATCH_TOKENS, Int8Layers
 from htc_gym.encoders.transformer.layers import first_states, run_layers
-from htc_gym.encoders.transformer.windows import batch_tokens
+from htc_gym.encoders.transformer.precision import INT8_BATCH_TOKENS, Int8Layers
+from htc_gym.encoders.transformer.windows import batch_tokens, group_by_tokens
 from htc_gym.utils.devices import to_device
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import track
@@ -45,17 +45,20 @@ class StoredStates(NamedTuple):
         """
         lengths = self.lengths[rows]
         kept = np.minimum(lengths, np.maximum(_FEWEST_KEPT, share * lengths)).astype(np.int64)
-        draws = rng.random((len(rows), lengths.max())) + (np.arange(lengths.max()) >= lengths[:, None])
+        # The tokens with the lowest draws are kept. Padding sorts last, and the first token first.
+        is_padding = np.arange(lengths.max()) >= lengths[:, None]
+        draws = rng.random(is_padding.shape) + is_padding
         draws[:, 0] = -1
         attended = np.arange(kept.max()) < kept[:, None]
-        values = self.values[self.starts[rows, None] + draws.argsort(1)[:, : kept.max()] * attended]
+        positions = draws.argsort(1)[:, : kept.max()] * attended
+        values = self.values[self.starts[rows, None] + positions]
         return States(rows, to_device(values, self.device).float(), to_device(attended, self.device))
 
     def in_order(self, rows: np.ndarray, share: float, rng: np.random.Generator) -> Iterator[States]:
         """Read the rows in batches of about one length."""
         rows = rows[np.argsort(self.lengths[rows], kind="stable")]
-        sizes = np.cumsum(self.lengths[rows]) // batch_tokens(self.device)
-        return (self.read(part, share, rng) for part in np.split(rows, np.flatnonzero(np.diff(sizes)) + 1))
+        for group in group_by_tokens(rows, self.lengths[rows], batch_tokens(self.device)):
+            yield self.read(group, share, rng)
 
 
 class LowerLayers:
@@ -67,43 +70,58 @@ class LowerLayers:
 
     def __init__(self, embedder: Embedder, tuned: int) -> None:
         self._windows, self._model = embedder.load()
-        self._depth = depth = max(len(self._model.encoder.layer) - tuned, 0)
-        self._int8 = Int8Layers(self._model, depth) if embedder.precision == "int8" and depth else None
-        self.above = self._model.encoder.layer[depth:]
-        self.size, self.device = self._model.config.hidden_size, self._model.device
+        self._depth = max(len(self._model.encoder.layer) - tuned, 0)
+        self._int8 = None
+        if embedder.precision == "int8" and self._depth:
+            self._int8 = Int8Layers(self._model, self._depth)
+        self.above = self._model.encoder.layer[self._depth :]
+        self.size = self._model.config.hidden_size
+        self.device = self._model.device
 
     @torch.no_grad()
     def read(self, documents: Documents) -> Iterator[States]:
         ids = list(self._windows.tokenize(documents, self._windows.size))
         tokens = INT8_BATCH_TOKENS if self._int8 else batch_tokens(self.device)
         for batch in self._windows.batches(ids, tokens, self.device):
-            rows, attended = batch.documents.cpu().numpy(), batch.inputs["attention_mask"].bool()
+            rows = batch.documents.cpu().numpy()
+            attended = batch.inputs["attention_mask"].bool()
             if self._int8:
                 values = self._int8(batch.inputs)
             else:
                 layers = self._model.encoder.layer[: self._depth]
                 values = run_layers(layers, first_states(self._model, batch.inputs), attended)
             # The upper layers do pay for padding, so they get smaller batches. The longest window comes first.
-            lengths, step = attended.sum(1).tolist(), max(1, batch_tokens(self.device) // attended.shape[1])
-            for at in range(0, len(rows), step):
-                part = slice(at, at + step), slice(lengths[at])
-                yield States(rows[part[0]], values[part], attended[part])
+            lengths = attended.sum(1).tolist()
+            step = max(1, batch_tokens(self.device) // attended.shape[1])
+            for start in range(0, len(rows), step):
+                part = slice(start, start + step)
+                longest = lengths[start]
+                yield States(rows[part], values[part, :longest], attended[part, :longest])
 
     @contextmanager
     def stored(self, documents: Documents) -> Iterator[StoredStates]:
         """Keep the documents' states in a temporary file, since those of a large corpus would not fit in memory."""
-        (starts, lengths), end = np.zeros((2, len(documents)), np.int64), 0
+        starts = np.zeros(len(documents), np.int64)
+        lengths = np.zeros(len(documents), np.int64)
+        written = 0
         with tempfile.TemporaryFile() as file:
-            for rows, values, attended in track(self.read(documents), "reading the lower layers"):
-                counted = attended.cpu().numpy()
-                lengths[rows] = counted.sum(1)
-                starts[rows], end = end + lengths[rows].cumsum() - lengths[rows], end + counted.sum()
-                try:
-                    file.write(values.half().cpu().numpy()[counted].data)
-                    file.flush()
-                except OSError as error:
-                    raise InputError(
-                        f"fine_tune cannot keep the model's states in {tempfile.gettempdir()}: {error.strerror}. "
-                        "Set TMPDIR to a folder with more room, or lower encoder_options.max_tokens"
-                    ) from None
-            yield StoredStates(np.memmap(file, np.float16, "r", shape=(end, self.size)), starts, lengths, self.device)
+            for batch in track(self.read(documents), "reading the lower layers"):
+                attended = batch.attended.cpu().numpy()
+                batch_lengths = attended.sum(1)
+                lengths[batch.rows] = batch_lengths
+                starts[batch.rows] = written + batch_lengths.cumsum() - batch_lengths
+                written += batch_lengths.sum()
+                _append(file, batch.values.half().cpu().numpy()[attended])
+            values = np.memmap(file, np.float16, "r", shape=(written, self.size))
+            yield StoredStates(values, starts, lengths, self.device)
+
+
+def _append(file: IO[bytes], values: np.ndarray) -> None:
+    try:
+        file.write(values.data)
+        file.flush()
+    except OSError as error:
+        raise InputError(
+            f"fine_tune cannot keep the model's states in {tempfile.gettempdir()}: {error.strerror}. "
+            "Set TMPDIR to a folder with more room, or lower encoder_options.max_tokens"
+        ) from None

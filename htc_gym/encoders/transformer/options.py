@@ -13,7 +13,7 @@ Precision = Literal["float32", "int8"]
 class Pin(Settings):
     """Which model a run was trained with, and how its folder said to use it.
 
-    The defaults check nothing, and are how runs that have no such record used every model.
+    The defaults check no file, and are the settings of a model whose folder gives none.
     """
 
     commit: str | None = None
@@ -38,7 +38,10 @@ class ModelOptions(Settings):
 
     @property
     def commit(self) -> str | None:
-        return (self.pinned and self.pinned.commit) or self.revision
+        """The commit that the run recorded, or else the revision that the user named."""
+        if self.pinned and self.pinned.commit:
+            return self.pinned.commit
+        return self.revision
 
 
 class HeadOptions(ModelOptions):
@@ -76,7 +79,11 @@ class TuningOptions(EmbeddingOptions):
     @field_validator("fine_tune", mode="before")
     @classmethod
     def _true_is_the_defaults(cls, value: Any) -> Any:
-        return {} if value is True else None if value is False else value
+        if value is True:
+            return {}
+        if value is False:
+            return None
+        return value
 
     @model_validator(mode="after")
     def _tuning_needs_a_model(self) -> Self:

@@ -20,12 +20,23 @@ from htc_gym.utils.progress import track
 
 # Over the model's width, this is the rate for two layers: 1e-3 for MiniLM. A few epochs need a high one.
 _RATE_TIMES_WIDTH = 0.4
-_BATCH, _BATCHES_SORTED_TOGETHER, _DROPOUT, _WARM_UP_SHARE = 32, 50, 0.1, 0.1
-_PROBE_BATCH, _PROBE_EPOCHS, _FEWEST_PROBE_STEPS, _PROBE_RATE, _PROBE_PENALTY = 256, 5, 200, 0.01, 100.0
+_BATCH = 32
+_BATCHES_SORTED_TOGETHER = 50
+_DROPOUT = 0.1
+_WARM_UP_SHARE = 0.1
+
+# The linear probe that the head starts from
+_PROBE_BATCH = 256
+_PROBE_EPOCHS = 5
+_FEWEST_PROBE_STEPS = 200
+_PROBE_RATE = 0.01
+_PROBE_PENALTY = 100.0
 # One token's state is noisier than the mean that the probe was fitted to, so the token head starts less sure.
 _TOKEN_SHRINKAGE = 0.6
+
 # Past this many labels, a step trains only its documents' own labels and the likeliest others of each.
-_MOST_LABELS, _HARD_NEGATIVES = 1000, 24
+_MOST_LABELS = 1000
+_HARD_NEGATIVES = 24
 
 
 class UpperLayers(nn.Module):
@@ -40,18 +51,23 @@ class UpperLayers(nn.Module):
 
     def __init__(self, lower: LowerLayers, head: str, labels: int) -> None:
         super().__init__()
-        self.layers, self._head = copy.deepcopy(lower.above), head
-        self.weight, self.bias = nn.Parameter(torch.zeros(labels, lower.size)), nn.Parameter(torch.zeros(labels))
+        self._head = head
+        self.layers = copy.deepcopy(lower.above)
+        self.weight = nn.Parameter(torch.zeros(labels, lower.size))
+        self.bias = nn.Parameter(torch.zeros(labels))
         self.register_buffer("centre", torch.zeros(lower.size))
         self.register_buffer("spread", torch.ones(()))
         self.to(lower.device).eval()  # The layers' own dropout stays off, since leaving tokens out takes its place.
 
     def forward(self, batch: States) -> tuple[Tensor, Tensor]:
         """Return the standardised `(B, T, size)` states of the tokens that count, and their `(B, T, 1)` shares."""
-        states, counted = run_layers(self.layers, batch.values, batch.attended), batch.attended[..., None].float()
+        states = run_layers(self.layers, batch.values, batch.attended)
+        counted = batch.attended[..., None].float()
         if self._head == "sequence":
-            states, counted = states[:, :1], counted[:, :1]
-        return (states - self.centre) / self.spread, counted / counted.sum(1, keepdim=True)
+            states = states[:, :1]
+            counted = counted[:, :1]
+        shares = counted / counted.sum(1, keepdim=True)
+        return (states - self.centre) / self.spread, shares
 
     @torch.no_grad()
     def embed(self, batch: States) -> Tensor:
@@ -74,22 +90,30 @@ class UpperLayers(nn.Module):
         if len(bias) > _MOST_LABELS:
             likeliest = self.logits((states * shares).sum(1), None).topk(_HARD_NEGATIVES).indices
             labels = np.union1d(gold.indices, likeliest.cpu().numpy())
-            places = to_device(labels, bias.device)
-            gold, weight, bias = gold[:, labels], weight.index_select(0, places), bias.index_select(0, places)
-        logits, targets = linear(dropout(states, _DROPOUT), weight, bias), to_device(gold.toarray(), bias.device)
+            gold = gold[:, labels]
+            indices = to_device(labels, bias.device)
+            weight = weight.index_select(0, indices)
+            bias = bias.index_select(0, indices)
+        logits = linear(dropout(states, _DROPOUT), weight, bias)
+        targets = to_device(gold.toarray(), bias.device)
         return ((softplus(logits) - logits * targets[:, None]) * shares).sum()
 
     def start_from_probe(self, embeddings: Tensor, gold: sparse.csr_array, rng: np.random.Generator) -> None:
         """Fit the head alone to the pretrained embeddings. A blank head would spend the few epochs spoiling them."""
-        count, device = len(embeddings), self.bias.device
+        count = len(embeddings)
+        device = self.bias.device
         self.centre = embeddings.mean(0)
         self.spread = (embeddings - self.centre).std().clamp(min=1e-6)
         embeddings = (embeddings - self.centre) / self.spread
+        priors = (gold.sum(axis=0) + 0.5) / (count + 1)
         with torch.no_grad():
-            self.bias.copy_(torch.as_tensor((gold.sum(axis=0) + 0.5) / (count + 1)).float().logit())
+            self.bias.copy_(torch.as_tensor(priors).float().logit())
 
-        epochs = max(_PROBE_EPOCHS, math.ceil(_FEWEST_PROBE_STEPS / math.ceil(count / _PROBE_BATCH)))
-        batches = [rows for _ in range(epochs) for rows in chunks(rng.permutation(count), _PROBE_BATCH)]
+        steps_per_epoch = math.ceil(count / _PROBE_BATCH)
+        epochs = max(_PROBE_EPOCHS, math.ceil(_FEWEST_PROBE_STEPS / steps_per_epoch))
+        batches = []
+        for _ in range(epochs):
+            batches += chunks(rng.permutation(count), _PROBE_BATCH)
         optimizer = torch.optim.Adam([self.bias], _PROBE_RATE, fused=True)
         optimizer.add_param_group({"params": [self.weight], "weight_decay": _PROBE_PENALTY / count})
         for rows in _steps(optimizer, batches, "fitting the head"):
@@ -108,27 +132,36 @@ class UpperLayers(nn.Module):
         title: str,
     ) -> None:
         """Train on these rows of `stored` and `gold`."""
-        batches = [part for _ in range(tuning.epochs) for part in _like_lengths(rows, stored.lengths, rng)]
-        # Each layer's steps add to the others', so more layers take smaller ones.
-        rate = tuning.learning_rate or _RATE_TIMES_WIDTH / len(self.centre) * min(1, 2 / len(self.layers))
+        batches = []
+        for _ in range(tuning.epochs):
+            batches += _batches_by_length(rows, stored.lengths, rng)
+        rate = tuning.learning_rate
+        if rate is None:
+            # Each layer's steps add to the others', so more layers take smaller ones.
+            rate = _RATE_TIMES_WIDTH / len(self.centre) * min(1, 2 / len(self.layers))
         optimizer = torch.optim.AdamW(self.parameters(), rate, fused=True)
-        for part in _steps(optimizer, batches, title):
-            (self.loss(stored.read(part, tuning.token_share, rng), gold[part]) / _BATCH).backward()
+        for batch_rows in _steps(optimizer, batches, title):
+            batch = stored.read(batch_rows, tuning.token_share, rng)
+            (self.loss(batch, gold[batch_rows]) / _BATCH).backward()
 
 
-def _like_lengths(rows: np.ndarray, lengths: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+def _batches_by_length(rows: np.ndarray, lengths: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
     """Return one epoch's batches, in random order. Those of a batch have about one length, and need little padding."""
-    pools = chunks(rng.permutation(rows), _BATCH * _BATCHES_SORTED_TOGETHER)
-    batches = [part for pool in pools for part in chunks(pool[np.argsort(lengths[pool], kind="stable")], _BATCH)]
-    return [batches[at] for at in rng.permutation(len(batches))]
+    batches = []
+    for pool in chunks(rng.permutation(rows), _BATCH * _BATCHES_SORTED_TOGETHER):
+        batches += chunks(pool[np.argsort(lengths[pool], kind="stable")], _BATCH)
+    return [batches[index] for index in rng.permutation(len(batches))]
 
 
 def _steps(optimizer: torch.optim.Optimizer, batches: list[np.ndarray], title: str) -> Iterator[np.ndarray]:
-    """Yield each batch, and then step on its gradients, at a rate that warms up and falls to nothing."""
-    rising, total = _WARM_UP_SHARE * len(batches), len(batches)
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda at: min((at + 1) / rising, (total - at) / (total - rising), 1)
-    )
+    """Yield each batch, and then step on its gradients. The learning rate has a linear warm-up and a linear decay."""
+    total = len(batches)
+    warm_up = _WARM_UP_SHARE * total
+
+    def rate_share(step: int) -> float:
+        return min((step + 1) / warm_up, (total - step) / (total - warm_up), 1)
+
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, rate_share)
     for rows in track(batches, title):
         yield rows
         optimizer.step()
