@@ -6,12 +6,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, count, pairwise
+from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
 
-from htc_gym.taxonomy import Taxonomy, leaves
+from htc_gym.taxonomy import Taxonomy, leaves, marked
 from htc_gym.utils import limits
 from htc_gym.utils.arrays import weighed_chunks
 from htc_gym.utils.errors import InputError, unknown
@@ -21,7 +21,7 @@ SPLITS = ("train", "dev", "test")
 _HELD_OUT_SHARES = {"test": 0.2, "dev": 0.1}
 _ENOUGH_TO_HOLD_OUT = 10
 _CHARACTERS_IN_BATCH = 2**22
-# Below this `share_with_peers`, most held-out documents have a label that nothing else can teach.
+# Below this `share_with_peers`, most held-out documents have a label that no training document has.
 ENOUGH_WITH_PEERS = 0.5
 
 
@@ -53,22 +53,34 @@ class Documents:
         return "texts" if self.vectors is None else "vectors"
 
     def take(self, rows: Sequence[int] | np.ndarray) -> "Documents":
-        def pick(items: list[str] | None) -> list[str] | None:
-            return None if items is None else [items[row] for row in rows]
+        """The documents at these rows, in that order."""
 
-        def pick_rows(matrix: sparse.csr_array | None) -> sparse.csr_array | None:
-            return None if matrix is None else matrix[np.asarray(rows, np.int64)]
+        def take_texts(texts: list[str] | None) -> list[str] | None:
+            if texts is None:
+                return None
+            return [texts[row] for row in rows]
 
-        ids = [self.ids[row] for row in rows]
-        return Documents(ids, pick(self.texts), pick(self.text_pairs), pick_rows(self.vectors), pick_rows(self.gaps))
+        def take_rows(matrix: sparse.csr_array | None) -> sparse.csr_array | None:
+            if matrix is None:
+                return None
+            return matrix[np.asarray(rows, np.int64)]
+
+        return Documents(
+            ids=[self.ids[row] for row in rows],
+            texts=take_texts(self.texts),
+            text_pairs=take_texts(self.text_pairs),
+            vectors=take_rows(self.vectors),
+            gaps=take_rows(self.gaps),
+        )
 
     def lengths(self) -> np.ndarray:
         """Int `(N,)`: the characters in each text with its pair, or the entries in each vector."""
         if self.vectors is not None:
             return np.diff(self.vectors.indptr)
         lengths = np.zeros(len(self), np.int64)
-        for texts in filter(None, (self.texts, self.text_pairs)):
-            lengths += np.fromiter(map(len, texts), np.int64, len(texts))
+        for texts in (self.texts, self.text_pairs):
+            if texts:
+                lengths += np.fromiter(map(len, texts), np.int64, len(texts))
         return lengths
 
     def batch_rows(self, size: int) -> list[np.ndarray]:
@@ -91,7 +103,10 @@ class Documents:
             raise InputError("this needs texts, but the documents are vectors")
         if self.text_pairs is None:
             return self.texts
-        return [f"{text}\n{pair}" if pair else text for text, pair in zip(self.texts, self.text_pairs, strict=True)]
+        full_texts = []
+        for text, pair in zip(self.texts, self.text_pairs, strict=True):
+            full_texts.append(f"{text}\n{pair}" if pair else text)
+        return full_texts
 
     def vectors_of_width(self, width: int) -> sparse.csr_array:
         """The vectors, padded or cut to `width` features: a file is only as wide as its largest index."""
@@ -103,7 +118,9 @@ class Documents:
 
     def gaps_of_width(self, width: int) -> sparse.csr_array:
         """The gaps, padded or cut to `width` features. Documents that cannot have any get an empty matrix."""
-        gaps = sparse.csr_array((len(self), width), dtype=bool) if self.gaps is None else self.gaps.copy()
+        if self.gaps is None:
+            return sparse.csr_array((len(self), width), dtype=bool)
+        gaps = self.gaps.copy()
         gaps.resize(len(self), width)
         return gaps
 
@@ -113,18 +130,26 @@ class Documents:
 
     @cached_property
     def _hashes(self) -> np.ndarray:
-        if (vectors := self.vectors) is None:
-            contents = (_with_plain_spaces(text).encode(errors="replace") for text in self.full_texts())
-        else:
-            indices, values = vectors.indices.astype("<i8"), vectors.data.astype("<f4")
-            contents = (indices[a:b].tobytes() + values[a:b].tobytes() for a, b in pairwise(vectors.indptr))
-        if self.gaps is not None:
-            missing = (self.gaps.indices[a:b].astype("<i8").tobytes() for a, b in pairwise(self.gaps.indptr))
-            contents = (content + columns for content, columns in zip(contents, missing, strict=True))
-        return np.frombuffer(b"".join(hashlib.sha256(content).digest()[:8] for content in contents), "<u8")
+        digests = (hashlib.sha256(content).digest()[:8] for content in self._hashed_contents())
+        return np.frombuffer(b"".join(digests), "<u8")
+
+    def _hashed_contents(self) -> Iterator[bytes]:
+        """The bytes that identify each document. Runs store their hashes, so these cannot change."""
+        if self.vectors is None:
+            for text in self.full_texts():
+                yield _with_plain_spaces(text).encode(errors="replace")
+            return
+        indices = self.vectors.indices.astype("<i8")
+        values = self.vectors.data.astype("<f4")
+        for row, (start, end) in enumerate(pairwise(self.vectors.indptr)):
+            content = indices[start:end].tobytes() + values[start:end].tobytes()
+            if self.gaps is not None:
+                content += np.array(marked(self.gaps, row), "<i8").tobytes()
+            yield content
 
     @staticmethod
     def join(parts: Sequence["Documents"]) -> "Documents":
+        """The documents of all the parts in turn. Vectors are padded to the widest."""
         ids = [name for part in parts for name in part.ids]
         if parts[0].vectors is not None:
             width = max(part.vectors.shape[1] for part in parts if part.vectors is not None)
@@ -133,9 +158,19 @@ class Documents:
                 return Documents(ids, vectors=vectors)
             gaps = sparse.vstack([part.gaps_of_width(width) for part in parts], format="csr")
             return Documents(ids, vectors=vectors, gaps=gaps)
-        texts = list(chain.from_iterable(part.texts or [] for part in parts))
-        pairs = list(chain.from_iterable(part.text_pairs or [""] * len(part) for part in parts))
-        return Documents(ids, texts, pairs if any(pairs) else None)
+        texts: list[str] = []
+        pairs: list[str] = []
+        for part in parts:
+            texts += part.texts or []
+            pairs += part.text_pairs or [""] * len(part)
+        return Documents.of_texts(ids, texts, pairs)
+
+    @staticmethod
+    def of_texts(ids: list[str], texts: list[str], pairs: list[str]) -> "Documents":
+        """Text documents, which count as pairs only if some second text is not empty."""
+        if any(pairs):
+            return Documents(ids, texts, pairs)
+        return Documents(ids, texts)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -194,23 +229,27 @@ class Corpus:
         """
         if not len(train):
             raise InputError("the corpus is empty: it has no training documents")
-        splits = {name: split for name, split in (("dev", dev), ("test", test)) if split is not None}
+        held_out = {"dev": dev, "test": test}
+        splits = {name: split for name, split in held_out.items() if split is not None}
         if any(split.documents.kind != train.documents.kind for split in splits.values()):
             raise InputError("the splits mix texts with vectors: all must hold the same kind of document")
-        if missing := [name for name in _HELD_OUT_SHARES if name not in splits]:
+        missing = [name for name in _HELD_OUT_SHARES if name not in splits]
+        if missing:
             assigned = _assign_splits(_split_keys(train.documents, by_text), missing, split_seed)
-            splits |= {name: train.take(np.flatnonzero(assigned == name)) for name in missing}
+            for name in missing:
+                splits[name] = train.take(np.flatnonzero(assigned == name))
             train = train.take(np.flatnonzero(assigned == "train"))
         corpus = cls(taxonomy, train, splits["dev"], splits["test"])
-        if shared := corpus.shared_texts():
+        shared = corpus.shared_texts()
+        if shared:
             log.warning("%d text(s) appear in more than one split, which can flatter held-out scores", shared)
         return corpus
 
     @classmethod
     def of_taxonomy(cls, taxonomy: Taxonomy) -> "Corpus":
-        """A corpus of texts that has none yet."""
-        nothing = Split(Documents([], []), sparse.csr_array((0, len(taxonomy)), dtype=bool))
-        return cls(taxonomy, nothing, nothing, nothing)
+        """A corpus for texts, in which every split is empty."""
+        empty = Split(Documents([], []), sparse.csr_array((0, len(taxonomy)), dtype=bool))
+        return cls(taxonomy, empty, empty, empty)
 
     def __len__(self) -> int:
         return sum(len(self.split(name)) for name in SPLITS)
@@ -218,11 +257,12 @@ class Corpus:
     @property
     def unlabelled(self) -> int:
         """How many documents are not labelled yet."""
-        return len(self.unlabelled_documents or ())
+        return 0 if self.unlabelled_documents is None else len(self.unlabelled_documents)
 
     def trained_on(self, splits: Sequence[str]) -> bytes:
         """The sorted hashes of the documents that a run learns from, eight bytes each. They reveal no text."""
-        return np.unique(np.concatenate([self.split(name).documents.hashes() for name in splits])).tobytes()
+        hashes = np.concatenate([self.split(name).documents.hashes() for name in splits])
+        return np.unique(hashes).tobytes()
 
     @cached_property
     def fingerprint(self) -> str:
@@ -230,7 +270,8 @@ class Corpus:
         splits = [(part.documents.fingerprint, matrix_digest(part.gold).hex()) for part in map(self.split, SPLITS)]
         if self.unlabelled_documents:
             splits.append((self.unlabelled_documents.fingerprint, "unlabelled"))
-        return hashlib.sha256(json.dumps([self.taxonomy.edges, self.taxonomy.names, splits]).encode()).hexdigest()
+        content = json.dumps([self.taxonomy.edges, self.taxonomy.names, splits])
+        return hashlib.sha256(content.encode()).hexdigest()
 
     def split(self, name: str) -> Split:
         if name not in SPLITS:
@@ -239,28 +280,30 @@ class Corpus:
 
     def require(self, name: str) -> Split:
         """The named split, or an error if it is empty."""
-        if not len(split := self.split(name)):
-            cause = (
-                "the corpus is too small to hold any documents out"
-                if len(self.train)
-                else "no document in it has a label"
-            )
-            raise InputError(f"the {name} split is empty: {cause}")
-        return split
+        split = self.split(name)
+        if len(split):
+            return split
+        if len(self.train):
+            raise InputError(f"the {name} split is empty: the corpus is too small to hold any documents out")
+        raise InputError(f"the {name} split is empty: no document in it has a label")
 
     def shared_texts(self) -> int:
         """How many texts are in more than one split."""
         if self.train.documents.kind != "texts":
             return 0
-        seen = Counter(text for name in SPLITS for text in set(self.split(name).documents.full_texts()) if text)
-        return sum(splits > 1 for splits in seen.values())
+        split_counts: Counter[str] = Counter()
+        for name in SPLITS:
+            split_counts.update(set(self.split(name).documents.full_texts()) - {""})
+        return sum(count > 1 for count in split_counts.values())
 
 
 def coverage(taxonomy: Taxonomy, gold: sparse.csr_array) -> float:
     """Estimate, from 0 to 1, how often a new document's labels are among those that the bool `(N, L)` gold uses."""
-    counts, is_leaf = taxonomy.deepest(gold).sum(axis=0), leaves(taxonomy)
-    # The second is a cautious Good-Turing estimate, which allows that some labels may hardly ever be used.
-    return float(max((counts[is_leaf] > 0).mean(), counts[counts > 1].sum() / (counts.sum() + 10)))
+    counts = taxonomy.deepest(gold).sum(axis=0)
+    share_of_leaves_used = (counts[leaves(taxonomy)] > 0).mean()
+    # A cautious Good-Turing estimate, which allows that some labels may hardly ever be used
+    good_turing = counts[counts > 1].sum() / (counts.sum() + 10)
+    return float(max(share_of_leaves_used, good_turing))
 
 
 def share_with_peers(taxonomy: Taxonomy, gold: sparse.csr_array) -> float:
@@ -270,6 +313,7 @@ def share_with_peers(taxonomy: Taxonomy, gold: sparse.csr_array) -> float:
 
 
 def matrix_digest(matrix: sparse.csr_array | None) -> bytes:
+    """A SHA-256 digest of a matrix's shape and its CSR arrays as they are stored."""
     digest = hashlib.sha256()
     if matrix is not None:
         for part in (np.array(matrix.shape), matrix.indptr, matrix.indices, matrix.data):
@@ -283,37 +327,64 @@ def _with_plain_spaces(text: str) -> str:
 
 
 def _split_keys(documents: Documents, by_text: bool) -> list[str]:
-    """What decides each document's split. Documents with the same key stay together."""
+    """The key that decides each document's split. Documents with the same key stay together."""
     if by_text and documents.texts is not None:
-        versions: dict[str, dict[str, int]] = defaultdict(dict)  # The different texts that share an id
-        keys = []
-        for name, text in zip(documents.ids, map(_with_plain_spaces, documents.full_texts()), strict=True):
-            if isinstance(name, RowNumber):
-                keys.append(f"text:{text}")
-            else:
-                known = versions[name := name.removesuffix(".0")]  # pandas may save the id 7 as 7.0.
-                keys.append(f"{known.setdefault(text, len(known))}:{name}")
+        keys = _keys_by_text(documents)
         # Holding out one of a handful of texts with all its copies would leave too little to learn from.
         if len(set(keys)) >= _ENOUGH_TO_HOLD_OUT:
             return keys
-    repeats: dict[str, Iterator[int]] = defaultdict(count)
-    return [f"{next(repeats[name])}:{name}" for name in documents.ids]
+    return _keys_by_id(documents)
+
+
+def _keys_by_text(documents: Documents) -> list[str]:
+    """The text of a document that has no id of its own. Otherwise its id, numbered by the texts that share the id."""
+    texts_by_id: dict[str, dict[str, int]] = defaultdict(dict)
+    keys = []
+    for name, full_text in zip(documents.ids, documents.full_texts(), strict=True):
+        text = _with_plain_spaces(full_text)
+        if isinstance(name, RowNumber):
+            keys.append(f"text:{text}")
+            continue
+        name = name.removesuffix(".0")  # pandas may save the id 7 as 7.0.
+        numbers = texts_by_id[name]
+        number = numbers.setdefault(text, len(numbers))
+        keys.append(f"{number}:{name}")
+    return keys
+
+
+def _keys_by_id(documents: Documents) -> list[str]:
+    """Each id, with the number of earlier documents that have it."""
+    repeats: dict[str, int] = defaultdict(int)
+    keys = []
+    for name in documents.ids:
+        keys.append(f"{repeats[name]}:{name}")
+        repeats[name] += 1
+    return keys
 
 
 def _assign_splits(keys: list[str], held_out: list[str], seed: int) -> np.ndarray:
     """Each document's split name, `(N,)`. It depends on the key alone, so adding or reordering rows moves no other."""
-    digests = (hashlib.sha256(f"{seed}:{key}".encode(errors="replace")).digest() for key in keys)
-    draws = np.array([int.from_bytes(digest[:6]) / 2**48 for digest in digests])
     assigned = np.full(len(keys), "train")
     if len(keys) < _ENOUGH_TO_HOLD_OUT:
         return assigned
+    draws = np.array([_uniform_hash(f"{seed}:{key}") for key in keys])
     start = 0.0
     for name in held_out:
-        assigned[(start <= draws) & (draws < start + _HELD_OUT_SHARES[name])] = name
-        start += _HELD_OUT_SHARES[name]
-    # In a small corpus the hash may miss a split, which then takes a document from the largest.
+        end = start + _HELD_OUT_SHARES[name]
+        assigned[(start <= draws) & (draws < end)] = name
+        start = end
+    # In a small corpus the hash may miss a split, which then takes one key from the split that has the most.
     for name in ("train", *held_out):
         if name not in assigned:
-            distinct = assigned[np.sort(np.unique(draws, return_index=True)[1])]
-            assigned[draws == draws[assigned == Counter(distinct).most_common(1)[0][0]].min()] = name
+            _, first_rows = np.unique(draws, return_index=True)
+            key_counts = Counter(assigned[np.sort(first_rows)])
+            largest, _ = key_counts.most_common(1)[0]
+            lowest_draw = draws[assigned == largest].min()
+            assigned[draws == lowest_draw] = name
     return assigned
+
+
+def _uniform_hash(key: str) -> float:
+    """A hash of a key as a number in [0, 1)."""
+    digest = hashlib.sha256(key.encode(errors="replace")).digest()
+    return int.from_bytes(digest[:6]) / 2**48

@@ -7,68 +7,94 @@ from scipy import sparse
 
 
 class Tally:
-    """Micro-, Macro- and Samples-F1 and their companions, over any number of batches in constant memory.
+    """Micro-, Macro- and Samples-F1 and related scores, over any number of batches in constant memory.
 
     Macro-F1 averages over all L labels. A ratio with nothing to count is 0, as with scikit-learn's
     `zero_division=0`. scikit-learn itself would take a taxonomy of one label for a binary task.
 
     Where no document has two gold labels there is also `accuracy`, and where they are `ordered`, `qwk` and `smd`.
-    Given the `cost` of a question, there are `questions`, the mean a document, and `return`, which is Samples-F1 less
-    their cost.
+    Given the `cost` of a question, there are `questions`, the mean per document, and `return`, which is Samples-F1
+    less their cost.
     """
 
     def __init__(self, labels: int, ordered: bool = False, cost: float | None = None) -> None:
-        self._cost, self._questions = cost, 0
-        self.documents, self._ordered, self._f1, self._exact, self._most = 0, ordered, 0.0, 0, 0
-        self._hits, self._predicted, self._gold = np.zeros((3, labels), np.int64)
+        self._ordered = ordered
+        self._cost = cost
+        self.documents = 0
+        self._questions = 0
+        self._f1_sum = 0.0
+        self._exact_matches = 0
+        self._most_gold_labels = 0
+        # Counts of documents for each label
+        self._true_positives = np.zeros(labels, np.int64)
+        self._predicted = np.zeros(labels, np.int64)
+        self._gold = np.zeros(labels, np.int64)
+        # The sum of the outer products of (1, predicted rank, gold rank), over the labelled documents
         self._moments = np.zeros((3, 3))
 
     def add(self, predicted: sparse.csr_array | np.ndarray, gold: sparse.csr_array, questions: int = 0) -> None:
         """Count one batch of bool `(N, L)` labels, and all the questions that were asked about it."""
+        predicted = sparse.csr_array(predicted, dtype=np.int32)
+        gold = sparse.csr_array(gold, dtype=np.int32)
+        true_positives = predicted * gold
+        self._true_positives += true_positives.sum(axis=0)
+        self._predicted += predicted.sum(axis=0)
+        self._gold += gold.sum(axis=0)
+
+        gold_sizes = gold.sum(axis=1)
+        f1_numerators = 2 * true_positives.sum(axis=1)
+        f1_denominators = predicted.sum(axis=1) + gold_sizes
+        self.documents += len(gold_sizes)
         self._questions += questions
-        predicted, gold = sparse.csr_array(predicted, dtype=np.int32), sparse.csr_array(gold, dtype=np.int32)
-        hits = predicted * gold
-        for total, part in ((self._hits, hits), (self._predicted, predicted), (self._gold, gold)):
-            total += part.sum(0)
-        twice, sizes = 2 * hits.sum(1), predicted.sum(1) + gold.sum(1)
-        self.documents += len(sizes)
-        self._f1 += float(ratio(twice, sizes).sum())
-        self._exact += int((twice == sizes).sum())
-        self._most = max(self._most, gold.sum(1).max(initial=0))
+        self._f1_sum += float(ratio(f1_numerators, f1_denominators).sum())
+        self._exact_matches += int((f1_numerators == f1_denominators).sum())
+        self._most_gold_labels = max(self._most_gold_labels, gold_sizes.max(initial=0))
         if self._ordered:
-            # A prediction stands at the mean of its labels, or with none in the middle of the scale.
-            scale, counts = np.arange(gold.shape[1]), predicted.sum(1)
-            ours = np.where(counts > 0, predicted @ scale / np.maximum(counts, 1), scale.mean())
-            points = np.c_[np.ones(len(ours)), ours, gold @ scale][gold.sum(1) > 0]
-            self._moments += points.T @ points
+            self._add_moments(predicted, gold)
 
     def scores(self) -> dict[str, float]:
-        hits, sizes = self._hits, self._predicted + self._gold
+        true_positives = self._true_positives
+        f1_denominators = self._predicted + self._gold
         scores = {
-            "micro_f1": ratio(2 * hits.sum(), sizes.sum()),
-            "macro_f1": ratio(2 * hits, sizes).mean(),
-            "samples_f1": self._f1 / self.documents,
-            "micro_precision": ratio(hits.sum(), self._predicted.sum()),
-            "micro_recall": ratio(hits.sum(), self._gold.sum()),
-            "exact_match": self._exact / self.documents,
+            "micro_f1": ratio(2 * true_positives.sum(), f1_denominators.sum()),
+            "macro_f1": ratio(2 * true_positives, f1_denominators).mean(),
+            "samples_f1": self._f1_sum / self.documents,
+            "micro_precision": ratio(true_positives.sum(), self._predicted.sum()),
+            "micro_recall": ratio(true_positives.sum(), self._gold.sum()),
+            "exact_match": self._exact_matches / self.documents,
         }
-        if self._most <= 1:
+        if self._most_gold_labels <= 1:
             scores["accuracy"] = scores["exact_match"]
         if self._cost is not None:
             scores["questions"] = self._questions / self.documents
             scores["return"] = scores["samples_f1"] - self._cost * scores["questions"]
-        return {key: float(value) for key, value in (scores | (self._agreement() if self._ordered else {})).items()}
+        if self._ordered:
+            scores |= self._agreement()
+        return {key: float(value) for key, value in scores.items()}
+
+    def _add_moments(self, predicted: sparse.csr_array, gold: sparse.csr_array) -> None:
+        """A prediction's rank is the mean of its labels' ranks, or the middle of the scale if it has no label."""
+        scale = np.arange(gold.shape[1])
+        sizes = predicted.sum(axis=1)
+        predicted_ranks = np.where(sizes > 0, ratio(predicted @ scale, sizes), scale.mean())
+        points = np.column_stack([np.ones(len(sizes)), predicted_ranks, gold @ scale])
+        labelled = points[gold.sum(axis=1) > 0]
+        self._moments += labelled.T @ labelled
 
     def _agreement(self) -> dict[str, float]:
-        """Quadratic weighted kappa, and the size of the standardised mean difference, over the labelled documents."""
-        if not (count := self._moments[0, 0]):
+        """Quadratic weighted kappa, and the absolute standardised mean difference, over the labelled documents."""
+        count = self._moments[0, 0]
+        if not count:
             return {"qwk": 0.0, "smd": 0.0}
         means = self._moments[0, 1:] / count
         covariance = (self._moments[1:, 1:] / count - np.outer(means, means)).round(12)
-        gap, spread = abs(means[0] - means[1]), covariance.trace()
-        by_chance = spread + gap**2
-        # With no spread to divide by, the mean difference is given in steps of the scale.
-        return {"qwk": 2 * covariance[0, 1] / by_chance if by_chance else 0.0, "smd": gap / (np.sqrt(spread / 2) or 1)}
+        mean_difference = abs(means[0] - means[1])
+        total_variance = covariance.trace()
+        expected_disagreement = total_variance + mean_difference**2
+        kappa = 2 * covariance[0, 1] / expected_disagreement if expected_disagreement else 0.0
+        # With no variance to divide by, the mean difference is given in steps of the scale.
+        deviation = np.sqrt(total_variance / 2) if total_variance else 1.0
+        return {"qwk": kappa, "smd": mean_difference / deviation}
 
 
 def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
@@ -90,12 +116,16 @@ def selection_score(scores: Mapping[str, float]) -> float:
 
     Where questions have a cost it is always the reward, which counts that cost.
     """
-    keys = ("mean_reward", "return") if "questions" in scores else ("qwk", "mean_reward", "samples_f1")
+    keys = ["mean_reward", "return"] if "questions" in scores else ["qwk", "mean_reward", "samples_f1"]
     return next(scores[key] for key in keys if key in scores)
 
 
 def describe_scores(scores: Mapping[str, float]) -> str:
-    asked = ", after {questions:.2f} questions" if "questions" in scores else ""
+    """The main scores in one line, for the log."""
     if "qwk" in scores:
-        return ("accuracy {accuracy:.3f}, kappa {qwk:.3f}" + asked).format_map(scores)
-    return ("Micro-F1 {micro_f1:.3f}, Macro-F1 {macro_f1:.3f}, Samples-F1 {samples_f1:.3f}" + asked).format_map(scores)
+        template = "accuracy {accuracy:.3f}, kappa {qwk:.3f}"
+    else:
+        template = "Micro-F1 {micro_f1:.3f}, Macro-F1 {macro_f1:.3f}, Samples-F1 {samples_f1:.3f}"
+    if "questions" in scores:
+        template += ", after {questions:.2f} questions"
+    return template.format_map(scores)

@@ -38,9 +38,14 @@ def plain_spaces(label: str) -> str:
 
 def split_path(label: Label) -> tuple[str, ...]:
     """Split `A > B` into its names. The sign needs a space on both sides, so `>50K` stays one name."""
-    if isinstance(label, str):
-        label = tuple(_BETWEEN_STEPS.split(label.strip())) if ">" in label else (label,)
-    return tuple(filter(None, map(clean_label, label)))
+    steps: Sequence[str]
+    if not isinstance(label, str):
+        steps = label
+    elif ">" in label:
+        steps = _BETWEEN_STEPS.split(label.strip())
+    else:
+        steps = [label]
+    return tuple(filter(None, map(clean_label, steps)))
 
 
 def indicator(rows: Sequence[Iterable[int]], width: int) -> sparse.csr_array:
@@ -52,7 +57,7 @@ def indicator(rows: Sequence[Iterable[int]], width: int) -> sparse.csr_array:
 
 
 def marked(matrix: sparse.csr_array, row: int) -> list[int]:
-    """The columns of one row's entries. It is far quicker than indexing the matrix."""
+    """The column indices of one row's stored entries. It is far quicker than indexing the matrix."""
     return matrix.indices[matrix.indptr[row] : matrix.indptr[row + 1]].tolist()
 
 
@@ -103,86 +108,79 @@ class Taxonomy:
         descriptions: Mapping[str, str] | None = None,
         synonyms: Mapping[str, Iterable[str]] | None = None,
     ) -> None:
-        pairs: dict[tuple[str, str], None] = {}
-        known = {""}
-        for above, below in edges:
-            pair = ("" if above is None else clean_label(str(above)), clean_label(str(below)))
-            pairs[pair] = None
-            known.update(pair)
-            check_label_count(len(known) - 1)
-        if not pairs:
-            raise InputError("the taxonomy has no labels")
-        listed = {child for _, child in pairs}
-        if "" in listed:
-            raise InputError("the taxonomy has a label with an empty id")
-        self.edges: list[tuple[str, str]] = []
-        for parent, child in pairs:
-            if parent and parent not in listed:
-                listed.add(parent)
-                self.edges.append(("", parent))
-            self.edges.append((parent, child))
-
+        self.edges = _with_root_edges(_clean_edges(edges))
         self.labels = list(dict.fromkeys(child for _, child in self.edges))
-        self.index = {label: i for i, label in enumerate(self.labels)}
-        self._build_matrices()
-        self.names = [clean_label(name) or label for label, name in self._for_each_label(names)]
-        self.descriptions = [clean_label(text) for _, text in self._for_each_label(descriptions)]
-        self.synonyms = [
-            _other_names(given, name)
-            for name, (_, given) in zip(self.names, self._for_each_label(synonyms), strict=True)
-        ]
+        self.index = {label: position for position, label in enumerate(self.labels)}
+
+        self.children = self._build_children()
+        self.parents = self.children[:-1].T.tocsr()
+        self.levels = self._find_levels()
+        self.lineage = self._build_lineage()
+
+        given_names = self._in_label_order(names)
+        self.names = [clean_label(name) or label for label, name in zip(self.labels, given_names, strict=True)]
+        self.descriptions = [clean_label(text) for text in self._in_label_order(descriptions)]
+        given_synonyms = self._in_label_order(synonyms)
+        self.synonyms = [_other_names(others, name) for name, others in zip(self.names, given_synonyms, strict=True)]
         self.aliases = dict(aliases or {})
         self.derived = False
 
-    def _for_each_label(self, values: Mapping[str, Any] | None) -> list[tuple[str, Any]]:
-        """Pair each label id with its value, or with "" if it has none."""
+    def _in_label_order(self, values: Mapping[str, Any] | None) -> list[Any]:
+        """Each label's value, or "" if it has none."""
         cleaned = {clean_label(str(label)): value for label, value in (values or {}).items()}
-        return [(label, cleaned.get(label) or "") for label in self.labels]
+        return [cleaned.get(label) or "" for label in self.labels]
 
-    def _build_matrices(self) -> None:
-        """Set `levels`, `children`, `parents` and `lineage` from the edges."""
-        root = len(self.labels)
-        above = np.array([self.index.get(parent, root) for parent, _ in self.edges])
-        below = np.array([self.index[child] for _, child in self.edges])
-        self.children = sparse.csr_array((np.ones(len(above), bool), (above, below)), (root + 1, root))
-        self.parents = self.children[:-1].T.tocsr()
-        self.levels = self._find_levels()
+    def _build_children(self) -> sparse.csr_array:
+        root = len(self)
+        parents = np.array([self.index.get(parent, root) for parent, _ in self.edges])
+        children = np.array([self.index[child] for _, child in self.edges])
+        return sparse.csr_array((np.ones(len(self.edges), bool), (parents, children)), (root + 1, root))
+
+    def _build_lineage(self) -> sparse.csr_array:
+        """Collect each label's ancestors from the top level down. The limit is checked before the memory is used."""
         # A label and its ancestors are at least as many as its level, and in a tree just as many.
         _check_ancestors(self.levels.sum())
-        lineage: list[set[int]] = [set() for _ in range(root)]
+        lineage: list[set[int]] = [set() for _ in self.labels]
         links = 0
         for level in range(1, self.depth + 1):
-            parents = {label: marked(self.parents, label) for label in np.flatnonzero(self.levels == level).tolist()}
-            _check_ancestors(links + sum(len(lineage[first]) for first, *_ in filter(None, parents.values())))
-            for label, own in parents.items():
-                lineage[label] = {label}.union(*(lineage[parent] for parent in own))
+            labels = np.flatnonzero(self.levels == level).tolist()
+            parents_of = {label: marked(self.parents, label) for label in labels}
+            fewest_new_links = sum(len(lineage[parents[0]]) for parents in parents_of.values() if parents)
+            _check_ancestors(links + fewest_new_links)
+            for label, parents in parents_of.items():
+                lineage[label].add(label)
+                for parent in parents:
+                    lineage[label] |= lineage[parent]
                 links += len(lineage[label])
                 _check_ancestors(links)
-        self.lineage = indicator(lineage, root)
+        return indicator(lineage, len(self))
 
     def _find_levels(self) -> np.ndarray:
         """Go down from the root a level at a time. A label is reached once all its parents are."""
         levels = np.zeros(len(self), np.int64)
-        for level in range(1, limits.DEPTH + 1):
-            is_open = levels == 0
-            levels[is_open & ~(self.parents @ is_open)] = level
-            if levels.all():
+        unreached = np.ones(len(self), bool)
+        for level in range(1, limits.DEPTH + 2):
+            is_ready = unreached & ~(self.parents @ unreached)
+            if not is_ready.any():
+                raise InputError(f"the taxonomy has a cycle: {' -> '.join(self._find_cycle(unreached))}")
+            levels[is_ready] = level
+            unreached &= ~is_ready
+            if level <= limits.DEPTH and not unreached.any():
                 return levels
-        # Each label that is left has a parent that is left, unless it lies just below the deepest level allowed.
-        is_open = levels == 0
-        if (is_open & ~(self.parents @ is_open)).any():
-            raise InputError(_TOO_DEEP)
-        raise InputError(f"the taxonomy has a cycle: {' -> '.join(self._cycle(is_open))}")
+        raise InputError(_TOO_DEEP)
 
-    def _cycle(self, is_open: np.ndarray) -> list[str]:
-        """Climb through open labels until one comes again. The list ends with the label that it starts with."""
-        label = int(is_open.argmax())
-        climbed: dict[int, int] = {}
-        while label not in climbed:
-            climbed[label] = len(climbed)
-            label = next(parent for parent in marked(self.parents, label) if is_open[parent])
-        cycle = [self.labels[each] for each in reversed([*climbed, label][climbed[label] :])]
-        return cycle if len(cycle) <= limits.DEPTH + 1 else [*cycle[:20], "...", cycle[0]]
+    def _find_cycle(self, unreached: np.ndarray) -> list[str]:
+        """Follow `unreached` parents until a label repeats. The list ends with the label that it starts with."""
+        label = int(unreached.argmax())
+        step_of: dict[int, int] = {}
+        while label not in step_of:
+            step_of[label] = len(step_of)
+            label = next(parent for parent in marked(self.parents, label) if unreached[parent])
+        upwards = [*step_of, label][step_of[label] :]
+        cycle = [self.labels[position] for position in reversed(upwards)]
+        if len(cycle) > limits.DEPTH + 1:
+            return [*cycle[:20], "...", cycle[0]]
+        return cycle
 
     @classmethod
     def from_paths(cls, paths: Iterable[Label]) -> "Taxonomy":
@@ -225,7 +223,9 @@ class Taxonomy:
             ['Shoes', 'Boots', 'Bags']
         """
         join = PATH_SEPARATOR.join
-        return cls([(join(node[:-1]), join(node)) for node in nodes], {join(node): node[-1] for node in nodes}, aliases)
+        edges = [(join(node[:-1]), join(node)) for node in nodes]
+        names = {join(node): node[-1] for node in nodes}
+        return cls(edges, names, aliases)
 
     def with_edges(self, edges: Iterable[tuple[str | None, str]]) -> "Taxonomy":
         """Build a smaller or larger taxonomy that keeps what this one knows about each label.
@@ -257,7 +257,8 @@ class Taxonomy:
         return len(self.labels)
 
     def __repr__(self) -> str:
-        return f"Taxonomy({len(self)} labels, {'tree' if self.is_tree else 'DAG'}, depth {self.depth})"
+        shape = "tree" if self.is_tree else "DAG"
+        return f"Taxonomy({len(self)} labels, {shape}, depth {self.depth})"
 
     @property
     def depth(self) -> int:
@@ -279,21 +280,33 @@ class Taxonomy:
             Positions in `labels`: none if the label is unknown, and several if it is ambiguous.
         """
         steps = split_path(label)
-        whole = PATH_SEPARATOR.join(steps)
-        for key in (clean_label(label) if isinstance(label, str) else whole, whole, self.aliases.get(whole)):
+        path = PATH_SEPARATOR.join(steps)
+        as_typed = clean_label(label) if isinstance(label, str) else path
+        for key in (as_typed, path, self.aliases.get(path)):
             if key in self.index:
                 return [self.index[key]]
-        if (plain := plain_spaces(whole)) in self._by_plain_id:
-            return [self._by_plain_id[plain]]
+        plain_path = plain_spaces(path)
+        if plain_path in self._by_plain_id:
+            return [self._by_plain_id[plain_path]]
         if self.derived or not steps:
             return []  # A derived taxonomy matches whole paths only: a new `Other` is not `Shoes > Other`.
-        steps = tuple(map(plain_spaces, steps))
-        found = self._by_name.get(steps[0], [])
+        positions = self._follow_path([plain_spaces(step) for step in steps])
+        if positions:
+            return positions
+        return self._by_name.get(plain_path, [])  # A name may itself hold ` > `.
+
+    def _follow_path(self, steps: list[str]) -> list[int]:
+        """The labels at the end of a path of ids and names. Those for which it starts at the top are preferred."""
+        positions = self._by_name.get(steps[0], [])
         for step in steps[1:]:
-            found = [child for child in self._by_name.get(step, []) if any((up, child) in self._links for up in found)]
-        if len(found) > 1:
-            found = [label for label in found if self.levels[label] == len(steps)] or found
-        return found or self._by_name.get(plain, [])
+            parents = positions
+            named = self._by_name.get(step, [])
+            positions = [child for child in named if any((parent, child) in self._links for parent in parents)]
+        if len(positions) > 1:
+            from_top = [position for position in positions if self.levels[position] == len(steps)]
+            if from_top:
+                return from_top
+        return positions
 
     def find(self, label: Label) -> int:
         """Find the one label that a document's label means.
@@ -307,14 +320,17 @@ class Taxonomy:
         Raises:
             InputError: If no label matches, or several do. The message names the nearest label, or the choices.
         """
-        found, shown = self.matches(label), PATH_SEPARATOR.join(split_path(label))
-        if not found:
-            nearest = _suggest_code(shown, [*self.labels, *self.aliases]) or suggest(shown, [*self.labels, *self.names])
-            raise UnknownLabel(f"unknown label {shown[:200]!r}: it is not in the taxonomy.{nearest}")
-        if len(found) > 1:
-            choices = " or ".join(repr(self.labels[label]) for label in found[:5])
-            raise InputError(f"the label {shown!r} could be {choices}. Give its id or its whole path")
-        return found[0]
+        positions = self.matches(label)
+        if len(positions) == 1:
+            return positions[0]
+        path = PATH_SEPARATOR.join(split_path(label))
+        if positions:
+            choices = " or ".join(repr(self.labels[position]) for position in positions[:5])
+            raise InputError(f"the label {path!r} could be {choices}. Give its id or its whole path")
+        hint = _suggest_code(path, [*self.labels, *self.aliases])
+        if not hint:
+            hint = suggest(path, [*self.labels, *self.names])
+        raise UnknownLabel(f"unknown label {path[:200]!r}: it is not in the taxonomy.{hint}")
 
     def close(self, labels: sparse.csr_array | np.ndarray) -> sparse.csr_array:
         """Add every label's ancestors to some label sets.
@@ -361,8 +377,8 @@ class Taxonomy:
         Returns:
             Float `(N, L)`. Each value is the maximum over the label and its descendants.
         """
-        below = self.lineage.tocsc()
-        return np.maximum.reduceat(scores[:, below.indices], below.indptr[:-1], axis=1)
+        descendants = self.lineage.tocsc()
+        return np.maximum.reduceat(scores[:, descendants.indices], descendants.indptr[:-1], axis=1)
 
     @cached_property
     def _by_plain_id(self) -> dict[str, int]:
@@ -372,9 +388,9 @@ class Taxonomy:
     def _by_name(self) -> dict[str, list[int]]:
         """The positions of the labels that have each id or name."""
         positions = defaultdict(list)
-        for position, pair in enumerate(zip(self.labels, self.names, strict=True)):
-            for name in set(map(plain_spaces, pair)):
-                positions[name].append(position)
+        for position, (label, name) in enumerate(zip(self.labels, self.names, strict=True)):
+            for key in {plain_spaces(label), plain_spaces(name)}:
+                positions[key].append(position)
         return dict(positions)
 
     @cached_property
@@ -389,18 +405,23 @@ def leaves(taxonomy: Taxonomy) -> np.ndarray:
 
 
 def path_to(taxonomy: Taxonomy, label: int, preferred: Container[int] = ()) -> list[int]:
-    """One way down to a label, through `preferred` parents where it has several."""
+    """One path from the top level to a label, through `preferred` parents where it has several."""
     path = [label]
-    while parents := marked(taxonomy.parents, path[0]):
-        path.insert(0, next((parent for parent in parents if parent in preferred), parents[0]))
+    parents = marked(taxonomy.parents, label)
+    while parents:
+        chosen = next((parent for parent in parents if parent in preferred), parents[0])
+        path.insert(0, chosen)
+        parents = marked(taxonomy.parents, chosen)
     return path
 
 
 def without_parents(taxonomy: Taxonomy, labels: Iterable[str]) -> list[int]:
     """The positions of those of one document's labels that have no child among them, in the order given."""
     positions = [taxonomy.index[label] for label in labels]
-    parents = {parent for each in positions for parent in marked(taxonomy.parents, each)}
-    return [each for each in positions if each not in parents]
+    parents: set[int] = set()
+    for position in positions:
+        parents.update(marked(taxonomy.parents, position))
+    return [position for position in positions if position not in parents]
 
 
 def path_nodes(paths: Iterable[Label]) -> list[tuple[str, ...]]:
@@ -411,8 +432,10 @@ def path_nodes(paths: Iterable[Label]) -> list[tuple[str, ...]]:
         if len(steps) > limits.DEPTH:
             raise InputError(_TOO_DEEP)
         check_label_length(PATH_SEPARATOR.join(steps))
-        known = next((depth for depth in range(len(steps), 0, -1) if steps[:depth] in nodes), 0)
-        for depth in range(known + 1, len(steps) + 1):
+        known_depth = len(steps)
+        while known_depth and steps[:known_depth] not in nodes:
+            known_depth -= 1
+        for depth in range(known_depth + 1, len(steps) + 1):
             nodes[steps[:depth]] = None
             links += depth
         check_label_count(len(nodes))
@@ -421,7 +444,7 @@ def path_nodes(paths: Iterable[Label]) -> list[tuple[str, ...]]:
 
 
 def check_label_count(labels: int) -> None:
-    """Readers call this as they go, so that a huge file is refused before it is read to its end."""
+    """Refuse too many labels. Readers call this as they go, so that a huge file is not read to its end."""
     if labels > limits.LABELS:
         raise InputError(f"the taxonomy has more than {limits.LABELS:,} labels, which is the limit")
 
@@ -435,6 +458,35 @@ def check_label_length(label: str) -> None:
         )
 
 
+def _clean_edges(edges: Iterable[tuple[str | None, str]]) -> list[tuple[str, str]]:
+    """The distinct edges in order, with clean ids and "" for the root."""
+    distinct: dict[tuple[str, str], None] = {}
+    ids = {""}
+    for parent, child in edges:
+        parent_id = "" if parent is None else clean_label(str(parent))
+        edge = (parent_id, clean_label(str(child)))
+        distinct[edge] = None
+        ids.update(edge)
+        check_label_count(len(ids) - 1)
+    if not distinct:
+        raise InputError("the taxonomy has no labels")
+    if not all(child for _, child in distinct):
+        raise InputError("the taxonomy has a label with an empty id")
+    return list(distinct)
+
+
+def _with_root_edges(edges: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Add an edge from the root to each label that is never a child, just before that label's first edge."""
+    has_parent = {child for _, child in edges}
+    rooted = []
+    for parent, child in edges:
+        if parent and parent not in has_parent:
+            has_parent.add(parent)
+            rooted.append(("", parent))
+        rooted.append((parent, child))
+    return rooted
+
+
 def _check_ancestors(links: int) -> None:
     if links > limits.ANCESTOR_LINKS:
         raise InputError(f"the labels have more than {limits.ANCESTOR_LINKS:,} ancestors in all, which is the limit")
@@ -442,26 +494,33 @@ def _check_ancestors(links: int) -> None:
 
 def _suggest_code(number: str, codes: Iterable[str]) -> str:
     """A sentence that names the codes which a spreadsheet would turn into `number`, or nothing if there are none."""
-    value = _without_idle_zeros(number)
-    found = [repr(code) for code in codes if value is not None and _without_idle_zeros(code) == value]
-    if not found:
+    digits = _significant_digits(number)
+    if digits is None:
         return ""
-    return f" Did you mean {' or '.join(found[:5])}? A spreadsheet drops a code's zeros unless its column is text."
+    same = [repr(code) for code in codes if _significant_digits(code) == digits]
+    if not same:
+        return ""
+    return f" Did you mean {' or '.join(same[:5])}? A spreadsheet drops a code's zeros unless its column is text."
 
 
-def _without_idle_zeros(code: str) -> tuple[str, str] | None:
-    """The digits before and after the point or comma of a code that passes for a number, such as 01.10."""
+def _significant_digits(code: str) -> tuple[str, str] | None:
+    """The digits before and after the point or comma, without outer zeros, if a code such as 01.10 is a number."""
     match = re.fullmatch(r"([0-9]+)(?:[.,]([0-9]+))?", code)
-    return (match[1].lstrip("0"), (match[2] or "").rstrip("0")) if match else None
+    if match is None:
+        return None
+    whole, fraction = match.groups(default="")
+    return whole.lstrip("0"), fraction.rstrip("0")
 
 
 def _other_names(synonyms: Iterable[str], name: str) -> tuple[str, ...]:
-    # A lone string is one synonym, and not a sequence of letters.
-    cleaned = map(clean_label, [synonyms] if isinstance(synonyms, str) else synonyms)
+    if isinstance(synonyms, str):
+        synonyms = [synonyms]  # A lone string is one synonym, and not a sequence of letters.
+    cleaned = map(clean_label, synonyms)
     return tuple(dict.fromkeys(synonym for synonym in cleaned if synonym and synonym != name))
 
 
 def _natural_key(name: str) -> tuple[list[str | int], str]:
     """A sort key that ignores case and compares runs of digits as numbers."""
-    parts = re.split(r"([0-9]{1,18})", name.casefold())
-    return [int(part) if i % 2 else part for i, part in enumerate(parts)], name
+    parts: list[Any] = re.split(r"([0-9]{1,18})", name.casefold())
+    parts[1::2] = [int(digits) for digits in parts[1::2]]
+    return parts, name
