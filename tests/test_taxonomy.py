@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from htc_gym import InputError, Taxonomy
-from htc_gym.taxonomy import indicator
-from tests.helpers import SHOP, label_sets, taxonomies, with_ancestors
+from htc_gym.taxonomy import UnknownLabel, indicator
+from tests.helpers import SHOP, label_sets, refuse, taxonomies, with_ancestors
+from tests.io.reading import CASES
 
 
 def test_labels_keep_the_order_of_the_child_column():
@@ -62,3 +63,17 @@ def test_a_capped_score_is_the_least_in_its_lineage(taxonomy):
     scores = np.random.default_rng(0).random((1, len(taxonomy)))
     expected = [min(scores[0, taxonomy.index[a]] for a in with_ancestors(taxonomy, [b])) for b in taxonomy.labels]
     assert taxonomy.cap_by_parents(scores)[0].tolist() == expected
+
+
+def test_a_code_without_its_leading_zero_is_an_error_that_names_the_code():
+    refuse("Did you mean '0110'?", "inspect", CASES / "zero-docs.csv", "--taxonomy", CASES / "zero-tax.csv")
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [("1.1", "'01.10'"), ("1,1", "'01.10'"), ("2", "'02.00' or '002'"), ("110.0", "'0110'"), ("1.13", "'1.11'")],
+)
+def test_the_hint_names_the_codes_of_the_same_value(typed, meant):
+    taxonomy = Taxonomy(("", code) for code in ["1.11", "01.10", "02.00", "002", "0110", "1100"])
+    with pytest.raises(UnknownLabel, match=rf"Did you mean {meant}\?"):
+        taxonomy.find(typed)

@@ -7,7 +7,9 @@ import platformdirs
 
 
 def data_home() -> Path:
-    return Path(os.environ.get("HTC_GYM_DATA") or platformdirs.user_cache_dir("htc-gym")).expanduser()
+    """The folder that HTC_GYM_DATA names, or else the user's cache folder for htc-gym."""
+    folder = os.environ.get("HTC_GYM_DATA") or platformdirs.user_cache_dir("htc-gym")
+    return Path(folder).expanduser()
 
 
 def advice(dataset: str, where: str) -> str:

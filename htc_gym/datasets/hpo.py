@@ -18,26 +18,33 @@ _FEWEST_DESCENDANTS = 50
 
 
 def load(split_seed: int) -> Corpus:
+    """The labels are the abnormalities with many descendants, and the documents are the others that are defined."""
     import networkx as nx  # It is slow to import, and every command imports this module.
 
     terms = {term.id: term for term in read_terms(_ontology_file())}
     graph = nx.DiGraph((parent, term.id) for term in terms.values() for parent in term.parents)
-    below = sorted(nx.descendants(graph, _PHENOTYPIC_ABNORMALITY))
-    labels = {name: terms[name] for name in below if len(nx.descendants(graph, name)) >= _FEWEST_DESCENDANTS}
-    edges = [
-        (None if parent == _PHENOTYPIC_ABNORMALITY else parent, label.id)
-        for label in labels.values()
-        for parent in label.parents
-        if parent in labels or parent == _PHENOTYPIC_ABNORMALITY
-    ]
+    abnormalities = [terms[name] for name in sorted(nx.descendants(graph, _PHENOTYPIC_ABNORMALITY))]
+    labels = {term.id: term for term in abnormalities if len(nx.descendants(graph, term.id)) >= _FEWEST_DESCENDANTS}
+    edges = []
+    for label in labels.values():
+        for parent in label.parents:
+            if parent == _PHENOTYPIC_ABNORMALITY:
+                edges.append(("", label.id))
+            elif parent in labels:
+                edges.append((parent, label.id))
     taxonomy = Taxonomy(edges, {label.id: label.name for label in labels.values()})
 
-    ids, texts, gold = [], [], []
-    for name in below:
-        if name not in labels and terms[name].definition and (above := nx.ancestors(graph, name) & labels.keys()):
-            ids.append(name)
-            texts.append(f"{terms[name].name}. {terms[name].definition}")
-            gold.append([taxonomy.index[label] for label in above])
+    ids = []
+    texts = []
+    gold = []
+    for term in abnormalities:
+        if term.id in labels or not term.definition:
+            continue
+        ancestors = nx.ancestors(graph, term.id) & labels.keys()
+        if ancestors:
+            ids.append(term.id)
+            texts.append(f"{term.name}. {term.definition}")
+            gold.append([taxonomy.index[label] for label in ancestors])
     everything = Split(Documents(ids, texts), indicator(gold, len(taxonomy)))
     return Corpus.from_splits(taxonomy, everything, split_seed=split_seed)
 

@@ -19,6 +19,8 @@ _LARGEST_XML = 64 * 2**20
 
 
 class Item(NamedTuple):
+    """One document with its labels."""
+
     id: str
     text: str
     labels: Sequence[str]
@@ -26,33 +28,39 @@ class Item(NamedTuple):
 
 
 def split_of(items: Sequence[Item], taxonomy: Taxonomy) -> Split:
-    pairs = [item.text_pair for item in items]
-    documents = Documents([item.id for item in items], [item.text for item in items], pairs if any(pairs) else None)
-    return Split(documents, indicator([map(taxonomy.find, item.labels) for item in items], len(taxonomy)))
+    documents = Documents.of_texts(
+        ids=[item.id for item in items],
+        texts=[item.text for item in items],
+        pairs=[item.text_pair for item in items],
+    )
+    gold = indicator([map(taxonomy.find, item.labels) for item in items], len(taxonomy))
+    return Split(documents, gold)
 
 
 def restrict_taxonomy(whole: Taxonomy, kept: set[str]) -> Taxonomy:
-    """The taxonomy of these labels alone, which must hold their own ancestors."""
-    return whole.with_edges(edge for edge in whole.edges if edge[1] in kept)
+    """The taxonomy of the `kept` labels alone, which must include their ancestors."""
+    return whole.with_edges((parent, child) for parent, child in whole.edges if child in kept)
 
 
-def draw(name: str, purpose: str) -> bytes:
-    """A document's place in a shuffle that depends on nothing but its id."""
+def shuffle_key(name: str, purpose: str) -> bytes:
+    """A sort key that shuffles documents by nothing but their ids. Each `purpose` gives another order."""
     return hashlib.sha256(f"{purpose}:{name}".encode()).digest()
 
 
 def train_and_test(
     items: Sequence[Item], test_share: float, split_seed: int, taxonomy: Taxonomy
 ) -> tuple[Split, Split]:
-    ordered, cut = sorted(items, key=lambda item: draw(item.id, f"split {split_seed}")), round(test_share * len(items))
-    return split_of(ordered[cut:], taxonomy), split_of(ordered[:cut], taxonomy)
+    shuffled = sorted(items, key=lambda item: shuffle_key(item.id, f"split {split_seed}"))
+    test_size = round(test_share * len(items))
+    return split_of(shuffled[test_size:], taxonomy), split_of(shuffled[:test_size], taxonomy)
 
 
 def find(folder: Path, *patterns: str) -> list[Path]:
     """The files that match the first pattern with any, in the folder or in the one that an archive unpacks to."""
     for pattern in patterns:
-        found = [*folder.glob(pattern), *folder.glob(f"*/{pattern}")]
-        if files := sorted(path for path in found if path.is_file() and not path.name.startswith(".")):
+        paths = [*folder.glob(pattern), *folder.glob(f"*/{pattern}")]
+        files = sorted(path for path in paths if path.is_file() and not path.name.startswith("."))
+        if files:
             return files
     return []
 
@@ -61,18 +69,21 @@ def xml_files(folder: Path) -> Iterator[tuple[str, bytes]]:
     """The name and content of every XML file below `folder`, and of those in its zip and tar archives."""
     for entry in sorted(folder.iterdir()):
         name = entry.name.lower()
+        if name.startswith((".", "__macosx")):
+            continue
         try:
-            if name.startswith((".", "__macosx")):
-                continue
             if entry.is_dir():
-                yield from (
-                    () if entry.is_symlink() and folder.resolve().is_relative_to(entry.resolve()) else xml_files(entry)
-                )
+                is_loop = entry.is_symlink() and folder.resolve().is_relative_to(entry.resolve())
+                if not is_loop:
+                    yield from xml_files(entry)
             elif name.endswith(".xml"):
                 _check_size(str(entry), entry.stat().st_size)
                 yield str(entry), entry.read_bytes()
-            elif name.endswith((".zip", ".tgz", ".tar.gz", ".tar.xz", ".tar")):
-                yield from _archived(entry)
+            # Archives are read in memory, so the names in them never become paths on disk.
+            elif name.endswith(".zip"):
+                yield from _xml_in_zip(entry)
+            elif name.endswith((".tgz", ".tar.gz", ".tar.xz", ".tar")):
+                yield from _xml_in_tar(entry)
         except (*READ_ERRORS, tarfile.TarError) as error:
             if is_out_of_memory(error):
                 raise
@@ -89,24 +100,34 @@ def parse_xml(name: str, content: bytes) -> Element:
 
 
 def text_of(elements: Sequence[Element]) -> str:
-    return "\n".join(filter(None, (" ".join("".join(element.itertext()).split()) for element in elements)))
+    """A line for each element that holds any text, with single spaces between its words."""
+    lines = []
+    for element in elements:
+        words = "".join(element.itertext()).split()
+        if words:
+            lines.append(" ".join(words))
+    return "\n".join(lines)
 
 
-def _archived(path: Path) -> Iterator[tuple[str, bytes]]:
-    """The XML files in an archive. They are read in memory, so their names never become paths on disk."""
-    if path.suffix.lower() == ".zip":
-        with zipfile.ZipFile(path) as zipped:
-            check_unpacked(path, sum(member.file_size for member in zipped.infolist()))
-            for member in zipped.infolist():
-                if _is_xml(member.filename):
-                    _check_size(name := f"{path}/{member.filename}", member.file_size)
-                    yield name, zipped.read(member)
-        return
+def _xml_in_zip(path: Path) -> Iterator[tuple[str, bytes]]:
+    with zipfile.ZipFile(path) as archive:
+        check_unpacked(path, sum(member.file_size for member in archive.infolist()))
+        for member in archive.infolist():
+            if _is_xml(member.filename):
+                name = f"{path}/{member.filename}"
+                _check_size(name, member.file_size)
+                yield name, archive.read(member)
+
+
+def _xml_in_tar(path: Path) -> Iterator[tuple[str, bytes]]:
     with tarfile.open(path) as archive:
-        for entry in archive:
-            check_unpacked(path, entry.offset_data + entry.size)
-            if entry.isfile() and _is_xml(entry.name) and (file := archive.extractfile(entry)):
-                _check_size(name := f"{path}/{entry.name}", entry.size)
+        for member in archive:
+            check_unpacked(path, member.offset_data + member.size)
+            if member.isfile() and _is_xml(member.name):
+                name = f"{path}/{member.name}"
+                _check_size(name, member.size)
+                file = archive.extractfile(member)
+                assert file is not None
                 yield name, file.read()
 
 

@@ -13,7 +13,7 @@ from htc_gym.corpus import Corpus, Documents, Split
 from htc_gym.datasets.home import advice, data_home
 from htc_gym.datasets.publishers import Item, find, parse_xml, restrict_taxonomy, split_of, text_of, xml_files
 from htc_gym.io.documents.corpus_files import taxonomy_file
-from htc_gym.io.documents.lyrl2004 import find_qrels, read_qrels, read_tokens
+from htc_gym.io.documents.line_formats import find_qrels, read_qrels, read_tokens
 from htc_gym.io.taxonomies import read_taxonomy
 from htc_gym.io.text import plain_name
 from htc_gym.taxonomy import Taxonomy
@@ -35,56 +35,81 @@ Options = Settings
 
 
 def holds(folder: Path) -> bool:
-    return bool(find(folder, "lyrl2004_tokens*")) or any(
-        b"<newsitem" in content for _, content in islice(xml_files(folder), 20)
-    )
+    if find(folder, "lyrl2004_tokens*"):
+        return True
+    return any(b"<newsitem" in content for _, content in islice(xml_files(folder), 20))
 
 
 def read(folder: Path, options: Settings, split_seed: int) -> Corpus:
     """Read the tokens or articles in LYRL2004's chronological split. A qrels file overrides the articles' labels."""
-    qrels = find_qrels(folder)
-    codes = None if qrels is None else read_qrels(qrels)
-    if tokens := find(folder, "lyrl2004_tokens*.dat*"):
-        if codes is None:
-            raise InputError(f"{folder} has token files, but not their labels: put rcv1-v2.topics.qrels beside them")
-        # A file may lie beside its own .gz.
-        files = {plain_name(file): file for file in tokens}.values()
-        items = [Item(name, text, codes.get(name, [])) for file in files for _, name, text in read_tokens(file)]
-    else:
-        items = [item if codes is None else item._replace(labels=codes.get(item.id, [])) for item in _articles(folder)]
-        items = list({item.id: item for item in items if item.labels}.values())
-    if odd := [item.id for item in items if not (item.id.isascii() and item.id.isdigit())]:
-        raise InputError(f"{folder}: a document's id must be a number, not {odd[0][:40]!r}")
-    taxonomy = _hierarchy(folder, sorted({code for item in items for code in item.labels}))
+    items = _read_items(folder)
+    for item in items:
+        if not (item.id.isascii() and item.id.isdigit()):
+            raise InputError(f"{folder}: a document's id must be a number, not {item.id[:40]!r}")
+    taxonomy = _read_hierarchy(folder, sorted({code for item in items for code in item.labels}))
     items.sort(key=lambda item: int(item.id))
-    count = sum(int(item.id) <= _LAST_TRAINING_ID for item in items)
-    if not count:
+    train_size = sum(int(item.id) <= _LAST_TRAINING_ID for item in items)
+    if not train_size:
         raise InputError(f"{folder} has none of the training documents, whose ids go up to {_LAST_TRAINING_ID}")
-    test = split_of(items[count:], taxonomy) if count < len(items) else None
-    return Corpus.from_splits(taxonomy, split_of(items[:count], taxonomy), test=test, split_seed=split_seed)
+    test = None
+    if train_size < len(items):
+        test = split_of(items[train_size:], taxonomy)
+    train = split_of(items[:train_size], taxonomy)
+    return Corpus.from_splits(taxonomy, train, test=test, split_seed=split_seed)
+
+
+def _read_items(folder: Path) -> list[Item]:
+    qrels = find_qrels(folder)
+    codes_by_id = None if qrels is None else read_qrels(qrels)
+    token_files = find(folder, "lyrl2004_tokens*.dat*")
+    if not token_files:
+        return _labelled_articles(folder, codes_by_id)
+    if codes_by_id is None:
+        raise InputError(f"{folder} has token files, but not their labels: put rcv1-v2.topics.qrels beside them")
+    distinct_files = {plain_name(file): file for file in token_files}  # A file may lie beside its own .gz.
+    items = []
+    for file in distinct_files.values():
+        for document in read_tokens(file):
+            items.append(Item(document.id, document.text, codes_by_id.get(document.id, [])))
+    return items
+
+
+def _labelled_articles(folder: Path, codes_by_id: dict[str, list[str]] | None) -> list[Item]:
+    """One article for each id, without those that have no label."""
+    articles = {}
+    for article in _articles(folder):
+        if codes_by_id is not None:
+            article = article._replace(labels=codes_by_id.get(article.id, []))
+        if article.labels:
+            articles[article.id] = article
+    return list(articles.values())
 
 
 def _articles(folder: Path) -> Iterator[Item]:
     for name, content in track(xml_files(folder), "reading articles"):
-        if (root := parse_xml(name, content)).tag == "newsitem":
-            codes = [code.get("code", "") for code in root.findall("metadata/codes[@class='bip:topics:1.0']/code")]
-            yield Item(
-                root.get("itemid", ""),
-                text_of([*root.findall("headline"), *root.findall("text/p")]),
-                [*filter(None, codes)],
-            )
+        root = parse_xml(name, content)
+        if root.tag != "newsitem":
+            continue
+        text = text_of([*root.findall("headline"), *root.findall("text/p")])
+        topics = root.findall("metadata/codes[@class='bip:topics:1.0']/code")
+        codes = [topic.attrib["code"] for topic in topics if topic.get("code")]
+        yield Item(root.get("itemid", ""), text, codes)
 
 
-def _hierarchy(folder: Path, codes: list[str]) -> Taxonomy:
+def _read_hierarchy(folder: Path, codes: list[str]) -> Taxonomy:
+    """The folder's own taxonomy file, else the published hierarchy, else the tree that the `codes` spell."""
     if not codes:
         raise InputError(f"{folder}: no document has a label")
-    if given := taxonomy_file(folder):
-        return read_taxonomy(given)
-    if not (published := find(folder, "rcv1.topics.hier.orig*")):
+    own_file = taxonomy_file(folder)
+    if own_file is not None:
+        return read_taxonomy(own_file)
+    published = find(folder, "rcv1.topics.hier.orig*")
+    if not published:
         return topic_taxonomy(codes)
     # It lists codes that no document has, which the benchmark leaves out.
     whole = read_taxonomy(published[0])
-    used = {whole.labels[label] for label in whole.lineage[[whole.find(code) for code in codes]].indices}
+    positions = [whole.find(code) for code in codes]
+    used = {whole.labels[label] for label in whole.lineage[positions].indices}
     return restrict_taxonomy(whole, used)
 
 
@@ -109,14 +134,18 @@ def is_downloaded(file: Path) -> bool:
 def topic_taxonomy(codes: list[str]) -> Taxonomy:
     """The tree that the codes spell: C151 is under its longest prefix C15, which is under its letter's CCAT."""
 
-    def parent(code: str) -> str | None:
+    def parent_of(code: str) -> str | None:
         prefixes = [code[:end] for end in range(len(code) - 1, 1, -1)]
-        return next((other for other in [*prefixes, f"{code[0]}CAT"] if other in codes and other != code), None)
+        for candidate in [*prefixes, f"{code[0]}CAT"]:
+            if candidate in codes and candidate != code:
+                return candidate
+        return None
 
-    return Taxonomy((parent(code), code) for code in codes)
+    return Taxonomy((parent_of(code), code) for code in codes)
 
 
 def _fetch(subset: str) -> tuple[list[str], Split]:
+    """The topic codes, and the vectors and labels of "train" or "test"."""
     import sklearn.datasets
 
     # fetch_rcv1 takes no timeout, and would wait for minutes on a network that drops packets.
@@ -131,7 +160,8 @@ def _fetch(subset: str) -> tuple[list[str], Split]:
         ) from None
     finally:
         socket.setdefaulttimeout(previous)
-    documents = Documents(
-        [str(name) for name in bunch.sample_id], vectors=sparse.csr_array(bunch.data, dtype=np.float32)
-    )
-    return [str(code) for code in bunch.target_names], Split(documents, sparse.csr_array(bunch.target, dtype=bool))
+    codes = [str(code) for code in bunch.target_names]
+    ids = [str(name) for name in bunch.sample_id]
+    vectors = sparse.csr_array(bunch.data, dtype=np.float32)
+    gold = sparse.csr_array(bunch.target, dtype=bool)
+    return codes, Split(Documents(ids, vectors=vectors), gold)

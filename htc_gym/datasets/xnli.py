@@ -17,6 +17,7 @@ WHERE = (
     "https://cims.nyu.edu/~sbowman/multinli. Put multinli_1.0_train.jsonl, xnli.dev.jsonl and xnli.test.jsonl"
 )
 LABELS = ["entailment", "neutral", "contradiction"]
+_NO_AGREEMENT = "-"  # The label of a pair whose labellers did not agree
 
 
 class Options(Settings):
@@ -33,39 +34,45 @@ def holds(folder: Path) -> bool:
 
 def read(folder: Path, options: Options, split_seed: int) -> Corpus:
     language = options.language
-    wanted = {
+    patterns_by_split = {
         "train": [f"multinli.train.{language}.tsv*", "multinli_1.0_train.jsonl*", "multinli_1.0_train.txt*"],
         "dev": ["xnli.dev.jsonl*", "xnli.dev.tsv*"],
         "test": ["xnli.test.jsonl*", "xnli.test.tsv*"],
     }
-    splits = []
-    for name, patterns in wanted.items():
-        if not (files := find(folder, *patterns, *(f"*/{pattern}" for pattern in patterns))):
+    splits = {}
+    for name, patterns in patterns_by_split.items():
+        deeper_patterns = [f"*/{pattern}" for pattern in patterns]
+        files = find(folder, *patterns, *deeper_patterns)
+        if not files:
             raise InputError(f"{folder} has no file for the {name} split. {WHERE} in that folder")
-        if not (items := list(_pairs(files[0], language))):
+        items = list(_pairs(files[0], language))
+        if not items:
             raise InputError(f"{files[0]} has no labelled pair in the language {language!r}")
-        splits.append(split_of(items, taxonomy()))
-    return Corpus.from_splits(taxonomy(), *splits)  # type: ignore[arg-type]
+        splits[name] = split_of(items, taxonomy())
+    return Corpus.from_splits(taxonomy(), splits["train"], splits["dev"], splits["test"])
 
 
 def _pairs(path: Path, language: str) -> Iterator[Item]:
-    records = stream_records(path) if plain_name(path).suffix == ".jsonl" else _tab_separated(path)
+    is_json = plain_name(path).suffix == ".jsonl"
+    records = stream_records(path) if is_json else _tab_separated(path)
     for row, (line, record) in enumerate(records):
         # The translated training files have names of their own.
-        first, second, label = (
-            record.get(key, record.get(other))
-            for key, other in (("sentence1", "premise"), ("sentence2", "hypo"), ("gold_label", "label"))
-        )
-        label = "contradiction" if label == "contradictory" else label
-        if not isinstance(first, str) or not isinstance(second, str) or label not in (*LABELS, "-"):
+        premise = record.get("sentence1", record.get("premise"))
+        hypothesis = record.get("sentence2", record.get("hypo"))
+        label = record.get("gold_label", record.get("label"))
+        if label == "contradictory":
+            label = "contradiction"
+        if not isinstance(premise, str) or not isinstance(hypothesis, str) or label not in (*LABELS, _NO_AGREEMENT):
             raise line_error(path, line, f"expected sentence1, sentence2 and a gold_label of {', '.join(LABELS)}")
-        # "-" marks a pair whose labellers did not agree.
-        if label != "-" and record.get("language", language) == language:
-            yield Item(str(record.get("pairID", row)), first, [label], second)
+        if label != _NO_AGREEMENT and record.get("language", language) == language:
+            yield Item(str(record.get("pairID", row)), premise, [label], hypothesis)
 
 
 def _tab_separated(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     """Read a TSV file as records. These files never quote a cell, so the `csv` module would misread their quotes."""
     lines = stream_lines(path, keep_tabs=True)
-    names = next(lines, (0, ""))[1].split("\t")
-    return ((line, dict(zip(names, map(str.strip, content.split("\t")), strict=False))) for line, content in lines)
+    _, header = next(lines, (0, ""))
+    names = header.split("\t")
+    for line, content in lines:
+        cells = [cell.strip() for cell in content.split("\t")]
+        yield line, dict(zip(names, cells, strict=False))

@@ -7,21 +7,25 @@ T = TypeVar("T")
 
 _CHARACTERS = 2**24
 # Columns are detected from the first batch, so it has this many rows however long they are.
-_FEWEST_FIRST = 200
+_FEWEST_IN_FIRST_BATCH = 200
 
 
 def batches(items: Iterable[T], size: int | None) -> Iterator[list[T]]:
     """Yield lists of `size` items, or fewer long ones. With no `size`, or no items, there is just one list."""
+    if not size:
+        yield list(items)
+        return
     batch: list[T] = []
     characters = 0
-    for number, item in enumerate(items if size else []):
-        if len(batch) == size or (characters >= _CHARACTERS and number >= _FEWEST_FIRST):
+    for number, item in enumerate(items):
+        is_too_long = characters >= _CHARACTERS and number >= _FEWEST_IN_FIRST_BATCH
+        if len(batch) == size or is_too_long:
             yield batch
             batch = []
             characters = 0
         batch.append(item)
         characters += _characters(item)
-    yield batch if size else list(items)
+    yield batch
 
 
 def _characters(value: Any) -> int:
@@ -30,4 +34,6 @@ def _characters(value: Any) -> int:
         return len(value)
     if isinstance(value, dict):
         return sum(map(_characters, value.values()))
-    return sum(map(_characters, value)) if isinstance(value, (list, tuple)) else 0
+    if isinstance(value, (list, tuple)):
+        return sum(map(_characters, value))
+    return 0

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from htc_gym.io.detect.readings import Ambiguous
 from htc_gym.io.documents.stream import RowStream
@@ -10,23 +11,32 @@ from htc_gym.io.text import line_error
 from htc_gym.utils.errors import InputError
 
 
+class MappedLabel(NamedTuple):
+    place: str  # The file and the line, for messages
+    old: str
+    new: str  # "" for a label that was removed
+
+
 def read_label_map(path: Path) -> list[tuple[str, str, str]]:
-    """Return where each row is, its old label, and its new one, which is "" for a label that was removed."""
+    """Read a table with the columns `old` and `new`, as a `MappedLabel` for each new label of each row."""
     options = ReadOptions.model_validate({"text_column": ["old"], "label_column": ["new"]})
     table = None
     with suppress(Ambiguous):  # Its header would be clear if it had these columns.
         table = RowStream(path, options, whole=True).first_table()
     if table is None or not {"old", "new"} <= set(table.names):
         raise InputError(f"{path}: a map needs the columns old and new")
-    old = table.named("old", "--map")
-    new = table.named("new", "--map")
-    pairs = []
+    old_column = table.named("old", "--map")
+    new_column = table.named("new", "--map")
+    mappings: list[tuple[str, str, str]] = []
     for line, cells in table.rows:
-        targets = cells[new] if isinstance(cells[new], list) else [cells[new] or ""]
-        if not all(isinstance(cell, str) for cell in (cells[old] or "", *targets)):
+        old_label = cells[old_column] or ""
+        new_labels = cells[new_column] or ""
+        if not isinstance(new_labels, list):
+            new_labels = [new_labels]
+        if not all(isinstance(label, str) for label in [old_label, *new_labels]):
             raise line_error(path, line, "each label must be text")
-        if cells[old]:
-            pairs += [(f"{path}, line {line}", cells[old], target) for target in targets or [""]]
-        elif not any(targets) and any(cells):
+        if old_label:
+            mappings += [MappedLabel(f"{path}, line {line}", old_label, new_label) for new_label in new_labels]
+        elif not any(new_labels) and any(cells):
             raise line_error(path, line, "the row has neither an old label nor a new one")
-    return pairs
+    return mappings

@@ -51,9 +51,13 @@ def write_atomically(path: Path, content: bytes) -> None:
 @contextmanager
 def open_output(path: Path) -> Iterator[BinaryIO]:
     """`replacing`, for a file that the user names. A link's target is written, and a stream is written as it comes."""
-    if (descriptor := _own_descriptor(path)) or is_stream(path):
+    descriptor = _own_descriptor(path)
+    if descriptor is not None:
         # Opening /dev/stdout anew would empty a file that the shell is appending to.
-        with os.fdopen(os.dup(descriptor), "wb") if descriptor else path.open("wb") as stream:
+        with os.fdopen(os.dup(descriptor), "wb") as stream:
+            yield stream
+    elif is_stream(path):
+        with path.open("wb") as stream:
             yield stream
     else:
         with replacing(Path(os.path.realpath(path)), 0o666) as file:
@@ -67,17 +71,21 @@ def write_output(path: Path, content: bytes) -> None:
 
 def is_stream(path: Path) -> bool:
     """Whether `path` is a pipe, a device or this process's standard output or error, which cannot be replaced."""
-    return bool(_own_descriptor(path)) or (path.exists() and not path.is_file() and not path.is_dir())
+    if _own_descriptor(path) is not None:
+        return True
+    return path.exists() and not path.is_file() and not path.is_dir()
 
 
 def is_draft(path: Path, of: str | None = None) -> bool:
     """Whether `path` is a draft that `replacing` made: of the file named `of`, or else of any."""
-    found = _DRAFT.fullmatch(path.name)
-    return found is not None and (of is None or found[1] == of[:_NAME_IN_DRAFT])
+    match = _DRAFT.fullmatch(path.name)
+    if match is None:
+        return False
+    return of is None or match[1] == of[:_NAME_IN_DRAFT]
 
 
 def is_same_file(one: os.stat_result, other: os.stat_result) -> bool:
-    """An inode of 0 identifies nothing: Windows gives it to every pipe and device."""
+    """Whether two `stat` results are of one file. Windows gives every pipe and device the inode 0, so that is none."""
     return one.st_ino != 0 and os.path.samestat(one, other)
 
 
@@ -90,6 +98,7 @@ def close_to_others(path: Path) -> None:
 
 
 def _own_descriptor(path: Path) -> int | None:
+    """1 if `path` is this process's standard output, 2 if it is its standard error, and otherwise None."""
     for descriptor in (1, 2):
         with suppress(OSError):
             if is_same_file(path.stat(), os.fstat(descriptor)):

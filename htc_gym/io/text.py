@@ -11,10 +11,10 @@ import weakref
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from itertools import chain, count, islice
+from contextlib import contextmanager
+from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import chardet
 from chardet import EncodingEra
@@ -31,7 +31,10 @@ _BYTES_IN_MEMORY = 2**26
 _DETECTED_CHUNKS = 32
 # Decoding with this handler puts half a surrogate pair, which no text holds, in place of each bad byte.
 _BAD_BYTE = "\udcff"
-codecs.register_error("htc_gym.mark", lambda error: (_BAD_BYTE, error.end))
+_MARK_BAD_BYTES = "htc_gym.mark"
+codecs.register_error(_MARK_BAD_BYTES, lambda error: (_BAD_BYTE, error.end))
+_BYTE_ORDER_MARK = "\ufeff"
+_END_OF_FILE = "\x1a"  # Ctrl-Z, which DOS puts at the end of a file
 
 
 def plain_name(path: Path) -> Path:
@@ -40,10 +43,13 @@ def plain_name(path: Path) -> Path:
     if name.suffix == ".zip" and not Path(name.stem).suffix:
         with _opened(path) as file:
             return Path(Path(file.name).name.lower())
-    return Path(name.stem) if name.suffix in _OPENERS else name
+    if name.suffix in _OPENERS:
+        return Path(name.stem)
+    return name
 
 
 def check_unpacked(path: Path, unpacked: int) -> None:
+    """Refuse a file that unpacks to far more bytes than it has, as a zip bomb does."""
     if unpacked <= limits.SMALL_BYTES:
         return  # This is called for every row of a sheet, so the usual case avoids a `stat`.
     allowed = min(max(limits.SMALL_BYTES, limits.UNPACKED_RATIO * path.stat().st_size), limits.UNPACKED_BYTES)
@@ -54,7 +60,16 @@ def check_unpacked(path: Path, unpacked: int) -> None:
 
 
 def read_bytes(path: Path) -> bytes:
-    return sys.stdin.buffer.read() if path == STDIN else b"".join(_byte_chunks(path))
+    if path == STDIN:
+        return sys.stdin.buffer.read()
+    return b"".join(_byte_chunks(path))
+
+
+class _Scan(NamedTuple):
+    """What decoding a whole file shows."""
+
+    is_binary: bool
+    first_bad_line: int | None  # The line of the first byte that does not decode
 
 
 class Text:
@@ -70,65 +85,72 @@ class Text:
         self._path = path
         self._copy = None
         # A pipe can be read only once, and unpacking is too slow to repeat.
-        if path == STDIN or not path.is_file() or path.suffix.lower() in _OPENERS:
+        if path == STDIN or not path.is_file() or _is_compressed(path):
             self._copy = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
             weakref.finalize(self, self._copy.close)
-            for chunk in iter(lambda: sys.stdin.buffer.read(_CHUNK), b"") if path == STDIN else _byte_chunks(path):
+            chunks = _chunks_of(sys.stdin.buffer) if path == STDIN else _byte_chunks(path)
+            for chunk in chunks:
                 self._copy.write(chunk)
-        given, _, errors = (encoding or "").partition(":")
-        if given and unless_unicode and _detect_encoding(self._bytes()).startswith("utf"):
-            given = ""
-        self.encoding = given or _detect_encoding(self._bytes())
-        try:
-            if _is_binary(_decoded(self._bytes(), self.encoding)):
-                raise InputError(f"{path}: this is not a text file. If it is one, give its --encoding")
-            if errors != "replace":
-                self._refuse_bad_bytes(self.encoding)
-        except UnicodeError as error:  # The codec for UTF-16 takes no file that lacks a byte-order mark.
-            raise InputError(f"{path}: it is not {self.encoding}: {error}") from None
-        if not given and not self.encoding.startswith("utf"):
+
+        named, _, errors = (encoding or "").partition(":")
+        if named and unless_unicode and _detect_encoding(self._bytes()).startswith("utf"):
+            named = ""
+        self.encoding = named or _detect_encoding(self._bytes())
+        self._check_decodes(allow_bad_bytes=errors == "replace")
+        if not named and not self.encoding.startswith("utf"):
             self._refuse_damaged_utf8()
             if not quiet:
                 log.warning("%s is not UTF-8: read as %s. --encoding names another", path, self.encoding)
+
+    def _check_decodes(self, allow_bad_bytes: bool) -> None:
+        try:
+            scan = _scan(self._bytes(), self.encoding)
+        except UnicodeError as error:  # The codec for UTF-16 takes no file that lacks a byte-order mark.
+            raise InputError(f"{self._path}: it is not {self.encoding}: {error}") from None
+        if scan.is_binary:
+            raise InputError(f"{self._path}: this is not a text file. If it is one, give its --encoding")
+        if not allow_bad_bytes:
+            self._refuse_bad_bytes(scan, self.encoding)
 
     def _refuse_damaged_utf8(self) -> None:
         """One bad byte rules UTF-8 out for chardet, but a code page would garble every other accent in the file."""
         text = "".join(islice(_decoded(self._bytes(), "utf-8"), _DETECTED_CHUNKS))
         bad_bytes = text.count("\ufffd")
-        if len(text) - len(text.encode("ascii", "ignore")) > 2 * bad_bytes:
-            self._refuse_bad_bytes("utf-8")
+        non_ascii = len(text) - len(text.encode("ascii", "ignore"))
+        if non_ascii > 2 * bad_bytes:
+            self._refuse_bad_bytes(_scan(self._bytes(), "utf-8"), "utf-8")
 
-    def _refuse_bad_bytes(self, encoding: str) -> None:
-        line = 1
-        for chunk in _decoded(self._bytes(), encoding, "htc_gym.mark"):
-            good, bad, _ = chunk.partition(_BAD_BYTE)
-            line += good.count("\n")
-            if bad:
-                advice = f"Mend it, or give another --encoding. --encoding {encoding}:replace replaces such bytes"
-                raise line_error(self._path, line, f"it is not {encoding}. {advice}")
+    def _refuse_bad_bytes(self, scan: _Scan, encoding: str) -> None:
+        if scan.first_bad_line is not None:
+            advice = f"Mend it, or give another --encoding. --encoding {encoding}:replace replaces such bytes"
+            raise line_error(self._path, scan.first_bad_line, f"it is not {encoding}. {advice}")
 
     def __iter__(self) -> Iterator[str]:
-        held = ""
+        held_back = ""  # The end-of-file mark is dropped only if nothing follows it.
         for chunk in _decoded(self._bytes(), self.encoding):
-            # Ctrl-Z, DOS's end-of-file mark, is dropped only if nothing follows it.
-            chunk, held = held + chunk.removesuffix("\x1a"), "\x1a" * chunk.endswith("\x1a")
-            yield chunk.replace("\0", " ")
+            text = held_back + chunk.removesuffix(_END_OF_FILE)
+            held_back = _END_OF_FILE if chunk.endswith(_END_OF_FILE) else ""
+            yield text.replace("\0", " ")
 
     def verbatim(self) -> tuple[str, bool]:
         """The whole text with its own line ends, and whether it was stored as UTF-8 with no byte-order mark."""
         content = b"".join(self._bytes())
-        text = content.decode(self.encoding, "replace").removeprefix("\ufeff")
-        return text.removesuffix("\x1a"), content == text.encode(errors="replace")
+        text = content.decode(self.encoding, "replace").removeprefix(_BYTE_ORDER_MARK)
+        is_plain_utf8 = content == text.encode(errors="replace")
+        return text.removesuffix(_END_OF_FILE), is_plain_utf8
 
     def _bytes(self) -> Iterator[bytes]:
         if self._copy is None:
             yield from _byte_chunks(self._path)
             return
-        for start in count(0, _CHUNK):
-            self._copy.seek(start)
-            if not (chunk := self._copy.read(_CHUNK)):
+        start = 0
+        while True:
+            self._copy.seek(start)  # Several iterators may be reading the copy.
+            chunk = self._copy.read(_CHUNK)
+            if not chunk:
                 return
             yield chunk
+            start += len(chunk)
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
@@ -137,27 +159,38 @@ def read_text(path: Path, encoding: str | None = None) -> str:
 
 def numbered_lines(path: Path, chunks: Iterable[str]) -> Iterator[tuple[int, str]]:
     """Each line with its number from 1, without the empty lines at the end."""
-    number, given, rest = 0, 0, ""
+    number = 0
+    last_yielded = 0
+    unfinished = ""
     for chunk in chain(chunks, "\n"):
         # Not splitlines(), which also breaks at characters that JSON allows inside a string.
-        *lines, rest = (rest + chunk).split("\n")
+        lines = (unfinished + chunk).split("\n")
+        unfinished = lines.pop()
         for line in lines:
             number += 1
             if len(line) > limits.LINE_CHARACTERS:
-                raise _long_line(path, number)
-            if line:
-                if given + 1 < number:
-                    yield from ((blank, "") for blank in range(given + 1, number))
-                yield (given := number), line
-        if len(rest) > limits.LINE_CHARACTERS:
-            raise _long_line(path, number + 1)
+                raise _long_line_error(path, number)
+            if not line:
+                continue
+            while last_yielded + 1 < number:
+                last_yielded += 1
+                yield last_yielded, ""
+            last_yielded = number
+            yield number, line
+        if len(unfinished) > limits.LINE_CHARACTERS:
+            raise _long_line_error(path, number + 1)
 
 
 def filled_lines(path: Path, chunks: Iterable[str], keep_tabs: bool = False) -> Iterator[tuple[int, str]]:
-    """The lines that hold anything, stripped, with their numbers."""
+    """The lines that hold anything, with their numbers. They are stripped, unless `keep_tabs` is set."""
     for number, line in numbered_lines(path, chunks):
-        if stripped := line.strip().removeprefix("\ufeff"):
-            yield number, line if keep_tabs else stripped
+        stripped = line.strip().removeprefix(_BYTE_ORDER_MARK)
+        if not stripped:
+            continue
+        if keep_tabs:
+            yield number, line
+        else:
+            yield number, stripped
 
 
 def stream_lines(path: Path, keep_tabs: bool = False) -> Iterator[tuple[int, str]]:
@@ -166,64 +199,98 @@ def stream_lines(path: Path, keep_tabs: bool = False) -> Iterator[tuple[int, str
     return filled_lines(path, _decoded(_byte_chunks(path), encoding), keep_tabs)
 
 
-def _long_line(path: Path, line: int) -> InputError:
+def _long_line_error(path: Path, line: int) -> InputError:
     return line_error(path, line, f"the line is longer than {limits.LINE_CHARACTERS:,} characters, which is the limit")
 
 
 def line_error(path: Path | str, line: int, cause: object) -> InputError:
-    return InputError(f"{'standard input' if path == STDIN else path}, line {line}: {cause}")
+    source = "standard input" if path == STDIN else path
+    return InputError(f"{source}, line {line}: {cause}")
+
+
+def _is_compressed(path: Path) -> bool:
+    return path.suffix.lower() in _OPENERS
 
 
 def _byte_chunks(path: Path) -> Iterator[bytes]:
     with _opened(path) as file:
         size = 0
-        while chunk := file.read(_CHUNK):
-            if path.suffix.lower() in _OPENERS:
-                check_unpacked(path, size := size + len(chunk))
+        for chunk in _chunks_of(file):
+            size += len(chunk)
+            if _is_compressed(path):
+                check_unpacked(path, size)
             yield chunk
+
+
+def _chunks_of(file: IO[bytes]) -> Iterator[bytes]:
+    return iter(lambda: file.read(_CHUNK), b"")
 
 
 def _detect_encoding(chunks: Iterable[bytes]) -> str:
     content = b"".join(islice(chunks, _DETECTED_CHUNKS))
     if content.isascii() and b"\0" not in content[:16]:  # UTF-16 has NULs from the start.
         return "utf-8"
-    found = chardet.detect(content, encoding_era=EncodingEra.MODERN_WEB, max_bytes=_DETECTED_CHUNKS * _CHUNK)
-    return (found["encoding"] or "utf-8").lower()
+    detected = chardet.detect(content, encoding_era=EncodingEra.MODERN_WEB, max_bytes=_DETECTED_CHUNKS * _CHUNK)
+    return (detected["encoding"] or "utf-8").lower()
 
 
 def _decoded(chunks: Iterable[bytes], encoding: str, errors: str = "replace") -> Iterator[str]:
-    decoder, mark = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(errors), True), "\ufeff"
+    """Chunks of text, with no byte-order mark, and with every line end as `\\n`."""
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(errors), translate=True)
+    is_first = True
     for chunk in chain(chunks, [b""]):
-        if text := decoder.decode(chunk, not chunk):
-            yield text.removeprefix(mark)
-            mark = ""
+        text = decoder.decode(chunk, final=not chunk)
+        if not text:
+            continue
+        if is_first:
+            text = text.removeprefix(_BYTE_ORDER_MARK)
+            is_first = False
+        yield text
 
 
-def _is_binary(chunks: Iterable[str]) -> bool:
-    """A scraped text may hold a stray NUL. A binary file has them from its first bytes on."""
-    top, size, nuls = "", 0, 0
-    for chunk in chunks:
-        top, size, nuls = top + chunk[: 16 - len(top)], size + len(chunk), nuls + chunk.count("\0")
-    return "\0" in top or nuls > 1 + size // 1000
+def _scan(chunks: Iterable[bytes], encoding: str) -> _Scan:
+    start = ""
+    size = 0
+    nuls = 0
+    line = 1
+    first_bad_line = None
+    for chunk in _decoded(chunks, encoding, _MARK_BAD_BYTES):
+        start += chunk[: 16 - len(start)]
+        size += len(chunk)
+        nuls += chunk.count("\0")
+        if first_bad_line is None:
+            good_text, bad_byte, _ = chunk.partition(_BAD_BYTE)
+            line += good_text.count("\n")
+            if bad_byte:
+                first_bad_line = line
+    # A scraped text may hold a stray NUL. A binary file has them from its first bytes on.
+    is_binary = "\0" in start or nuls > 1 + size // 1000
+    return _Scan(is_binary, first_bad_line)
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file to read its unpacked bytes. An error in opening or in reading it becomes an `InputError`."""
+    suffix = path.suffix.lower()
     try:
-        with ExitStack() as stack:
-            if path.suffix.lower() != ".zip":
-                yield stack.enter_context(_OPENERS.get(path.suffix.lower(), open)(path, "rb"))
-                return
-            archive = stack.enter_context(zipfile.ZipFile(path))
-            names = [
-                name for name in archive.namelist() if not name.endswith(("/", ".DS_Store")) and "__MACOSX" not in name
-            ]
-            if len(names) != 1:
-                raise InputError(f"{path}: a zip must hold one file, but this holds {len(names)}. Unpack it")
-            yield stack.enter_context(archive.open(names[0]))
+        if suffix == ".zip":
+            with zipfile.ZipFile(path) as archive, archive.open(_only_member(path, archive)) as file:
+                yield file
+        else:
+            opener = _OPENERS.get(suffix, open)
+            with opener(path, "rb") as file:
+                yield file
     except InputError:
         raise
     except FileNotFoundError:
         raise InputError(f"{path}: no such file") from None
     except (*READ_ERRORS, ValueError) as error:
         raise InputError(f"{path}: cannot be read: {error}") from None
+
+
+def _only_member(path: Path, archive: zipfile.ZipFile) -> str:
+    """The name of the one file in a zip, apart from those that macOS adds."""
+    names = [name for name in archive.namelist() if not name.endswith(("/", ".DS_Store")) and "__MACOSX" not in name]
+    if len(names) != 1:
+        raise InputError(f"{path}: a zip must hold one file, but this holds {len(names)}. Unpack it")
+    return names[0]

@@ -16,34 +16,50 @@ def read_word_vectors(
 
     If `tokenize` turns several spellings into one word, such as "Cat" and "cat", the exact spelling is preferred.
     """
-    found: dict[str, np.ndarray] = {}
+    vectors: dict[str, np.ndarray] = {}
     size = 0
     for line, content in stream_lines(path):
         if not size:
-            head = content.split()
-            size = int(head[1]) if len(head) == 2 and all(map(str.isdecimal, head)) else -1
-            if size > 0:
+            fields = content.split()
+            if _is_header(fields):
+                size = int(fields[1])
                 continue
-            size = len(head) - 1
+            size = len(fields) - 1
         spelling = content.split(maxsplit=1)[0]
         words = tokenize(spelling)
         # The length tells "cat" and "Cat" from "cat." and "#cat".
         if len(words) != 1 or words[0] not in wanted or len(words[0]) != len(spelling):
             continue
-        word, *numbers = content.rsplit(maxsplit=size)
-        if word != spelling and not _is_number(word.split()[-1]):
+        word = words[0]
+        before_numbers, *numbers = content.rsplit(maxsplit=size)
+        if before_numbers != spelling and not _is_number(before_numbers.split()[-1]):
             continue  # A phrase, as GloVe's larger files have.
-        try:
-            vector = np.array(numbers, np.float64)
-        except ValueError:
-            vector = np.array([np.nan])
-        if word != spelling or len(vector) != size or not size or not (np.abs(vector) < 1e30).all():
+        vector = _parse_vector(numbers, size)
+        if before_numbers != spelling or vector is None:
             raise line_error(path, line, f"expected a word and {size or 'its'} numbers, but found {content[:60]!r}")
-        if spelling == words[0] or words[0] not in found:
-            found[words[0]] = vector.astype(np.float32)
+        if spelling == word or word not in vectors:
+            vectors[word] = vector
     if not size:
         raise InputError(f"{path}: expected lines of a word and its numbers, but found none")
-    return found
+    return vectors
+
+
+def _is_header(fields: list[str]) -> bool:
+    """Whether a line holds just the number of words and the size of their vectors."""
+    return len(fields) == 2 and all(map(str.isdecimal, fields)) and int(fields[1]) > 0
+
+
+def _parse_vector(numbers: list[str], size: int) -> np.ndarray | None:
+    """Float32 `(size,)`, or None unless these are `size` finite numbers."""
+    if not numbers or len(numbers) != size:
+        return None
+    try:
+        vector = np.array(numbers, np.float64)
+    except ValueError:
+        return None
+    if not (np.abs(vector) < 1e30).all():
+        return None
+    return vector.astype(np.float32)
 
 
 def _is_number(text: str) -> bool:

@@ -1,6 +1,7 @@
 """Files of yes/no answers about single labels: a row for each answer, or a record with `answers` for each document."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from htc_gym.corpus import Documents
 from htc_gym.io.detect import names
@@ -13,19 +14,43 @@ from htc_gym.io.text import line_error
 Answers = dict[str, bool | None]
 
 
-def read_answers(table: Table, request: Request) -> tuple[Documents, list[Answers], list[int]]:
-    """Return a document for each row of a table that `holds_answers`, with its answers and its line."""
-    per_document = table.first(["answers"])
-    used = [per_document] if per_document is not None else [table.first(names.LABELS), table.first(names.VERDICTS)]
-    hidden = {*used, table.first(["labels"]), table.first(["scores"])}
-    rest = [(line, ["" if at in hidden else cell for at, cell in enumerate(cells)]) for line, cells in table.rows]
-    rows = next(rows_of([replace(table, rows=rest)], request._replace(labelled=False)))
+class AnswerRows(NamedTuple):
+    """A document for each row of a table, with the row's answers and its line."""
+
+    documents: Documents
+    answers: list[Answers]
+    lines: list[int]
+
+
+def read_answers(table: Table, request: Request) -> AnswerRows:
+    """Read a table that `holds_answers`: a row for each answer, or a record with `answers` for each document."""
+    answers_column = table.first(["answers"])
+    columns = [answers_column]
+    if answers_column is None:
+        columns = [table.first(names.LABELS), table.first(names.VERDICTS)]
+    without_answers = _emptied(table, {*columns, table.first(["labels"]), table.first(["scores"])})
+    rows = next(rows_of([without_answers], request._replace(labelled=False)))
+
     answers = []
     for line, cells in table.rows:
-        found = [cells[at] or "" for at in used if at is not None]
-        if per_document is None and isinstance(found[0], str):
-            found = [{found[0]: found[1]} if found[0] or found[1] else {}]
-        if not isinstance(given := found[0] or {}, dict) or "" in given:
+        answer_cells = [cells[column] or "" for column in columns if column is not None]
+        replies = answer_cells[0] or {}
+        if answers_column is None and isinstance(answer_cells[0], str) and any(answer_cells):
+            label, reply = answer_cells
+            replies = {label: reply}
+        if not isinstance(replies, dict) or "" in replies:
             raise line_error(table.path, line, "an answer must be about one label")
-        answers.append({label: reply_in(table, line, cell) for label, cell in given.items()})
-    return rows.documents, answers, rows.lines
+        answers.append({label: reply_in(table, line, reply) for label, reply in replies.items()})
+    return AnswerRows(rows.documents, answers, rows.lines)
+
+
+def _emptied(table: Table, columns: set[int | None]) -> Table:
+    """A copy with nothing in these columns, so that none of them is taken for the text."""
+    rows = []
+    for line, cells in table.rows:
+        copy = list(cells)
+        for column in columns:
+            if column is not None:
+                copy[column] = ""
+        rows.append((line, copy))
+    return replace(table, rows=rows)

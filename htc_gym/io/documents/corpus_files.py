@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, product
+from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,9 +22,17 @@ from htc_gym.taxonomy import Label, Taxonomy
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
 
-_SPLIT_OF = {"train": "train", "test": "test"} | dict.fromkeys(["dev", "val", "valid", "validation"], "dev")
+_SPLIT_OF = {"train": "train", "test": "test", "dev": "dev", "val": "dev", "valid": "dev", "validation": "dev"}
 # Clus has a name for train and dev in one file, which serves where there is no train file.
 _JOINED_SPLIT_OF = {"trainvalid": "train", "test": "test"}
+# What may stand before the split in a file's name: nothing, or else something like `rcv1_`
+_NAME_PREFIXES = ("", r".+[_.-]")
+
+
+class StreamedSplit(NamedTuple):
+    taxonomy: Taxonomy  # The one that `read_corpus` would find
+    labels: list[int]  # The positions of the labels that the split lists
+    batches: Iterator[Split]
 
 
 def read_corpus(
@@ -41,7 +50,9 @@ def read_corpus(
     files, taxonomy = _find_files(path, taxonomy)
     streams = _open_splits(files, options, taxonomy, remembered, whole=True)
     rows = {name: stream.first_batch for name, stream in streams.items()}
-    return corpus_from_rows(rows, taxonomy or rows["train"].taxonomy, split_seed, options, path)
+    if taxonomy is None:
+        taxonomy = rows["train"].taxonomy
+    return corpus_from_rows(rows, taxonomy, split_seed, options, path)
 
 
 def corpus_from_rows(
@@ -52,81 +63,103 @@ def corpus_from_rows(
     source: Path | None = None,
     has_test: bool = True,
 ) -> Corpus:
-    """The corpus of each split's rows. Without `has_test`, no test split is cut. A taxonomy can do without labels."""
-    first = rows.get("train") or next(iter(rows.values()))
-    separators, found = survey([[part] for part in rows.values()], options, taxonomy)
-    taxonomy = taxonomy or _taxonomy_from_labels(source or first.path, found)
+    """Build a corpus from the rows of each split.
+
+    Without `has_test`, no test split is held out. If a taxonomy is given, no document needs to have a label.
+    """
+    first = rows[_leading_split(rows)]
+    separators, labels_by_file = survey([[part] for part in rows.values()], options, taxonomy)
+    if taxonomy is None:
+        taxonomy = _taxonomy_from_labels(source or first.path, labels_by_file)
     rows = {name: part.split_label_cells(separators) for name, part in rows.items()}
     has_labels = "train" in rows and len(first.unlabelled()) < len(first.documents)
-    converted = [name for name in rows if has_labels or name != "train"]
-    splits = {name: rows[name].to_split(taxonomy, options.skip_unknown_labels) for name in converted}
+    splits = {}
+    for name, part in rows.items():
+        if has_labels or name != "train":
+            splits[name] = part.to_split(taxonomy, options.skip_unknown_labels)
+
     if has_labels:
-        test = splits.get("test") if has_test else splits["train"].take(np.arange(0))
+        if not has_test:
+            splits["test"] = splits["train"].take(np.arange(0))
         by_text = options.split_by == "text"
-        corpus = Corpus.from_splits(taxonomy, splits["train"], splits.get("dev"), test, split_seed, by_text)
+        corpus = Corpus.from_splits(
+            taxonomy, splits["train"], splits.get("dev"), splits.get("test"), split_seed, by_text
+        )
     elif taxonomy.derived or first.documents.kind != "texts":
         raise InputError(f"{first.path}: no document has a label. Starting without any needs texts and a taxonomy")
     else:
-        corpus = replace(Corpus.of_taxonomy(taxonomy), **splits)  # type: ignore[arg-type]
+        empty = Corpus.of_taxonomy(taxonomy)
+        corpus = replace(empty, dev=splits.get("dev", empty.dev), test=splits.get("test", empty.test))
         if "train" in rows and len(first.documents) and source is not None:
             log.warning(
                 "%s: none of its %d document(s) has a label. If a column holds labels, give --label-column",
                 first.path,
                 len(first.documents),
             )
-    unlabelled = [part.documents.take(blank) for part in rows.values() if (blank := part.unlabelled())]
-    return replace(
-        corpus,
-        text_columns=first.text_columns,
-        unlabelled_documents=Documents.join(unlabelled) if unlabelled else None,
-    )
+    return replace(corpus, text_columns=first.text_columns, unlabelled_documents=_unlabelled_documents(rows))
 
 
 def stream_split(
     folder: Path, name: str, taxonomy: Taxonomy | None, options: ReadOptions, remembered: Sequence[str] = ()
-) -> tuple[Taxonomy, list[int], Iterator[Split]]:
-    """Stream one split of a corpus folder, which must have a file of its own.
-
-    Returns the taxonomy that `read_corpus` would find, the positions of the split's labels, and its batches.
-    """
+) -> StreamedSplit:
+    """Stream one split of a corpus folder, which must have a file of its own."""
     files, taxonomy = _find_files(folder, taxonomy)
     streams = _open_splits(files, options, taxonomy, remembered, whole=False)
     check_same_features(files[name], streams[name].first_batch.text_columns, remembered)
-    taxonomy = taxonomy or streams["train"].first_batch.taxonomy
-    separators, found = survey(streams.values(), options, taxonomy)
-    taxonomy, labels = taxonomy or _taxonomy_from_labels(folder, found), found[list(streams).index(name)]
+    if taxonomy is None:
+        taxonomy = streams["train"].first_batch.taxonomy
+    separators, labels_by_file = survey(streams.values(), options, taxonomy)
+    if taxonomy is None:
+        taxonomy = _taxonomy_from_labels(folder, labels_by_file)
+    labels = labels_by_file[list(streams).index(name)]
+    positions = [position for label in labels for position in taxonomy.matches(label)]
     batches = labelled_batches(streams[name], separators, labels, taxonomy, options.skip_unknown_labels)
-    return taxonomy, [position for label in labels for position in taxonomy.matches(label)], batches
+    return StreamedSplit(taxonomy, positions, batches)
+
+
+def _leading_split(splits: Mapping[str, object]) -> str:
+    """The split whose file shows how to read the others."""
+    return "train" if "train" in splits else next(iter(splits))
+
+
+def _unlabelled_documents(rows: Mapping[str, Rows]) -> Documents | None:
+    parts = []
+    for part in rows.values():
+        unlabelled = part.unlabelled()
+        if unlabelled:
+            parts.append(part.documents.take(unlabelled))
+    return Documents.join(parts) if parts else None
 
 
 def _open_splits(
     files: Mapping[str, Path], options: ReadOptions, taxonomy: Taxonomy | None, remembered: Sequence[str], whole: bool
 ) -> dict[str, RowStream]:
     """A stream for each file. A small file may not show how to read it, so all are read as the training file is."""
-    streams = {
-        name: RowStream(
-            file, options, whole=whole, taxonomy=taxonomy, may_lack_labels=name == "train" and taxonomy is not None
-        )
-        for name, file in files.items()
-    }
-    leader = "train" if "train" in streams else next(iter(streams))
-    streams[leader].counts_from_zero = any(stream.counts_from_zero for stream in streams.values())
-    if streams[leader].kind != "svmlight":  # The files of a corpus show for themselves where they count from.
-        streams[leader].request = streams[leader].request._replace(remembered=remembered)
-    train = streams[leader].first_batch
-    for name in streams.keys() - {leader}:
-        streams[name].request = streams[name].request._replace(
-            remembered=train.text_columns, earlier=train.label_columns
-        )
+    streams = {}
+    for name, file in files.items():
+        may_lack_labels = name == "train" and taxonomy is not None
+        streams[name] = RowStream(file, options, whole=whole, taxonomy=taxonomy, may_lack_labels=may_lack_labels)
+    leader = streams[_leading_split(streams)]
+    leader.counts_from_zero = any(stream.counts_from_zero for stream in streams.values())
+    if leader.kind != "svmlight":  # The files of a corpus show for themselves where they count from.
+        leader.request = leader.request._replace(remembered=remembered)
+    train = leader.first_batch
+    for stream in streams.values():
+        if stream is not leader:
+            stream.request = stream.request._replace(remembered=train.text_columns, earlier=train.label_columns)
     return streams
 
 
 def _find_files(path: Path, taxonomy: Taxonomy | None) -> tuple[dict[str, Path], Taxonomy | None]:
+    """The file of each split, and the given taxonomy or else the folder's own."""
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
-    files = split_files(path) if path.is_dir() and not is_folder_of_texts(path) else {"train": path}
-    if taxonomy is None and path.is_dir() and (found := taxonomy_file(path)):
-        taxonomy = read_taxonomy(found)
+    has_splits = path.is_dir() and not is_folder_of_texts(path)
+    files = split_files(path) if has_splits else {"train": path}
+    if taxonomy is None and path.is_dir():
+        own_file = taxonomy_file(path)
+        if own_file is not None:
+            taxonomy = read_taxonomy(own_file)
     if "train" not in files and (taxonomy is None or not files):
         raise InputError(f"{path}: a corpus folder needs a train file, such as train.csv, or subfolders of texts")
     if "train" not in files:
@@ -134,11 +167,12 @@ def _find_files(path: Path, taxonomy: Taxonomy | None) -> tuple[dict[str, Path],
     return files, taxonomy
 
 
-def _taxonomy_from_labels(path: Path, found: list[set[Label]]) -> Taxonomy:
-    if not any(found):
+def _taxonomy_from_labels(path: Path, labels_by_file: list[set[Label]]) -> Taxonomy:
+    labels = [label for own_labels in labels_by_file for label in own_labels]
+    if not labels:
         raise InputError(f"{path}: no document has a label")
     try:
-        return Taxonomy.from_paths(chain(*found))
+        return Taxonomy.from_paths(labels)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -153,50 +187,73 @@ def is_folder_of_texts(folder: Path) -> bool:
 
 def split_files(folder: Path) -> dict[str, Path]:
     """Each split's file or subfolder. A name like `train.csv` comes before `rcv1_train.json` or `a.train`."""
-    files = _splits_among(list(filter(Path.is_file, _entries(folder))))
+    files = _splits_among(_files(folder))
     if "train" in files:
         return files
-    subfolders = _splits_among(list(filter(Path.is_dir, _entries(folder))))
+    subfolders = _splits_among(_subfolders(folder))
     # A label may be called `test`, or even `train`. The subfolder of a split has those of labels inside it.
-    has_labels = "train" in subfolders and any(map(Path.is_dir, _entries(subfolders["train"])))
-    return subfolders | files if has_labels else files
+    if "train" in subfolders and _subfolders(subfolders["train"]):
+        return subfolders | files
+    return files
 
 
 def _splits_among(entries: list[Path]) -> dict[str, Path]:
+    """The splits under the first way of naming them that finds a train split, or else the first that finds any."""
     held_out: dict[str, Path] = {}
-    for split_of, pattern in product((_SPLIT_OF, _JOINED_SPLIT_OF), (r"({})(\.\w+)?", r".+[_.-]({})(\.\w+)?")):
-        files: dict[str, Path] = {}
-        for file in entries:
-            match = re.fullmatch(pattern.format("|".join(split_of)), _uncompressed_name(file))
-            if match and (match[2] or "") in SUFFIXES:
-                if (split := split_of[match[1]]) in files:
-                    both = f"{files[split].name} and {file.name}"
-                    raise InputError(f"{file.parent}: both {both} could be the {split} split")
-                files[split] = file
+    for split_of, prefix in product((_SPLIT_OF, _JOINED_SPLIT_OF), _NAME_PREFIXES):
+        files = _splits_named(entries, split_of, prefix)
         if "train" in files:
             return files
-        held_out = held_out or files
+        if not held_out:
+            held_out = files
     return held_out
 
 
+def _splits_named(entries: list[Path], split_of: dict[str, str], prefix: str) -> dict[str, Path]:
+    pattern = re.compile(rf"{prefix}({'|'.join(split_of)})(\.\w+)?")
+    files: dict[str, Path] = {}
+    for file in entries:
+        match = pattern.fullmatch(_uncompressed_name(file))
+        if match is None:
+            continue
+        word, suffix = match.groups(default="")
+        if suffix not in SUFFIXES:
+            continue
+        split = split_of[word]
+        if split in files:
+            raise InputError(f"{file.parent}: both {files[split].name} and {file.name} could be the {split} split")
+        files[split] = file
+    return files
+
+
 def taxonomy_file(folder: Path) -> Path | None:
-    found = _possible_taxonomies(folder)
-    if len(found) > 1:
-        raise InputError(f"{folder}: both {found[0].name} and {found[1].name} could be the taxonomy. Give --taxonomy")
-    return found[0] if found else None
+    files = _possible_taxonomies(folder)
+    if len(files) > 1:
+        raise InputError(f"{folder}: both {files[0].name} and {files[1].name} could be the taxonomy. Give --taxonomy")
+    return files[0] if files else None
 
 
 def _possible_taxonomies(folder: Path) -> list[Path]:
-    files = list(filter(Path.is_file, _entries(folder)))
+    files = _files(folder)
     for pattern in (r"taxonomy\.tsv", r"(taxonomy|hierarchy)\.\w+|.+\.taxonomy"):
-        found = [file for file in files if re.fullmatch(pattern, _uncompressed_name(file))]
-        if found:
-            return found
+        matching = [file for file in files if re.fullmatch(pattern, _uncompressed_name(file))]
+        if matching:
+            return matching
     return []
 
 
 def _uncompressed_name(file: Path) -> str:
-    return file.name.lower().removesuffix(".zip") if file.suffix.lower() == ".zip" else plain_name(file).name
+    if file.suffix.lower() == ".zip":  # `plain_name` would open it.
+        return file.name.lower().removesuffix(".zip")
+    return plain_name(file).name
+
+
+def _files(folder: Path) -> list[Path]:
+    return [entry for entry in _entries(folder) if entry.is_file()]
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return [entry for entry in _entries(folder) if entry.is_dir()]
 
 
 def _entries(folder: Path) -> list[Path]:

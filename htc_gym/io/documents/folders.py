@@ -18,7 +18,10 @@ _NOTES = ("readme", "license", "licence", "taxonomy", "hierarchy")
 
 
 def read_folder(folder: Path, request: Request, size: int | None, quiet: bool) -> Iterator[Table]:
-    """A document's id is its file's path within the folder. Messages give a file's number in place of a line's."""
+    """Read each text file as a document, whose subfolders spell its label's path.
+
+    A document's id is its file's path within the folder. Messages give a file's number in place of a line's.
+    """
     files = _document_files(folder, request, quiet)
     rows = _read_files(folder, files, request.options.encoding, quiet)
     if request.labelled:
@@ -48,13 +51,18 @@ def _id_of(file: PurePath) -> str:
 
 def _labelled(rows: Iterator[Row]) -> list[Row]:
     """A file that was copied into several subfolders, with its name, is one document with all their labels."""
-    documents: dict[tuple[str, str], Row] = {}
+    # Both are by a file's name and text.
+    first_copies: dict[tuple[str, str], tuple[int, str]] = {}
+    label_paths: dict[tuple[str, str], list[list[str]]] = {}
     for number, (path, text) in rows:
         *steps, name = path.split("/")
-        _, cells = documents.setdefault((name, text), (number, [path, text, None]))
+        first_copies.setdefault((name, text), (number, path))
         if steps:
-            cells[2] = [*(cells[2] or []), steps]
-    return list(documents.values())
+            label_paths.setdefault((name, text), []).append(steps)
+    merged: list[Row] = []
+    for (name, text), (number, path) in first_copies.items():
+        merged.append((number, [path, text, label_paths.get((name, text))]))
+    return merged
 
 
 def _document_files(folder: Path, request: Request, quiet: bool) -> list[PurePath]:
@@ -68,23 +76,30 @@ def _document_files(folder: Path, request: Request, quiet: bool) -> list[PurePat
             raise _ask_for_files(folder, chosen)
     left_out = sorted(set(files) - set(chosen))
     if left_out and not quiet:
-        log.warning("%s: left out %d file(s): %s", folder, len(left_out), list_first_few([*map(_id_of, left_out)]))
+        names = list_first_few([_id_of(file) for file in left_out])
+        log.warning("%s: left out %d file(s): %s", folder, len(left_out), names)
     return chosen
 
 
 def _is_note(file: PurePath, request: Request) -> bool:
     """Whether a file beside the subfolders of a corpus is about the documents, and is not one of them."""
-    return request.labelled and (file.name.lower().split(".")[0] in _NOTES or not _is_text_file(file))
+    if not request.labelled:
+        return False
+    stem, _, _ = file.name.lower().partition(".")
+    return stem in _NOTES or not _is_text_file(file)
 
 
 def _is_text_file(file: PurePath) -> bool:
-    suffix = ".zip" if file.suffix.lower() == ".zip" else plain_name(Path(file)).suffix
+    if file.suffix.lower() == ".zip":
+        return False
+    suffix = plain_name(Path(file)).suffix
     return suffix in _TEXT_SUFFIXES or suffix[1:].isdigit()
 
 
 def _ask_for_files(folder: Path, files: list[PurePath]) -> InputError:
     others = [_id_of(file) for file in files if not _is_text_file(file)]
-    suffixes = dict.fromkeys(file.suffix for file in sorted(files, key=_is_text_file, reverse=True) if file.suffix)
+    text_files_first = sorted(files, key=_is_text_file, reverse=True)
+    suffixes = dict.fromkeys(file.suffix for file in text_files_first if file.suffix)
     readings = [Reading(f"Each {suffix} file is one text", [("file_pattern", f"*{suffix}")]) for suffix in suffixes]
     readings.append(Reading("Every file is one text", [("file_pattern", "*")]))
     doubt = f"{len(others)} file(s) may not be plain text: {list_first_few(others)}. To read a table, name its file"

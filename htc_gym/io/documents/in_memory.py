@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import pairwise
 from numbers import Real
 from pathlib import Path
 from typing import Any, cast
@@ -20,7 +19,7 @@ from htc_gym.io.documents.table_rows import rows_of, text_in
 from htc_gym.io.options import ReadOptions, Request
 from htc_gym.io.tables.records import cell_of
 from htc_gym.io.tables.table import Table, column_name
-from htc_gym.taxonomy import Label, Taxonomy
+from htc_gym.taxonomy import Label, Taxonomy, marked
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
 
@@ -39,21 +38,35 @@ def _read_documents(X: Any, options: ReadOptions, remembered: Sequence[str]) -> 
     """The documents, and the names of the columns that held them."""
     if _holds_vectors(X):
         vectors = _vectors_of(X)
-        return Documents([*map(RowNumber, range(vectors.shape[0]))], vectors=vectors), []
+        return Documents(_row_numbers(vectors.shape[0]), vectors=vectors), []
     if isinstance(X, str) or not isinstance(X, Iterable):
         raise InputError("expected a list or column of texts, or a sparse matrix. Put a single text in a list")
-    if hasattr(X, "columns") and (len(X.columns) > 1 or _is_one_of_several(X.columns, remembered)):
-        table = Table(Path("X"), [*map(str, X.columns)], list(enumerate(cell_of(np.asarray(X, object)), 1)))
-        rows = next(rows_of([table], Request(options, labelled=False, remembered=remembered)))
-        return replace(rows.documents, ids=[*map(RowNumber, range(len(rows.documents)))]), rows.text_columns
-    texts, pairs = [], []
-    for row, cell in enumerate(cell_of(np.asarray(X, object) if hasattr(X, "columns") else X)):
+    if not hasattr(X, "columns"):
+        return _texts_of(cell_of(X)), []
+    cells = cell_of(np.asarray(X, object))
+    if len(X.columns) <= 1 and not _is_one_of_several(X.columns, remembered):
+        return _texts_of(cells), []
+    titles = [str(title) for title in X.columns]
+    table = Table(Path("X"), titles, list(enumerate(cells, 1)))
+    rows = next(rows_of([table], Request(options, labelled=False, remembered=remembered)))
+    return replace(rows.documents, ids=_row_numbers(len(rows.documents))), rows.text_columns
+
+
+def _texts_of(cells: Iterable[Any]) -> Documents:
+    """A document for each cell, which is a text, or a list of one or two."""
+    texts = []
+    pairs = []
+    for row, cell in enumerate(cells):
         parts = cell if isinstance(cell, list) else [cell]
         if len(parts) not in (1, 2) or not isinstance(parts[0], str) or not isinstance(parts[-1], str):
             raise InputError(f"document {row} is not a text or a pair of texts, but {cell!r:.60}")
         texts.append(text_in(parts[0]))
         pairs.append(text_in(parts[1]) if len(parts) == 2 else "")
-    return Documents([*map(RowNumber, range(len(texts)))], texts, pairs if any(pairs) else None), []
+    return Documents.of_texts(_row_numbers(len(texts)), texts, pairs)
+
+
+def _row_numbers(count: int) -> list[str]:
+    return [RowNumber(row) for row in range(count)]
 
 
 def _is_one_of_several(columns: Iterable[Any], remembered: Sequence[str]) -> bool:
@@ -100,12 +113,15 @@ def rows_from(
 ) -> Rows:
     """Documents with their labels. A row of `y` that is None, NaN or "" is not labelled yet, and `[]` has no label.
 
-    `fitted_columns` are the labels of the indicator matrix that a model was trained on. They name an unnamed one's.
+    `fitted_columns` are the labels of the indicator matrix that a model was trained on. They name the columns of a
+    matrix of that width that has no names of its own.
     """
     documents, text_columns = _read_documents(X, options, remembered)
     documents.check_lengths("X")
-    needs_labels = y is not None or taxonomy is None
-    labels, columns = _labels_of(y, taxonomy, levels, fitted_columns) if needs_labels else ([None] * len(documents), [])
+    labels: list[list[Label] | None] = [None] * len(documents)
+    columns: list[str] = []
+    if y is not None or taxonomy is None:
+        labels, columns = _labels_of(y, taxonomy, levels, fitted_columns)
     if len(documents) != len(labels) or (not labels and taxonomy is None):
         raise InputError(
             f"expected labels for each document, but there are {len(documents)} documents and {len(labels)} label lists"
@@ -126,44 +142,67 @@ def _labels_of(
     if is_matrix and not levels and _is_indicator(y):
         names = _column_names(y, cast(np.ndarray, y).shape[1], taxonomy, fitted_columns)
         return _indicated_labels(y, names), names
-    cells = cell_of(np.asarray(y, object) if is_matrix and not sparse.issparse(y) else y)
+
+    is_dense_matrix = is_matrix and not sparse.issparse(y)
+    cells = cell_of(np.asarray(y, object)) if is_dense_matrix else cell_of(y)
     filled = [cell for cell in cells if cell != ""]
-    rows = [cell for cell in filled if isinstance(cell, list) and all(isinstance(step, str) for step in cell)]
-    if is_matrix and len(rows[0] if rows else []) == 1:
-        return [labels_in(row[0]) for row in rows], []
-    if not levels and (width := multi_hot_width([cell for cell in filled if any(cell)])):
-        names = _column_names(y, width, taxonomy, fitted_columns)
-        return [multi_hot_labels(cell, names) for cell in cells], names
-    if levels is None and len(rows) == len(filled) and (levels := are_paths(rows, taxonomy, is_matrix)):
-        log.info("Reading each row of y as the levels of one path. levels=False reads it as separate labels")
-    return [
-        level_path(cell) or None
-        if levels and cell and isinstance(cell, list) and not any(isinstance(step, list) for step in cell)
-        else labels_in(cell)
-        for cell in cells
-    ], []
+    string_lists = [cell for cell in filled if isinstance(cell, list) and all(isinstance(item, str) for item in cell)]
+    if is_matrix and string_lists and len(string_lists[0]) == 1:  # A matrix of one column
+        return [labels_in(row[0]) for row in string_lists], []
+    if not levels:
+        width = multi_hot_width([cell for cell in filled if any(cell)])
+        if width:
+            names = _column_names(y, width, taxonomy, fitted_columns)
+            return [multi_hot_labels(cell, names) for cell in cells], names
+    if levels is None and len(string_lists) == len(filled):
+        levels = are_paths(string_lists, taxonomy, is_matrix)
+        if levels:
+            log.info("Reading each row of y as the levels of one path. levels=False reads it as separate labels")
+    if levels:
+        return [_path_in(cell) for cell in cells], []
+    return [labels_in(cell) for cell in cells], []
+
+
+def _path_in(cell: Any) -> list[Label] | None:
+    """A flat list is the levels of one path, and is blank if they all are. Any other cell is read as usual."""
+    is_flat_list = isinstance(cell, list) and not any(isinstance(item, list) for item in cell)
+    if cell and is_flat_list:
+        return level_path(cell) or None
+    return labels_in(cell)
 
 
 def _is_indicator(y: Any) -> bool:
+    """Whether a matrix has several columns, and holds only 0, 1 and NaN."""
     values = y.tocoo().data if sparse.issparse(y) else np.asarray(y)
-    return values.dtype.kind in "fiub" and y.shape[1] > 1 and bool((np.isin(values, (0, 1)) | np.isnan(values)).all())
+    if values.dtype.kind not in "fiub" or y.shape[1] <= 1:
+        return False
+    return bool((np.isin(values, (0, 1)) | np.isnan(values)).all())
 
 
 def _column_names(y: Any, width: int, taxonomy: Taxonomy | None, fitted_columns: Sequence[str]) -> list[str]:
     """A frame's own names, else those of training, else the labels of a given taxonomy of that size, else numbers."""
     if hasattr(y, "columns"):
-        return [*map(str, y.columns)]
+        return [str(title) for title in y.columns]
     if len(fitted_columns) == width:
         return list(fitted_columns)
     if taxonomy is not None and not taxonomy.derived and len(taxonomy) == width:
         return taxonomy.labels
-    return [*map(str, range(width))]
+    return [str(column) for column in range(width)]
 
 
 def _indicated_labels(y: Any, names: list[str]) -> list[list[Label] | None]:
     """The names of the columns that hold a 1 in each row. A row of NaN is blank."""
-    is_blank = np.zeros(y.shape[0], bool) if sparse.issparse(y) else np.isnan(np.asarray(y)).all(axis=1)
-    matrix = sparse.csr_array(y if sparse.issparse(y) else np.asarray(y) == 1).astype(bool)
-    matrix.eliminate_zeros()
-    rows = (matrix.indices[start:end] for start, end in pairwise(matrix.indptr))
-    return [None if blank else [names[label] for label in row] for row, blank in zip(rows, is_blank, strict=True)]
+    if sparse.issparse(y):
+        is_blank = np.zeros(y.shape[0], bool)
+        matrix = sparse.csr_array(y).astype(bool)
+        matrix.eliminate_zeros()
+    else:
+        is_blank = np.isnan(np.asarray(y)).all(axis=1)
+        matrix = sparse.csr_array(np.asarray(y) == 1)
+    labels: list[list[Label] | None] = []
+    for row in range(matrix.shape[0]):
+        if is_blank[row]:
+            labels.append(None)
+        else:
+            labels.append([names[column] for column in marked(matrix, row)])
+    return labels

@@ -13,7 +13,8 @@ from htc_gym.taxonomy import Taxonomy
 class LabelLists(list[list[str]]):
     """Each document's label ids: a list, which NumPy reads as an `(N, len(columns))` matrix of 0 and 1.
 
-    Programs expect lists of ids from `predict`, while a scorer calls the same method and needs a matrix like its `y`.
+    Programs expect lists of ids from `predict`, while a scikit-learn scorer calls the same method and needs an
+    indicator matrix with the columns of its `y`.
     """
 
     def __init__(self, rows: Iterable[list[str]], columns: Sequence[str]) -> None:
@@ -21,26 +22,34 @@ class LabelLists(list[list[str]]):
         self._columns = columns
 
     def __getitem__(self, key: Any) -> Any:
-        found = super().__getitem__(key)
-        return LabelLists(found, self._columns) if isinstance(key, slice) else found
+        if isinstance(key, slice):
+            return LabelLists(super().__getitem__(key), self._columns)
+        return super().__getitem__(key)
 
     # Not `__array__`, which pandas would use too, and then refuse these lists as a column.
     @property
     def __array_interface__(self) -> dict[str, Any]:
-        labels, places = np.unique(np.array(self._columns, object), return_inverse=True)
-        index = {label: position for position, label in enumerate(labels)}
-        matrix = np.zeros((len(self), len(labels)), np.int64)
-        for row, found in enumerate(self):
-            matrix[row, [index[label] for label in found if label in index]] = 1
-        matrix = np.ascontiguousarray(matrix[:, places])
+        columns_of: dict[str, list[int]] = {}  # Several columns may name one label.
+        for column, label in enumerate(self._columns):
+            columns_of.setdefault(label, []).append(column)
+        matrix = np.zeros((len(self), len(self._columns)), np.int64)
+        for row, labels in enumerate(self):
+            columns = [column for label in labels for column in columns_of.get(label, [])]
+            matrix[row, columns] = 1
         return {"version": 3, "shape": matrix.shape, "typestr": matrix.dtype.str, "data": matrix}
 
 
 def column_labels(names: Sequence[str], taxonomy: Taxonomy, options: ReadOptions) -> list[str]:
     """The id of the label that each column names. A column of zeros may name none, and then keeps its name."""
     separators = Separators(options, taxonomy)
-    found = (taxonomy.matches(separators.of_item(name)) for name in names)
-    return [taxonomy.labels[one[0]] if len(one) == 1 else name for name, one in zip(names, found, strict=True)]
+    labels = []
+    for name in names:
+        positions = taxonomy.matches(separators.of_item(name))
+        if len(positions) == 1:
+            labels.append(taxonomy.labels[positions[0]])
+        else:
+            labels.append(name)
+    return labels
 
 
 def in_columns(scores: np.ndarray, taxonomy: Taxonomy, columns: Sequence[str]) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ Answers = dict[str, list[Any]]
 
 
 def is_task(record: Any) -> bool:
-    """A task to import, which has no annotations yet, counts too."""
+    """Whether a JSON record is a task of Label Studio: its `data`, and its `annotations` if it has any yet."""
     if not isinstance(record, dict) or not isinstance(record.get("data"), dict):
         return False
     return any(key in record for key in _ANNOTATIONS) or record.keys() <= {"id", "data", "meta", "predictions"}
@@ -34,11 +33,14 @@ def flatten_tasks(
     """
     export = _Export()
     for line, record in records:
-        try:
-            yield line, export.flatten(record, wanted) if is_task(record) else record
-        except (AttributeError, TypeError):
-            raise line_error(path, line, "expected a list of `annotations`, each with a `result`") from None
-    if export.controls and (missing := [name for name in wanted if name not in export.controls | export.keys]):
+        if is_task(record):
+            try:
+                record = export.flatten(record, wanted)
+            except (AttributeError, TypeError):
+                raise line_error(path, line, "expected a list of `annotations`, each with a `result`") from None
+        yield line, record
+    missing = [name for name in wanted if name not in export.controls | export.keys]
+    if export.controls and missing:
         raise InputError(f"{path}: --label-column names an {unknown('control', missing[0], sorted(export.controls))}")
     if not quiet:
         export.report(path, wanted)
@@ -46,7 +48,7 @@ def flatten_tasks(
 
 @dataclass
 class _Export:
-    """What the tasks have held so far."""
+    """Flattens the tasks of one export, and keeps track of what they have held."""
 
     controls: set[str] = field(default_factory=set)
     keys: set[str] = field(default_factory=lambda: {"labels"})
@@ -54,17 +56,21 @@ class _Export:
     disputed: int = 0
 
     def flatten(self, task: dict[str, Any], wanted: Sequence[str]) -> dict[str, Any]:
-        annotations = chain(*(task.get(key) or [] for key in _ANNOTATIONS))
-        done = [one for one in annotations if not one.get("was_cancelled") and not one.get("skipped")]
-        # The last is then the ground truth if there is one, and otherwise the latest.
-        done.sort(key=lambda one: (bool(one.get("ground_truth")), str(one.get("updated_at") or "")))
-        answers = [self._answers(one.get("result") or []) for one in done]
-        self.disputed += len({frozenset(map(str, chain(*one.values()))) for one in answers}) > 1
+        all_answers = [self._answers(annotation.get("result") or []) for annotation in _finished_annotations(task)]
+        label_sets = {frozenset(map(str, _all_labels(answers))) for answers in all_answers}
+        if len(label_sets) > 1:
+            self.disputed += 1
         self.keys.update(task["data"])
-        chosen = {name: answers[-1].get(name, []) if answers else None for name in wanted if name not in task["data"]}
-        labels = list(chain(*answers[-1].values())) if answers else None
-        named = {name: answers[-1][name] for name in wanted if answers and name in answers[-1]}
-        return {"id": task.get("id")} | task["data"] | chosen | {"labels": labels} | named
+
+        record = {"id": task.get("id")} | task["data"]
+        other_keys = [name for name in wanted if name not in task["data"]]
+        if not all_answers:
+            return record | dict.fromkeys(other_keys) | {"labels": None}
+        answers = all_answers[-1]
+        record |= {name: [] for name in other_keys}
+        record["labels"] = _all_labels(answers)
+        # A control's labels take the place of any other value under its name.
+        return record | {name: answers[name] for name in wanted if name in answers}
 
     def report(self, path: Path, wanted: Sequence[str]) -> None:
         if len(self.controls) > 1 and not wanted:
@@ -90,3 +96,16 @@ class _Export:
                 control += [labels] if isinstance(labels, str) else labels
         self.controls.update(answers)
         return answers
+
+
+def _finished_annotations(task: dict[str, Any]) -> list[dict[str, Any]]:
+    """The annotations that were not skipped. The last is the ground truth if there is one, and otherwise the latest."""
+    annotations: list[dict[str, Any]] = []
+    for key in _ANNOTATIONS:
+        annotations += task.get(key) or []
+    finished = [one for one in annotations if not one.get("was_cancelled") and not one.get("skipped")]
+    return sorted(finished, key=lambda one: (bool(one.get("ground_truth")), str(one.get("updated_at") or "")))
+
+
+def _all_labels(answers: Answers) -> list[Any]:
+    return [label for labels in answers.values() for label in labels]

@@ -1,7 +1,6 @@
 """`Rows`, which every document reader returns, and how their label cells become a matrix of gold labels."""
 
 import re
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -22,7 +21,7 @@ FORMULA = re.compile(r"=.*?(?:[A-Z]\$?\d|[A-Z]\()", re.DOTALL)
 
 @dataclass(frozen=True)
 class Rows:
-    """A file's documents with their labels as found.
+    """A file's documents, with their labels as the file spells them.
 
     Attributes:
         lines: The line that each row came from.
@@ -53,13 +52,18 @@ class Rows:
         lines: list[int],
         options: ReadOptions,
     ) -> "Rows":
-        """From each row's labels, which are None where the file leaves them blank."""
+        """Build `Rows` from each row's labels, which are None where the file leaves them blank."""
         empty_means_none = [options.blank_means_none or row == [] for row in labels]
         return cls(path, documents, [row or [] for row in labels], lines, empty_means_none)
 
     def split_label_cells(self, separators: Separators) -> "Rows":
         """A copy in which each cell is split into its labels, and each path into its steps."""
-        labels = [[one for label in row for one in separators.split(label)] for row in self.labels]
+        labels = []
+        for cells in self.labels:
+            row_labels = []
+            for cell in cells:
+                row_labels += separators.split(cell)
+            labels.append(row_labels)
         return replace(self, labels=labels)
 
     def unlabelled(self) -> list[int]:
@@ -72,39 +76,57 @@ class Rows:
 
 def to_splits(parts: Iterable[Rows], taxonomy: Taxonomy, skip_unknown: bool) -> Iterator[Split]:
     """Convert the labelled rows in each batch of one file to a `Split`, whose gold is a sparse bool `(N, L)` matrix."""
-    known, find = cache(lambda label: bool(taxonomy.matches(label))), cache(taxonomy.find)
-    skipped, blank = _LeftOut(), _LeftOut()
-    for rows, following in pairwise(chain(parts, [None])):
+    matches = cache(taxonomy.matches)
+    find = cache(taxonomy.find)
+    skipped = _LeftOut()
+    blank = _LeftOut()
+    # The warnings come before the last split, since a caller may ask for no more after it.
+    for rows, next_rows in pairwise(chain(parts, [None])):
         assert rows is not None
-        kept, gold, unlabelled = [], [], set(rows.unlabelled())
+        unlabelled = set(rows.unlabelled())
+        kept = []
+        gold = []
         for row, (line, labels) in enumerate(zip(rows.lines, rows.labels, strict=True)):
-            if row in unlabelled or (skip_unknown and not all(map(known, labels))):
-                (blank if row in unlabelled else skipped).add(line)
-                continue
-            try:
-                gold.append([find(label) for label in labels])
-            except InputError as error:
-                hint = " --skip-unknown-labels skips such rows" * isinstance(error, UnknownLabel)
-                raise type(error)(line_error(rows.path, line, f"{error}{hint}")) from None
-            kept.append(row)
-        if following is None:
+            if row in unlabelled:
+                blank.add(line)
+            elif skip_unknown and not all(map(matches, labels)):
+                skipped.add(line)
+            else:
+                try:
+                    gold.append([find(label) for label in labels])
+                except InputError as error:
+                    raise _label_error(rows.path, line, error) from None
+                kept.append(row)
+        if next_rows is None:
             skipped.warn(rows.path, "skipped %d row(s) with a label outside the taxonomy, from line %s")
             blank.warn(
                 rows.path,
                 "%d row(s) are not labelled yet, from line %s, so only their texts can be used. "
                 "--blank-means-none reads a blank as no label, and --fill-down as the label above",
             )
-        documents = rows.documents if len(kept) == len(rows.lines) else rows.documents.take(kept)
+        documents = rows.documents
+        if len(kept) < len(rows.lines):
+            documents = documents.take(kept)
         yield Split(documents, indicator(gold, len(taxonomy)))
+
+
+def _label_error(path: Path, line: int, error: InputError) -> InputError:
+    if isinstance(error, UnknownLabel):
+        return UnknownLabel(line_error(path, line, f"{error} --skip-unknown-labels skips such rows"))
+    return line_error(path, line, error)
 
 
 @dataclass
 class _LeftOut:
+    """The rows that were left out for one reason."""
+
     count: int = 0
     first_line: int = 0
 
     def add(self, line: int) -> None:
-        self.count, self.first_line = self.count + 1, self.first_line or line
+        if not self.count:
+            self.first_line = line
+        self.count += 1
 
     def warn(self, path: Path, message: str) -> None:
         if self.count:
@@ -120,20 +142,23 @@ def labelled_batches(
         return to_splits((rows.split_label_cells(separators) for rows in parts), taxonomy, skip_unknown)
 
     if not skip_unknown and any(len(taxonomy.matches(label)) != 1 for label in labels):
-        deque(splits(), 0)  # Raise the error now, and not after predicting every row before the bad one.
-    found = False
-    for split in filter(len, splits()):
-        found = True
-        yield split
-    if not found:
+        for _ in splits():  # Raise the error now, and not after predicting every row before the bad one.
+            pass
+    is_empty = True
+    for split in splits():
+        if len(split):
+            is_empty = False
+            yield split
+    if is_empty:
         raise InputError(f"{next(iter(parts)).path}: no labelled document is left to score")
 
 
 def level_path(cells: list[Any]) -> list[Label]:
     """The path in a row's level cells, as a list of one label, or of none if they are all empty."""
-    if odd := [cell for cell in cells if cell and not isinstance(cell, str)]:
-        raise InputError(f"each level must be a string, not {odd[0]!r:.60}")
-    steps = tuple(" ".join(cell.split("\n")) for cell in cells if cell)
+    for cell in cells:
+        if cell and not isinstance(cell, str):
+            raise InputError(f"each level must be a string, not {cell!r:.60}")
+    steps = tuple(cell.replace("\n", " ") for cell in cells if cell)
     if not all(cells[: len(steps)]):
         raise InputError(f"the label {steps[-1]!r} has an empty level above it. Fill that in")
     return [steps] if steps else []

@@ -54,10 +54,11 @@ class Separators:
 
     def split(self, label: Label) -> list[Label]:
         """The labels in a `Cell`, or the one label that an item of a list or a row's levels make."""
-        found = self.of_cell(label) if isinstance(label, Cell) else [self.of_item(label)]
-        return [one for one in found if one]
+        labels = self.of_cell(label) if isinstance(label, Cell) else [self.of_item(label)]
+        return list(filter(None, labels))
 
     def parts(self, cell: str) -> list[str]:
+        """A cell split at each of the signs between labels."""
         parts = [cell]
         for sign in self.labels:
             parts = [piece for part in parts for piece in split_at(part, sign)]
@@ -67,6 +68,7 @@ class Separators:
         return self._taxonomy is not None and bool(label) and bool(self._taxonomy.matches(label))
 
     def _of_cell(self, cell: str) -> list[Label]:
+        """The labels in a cell. If a taxonomy does not know them all, other signs between labels are tried."""
         if self.knows(self.of_item(cell)):
             return [self.of_item(cell)]
         labels = [self.of_item(part) for part in self.parts(cell)]
@@ -76,13 +78,13 @@ class Separators:
             return [label for part in split_at(cell, "|") for label in self.of_cell(part)]
         for sign in (*BETWEEN_LABELS, *IN_NAMES, *other_signs(cell), " "):
             parts = known_parts(cell, sign, lambda part: self.knows(self.of_item(part)))
-            found = [self.of_item(part) for part in parts]
-            if all(map(self.knows, found)):
-                return found
+            candidates = [self.of_item(part) for part in parts]
+            if all(map(self.knows, candidates)):
+                return candidates
             # If only some parts are known, split anyway, so that the error names the unknown part.
             is_usual = sign in (*BETWEEN_LABELS, *IN_NAMES)
-            if is_usual and not self._taxonomy.derived and len(labels) == 1 and any(map(self.knows, found)):
-                labels = found
+            if is_usual and not self._taxonomy.derived and len(labels) == 1 and any(map(self.knows, candidates)):
+                labels = candidates
         return labels
 
     def _of_item(self, item: Label) -> Label:
@@ -95,17 +97,17 @@ class Separators:
         if "\n" in item:
             item = " ".join(split_at(item, "\n"))
         if is_detected and self._taxonomy is not None:
-            spelling = next(filter(self.knows, _spellings(item)), None)
-            if spelling:
-                return spelling
+            for spelling in _spellings(item):
+                if self.knows(spelling):
+                    return spelling
         if self.steps is None or URI.fullmatch(item):
             cleaned = self._cleaned((item,))
-            return cleaned and cleaned[0]
+            return cleaned[0] if cleaned else ()
         steps = _split_before_numbers(item) if self.splits_numbers else split_at(item, self.steps)
         return self._cleaned(tuple(steps))
 
     def _cleaned(self, steps: tuple[str, ...]) -> tuple[str, ...]:
-        """A path without the stand-ins at its end, and with whole numbers as they were before pandas saved them."""
+        """A path without placeholders at its end, and with whole numbers as they were before pandas saved them."""
         end = len(steps)
         while end and self._is_blank(steps[end - 1]):
             end -= 1
@@ -113,10 +115,14 @@ class Separators:
             steps = steps[:end]
         if self.knows(steps):
             return steps
-        whole = tuple(step[:-2] if FLOAT.fullmatch(step) else step for step in steps)
-        if self.knows(whole):
-            return whole
-        return tuple(whole[level] if level in self.float_levels else step for level, step in enumerate(steps))
+        as_integers = tuple(map(_as_integer, steps))
+        if self.knows(as_integers):
+            return as_integers
+        cleaned = list(steps)
+        for level in self.float_levels:
+            if level < len(steps):
+                cleaned[level] = as_integers[level]
+        return tuple(cleaned)
 
     def _is_blank(self, step: str) -> bool:
         return step in self.empty_levels or (self.has_placeholders and bool(PLACEHOLDER.fullmatch(step)))
@@ -133,30 +139,41 @@ def split_at(text: str, sign: str) -> list[str]:
     if sign == ">":
         # It does not split before a number, since "Age>60" is a name, unless a number comes before it too.
         parts = re.split(r"(?<=\s)>(?=\s)|>(?![\d=])|(?<=\d)>", text)
+    elif sign:
+        parts = text.split(sign)
     else:
-        parts = text.split(sign) if sign else [text]
+        parts = [text]
     return [part for part in map(str.strip, parts) if part]
 
 
 def known_parts(text: str, sign: str, knows: Callable[[str], object]) -> list[str]:
-    """`Beer, Wine & Spirits, Food` cut at `sign` into the longest known names. A part in none of them stands alone."""
+    """Split `Beer, Wine & Spirits, Food` at `sign` into the longest known names. A part in none of them is its own."""
     # The signs stay in the list, at its odd positions, so that a name keeps the form of sign that it was typed with.
     pieces = re.split(f"({re.escape(sign)}|{re.escape(sign.translate(_FULL_WIDTH))})", text)
-    found = []
+    names = []
     start = 0
     while start < len(pieces):
-        ends = range(min(start + 2 * _LONGEST_NAME_PARTS - 1, len(pieces)), start + 1, -2)
-        end = start + 1
-        if pieces[start].strip():
-            end = next((end for end in ends if knows("".join(pieces[start:end]))), end)
-            found.append("".join(pieces[start:end]).strip())
+        if not pieces[start].strip():
+            start += 2
+            continue
+        end = min(start + 2 * _LONGEST_NAME_PARTS - 1, len(pieces))
+        while end > start + 1 and not knows("".join(pieces[start:end])):
+            end -= 2
+        names.append("".join(pieces[start:end]).strip())
         start = end + 1
-    return found
+    return names
 
 
 def narrowed(text: str, sign: str) -> str:
     """The text with the sign in place of its full-width form, which is how Chinese and Japanese are typed."""
-    return text if text.isascii() else text.replace(sign.translate(_FULL_WIDTH), sign)
+    if text.isascii():
+        return text
+    return text.replace(sign.translate(_FULL_WIDTH), sign)
+
+
+def _as_integer(step: str) -> str:
+    """`11` for `11.0`. Any other step stays as it is."""
+    return step[:-2] if FLOAT.fullmatch(step) else step
 
 
 def _spellings(item: str) -> Iterator[Label]:
@@ -173,6 +190,8 @@ def _spellings(item: str) -> Iterator[Label]:
 
 def _split_before_numbers(text: str) -> list[str]:
     """Split at ">" in a column of such paths, where `TV>4K` is one too. `Patients>Age>60` still ends in `Age>60`."""
-    first, *others = re.split(r"(?<=.)>(?!=)", narrowed(text, ">"), maxsplit=1)
-    rest = [step for other in others for step in re.split(r">(?!=|[\d.]+(?:>|$))|(?<=\d)>", other)]
-    return [step for step in map(str.strip, [first, *rest]) if step]
+    steps = re.split(r"(?<=.)>(?!=)", narrowed(text, ">"), maxsplit=1)
+    if len(steps) > 1:
+        rest = steps.pop()
+        steps += re.split(r">(?!=|[\d.]+(?:>|$))|(?<=\d)>", rest)
+    return [step for step in map(str.strip, steps) if step]

@@ -12,7 +12,6 @@ from htc_gym.io.detect.sheets import workbook_tables
 from htc_gym.io.documents import line_formats, svmlight
 from htc_gym.io.documents.arff import read_arff
 from htc_gym.io.documents.folders import read_folder
-from htc_gym.io.documents.lyrl2004 import read_lyrl2004
 from htc_gym.io.documents.rows import Rows
 from htc_gym.io.documents.table_rows import rows_of
 from htc_gym.io.export.formula_guard import unguard_table
@@ -26,19 +25,31 @@ from htc_gym.utils.progress import log
 
 # The format for each suffix. None means that it is detected from the file's content.
 SUFFIXES: dict[str, Format | None] = {
-    **dict.fromkeys([".csv", ".tsv", ".tab"], "csv"),
-    **dict.fromkeys([".xlsx", ".xlsm"], "xlsx"),
-    **dict.fromkeys([".parquet", ".pq"], "parquet"),
-    **dict.fromkeys([".json", ".jsonl", ".ndjson"], "json"),
-    **dict.fromkeys([".svm", ".svmlight", ".libsvm"], "svmlight"),
+    ".csv": "csv",
+    ".tsv": "csv",
+    ".tab": "csv",
+    ".xlsx": "xlsx",
+    ".xlsm": "xlsx",
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".json": "json",
+    ".jsonl": "json",
+    ".ndjson": "json",
+    ".svm": "svmlight",
+    ".svmlight": "svmlight",
+    ".libsvm": "svmlight",
     ".arff": "arff",
     ".qrels": "lyrl2004",
-    **dict.fromkeys([".txt", ".dat", ".ft", ""]),
+    ".txt": None,
+    ".dat": None,
+    ".ft": None,
+    "": None,
 }
 # Formats that are not read, each with the one to save it as.
 _SAVE_AS = {".xls": "xlsx", ".ods": "xlsx", ".numbers": "xlsx", ".doc": "text", ".docx": "text", ".pdf": "text"}
 # These have no columns to choose from, so the text that they give is the whole document.
 _WITHOUT_COLUMNS = ("folder", "lines", "fasttext", "libmultilabel", "annif", "lyrl2004")
+_OF_VECTORS = ("svmlight", "arff")
 _BATCH = 4096
 
 
@@ -71,65 +82,77 @@ class RowStream:
         may_lack_labels: bool = False,
     ) -> None:
         options = options or ReadOptions()
+        self.path = path
         self.request = Request(options, labelled, remembered, taxonomy, earlier or ReadOptions(), may_lack_labels)
-        kind = _format_by_name(path, options)
-        is_text = kind not in ("folder", "xlsx", "parquet", "lyrl2004")
-        self.text: Iterable[str] = Text(path, options.encoding) if is_text else []
+        self._size = None if whole else _BATCH
+        self._read_before = False
+
+        named_format = _format_by_name(path, options)
+        self.text: Iterable[str] = []
+        if named_format not in ("folder", "xlsx", "parquet", "lyrl2004"):
+            self.text = Text(path, options.encoding)
         if whole:
             self.text = list(self.text)
-        top = ""
-        for chunk in self.text:
-            if len(top := top + chunk) >= SAMPLE_CHARACTERS and not top.isspace():
-                break
-        is_plain_table = kind == "csv" and not (options.format or options.delimiter or options.text_column)
-        self.kind = (
-            "annif" if is_plain_table and is_annif(first_lines(top)) else kind or detect_format(top, self.request)
-        )
+
+        sample = _start_of(self.text)
+        self.is_blank = not sample.strip()
+        self._is_markup = bool(MARKUP.match(sample))
+        self.kind = _format_by_content(sample, named_format, self.request)
         if self.kind in _WITHOUT_COLUMNS:
             self.request = self.request._replace(requires_remembered=False)
-        self.path, self._size = path, None if whole else _BATCH
-        self.is_blank, self._read_before = not top.strip(), False
-        self._is_markup = bool(MARKUP.match(top))
         self.counts_from_zero = self.kind == "svmlight" and svmlight.has_index_zero(path, self.text)
 
     def __iter__(self) -> Iterator[Rows]:
-        quiet, self._read_before = self._read_before, True
+        quiet = self._read_before
+        self._read_before = True
         return self._batches(quiet)
+
+    @property
+    def holds_vectors(self) -> bool:
+        return self.kind in _OF_VECTORS
 
     @cached_property
     def first_batch(self) -> Rows:
         """With `whole` this is all of the file. Otherwise it is only a look ahead, which reports nothing."""
-        return next(self._batches(quiet=True)) if self._size else [*self].pop()
+        if self._size:
+            return next(self._batches(quiet=True))
+        return list(self)[-1]  # A reader gives some warnings and errors only after its last batch.
 
     def first_table(self) -> Table | None:
         """The cells of the first batch, unless the file holds vectors. It reports nothing."""
-        return None if self.kind in ("svmlight", "arff") else next(self.tables(quiet=True), None)
+        if self.holds_vectors:
+            return None
+        return next(self.tables(quiet=True), None)
 
     def _batches(self, quiet: bool) -> Iterator[Rows]:
         count = 0
-        if self.kind == "svmlight":
-            parts = svmlight.read_svmlight(self.path, self.text, self.request, self._size, self.counts_from_zero, quiet)
-        elif self.kind == "arff":
-            parts = read_arff(self.path, self.text, self.request, self._size, quiet)
-        else:
-            parts = rows_of(self.tables(quiet), self.request, quiet)
-        for rows in parts:
+        for rows in self._read(quiet):
             rows.documents.check_lengths(self.path)
             if not count:
                 self._require_text(rows)
-            if len(rows.documents) or not (count or self.request.labelled):
+            # For predicting, a file with no documents still gives one batch, which is empty.
+            if len(rows.documents) or (not count and not self.request.labelled):
                 yield rows
             count += len(rows.documents)
-        if count:
-            return
-        what = "folder" if self.kind == "folder" else "file"
+        if not count:
+            self._report_no_documents(quiet)
+
+    def _read(self, quiet: bool) -> Iterator[Rows]:
+        if self.kind == "svmlight":
+            return svmlight.read_svmlight(self.path, self.text, self.request, self._size, self.counts_from_zero, quiet)
+        if self.kind == "arff":
+            return read_arff(self.path, self.text, self.request, self._size, quiet)
+        return rows_of(self.tables(quiet), self.request, quiet)
+
+    def _report_no_documents(self, quiet: bool) -> None:
         if self.request.labelled or not self.is_blank or self.kind in ("folder", "xlsx", "parquet"):
+            what = "folder" if self.kind == "folder" else "file"
             raise NoDocuments(f"{self.path}: the {what} is empty: it holds no documents")
         if not quiet:  # A program that pipes its texts in may have none this time.
             log.warning("%s: it holds no documents", self.path)
 
     def _require_text(self, rows: Rows) -> None:
-        """A blank row gets a blank answer, but a table of nothing else has its texts elsewhere, or has lost them."""
+        """Refuse a detected text column that is all blank. The texts are then in another column, or have been lost."""
         texts = rows.documents.texts
         is_detected = not (self.request.labelled or self.request.options.text_column or self.kind in _WITHOUT_COLUMNS)
         if is_detected and texts and not any(texts):
@@ -138,7 +161,10 @@ class RowStream:
 
     def tables(self, quiet: bool) -> Iterator[Table]:
         """The file's cells, in the same batches. Files of vectors have none."""
-        path, text, request, size = self.path, self.text, self.request, self._size
+        path = self.path
+        text = self.text
+        request = self.request
+        size = self._size
         match self.kind:
             case "folder":
                 return read_folder(path, request, size, quiet)
@@ -155,7 +181,7 @@ class RowStream:
             case "annif":
                 return line_formats.read_annif(path, text, size)
             case "lyrl2004":
-                return read_lyrl2004(path, request.labelled, size)
+                return line_formats.read_lyrl2004(path, request.labelled, size)
             case "csv" if not self.is_blank:
                 delimiter, rows = document_rows(path, text, request)
                 return map(unguard_table, document_tables(path, rows, request, delimiter, size))
@@ -167,7 +193,29 @@ class RowStream:
         return line_formats.read_bare(path, text, size)
 
 
+def _start_of(chunks: Iterable[str]) -> str:
+    """Enough of a text to detect its format from."""
+    start = ""
+    for chunk in chunks:
+        start += chunk
+        if len(start) >= SAMPLE_CHARACTERS and not start.isspace():
+            break
+    return start
+
+
+def _format_by_content(sample: str, named_format: str | None, request: Request) -> str:
+    """The `named_format` if there is one, unless only a suffix says that it is CSV and the file is Annif's."""
+    if named_format is None:
+        return detect_format(sample, request)
+    options = request.options
+    is_csv_by_suffix = named_format == "csv" and not (options.format or options.delimiter or options.text_column)
+    if is_csv_by_suffix and is_annif(first_lines(sample)):
+        return "annif"
+    return named_format
+
+
 def _format_by_name(path: Path, options: ReadOptions) -> str | None:
+    """The format that the options or the file's name give, or None if only its content can tell."""
     if path != STDIN and path.is_dir():
         return "folder"
     if path != STDIN and not path.exists():

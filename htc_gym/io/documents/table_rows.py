@@ -9,15 +9,16 @@ from typing import Any
 from htc_gym.corpus import Documents, RowNumber
 from htc_gym.io.detect.columns import Columns, find_columns, with_new_columns
 from htc_gym.io.detect.footers import FooterFinder, is_summary
-from htc_gym.io.detect.label_columns import LabelColumns
+from htc_gym.io.detect.label_columns import LabelColumns, top_level_names
 from htc_gym.io.detect.trained_columns import TrainedColumns
-from htc_gym.io.documents import verdicts
-from htc_gym.io.documents.row_labels import LabelReader
-from htc_gym.io.documents.rows import Rows
+from htc_gym.io.documents.label_cells import as_mark, labels_in, multi_hot_labels, position_labels
+from htc_gym.io.documents.rows import Rows, level_path
+from htc_gym.io.documents.verdicts import has_annotations, latest_annotations, reply_in, with_verdicts
 from htc_gym.io.options import ReadOptions, Request
 from htc_gym.io.tables.excel import NO_SAVED_VALUES, is_unsaved_formula
 from htc_gym.io.tables.table import Row, Table
 from htc_gym.io.text import line_error
+from htc_gym.taxonomy import Label, Taxonomy
 from htc_gym.utils import limits
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.normalising import normalise
@@ -33,43 +34,42 @@ def rows_of(tables: Iterable[Table], request: Request, quiet: bool = False) -> I
     if not first.rows:
         yield Rows(first.path, Documents([], []), [], [], [])
         return
-    top, columns = find_columns(first, request)
+    first, columns = find_columns(first, request)
     if not quiet:
-        _report_columns(top, columns)
+        _report_columns(first, columns)
     if request.taxonomy is None and request.options.label_separator is None:
-        _refuse_too_many_labels(top, columns.labels)
-    parts: Iterable[Table] = chain([top], (table.with_columns_of(top) for table in tables))
-    merges_annotations = request.labelled and verdicts.has_annotations(top) and request.options.verdict_column != ""
-    if merges_annotations or columns.verdict is not None:
-        # The rows about one document may be far apart.
-        whole = replace(top, rows=[row for table in parts for row in table.rows])
-        parts = [verdicts.latest_annotations(whole, columns.labels.positions, quiet) if merges_annotations else whole]
+        _refuse_too_many_labels(first, columns.labels)
+    batches = _batches_to_read(first, tables, columns, request, quiet)
 
     footers = FooterFinder(columns, request)
-    reader = LabelReader(top, columns.labels, request.taxonomy)
-    count = 0
-    for table in parts:
-        columns = with_new_columns(table, columns) if count else columns
+    label_reader = _LabelReader(first, columns.labels, request.taxonomy)
+    rows_before = 0
+    for table in batches:
+        if rows_before:
+            columns = with_new_columns(table, columns)
         left_out = footers.find(table)
-        kept = [(count + at, row) for at, row in enumerate(table.rows) if at not in left_out]
+        positions = [position for position in range(len(table.rows)) if position not in left_out]
+        kept = replace(table, rows=[table.rows[position] for position in positions])
         if not quiet:
             _report_rows(table, "that are not documents", [table.rows[position] for position in sorted(left_out)])
-        if kept and table.is_sheet and not (quiet or request.labelled):
-            _, (line, cells) = kept[-1]
-            if is_summary(cells):
-                log.warning("%s, line %s: this may be a footer, but it is answered too", table.path, line)
+        if not quiet and not request.labelled:
+            _report_possible_footer(kept)
         if request.options.fill_down:
-            reader.fill_down(table.rows)  # Through the rows left out too, which may be section headings.
-        _check_texts(table, columns, [row for _, row in kept], warn=not quiet and not request.labelled)
-        rows = _rows(table, columns, reader, kept, request)
+            label_reader.fill_down(table.rows)  # Through the rows left out too, which may be section headings.
+        _refuse_formula_texts(kept, columns)
+        _check_empty_texts(kept, columns, warn=not quiet and not request.labelled)
+
+        row_numbers = [rows_before + position for position in positions]
+        rows = _read_rows(kept, row_numbers, columns, label_reader, request.options)
         if columns.verdict is not None:
-            replies = [verdicts.reply_in(table, line, cells[columns.verdict]) for _, (line, cells) in kept]
-            rows = verdicts.with_verdicts(rows, replies, request.taxonomy, quiet)
+            replies = [reply_in(table, line, cells[columns.verdict]) for line, cells in kept.rows]
+            rows = with_verdicts(rows, replies, request.taxonomy, quiet)
         yield rows
-        count += len(table.rows)
+        rows_before += len(table.rows)
 
 
 def text_in(cell: Any) -> str:
+    """The text of a cell that holds a string or a list of words, normalised to NFC."""
     if isinstance(cell, list) and all(isinstance(token, str) for token in cell):
         cell = " ".join(cell)
     if cell and not isinstance(cell, str):
@@ -77,33 +77,122 @@ def text_in(cell: Any) -> str:
     return normalise("NFC", str(cell or ""))
 
 
-def _rows(table: Table, columns: Columns, reader: LabelReader, rows: list[tuple[int, Row]], request: Request) -> Rows:
-    """Each of `rows` comes with its number in the whole table, which is its id if it has no other."""
+class _LabelReader:
+    """Reads the labels of a table's rows in turn, in any layout of its columns. It is made from the first batch."""
+
+    def __init__(self, table: Table, columns: LabelColumns, taxonomy: Taxonomy | None) -> None:
+        self._columns = columns
+        self._is_sheet = table.is_sheet
+        self._titles = [table.titles[position] for position in columns.positions]
+        self._above: list[Any] = [""] * len(columns.positions)
+        self._position_labels = position_labels(columns.width, taxonomy)
+        self._top_level_names = top_level_names(table, columns)
+
+    def fill_down(self, rows: list[Row]) -> None:
+        """Copy the labels above into blank cells. A filled level starts a new path, so none is copied below it."""
+        positions = self._columns.positions
+        for _, row in rows:
+            cells = [row[position] for position in positions]
+            if any(cells) and self._columns.layout == "levels":
+                first_filled = next(level for level, cell in enumerate(cells) if cell)
+                self._above = self._above[:first_filled] + cells[first_filled:]
+            elif any(cells):
+                self._above = cells
+            for position, cell in zip(positions, self._above, strict=True):
+                row[position] = cell
+
+    def read(self, row: list[Any]) -> list[Label] | None:
+        """The labels of a row, or None if its label cells are blank."""
+        if not self._columns.positions:
+            return None
+        cells = [row[position] for position in self._columns.positions]
+        if self._is_sheet:
+            for cell in cells:
+                if is_unsaved_formula(cell):
+                    raise InputError(f"the label is the formula {cell[:60]!r}, and {NO_SAVED_VALUES}")
+        match self._columns.layout:
+            case "levels":
+                return self._path(cells)
+            case "marks":
+                return self._marked(cells)
+            case "multi-hot":
+                return multi_hot_labels(cells[0], self._position_labels)
+        if len(cells) == 1:
+            return labels_in(cells[0])
+        filled = [labels for labels in map(labels_in, cells) if labels is not None]
+        if not filled:
+            return None
+        return [label for labels in filled for label in labels]
+
+    def _path(self, cells: list[Any]) -> list[Label] | None:
+        if not cells[0] and self._top_level_names and str(cells[1]) in self._top_level_names:
+            cells = cells[1:]
+        try:
+            return level_path(cells) or None
+        except InputError as error:
+            if cells[0]:
+                raise
+            raise InputError(f"{error}, or give --fill-down if an empty cell repeats the one above") from None
+
+    def _marked(self, cells: list[Any]) -> list[Label] | None:
+        labels: list[Label] = []
+        for title, cell in zip(self._titles, cells, strict=True):
+            is_set = as_mark(cell) if cell else False
+            if is_set is None:
+                raise InputError(f"the column {title!r} is for one label, so it must hold 0 or 1, not {cell!r:.60}")
+            if is_set:
+                labels.append(title)
+        return labels if any(cells) else None
+
+
+def _batches_to_read(
+    first: Table, later: Iterable[Table], columns: Columns, request: Request, quiet: bool
+) -> Iterable[Table]:
+    """Every batch, with the columns of the first. If a document may have several rows, far apart, there is just one."""
+    batches = chain([first], (table.with_columns_of(first) for table in later))
+    merges_annotations = request.labelled and has_annotations(first) and request.options.verdict_column != ""
+    if not merges_annotations and columns.verdict is None:
+        return batches
+    whole = replace(first, rows=[row for table in batches for row in table.rows])
+    if merges_annotations:
+        whole = latest_annotations(whole, columns.labels.positions, quiet)
+    return [whole]
+
+
+def _read_rows(
+    table: Table, row_numbers: list[int], columns: Columns, label_reader: _LabelReader, options: ReadOptions
+) -> Rows:
+    """Read a document from each row. Its number in the whole table is its id if it has no other."""
     ids = []
     texts = []
     pairs = []
     labels = []
-    for number, (line, cells) in rows:
+    for number, (line, cells) in zip(row_numbers, table.rows, strict=True):
         try:
-            ids.append((text_in(cells[columns.id]) if columns.id is not None else "") or RowNumber(number))
-            texts.append("\n".join(filter(None, [text_in(cells[position]) for position in columns.texts])))
+            own_id = "" if columns.id is None else text_in(cells[columns.id])
+            ids.append(own_id or RowNumber(number))
+            parts = [text_in(cells[position]) for position in columns.texts]
+            texts.append("\n".join(filter(None, parts)))
             pairs.append("" if columns.pair is None else text_in(cells[columns.pair]))
-            labels.append(reader.read(cells) if columns.labels.positions else None)
+            labels.append(label_reader.read(cells))
         except InputError as error:
             raise line_error(table.path, line, error) from None
-    documents = Documents(ids, texts, pairs if any(pairs) else None)
-    found = Rows.of(table.path, documents, labels, [line for _, (line, _) in rows], request.options)
-    names = [table.names[position] for position in columns.labels.positions]
-    is_reusable = table.has_header and columns.labels.layout != "marks" and all(names) and len({*names}) == len(names)
-    titles = [table.titles[position] for position in columns.labels.positions]
+    lines = [line for line, _ in table.rows]
+    rows = Rows.of(table.path, Documents.of_texts(ids, texts, pairs), labels, lines, options)
     trained = TrainedColumns([table.titles[position] for position in columns.texts])
     if columns.pair is not None and any(pairs):
         trained = trained._replace(pair=table.titles[columns.pair])
-    return replace(
-        found,
-        text_columns=trained.remembered(),
-        label_columns=ReadOptions.model_validate({columns.labels.setting: titles} if is_reusable else {}),
-    )
+    return replace(rows, text_columns=trained.remembered(), label_columns=_label_options(table, columns.labels))
+
+
+def _label_options(table: Table, columns: LabelColumns) -> ReadOptions:
+    """The options that name these label columns, if their titles would find them in another file."""
+    names = [table.names[position] for position in columns.positions]
+    has_own_titles = table.has_header and all(names) and len(set(names)) == len(names)
+    if not has_own_titles or columns.layout == "marks":
+        return ReadOptions()
+    titles = [table.titles[position] for position in columns.positions]
+    return ReadOptions.model_validate({columns.setting: titles})
 
 
 def _refuse_too_many_labels(table: Table, columns: LabelColumns) -> None:
@@ -112,35 +201,55 @@ def _refuse_too_many_labels(table: Table, columns: LabelColumns) -> None:
         return
     nodes: set[tuple[str, ...]] = set()
     positions = columns.positions if columns.layout == "levels" else columns.positions[:1]
-    rows = zip(*(map(str, table.column(position)) for position in positions), strict=True)
-    for cells in dict.fromkeys(rows):
-        first_label = _AFTER_FIRST_LABEL.split(" > ".join(filter(None, cells)), maxsplit=1)[0]
+    label_columns = [map(str, table.column(position)) for position in positions]
+    distinct_rows = dict.fromkeys(zip(*label_columns, strict=True))
+    for cells in distinct_rows:
+        path = " > ".join(filter(None, cells))
+        first_label = _AFTER_FIRST_LABEL.split(path, maxsplit=1)[0]
         steps = tuple(first_label.split(" > ", limits.DEPTH))
         nodes.update(steps[:end] for end in range(1, len(steps) + 1))
         if len(nodes) > limits.LABELS + 1:  # A blank is among them.
             raise InputError(f"{table.path}: it has more than {limits.LABELS:,} labels, which is the limit")
 
 
-def _check_texts(table: Table, columns: Columns, rows: list[Row], warn: bool) -> None:
-    """Refuse texts that are formulas with no values, and a JSON record that has its text under another key."""
-    for position in columns.texts if table.is_sheet else []:
-        formulas = [row for row in rows if is_unsaved_formula(row[1][position])]
-        if 2 * len(formulas) > len(rows):
-            raise line_error(table.path, formulas[0][0], f"the texts are formulas, and {NO_SAVED_VALUES}")
-    empty = rows
-    for position in columns.texts:
-        empty = [row for row in empty if not row[1][position]]
-    if not empty:
+def _refuse_formula_texts(table: Table, columns: Columns) -> None:
+    """Refuse a text column that is mostly formulas with no saved values."""
+    if not table.is_sheet:
         return
+    for position in columns.texts:
+        lines = [line for line, cells in table.rows if is_unsaved_formula(cells[position])]
+        if 2 * len(lines) > len(table.rows):
+            raise line_error(table.path, lines[0], f"the texts are formulas, and {NO_SAVED_VALUES}")
+
+
+def _check_empty_texts(table: Table, columns: Columns, warn: bool) -> None:
+    """Refuse a JSON record that has its text under another key. With `warn`, report the other rows that have none."""
+    empty_rows = table.rows
+    for position in columns.texts:
+        empty_rows = [(line, cells) for line, cells in empty_rows if not cells[position]]
+    if not empty_rows:
+        return
+    usual_columns = set(columns.used())
+    for _, cells in table.rows:
+        if any(cells[position] for position in columns.texts):
+            usual_columns.update(position for position, cell in enumerate(cells) if cell)
     title = table.titles[columns.texts[-1]]
-    keys = {at for _, cells in rows if any(cells[at] for at in columns.texts) for at, cell in enumerate(cells) if cell}
-    for line, cells in empty:
-        others = [at for at, cell in enumerate(cells) if cell and at not in keys and at not in columns.used()]
-        if others and all(cells[position] is None for position in columns.texts):
-            cause = f"the record has no {title!r}, but has {table.titles[others[0]]!r}"
+    for line, cells in empty_rows:
+        lacks_text_keys = all(cells[position] is None for position in columns.texts)
+        unusual = [position for position, cell in enumerate(cells) if cell and position not in usual_columns]
+        if lacks_text_keys and unusual:
+            cause = f"the record has no {title!r}, but has {table.titles[unusual[0]]!r}"
             raise line_error(table.path, line, f"{cause}. Give --text-column for each key that holds a text")
     if warn and len(table.titles) > 1:
-        log.warning("%s: %d row(s) have no %r, from line %s", table.path, len(empty), title, empty[0][0])
+        first_line, _ = empty_rows[0]
+        log.warning("%s: %d row(s) have no %r, from line %s", table.path, len(empty_rows), title, first_line)
+
+
+def _report_possible_footer(table: Table) -> None:
+    if table.is_sheet and table.rows:
+        line, cells = table.rows[-1]
+        if is_summary(cells):
+            log.warning("%s, line %s: this may be a footer, but it is answered too", table.path, line)
 
 
 def _report_columns(table: Table, columns: Columns) -> None:
@@ -152,13 +261,13 @@ def _report_columns(table: Table, columns: Columns) -> None:
         columns.labels.role: columns.labels.positions,
         "verdicts": [] if columns.verdict is None else [columns.verdict],
     }
-    said = ", ".join(f"{role} from {table.shown(found)}" for role, found in roles.items() if found)
+    message = ", ".join(f"{role} from {table.shown(positions)}" for role, positions in roles.items() if positions)
     if not table.has_header:
-        said += ", with no header"
+        message += ", with no header"
     unused = table.filled(columns.used())
     if unused:
-        said += f". Not used: {table.shown(unused, ', ')}"
-    log.info("%s: %s", table.path, said)
+        message += f". Not used: {table.shown(unused, ', ')}"
+    log.info("%s: %s", table.path, message)
     _report_rows(table, "above the table", table.above)
 
 
@@ -166,4 +275,5 @@ def _report_rows(table: Table, which: str, rows: list[Row]) -> None:
     """Warn of rows that were left out, quoting how the first few begin."""
     if rows:
         starts = list_first_few([next(filter(None, cells), "") for _, cells in rows])
-        log.warning("%s: left out %d row(s) %s, from line %s: %s", table.path, len(rows), which, rows[0][0], starts)
+        first_line, _ = rows[0]
+        log.warning("%s: left out %d row(s) %s, from line %s: %s", table.path, len(rows), which, first_line, starts)

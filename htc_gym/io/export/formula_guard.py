@@ -11,17 +11,24 @@ _FORMULA = re.compile(r"[\s']*[=+\-@\uff1d\uff0b\uff0d\uff20]|'*[\t\r]")
 # A number, a telephone number or a dash may start with a sign, but can run nothing.
 _HARMLESS = re.compile(r"[ ']*[+-][\d\s.,:%()-]*(?:[eE][+-]?\d+)?")
 
-ADVICE_COLUMNS = {"suggested", "suggestednames", "current", "currentnames", "doubt"}
-"""The columns of a sheet to fill in that are only there to be read by a person, as `column_name` spells them."""
+# The columns of a sheet to fill in, as `column_name` spells them. The advice is only there for a person to read.
+_ADVICE_COLUMNS = {"suggested", "suggestednames", "current", "currentnames", "doubt"}
+_SHEET_COLUMNS = {"id", "text", "textpair", "labels"} | _ADVICE_COLUMNS
 
 
 def advice_columns(table: Table) -> set[int]:
-    """The positions of the advice in a sheet to fill in. It is never taken for a text or a label that is missing."""
-    is_ours = {"id", "suggested"} <= {*table.names} <= {"id", "text", "textpair", "labels", *ADVICE_COLUMNS}
-    return {position for position, name in enumerate(table.names) if is_ours and name in ADVICE_COLUMNS}
+    """The positions of the advice in a sheet to fill in. It is never taken for a text or a label that is missing.
+
+    Unlike `is_guarded`, this also knows a sheet whose text or labels were deleted, but not one with other columns.
+    """
+    names = set(table.names)
+    if not {"id", "suggested"} <= names <= _SHEET_COLUMNS:
+        return set()
+    return {position for position, name in enumerate(table.names) if name in _ADVICE_COLUMNS}
 
 
 def needs_guard(cell: str) -> bool:
+    """Whether a spreadsheet program would run a CSV cell as a formula, unless an apostrophe is put before it."""
     return bool(_FORMULA.match(cell)) and not _HARMLESS.fullmatch(cell)
 
 
@@ -30,16 +37,22 @@ def guard_cell(cell: str) -> str:
 
 
 def unguard_cell(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and needs_guard(cell[1:]) else cell
+    if cell.startswith("'") and needs_guard(cell[1:]):
+        return cell[1:]
+    return cell
 
 
 def is_guarded(header: Iterable[str]) -> bool:
     """Whether these are the column names of a table that we wrote. In any other, an apostrophe is the user's."""
     names = set(header)
-    return "predictedids" in names or ({"id", "text", "labels"} <= names and bool(names & {"suggested", "scores"}))
+    if "predictedids" in names:  # The user's own sheet, returned with predictions
+        return True
+    # A sheet to fill in, or a table of predictions
+    return {"id", "text", "labels"} <= names and ("suggested" in names or "scores" in names)
 
 
 def unguard_table(table: Table) -> Table:
     if not is_guarded(table.names):
         return table
-    return replace(table, rows=[(line, [unguard_cell(cell).strip() for cell in cells]) for line, cells in table.rows])
+    rows = [(line, [unguard_cell(cell).strip() for cell in cells]) for line, cells in table.rows]
+    return replace(table, rows=rows)

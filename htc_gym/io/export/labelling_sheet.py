@@ -12,7 +12,7 @@ from typing import Any
 
 from htc_gym.corpus import Documents
 from htc_gym.io.documents.stream import NoDocuments, RowStream
-from htc_gym.io.export.prediction_cells import BETWEEN, document_columns, has_names
+from htc_gym.io.export.predictions import LIST_SEPARATOR, document_columns, has_names, names_cell
 from htc_gym.io.export.table_writer import TABLE_SUFFIXES, write_table
 from htc_gym.io.output import is_stream, open_output
 from htc_gym.taxonomy import Taxonomy
@@ -70,7 +70,8 @@ def write_sheet(path: Path, documents: Documents, advice: Advice, taxonomy: Taxo
     if path.suffix.lower() in TABLE_SUFFIXES:
         columns = document_columns(documents) | {"labels": [""] * len(documents)} | _advice_columns(advice, taxonomy)
         rows = [list(columns), *zip(*columns.values(), strict=True)]
-        write_table(path, rows, "to label", form_widths=[_WIDTHS.get(title, 30) for title in columns])
+        widths = [_WIDTHS.get(title, 30) for title in columns]
+        write_table(path, rows, "to label", form_widths=widths)
     else:
         with open_output(path) as file:
             file.writelines(line.encode() for line in sheet_lines(documents, advice))
@@ -78,10 +79,13 @@ def write_sheet(path: Path, documents: Documents, advice: Advice, taxonomy: Taxo
 
 def _advice_columns(advice: Advice, taxonomy: Taxonomy) -> dict[str, list[str]]:
     """Ids stand alone, so that they can be copied into `labels`. Their names follow, unless the ids say as much."""
-    names = dict(zip(taxonomy.labels, taxonomy.names, strict=True))
     columns = {}
     for title, values in advice.items():
-        columns[title] = [BETWEEN.join(value) if isinstance(value, list) else str(value) for value in values]
-        if has_names(taxonomy) and all(isinstance(value, list) for value in values):
-            columns[f"{title}_names"] = [BETWEEN.join(names[label] for label in value) for value in values]
+        holds_labels = all(isinstance(value, list) for value in values)
+        if not holds_labels:
+            columns[title] = [str(number) for number in values]
+            continue
+        columns[title] = [LIST_SEPARATOR.join(labels) for labels in values]
+        if has_names(taxonomy):
+            columns[f"{title}_names"] = [names_cell(labels, taxonomy) for labels in values]
     return columns

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from htc_gym.io.documents.stream import RowStream
 from htc_gym.io.export.formula_guard import needs_guard
-from htc_gym.io.export.prediction_cells import Prediction, free_titles, label_cells, option_cells
+from htc_gym.io.export.predictions import Prediction, free_titles, label_cells, option_cells
 from htc_gym.io.export.source_cells import Layout, Source, can_be_read_again, layout_of, source_of
 from htc_gym.io.export.table_writer import TABLE_SUFFIXES, Cells, check_fits, is_workbook, write_table
 from htc_gym.io.tables.excel import filled_width
 from htc_gym.io.text import STDIN, plain_name
-from htc_gym.taxonomy import Taxonomy
+from htc_gym.taxonomy import Taxonomy, marked
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
 
@@ -20,7 +20,9 @@ def sheet_suffix(stream: RowStream) -> str:
     """Return the ending of the file that keeps the most of this source."""
     if stream.kind == "xlsx":
         return ".xlsx"
-    return ".tsv" if plain_name(stream.path).suffix in (".tsv", ".tab") else ".csv"
+    if plain_name(stream.path).suffix in (".tsv", ".tab"):
+        return ".tsv"
+    return ".csv"
 
 
 def check_sheet_output(out: Path) -> None:
@@ -53,7 +55,7 @@ def write_beside(
         if len(layouts) > 1:
             raise InputError(f"{stream.path} has documents on several sheets. Write .xlsx, or choose one with --sheet")
         check_fits(out, (cells for name in layouts for _, cells in source.sheets[name]))
-    titles, *added = _added_cells(predictions, taxonomy)
+    titles, added = _added_columns(predictions, taxonomy)
     count = sum(len(layout.documents) for layout in layouts.values())
     if count != len(added):
         raise InputError(f"the file has {count:,} documents, but there are {len(added):,} predictions")
@@ -64,46 +66,59 @@ def write_beside(
 
         extend_workbook(out, stream.path, source, layouts, titles, added)
     else:
-        _write_anew(out, stream, source, layouts, titles, added)
+        _write_new_table(out, stream, source, layouts, titles, added)
     return count
 
 
-def _added_cells(predictions: Iterable[Prediction], taxonomy: Taxonomy) -> list[list]:
-    """Return the new columns' titles, and then their cells for each document. Only the deepest labels are shown."""
+def _added_columns(predictions: Iterable[Prediction], taxonomy: Taxonomy) -> tuple[list[str], list[list]]:
+    """Return the new columns' titles, and their cells for each document. Only the deepest labels are shown."""
 
     @cache
     def ancestors(label: str) -> set[str]:
-        return {taxonomy.labels[above] for above in taxonomy.lineage[[taxonomy.index[label]]].indices} - {label}
+        lineage = marked(taxonomy.lineage, taxonomy.index[label])
+        return {taxonomy.labels[position] for position in lineage} - {label}
 
-    rows = [[*label_cells("predicted", [], {}, taxonomy), *option_cells({"review": False}, taxonomy)]]
+    # These titles serve only if there is no prediction to take them from.
+    titles = [*label_cells("predicted", [], {}, taxonomy), *option_cells({"review": False}, taxonomy)]
+    rows: list[list] = []
     for prediction in predictions:
-        above = set[str]().union(*map(ancestors, prediction["labels"]))
-        deepest = [label for label in prediction["labels"] if label not in above]
+        implied: set[str] = set()
+        for label in prediction["labels"]:
+            implied |= ancestors(label)
+        deepest = [label for label in prediction["labels"] if label not in implied]
         cells = label_cells("predicted", deepest, prediction["scores"], taxonomy) | option_cells(prediction, taxonomy)
-        if len(rows) == 1:
-            rows[0] = list(cells)
-        rows.append([cells.get(title, "") for title in rows[0]])
-    return rows
+        if not rows:
+            titles = list(cells)
+        rows.append([cells.get(title, "") for title in titles])
+    return titles, rows
 
 
-def _write_anew(
+def _write_new_table(
     out: Path, stream: RowStream, source: Source, layouts: dict[str, Layout], titles: list[str], added: list[list]
 ) -> None:
-    """Write every row. Those that are not documents, such as titles and blank rows, stay as they are."""
-    ((name, layout),) = layouts.items()
+    """Write every row of the one sheet. Those that are not documents, such as titles and blanks, stay as they are."""
+    name = next(iter(layouts))
+    layout = layouts[name]
     own_rows = source.sheets[name]
-    width = filled_width(own_rows) if stream.kind == "xlsx" else max(len(cells) for _, cells in own_rows)
-    beside = {document.line: cells for document, cells in zip(layout.documents, added, strict=True)}
+    is_from_workbook = stream.kind == "xlsx"
+    width = filled_width(own_rows) if is_from_workbook else max(len(cells) for _, cells in own_rows)
+    added_by_line = {document.line: cells for document, cells in zip(layout.documents, added, strict=True)}
     rows: list[Cells] = []
     for line, cells in own_rows:
-        more = free_titles(titles, cells) if line == layout.header_line else beside.get(line, [])
-        padding = [""] * (width - len(cells)) if more else []
-        rows.append([*cells[:width], *padding, *more])
-    # A file keeps its own delimiter, unless the new name asks for the other kind.
-    keeps_delimiter = out.suffix.lower() == sheet_suffix(stream)
-    write_table(
-        out, rows, "predictions", source.dialect if keeps_delimiter else source.dialect._replace(delimiter=None)
-    )
-    guarded = 0 if is_workbook(out) else sum(needs_guard(str(cell)) for row in rows for cell in row)
+        padded = cells[:width] + [""] * (width - len(cells))
+        if line == layout.header_line:
+            rows.append(padded + free_titles(titles, cells))
+        elif line in added_by_line:
+            rows.append(padded + added_by_line[line])
+        else:
+            rows.append(cells[:width])
+
+    dialect = source.dialect
+    if out.suffix.lower() != sheet_suffix(stream):
+        dialect = dialect._replace(delimiter=None)  # The new name asks for the other kind of delimiter.
+    write_table(out, rows, "predictions", dialect)
+    if is_workbook(out):
+        return
+    guarded = sum(needs_guard(str(cell)) for row in rows for cell in row)
     if guarded:
         log.warning("%d cell(s) would run as formulas, and now start with an apostrophe. An .xlsx needs none", guarded)

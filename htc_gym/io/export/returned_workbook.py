@@ -3,20 +3,26 @@
 The elements are those of SpreadsheetML (ECMA-376, part 1, section 18). Rows and columns count from 1.
 """
 
+import io
 import re
+import zipfile
 from collections import Counter
 from itertools import islice
 from pathlib import Path
-from xml.etree.ElementTree import Element, SubElement
+from typing import BinaryIO
+from xml.etree.ElementTree import Element, SubElement, TreeBuilder, tostring
+from xml.parsers import expat
 
+from openpyxl.packaging.relationship import get_dependents, get_rels_path
+from openpyxl.reader.excel import ExcelReader
 from openpyxl.utils import absolute_coordinate, coordinate_to_tuple, get_column_letter, quote_sheetname
 from openpyxl.worksheet.cell_range import CellRange, range_boundaries
+from openpyxl.xml.constants import ARC_CONTENT_TYPES, REL_NS, XLSX
 
 from htc_gym.io.documents.rows import FORMULA
-from htc_gym.io.export.prediction_cells import free_titles
+from htc_gym.io.export.predictions import free_titles
 from htc_gym.io.export.source_cells import Layout, Source
 from htc_gym.io.export.table_writer import Cells, check_row, escaped
-from htc_gym.io.export.workbook_parts import WorkbookParts
 from htc_gym.io.output import open_output
 from htc_gym.io.tables.excel import SHEET_ROWS, reading_workbook
 from htc_gym.io.tables.table import Row
@@ -28,6 +34,8 @@ from htc_gym.utils.progress import log
 # In a formula, the first word is followed by an operator or a bracket.
 _COMPUTES = re.compile(r"""\s*+[\w.]*+\s*+[-+*/^&!(\["']""")
 
+_MACROS = "vbaProject"
+
 
 def extend_workbook(
     out: Path, path: Path, source: Source, layouts: dict[str, Layout], titles: list[str], added: list[list]
@@ -35,7 +43,7 @@ def extend_workbook(
     """Copy the workbook at `path`, with the cells of `added` beside the documents, in their order."""
     remaining = iter(added)
     with reading_workbook(path):
-        parts = WorkbookParts(read_bytes(path))
+        parts = _WorkbookParts(read_bytes(path))
         for name, layout in layouts.items():
             sheet = _Sheet(parts, name, source.sheets[name], layout)
             sheet.extend(out, titles, list(islice(remaining, len(layout.documents))))
@@ -43,8 +51,64 @@ def extend_workbook(
         parts.save(file)
 
 
+class _WorkbookParts:
+    """An xlsx workbook as the XML files in its zip archive, some of which are edited while the rest are copied.
+
+    Each part that is asked for is parsed once, and saved with any changes that were made to its tree. openpyxl cannot
+    do this: it saves either a formula or its value, and drops all that it does not know.
+    """
+
+    def __init__(self, content: bytes) -> None:
+        reader = ExcelReader(io.BytesIO(content), read_only=True, keep_links=False)
+        reader.read_manifest()
+        reader.read_workbook()
+        self._archive = reader.archive
+        self._book = reader.parser.workbook_part_name
+        self._sheets = {sheet.name: link.target for sheet, link in reader.parser.find_sheets()}
+        self._trees: dict[str, Element] = {}
+        self._leave_out_macros()
+
+    def book(self) -> Element:
+        return self._tree(self._book)
+
+    def sheet(self, name: str) -> Element:
+        return self._tree(self._sheets[name])
+
+    def tables(self, sheet: str) -> list[Element]:
+        links = get_rels_path(self._sheets[sheet])
+        if links not in self._archive.namelist():
+            return []
+        return [self._tree(link.target) for link in get_dependents(self._archive, links).find(f"{REL_NS}/table")]
+
+    def save(self, file: BinaryIO) -> None:
+        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+            for name in self._archive.namelist():
+                if name in self._trees:
+                    content = tostring(self._trees[name], "UTF-8", xml_declaration=True)
+                    archive.writestr(name, content.replace(b"\r", b"&#13;"))  # A bare one would be read as a newline.
+                elif _MACROS not in name:
+                    archive.writestr(name, self._archive.read(name))
+
+    def _leave_out_macros(self) -> None:
+        """Excel does not open an .xlsx file that has macros, or that says it is an .xlsm file or a template."""
+        types = self._tree(ARC_CONTENT_TYPES)
+        for entry in types:
+            if entry.get("PartName") == f"/{self._book}":
+                entry.set("ContentType", XLSX)
+        types[:] = [entry for entry in types if _MACROS not in entry.get("PartName", "")]
+        links = self._tree(get_rels_path(self._book))
+        links[:] = [link for link in links if _MACROS not in link.get("Type", "")]
+
+    def _tree(self, part: str) -> Element:
+        if part not in self._trees:
+            self._trees[part] = _parse(self._archive.read(part))
+        return self._trees[part]
+
+
 class _Sheet:
-    def __init__(self, parts: WorkbookParts, name: str, shown: list[Row], layout: Layout) -> None:
+    """One sheet of documents, whose XML is edited in place. `shown` is its rows as they were read."""
+
+    def __init__(self, parts: _WorkbookParts, name: str, shown: list[Row], layout: Layout) -> None:
         self._name = name
         self._layout = layout
         self._shown = dict(shown)
@@ -59,6 +123,7 @@ class _Sheet:
         self._joined = [_area(element) for element in joined]
 
     def extend(self, out: Path, titles: list[str], added: list[list]) -> None:
+        """Add columns with these titles after the last one in use. `added` holds their cells for each document."""
         header_line = self._layout.header_line
         width = self._width()
         taken = [column.attrib["name"] for table in self._tables for column in table.iter("tableColumn")]
@@ -66,14 +131,17 @@ class _Sheet:
         check_row(out, header_line, [""] * width + titles)
         last = width + len(titles)
 
-        beside = {document.line: cells for document, cells in zip(self._layout.documents, added, strict=True)}
+        added_by_line = {document.line: cells for document, cells in zip(self._layout.documents, added, strict=True)}
         if header_line:
             self._put(header_line, width + 1, titles, is_header=True)
         for table in self._tables:
-            if self._holds_texts(_area(table)) and self._widen_table(table, width, titles):
+            if not self._holds_texts(_area(table)):
+                continue
+            is_widened = self._widen_table(table, width, titles)
+            if is_widened:
                 for line in _header_and_totals(table):
-                    beside.pop(line, None)
-        for line, cells in beside.items():
+                    added_by_line.pop(line, None)
+        for line, cells in added_by_line.items():
             check_row(out, line, cells)
             self._put(line, width + 1, cells)
         self._widen_filter(width, last)
@@ -88,20 +156,26 @@ class _Sheet:
             data[:] = [self._rows[line] for line in sorted(self._rows)]
 
     def _find_text_column(self) -> int:
-        found: Counter[int] = Counter()
+        """The column whose cells make up the most of the starts of the documents' texts."""
+        characters: Counter[int] = Counter()
         for document in self._layout.documents:
             for column, cell in enumerate(self._shown[document.line], 1):
                 if document.text.startswith(normalise("NFC", cell)):
-                    found[column] += len(cell)
-        return max(found, key=found.__getitem__, default=1)
+                    characters[column] += len(cell)
+        return max(characters, key=lambda column: characters[column], default=1)
+
+    def _fixed_areas(self) -> list[CellRange]:
+        """The merged cells, array formulas and tables, none of which a table may grow into."""
+        return self._joined + [_area(table) for table in self._tables]
 
     def _width(self) -> int:
         """The last column in use from the header down. A formula uses its cell even if it shows nothing."""
         top = self._layout.header_line or self._lines[0]
-        rows = (row for line, row in self._rows.items() if line >= top)
-        filled = (column for row in rows for column, cell in _numbered_cells(row).items() if len(cell))
-        areas = [*self._joined, *map(_area, self._tables)]
-        return max([max(filled, default=0), *(area.max_col for area in areas if area.max_row >= top)])
+        used = {area.max_col for area in self._fixed_areas() if area.max_row >= top}
+        for line, row in self._rows.items():
+            if line >= top:
+                used.update(column for column, cell in _numbered_cells(row).items() if len(cell))
+        return max(used, default=0)
 
     def _holds_texts(self, area: CellRange) -> bool:
         """Whether sorting an area moves documents. Another, such as a list of codes beside them, is left alone."""
@@ -109,21 +183,26 @@ class _Sheet:
         return has_column and area.min_row <= self._lines[-1] and area.max_row >= self._lines[0]
 
     def _widen_table(self, table: Element, width: int, titles: list[str]) -> bool:
-        """Return whether it could be done. A table's header cells must be texts, and equal its columns' names."""
+        """Make a table reach the new columns, and return whether that could be done.
+
+        A table's header cells must be texts, and equal its columns' names, which must all differ.
+        """
         area = _area(table)
         has_header = table.get("headerRowCount") != "0"
         columns = table.findall("tableColumns")[0]
         between = range(area.max_col + 1, width + 1)
-        header = dict(enumerate(self._shown.get(area.min_row, []), 1)) if has_header else {}
+        header = {}
+        header_cells = {}
+        if has_header:
+            header = dict(enumerate(self._shown.get(area.min_row, []), 1))
+            header_cells = _numbered_cells(self._rows[area.min_row])
         names = [header.get(column) or f"Column {get_column_letter(column)}" for column in between] + titles
         all_names = [column.attrib["name"] for column in columns] + names
-        header_cells = _numbered_cells(self._rows[area.min_row]) if has_header else {}
-        if (
-            table.get("tableType", "worksheet") != "worksheet"  # Its columns are bound to a query.
-            or _is_blocked(area, [*self._joined, *map(_area, self._tables)])
-            or len({name.casefold() for name in all_names}) < len(all_names)
-            or any(cell.find("f") is not None for column, cell in header_cells.items() if column in between)
-        ):
+
+        is_bound_to_query = table.get("tableType", "worksheet") != "worksheet"
+        repeats_a_name = len({name.casefold() for name in all_names}) < len(all_names)
+        has_formula = any(cell.find("f") is not None for column, cell in header_cells.items() if column in between)
+        if is_bound_to_query or repeats_a_name or has_formula or _is_blocked(area, self._fixed_areas()):
             self._remove_filter(table)
             return False
         first_id = 1 + max(int(column.attrib["id"]) for column in columns)
@@ -136,6 +215,7 @@ class _Sheet:
         return True
 
     def _widen_filter(self, width: int, last: int) -> None:
+        """Make the sheet's own filter reach the column `last`, if it sorts the documents."""
         own = self._root.find("autoFilter[@ref]")
         if own is None:
             return
@@ -178,7 +258,9 @@ class _Sheet:
         """Set a row's cells from the column `first` on. A title looks like the one before it."""
         row = self._rows.setdefault(line, Element("row", r=str(line)))
         cells = _numbered_cells(row)
-        style = cells[first - 1].get("s") if is_header and first - 1 in cells else None
+        style = None
+        if is_header and first - 1 in cells:
+            style = cells[first - 1].get("s")
         for column, value in enumerate(values, first):
             if value != "":
                 cells[column] = Element("c", r=f"{get_column_letter(column)}{line}", s=style or "0")
@@ -188,7 +270,7 @@ class _Sheet:
 
 
 def _numbered_rows(sheet: Element) -> dict[int, Element]:
-    """A row or a cell need not state its place. It then follows the one before it, and is given its place here."""
+    """A sheet's rows by their lines. A row that states no line follows the one before it, and is given its line."""
     rows = {}
     line = 0
     for row in sheet.iterfind("sheetData/row"):
@@ -198,12 +280,13 @@ def _numbered_rows(sheet: Element) -> dict[int, Element]:
 
 
 def _numbered_cells(row: Element) -> dict[int, Element]:
+    """A row's cells by their columns. A cell that states no place follows the one before it, and is given its place."""
     cells = {}
     column = 0
     for cell in row.findall("c"):
         if "r" not in cell.attrib:
             cell.set("r", get_column_letter(column + 1) + row.attrib["r"])
-        column = coordinate_to_tuple(cell.attrib["r"])[1]
+        _, column = coordinate_to_tuple(cell.attrib["r"])
         cells[column] = cell
     return cells
 
@@ -211,7 +294,8 @@ def _numbered_cells(row: Element) -> dict[int, Element]:
 def _set_value(cell: Element, value: str | float) -> None:
     if isinstance(value, str):
         cell.set("t", "inlineStr")
-        SubElement(SubElement(cell, "is"), "t", {"xml:space": "preserve"}).text = escaped(value)
+        inline_string = SubElement(cell, "is")
+        SubElement(inline_string, "t", {"xml:space": "preserve"}).text = escaped(value)
     else:
         SubElement(cell, "v").text = str(value)
 
@@ -247,6 +331,31 @@ def _is_blocked(area: CellRange, others: list[CellRange]) -> bool:
 def _header_and_totals(table: Element) -> list[int]:
     """The lines of a table that hold no data."""
     area = _area(table)
-    header = [] if table.get("headerRowCount") == "0" else [area.min_row]
-    totals = [] if table.get("totalsRowCount", "0") == "0" else [area.max_row]
-    return header + totals
+    lines = []
+    if table.get("headerRowCount") != "0":
+        lines.append(area.min_row)
+    if table.get("totalsRowCount", "0") != "0":
+        lines.append(area.max_row)
+    return lines
+
+
+def _parse(content: bytes) -> Element:
+    """Parse XML with its namespaces unresolved. ElementTree would rename their prefixes, which Excel uses in values."""
+    builder = TreeBuilder()
+    parser = expat.ParserCreate()
+    parser.StartElementHandler = builder.start
+    parser.EndElementHandler = builder.end
+    parser.CharacterDataHandler = builder.data
+    parser.EntityDeclHandler = _refuse_entity
+    parser.Parse(content, True)
+    root = builder.close()
+    prefix = root.tag.rpartition(":")[0]
+    if prefix:  # Some programs write `x:row` for `row`.
+        root.set("xmlns", root.attrib[f"xmlns:{prefix}"])
+        for element in root.iter():
+            element.tag = element.tag.removeprefix(f"{prefix}:")
+    return root
+
+
+def _refuse_entity(name: str, *_: object) -> None:
+    raise ValueError(f"it declares the XML entity {name!r}")

@@ -45,10 +45,10 @@ def write_table(
     """
     with open_output(path) as file:
         if is_workbook(path):
-            _write_workbook(file, _fitting(path, rows), sheet, form_widths)
+            _write_workbook(file, _checked_rows(path, rows), sheet, form_widths)
         else:
-            delimiter = dialect.delimiter or ("\t" if path.suffix.lower() == ".tsv" else ",")
-            _write_delimited(file, rows, delimiter, dialect)
+            usual_delimiter = "\t" if path.suffix.lower() == ".tsv" else ","
+            _write_delimited(file, rows, dialect.delimiter or usual_delimiter, dialect)
 
 
 def is_workbook(path: Path) -> bool:
@@ -58,8 +58,8 @@ def is_workbook(path: Path) -> bool:
 def check_fits(path: Path, rows: Iterable[Cells]) -> None:
     """Refuse now the rows that `write_table` would refuse later."""
     if is_workbook(path):
-        for _ in _fitting(path, rows):
-            pass
+        for line, row in enumerate(rows, 1):
+            check_row(path, line, row)
 
 
 def check_row(path: Path, line: int, row: Cells) -> None:
@@ -80,10 +80,11 @@ def check_row(path: Path, line: int, row: Cells) -> None:
 
 def escaped(text: str) -> str:
     """A text as xlsx stores it. Half of a surrogate pair becomes a question mark, as it does in every reader."""
-    return _NEEDS_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", text.encode(errors="replace").decode())
+    text = text.encode(errors="replace").decode()
+    return _NEEDS_ESCAPE.sub(lambda match: f"_x{ord(match[0]):04X}_", text)
 
 
-def _fitting(path: Path, rows: Iterable[Cells]) -> Iterator[Cells]:
+def _checked_rows(path: Path, rows: Iterable[Cells]) -> Iterator[Cells]:
     for line, row in enumerate(rows, 1):
         check_row(path, line, row)
         yield row
@@ -91,11 +92,11 @@ def _fitting(path: Path, rows: Iterable[Cells]) -> Iterator[Cells]:
 
 def _write_delimited(file: BinaryIO, rows: Iterable[Cells], delimiter: str, dialect: Dialect) -> None:
     text = io.TextIOWrapper(file, dialect.encoding, errors="replace", newline="")
-    special = re.compile(f'["\r\n{re.escape(delimiter)}]|{_HIDES_FORMULA}')
+    needs_quotes = re.compile(f'["\r\n{re.escape(delimiter)}]|{_HIDES_FORMULA}')
 
     def field(value: str | float) -> str:
         cell = guard_cell(str(value))
-        if dialect.quotes_all or special.search(cell):
+        if dialect.quotes_all or needs_quotes.search(cell):
             return '"' + cell.replace('"', '""') + '"'
         return cell
 
@@ -119,8 +120,11 @@ def _write_workbook(file: BinaryIO, rows: Iterable[Cells], name: str, form_width
         sheet.column_dimensions[openpyxl.utils.get_column_letter(column)].width = width
 
     def cell_of(value: str | float) -> Cell:
-        cell = WriteOnlyCell(sheet, (escaped(value) or None) if isinstance(value, str) else value)
-        if isinstance(cell.value, str):
+        cell = WriteOnlyCell(sheet)
+        if not isinstance(value, str):
+            cell.value = value
+        elif value:
+            cell.value = escaped(value)
             cell.data_type = "s"  # openpyxl takes a text that starts with an equals sign for a formula.
         if form_widths:
             cell.number_format = "@"  # A code such as 01.10 then stays as it is typed.

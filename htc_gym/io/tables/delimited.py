@@ -16,8 +16,8 @@ _FENCE = "```"
 def named_delimiter(path: Path, chunks: Iterable[str]) -> str | None:
     """The delimiter that the first line names in Excel's way, as in `sep=;`."""
     _, first = next(numbered_lines(path, chunks), (1, ""))
-    found = _NAMED_DELIMITER.fullmatch(first)
-    return found[1] if found else None
+    match = _NAMED_DELIMITER.fullmatch(first)
+    return match[1] if match else None
 
 
 def csv_lines(path: Path, chunks: Iterable[str]) -> Iterator[str]:
@@ -26,8 +26,12 @@ def csv_lines(path: Path, chunks: Iterable[str]) -> Iterator[str]:
     for number, line in numbered_lines(path, chunks):
         if number == 1:
             is_fenced = line.startswith(_FENCE)
-        is_markup = (is_fenced and line.startswith(_FENCE)) or (number == 1 and _NAMED_DELIMITER.fullmatch(line))
-        yield "\n" if is_markup else line + "\n"
+        is_fence = is_fenced and line.startswith(_FENCE)
+        names_delimiter = number == 1 and _NAMED_DELIMITER.fullmatch(line)
+        if is_fence or names_delimiter:
+            yield "\n"
+        else:
+            yield line + "\n"
 
 
 def csv_rows(

@@ -7,6 +7,7 @@ import warnings
 import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,6 +28,18 @@ class _UnsavedFormula(str):
     """A formula with no saved value. A script also writes one for any text that starts with "=", so it may be that."""
 
 
+class _CellCount:
+    """The cells of a workbook so far. A few bytes can stand for many, so they count towards the limit on unpacking."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._count = 0
+
+    def add(self, cells: int) -> None:
+        self._count += cells
+        check_unpacked(self._path, self._count)
+
+
 class Sheet(NamedTuple):
     name: str
     rows: list[Row]
@@ -40,7 +53,13 @@ def is_unsaved_formula(cell: object) -> bool:
 
 
 def filled_width(rows: Iterable[Row]) -> int:
-    return max((column for _, cells in rows for column, cell in enumerate(cells, 1) if cell), default=0)
+    """The number of columns up to the last one that holds anything."""
+    width = 0
+    for _, cells in rows:
+        for column, cell in enumerate(cells, 1):
+            if cell and column > width:
+                width = column
+    return width
 
 
 def read_sheets(path: Path, name: str | None = None) -> list[Sheet]:
@@ -79,20 +98,14 @@ def _read(path: Path, content: bytes, name: str | None) -> list[Sheet]:
     computed = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
     if name is not None and name not in typed.sheetnames:
         raise InputError(f"{path}: {unknown('sheet', name, typed.sheetnames)}")
+    worksheets = [typed[name]] if name else typed.worksheets
     sheets = []
-    size = 0
-    for sheet in [typed[name]] if name else typed.worksheets:
-        rows, size = _rows(path, sheet, computed[sheet.title], size)
-        spans = []
-        for merged in _MERGED.findall(archive.read(sheet._worksheet_path)):
-            left, top, right, bottom = openpyxl.utils.range_boundaries(merged.decode())
-            if right > left:
-                spans.append((top, range(left - 1, right)))
-            merged_rows = rows[top - 1 : bottom]
-            size += sum(max(1, left - len(cells)) for _, cells in merged_rows)
-            check_unpacked(path, size)
-            _copy_down(merged_rows, left - 1)
-        sheets.append(Sheet(sheet.title, rows, name is None and sheet.sheet_state != "visible", spans))
+    cell_count = _CellCount(path)
+    for worksheet in worksheets:
+        rows = _read_rows(path, worksheet, computed[worksheet.title], cell_count)
+        spans = _fill_merged_cells(rows, archive.read(worksheet._worksheet_path), cell_count)
+        is_hidden = name is None and worksheet.sheet_state != "visible"
+        sheets.append(Sheet(worksheet.title, rows, is_hidden, spans))
     if not sheets:
         raise InputError(f"{path}: the file is empty")
     return sheets
@@ -103,50 +116,73 @@ def _check_rows(path: Path, count: int) -> None:
         raise InputError(f"{path}: a sheet has more than {SHEET_ROWS:,} rows, which is the limit. Save it as CSV")
 
 
+def _fill_merged_cells(rows: list[Row], sheet_xml: bytes, cell_count: _CellCount) -> list[tuple[int, range]]:
+    """Copy each cell that is merged downwards into its rows, and return the `Sheet.spans` of those merged across."""
+    from openpyxl.utils import range_boundaries
+
+    spans = []
+    for merged in _MERGED.findall(sheet_xml):
+        left, top, right, bottom = range_boundaries(merged.decode())
+        if right > left:
+            spans.append((top, range(left - 1, right)))
+        merged_rows = rows[top - 1 : bottom]
+        cell_count.add(sum(max(1, left - len(cells)) for _, cells in merged_rows))
+        if merged_rows:
+            _copy_down(merged_rows, left - 1)
+    return spans
+
+
 def _copy_down(rows: list[Row], column: int) -> None:
-    """A cell merged downwards, such as a category beside several documents, applies to each of its rows."""
-    above = rows[0][1][column : column + 1] if rows else []
-    for _, cells in rows[1:] if above else []:
+    """A cell merged downwards, such as a category beside several documents, applies to each of its filled rows."""
+    _, top_cells = rows[0]
+    if column >= len(top_cells):
+        return
+    for _, cells in rows[1:]:
         if any(cells):
             cells.extend([""] * (column + 1 - len(cells)))
-            cells[column] = above[0]
+            cells[column] = top_cells[column]
 
 
-def _rows(path: Path, typed: Any, computed: Any, size: int) -> tuple[list[Row], int]:
-    """A sheet's rows, and `size` plus the number of its cells."""
+def _read_rows(path: Path, typed: Any, computed: Any, cell_count: _CellCount) -> list[Row]:
+    """The rows of one sheet, from its two views."""
     typed.reset_dimensions()  # The stated size is often wrong.
     rows = []
     formulas: set[tuple[int, int]] = set()
     for line, cells in enumerate(typed.iter_rows(), 1):
-        size += len(cells)
-        check_unpacked(path, size)
+        cell_count.add(len(cells))
         _check_rows(path, line)
         check_width(path, len(cells), line)
-        shown = [""] * len(cells)
+        texts = [""] * len(cells)
         for column, cell in enumerate(cells):
             if cell.value is not None:
-                shown[column] = _displayed_text(cell)
+                texts[column] = _displayed_text(cell)
                 if cell.data_type == "f":
                     formulas.add((line, column))
-        rows.append((line, shown))
+        rows.append((line, texts))
     if not formulas:
-        return rows, size
+        return rows
+    saved = _saved_values(computed, formulas, len(rows))
+    for line, column in formulas:
+        _, texts = rows[line - 1]
+        if (line, column) in saved:
+            texts[column] = _displayed_text(saved[line, column])
+        else:
+            texts[column] = _UnsavedFormula(texts[column])
+    return rows
+
+
+def _saved_values(computed: Any, formulas: set[tuple[int, int]], row_count: int) -> dict[tuple[int, int], Any]:
+    """The computed cell, by its line and column, of each of the `formulas` whose value was saved."""
     computed.reset_dimensions()
-    saved = {
-        (line, column): cell
-        for (line, _), cells in zip(rows, computed.iter_rows(), strict=False)
-        for column, cell in enumerate(cells)
-        if (line, column) in formulas and (cell.value is not None or cell.data_type in ("s", "str"))
-    }
+    saved = {}
+    for line, cells in enumerate(islice(computed.iter_rows(), row_count), 1):
+        for column, cell in enumerate(cells):
+            if (line, column) in formulas and (cell.value is not None or cell.data_type in ("s", "str")):
+                saved[line, column] = cell
     # XlsxWriter cannot compute, and saves 0 as the value of every formula.
     if len(saved) > 1 and all(cell.value == 0 and cell.data_type == "n" for cell in saved.values()):
-        saved = {}
-    for line, column in formulas:
-        shown = rows[line - 1][1]
-        shown[column] = (
-            _displayed_text(saved[line, column]) if (line, column) in saved else _UnsavedFormula(shown[column])
-        )
-    return rows, size
+        return {}
+    return saved
 
 
 def _displayed_text(cell: Any) -> str:
@@ -159,5 +195,7 @@ def _displayed_text(cell: Any) -> str:
         return displayed_number(value, cell.number_format or "General")
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
-    text = "" if value is None else unescape(str(value)).encode(errors="replace").decode()
+    if value is None:
+        return ""
+    text = unescape(str(value)).encode(errors="replace").decode()
     return text.replace("\r\n", "\n").strip()

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from htc_gym.io.batches import batches
 from htc_gym.io.tables.table import Table, check_width
@@ -19,9 +19,7 @@ def read_parquet(path: Path, size: int | None = None, taxonomy: Taxonomy | None 
     import pyarrow.parquet
 
     try:
-        # Parquet needs to seek, so a compressed file or a pipe is first read into memory.
-        plain = path.is_file() and plain_name(path).name == path.name.lower()
-        with path.open("rb") if plain else io.BytesIO(read_bytes(path)) as source:
+        with _open_seekable(path) as source:
             file = pyarrow.parquet.ParquetFile(source, buffer_size=2**20, pre_buffer=False)
             groups = [file.metadata.row_group(group) for group in range(file.num_row_groups)]
             # Each cell takes memory however well its value compresses, so cells count towards the limit.
@@ -29,21 +27,36 @@ def read_parquet(path: Path, size: int | None = None, taxonomy: Taxonomy | None 
             titles = file.schema_arrow.names
             check_width(path, len(titles))
             rows = _rows(path, file, taxonomy)
-            match file.schema_arrow.pandas_metadata:
-                # Of an index that counts evenly, such as ids from 1, pandas stores only the range.
-                case {
-                    "index_columns": [{"name": str(name), "start": int(start), "stop": int(stop), "step": int(step)}]
-                }:
-                    if len(range(start, stop, step)) == file.metadata.num_rows and name not in titles:
-                        titles.append(name)
-                        rows = ([*cells, str(start + row * step)] for row, cells in enumerate(rows))
-            yield from (Table(path, titles, batch) for batch in batches(enumerate(rows, 1), size))
+            index = _range_index(file)
+            if index is not None:
+                name, numbers = index
+                titles.append(name)
+                rows = ([*cells, str(number)] for cells, number in zip(rows, numbers, strict=False))
+            for batch in batches(enumerate(rows, 1), size):
+                yield Table(path, titles, batch)
     except InputError:
         raise
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
         if is_out_of_memory(error):
             raise
         raise InputError(f"{path}: not a readable Parquet file: {str(error)[:200]}") from None
+
+
+def _open_seekable(path: Path) -> BinaryIO:
+    """Parquet needs to seek, so a compressed file or a pipe is first read into memory."""
+    if path.is_file() and plain_name(path).name == path.name.lower():
+        return path.open("rb")
+    return io.BytesIO(read_bytes(path))
+
+
+def _range_index(file: Any) -> tuple[str, range] | None:
+    """The name and the numbers of an index that counts evenly, such as ids from 1. pandas stores no column for it."""
+    match file.schema_arrow.pandas_metadata:
+        case {"index_columns": [{"name": str(name), "start": int(start), "stop": int(stop), "step": int(step)}]}:
+            numbers = range(start, stop, step)
+            if len(numbers) == file.metadata.num_rows and name not in file.schema_arrow.names:
+                return name, numbers
+    return None
 
 
 def _rows(path: Path, file: Any, taxonomy: Taxonomy | None) -> Iterator[list[Any]]:
@@ -54,5 +67,8 @@ def _rows(path: Path, file: Any, taxonomy: Taxonomy | None) -> Iterator[list[Any
     for batch in file.iter_batches(_BATCH):
         unpacked += batch.nbytes
         check_unpacked(path, unpacked)
-        columns = map(cells_of, batch.columns, map(features.get, batch.schema.names))
-        yield from map(list, zip(*columns, strict=True))
+        columns = []
+        for name, array in zip(batch.schema.names, batch.columns, strict=True):
+            columns.append(cells_of(array, features.get(name)))
+        for cells in zip(*columns, strict=True):
+            yield list(cells)

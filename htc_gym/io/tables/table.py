@@ -1,11 +1,12 @@
 """Rows of cells under a header: what every format with columns is read into."""
 
+import math
 import re
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain, count, islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -52,13 +53,13 @@ class Table:
 
     def sample_rows(self) -> list[Row]:
         """The rows that detection looks at. They are spread out, since a sheet may be labelled only in part."""
-        return self.rows[:: -(-len(self.rows) // self.SAMPLE_ROWS) or 1]
+        return _evenly_spaced(self.rows, self.SAMPLE_ROWS)
 
     def sample(self, position: int) -> list[str]:
         """Some of a column's filled cells, as text. It is empty only if the whole column is."""
         if position not in self._samples:
             cells = [cell for cell in self.column(position) if cell]
-            self._samples[position] = [*map(str, cells[:: -(-len(cells) // self.SAMPLE_ROWS) or 1])]
+            self._samples[position] = [str(cell) for cell in _evenly_spaced(cells, self.SAMPLE_ROWS)]
         return self._samples[position]
 
     @cached_property
@@ -71,14 +72,18 @@ class Table:
 
     def first(self, names: Sequence[str]) -> int | None:
         """The position of the first of `names` that is a column."""
-        name = next((name for name in names if name in self.names), None)
-        if self.names.count(name or "?") > 1:
-            raise InputError(f"{self.path}: two columns are named {name!r}")
-        return None if name is None else self.names.index(name)
+        for name in names:
+            if name not in self.names:
+                continue
+            if name and self.names.count(name) > 1:
+                raise InputError(f"{self.path}: two columns are named {name!r}")
+            return self.names.index(name)
+        return None
 
     def named(self, name: str, flag: str) -> int:
         """The position of the column that a user gave by name or by number."""
-        if (position := self.first([column_name(name)])) is not None:
+        position = self.first([column_name(name)])
+        if position is not None:
             return position
         if name.isascii() and name.isdigit() and 1 <= int(name) <= len(self.names):
             return int(name) - 1
@@ -87,31 +92,40 @@ class Table:
     def flag_value(self, position: int) -> str:
         """What a flag calls a column: its title, or its number if the title is missing, repeated or unprintable."""
         title = " ".join(self.titles[position].split())
-        is_usable = 0 < len(title) <= LONGEST_NAME and title.isprintable()
-        return title if is_usable and self.names.count(self.names[position]) == 1 else str(position + 1)
+        is_printable = 0 < len(title) <= LONGEST_NAME and title.isprintable()
+        is_unique = self.names.count(self.names[position]) == 1
+        if is_printable and is_unique:
+            return title
+        return str(position + 1)
 
     def shown(self, positions: Sequence[int], joiner: str = " + ") -> str:
         """Some columns, as a message names them."""
-        shown = [
-            repr(self.titles[at][:LONGEST_NAME]) if self.has_header and self.titles[at] else f"column {at + 1}"
-            for at in positions[:_MOST_SHOWN]
-        ]
-        more = f" and {len(positions) - _MOST_SHOWN} more" if len(positions) > _MOST_SHOWN else ""
-        return joiner.join(shown) + more
+        names = []
+        for position in positions[:_MOST_SHOWN]:
+            if self.has_header and self.titles[position]:
+                names.append(repr(self.titles[position][:LONGEST_NAME]))
+            else:
+                names.append(f"column {position + 1}")
+        shown = joiner.join(names)
+        if len(positions) > _MOST_SHOWN:
+            shown += f" and {len(positions) - _MOST_SHOWN} more"
+        return shown
 
     def top_rows(self) -> list[Row]:
         """The header, if there is one, and the first rows, to show to the user."""
-        header = [(self.header_line, self.titles)] if self.has_header else []
-        return header + self.rows[:HEADER_WITHIN_ROWS]
+        rows = self.rows[:HEADER_WITHIN_ROWS]
+        if self.has_header:
+            rows.insert(0, (self.header_line, self.titles))
+        return rows
 
     def with_nested_keys(self, wanted: Iterable[str]) -> "Table":
         """The table with a further column for each wanted name, such as `fields.text`, that leads into a JSON cell."""
         table = self
         for name in wanted:
-            if column_name(name) in table.names:
+            if column_name(name) in table.names or "." not in name:
                 continue
             outer, *keys = name.split(".")
-            position = table.first([column_name(outer)]) if keys else None
+            position = table.first([column_name(outer)])
             if position is None:
                 continue
             values = [_nested_value(cell, keys) for cell in table.column(position)]
@@ -122,27 +136,27 @@ class Table:
 
     def nested_keys(self) -> list[str]:
         """The names that lead to the values inside the first rows' JSON objects."""
-        found = (
-            key
-            for _, cells in self.rows[:HEADER_WITHIN_ROWS]
-            for title, cell in zip(self.titles, cells, strict=True)
-            for key in _leaf_keys(cell, title, _DEEPEST_KEY)
-            if key != title
-        )
-        return list(dict.fromkeys(found))[:_MOST_KEYS]
+        keys = []
+        for _, cells in self.rows[:HEADER_WITHIN_ROWS]:
+            for title, cell in zip(self.titles, cells, strict=True):
+                keys += [key for key in _leaf_keys(cell, title, _DEEPEST_KEY) if key != title]
+        return list(dict.fromkeys(keys))[:_MOST_KEYS]
 
     def with_columns_of(self, first: "Table") -> "Table":
         """A later batch of records, with the first batch's columns in their places, and any new keys after them."""
         if self.titles[: len(first.titles)] == first.titles:
             return self
         table = self.with_nested_keys(first.titles)
-        source = {name: position for position, name in enumerate(table.names)}
         titles = first.titles + [title for title in table.titles if column_name(title) not in first.names]
-        order = [source.get(column_name(title)) for title in titles]
-        rows = [(line, [None if at is None else cells[at] for at in order]) for line, cells in table.rows]
+        names = [column_name(title) for title in titles]
+        rows = []
+        for line, cells in table.rows:
+            cell_by_name = dict(zip(table.names, cells, strict=True))
+            rows.append((line, [cell_by_name.get(name) for name in names]))
         return replace(table, titles=titles, rows=rows)
 
     def listing(self) -> str:
+        """A clause for a message, which tells the user what the columns are called."""
         if not self.has_header:
             return f"it has {len(self.names)} column(s) and no header, so they go by their numbers"
         return "its columns are " + ", ".join(repr(name[:LONGEST_NAME]) for name in self.titles[:30] if name)
@@ -167,6 +181,11 @@ def column_name(cell: Any) -> str:
     return re.sub(r"[\s_-]+", "", str(cell).removeprefix("\ufeff").casefold())
 
 
+def _evenly_spaced(items: list[Any], most: int) -> list[Any]:
+    step = max(1, math.ceil(len(items) / most))
+    return items[::step]
+
+
 def _nested_value(cell: Any, keys: Sequence[str]) -> Any:
     """Follow keys into a cell. A number picks an item of a list, and any other key is followed in every item."""
     if not keys:
@@ -176,13 +195,24 @@ def _nested_value(cell: Any, keys: Sequence[str]) -> Any:
     if not isinstance(cell, list):
         return None
     if keys[0].isdecimal():
-        return _nested_value(cell[int(keys[0])], keys[1:]) if int(keys[0]) < len(cell) else None
+        index = int(keys[0])
+        if index >= len(cell):
+            return None
+        return _nested_value(cell[index], keys[1:])
     values = [_nested_value(item, keys) for item in cell]
-    found = [value if isinstance(value, list) else [value] for value in values if value is not None]
-    return [item for items in found for item in items] if found else None
+    if all(value is None for value in values):
+        return None
+    flattened = []
+    for value in values:
+        if isinstance(value, list):
+            flattened += value
+        elif value is not None:
+            flattened.append(value)
+    return flattened
 
 
 def _leaf_keys(cell: Any, path: str, depth: int) -> Iterator[str]:
+    """The dotted names that lead from `path` to the values in a cell, at most `depth` keys down."""
     if isinstance(cell, dict) and depth:
         for key, value in islice(cell.items(), _MOST_KEYS):
             yield from _leaf_keys(value, f"{path}.{key}", depth - 1)
@@ -202,21 +232,25 @@ def tables_under(
     With `keep_blank`, a table of one column keeps its empty rows, so that predictions line up with the file.
     """
     rows = iter(rows)
-    top = list(islice(rows, None if size is None else start + max(size, Table.SAMPLE_ROWS)))
-    above = [row for row in top if row[0] < start and any(row[1])]
-    top = [row for row in top if row[0] >= start]
+    look_ahead = None if size is None else start + max(size, Table.SAMPLE_ROWS)
+    top = list(islice(rows, look_ahead))
+    above = [(line, cells) for line, cells in top if line < start and any(cells)]
+    top = [(line, cells) for line, cells in top if line >= start]
     if has_header:
-        titles = top.pop(0)[1]
+        header_line = start
+        _, titles = top.pop(0)
     else:
-        titles = [str(number + 1) for number in range(max([1, *(len(cells) for _, cells in top)]))]
-    table = Table(path, titles, [], has_header, is_sheet=True, header_line=start if has_header else 0, above=above)
+        header_line = 0
+        widest = max((len(cells) for _, cells in top), default=0)
+        titles = [str(position + 1) for position in range(max(widest, 1))]
+    table = Table(path, titles, [], has_header, is_sheet=True, header_line=header_line, above=above)
     body = _body_rows(table, chain(top, rows), delimiter, keep_blank and len(titles) == 1)
     return (replace(table, rows=batch) for batch in batches(body, size))
 
 
 def _body_rows(table: Table, rows: Iterable[Row], delimiter: str, keep_blank: bool) -> Iterator[Row]:
     width = len(table.titles)
-    text = table.names.index("text") if "text" in table.names else -1
+    text_position = table.names.index("text") if "text" in table.names else -1
     blanks: list[Row] = []  # Held back, since blank rows after the last document are dropped.
     for line, cells in rows:
         if not any(cells):
@@ -229,11 +263,13 @@ def _body_rows(table: Table, rows: Iterable[Row], delimiter: str, keep_blank: bo
             cause = f"{len(cells)} cells under {width} columns. Quote any cell that holds {delimiter!r}"
             raise line_error(table.path, line, cause)
         # A footer such as "Total", or half of a broken row, would otherwise pass for a document.
-        if len(cells) <= text:
+        if len(cells) <= text_position:
             raise line_error(table.path, line, "the row ends before its 'text' cell. If it is a footer, remove it")
         yield from blanks
         blanks.clear()
-        yield line, cells if len(cells) == width else (cells + [""] * width)[:width]
+        if len(cells) != width:
+            cells = (cells + [""] * width)[:width]
+        yield line, cells
 
 
 def join_sheets(tables: dict[str, Table]) -> Table:
@@ -248,17 +284,22 @@ def join_sheets(tables: dict[str, Table]) -> Table:
             titles.setdefault(key, title)
     rows: list[Row] = []
     for name, table in tables.items():
-        source = {key: position for position, key in enumerate(_column_keys(table.names))}
+        keys = _column_keys(table.names)
         for line, cells in table.rows:
-            rows.append((_SheetLine(line, name), [cells[source[key]] if key in source else "" for key in titles]))
+            cell_by_key = dict(zip(keys, cells, strict=True))
+            rows.append((_SheetLine(line, name), [cell_by_key.get(key, "") for key in titles]))
     above = [row for table in tables.values() for row in table.above]
     return replace(first, titles=list(titles.values()), rows=rows, above=above, sheets=header_lines)
 
 
 def _column_keys(names: list[str]) -> list[tuple[str, int]]:
     """Each name with the number of earlier columns of that name, which tells repeated and empty names apart."""
-    counters: dict[str, Iterator[int]] = defaultdict(count)
-    return [(name, next(counters[name])) for name in names]
+    repeats: Counter[str] = Counter()
+    keys = []
+    for name in names:
+        keys.append((name, repeats[name]))
+        repeats[name] += 1
+    return keys
 
 
 def check_width(path: Path, columns: int, line: int = 1) -> None:

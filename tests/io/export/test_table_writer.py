@@ -15,9 +15,9 @@ from htc_gym.io.export.predictions import plain_predictions, write_predictions
 from htc_gym.io.export.table_writer import Dialect, write_table
 from htc_gym.utils.errors import InputError
 from tests.helpers import refuse, succeed
-from tests.io.test_returned_sheet import TAXONOMY, cells_of, returned, saved
+from tests.io.export.test_returned_sheet import TAXONOMY, cells_of, returned, saved
 
-SHOP_RUN = Path(__file__).parents[1] / "runs" / "format-1" / "default"
+SHOP_RUN = Path(__file__).parents[2] / "runs" / "format-1" / "default"
 PIECES = [*"=+-@' \t\r\n\",;1é\x1b\uffff\U0001f600_", "_x0041", "#N/A"]
 texts = st.lists(st.sampled_from(PIECES), max_size=5).map("".join)
 

@@ -12,8 +12,8 @@ from openpyxl.worksheet.table import Table
 
 from htc_gym.io.documents.stream import read_rows
 from htc_gym.utils.errors import InputError
-from tests.io.libreoffice import LibreOffice
-from tests.io.test_returned_sheet import BOOTS, NONE, TITLES, returned, values_of
+from tests.io.export.libreoffice import LibreOffice
+from tests.io.export.test_returned_sheet import BOOTS, NONE, TITLES, returned, values_of
 
 ROWS = [["id", "text", "price"], [1, "mud boots", 30], [2, "a tote", 10], [3, "more mud", 20]]
 ADDED = [TITLES, BOOTS, NONE, BOOTS]
