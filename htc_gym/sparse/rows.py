@@ -53,7 +53,7 @@ def with_values(matrix: sparse.csr_array, values: np.ndarray) -> sparse.csr_arra
 def values_at(matrix: sparse.csr_array, columns: np.ndarray) -> np.ndarray:
     """Return the `(N, K)` values that each row has in its own K `columns`."""
     rows = np.arange(len(columns))[:, None]
-    # SciPy changes the flags of an index array, which other threads may be reading.
+    # SciPy sets the flags of an index array, which fails if that shares a tensor's memory.
     return matrix[rows, columns.copy()].toarray()
 
 

@@ -16,7 +16,7 @@ _MOST_WORKERS = 4
 
 
 def workers() -> int:
-    """As many on a GPU as on the CPU, since tokenising, the sparse steps and the trees stay on the CPU."""
+    """Return how many threads share a job: as many with a GPU, since tokenising, sparse steps and trees use the CPU."""
     return min(torch.get_num_threads(), _MOST_WORKERS)
 
 
@@ -25,27 +25,30 @@ def map_in_threads(work: Callable[[T], R], items: Sequence[T], device: torch.dev
 
     `work` must not draw from a shared random generator, and must set its own gradient mode.
     """
-    threads = torch.get_num_threads()
     count = min(workers(), len(items))
     steps = track(items, title) if title else items
     if count < 2:
         return [work(item) for item in steps]
 
-    gpu = None
-    if device.type == "cuda":
-        gpu = torch.cuda.current_device() if device.index is None else device.index
-        # torch loads CUDA's linear algebra on first use, and fails if two threads do so at once.
-        torch.linalg.cholesky(torch.ones(1, 1, device=device))
+    threads = torch.get_num_threads()
+    gpu = _prepare_gpu(device) if device.type == "cuda" else None
 
-    def take_share() -> None:
+    def start_worker() -> None:
         torch.get_num_threads()  # A thread's first use of torch resets its count.
         torch.set_num_threads(threads // count)
         if gpu is not None:
             torch.cuda.set_device(gpu)  # In a new thread, "cuda" would mean the first GPU and not this process's.
 
     try:
-        with ThreadPoolExecutor(count, initializer=take_share) as pool:
+        with ThreadPoolExecutor(count, initializer=start_worker) as pool:
             results = pool.map(work, items)
-            return [next(results) for _ in steps]
+            return [next(results) for _ in steps]  # The progress advances as the results arrive.
     finally:
         torch.set_num_threads(threads)  # It is also what later threads start with.
+
+
+def _prepare_gpu(device: torch.device) -> int:
+    """Make a CUDA device ready for several threads, and return its index."""
+    # torch loads CUDA's linear algebra on first use, and fails if two threads do so at once.
+    torch.linalg.cholesky(torch.ones(1, 1, device=device))
+    return torch.cuda.current_device() if device.index is None else device.index

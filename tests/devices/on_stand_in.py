@@ -24,7 +24,7 @@ from htc_gym.encoders.transformer import upper_layers
 from htc_gym.envs import TorchEnv
 from htc_gym.evidence import calibrator
 from htc_gym.evidence.featurizer import Featurizer
-from htc_gym.evidence.signals import networks
+from htc_gym.evidence.signals import low_dimensional
 from htc_gym.evidence.solvers import svm as svm_solver
 from htc_gym.model.model import Model
 from htc_gym.training.train import train_or_resume
@@ -277,7 +277,7 @@ def test_a_run_is_adjusted_on_the_device_as_on_the_cpu(name):
 
 
 def test_a_table_is_learned_and_adjusted_on_the_device(monkeypatch):
-    monkeypatch.setattr(networks, "_MOST_STEPS", 20)
+    monkeypatch.setattr(low_dimensional, "_MOST_STEPS", 20)
     monkeypatch.setattr(calibrator, "FEWEST_DOCUMENTS", 1000)
     table = np.random.default_rng(0).normal(size=(250, 3)) * [0.01, 1, 100]
     labels = np.where(table[:, 0] > 0, "up", "down").tolist()

@@ -13,7 +13,7 @@ from htc_gym import HTCClassifier, Taxonomy, load
 from htc_gym.corpus import Documents, Split
 from htc_gym.evidence.encoder import EvidenceEncoder
 from htc_gym.evidence.scaling import Scaler
-from htc_gym.evidence.signals import networks
+from htc_gym.evidence.signals import low_dimensional
 from htc_gym.evidence.signals.base import Batch
 
 RANDOM = np.random.default_rng(0)
@@ -148,7 +148,7 @@ def on_noise():
     gold[:2, 1:] = True
     encoder = EvidenceEncoder(taxonomy, {}, "cpu")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(networks, "_ALWAYS_LEARNED", 2)
+        patch.setattr(low_dimensional, "_ALWAYS_LEARNED", 2)
         encoder.fit(Split(documents(NORMAL), sparse.csr_array(gold)))
     index = encoder.training_set.index
     return encoder, Batch.of(documents(NORMAL), index.points, index)

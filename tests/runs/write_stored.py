@@ -13,7 +13,7 @@ from contextlib import chdir, suppress
 from pathlib import Path
 from unittest import mock
 
-from htc_gym.evidence.signals import forest
+from htc_gym.evidence.signals import low_dimensional
 from htc_gym.evidence.solvers import perceptrons
 from htc_gym.runs.checkpoints import Checkpoints
 from htc_gym.runs.folder import CURVES, FORMAT_VERSION, LOCK
@@ -108,7 +108,7 @@ def write(folder):
     with chdir(folder), tempfile.TemporaryDirectory() as home, mock.patch.dict(os.environ, HTC_GYM_DATA=home):
         write_data()
         # At their real sizes these would take megabytes. A run's arrays must say how large they are.
-        with mock.patch.object(forest, "_TREES", 6), mock.patch.object(perceptrons, "_LAYERS", 1):
+        with mock.patch.object(low_dimensional, "_TREES", 6), mock.patch.object(perceptrons, "_LAYERS", 1):
             for name, arguments in RUNS.items():
                 succeed("train", *arguments.split(), "--out", name, *SMALL)
         write_updated()

@@ -2,21 +2,20 @@
 
 from htc_gym.evidence.signals import (
     fine_tuned,
-    forest,
     hard_negatives,
     kernel_ridge,
     label_weights,
+    low_dimensional,
     mentions,
     names,
     neighbours,
-    networks,
     siblings,
     svm,
     taxonomy,
 )
 from htc_gym.evidence.signals.base import Signal
 
-# A signal that narrows a batch to candidates must come first, and one that learns from candidates must come after
+# A signal that prunes the labels to candidates must come first, and one that learns from candidates must come after
 # those that nominate them. A stored run names its own signals, in its own order.
 SIGNALS: list[type[Signal]] = [
     siblings.SiblingModels,
@@ -24,8 +23,8 @@ SIGNALS: list[type[Signal]] = [
     label_weights.LabelWeights,
     kernel_ridge.KernelRidge,
     neighbours.NeighbourVotes,
-    networks.Networks,
-    forest.Forest,
+    low_dimensional.Networks,
+    low_dimensional.Forest,
     names.NameMatches,
     mentions.Mentions,
     taxonomy.TaxonomyMatch,

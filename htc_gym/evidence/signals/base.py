@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
+import torch
 from scipy import sparse
 from torch import Tensor
 
@@ -15,12 +16,18 @@ from htc_gym.evidence.change import Change
 from htc_gym.evidence.featurizer import Featurizer, Points
 from htc_gym.evidence.index.comparison import Comparison, TrainingIndex
 from htc_gym.evidence.index.nearest import Nearest
+from htc_gym.evidence.index.regions import WHOLE
 from htc_gym.evidence.shortlist import label_facts
 from htc_gym.runs.store import State
 from htc_gym.taxonomy import Taxonomy, leaves
 
 # Up to this `uncovered_share`, the labels with no documents matter too little to change the method.
 FAIRLY_COVERED = 0.05
+# `label_noise` looks at this many documents, weighs their neighbours with this power, and stays in this range.
+_NOISE_SAMPLE = 400
+_NOISE_POWER = 4
+_LEAST_NOISE = 0.4
+_MOST_NOISE = 2.5
 
 Columns = dict[str, Tensor | np.ndarray]
 """Scores by name, each `(N, L)` or `(N, C)`. A higher score must mean that the label is likelier."""
@@ -44,6 +51,7 @@ class TrainingSet:
 
     @cached_property
     def coverage(self) -> float:
+        """An estimate of how often a new document's labels are among those that the training documents have."""
         return coverage(self.taxonomy, self.gold > 0)
 
     def uncovered_share(self) -> float:
@@ -65,7 +73,9 @@ class TrainingSet:
     @cached_property
     def totals(self) -> State:
         """What scoring needs of the whole gold: the number of `documents`, and labels' `counts` and `facts`."""
-        return self.stored_totals or {
+        if self.stored_totals:
+            return self.stored_totals
+        return {
             "documents": self.gold.shape[0],
             "counts": self.gold.sum(axis=0, dtype=np.float64),
             "facts": label_facts(self.taxonomy, self.gold),
@@ -78,7 +88,7 @@ class Batch:
 
     Attributes:
         rows: Their positions in `comparison`. For training documents, these are their rows in the training set.
-        candidates: `(N, C)` labels, ascending and closed over ancestors, once the batch has been narrowed to them.
+        candidates: `(N, C)` labels, ascending and closed over ancestors, once the labels have been pruned to them.
         nominations: By a signal's name, its `(N, L)` scores from 0 to 1 for the labels that it has put forward.
     """
 
@@ -92,34 +102,55 @@ class Batch:
 
     @classmethod
     def of(cls, documents: Documents, points: Points, index: TrainingIndex) -> "Batch":
+        """Return the batch of these documents, which is compared with the index only when a signal asks."""
         return cls(documents, points, Comparison(index, points), np.arange(len(documents)))
 
     def take(self, rows: np.ndarray) -> "Batch":
-        """What is known of these rows' candidates and neighbours goes with them."""
+        """Return the batch of some rows. What is known of their candidates and neighbours goes with them."""
         part = Batch(self.documents.take(rows), self.points.take(rows), self.comparison, self.rows[rows])
         if self.candidates is not None:
             part.candidates = self.candidates[rows]
             part.nominations = {name: scores[rows] for name, scores in self.nominations.items()}
-            part._nearest = [Nearest(near.closeness[rows], near.rows[rows]) for near in self.nearest()]
+            part._nearest = [near.take(rows) for near in self.nearest()]
         return part
 
     def adopt(self, parts: list["Batch"]) -> None:
-        """Keep what was found for its parts, which were taken in order and narrowed to their candidates."""
+        """Keep the candidates, nominations and neighbours of its parts, which were taken in order."""
         self.candidates = np.vstack([part.candidates for part in parts if part.candidates is not None])
         for name in parts[0].nominations:
             self.nominations[name] = sparse.vstack([part.nominations[name] for part in parts], format="csr")
-        kinds = zip(*(part.nearest() for part in parts), strict=True)
-        self._nearest = [Nearest(*map(np.vstack, zip(*kind, strict=True))) for kind in kinds]
+        by_kind = zip(*(part.nearest() for part in parts), strict=True)
+        self._nearest = [Nearest.concatenate(of_kind) for of_kind in by_kind]
 
     def nearest(self) -> list[Nearest]:
         """Return the nearest training documents, by sparse vector and then by any embedding."""
-        self._nearest = self._nearest or self.comparison.nearest(self.rows, self.points)
+        if self._nearest is None:
+            self._nearest = self.comparison.nearest(self.rows, self.points)
         return self._nearest
 
     def votes(self, gold: sparse.csr_array) -> sparse.csr_array:
         """Return `(N, L)`: the weighted share of each document's neighbours, of all kinds, that have each label."""
-        first, *others = (near.mixture(gold.shape[0]) @ gold for near in self.nearest())
-        return sum(others, first) * np.float32(1 / (1 + len(others)))
+        by_kind = [near.mixture(gold.shape[0]) @ gold for near in self.nearest()]
+        return sum(by_kind[1:], start=by_kind[0]) * np.float32(1 / len(by_kind))
+
+
+def label_noise(batch: Batch, gold: sparse.csr_array) -> float:
+    """Return the factor by which to raise the usual penalty on weights, given the batch of all training documents.
+
+    In a Gaussian model, the best penalty is in proportion to the variance that cannot be explained over the variance
+    that can. Both are estimated from the neighbours' votes. In a small corpus those fail for want of neighbours,
+    however clean the labels are, so there the factor is 1.
+    """
+    if len(batch.rows) <= WHOLE:
+        return 1.0
+    near = batch.take(np.arange(_NOISE_SAMPLE)).nearest()[0]
+    votes = near.mixture(gold.shape[0], _NOISE_POWER) @ gold
+    targets = gold[:_NOISE_SAMPLE].toarray()
+    unexplained = np.square(targets - votes).mean(0).sum()
+    explained = targets.var(0).sum() - unexplained
+    factor = 0.8 * (unexplained / max(explained, 1e-9)) ** 0.75
+    # Rounded, so that the last bits of a sum, which depend on the number of threads, change nothing.
+    return round(float(np.clip(factor, _LEAST_NOISE, _MOST_NOISE)), 1)
 
 
 class Signal(ABC):
@@ -144,7 +175,13 @@ class Signal(ABC):
     needs_candidates: ClassVar[bool] = False
 
     def __init__(self, train: TrainingSet) -> None:
-        self.train, self.device, self._state = train, train.index.device, State()
+        self.train = train
+        self.device = train.index.device
+        self._state: State = {}
+
+    def tensor(self, values: np.ndarray) -> Tensor:
+        """Return an array as a tensor on this signal's device."""
+        return torch.as_tensor(values, device=self.device)
 
     def applies(self) -> bool:
         """Return whether to use this signal with this training set. It is asked before `fit`."""
@@ -180,7 +217,7 @@ class Signal(ABC):
         """Put labels forward before any signal scores the batch. It is called if there are too many to score all."""
 
     def probabilities(self, batch: Batch) -> np.ndarray | None:
-        """Return rough `(N, L)` chances if it can, by which to rank the labels that are not candidates."""
+        """Return approximate `(N, L)` probabilities if it can, by which to rank labels that are not candidates."""
         return None
 
     def get_state(self) -> State:

@@ -60,10 +60,13 @@ class FineTunedModel(Signal):
     def update(self, old: Signal, change: Change) -> None:
         """The folds stay as they are until the run is trained again, and so hold out the new rows too."""
         assert isinstance(old, FineTunedModel)
-        self._lower, self._folds, known = old._lower, old._folds, old._state["held_out"]
+        self._lower = old._lower
+        self._folds = old._folds
+        known = old._state["held_out"]
         added = self._embed(self._folds, self._lower.read(change.added), len(change.added)).half().cpu().numpy()
         rows = np.arange(len(change.added))
-        self._state = old._state | {"held_out": np.vstack([known, added[(len(known) + rows) % len(added), rows]])}
+        folds = (len(known) + rows) % len(self._folds)
+        self._state = old._state | {"held_out": np.vstack([known, added[folds, rows]])}
 
     def score_held_out(self, batch: Batch) -> Columns:
         embeddings = to_device(self._state["held_out"][batch.rows], self._lower.device).float()
@@ -80,7 +83,8 @@ class FineTunedModel(Signal):
         return {"folds": self._state["folds"]}
 
     def set_state(self, state: State) -> None:
-        self._state, self._lower = state, LowerLayers(self._embedder, self._tuning.layers)
+        self._state = state
+        self._lower = LowerLayers(self._embedder, self._tuning.layers)
         self._folds = [self._new_fold() for _ in state["folds"]]
         for fold, weights in zip(self._folds, state["folds"], strict=True):
             load_weights(fold, weights)
@@ -99,13 +103,15 @@ class FineTunedModel(Signal):
         return UpperLayers(self._lower, self._tuning.head, len(self.train.taxonomy))
 
     def _fit_folds(self, documents: Documents) -> State:
+        """Fine-tune every fold, and return the state."""
         self._lower = LowerLayers(self._embedder, self._tuning.layers)
-        rows, count = np.arange(len(documents)), self._tuning.folds
+        rows = np.arange(len(documents))
+        count = self._tuning.folds
         log.info("Fine-tuning the model's last %d layers in %d folds", len(self._lower.above), count)
         with self._lower.stored(documents) as stored:
             batches = stored.in_order(rows, self._tuning.token_share, np.random.default_rng(0))
             with training_precision(self._lower.device):
-                (pretrained,) = self._embed([self._new_fold()], batches, len(rows))
+                pretrained = self._embed([self._new_fold()], batches, len(rows))[0]
             fitted = list(distributed_map(partial(self._fit_fold, stored, pretrained), range(count)))
         held_out = np.empty((len(rows), self._lower.size), np.float16)
         for number, (_, embeddings) in enumerate(fitted):
@@ -114,14 +120,19 @@ class FineTunedModel(Signal):
 
     def _fit_fold(self, stored: StoredStates, pretrained: Tensor, number: int) -> tuple[State, np.ndarray]:
         """Return the fold's weights, and its embeddings of the rows that it holds out."""
-        rows, count, device = np.arange(len(pretrained)), self._tuning.folds, self._lower.device
-        seen, unseen, rng = rows[rows % count != number], rows[number::count], np.random.default_rng(number)
+        count = self._tuning.folds
+        device = self._lower.device
+        rows = np.arange(len(pretrained))
+        seen = rows[rows % count != number]
+        unseen = rows[number::count]
+        rng = np.random.default_rng(number)
         with seeded(number, device), torch.enable_grad():
             fold = self._new_fold()
             fold.start_from_probe(pretrained[to_device(seen, device)], self.train.gold[seen], rng)
             fold.fine_tune(stored, seen, self.train.gold, self._tuning, rng, f"fine-tuning {number + 1}/{count}")
         with training_precision(device):
-            embeddings = self._embed([fold], stored.in_order(unseen, 1, rng), len(rows))[0].half().cpu().numpy()[unseen]
+            of_all_rows = self._embed([fold], stored.in_order(unseen, 1, rng), len(rows))[0]
+        embeddings = of_all_rows.half().cpu().numpy()[unseen]
         if not np.isfinite(embeddings).all():
             raise InputError("fine-tuning diverged. Lower encoder_options.fine_tune.learning_rate")
         return weights_of(fold.half()), embeddings
@@ -130,16 +141,17 @@ class FineTunedModel(Signal):
         """Return `(folds, count, size)` embeddings, which are 0 for rows that are in no batch."""
         embeddings = torch.zeros(len(folds), count, self._lower.size, device=self._lower.device)
         for batch in batches:
-            embeddings[:, to_device(batch.rows, self._lower.device)] = torch.stack(
-                [fold.embed(batch) for fold in folds]
-            )
+            rows = to_device(batch.rows, self._lower.device)
+            embeddings[:, rows] = torch.stack([fold.embed(batch) for fold in folds])
         return embeddings
 
     def _logits(self, embeddings: Tensor, candidates: np.ndarray | None) -> Tensor:
         """Return `(folds, N, C)` logits from each fold's `(N, size)` embeddings."""
         parts = []
         for rows in chunks(np.arange(embeddings.shape[1]), _SCORED_AT_ONCE):
-            labels = None if candidates is None else to_device(candidates[rows].astype(np.int64), embeddings.device)
-            own = embeddings[:, rows[0] : rows[-1] + 1]
-            parts.append(torch.stack([fold.logits(part, labels) for fold, part in zip(self._folds, own, strict=True)]))
+            labels = None
+            if candidates is not None:
+                labels = to_device(candidates[rows].astype(np.int64), embeddings.device)
+            by_fold = zip(self._folds, embeddings[:, rows[0] : rows[-1] + 1], strict=True)
+            parts.append(torch.stack([fold.logits(own, labels) for fold, own in by_fold]))
         return torch.cat(parts, 1)

@@ -8,6 +8,7 @@ from htc_gym.corpus import Documents
 from htc_gym.evidence.change import Change
 from htc_gym.evidence.signals.base import Batch, Columns, Signal
 from htc_gym.sparse.products import pair_products
+from htc_gym.sparse.rows import fixed_length_rows, row_lengths, values_at, with_values
 from htc_gym.utils.arrays import chunks
 from htc_gym.utils.threads import map_in_threads
 
@@ -30,30 +31,31 @@ class HardNegativeSvms(Signal):
 
     def fit(self, batch: Batch) -> None:
         assert batch.candidates is not None
-        (count, size), gold = batch.candidates.shape, self.train.gold
-        lists = np.ones(count * size, np.int8), batch.candidates.ravel(), np.arange(count + 1) * size
-        examples = signed_examples(gold, sparse.csr_array(lists, gold.shape))
-        empty = sparse.csr_array((gold.shape[1], batch.points.vectors.shape[1]), dtype=np.float32)
-        weights, margins = solve_labels(batch.points.vectors, examples, empty, self.device, hold_out=True)
+        gold = self.train.gold
+        candidates = fixed_length_rows(np.ones(batch.candidates.shape, np.int8), batch.candidates, gold.shape[1])
+        weights, margins = fit_label_svms(batch.points.vectors, signed_examples(gold, candidates), self.device)
         self.set_state({"weights": weights})
-        by_document = sparse.csr_array((margins, examples.indices, examples.indptr), examples.shape).T.tocsr()
-        self._held_out = by_document[np.arange(count)[:, None], batch.candidates.copy()].toarray()
+        self._held_out = values_at(margins, batch.candidates)
 
     def update(self, old: Signal, change: Change) -> None:
         """Move the models of the changed documents' labels, old and new, and of their neighbours' labels."""
-        train, weights = self.train, change.widen(old.get_state()["weights"])
+        train = self.train
         points = train.index.points.take(change.rows)
-        votes = Batch.of(Documents([""] * len(change.rows), vectors=points.vectors), points, train.index).votes(
-            train.gold
-        )
+        documents = Documents([""] * len(change.rows), vectors=points.vectors)
+        votes = Batch.of(documents, points, train.index).votes(train.gold)
         examples = signed_examples(train.gold[change.rows], (votes + change.old_gold) > 0)
-        moved = np.flatnonzero(np.diff(examples.indptr))
+
+        weights = change.widen(old.get_state()["weights"])
+        moved = np.flatnonzero(row_lengths(examples))
         start = weights[moved]
-        solved, _ = solve_labels(points.vectors, examples[moved], start, self.device, hold_out=False)
-        shares = np.where(np.diff(start.indptr), _SHARE_OF_STEP, 1).astype(np.float32)
+        solved, _ = _solve_in_threads(points.vectors, examples[moved], start, self.device, hold_out=False)
+        # A label that had no weights has nothing to lose, and takes the whole step.
+        shares = np.where(row_lengths(start) > 0, _SHARE_OF_STEP, 1).astype(np.float32)
         new = start + sparse.diags_array(shares) @ (solved - start)
+
+        # Each label's row among the old weights, followed by the new ones.
         sources = np.arange(weights.shape[0])
-        sources[moved] = len(sources) + np.arange(len(moved))
+        sources[moved] = weights.shape[0] + np.arange(len(moved))
         self.set_state({"weights": sparse.vstack([weights, new], format="csr")[sources]})
 
     def score_held_out(self, batch: Batch) -> Columns:
@@ -64,7 +66,22 @@ class HardNegativeSvms(Signal):
         return {"margin": pair_products(batch.points.vectors, self._state["weights"], batch.candidates) - 1}
 
 
-def solve_labels(
+def signed_examples(gold: sparse.csr_array, candidates: sparse.csr_array) -> sparse.csr_array:
+    """Return `(L, N)`: 1 where a document has a label, and -1 where that is a wrong candidate."""
+    positives = (gold >= 0.5).astype(np.int8)
+    return (2 * positives - candidates.astype(np.int8)).T.tocsr().sign()
+
+
+def fit_label_svms(
+    vectors: sparse.csr_array, examples: sparse.csr_array, device: torch.device
+) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """Return the `(L, terms)` weights that fit the `signed_examples`, and those examples' `(N, L)` held-out margins."""
+    start = sparse.csr_array((examples.shape[0], vectors.shape[1]), dtype=np.float32)
+    weights, margins = _solve_in_threads(vectors, examples, start, device, hold_out=True)
+    return weights, with_values(examples, margins).T.tocsr()
+
+
+def _solve_in_threads(
     vectors: sparse.csr_array, examples: sparse.csr_array, start: sparse.csr_array, device: torch.device, hold_out: bool
 ) -> tuple[sparse.csr_array, np.ndarray]:
     """Return what `fit_labels` does, with the labels shared among threads."""
@@ -73,11 +90,9 @@ def solve_labels(
     def fit(labels: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
         return fit_labels(vectors, examples[labels], start[labels], hold_out)
 
-    parts = chunks(np.arange(examples.shape[0]), _LABELS_AT_ONCE) or [np.arange(0)]
-    weights, margins = zip(*map_in_threads(fit, parts, device, "linear SVMs"), strict=True)
+    labels = np.arange(examples.shape[0])
+    if len(labels) == 0:
+        return fit(labels)
+    fits = map_in_threads(fit, chunks(labels, _LABELS_AT_ONCE), device, "linear SVMs")
+    weights, margins = zip(*fits, strict=True)
     return sparse.vstack(weights, format="csr"), np.concatenate(margins)
-
-
-def signed_examples(gold: sparse.csr_array, candidates: sparse.csr_array) -> sparse.csr_array:
-    """Return `(L, N)`: 1 where a document has a label, and -1 where that is a wrong candidate."""
-    return (2 * (gold >= 0.5).astype(np.int8) - candidates.astype(np.int8)).T.tocsr().sign()

@@ -8,10 +8,12 @@ from scipy import sparse
 from htc_gym.encoders.base import FEWEST_DOCUMENTS_REVEALED
 from htc_gym.evidence.candidates import by_rank
 from htc_gym.evidence.signals.base import Batch, Columns, Signal
-from htc_gym.evidence.signals.hard_negatives import signed_examples, solve_labels
+from htc_gym.evidence.signals.hard_negatives import fit_label_svms, signed_examples
 from htc_gym.sparse.products import dense_product
+from htc_gym.sparse.rows import fixed_length_rows
 from htc_gym.utils.arrays import chunks
 
+# The margins of about this many pairs of a document and a label are held at once.
 _CELLS = 4_000_000
 
 
@@ -29,7 +31,6 @@ class LabelWeights(Signal):
 
     def fit(self, batch: Batch) -> None:
         gold = self.train.gold
-        vectors = batch.points.vectors
         if self.train.candidates is None:
             candidates = sparse.csr_array(np.ones(gold.shape, bool))
         else:
@@ -38,11 +39,8 @@ class LabelWeights(Signal):
         is_learned = (gold >= 0.5).sum(axis=0) >= FEWEST_DOCUMENTS_REVEALED
         examples = sparse.csr_array(signed_examples(gold, candidates) * is_learned[:, None])
         examples.eliminate_zeros()
-
-        start = sparse.csr_array((gold.shape[1], vectors.shape[1]), dtype=np.float32)
-        weights, margins = solve_labels(vectors, examples, start, self.device, hold_out=True)
+        weights, self._held_out = fit_label_svms(batch.points.vectors, examples, self.device)
         self.set_state({"weights": weights})
-        self._held_out = sparse.csr_array((margins, examples.indices, examples.indptr), examples.shape).T.tocsr()
 
     def nominate(self, batch: Batch) -> None:
         count = self.train.candidates or 0
@@ -51,8 +49,7 @@ class LabelWeights(Signal):
             margins = self._margins(batch, rows)
             best = np.argpartition(-margins, count - 1)[:, :count]
             above_intercept = np.take_along_axis(margins, best, 1) + 1
-            starts = np.arange(len(rows) + 1) * count
-            parts.append(sparse.csr_array((above_intercept.ravel(), best.ravel(), starts), margins.shape))
+            parts.append(fixed_length_rows(above_intercept, best, margins.shape[1]))
         batch.nominations[self.name] = by_rank(sparse.vstack(parts, format="csr"), 1)
 
     def score(self, batch: Batch) -> Columns:

@@ -1,10 +1,9 @@
 """How far a text, or those near it, mention a label's name or a synonym. Its cost hardly grows with the labels."""
 
 from functools import cached_property
-from itertools import chain, pairwise
+from typing import NamedTuple
 
 import numpy as np
-import torch
 from scipy import sparse
 
 from htc_gym.corpus import Documents
@@ -14,13 +13,26 @@ from htc_gym.evidence.change import Change
 from htc_gym.evidence.index.nearest import postings_of
 from htc_gym.evidence.signals.base import Batch, Columns, Signal, TrainingSet
 from htc_gym.sparse.products import group_products, pair_products, top_products
-from htc_gym.sparse.rows import fixed_length_rows, kept
-from htc_gym.utils.arrays import chunks
+from htc_gym.sparse.rows import fixed_length_rows, kept, row_lengths, values_at, with_values
+from htc_gym.utils.arrays import as_numpy
 
-_NOMINATED, _SEARCHED_TERMS = 32, 256
+_NOMINATED = 32
+_SEARCHED_TERMS = 256
 # What each ranking weighs in the choice of candidates, where the neighbours' votes weigh 1.
-_BY_COSINE, _BY_COVERAGE, _BY_MEANING = 0.35, 0.35, 0.5
+_BY_COSINE = 0.35
+_BY_COVERAGE = 0.35
+_BY_MEANING = 0.5
+# To this power all of a text's terms weigh nearly the same, as coverage needs, and the heaviest can still be picked.
+_FLATTENING = 0.15
 _NEAR_TEXTS = 16
+_EMBEDDINGS_AT_ONCE = 256
+
+
+class _Phrases(NamedTuple):
+    """The labels' names and synonyms over one kind of term, in two forms."""
+
+    vectors: sparse.csr_array  # Of unit length
+    shares: sparse.csr_array  # The share of its phrase that each term makes up
 
 
 class Mentions(Signal):
@@ -28,6 +40,9 @@ class Mentions(Signal):
 
     The texts and labels of a document's neighbours stand in for a translation: they may use a label's words where the
     document has other ones, or another language.
+
+    A label's phrases are its name and then its synonyms. The state holds the vectors of all `phrases`, and with a
+    pretrained model each label's mean embedding as its `meanings`.
     """
 
     name = "mentions"
@@ -35,112 +50,129 @@ class Mentions(Signal):
 
     def __init__(self, train: TrainingSet) -> None:
         super().__init__(train)
-        sizes = np.array([1 + len(synonyms) for synonyms in train.taxonomy.synonyms])
-        # A label's phrases are its name and then its synonyms.
-        self._starts, self._owners = np.r_[0, sizes.cumsum()], np.arange(len(sizes)).repeat(sizes)
+        counts = np.array([1 + len(synonyms) for synonyms in train.taxonomy.synonyms])
+        self._phrase_starts = np.r_[0, counts.cumsum()]  # Of each label
+        self._phrase_labels = np.arange(len(counts)).repeat(counts)
 
     def applies(self) -> bool:
         return self.train.index.is_inverted and self.train.featurizer.vectorisers[0].reads_texts
 
     def fit(self, batch: Batch) -> None:
-        taxonomy, featurizer = self.train.taxonomy, self.train.featurizer
-        texts = [
-            *chain.from_iterable((name, *more) for name, more in zip(taxonomy.names, taxonomy.synonyms, strict=True))
-        ]
-        state = {"phrases": featurizer.transform(Documents(texts, texts), None).vectors, "meanings": None}
+        taxonomy = self.train.taxonomy
+        featurizer = self.train.featurizer
+        texts = []
+        for name, synonyms in zip(taxonomy.names, taxonomy.synonyms, strict=True):
+            texts += [name, *synonyms]
+        phrases = Documents(texts, texts)
+        meanings = None
         if featurizer.embedder:
-            totals = np.add.reduceat(featurizer.embedder.embed_cached(Documents(texts, texts)), self._starts[:-1])
-            state["meanings"] = totals / np.linalg.norm(totals, axis=1, keepdims=True).clip(min=1e-9)
-        self.set_state(state)
+            totals = np.add.reduceat(featurizer.embedder.embed_cached(phrases), self._phrase_starts[:-1])
+            meanings = totals / np.linalg.norm(totals, axis=1, keepdims=True).clip(min=1e-9)
+        self.set_state({"phrases": featurizer.transform(phrases, None).vectors, "meanings": meanings})
 
     def update(self, old: Signal, change: Change) -> None:
-        self.set_state(old.get_state() | {"phrases": change.widen(old.get_state()["phrases"])})
+        state = old.get_state()
+        self.set_state(state | {"phrases": change.widen(state["phrases"])})
 
     def nominate(self, batch: Batch) -> None:
-        vectors, (by_cosine, by_coverage) = batch.points.vectors, self._postings
-        rankings = []
-        for texts, postings, weight in (
-            (vectors, by_cosine, _BY_COSINE),
-            (_with_values(vectors, vectors.data**0.15), by_coverage, _BY_COVERAGE),
-        ):
-            top = top_products(texts, postings, _SEARCHED_TERMS, _NOMINATED)
-            scores = fixed_length_rows(top.values, self._owners[top.columns], len(self.train.taxonomy))
-            rankings.append(by_rank(scores, weight))
+        vectors = batch.points.vectors
+        flattened = with_values(vectors, vectors.data**_FLATTENING)
+        ranks = by_rank(self._search(vectors, self._postings.vectors), _BY_COSINE)
+        ranks = ranks + by_rank(self._search(flattened, self._postings.shares), _BY_COVERAGE)
         if batch.points.embeddings is not None:
-            rankings.append(by_rank(self._nearest_in_meaning(batch.points.embeddings), _BY_MEANING))
-        batch.nominations[self.name] = sum(rankings[1:], rankings[0])
+            ranks = ranks + by_rank(self._nearest_in_meaning(batch.points.embeddings), _BY_MEANING)
+        batch.nominations[self.name] = ranks
 
     def score(self, batch: Batch) -> Columns:
-        labels, vectors, train = batch.candidates, batch.points.vectors, self.train
+        labels = batch.candidates
         assert labels is not None
-        counts = _with_values(vectors, vectors.data / self._idf[vectors.indices])
-        present = _with_values(vectors, np.ones_like(vectors.data))
-        near = batch.nearest()[0].first(_NEAR_TEXTS).mixture(train.gold.shape[0]) @ train.index.points.vectors
-        columns: Columns = {}
-        for kind, (phrases, shares) in self._phrases.items():
-            measures = {
-                "cosine": (vectors, phrases),
-                "coverage": (present, shares),
-                "stress": (counts, shares),
-                "in_neighbours": (near, phrases),
-            }
-            for key, (texts, table) in measures.items():
-                columns[f"{kind}_{key}"] = group_products(texts, table, labels, self._starts)
-        # A long name of rare parts is less likely to be found by chance.
+        columns = self._phrase_columns(batch, labels)
+        # A long name of rare terms is less likely to be matched by accident.
         columns["rarity"] = self._rarity[labels]
-        names, votes = self._names, batch.votes(train.gold)
-        own_votes = votes[np.arange(len(labels))[:, None], labels.copy()].toarray()
-        columns["like_voted_names"] = pair_products(votes @ names, names, labels) - own_votes * self._is_named[labels]
-        if (meanings := self._state["meanings"]) is not None and batch.points.embeddings is not None:
-            voted = votes @ meanings
-            pairs = np.stack(
-                [
-                    meanings[own] @ np.c_[text, near]
-                    for own, text, near in zip(labels, batch.points.embeddings, voted, strict=True)
-                ]
-            )
-            columns |= {"meaning": pairs[..., 0], "like_voted_meanings": pairs[..., 1] - own_votes}
+
+        # How like each candidate is to the other labels that the neighbours vote for.
+        votes = batch.votes(self.train.gold)
+        own_votes = values_at(votes, labels)
+        like_voted = pair_products(votes @ self._names, self._names, labels)
+        columns["like_voted_names"] = like_voted - own_votes * self._is_named[labels]
+
+        meanings = self._state["meanings"]
+        if meanings is not None and batch.points.embeddings is not None:
+            queries = np.stack([batch.points.embeddings, votes @ meanings], 2)  # (N, dimensions, 2)
+            cosines = np.stack([meanings[own] @ query for own, query in zip(labels, queries, strict=True)])
+            columns["meaning"] = cosines[..., 0]
+            columns["like_voted_meanings"] = cosines[..., 1] - own_votes
         return columns
 
     score_held_out = score
 
+    def _phrase_columns(self, batch: Batch, labels: np.ndarray) -> Columns:
+        """Return four measures for each kind of term, of the best match among each label's phrases."""
+        vectors = batch.points.vectors
+        training_vectors = self.train.index.points.vectors
+        present = with_values(vectors, np.ones_like(vectors.data))
+        frequencies = with_values(vectors, vectors.data / self._idf[vectors.indices])
+        neighbours = batch.nearest()[0].first(_NEAR_TEXTS).mixture(training_vectors.shape[0]) @ training_vectors
+
+        def best_match(texts: sparse.csr_array, phrases: sparse.csr_array) -> np.ndarray:
+            return group_products(texts, phrases, labels, self._phrase_starts)
+
+        columns: Columns = {}
+        for kind, phrases in self._phrases.items():
+            columns[f"{kind}_cosine"] = best_match(vectors, phrases.vectors)
+            columns[f"{kind}_coverage"] = best_match(present, phrases.shares)
+            columns[f"{kind}_stress"] = best_match(frequencies, phrases.shares)
+            columns[f"{kind}_in_neighbours"] = best_match(neighbours, phrases.vectors)
+        return columns
+
+    def _search(self, texts: sparse.csr_array, postings: sparse.csr_array) -> sparse.csr_array:
+        """Return `(N, L)` scores of the best phrases. A label has an entry for each of its phrases among them."""
+        top = top_products(texts, postings, _SEARCHED_TERMS, _NOMINATED)
+        return fixed_length_rows(top.values, self._phrase_labels[top.columns], len(self.train.taxonomy))
+
     def _nearest_in_meaning(self, embeddings: np.ndarray) -> sparse.csr_array:
-        meanings = torch.as_tensor(self._state["meanings"], device=self.device)
-        texts, count = torch.as_tensor(embeddings, device=self.device), min(_NOMINATED, len(meanings))
-        best = [(texts[rows] @ meanings.T).topk(count) for rows in chunks(np.arange(len(texts)), 256)]
-        cosines, labels = (torch.cat(parts).cpu().numpy().ravel() for parts in zip(*best, strict=True))
-        return sparse.csr_array((cosines, labels, np.arange(len(texts) + 1) * count), (len(texts), len(meanings)))
+        """Return the `(N, L)` cosines of the labels whose meanings are nearest."""
+        meanings = self.tensor(self._state["meanings"])
+        cosines = []
+        labels = []
+        for part in self.tensor(embeddings).split(_EMBEDDINGS_AT_ONCE):
+            top = (part @ meanings.T).topk(min(_NOMINATED, len(meanings)))
+            cosines.append(as_numpy(top.values))
+            labels.append(as_numpy(top.indices))
+        return fixed_length_rows(np.vstack(cosines), np.vstack(labels), len(meanings))
 
     @cached_property
     def _idf(self) -> np.ndarray:
         return np.concatenate([vectoriser.state["idf"] for vectoriser in self.train.featurizer.vectorisers])
 
     @cached_property
-    def _phrases(self) -> dict[str, tuple[sparse.csr_array, sparse.csr_array]]:
-        """For each kind of term, the phrases as unit vectors, and the share of each phrase that each term makes up."""
-        vectorisers, phrases, found = self.train.featurizer.vectorisers, self._state["phrases"], {}
-        bounds = pairwise(np.cumsum([0, *(vectoriser.width for vectoriser in vectorisers)]))
-        for vectoriser, (start, end) in zip(vectorisers, bounds, strict=True):
-            part = unit_rows(kept(phrases, (start <= phrases.indices) & (phrases.indices < end)))
-            found[vectoriser.state["terms"]] = part, part.power(2)
-        return found
+    def _phrases(self) -> dict[str, _Phrases]:
+        """The `(phrases, terms)` tables, by kind of term."""
+        phrases = self._state["phrases"]
+        by_kind = {}
+        start = 0
+        for vectoriser in self.train.featurizer.vectorisers:
+            stop = start + vectoriser.width
+            vectors = unit_rows(kept(phrases, (start <= phrases.indices) & (phrases.indices < stop)))
+            by_kind[vectoriser.state["terms"]] = _Phrases(vectors, vectors.power(2))
+            start = stop
+        return by_kind
 
     @cached_property
-    def _postings(self) -> list[sparse.csr_array]:
-        return [postings_of(table) for table in self._phrases["characters"]]
+    def _postings(self) -> _Phrases:
+        """The inverted `(terms, phrases)` tables of character n-grams."""
+        phrases = self._phrases["characters"]
+        return _Phrases(postings_of(phrases.vectors), postings_of(phrases.shares))
 
     @cached_property
     def _names(self) -> sparse.csr_array:
-        return self._phrases["characters"][0][self._starts[:-1]]
+        """`(L, terms)`: the character n-grams of each label's name."""
+        return self._phrases["characters"].vectors[self._phrase_starts[:-1]]
 
     @cached_property
     def _is_named(self) -> np.ndarray:
-        return np.diff(self._names.indptr) > 0
+        return row_lengths(self._names) > 0
 
     @cached_property
     def _rarity(self) -> np.ndarray:
         return np.log1p((self._names > 0) @ self._idf**2)
-
-
-def _with_values(matrix: sparse.csr_array, values: np.ndarray) -> sparse.csr_array:
-    return sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)

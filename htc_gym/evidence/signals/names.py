@@ -13,7 +13,10 @@ from htc_gym.sparse.rows import CsrParts
 
 
 class NameMatches(Signal):
-    """Gives the cosines with the names, and the share of each name that a text contains, however long the text is."""
+    """Gives the cosines with the names, and the share of each name that a text contains, however long the text is.
+
+    The state is the `Points` of the names.
+    """
 
     name = "names"
     uses_labels = False
@@ -25,32 +28,42 @@ class NameMatches(Signal):
         return self.train.featurizer.vectorisers[0].reads_texts and not has_mentions
 
     def fit(self, batch: Batch) -> None:
-        featurizer, names = self.train.featurizer, Documents(self.train.taxonomy.labels, self.train.taxonomy.names)
+        featurizer = self.train.featurizer
+        names = Documents(self.train.taxonomy.labels, self.train.taxonomy.names)
         embeddings = featurizer.embedder.embed_cached(names) if featurizer.embedder else None
         self.set_state(featurizer.transform(names, embeddings)._asdict())
 
     def update(self, old: Signal, change: Change) -> None:
-        self.set_state(old.get_state() | {"vectors": change.widen(old.get_state()["vectors"])})
+        state = old.get_state()
+        self.set_state(state | {"vectors": change.widen(state["vectors"])})
 
     def score(self, batch: Batch) -> Columns:
-        (vectors, embeddings), labels, names = batch.points, batch.candidates, self._names.embeddings
-        texts = {"cosine": vectors, "coverage": CsrParts(np.ones_like(vectors.data), vectors.indices, vectors.indptr)}
-        columns: Columns = {
-            key: dense_product(text, self._by_term[key])
-            if labels is None
-            else pair_products(text, self._tables[key], labels)
-            for key, text in texts.items()
-        }
-        if names is None or embeddings is None:
-            return columns
+        vectors, embeddings = batch.points
+        labels = batch.candidates
+        present = CsrParts(np.ones_like(vectors.data), vectors.indices, vectors.indptr)
+        columns: Columns = {}
         if labels is None:
-            return columns | {"embedding_cosine": torch.as_tensor(embeddings) @ torch.as_tensor(names).T}
-        return columns | {"embedding_cosine": np.stack([names[own] @ embeddings[i] for i, own in enumerate(labels)])}
+            columns["cosine"] = dense_product(vectors, self._vectors_by_term)
+            columns["coverage"] = dense_product(present, self._shares_by_term)
+        else:
+            columns["cosine"] = pair_products(vectors, self._names.vectors, labels)
+            columns["coverage"] = pair_products(present, self._shares, labels)
+        if embeddings is not None and self._names.embeddings is not None:
+            columns["embedding_cosine"] = _cosines(embeddings, self._names.embeddings, labels)
+        return columns
 
     score_held_out = score
 
     def set_state(self, state: State) -> None:
-        self._state, self._names = state, Points(**state)
-        tables = {"cosine": self._names.vectors, "coverage": self._names.vectors.power(2)}  # (L, terms)
-        self._by_term = {key: table.T.tocsr() for key, table in tables.items()}
-        self._tables = tables
+        self._state = state
+        self._names = Points(**state)
+        self._shares = self._names.vectors.power(2)  # (L, terms): the share of its name that each term makes up
+        self._vectors_by_term = self._names.vectors.T.tocsr()
+        self._shares_by_term = self._shares.T.tocsr()
+
+
+def _cosines(texts: np.ndarray, names: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
+    """Return the cosines of the texts' embeddings with those of their `(N, C)` labels' names, or with all names'."""
+    if labels is None:
+        return (torch.as_tensor(texts) @ torch.as_tensor(names).T).numpy()
+    return np.stack([names[own] @ text for text, own in zip(texts, labels, strict=True)])

@@ -1,7 +1,11 @@
-"""Linear models trained among siblings, for corpora that are too large to train each label against all the others."""
+"""Linear models trained among siblings, for corpora that are too large to train each label against all the others.
+
+A family is some children of one parent. The members of all families are numbered end to end, and shapes use M for them.
+"""
 
 from collections.abc import Iterable
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,42 +13,67 @@ from scipy import sparse
 
 from htc_gym.evidence.change import Change
 from htc_gym.evidence.signals.base import Batch, Columns, Signal, TrainingSet
-from htc_gym.evidence.solvers import svm as svm_solver
-from htc_gym.evidence.solvers.ridge import fit_kernel_ridge
-from htc_gym.sparse.products import Products, dense_product, kept, largest, row_numbers
+from htc_gym.evidence.solvers.ridge import DualFit, fit_kernel_ridge
+from htc_gym.evidence.solvers.svm import INTERCEPT, C, fit_svms
+from htc_gym.sparse.products import Products, dense_product
+from htc_gym.sparse.rows import fixed_length_rows, kept, largest, ranges, row_lengths, row_numbers, values_at
 from htc_gym.taxonomy import indicator
 from htc_gym.utils.progress import track
 
 _LARGEST_FAMILY = 64
 _FAMILIES_ASKED = 32
+_RIDGE = 0.5 / C
 # Up to this many documents, the squared loss has a closed form that is quicker than the hinge.
 _FEW_DOCUMENTS = 1024
-_MOST_DOCUMENTS, _REFITTED_DOCUMENTS = 20_000, 200
+# Up to this many, SciPy multiplies them sooner than `Products` is set up.
+_VERY_FEW_DOCUMENTS = 64
+_MOST_DOCUMENTS = 20_000
+_REFITTED_DOCUMENTS = 200
 _FEWEST_WEIGHTS = 1000
+# Margins are clipped and then shifted above 0, which in a sparse matrix means that a label has none.
+_LARGEST_MARGIN = 3
+_SHIFT = 4
 # A few documents are quicker to score against every member at once, which takes a second copy of the weights.
-_SMALL_BATCH, _MOST_COPIED, _MOST_PRODUCTS = 128, 20_000_000, 8_000_000
-_CPU = torch.device("cpu")
+_SMALL_BATCH = 128
+_MOST_COPIED = 20_000_000
+_MOST_PRODUCTS = 8_000_000
+
+
+class _FamilyFit(NamedTuple):
+    weights: sparse.csr_array  # (members, terms + 1), pruned. The last column is the intercept
+    held_out: sparse.csr_array  # (members, N): the held-out margins of the documents that they were trained on
+
+
+class _Margins(NamedTuple):
+    """Pairs of a document and a member, with their margins."""
+
+    rows: np.ndarray
+    members: np.ndarray
+    values: np.ndarray
 
 
 class SiblingModels(Signal):
     """Each family of siblings is trained on the documents of its parent, and asked only where neighbours point to it.
 
     A parent of very many labels has several families, each trained on the documents of its own members. This signal
-    also narrows each batch to its candidates.
+    also prunes each batch's labels to its candidates. The state holds the `(M, terms + 1)` `weights`.
     """
 
     name = "siblings"
 
     def __init__(self, train: TrainingSet) -> None:
         super().__init__(train)
-        taxonomy, self._count, root = train.taxonomy, train.candidates or 0, len(train.taxonomy)
-        members, triggers = [], []  # A family is trained on, and asked about, the documents that have a trigger.
-        for parent, children in enumerate(np.split(taxonomy.children.indices, taxonomy.children.indptr[1:-1])):
+        labels = len(train.taxonomy)
+        families = []
+        triggers = []  # A family is trained on, and asked about, the documents that have one of its triggers.
+        for parent in range(labels + 1):  # The last is the root.
+            children = _row(train.taxonomy.children, parent)
             for start in range(0, len(children), _LARGEST_FAMILY):
-                members.append(children[start : start + _LARGEST_FAMILY])
-                triggers.append([parent] if len(children) <= _LARGEST_FAMILY else members[-1])
-        self._families = indicator(members, root)
-        self._triggers = indicator(triggers, root + 1).T.tocsr().astype(np.float32)
+                members = children[start : start + _LARGEST_FAMILY]
+                families.append(members)
+                triggers.append([parent] if len(children) <= _LARGEST_FAMILY else members)
+        self._families = indicator(families, labels)
+        self._triggers = indicator(triggers, labels + 1).T.tocsr().astype(np.float32)
 
     def applies(self) -> bool:
         return self.train.candidates is not None and not self.train.index.is_inverted
@@ -55,73 +84,77 @@ class SiblingModels(Signal):
     def fit(self, batch: Batch) -> None:
         trained_on = self._documents_by_family(self.train.gold)
         # With few documents most families have none, and their members' rows stay empty.
-        families = np.union1d(0, np.flatnonzero(np.diff(trained_on.indptr)))
-        fitted = [self._fit(family, _row(trained_on, family)) for family in track(families, "training among siblings")]
-        weights, margins = (self._in_place(families, parts) for parts in zip(*fitted, strict=True))
-        # (members of all families, terms + 1), of which only the largest are kept. The last column is the intercept.
-        self.set_state({"weights": weights})
-        # (N, members of all families): the held-out margin, wherever a model was trained on the document.
-        self._held_out = margins.T.tocsr()
+        families = np.union1d(0, np.flatnonzero(row_lengths(trained_on)))
+        fits = [self._fit(family, _row(trained_on, family)) for family in track(families, "training among siblings")]
+        self.set_state({"weights": self._for_all_members(families, [fit.weights for fit in fits])})
+        self._held_out = self._for_all_members(families, [fit.held_out for fit in fits]).T.tocsr()  # (N, M)
 
     def update(self, old: Signal, change: Change) -> None:
         """A small family with changed documents is trained again. A large one is moved towards those documents."""
-        weights, starts = change.widen(old.get_state()["weights"]), self._families.indptr
-        trained_on, joined = (
-            self._documents_by_family(gold) for gold in (self.train.gold, self.train.gold[change.rows])
-        )
-        touched = np.diff((joined + self._documents_by_family(change.old_gold)).indptr) > 0
-        parts, done = [], 0
-        for family in np.flatnonzero(touched).tolist():
-            parts.append(weights[done : starts[family]])
-            rows, done = _row(trained_on, family), starts[family + 1]
+        weights = change.widen(old.get_state()["weights"])
+        trained_on = self._documents_by_family(self.train.gold)
+        joined = self._documents_by_family(self.train.gold[change.rows])
+        left = self._documents_by_family(change.old_gold)
+        parts = []
+        done = 0  # The members before this one are in `parts`.
+        for family in np.flatnonzero(row_lengths(joined + left)):
+            start, stop = self._families.indptr[family : family + 2]
+            parts.append(weights[done:start])
+            rows = _row(trained_on, family)
             if len(rows) <= _REFITTED_DOCUMENTS:
-                parts.append(self._fit(family, rows)[0])
+                parts.append(self._fit(family, rows).weights)
             else:
-                parts.append(self._move(family, weights[starts[family] : done], change.rows[_row(joined, family)]))
-        self.set_state({"weights": sparse.vstack([*parts, weights[done:]], format="csr")})
+                parts.append(self._move(family, weights[start:stop], change.rows[_row(joined, family)]))
+            done = stop
+        parts.append(weights[done:])
+        self.set_state({"weights": sparse.vstack(parts, format="csr")})
 
     def score_held_out(self, batch: Batch) -> Columns:
-        return self.score(batch, self._held_out[batch.rows])
+        return self._score(batch, self._held_out[batch.rows])
 
-    def score(self, batch: Batch, held_out: sparse.csr_array | None = None) -> Columns:
-        votes = batch.votes(self.train.gold)
-        asked = largest(_with_ones(votes) @ self._triggers, _FAMILIES_ASKED).T.tocsr()
-        rows, members, margins = self._margins(batch.points.vectors, asked)
-        if held_out is not None:
-            own = held_out[rows, members]
-            margins = np.where(own != 0, own, margins)
-        # On a DAG a label is in several families, and takes its best margin. The shift keeps 0 free to mean none.
-        labels, width = self._families.indices[members], len(self.train.taxonomy)
-        keys, places = np.unique(rows * width + labels, return_inverse=True)
-        best = np.zeros(len(keys), np.float32)
-        np.maximum.at(best, places, margins.clip(-3, 3) + 4)
-        scored = sparse.csr_array((best, (keys // width, keys % width)), votes.shape)
-        chosen = batch.candidates = self._choose(votes, scored, batch.nominations.values())
-        found = scored[np.arange(len(chosen))[:, None], chosen].toarray()
-        return {"margin": np.where(found > 0, found - 4, -1).astype(np.float32)}
+    def score(self, batch: Batch) -> Columns:
+        return self._score(batch, None)
 
     def _documents_by_family(self, gold: sparse.csr_array) -> sparse.csr_array:
-        found = (_with_ones(gold >= 0.5) @ self._triggers).T.tocsr()
-        found.sort_indices()
-        return found
+        """Return `(families, documents)`, marking the documents that have one of a family's triggers."""
+        documents = (_with_ones(gold >= 0.5) @ self._triggers).T.tocsr()
+        documents.sort_indices()
+        return documents
 
-    def _in_place(self, families: np.ndarray, parts: tuple[sparse.csr_array, ...]) -> sparse.csr_array:
+    def _for_all_members(self, families: np.ndarray, parts: list[sparse.csr_array]) -> sparse.csr_array:
         """Stack the rows of these families' members, with empty rows for those of the others."""
-        stacked, lengths = sparse.vstack(parts, format="csr"), np.zeros(self._families.nnz + 1, np.int64)
-        lengths[1:][np.isin(row_numbers(self._families), families)] = np.diff(stacked.indptr)
-        starts = lengths.cumsum().astype(stacked.indptr.dtype)
-        return sparse.csr_array((stacked.data, stacked.indices, starts), (self._families.nnz, stacked.shape[1]))
+        stacked = sparse.vstack(parts, format="csr")
+        lengths = np.zeros(self._families.nnz, np.int64)
+        lengths[np.isin(row_numbers(self._families), families)] = row_lengths(stacked)
+        indptr = np.r_[0, lengths.cumsum()].astype(stacked.indptr.dtype)
+        return sparse.csr_array((stacked.data, stacked.indices, indptr), (len(lengths), stacked.shape[1]))
 
     def _examples(self, family: int, rows: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
+        """Return the vectors of these training rows, and their bool `(rows, members)` gold."""
         gold = self.train.gold[rows][:, _row(self._families, family)]
         return self.train.index.points.vectors[rows], gold.toarray() >= 0.5
 
-    def _fit(self, family: int, rows: np.ndarray) -> tuple[sparse.csr_array, sparse.csr_array]:
-        """Return the members' weights, and their held-out margins for all training documents."""
-        rows, (count, width) = rows[:_MOST_DOCUMENTS], self.train.index.points.vectors.shape
-        held_out, terms, table = _fit_family(*self._examples(family, rows))
-        weights = largest(_spread(table, np.r_[terms, width], width + 1), max(_FEWEST_WEIGHTS, len(rows) // 2))
-        return weights, _spread(held_out, rows, count)
+    def _fit(self, family: int, rows: np.ndarray) -> _FamilyFit:
+        """Train a family on these training rows, over only the terms that they have."""
+        rows = rows[:_MOST_DOCUMENTS]
+        vectors, gold = self._examples(family, rows)
+        width = vectors.shape[1]
+        terms, columns = np.unique(vectors.indices, return_inverse=True)
+        if len(terms):
+            parts = (vectors.data, columns.astype(np.int32), vectors.indptr)
+            vectors = sparse.csr_array(parts, (len(rows), len(terms)))
+            fit = _fit_dual(vectors, gold)
+            table = np.vstack([vectors.T @ fit.coefficients.numpy(), INTERCEPT * fit.coefficients.sum(0).numpy()])
+            # A margin is never exactly 0, since that stands for a document that the model was not trained on.
+            held_out = np.where(fit.held_out == 0, 1e-9, fit.held_out).astype(np.float32)
+        else:
+            table = np.zeros((1, gold.shape[1]), np.float32)
+            held_out = np.zeros(gold.shape, np.float32)
+        weights = _transposed(table, np.r_[terms, width], width + 1)
+        return _FamilyFit(
+            weights=largest(weights, max(_FEWEST_WEIGHTS, len(rows) // 2)),
+            held_out=_transposed(held_out, rows, self.train.gold.shape[0]),
+        )
 
     def _move(self, family: int, weights: sparse.csr_array, rows: np.ndarray) -> sparse.csr_array:
         """Return the members' weights plus a ridge regression on how far these rows fall short of their margins."""
@@ -129,85 +162,125 @@ class SiblingModels(Signal):
             return weights
         vectors, gold = self._examples(family, rows)
         signs = 2 * gold.astype(np.float32) - 1
-        missing = signs * (1 - signs * (_with_ones(vectors) @ weights.T).toarray()).clip(min=0)
+        margins = (_with_ones(vectors) @ weights.T).toarray()
+        shortfalls = signs * (1 - signs * margins).clip(min=0)
         gram = torch.as_tensor((vectors @ vectors.T).toarray())
-        step = fit_kernel_ridge(gram, torch.as_tensor(missing), 0.5 / svm_solver.C)[1].numpy()
+        step = fit_kernel_ridge(gram, torch.as_tensor(shortfalls), _RIDGE).coefficients.numpy()
         added = largest(sparse.csr_array(step.T) @ vectors, max(_FEWEST_WEIGHTS, len(rows)))
         added.resize(weights.shape)
         return weights + added
 
-    def _margins(self, vectors: sparse.csr_array, asked: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the document, member and margin of each pair asked. A family's weights are made dense only once."""
-        inputs, weights, starts = _with_ones(vectors), self._state["weights"], self._families.indptr
-        is_small = inputs.shape[0] <= _SMALL_BATCH and weights.nnz <= _MOST_COPIED
-        if is_small and np.diff(self._by_term.indptr)[inputs.indices].sum() <= _MOST_PRODUCTS:
-            sizes = np.diff(starts)[families := row_numbers(asked)]
-            rows = asked.indices.repeat(sizes)
-            members = np.arange(len(rows)) + (starts[families] - (sizes.cumsum() - sizes)).repeat(sizes)
-            return rows, members, dense_product(inputs, self._by_term)[rows, members]
-        scratch, parts = np.zeros(inputs.shape[1] * np.diff(starts).max(), np.float32), []
-        for family in np.flatnonzero(np.diff(asked.indptr)):
-            rows = asked.indices[asked.indptr[family] : asked.indptr[family + 1]]
-            members = np.arange(starts[family], starts[family + 1])
-            ends = weights.indptr[members[0] : members[-1] + 2]
-            places = weights.indices[ends[0] : ends[-1]] * len(members) + np.arange(len(members)).repeat(np.diff(ends))
-            scratch[places] = weights.data[ends[0] : ends[-1]]
-            margins = inputs[rows] @ scratch[: inputs.shape[1] * len(members)].reshape(-1, len(members))
-            scratch[places] = 0
-            parts.append((rows.repeat(len(members)), np.tile(members, len(rows)), margins.ravel()))
-        none = (np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0, np.float32))
-        rows, members, margins = map(np.concatenate, zip(none, *parts, strict=True))
-        return rows, members, margins
+    def _score(self, batch: Batch, held_out: sparse.csr_array | None) -> Columns:
+        """Choose the batch's candidates, and score them. Any `(N, M)` held-out margins replace the models' own."""
+        votes = batch.votes(self.train.gold)
+        asked = largest(_with_ones(votes) @ self._triggers, _FAMILIES_ASKED).T.tocsr()
+        margins = self._margins(_with_ones(batch.points.vectors), asked)
+        if held_out is not None:
+            own = held_out[margins.rows, margins.members]
+            margins = margins._replace(values=np.where(own != 0, own, margins.values))
+        scored = self._shifted_by_label(margins, len(batch.rows))
+        batch.candidates = self._choose(votes, scored, batch.nominations.values())
+        shifted = values_at(scored, batch.candidates)
+        return {"margin": np.where(shifted > 0, shifted - _SHIFT, -1).astype(np.float32)}
+
+    def _margins(self, inputs: sparse.csr_array, asked: sparse.csr_array) -> _Margins:
+        """Return the margins of every member, for the documents that `(families, N)` asks its family about."""
+        is_small = inputs.shape[0] <= _SMALL_BATCH and self._state["weights"].nnz <= _MOST_COPIED
+        if is_small and row_lengths(self._by_term)[inputs.indices].sum() <= _MOST_PRODUCTS:
+            return self._margins_at_once(inputs, asked)
+        return self._margins_by_family(inputs, asked)
+
+    def _margins_at_once(self, inputs: sparse.csr_array, asked: sparse.csr_array) -> _Margins:
+        families = row_numbers(asked)
+        sizes = row_lengths(self._families)[families]
+        rows = asked.indices.repeat(sizes)
+        members = ranges(self._families.indptr[families], sizes)
+        return _Margins(rows, members, dense_product(inputs, self._by_term)[rows, members])
+
+    def _margins_by_family(self, inputs: sparse.csr_array, asked: sparse.csr_array) -> _Margins:
+        """Make each family's weights dense once, in the same scratch array, for all the documents that ask it."""
+        weights = self._state["weights"]
+        width = inputs.shape[1]
+        scratch = np.zeros(width * row_lengths(self._families).max(), np.float32)
+        parts = [_Margins(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0, np.float32))]
+        for family in np.flatnonzero(row_lengths(asked)):
+            rows = _row(asked, family)
+            members = np.arange(self._families.indptr[family], self._families.indptr[family + 1])
+            indptr = weights.indptr[members[0] : members[-1] + 2]
+            entries = slice(indptr[0], indptr[-1])
+            cells = weights.indices[entries] * len(members) + np.arange(len(members)).repeat(np.diff(indptr))
+            scratch[cells] = weights.data[entries]
+            values = inputs[rows] @ scratch[: width * len(members)].reshape(width, len(members))
+            scratch[cells] = 0
+            parts.append(_Margins(rows.repeat(len(members)), np.tile(members, len(rows)), values.ravel()))
+        return _Margins(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
 
     @cached_property
     def _by_term(self) -> sparse.csr_array:
         return self._state["weights"].T.tocsr()
 
+    def _shifted_by_label(self, margins: _Margins, documents: int) -> sparse.csr_array:
+        """Return the shifted `(N, L)` margins. On a DAG a label is in several families, and takes its best margin."""
+        width = len(self.train.taxonomy)
+        labels = self._families.indices[margins.members]
+        cells, positions = np.unique(margins.rows * width + labels, return_inverse=True)
+        best = np.zeros(len(cells), np.float32)
+        np.maximum.at(best, positions, margins.values.clip(-_LARGEST_MARGIN, _LARGEST_MARGIN) + _SHIFT)
+        return sparse.csr_array((best, np.divmod(cells, width)), (documents, width))
+
     def _choose(
         self, votes: sparse.csr_array, scored: sparse.csr_array, nominations: Iterable[sparse.csr_array]
     ) -> np.ndarray:
-        """Return `(N, C)` candidates: labels voted for or nominated, then children by margin, then the commonest."""
-        parents, count = self.train.taxonomy.parents, votes.shape[0]
+        """Return `(N, C)` candidates: labels voted for or nominated, then children by margin, then the commonest.
+
+        Each of those three tiers has priorities of its own order of magnitude.
+        """
+        documents, labels = votes.shape
+        count = len(self.train.commonest)
         voted = kept(votes, votes.data > 0)
+        # A parent comes before a child with the same vote.
         voted.data = (1e-3 + voted.data) * (1 - 1e-4 * self.train.taxonomy.levels[voted.indices])
-        rows, above = row_numbers(scored), parents[scored.indices]
-        missing = voted[rows.repeat(np.diff(above.indptr)), above.indices] == 0 if above.nnz else np.zeros(0)
-        orphans = np.bincount(row_numbers(above), missing, scored.nnz) > 0
-        fill = np.tile(1e-6 / np.arange(1, 1 + self._count), count)
-        spare = (fill, np.tile(self.train.commonest, count), np.arange(count + 1) * self._count)
-        ranks = voted.maximum(1e-5 * kept(scored, ~orphans)).maximum(sparse.csr_array(spare, votes.shape))
+        children = 1e-5 * kept(scored, self._has_voted_parents(scored, voted))
+        falling = np.tile(1e-6 / np.arange(1, 1 + count), (documents, 1))
+        commonest = fixed_length_rows(falling, np.tile(self.train.commonest, (documents, 1)), labels)
+        priorities = voted.maximum(children).maximum(commonest)
         for nominated in nominations:
-            ranks = ranks.maximum(largest(nominated, self._count // 2))
-        return np.sort(largest(ranks, self._count).indices.reshape(count, -1)).astype(np.int64)
+            priorities = priorities.maximum(largest(nominated, count // 2))
+        return np.sort(largest(priorities, count).indices.reshape(documents, -1)).astype(np.int64)
+
+    def _has_voted_parents(self, scored: sparse.csr_array, voted: sparse.csr_array) -> np.ndarray:
+        """Return the mask of the entries of `scored` all of whose label's parents have a vote for that document."""
+        parents = self.train.taxonomy.parents[scored.indices]
+        mask = np.ones(scored.nnz, bool)
+        if parents.nnz:
+            entries = row_numbers(parents)
+            has_no_vote = voted[row_numbers(scored)[entries], parents.indices] == 0
+            mask[entries[has_no_vote]] = False
+        return mask
+
+
+def _fit_dual(vectors: sparse.csr_array, gold: np.ndarray) -> DualFit:
+    """Fit `(documents, members)` gold: by SVMs if the documents are many, and else by ridge regression."""
+    if len(gold) > _FEW_DOCUMENTS:
+        return fit_svms(vectors, torch.as_tensor(gold), passes=2, folds=3)
+    if len(gold) > _VERY_FEW_DOCUMENTS:
+        gram = Products(vectors, torch.device("cpu"))(vectors)
+    else:
+        gram = torch.as_tensor((vectors @ vectors.T).toarray())
+    return fit_kernel_ridge(gram + INTERCEPT, 2 * torch.as_tensor(gold).float() - 1, _RIDGE)
 
 
 def _row(matrix: sparse.csr_array, row: int) -> np.ndarray:
+    """Return the columns of a row's entries."""
     return matrix.indices[matrix.indptr[row] : matrix.indptr[row + 1]]
 
 
-def _fit_family(vectors: sparse.csr_array, gold: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return held-out margins `(documents, members)`, the terms used, and weights `(terms used + 1, members)`."""
-    terms, columns = np.unique(vectors.indices, return_inverse=True)
-    if not len(terms):
-        return np.zeros(gold.shape, np.float32), terms, np.zeros((1, gold.shape[1]), np.float32)
-    vectors = sparse.csr_array((vectors.data, columns.astype(np.int32), vectors.indptr), (len(gold), len(terms)))
-    if len(gold) > _FEW_DOCUMENTS:
-        margins, coefficients = svm_solver.fit_svms(vectors, torch.as_tensor(gold), passes=2, folds=3)
-    else:
-        gram = Products(vectors, _CPU)(vectors) if len(gold) > 64 else torch.as_tensor((vectors @ vectors.T).toarray())
-        margins, coefficients = fit_kernel_ridge(
-            gram + svm_solver.INTERCEPT, 2 * torch.as_tensor(gold).float() - 1, 0.5 / svm_solver.C
-        )
-    table = np.vstack([vectors.T @ coefficients.numpy(), svm_solver.INTERCEPT * coefficients.sum(0).numpy()])
-    # A margin is never exactly 0, since that stands for a document that the model was not trained on.
-    return np.where(margins == 0, 1e-9, margins).astype(np.float32), terms, table
-
-
-def _spread(table: np.ndarray, columns: np.ndarray, width: int) -> sparse.csr_array:
+def _transposed(table: np.ndarray, columns: np.ndarray, width: int) -> sparse.csr_array:
     """Return the transpose of `table` as a sparse matrix, in which its rows become `columns`."""
     count = table.shape[1]
-    starts = np.arange(count + 1, dtype=np.int32) * len(table)
-    return sparse.csr_array((table.T.ravel(), np.tile(columns.astype(np.int32), count), starts), (count, width))
+    indices = np.tile(columns.astype(np.int32), count)
+    indptr = np.arange(count + 1, dtype=np.int32) * len(table)
+    return sparse.csr_array((table.T.ravel(), indices, indptr), (count, width))
 
 
 def _with_ones(matrix: sparse.csr_array) -> sparse.csr_array:

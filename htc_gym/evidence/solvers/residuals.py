@@ -16,7 +16,8 @@ from torch import Tensor
 from htc_gym.evidence.featurizer import Points
 from htc_gym.evidence.solvers.ridge import kernel_of
 from htc_gym.runs.store import State
-from htc_gym.sparse.products import dense_product, largest
+from htc_gym.sparse.products import dense_product
+from htc_gym.sparse.rows import largest
 from htc_gym.utils.arrays import chunks
 
 _PRIOR_VARIANCE = 50.0  # Of a logit
@@ -26,10 +27,12 @@ _STEPS = 20
 # Of the classes with no document, only those that the prior favours most are lowered. The rest stay as they are.
 _MOST_LOWERED = 256
 _COEFFICIENTS_A_DOCUMENT = 48
+# The factors on the logits that are tried, and the penalty on the square of a factor's logarithm.
 _SHARPNESSES = (0.9, 1.0, 1.1, 1.25, 1.4, 1.6, 1.8, 2.0, 2.25, 2.5)
 _SHARPNESS_PENALTY = 10.0
 # The time grows with the cube of this. An update puts its documents last, so those are the ones used.
 _MOST_DOCUMENTS = 4000
+# The prior is computed for about this many pairs of a document and a class at once.
 _CELLS = 2_000_000
 
 
@@ -37,6 +40,7 @@ class Residuals:
     """A fitted model. Its state holds the sparse `(N, L)` dual `coefficients`, and the softmax's `sharpness`."""
 
     def __init__(self, train: Points, state: State) -> None:
+        # The first documents have no coefficients if there are too many.
         self._skipped = train.vectors.shape[0] - state["coefficients"].shape[0]
         self._train = train.take(np.arange(self._skipped, train.vectors.shape[0]))
         self.state = state
@@ -44,24 +48,23 @@ class Residuals:
     @classmethod
     def fit(cls, train: Points, prior: Callable[[Points], Tensor], targets: sparse.csr_array) -> "Residuals":
         """Fit `(N, L)` targets, whose rows add up to 1, or to 0 to be ignored. `prior` gives log probabilities."""
-        whole = train
         latest = np.arange(targets.shape[0])[-_MOST_DOCUMENTS:]
-        train = whole.take(latest)
+        points = train.take(latest)
         targets = targets[latest]
-        parts = chunks(np.arange(targets.shape[0]), 1 + _CELLS // targets.shape[1])
-        expected = np.sum([prior(train.take(rows)).exp().sum(0).numpy() for rows in parts], axis=0)
+        parts = chunks(np.arange(len(latest)), 1 + _CELLS // targets.shape[1])
+
+        expected = np.sum([prior(points.take(rows)).exp().sum(0).numpy() for rows in parts], axis=0)
         active = _active_classes(expected, targets)
-        kernel = _kernel(train, train, train.vectors.T.tocsr())
-        start = torch.cat([_with_others_joined(prior(train.take(rows)), active) for rows in parts])
+        start = torch.cat([_with_others_joined(prior(points.take(rows)), active) for rows in parts])
+        kernel = _kernel(points, points, points.vectors.T.tocsr())
         solved = _solve(kernel, start, torch.as_tensor(targets[:, active].toarray()))
+        coefficients = _pruned(solved.numpy(), active, targets.shape[1])
 
-        sizes = largest(sparse.csr_array(solved.abs().numpy()), _COEFFICIENTS_A_DOCUMENT)
-        rows, columns = sizes.nonzero()
-        coefficients = sparse.csr_array((solved.numpy()[rows, columns], (rows, active[columns])), targets.shape)
-
+        # Without the kernel's diagonal, no document's own coefficients count towards its logits.
+        kernel.fill_diagonal_(0)
         sample = parts[0]
-        held_out = prior(train.take(sample)) + torch.as_tensor(kernel.fill_diagonal_(0)[sample].numpy() @ coefficients)
-        return cls(whole, {"coefficients": coefficients, "sharpness": _sharpness(held_out, targets[sample])})
+        held_out = prior(points.take(sample)) + torch.as_tensor(kernel[sample].numpy() @ coefficients)
+        return cls(train, {"coefficients": coefficients, "sharpness": _sharpness(held_out, targets[sample])})
 
     def posterior(self, points: Points, prior: Tensor, own_rows: np.ndarray | None) -> Tensor:
         """Return `(documents, L)` probabilities. For training documents, `own_rows` leaves each one's own part out."""
@@ -87,6 +90,7 @@ def _kernel(points: Points, train: Points, train_by_term: sparse.csr_array) -> T
 def _active_classes(expected: np.ndarray, targets: sparse.csr_array) -> np.ndarray:
     """Return the classes to solve for, given how many documents the prior `expected` each to have."""
     has_documents = targets.sum(axis=0) > 0
+    # Those with documents come first, and then the others from the most expected down.
     order = np.lexsort((-expected, ~has_documents))
     return np.sort(order[: has_documents.sum() + _MOST_LOWERED])
 
@@ -114,11 +118,18 @@ def _solve(kernel: Tensor, start: Tensor, targets: Tensor) -> Tensor:
     return coefficients
 
 
+def _pruned(coefficients: np.ndarray, active: np.ndarray, classes: int) -> sparse.csr_array:
+    """Return each document's largest coefficients as `(N, classes)`, given those of the `active` classes."""
+    rows, columns = largest(sparse.csr_array(coefficients), _COEFFICIENTS_A_DOCUMENT).nonzero()
+    return sparse.csr_array((coefficients[rows, columns], (rows, active[columns])), (len(coefficients), classes))
+
+
 def _sharpness(logits: Tensor, targets: sparse.csr_array) -> float:
     """Return the factor on held-out logits that makes the targets likeliest. It changes no document's best class."""
     gold = torch.as_tensor(targets.toarray())
 
     def loss(factor: float) -> float:
-        return _SHARPNESS_PENALTY * math.log(factor) ** 2 - float(((factor * logits).log_softmax(1) * gold).sum())
+        log_likelihood = float(((factor * logits).log_softmax(1) * gold).sum())
+        return _SHARPNESS_PENALTY * math.log(factor) ** 2 - log_likelihood
 
     return min(_SHARPNESSES, key=loss)
