@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from scipy import sparse
 
-from htc_gym.sparse.products import largest, row_numbers
+from htc_gym.sparse.rows import largest, row_numbers
 from htc_gym.taxonomy import Taxonomy
 
 _RANK_OFFSET = 3

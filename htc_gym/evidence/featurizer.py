@@ -13,7 +13,7 @@ from htc_gym.encoders.vectoriser import Vectoriser, fit_joined, fit_vocabularies
 from htc_gym.evidence.index.nearest import find_neighbours, postings_of
 from htc_gym.evidence.scaling import Scaler
 from htc_gym.runs.store import State
-from htc_gym.sparse.products import largest
+from htc_gym.sparse.rows import largest
 from htc_gym.utils.progress import log
 
 # In an inverted index, a vector keeps this many terms, and a pair of words has this share of its idf.

@@ -12,7 +12,8 @@ from htc_gym.encoders.tokens import tokenize
 from htc_gym.encoders.transformer.embedder import Embedder
 from htc_gym.evidence.featurizer import Featurizer, Points
 from htc_gym.runs.store import State
-from htc_gym.sparse.products import dense_product, largest, row_numbers
+from htc_gym.sparse.products import dense_product
+from htc_gym.sparse.rows import largest, row_numbers
 from htc_gym.taxonomy import Taxonomy
 
 # BM25's saturation of a term's count, and how far it allows for the length of a label's texts.
