@@ -15,7 +15,6 @@ from htc_gym.utils.validation import Settings
 
 class _BagOfWordsEncoder(Encoder):
     vectoriser: Vectoriser
-    _vectoriser = property(lambda self: self.vectoriser)
 
     def _fit_vectoriser(self, train: Split) -> sparse.csr_array:
         """Return the vectors of the training documents."""
