@@ -24,7 +24,8 @@ def wandering(observations, masks):
 def test_minari_loads_episodes_that_the_recovered_env_repeats(shop, task):
     export_to_minari(wandering, shop, "shop/test-v0", episodes=70, encoder="index", metadata={"author": "A"}, **task)
     dataset = minari.load_dataset("shop/test-v0")
-    env, documents = dataset.recover_environment(), []
+    env = dataset.recover_environment()
+    documents = []
     assert (dataset.total_episodes, dataset.observation_space) == (70, env.observation_space)
     for episode in dataset:
         documents.append(episode.observations["document"][0].item())

@@ -41,5 +41,7 @@ def agent_class(name: str, asking: bool = False) -> type[Agent]:
     """Import the class of a built-in agent or of a user's. `asking` is whether the task has `ask`."""
     if name not in _AGENTS and not is_user_agent(name):
         raise unknown("agent", name, [*_AGENTS, "module:Class"])
-    built_in = _AGENTS | _ASKING if asking else _AGENTS
-    return import_class(built_in.get(name, name), Agent)  # type: ignore[type-abstract]
+    path = _AGENTS.get(name, name)
+    if asking and name in _ASKING:
+        path = _ASKING[name]
+    return import_class(path, Agent)  # type: ignore[type-abstract]

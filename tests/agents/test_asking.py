@@ -42,7 +42,8 @@ def test_the_trained_agent_gains_far_more_than_its_questions_cost(asking_run, ne
 
 def test_it_earns_the_same_in_the_env_itself(asking_run, vague):
     policy = htc_gym.load(asking_run).as_policy()
-    scores, own = htc_gym.evaluate(policy, vague, encoder="evidence", ask=COST), Model.load(asking_run).results["test"]
+    scores = htc_gym.evaluate(policy, vague, encoder="evidence", ask=COST)
+    own = Model.load(asking_run).results["test"]
     assert scores["illegal_actions"] == 0
     assert (scores["mean_reward"], scores["questions"]) == pytest.approx((own["return"], own["questions"]), abs=0.005)
     with pytest.raises(InputError, match="not this model's"):
@@ -126,10 +127,12 @@ def test_with_wrong_answers_it_is_still_ahead_of_never_asking(vague, never):
 def test_it_keeps_to_the_limits(tmp_path, settings):
     data = write_corpus(tmp_path, EDGES, train=vague_rows(8, 0), test=vague_rows(40, 2))
     model = run(data=data, ask=COST, rl_epochs=1, rollouts=2, **settings)
-    config, sizes = model.agent.config, reviewed(model).predicted.sum(axis=1)
-    assert (
-        config.min_labels <= sizes.min() <= sizes.max() <= (config.max_labels or (3 if config.paths == "one" else 16))
-    )
+    config = model.agent.config
+    sizes = reviewed(model).predicted.sum(axis=1)
+    most = config.max_labels
+    if most is None:
+        most = 3 if config.paths == "one" else 16
+    assert config.min_labels <= sizes.min() <= sizes.max() <= most
 
 
 def test_a_resumed_run_ends_as_an_unbroken_one(vague, asking_run, tmp_path, monkeypatch):

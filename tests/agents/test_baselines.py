@@ -122,17 +122,17 @@ def test_hmcn_mixes_its_outputs_before_or_after_the_sigmoid_and_charges_violatio
     policy = agent.policy
     for weights in policy.parameters():
         weights.data.normal_(std=0.2, generator=torch.Generator().manual_seed(0))
-    encoded, gold = policy.encode({"document": document}), torch.tensor([[1.0, 0, 1, 0, 0]])
+    encoded = policy.encode({"document": document})
+    gold = torch.tensor([[1.0, 0, 1, 0, 0]])
     local, whole = policy.outputs(policy.base({"document": document}).embedding)
-    probabilities = (
-        (0.3 * local + 0.7 * whole).sigmoid() if mix == "logits" else 0.3 * local.sigmoid() + 0.7 * whole.sigmoid()
-    )
+    if mix == "logits":
+        probabilities = (0.3 * local + 0.7 * whole).sigmoid()
+    else:
+        probabilities = 0.3 * local.sigmoid() + 0.7 * whole.sigmoid()
     torch.testing.assert_close(encoded.label_logits.sigmoid(), probabilities)
     violation = (probabilities[0, [2, 3, 3, 4]] - probabilities[0, [0, 0, 1, 1]]).relu().square().sum()
-    fit = sum(
-        binary_cross_entropy_with_logits(part, gold, reduction="sum")
-        for part in ([probabilities.logit()] if fits_mix else [local, whole])
-    )
+    fitted = [probabilities.logit()] if fits_mix else [local, whole]
+    fit = sum(binary_cross_entropy_with_logits(logits, gold, reduction="sum") for logits in fitted)
     assert violation > 1e-4
     torch.testing.assert_close(agent.supervised_loss(encoded, gold)["train/supervised_loss"], fit + 2 * violation)
 

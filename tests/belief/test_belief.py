@@ -23,7 +23,8 @@ def untrained(taxonomy, error, shortlist=1, rate=0.2):
 @settings(max_examples=80)
 @given(taxonomies(), st.sampled_from([0, 0, 0.1, 0.5, 1]), st.data())
 def test_any_weights_and_any_answers_give_probabilities_that_obey_the_hierarchy(taxonomy, error, data):
-    belief, size = untrained(taxonomy, error), len(taxonomy)
+    belief = untrained(taxonomy, error)
+    size = len(taxonomy)
     torch.manual_seed(0)
     for weights in belief.network.parameters():
         weights.normal_(0, 0.5)
@@ -46,11 +47,14 @@ def test_any_weights_and_any_answers_give_probabilities_that_obey_the_hierarchy(
 
 @pytest.mark.parametrize("error", [0, 0.1])
 def test_untrained_it_follows_bayes_rule_along_a_path(error):
-    chain, priors = Taxonomy([("", "a"), ("a", "b")]), np.array([0.6, 0.3])
-    belief, evidence = untrained(chain, error, shortlist=2), sparse.csr_array(priors[None].astype(np.float32))
+    chain = Taxonomy([("", "a"), ("a", "b")])
+    priors = np.array([0.6, 0.3])
+    belief = untrained(chain, error, shortlist=2)
+    evidence = sparse.csr_array(priors[None].astype(np.float32))
     np.testing.assert_allclose(belief.probabilities(evidence)[0], priors, atol=1e-4)
     # The three possible sets of labels.
-    worlds, probabilities = np.array([[0, 0], [1, 0], [1, 1]]), np.array([0.4, 0.3, 0.3])
+    worlds = np.array([[0, 0], [1, 0], [1, 1]])
+    probabilities = np.array([0.4, 0.3, 0.3])
     for label, answer in ((0, 1), (0, -1), (1, 1), (1, -1)):
         after = probabilities * np.where(worlds[:, label] == (answer > 0), 1 - error, error)
         answers = np.zeros((1, 2), np.int8)
@@ -60,7 +64,8 @@ def test_untrained_it_follows_bayes_rule_along_a_path(error):
 
 def test_a_label_off_the_shortlist_has_a_probability_and_comes_into_focus():
     wide = Taxonomy([("", "listed"), ("", "far"), *(("", f"t{i}") for i in range(30)), ("far", "x"), ("x", "y")])
-    belief, evidence = untrained(wide, 0), sparse.csr_array(indicator([[0]], len(wide)) * np.float32(0.5))
+    belief = untrained(wide, 0)
+    evidence = sparse.csr_array(indicator([[0]], len(wide)) * np.float32(0.5))
     far, x, y = map(wide.find, ("far", "x", "y"))
     answers = np.zeros((1, len(wide)), np.int8)
     assert (belief.probabilities(evidence) > 0).all()
@@ -73,7 +78,8 @@ def test_a_label_off_the_shortlist_has_a_probability_and_comes_into_focus():
 
 def test_the_rate_off_the_shortlist_counts_only_documents_that_had_the_parent_and_left_the_label_out():
     shop = Taxonomy(SHOP)
-    shoes, sandals = shop.find("shoes"), shop.find("sandals")
+    shoes = shop.find("shoes")
+    sandals = shop.find("sandals")
     gold = indicator([[shoes, sandals]] * 300 + [[shoes]] * 300 + [[]] * 400, len(shop))
     listed = indicator([[shoes, sandals]] * 200 + [[shoes]] * 800, len(shop))
     assert unlisted_rates(shop, listed * 0.5, gold)[sandals] == pytest.approx(100 / 400, abs=0.002)
@@ -103,7 +109,8 @@ def test_it_is_calibrated_after_any_number_of_answers_and_beats_the_logic(vague,
 
 def test_a_documents_probabilities_do_not_depend_on_its_batch_or_on_the_cache(vague):
     task = Task.of(task_settings(vague, {"encoder": "evidence", "device": "cpu"}))
-    evidence, answers = task.features("dev"), np.random.default_rng(0).integers(-1, 2, (150, 16), np.int8)
+    evidence = task.features("dev")
+    answers = np.random.default_rng(0).integers(-1, 2, (150, 16), np.int8)
     answers[::2] = 0
     alone = np.vstack([task.belief.probabilities(evidence[[row]], answers[[row]]) for row in range(150)])
     again = fit_belief(task.taxonomy, task.features("train"), task.gold("train"), 0.0, "cpu")

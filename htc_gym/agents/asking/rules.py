@@ -167,8 +167,10 @@ class ValueOfInformation(Rule):
         for key, column, gain in zip(keys, columns.tolist(), gains.tolist(), strict=True):
             cache.setdefault(key, (column, gain))
 
-        # A free question is asked even if it gains nothing, which rounding would otherwise decide.
-        min_gain = self.thresholds["share_of_cost"] * ask.cost if ask.cost else -1e-6
+        min_gain = self.thresholds["share_of_cost"] * ask.cost
+        if not ask.cost:
+            # A free question is asked even if it gains nothing, which rounding would otherwise decide.
+            min_gain = -1e-6
         chosen = []
         for key in keys:
             column, gain = cache[key]

@@ -35,7 +35,7 @@ class QuestionFeatures(NamedTuple):
 
     @property
     def focus_size(self) -> int:
-        """K."""
+        """K, the number of labels in each focus."""
         return self.logits.shape[1]
 
     @property

@@ -18,7 +18,8 @@ TEXTS, LABELS = zip(*((row["text"], row["labels"]) for row in shop_rows(50)), st
     ],
 )
 def test_an_epochs_rollouts_are_shared_among_its_documents(settings, expected, monkeypatch):
-    played, policy_gradient = set(), self_critical.policy_gradient
+    played = set()
+    policy_gradient = self_critical.policy_gradient
 
     def watched(policy, encoded, env, rows, rollouts, entropy_weight):
         played.add(rollouts)

@@ -9,7 +9,8 @@ from htc_gym.agents.learning.optimizers import Optimizer
 from htc_gym.runs.store import load_packed, save_packed
 from htc_gym.utils.adamw import AdamW
 
-RATE, UPDATES = 0.1, 10
+RATE = 0.1
+UPDATES = 10
 
 
 def network():
@@ -42,12 +43,16 @@ def descend(parts, optimizer, steps):
 @pytest.mark.parametrize("sparse_before", [True, False])
 def test_training_goes_on_alike_whether_or_not_the_tables_were_sparse(sparse_before, sparse_after, tmp_path):
     # Every batch uses every row, so sparse and dense Adam take the same steps.
-    unbroken, stopped, resumed = network(), network(), network()
+    unbroken = network()
+    stopped = network()
+    resumed = network()
     descend(unbroken, optimizer_of(unbroken, True), 6)
-    descend(stopped, first := optimizer_of(stopped, sparse_before), 3)
+    first = optimizer_of(stopped, sparse_before)
+    descend(stopped, first, 3)
     save_packed(first.get_state(), tmp_path / "state")
     resumed.load_state_dict(stopped.state_dict())
-    (second := optimizer_of(resumed, sparse_after)).set_state(load_packed(tmp_path / "state"))
+    second = optimizer_of(resumed, sparse_after)
+    second.set_state(load_packed(tmp_path / "state"))
     descend(resumed, second, 3)
     torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict())
 
@@ -56,7 +61,8 @@ def test_training_goes_on_alike_whether_or_not_the_tables_were_sparse(sparse_bef
 @pytest.mark.parametrize("sparse_before", [True, False])
 def test_the_numbered_moments_of_format_1_reach_their_own_weights(sparse_before, sparse_after):
     parts = network()
-    weights, tables = dict(parts.named_parameters()), ["pretrained.0.weight", "table.weight"]
+    weights = dict(parts.named_parameters())
+    tables = ["pretrained.0.weight", "table.weight"]
     own = ["first.weight", "first.bias", "table.weight", "last.weight", "last.bias"]
     order = [*own, "pretrained.0.weight", "pretrained.1.weight", "pretrained.1.bias"]
     kinds = {optim.AdamW: order}
@@ -64,13 +70,16 @@ def test_the_numbered_moments_of_format_1_reach_their_own_weights(sparse_before,
         kinds = {optim.AdamW: [name for name in order if name not in tables], optim.SparseAdam: tables}
     parts["table"].sparse = parts["pretrained"][0].sparse = sparse_before
     loss(parts).backward()
-    stored, expected = [], {}
+    stored = []
+    expected = {}
     for kind, names in kinds.items():
-        (old := kind([weights[name] for name in names])).step()
+        old = kind([weights[name] for name in names])
+        old.step()
         moments = [{key: np.asarray(value) for key, value in old.state[weights[name]].items()} for name in names]
         stored.append(list(enumerate(moments)))
         expected |= dict(zip(names, moments, strict=True))
-    (optimizer := optimizer_of(network(), sparse_after)).set_state({"done": 1, "moments": stored})
+    optimizer = optimizer_of(network(), sparse_after)
+    optimizer.set_state({"done": 1, "moments": stored})
     np.testing.assert_equal(optimizer.get_state(), {"done": 1, "moments": expected})
 
 
@@ -84,8 +93,10 @@ def test_a_table_never_decays(sparse):
 
 
 def test_our_adamw_takes_the_same_steps_as_that_of_torch():
-    ours, theirs = network()["first"], network()["first"]
-    own, usual = AdamW(ours.parameters(), 0.3), optim.AdamW(theirs.parameters(), weight_decay=0.3, fused=True)
+    ours = network()["first"]
+    theirs = network()["first"]
+    own = AdamW(ours.parameters(), 0.3)
+    usual = optim.AdamW(theirs.parameters(), weight_decay=0.3, fused=True)
     for rate, beta1 in ((0.1, 0.95), (0.3, 0.85), (0.01, 0.9)):
         for layer, optimizer in ((ours, own), (theirs, usual)):
             optimizer.zero_grad()
