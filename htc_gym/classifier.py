@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,21 +24,19 @@ from htc_gym.io.documents.rows import Rows
 from htc_gym.io.options import ReadOptions
 from htc_gym.io.taxonomies import as_taxonomy
 from htc_gym.io.taxonomies.options import own_flags
-from htc_gym.model.env_policy import EnvPolicy
+from htc_gym.model.asking import EnvPolicy
 from htc_gym.model.files import FileJob, check_destination
 from htc_gym.model.model import Model
+from htc_gym.model.options import PredictOptions
 from htc_gym.model.scoring import USUAL_DEPTHS, RankingScorer
 from htc_gym.model.sources import input_files
-from htc_gym.model.triage import PredictOptions, predictions
 from htc_gym.review.audit import Audit, audit_corpus, for_audit
 from htc_gym.review.diff import diff_models
-from htc_gym.review.interviewer import terms_for
 from htc_gym.review.pick import pick_documents
 from htc_gym.review.questions import Review, start_reviews
 from htc_gym.runs.guard import require_safe_output
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.training.feedback import feedback_in_memory
-from htc_gym.training.inferred_limits import adopted_limits
 from htc_gym.training.retrain import stripped
 from htc_gym.training.train import resolve_config, train
 from htc_gym.training.update import update_model
@@ -45,8 +44,6 @@ from htc_gym.utils.errors import InputError
 from htc_gym.utils.validation import validate
 
 _ARGUMENTS = ("agent", "encoder", "reward", "seed", "device")
-# The keys in a run's results for the shapes of what `fit` was given, which `load` needs again.
-_COLUMNS, _FEATURES = "indicator_columns", "n_features_in"
 
 
 class HTCClassifier(BaseEstimator):
@@ -119,11 +116,12 @@ class HTCClassifier(BaseEstimator):
         """
         config, rows, corpus = self._read_corpus(X, y)
         model = train(config, corpus=corpus)
+        shapes: dict[str, Any] = {}
         if rows.indicator_columns:
-            model.results[_COLUMNS] = column_labels(rows.indicator_columns, model.taxonomy, config)
+            shapes["indicator_columns"] = column_labels(rows.indicator_columns, model.taxonomy, config)
         if rows.documents.vectors is not None:
-            model.results[_FEATURES] = rows.documents.vectors.shape[1]
-        return self._adopt(model)
+            shapes["n_features_in"] = rows.documents.vectors.shape[1]
+        return self._adopt(replace(model, data_info=model.data_info.model_copy(update=shapes)))
 
     def update(
         self,
@@ -163,7 +161,7 @@ class HTCClassifier(BaseEstimator):
         stored = old.agent.config.taxonomy_options()
         flags = own_flags(self.settings or {})  # They differ from the stored ones after `set_params`.
         new = None if taxonomy is None else read_new_taxonomy(taxonomy, stored, () if flags == stored.flags else flags)
-        feedback = feedback_in_memory(X, y, answers, old, new, self.levels, self._columns)
+        feedback = feedback_in_memory(X, y, answers, old, new, self.levels)
         if feedback is not None:
             self._check_width(X, feedback.documents)
         model = update_model(old, feedback, new, mapping, retrain, score=False, allow_worse=allow_worse)
@@ -279,7 +277,7 @@ class HTCClassifier(BaseEstimator):
         if not hasattr(self, "classes_"):  # The whole check is slow beside the work on one text.
             check_is_fitted(self)
         options = validate(PredictOptions, {"top_k": top_k, "threshold": threshold, "precision": precision, "why": why})
-        return list(predictions(self._model, self._documents(X), options))
+        return list(self._model.predict(self._documents(X), options))
 
     def predict_file(
         self, file: str | os.PathLike[str], out: str | os.PathLike[str], *, keep_columns: bool = False, **options: Any
@@ -449,7 +447,7 @@ class HTCClassifier(BaseEstimator):
                 asks nor has the evidence encoder.
         """
         check_is_fitted(self)
-        terms, labels = terms_for(self._model, cost=cost, budget=budget, error=error), []
+        terms, labels = self._model.interviewers.terms(cost, budget, error), []
         for row, review in enumerate(start_reviews(self._model, self._documents(X), terms)):
             while review.question is not None:
                 review.answer(ask(row, review.question))
@@ -478,9 +476,7 @@ class HTCClassifier(BaseEstimator):
         documents = self._documents(document if np.ndim(document) == 2 else [document])
         if len(documents) != 1:
             raise InputError(f"start_review takes one document, not {len(documents)}")
-        return next(
-            start_reviews(self._model, documents, terms_for(self._model, cost=cost, budget=budget, error=error))
-        )
+        return next(start_reviews(self._model, documents, self._model.interviewers.terms(cost, budget, error)))
 
     def pick(self, X: Any, count: int) -> list[int]:
         """Choose the documents that are most worth labelling next.
@@ -602,14 +598,14 @@ class HTCClassifier(BaseEstimator):
     def n_features_in_(self) -> int:
         """The number of columns in `X`, if it was fitted on a matrix."""
         check_is_fitted(self)
-        if _FEATURES not in self._model.results:
+        if self._model.data_info.n_features_in is None:
             raise AttributeError("n_features_in_ is known only after `fit` on a matrix")
-        return self._model.results[_FEATURES]
+        return self._model.data_info.n_features_in
 
     @property
     def _columns(self) -> list[str]:
         """The label of each column of `y`, or nothing unless that was a matrix of 0 and 1."""
-        return self._model.results.get(_COLUMNS, [])
+        return self._model.data_info.indicator_columns
 
     def _documents(self, X: Any) -> Documents:
         documents = documents_of(X, self._model.agent.config, self._model.text_columns)
@@ -668,7 +664,7 @@ def load(
     config = model.agent.config
     # The limits that training adopted describe its data, so a later `fit` must infer its own.
     settings = config.model_dump(
-        exclude={"dataset", "data", "data_options", "taxonomy", *adopted_limits(model.results)}
+        exclude={"dataset", "data", "data_options", "taxonomy", *model.data_info.inferred_limits}
     )
     arguments = {name: settings.pop(name) for name in _ARGUMENTS}
     taxonomy = None if model.taxonomy.derived else model.taxonomy

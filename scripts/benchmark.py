@@ -94,9 +94,9 @@ def train_once(settings: str, result: str) -> None:
     corpus = load_corpus(config := resolve_config(json.loads(settings)))
     started = time.perf_counter()
     results = train(config, corpus=corpus).results
-    embedded = sum(seconds for at, seconds in embedding if at - started < results["training_seconds"])
-    seconds = results["training_seconds"] - embedded
-    Path(result).write_text(json.dumps({"test": results["test"], "seconds": seconds, "embedding": embedded}))
+    embedded = sum(seconds for at, seconds in embedding if at - started < results.training_seconds)
+    seconds = results.training_seconds - embedded
+    Path(result).write_text(json.dumps({"test": results.test, "seconds": seconds, "embedding": embedded}))
 
 
 def print_row(title: str, runs: list[list[float]], cost: str) -> None:

@@ -69,7 +69,7 @@ def measure(settings: dict, agent: str, seeds: int, out: Path, with_curve: bool)
         task, cost = Task(model.agent.config), model.agent.config.ask.cost
         model.agent.remembered = {}  # It speeds up the value of information's curve.
         scored.append(Scored(model, task, cost))
-        dev.append(100 * model.results["stages"][-1]["dev"]["return"])
+        dev.append(100 * model.results.dev["return"])
         if with_curve and not seed:
             points = sorted({(scored[0].questions, scored[0].f1), *curve(model, task, cost)})
     row = {key: [getattr(each, key) for each in scored] for key in ("earned", "f1", "questions")}

@@ -23,8 +23,9 @@ from measuring import Cost, measure, print_cells, print_head
 from scipy import sparse
 
 from htc_gym.datasets.loading import CorpusConfig, load_corpus
-from htc_gym.model.assignable import assignable_labels
-from htc_gym.model.ranking_metrics import Ranking, RankingTally
+from htc_gym.model.backoff import assignable_labels
+from htc_gym.model.ranking import Ranking
+from htc_gym.model.scoring import RankingTally
 
 COMMAND = [sys.executable, "-m", "htc_gym"]
 TITLES = {"micro_average_precision": "Micro average precision", "ndcg_at_5": "nDCG@5"}

@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 
 from htc_gym.model.model import Model
-from htc_gym.review.interviewer import terms_for
 from htc_gym.review.questions import start_reviews
 
 
@@ -24,7 +23,7 @@ def main() -> None:
     model = Model.load(arguments.run, "cpu")
     test, times = model.documents.corpus.test, []
     test = test.take(np.arange(min(arguments.documents, len(test))))
-    reviews = start_reviews(model, test.documents, terms_for(model))
+    reviews = start_reviews(model, test.documents, model.interviewers.terms())
     for review, gold in zip(reviews, model.taxonomy.close(test.gold).toarray(), strict=True):
         while True:
             started, question = time.perf_counter(), review.question

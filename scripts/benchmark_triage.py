@@ -1,7 +1,6 @@
 """Measure the promise of precision and the check of scope, for the figures in docs/triage.md."""
 
 import argparse
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ from htc_gym.corpus import Documents, Split
 from htc_gym.evaluation.promises import PromiseTally
 from htc_gym.io.documents.stream import read_rows
 from htc_gym.model.model import Model
-from htc_gym.model.triage import PredictOptions, predictions
+from htc_gym.model.options import PredictOptions
 
 PROMISES = (0.8, 0.9, 0.95)
 # Placeholders, cross-references, numbers, dates, prices and stop words. The check was not tuned on these.
@@ -37,8 +36,8 @@ def small_dev_splits(model: Model, dev: Split, scored: Split, size: int, draws: 
     rng, found = np.random.default_rng(0), model.predict_with_gold(scored)
     outcomes: dict[float, list[float]] = {promise: [] for promise in PROMISES}
     for _ in range(draws):
-        part, copy = dev.take(rng.choice(len(dev), size, replace=False)), replace(model)
-        copy.calibrate(part, model.agent.encoder.transform(part.documents))
+        part = dev.take(rng.choice(len(dev), size, replace=False))
+        copy = model.calibrated(part, model.agent.encoder.transform(part.documents))
         tally = PromiseTally(copy, PROMISES)
         tally.add(scored, found)
         for row in tally.scores():
@@ -55,7 +54,7 @@ def small_dev_splits(model: Model, dev: Split, scored: Split, size: int, draws: 
 def foreign_texts(model: Model, file: Path) -> None:
     texts = list(dict.fromkeys(read_rows(file, labelled=False).documents.texts or []))
     for promise in PROMISES:
-        found = list(predictions(model, Documents(texts, texts), PredictOptions(precision=promise)))
+        found = list(model.predict(Documents(texts, texts), PredictOptions(precision=promise)))
         review, unlabelled = np.mean([(row["review"], not row["labels"]) for row in found], axis=0)
         print(f"  {len(texts)} foreign texts, promise {promise}: review {review:.3f}, no label {unlabelled:.3f}")
 
@@ -68,7 +67,7 @@ def short_texts(model: Model, split: Split) -> None:
     }
     for promise in PROMISES:
         for name, texts in groups.items():
-            found = predictions(model, Documents(texts, texts), PredictOptions(precision=promise))
+            found = model.predict(Documents(texts, texts), PredictOptions(precision=promise))
             print(f"  {len(texts)} {name} texts, promise {promise}: filed {sum(not row['review'] for row in found)}")
 
 
@@ -82,8 +81,9 @@ def main() -> None:
     arguments = parser.parse_args()
     for run in arguments.runs:
         model = Model.load(run, "cpu")
-        if isinstance(corpus := model.own_data, str):
-            parser.error(f"{run} cannot be measured: {corpus}")
+        corpus = model.training_corpus
+        if corpus is None:
+            parser.error(f"{run} cannot be measured: {model.why_no_corpus}")
         print(run.name)
         promises_on(model, corpus.split(arguments.split))
         if corpus.train.documents.kind == "texts":

@@ -190,8 +190,8 @@ class Checker:
                 with _caching_in(there.folder), _keeping_last_checkpoint(unfinished, here.folder / "again") as stages:
                     models[f"resumed {route}"] = train_or_resume({"device": there.device}, unfinished)
                 require(0 < len(stages) < here.epochs, f"resumed {route}, it ran {len(stages)} of {here.epochs} epochs")
-        scores = {title: model.results["test"]["samples_f1"] for title, model in models.items()}
-        return "\n".join([*lines, compare_scores(scores, trained[0].model.results["documents"]["test"])])
+        scores = {title: model.results.test["samples_f1"] for title, model in models.items()}
+        return "\n".join([*lines, compare_scores(scores, trained[0].model.data_info.documents["test"])])
 
     def check_env(self, encoder: str, rows: int, **arguments: Any) -> str:
         """Take the same random actions, some of them illegal, in the torch env on the device and on the CPU."""

@@ -89,6 +89,11 @@ def texts(items, pairs=None):
     return Documents([str(i) for i in range(len(items))], list(items), pairs)
 
 
+def label_scores(model, documents):
+    """For each document, the scores of the labels that a `Model` gives it."""
+    return [prediction["scores"] for prediction in model.predict(documents)]
+
+
 def write_model(folder, kind="Bert"):
     """A tiny transformer with random weights, which knows the shop's words and w0 to w49."""
     import torch

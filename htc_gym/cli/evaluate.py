@@ -68,8 +68,8 @@ def evaluate(
                 ". `train --refit-dev` leaves the test split out" if config.refit is True else "",
             )
         ranking = RankingScorer(model, gold_taxonomy, depths or USUAL_DEPTHS, leave_out)
-        tally, overlap = model.new_tally(gold_taxonomy), TrainingOverlap(model.results)
-        promised = PromiseTally(model, promises or (USUAL_PROMISES if model.record and not as_json else ()))
+        tally, overlap = model.new_tally(gold_taxonomy), TrainingOverlap(model)
+        promised = PromiseTally(model, promises or (USUAL_PROMISES if model.dev_record and not as_json else ()))
         for part in count_documents(parts, "scoring"):
             found = ranking.predict(part, config.ask)
             tally.add(found.predicted, found.gold, found.questions.sum())
@@ -86,22 +86,20 @@ def evaluate(
         if as_json:
             click.echo(json.dumps(scores | ({"promises": promised.scores()} if promises else {})))
             return
-        click.echo(_with_ranking(score_table({name: scores}), scores, sorted(set(depths or USUAL_DEPTHS))))
+        tables = [score_table({name: scores}), _ranking_table(name, scores, depths or USUAL_DEPTHS)]
+        if "trained_on" in scores:
+            tables.append(f"The run was trained on {scores['trained_on']:,} of these documents.")
         if promises or promised.has_any:
-            # Unless it was asked for, this goes to standard error, since programs read the scores from standard output.
-            click.echo(f"\n{promise_table(promised.scores())}", err=not promises)
+            tables.append(promise_table(promised.scores()))
+        click.echo("\n\n".join(tables))
 
 
-def _with_ranking(table: str, scores: dict[str, float], depths: list[int]) -> str:
-    """Add columns at the right of a table of one row, so that a program finds the others where they always were."""
-    keys = {f"P@{k}": f"precision_at_{k}" for k in depths}
-    keys |= {f"nDCG@{k}": f"ndcg_at_{k}" for k in depths if k > 1}  # At 1 it is the precision.
-    keys |= {"MRR": "mrr", "Micro-AP": "micro_average_precision"}
-    cells = {title: f"{scores[key]:.4f}" for title, key in keys.items()}
-    if "trained_on" in scores:
-        cells["Trained-on"] = str(scores["trained_on"])
-    head, row, *notes = table.splitlines()
-    for title, cell in cells.items():
-        width = 2 + max(len(title), len(cell))
-        head, row = head + title.rjust(width), row + cell.rjust(width)
-    return "\n".join([head, row, *notes])
+def _ranking_table(split: str, scores: dict[str, float], depths: tuple[int, ...]) -> str:
+    ascending = sorted(set(depths))
+    columns = {f"P@{k}": f"precision_at_{k}" for k in ascending}
+    columns |= {f"nDCG@{k}": f"ndcg_at_{k}" for k in ascending if k > 1}  # At 1 it equals the precision.
+    columns |= {"MRR": "mrr", "Micro-AP": "micro_average_precision"}
+    width = 2 + max(map(len, columns))
+    header = " " * len(split) + "".join(title.rjust(width) for title in columns)
+    row = split + "".join(f"{scores[key]:.4f}".rjust(width) for key in columns.values())
+    return f"{header}\n{row}"

@@ -46,8 +46,8 @@ def predict(
         from htc_gym.io.options import ReadOptions
         from htc_gym.model.files import FileJob, check_destination
         from htc_gym.model.model import Model
+        from htc_gym.model.options import PredictOptions
         from htc_gym.model.sources import input_files
-        from htc_gym.model.triage import PredictOptions
         from htc_gym.runs.folder import run_files
         from htc_gym.runs.guard import require_safe_output
         from htc_gym.utils.validation import validate

@@ -58,14 +58,14 @@ def report(
     require_safe_output(out, [*given, *settings_files(data), *run_files(run), *input_files(config)])
     name, parts, gold_taxonomy = split_to_score(model, data, split, typed_flags(flags))
     scored = Split.join(list(parts))
-    ranking, overlap = RankingScorer(model, gold_taxonomy), TrainingOverlap(model.results)
+    ranking, overlap = RankingScorer(model, gold_taxonomy), TrainingOverlap(model)
     outcome = ranking.predict(scored)
     overlap.add(scored.documents)
     overlap.report(is_own_data=data is None)
     # Without the training data, the scored documents say how popular each label is.
     popularity = outcome.gold.sum(axis=0)
     if model.documents is not None:
-        trained = model.taxonomy.close(model.documents.state["train"]["gold"]).sum(axis=0)
+        trained = model.taxonomy.close(model.documents.gold("train")).sum(axis=0)
         popularity = np.pad(trained, (0, len(gold_taxonomy) - len(trained))) if trained.any() else popularity
     else:
         with suppress(InputError):

@@ -56,7 +56,6 @@ def review(
     from htc_gym.io.options import ReadOptions
     from htc_gym.model.model import Model
     from htc_gym.model.sources import input_files
-    from htc_gym.review.interviewer import terms_for
     from htc_gym.review.questions import start_reviews
     from htc_gym.runs.folder import run_files
     from htc_gym.runs.guard import require_safe_output
@@ -68,7 +67,7 @@ def review(
         check_output(out)
     model = Model.load(run, device or "auto", trust_code, model_folder)
     require_safe_output(out, [file, *run_files(run), *input_files(model.agent.config)])
-    terms, options = terms_for(model, cost=cost, budget=budget, error=error), validate(ReadOptions, typed_flags(flags))
+    terms, options = model.interviewers.terms(cost, budget, error), validate(ReadOptions, typed_flags(flags))
     # The whole file is read first, so that a fault in its last line cannot end a review that is under way.
     stream = RowStream(file, options, labelled=False, remembered=model.text_columns, taxonomy=model.taxonomy)
     parts = [rows.documents for rows in stream]

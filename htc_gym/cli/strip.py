@@ -29,6 +29,6 @@ def strip(run: Path, out: Path, device: str | None, trust_code: bool, model_fold
         model = Model.load(run, device or "auto", trust_code, model_folder)
         copy = stripped(model)
         copy.write(out)
-    if "test" in model.results and "test" in copy.results:
-        click.echo(score_table({"test, before": model.results["test"], "test, after": copy.results["test"]}))
+    if model.results.test and copy.results.test:
+        click.echo(score_table({"test, before": model.results.test, "test, after": copy.results.test}))
     log.info("Saved the run in %s", out)

@@ -64,20 +64,16 @@ def train(
     config = model.agent.config
     if not model.agent.reads_gold:
         _show_examples(model)
-    rows = {f"dev, {stage['name']}": stage["dev"] for stage in model.results["stages"] if stage["dev"]}
-    if "test" in model.results:
-        rows["test, before the refit" if config.refit is True else "test"] = model.results["test"]
+    rows = {f"dev, {stage.name}": stage.dev for stage in model.results.stages if stage.dev}
+    if model.results.test:
+        rows["test, before the refit" if config.refit is True else "test"] = model.results.test
     if rows:
         click.echo(score_table(rows))
-    if config.refit is True and "test" in model.results:
+    if config.refit is True and model.results.test:
         log.info("The refit has seen the test split. To score a refit on train and dev alone, use --refit-dev")
-    if not model.results["documents"]["dev"]:
+    if not model.data_info.documents["dev"]:
         click.echo("There are no labelled dev documents, so this model's scores are not calibrated.")
-    if (
-        not model.results["documents"]["train"]
-        and ":" not in config.encoder
-        and not config.encoder_options.get("model")
-    ):
+    if not model.data_info.documents["train"] and ":" not in config.encoder and not config.encoder_options.get("model"):
         log.info(_MODEL_ADVICE)
     log.info("Saved the run in %s", out)
 
@@ -87,8 +83,8 @@ def _show_examples(model: "Model") -> None:
 
     import numpy as np
 
-    corpus = model.training_data()
-    if isinstance(corpus, str) or corpus.test.documents.texts is None or not len(corpus.test):
+    corpus = model.find_training_corpus().corpus
+    if corpus is None or corpus.test.documents.texts is None or not len(corpus.test):
         return
     test = corpus.test
     taxonomy = model.taxonomy
@@ -97,7 +93,8 @@ def _show_examples(model: "Model") -> None:
     rows = zip(
         shown.documents.full_texts(), model.predict(shown.documents), taxonomy.close(shown.gold).toarray(), strict=True
     )
-    for text, scores, gold in rows:
+    for text, prediction, gold in rows:
+        scores = prediction["scores"]
         lines += ["", textwrap.shorten(text[:1000], 110)]
         for label in sorted(map(taxonomy.find, scores), key=lambda label: taxonomy.levels[label]):
             lines.append(

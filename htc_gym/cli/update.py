@@ -71,10 +71,11 @@ def update(
         feedback = None if new is None else feedback_in_file(new, options, model, tree)
         updated = update_model(model, feedback, tree, mapping, retrain, allow_worse=allow_worse)
         updated.write(out)
-    report = updated.results["update"]
+    assert updated.results.update is not None
+    report = updated.results.update.model_dump()
     click.echo(json.dumps(report) if as_json else _describe(report))
     if not report["after"]:
-        reason = model.own_data if isinstance(model.own_data, str) else "it holds no labelled documents out"
+        reason = model.why_no_corpus or "it holds no labelled documents out"
         log.info("There are no scores to compare, because %s", reason)
     log.info("Saved the run in %s", out)
 

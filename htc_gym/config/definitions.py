@@ -23,17 +23,21 @@ def settings_for(source: str | os.PathLike[str]) -> dict[str, Any]:
 def env_arguments(source: str | os.PathLike[str]) -> dict[str, Any]:
     """The same settings, and `max_episode_steps` if `source` has that limit."""
     name = os.fspath(source).removeprefix("htc_gym:")
-    ours = {env_id: spec for env_id, spec in gym.registry.items() if spec.entry_point == ENTRY_POINT}
-    if name in ours:
-        limit = {"max_episode_steps": ours[name].max_episode_steps} if ours[name].max_episode_steps else {}
-        return {key: value for key, value in ours[name].kwargs.items() if key not in _PER_ENV} | limit
+    specs = {env_id: spec for env_id, spec in gym.registry.items() if spec.entry_point == ENTRY_POINT}
+    if name in specs:
+        spec = specs[name]
+        arguments = {key: value for key, value in spec.kwargs.items() if key not in _PER_ENV}
+        if spec.max_episode_steps:
+            arguments["max_episode_steps"] = spec.max_episode_steps
+        return arguments
     if re.fullmatch(r"[\w-]+-v\d+", name) and not Path(name).exists():
-        raise unknown("env id or folder", name, ours)
+        raise unknown("env id or folder", name, specs)
     if not name.lower().endswith(".toml"):
         return anchor_paths({"data": name}, Path())
     settings = read_settings(Path(name))
     if "base" not in settings:
         return settings
-    if (base := str(settings.pop("base"))) not in ours:
-        raise InputError(f"{name}: {unknown('base env id', base, ours)}")
+    base = str(settings.pop("base"))
+    if base not in specs:
+        raise InputError(f"{name}: {unknown('base env id', base, specs)}")
     return merge(env_arguments(base), settings)

@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 
 ENTRY_POINT = "htc_gym.envs.env:HTCEnv"
+_VECTOR_ENTRY_POINT = "htc_gym.envs.vector:HTCVectorEnv"
 
 
 def register(env_id: str, data: str | os.PathLike[str] | None = None, **settings: Any) -> None:
@@ -30,7 +31,8 @@ def register(env_id: str, data: str | os.PathLike[str] | None = None, **settings
     from htc_gym.config.definitions import env_arguments
     from htc_gym.config.layering import anchor_paths, merge
 
-    _register(env_id, merge({} if data is None else env_arguments(data), anchor_paths(settings, Path())))
+    of_data = {} if data is None else env_arguments(data)
+    _register(env_id, merge(of_data, anchor_paths(settings, Path())))
 
 
 def register_built_in() -> None:
@@ -43,5 +45,5 @@ def register_built_in() -> None:
 
 def _register(env_id: str, settings: dict[str, Any]) -> None:
     # Gymnasium keeps the step limit beside an env's arguments, and applies it to a single env itself.
-    limit, vector = settings.pop("max_episode_steps", None), "htc_gym.envs.vector:HTCVectorEnv"
-    gym.register(env_id, ENTRY_POINT, max_episode_steps=limit, vector_entry_point=vector, kwargs=settings)
+    limit = settings.pop("max_episode_steps", None)
+    gym.register(env_id, ENTRY_POINT, max_episode_steps=limit, vector_entry_point=_VECTOR_ENTRY_POINT, kwargs=settings)

@@ -26,16 +26,24 @@ def anchor_paths(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         return str((folder / Path(path).expanduser()).resolve())
 
     def anchor_code(name: Any) -> Any:
-        file, _, attribute = name.rpartition(":") if isinstance(name, str) else ("", "", "")
-        return f"{anchor(file)}:{attribute}" if file.endswith(".py") else name
+        if not isinstance(name, str):
+            return name
+        file, _, attribute = name.rpartition(":")
+        if not file.endswith(".py"):
+            return name
+        return f"{anchor(file)}:{attribute}"
 
     anchored = dict(settings)
     for key, value in settings.items():
         if key in ("data", "taxonomy") and isinstance(value, str | Path):
             anchored[key] = anchor(value)
-        elif key == "taxonomy" and (files := listed_files(value, folder)):
-            # Several files stay `Path`s, since a list of strings may also be a list of labels.
-            anchored[key] = [Path(anchor(file)) for file in files] if len(files) > 1 else anchor(files[0])
+        elif key == "taxonomy":
+            files = listed_files(value, folder)
+            if len(files) == 1:
+                anchored[key] = anchor(files[0])
+            elif files:
+                # Several files stay `Path`s, since a list of strings may also be a list of labels.
+                anchored[key] = [Path(anchor(file)) for file in files]
         elif key == "reward" and isinstance(value, dict):
             anchored[key] = {name: anchor_code(item) for name, item in value.items()}
         elif key == "encoder_options" and isinstance(value, dict) and isinstance(value.get("vectors"), str | Path):
@@ -55,7 +63,9 @@ def parse_axis(axis: str) -> tuple[str, list[Any]]:
     """Parse one axis of a search grid, `a=1,2` or `a=[1, 2]`, into `("a", [1, 2])`."""
     key, text = _split_at_equals(axis, "KEY=A,B")
     whole = _parse_value(text)
-    return key, whole if isinstance(whole, list) else [_parse_value(part.strip()) for part in text.split(",")]
+    if isinstance(whole, list):
+        return key, whole
+    return key, [_parse_value(part.strip()) for part in text.split(",")]
 
 
 def nest(key: str, value: Any) -> dict[str, Any]:
@@ -72,11 +82,10 @@ def flatten(table: Any) -> dict[str, Any]:
         raise InputError(f"expected a table of settings, but found {table!r}")
     flat: dict[str, Any] = {}
     for key, value in table.items():
-        flat |= (
-            {f"{key}.{inner}": item for inner, item in flatten(value).items()}
-            if isinstance(value, dict)
-            else {key: value}
-        )
+        if isinstance(value, dict):
+            flat |= {f"{key}.{inner}": item for inner, item in flatten(value).items()}
+        else:
+            flat[key] = value
     return flat
 
 
@@ -99,12 +108,21 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
     merged: dict[str, Any] = {}
     for layer in layers:
         for key, value in layer.items():
-            earlier = merged.get(key)
-            if key == "reward" and earlier is not None and not isinstance(earlier, dict):
-                earlier = {"function" if callable(earlier) else "name": earlier}
-            elif key == "ask" and isinstance(earlier, int | float):
-                earlier = {"cost": earlier}
-            if key == "ask" and isinstance(earlier, dict) and isinstance(value, int | float):
-                value = {"cost": value}
-            merged[key] = merge(earlier, value) if isinstance(earlier, dict) and isinstance(value, dict) else value
+            earlier = _as_table(key, merged.get(key))
+            if key == "ask" and isinstance(earlier, dict):
+                value = _as_table(key, value)
+            if isinstance(earlier, dict) and isinstance(value, dict):
+                value = merge(earlier, value)
+            merged[key] = value
     return merged
+
+
+def _as_table(key: str, value: Any) -> Any:
+    """Spell out the short form of `reward` or `ask`, so that a later layer can change one key of it."""
+    if key == "ask" and isinstance(value, int | float):
+        return {"cost": value}
+    if key != "reward" or value is None or isinstance(value, dict):
+        return value
+    if callable(value):
+        return {"function": value}
+    return {"name": value}

@@ -46,8 +46,9 @@ class RewardConfig(Settings):
         name = str(rest.pop("name"))
         if name in _NAMED_REWARDS:
             return _NAMED_REWARDS[name] | rest
-        if beta := re.fullmatch(r"[fF]((?:\d*\.)?\d+)", name):
-            return {"beta": beta[1]} | rest
+        f_beta = re.fullmatch(r"[fF]((?:\d*\.)?\d+)", name)
+        if f_beta:
+            return {"beta": f_beta[1]} | rest
         if ":" in name:
             return {"function": name} | rest
         raise unknown("reward", name, ["f1", "f2", "f0.5", "f<beta>", *_NAMED_REWARDS, "module:function"])
@@ -62,7 +63,8 @@ class RewardConfig(Settings):
     def _name_function(self, function: Any) -> str | None:
         if not callable(function):
             return function
-        return f"{function.__module__}:{getattr(function, '__qualname__', type(function).__name__)}"
+        name = getattr(function, "__qualname__", type(function).__name__)
+        return f"{function.__module__}:{name}"
 
 
 class AskConfig(Settings):
@@ -79,7 +81,9 @@ class AskConfig(Settings):
         """A bare number is the cost."""
         if isinstance(given, bool):
             raise ValueError("ask is the cost of a question, such as 0.02, or a table, or None for no questions")
-        return given if isinstance(given, dict | cls) else {"cost": given}
+        if isinstance(given, dict | cls):
+            return given
+        return {"cost": given}
 
 
 class Limits(Settings):
@@ -95,7 +99,8 @@ class Limits(Settings):
     def _none_is_no_limit(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        return given | {key: off for key, off in (("paths", "many"), ("min_labels", 0)) if given.get(key, off) is None}
+        no_limits = {"paths": "many", "min_labels": 0}
+        return given | {key: value for key, value in no_limits.items() if key in given and given[key] is None}
 
     @model_validator(mode="after")
     def _limits_agree(self) -> Self:
@@ -146,4 +151,8 @@ class TrainConfig(EnvConfig):
     @property
     def learned_splits(self) -> tuple[str, ...]:
         """The splits whose labels the final model is trained on."""
-        return {False: ("train",), "dev": ("train", "dev"), True: ("train", "dev", "test")}[self.refit]
+        if not self.refit:
+            return ("train",)
+        if self.refit == "dev":
+            return ("train", "dev")
+        return ("train", "dev", "test")

@@ -25,18 +25,21 @@ def import_object(name: str) -> Any:
 
 
 def import_class(name: str, base: type[T]) -> type[T]:
-    found = import_object(name)
-    if not (isinstance(found, type) and issubclass(found, base)):
+    imported = import_object(name)
+    if not (isinstance(imported, type) and issubclass(imported, base)):
         raise InputError(f"{name} must be a subclass of htc_gym.{base.__name__}")
-    if missing := sorted(getattr(found, "__abstractmethods__", ())):
+    missing = sorted(getattr(imported, "__abstractmethods__", ()))
+    if missing:
         raise InputError(f"{name} must define {', '.join(missing)}")
-    return found
+    return imported
 
 
 def code_digest(name: str) -> str:
     """Return a hash of the file that holds the named object, and of the user's modules that it imports."""
     source = name.rpartition(":")[0]
-    return _digest(source if source.endswith(".py") else getattr(_import_module(name), "__file__", None))
+    if source.endswith(".py"):
+        return _digest(source)
+    return _digest(getattr(_import_module(name), "__file__", None))
 
 
 def class_digest(kind: type) -> str:
@@ -45,9 +48,13 @@ def class_digest(kind: type) -> str:
 
 
 def _digest(file: str | None) -> str:
-    files = [Path(file).resolve()] if file and Path(file).is_file() else []
+    files = []
+    if file and Path(file).is_file():
+        files.append(Path(file).resolve())
     for path in files:  # The list grows as it is read.
-        files += [found for found in dict.fromkeys(_local_imports(path)) if found not in files]
+        for imported in _local_imports(path):
+            if imported not in files:
+                files.append(imported)
     return hashlib.sha256(b"\0".join(path.read_bytes() for path in files)).hexdigest()
 
 
@@ -57,16 +64,34 @@ def _local_imports(path: Path) -> Iterator[Path]:
         nodes = list(ast.walk(ast.parse(path.read_bytes())))
     except (SyntaxError, ValueError):
         return  # It is compiled, or broken where importing it will say so.
-    packages = [folder for folder in path.parents if (folder / "__init__.py").is_file()]
     for node in nodes:
         if not isinstance(node, ast.Import | ast.ImportFrom):
             continue
-        level, stem = getattr(node, "level", 0), getattr(node, "module", None) or ""
-        for parts in (f"{stem}.{alias.name}".strip(".").split(".") for alias in node.names):
-            own = [folder.parent for folder in packages if folder.name == parts[0]]
-            roots = path.parents[level - 1 : level] if level else [] if parts[0] == "htc_gym" else [*own, Path.cwd()]
-            for base in (root.joinpath(*parts[:end]) for root in roots for end in range(1, len(parts) + 1)):
-                yield from (file.resolve() for file in (Path(f"{base}.py"), base / "__init__.py") if file.is_file())
+        level = getattr(node, "level", 0)  # The number of leading dots
+        module = getattr(node, "module", None) or ""
+        for alias in node.names:
+            parts = f"{module}.{alias.name}".strip(".").split(".")
+            for root in _import_roots(path, parts[0], level):
+                yield from _module_files(root, parts)
+
+
+def _import_roots(importer: Path, top_name: str, level: int) -> list[Path]:
+    """Return the user's folders in which an import may be found."""
+    if level:
+        return list(importer.parents[level - 1 : level])
+    if top_name == "htc_gym":
+        return []
+    packages = [folder for folder in importer.parents if (folder / "__init__.py").is_file()]
+    return [package.parent for package in packages if package.name == top_name] + [Path.cwd()]
+
+
+def _module_files(root: Path, parts: list[str]) -> Iterator[Path]:
+    """Yield the files that importing the dotted name `parts` from `root` would run."""
+    for end in range(1, len(parts) + 1):
+        base = root.joinpath(*parts[:end])
+        for file in (Path(f"{base}.py"), base / "__init__.py"):
+            if file.is_file():
+                yield file.resolve()
 
 
 def _import_module(name: str) -> Any:
@@ -74,19 +99,25 @@ def _import_module(name: str) -> Any:
     if not source or not attribute:
         raise InputError(f"expected module:object or file.py:object, but found {name!r}")
     # A console script, unlike `python`, does not search the working directory.
-    sys.path.append(here := str(Path.cwd()))
+    working_directory = str(Path.cwd())
+    sys.path.append(working_directory)
     try:
-        return _import_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
+        if source.endswith(".py"):
+            return _import_file(Path(source))
+        return importlib.import_module(source)
     except (ImportError, FileNotFoundError, SyntaxError) as error:
         raise InputError(f"cannot import {name!r}: {error}") from None
     finally:
-        del sys.path[-1 - sys.path[::-1].index(here)]  # The last copy, since the folder may have been there already
+        # Remove the last copy, since the folder may have been there already.
+        from_end = sys.path[::-1].index(working_directory)
+        del sys.path[-1 - from_end]
 
 
 def _import_file(path: Path) -> Any:
     spec = importlib.util.spec_from_file_location(f"htc_gym_user_{path.stem}", path)
     assert spec is not None
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[spec.name] = module
     # The loader's cached bytecode would miss an edit that keeps the file's size and second.
     exec(compile(path.read_bytes(), path.absolute(), "exec"), vars(module))
     return module

@@ -44,9 +44,12 @@ class CorpusConfig(TaxonomySettings, ReadOptions):
     @field_validator("taxonomy", mode="before")
     @classmethod
     def _file_or_hierarchy(cls, given: Any, info: ValidationInfo) -> Any:
-        if given is None or isinstance(given, str | os.PathLike):
-            return None if given is None else Path(given).expanduser()
-        if files := listed_files(given):
+        if given is None:
+            return None
+        if isinstance(given, str | os.PathLike):
+            return Path(given).expanduser()
+        files = listed_files(given)
+        if files:
             return files if len(files) > 1 else files[0]
         return as_taxonomy(given, TaxonomyOptions(flags=own_flags(info.data)))
 
@@ -62,11 +65,10 @@ class CorpusConfig(TaxonomySettings, ReadOptions):
         # That the documents are Unicode says nothing about a taxonomy that is not.
         codec = codecs.lookup((self.encoding or "").removesuffix(":replace") or "utf-8")
         documents_are_unicode = self.data is not None and codec.name.startswith("utf")
+        sheet = () if documents_have_sheets else self.sheet
+        encoding = None if documents_are_unicode else self.encoding
         documents = ReadOptions(
-            path_separator=self.path_separator,
-            sheet=() if documents_have_sheets else self.sheet,
-            encoding=None if documents_are_unicode else self.encoding,
-            delimiter=self.delimiter,
+            path_separator=self.path_separator, sheet=sheet, encoding=encoding, delimiter=self.delimiter
         )
         return TaxonomyOptions(self.language, own_flags(dict(self)), documents)
 
@@ -81,8 +83,9 @@ def read_new_taxonomy(given: Any, stored: TaxonomyOptions, flags: Flags = ()) ->
     if flags or not stored.flags:
         return as_taxonomy(given, detecting)
     has_titles = any(not title.isdecimal() for title in stored.column_titles())
+    attempts = (stored, detecting) if has_titles else (detecting, stored)
     errors = {}
-    for options in (stored, detecting) if has_titles else (detecting, stored):
+    for options in attempts:
         try:
             return as_taxonomy(given, options)
         except InputError as error:
@@ -106,17 +109,26 @@ def load_split(
     The dev or test file of a corpus folder is streamed. Any other split is held whole. `remembered` is the text
     columns of the model that the split is for, whose features it must have.
     """
-    data = config.data and config.data.expanduser()
-    has_file = data and data.is_dir() and name != "train" and name in split_files(data) and not config.data_options
-    if data and has_file and not _publisher(data, config.dataset):
+    data = None if config.data is None else config.data.expanduser()
+    if data is not None and _can_stream(data, name, config):
         given = _given_taxonomy(data, config.taxonomy, config.taxonomy_options(), config.dataset)
         taxonomy, listed, parts = stream_split(data, name, given, config.reading(), remembered)
     else:
         corpus = load_corpus(config, remembered)
         check_same_features(data, corpus.text_columns, remembered)
-        taxonomy, listed, parts = corpus.taxonomy, [*set(corpus.require(name).gold.indices)], iter([corpus.split(name)])
+        split = corpus.require(name)
+        taxonomy = corpus.taxonomy
+        listed = list(set(split.gold.indices))
+        parts = iter([split])
     used = {taxonomy.labels[label] for label in taxonomy.lineage[listed].indices}
     return taxonomy, used, (_check_scale(part, taxonomy, config) for part in parts)
+
+
+def _can_stream(data: Path, split: str, config: CorpusConfig) -> bool:
+    """Whether the split has a file of its own in an ordinary corpus folder."""
+    if split == "train" or config.data_options or not data.is_dir():
+        return False
+    return split in split_files(data) and not _publisher(data, config.dataset)
 
 
 def _check_scale(split: Split, taxonomy: Taxonomy, config: CorpusConfig) -> Split:
@@ -129,30 +141,44 @@ def _check_scale(split: Split, taxonomy: Taxonomy, config: CorpusConfig) -> Spli
 
 
 def _load(config: CorpusConfig, remembered: tuple[str, ...]) -> Corpus:
-    data, dataset = config.data and config.data.expanduser(), config.dataset
-    if data is None and dataset in _PUBLISHED:
-        home = data_home() / str(dataset)
-        if _holds_users_files(home):
-            data = home
-        elif dataset != "rcv1":
-            raise InputError(advice(str(dataset), _PUBLISHED[str(dataset)].WHERE))
-    if data is not None:
-        taxonomy = config.taxonomy
-        options = json.dumps(config.data_options, sort_keys=True, default=str)
-        # A benchmark's env id must give the same splits in every version.
-        reading = config.reading().model_copy(update={"split_by": "row"} if dataset in _PUBLISHED else {})
-        version = _versions(data, *listed_files(taxonomy) or [taxonomy])
-        return _read(
-            data, taxonomy, config.taxonomy_options(), dataset, options, reading, config.split_seed, remembered, version
-        )
-    if dataset is None and config.taxonomy is not None:
-        return Corpus.of_taxonomy(as_taxonomy(config.taxonomy, config.taxonomy_options()))
+    dataset = config.dataset
+    if config.data is not None:
+        return _load_files(config.data.expanduser(), config, remembered)
     if dataset is None:
-        raise InputError("no data: give a corpus folder or a file as `data`")
+        if config.taxonomy is None:
+            raise InputError("no data: give a corpus folder or a file as `data`")
+        return Corpus.of_taxonomy(as_taxonomy(config.taxonomy, config.taxonomy_options()))
+    if dataset in _PUBLISHED:
+        if _holds_users_files(data_home() / dataset):
+            return _load_files(data_home() / dataset, config, remembered)
+        if dataset != "rcv1":
+            raise InputError(advice(dataset, _PUBLISHED[dataset].WHERE))
     if config.taxonomy is not None:
         raise InputError(f"the {dataset} data set has its own taxonomy: `taxonomy` goes only with `data`")
-    shape = validate(synthetic.Shape if dataset == "synthetic" else Settings, config.data_options, "data_options")
-    return _build_dataset(dataset, shape, config.split_seed) if dataset != "rcv1" else rcv1.download(config.split_seed)
+    options_type = synthetic.Shape if dataset == "synthetic" else Settings
+    options = validate(options_type, config.data_options, "data_options")
+    if dataset == "rcv1":
+        return rcv1.download(config.split_seed)
+    return _build_dataset(dataset, options, config.split_seed)
+
+
+def _load_files(data: Path, config: CorpusConfig, remembered: tuple[str, ...]) -> Corpus:
+    reading = config.reading()
+    if config.dataset in _PUBLISHED:
+        # A benchmark's env id must give the same splits in every version.
+        reading = reading.model_copy(update={"split_by": "row"})
+    taxonomy_files = listed_files(config.taxonomy) or [config.taxonomy]
+    return _read(
+        data=data,
+        taxonomy=config.taxonomy,
+        taxonomy_options=config.taxonomy_options(),
+        dataset=config.dataset,
+        options=json.dumps(config.data_options, sort_keys=True, default=str),
+        reading=reading,
+        split_seed=config.split_seed,
+        remembered=remembered,
+        version=_versions(data, *taxonomy_files),
+    )
 
 
 def _holds_users_files(folder: Path) -> bool:
@@ -162,7 +188,9 @@ def _holds_users_files(folder: Path) -> bool:
 
 @lru_cache(maxsize=2)
 def _build_dataset(dataset: str, shape: Any, split_seed: int) -> Corpus:
-    return hpo.load(split_seed) if dataset == "hpo" else synthetic.load(shape, split_seed)
+    if dataset == "hpo":
+        return hpo.load(split_seed)
+    return synthetic.load(shape, split_seed)
 
 
 @lru_cache(maxsize=2)
@@ -178,15 +206,15 @@ def _read(
     version: object,
 ) -> Corpus:
     """Read a corpus from disk. `version` is only part of the cache key, so that changed files are read again."""
-    if data.is_dir() and (publisher := _publisher(data, dataset)):
+    publisher = _publisher(data, dataset) if data.is_dir() else None
+    if publisher is not None:
         if taxonomy is not None:
             raise InputError(f"{data} holds a published data set, which has its own taxonomy")
         return publisher.read(data, validate(publisher.Options, json.loads(options), "data_options"), split_seed)
     if json.loads(options):
         raise InputError("data_options shape a generated corpus or a publisher's own files, and apply to no other data")
-    return read_corpus(
-        data, _given_taxonomy(data, taxonomy, taxonomy_options, dataset), split_seed, reading, remembered
-    )
+    given = _given_taxonomy(data, taxonomy, taxonomy_options, dataset)
+    return read_corpus(data, given, split_seed, reading, remembered)
 
 
 def _given_taxonomy(
@@ -209,8 +237,9 @@ def _publisher(folder: Path, dataset: str | None) -> Any:
     train = split_files(folder).get("train")
     if train and not train.name.startswith(("lyrl2004", "multinli")):
         return None
-    if found := next((module for module in _PUBLISHED.values() if module.holds(folder)), None):
-        return found
+    for module in _PUBLISHED.values():
+        if module.holds(folder):
+            return module
     if dataset in _PUBLISHED:
         raise InputError(f"{folder} holds none of the files. {advice(str(dataset), _PUBLISHED[str(dataset)].WHERE)}")
     return None
@@ -224,13 +253,15 @@ def is_unsplit(data: Path) -> bool:
 def _files_of(folder: Path) -> list[Path]:
     """Only a folder of texts has its data in subfolders. A publisher's may have millions of files there."""
     has_texts = is_unsplit(folder) or any(map(Path.is_dir, split_files(folder).values()))
-    return sorted(folder.rglob("*") if has_texts else folder.iterdir())
+    if has_texts:
+        return sorted(folder.rglob("*"))
+    return sorted(folder.iterdir())
 
 
 def _versions(*paths: object) -> object:
     """Return a cache key that changes whenever one of the files, or a file of one of the folders, changes."""
-    present = [path for path in paths if isinstance(path, Path) and path.exists()]
-    entries = [entry for path in present for entry in (_files_of(path) if path.is_dir() else [path])]
-    return tuple(
-        (entry.absolute(), entry.stat().st_ctime_ns, entry.stat().st_size) for entry in entries if entry.exists()
-    )
+    files = []
+    for path in paths:
+        if isinstance(path, Path):
+            files += _files_of(path) if path.is_dir() else [path]
+    return tuple((file.absolute(), file.stat().st_ctime_ns, file.stat().st_size) for file in files if file.exists())

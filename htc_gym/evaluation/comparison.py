@@ -85,9 +85,9 @@ def _add(methods: dict[tuple[str, str], dict[str, Any]], trial: Trial, model: Mo
         {
             "run": trial.run,
             "seed": config.seed,
-            "dev": model.results["stages"][-1]["dev"],
-            "test": model.results["test"] | found["scores"] | tally.scores(),
-            "seconds": model.results["training_seconds"],
+            "dev": model.results.dev,
+            "test": model.results.test | found["scores"] | tally.scores(),
+            "seconds": model.results.training_seconds,
             "bytes": sum(file.stat().st_size for file in (out / trial.run).iterdir() if file.is_file()),
             "levels": [group["macro_f1"] for group in found["levels"]],
             "popularity_thirds": [group["macro_f1"] for group in found["popularity_thirds"]],

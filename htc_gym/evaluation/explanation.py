@@ -39,7 +39,7 @@ def explain(model: Model, document: Documents) -> dict[str, Any]:
 
     roll_out(actor._replace(action_logits=recording, takes_frontier=False), agent.rules)
     stopped = _reason(model, steps[-1], len(replay.labels))
-    return {"steps": steps, "stopped": stopped, "scores": next(model.predict(document))}
+    return {"steps": steps, "stopped": stopped, "scores": next(model.predict(document))["scores"]}
 
 
 def _reason(model: Model, last: dict[str, Any], placed: int) -> str:

@@ -18,8 +18,7 @@ from htc_gym.io.documents.stream import RowStream
 from htc_gym.io.documents.svmlight import remembered_first_index
 from htc_gym.io.options import LABEL_SPELLING, ReadOptions
 from htc_gym.model.model import Model
-from htc_gym.model.own_data import read_own_data
-from htc_gym.runs.folder import TRAINED_ON
+from htc_gym.model.sources import read_training_corpus
 from htc_gym.taxonomy import Taxonomy, indicator
 from htc_gym.training.health import warn_of_unseen
 from htc_gym.utils.errors import InputError
@@ -34,22 +33,22 @@ def split_to_score(
     config = model.agent.config
     name = split or "test"
     is_gone = config.dataset is None and not (config.data and config.data.exists())
-    if data is None and model.documents is not None and (is_gone or "update" in model.results):
+    if data is None and model.documents is not None and (is_gone or model.results.update is not None):
         if flags:
             raise InputError("this run is scored on the documents that it keeps, so flags for reading a file need DATA")
         return name, iter([model.documents.corpus.require(name)]), model.taxonomy
     is_own = not flags and (data is None or Path(data).resolve() == config.data)
     if is_own and config.data is not None and config.data.is_file():
         # Its splits are cut by its texts, so it must be read exactly as it was, even by an earlier release.
-        corpus = read_own_data(config, model.results, model.taxonomy)
-        if not isinstance(corpus, str):
+        corpus = read_training_corpus(config, model.data_info, model.taxonomy).corpus
+        if corpus is not None:
             return name, iter([corpus.require(name)]), model.taxonomy
     try:
         return held_out(config, model.taxonomy, model.text_columns, data, split, flags)
     except InputError as error:
         # An earlier release may have guessed, or have had no limit, and the run shows what it read.
-        corpus = model.training_data() if is_own else ""
-        if isinstance(corpus, str):
+        corpus = model.find_training_corpus().corpus if is_own else None
+        if corpus is None:
             raise
         log.warning("Scoring the documents that the run was given, since its data is now refused: %s", error.args[0])
         return name, iter([corpus.require(name)]), model.taxonomy
@@ -131,8 +130,8 @@ def labelled_for(taxonomy: Taxonomy, parts: Iterable[Rows], options: ReadOptions
 class TrainingOverlap:
     """Counts the scored documents that a run was trained on, since those flatter its scores."""
 
-    def __init__(self, results: Mapping[str, Any]) -> None:
-        self._trained = np.frombuffer(results[TRAINED_ON], "<u8") if TRAINED_ON in results else None
+    def __init__(self, model: Model) -> None:
+        self._trained = model.trained_on
         self._seen = self._total = 0
 
     def add(self, documents: Documents) -> None:

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from htc_gym.corpus import Split
-from htc_gym.model.grounds import TriageContext
 from htc_gym.model.model import Model, PredictionsWithGold
-from htc_gym.model.thresholds import CannotPromise, PrecisionThresholds
-from htc_gym.model.triage import PredictOptions, Triage
+from htc_gym.model.options import PredictOptions
+from htc_gym.model.promises import CannotPromise
+from htc_gym.model.thresholds import PrecisionThresholds
+from htc_gym.model.triage import Triage
 from htc_gym.utils.validation import validate
 
 USUAL_PROMISES = (0.8, 0.9, 0.95, 0.99)
@@ -32,7 +33,7 @@ class PromiseTally:
         for promise in sorted({validate(PredictOptions, {"precision": p}).precision or 0 for p in promises}):
             self._counts[promise] = Counter()
             try:
-                self._cuts[promise] = TriageContext.of(model).cuts(promise)
+                self._cuts[promise] = model.thresholds(promise)
             except CannotPromise as error:
                 self._refusals[promise] = str(error)
 
@@ -46,10 +47,10 @@ class PromiseTally:
         if not self.has_any:
             return
         model, gold = self._model, found.taxonomy.close(split.gold)
-        triage = Triage(model, split.documents, model.scores_of(found), model.corrections.for_scoring())
+        triage = Triage(model.triage_context, split.documents, model.scores_of(found), model.corrections.for_scoring())
         known = gold[:, : len(model.taxonomy)]
         for promise, cuts in self._cuts.items():
-            verdicts = triage.promising(cuts)
+            verdicts = triage.with_promise(cuts)
             lowest, filed = model.taxonomy.deepest(verdicts.labels), verdicts.reasons == ""
             given, right = lowest.sum(axis=1), (lowest * known).sum(axis=1)
             self._counts[promise].update(

@@ -39,8 +39,8 @@ def search(
             done.append({"point": trial.point, "error": trial.error})
         else:
             found = trial.model.results
-            scores = {"dev": found["stages"][-1]["dev"], "test": found.get("test", {})}
-            done.append({"point": trial.point, "run": trial.run, "seconds": found["training_seconds"]} | scores)
+            scores = {"dev": found.dev, "test": found.test}
+            done.append({"point": trial.point, "run": trial.run, "seconds": found.training_seconds} | scores)
         # Test scores are given for the chosen settings alone, so that nothing here invites choosing by them.
         listed = [{key: value for key, value in row.items() if key != "test"} for row in done]
         write_results(results := {"best": _best(done), "trials": listed}, out / "search.json")

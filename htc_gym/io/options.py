@@ -13,6 +13,8 @@ Format = Literal[
 ]
 # The settings that hold for every file of a run's labels, and not only for the one that it was trained on
 LABEL_SPELLING = ("label_separator", "path_separator", "missing_value")
+_FORMAT_ALIASES = {"tsv": "csv", "jsonl": "json", "svm": "svmlight"}
+_NAMED_CHARACTERS = {"none": "", "tab": "\t", "\\t": "\t", "space": " ", "newline": "\n", "\\n": "\n"}
 
 
 class ReadOptions(Settings):
@@ -43,7 +45,11 @@ class ReadOptions(Settings):
     @field_validator("sheet", "missing_value", "text_column", "label_column", "level_column", mode="before")
     @classmethod
     def _one_or_more(cls, given: Any) -> Any:
-        return tuple(map(str, given if isinstance(given, list | tuple) else [] if given is None else [given]))
+        if given is None:
+            return ()
+        if isinstance(given, list | tuple):
+            return tuple(map(str, given))
+        return (str(given),)
 
     @field_validator("pair_column", "id_column", mode="before")
     @classmethod
@@ -58,13 +64,16 @@ class ReadOptions(Settings):
     @field_validator("delimiter", "label_separator", "path_separator", mode="before")
     @classmethod
     def _named_character(cls, given: Any) -> Any:
-        named = {"none": "", "tab": "\t", "\\t": "\t", "space": " ", "newline": "\n", "\\n": "\n"}
-        return named.get(given.lower(), given) if isinstance(given, str) else given
+        if not isinstance(given, str):
+            return given
+        return _NAMED_CHARACTERS.get(given.lower(), given)
 
     @field_validator("format", mode="before")
     @classmethod
     def _format_alias(cls, given: Any) -> Any:
-        return {"tsv": "csv", "jsonl": "json", "svm": "svmlight"}.get(given, given) if isinstance(given, str) else given
+        if not isinstance(given, str):
+            return given
+        return _FORMAT_ALIASES.get(given, given)
 
     @field_validator("encoding")
     @classmethod

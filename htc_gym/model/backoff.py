@@ -1,4 +1,7 @@
-"""Backing off: keeping only as many of a document's labels as are worth their risk."""
+"""Backing off: giving up a document's least probable labels, so that it stops at an ancestor that is more likely right.
+
+Shapes use N for documents and L for labels.
+"""
 
 from typing import NamedTuple, Self
 
@@ -6,26 +9,26 @@ import numpy as np
 from scipy import sparse
 
 from htc_gym.sparse.products import row_numbers
-from htc_gym.taxonomy import Taxonomy
+from htc_gym.taxonomy import Taxonomy, leaves
 
-# Chances are summed as whole numbers of this fraction, so that no result depends on the rest of its batch.
+# Probabilities are summed as integer multiples of 1 / UNITS, so that no result depends on the rest of its batch.
 UNITS = 10_000
 
 
 class BackoffParams(NamedTuple):
     """How readily labels are given up.
 
-    A document keeps the labels that maximise the expected number of right ones, less `price` times the amount by which
-    the chances of the deepest ones fall short of `bar`. A mistake counts once however deep it is, so a step that gains
-    four levels may take more risk than one that gains a single level.
+    A document keeps the labels that maximise the expected number of right ones, less `penalty` times the amount by
+    which the probabilities of the deepest ones fall short of `target`. A mistake counts once however deep it is, so a
+    step that gains four levels may take more risk than one that gains a single level.
     """
 
-    price: float
-    bar: float
+    penalty: float
+    target: float
 
 
 class BackoffOrder(NamedTuple):
-    """The labels of N documents, each document's surest first, so that every first few of them hold their ancestors.
+    """The labels of N documents, each document's most probable first. Every prefix holds its labels' ancestors.
 
     A step is one label of one document. All arrays but `starts` have one entry a step.
     """
@@ -37,22 +40,17 @@ class BackoffOrder(NamedTuple):
 
     @classmethod
     def of(cls, probabilities: sparse.csr_array, taxonomy: Taxonomy) -> Self:
-        """Order the stored entries of `(N, L)` chances, none of which may be above an ancestor's."""
+        """Order the stored entries of `(N, L)` probabilities, none of which may be above an ancestor's."""
         rows = row_numbers(probabilities)
-        order = np.lexsort((probabilities.indices, taxonomy.levels[probabilities.indices], -probabilities.data, rows))
-        labels, count = probabilities.indices[order].astype(np.int64), len(order)
-        keys = rows * len(taxonomy) + labels
-        by_key, replaced = np.argsort(keys), np.full(count, count)
-        steps, ancestors = taxonomy.lineage[labels].nonzero()
-        wanted = rows[steps] * len(taxonomy) + ancestors
-        above = by_key[np.searchsorted(keys[by_key], wanted).clip(max=count - 1)]
-        is_above = (keys[above] == wanted) & (above != steps)
-        np.minimum.at(replaced, above[is_above], steps[is_above])
-        replaced = np.where(replaced < count, np.maximum(replaced, np.arange(count)), -1)
-        return cls(probabilities.indptr.astype(np.int64), labels, probabilities.data[order], replaced)
+        levels = taxonomy.levels[probabilities.indices]
+        order = np.lexsort((probabilities.indices, levels, -probabilities.data, rows))
+        labels = probabilities.indices[order].astype(np.int64)
+        starts = probabilities.indptr.astype(np.int64)
+        return cls(starts, labels, probabilities.data[order], _replacing_steps(rows, labels, taxonomy))
 
     @property
     def sizes(self) -> np.ndarray:
+        """The number of steps of each document."""
         return np.diff(self.starts)
 
     @property
@@ -61,34 +59,103 @@ class BackoffOrder(NamedTuple):
         return np.arange(len(self.sizes)).repeat(self.sizes)
 
     @property
+    def ranks(self) -> np.ndarray:
+        """The position of each step within its document, from 0."""
+        return np.arange(len(self.labels)) - self.starts[self.rows]
+
+    @property
     def units(self) -> np.ndarray:
-        """The chances as whole numbers."""
+        """The probabilities as integer multiples of 1 / UNITS."""
         return np.rint(self.probabilities * UNITS).astype(np.int64)
 
     def over_deepest(self, values: np.ndarray) -> np.ndarray:
-        """Return, for each step, the sum of whole `values` over the deepest labels if that step is the last."""
-        changes, is_replaced = values.astype(np.int64), self.replaced >= 0
+        """Return, for each step, the sum of integer `values` over the deepest labels if that step is the last."""
+        changes = values.astype(np.int64)
+        is_replaced = self.replaced >= 0
         np.subtract.at(changes, self.replaced[is_replaced], changes[is_replaced])
         return self._running_sums(changes)
 
     def at_last(self, values: np.ndarray, kept: np.ndarray) -> np.ndarray:
         """Return `(N,)`: the value at the last of each document's `kept` steps, or 0 if it keeps none."""
-        return np.append(values, 0)[np.where(kept > 0, self.starts[:-1] + kept - 1, -1)]
+        last_steps = np.where(kept > 0, self.starts[:-1] + kept - 1, -1)
+        return np.append(values, 0)[last_steps]
 
-    def kept(self, cautions: list[BackoffParams]) -> np.ndarray:
-        """Return `(cautions, N)`: how many steps each document keeps."""
+    def kept(self, candidates: list[BackoffParams]) -> np.ndarray:
+        """Return `(candidates, N)`: how many steps each document keeps under each of these parameters."""
         units = self.units
-        right, deepest_right = self._running_sums(units), self.over_deepest(units)
-        deepest_count, sizes = self.over_deepest(np.ones_like(units)), self.sizes
-        rows, firsts = self.rows, self.starts[:-1][sizes > 0]
-        counts = np.arange(len(units)) - self.starts[rows] + 1
-        kept, best = np.zeros((len(cautions), len(sizes)), np.int32), np.zeros(len(sizes))
-        for found, (price, bar) in zip(kept, cautions, strict=True):
-            worth = right - price * (bar * UNITS * deepest_count - deepest_right)
-            best[sizes > 0] = np.maximum.reduceat(worth, firsts).clip(min=0)
-            found[sizes > 0] = np.maximum.reduceat(counts * (worth >= best[rows]), firsts)
+        expected_right = self._running_sums(units)
+        deepest_right = self.over_deepest(units)
+        deepest_count = self.over_deepest(np.ones_like(units))
+        rows = self.rows
+        prefix_sizes = self.ranks + 1
+        has_steps = self.sizes > 0
+        first_steps = self.starts[:-1][has_steps]
+
+        kept = np.zeros((len(candidates), len(has_steps)), np.int32)
+        best = np.zeros(len(has_steps))
+        for index, params in enumerate(candidates):
+            shortfall = params.target * UNITS * deepest_count - deepest_right
+            utility = expected_right - params.penalty * shortfall
+            best[has_steps] = np.maximum.reduceat(utility, first_steps).clip(min=0)
+            kept[index, has_steps] = np.maximum.reduceat(prefix_sizes * (utility >= best[rows]), first_steps)
         return kept
 
     def _running_sums(self, values: np.ndarray) -> np.ndarray:
+        """Return the cumulative sums, starting again at each document."""
         totals = np.r_[0, np.cumsum(values)]
         return totals[1:] - totals[self.starts[:-1]].repeat(self.sizes)
+
+
+def _replacing_steps(rows: np.ndarray, labels: np.ndarray, taxonomy: Taxonomy) -> np.ndarray:
+    """Return, for each step, the first step of its document that is a descendant, or -1."""
+    count = len(labels)
+    keys = rows * len(taxonomy) + labels
+    by_key = np.argsort(keys)
+
+    # Look up the step of each ancestor of each step.
+    steps, ancestors = taxonomy.lineage[labels].nonzero()
+    ancestor_keys = rows[steps] * len(taxonomy) + ancestors
+    ancestor_steps = by_key[np.searchsorted(keys[by_key], ancestor_keys).clip(max=count - 1)]
+    is_listed = (keys[ancestor_steps] == ancestor_keys) & (ancestor_steps != steps)
+
+    replacing = np.full(count, count)
+    np.minimum.at(replacing, ancestor_steps[is_listed], steps[is_listed])
+    return np.where(replacing < count, np.maximum(replacing, np.arange(count)), -1)
+
+
+def assignable_labels(taxonomy: Taxonomy, gold: list[sparse.csr_array]) -> np.ndarray:
+    """Return bool `(L,)`: the labels that a document can be filed under directly.
+
+    These are the leaves, and the inner labels at which some document's gold labels end.
+    """
+    assignable = leaves(taxonomy)
+    for labels in gold:
+        assignable[taxonomy.deepest(labels).indices] = True
+    return assignable
+
+
+def implying_labels(taxonomy: Taxonomy, assignable: np.ndarray) -> np.ndarray:
+    """Return `(L,)`: the highest label from which each follows with certainty, which for most labels is itself.
+
+    An only child follows from its parent if no document is filed under that parent directly.
+    """
+    children = taxonomy.children
+    has_one_child = np.diff(children.indptr)[:-1] == 1
+    parents = np.flatnonzero(has_one_child & ~assignable)
+    only_children = children.indices[children.indptr[parents]]
+    has_one_parent = np.diff(taxonomy.parents.indptr)[only_children] == 1
+
+    implying = np.arange(len(taxonomy))
+    implying[only_children[has_one_parent]] = parents[has_one_parent]
+    while not np.array_equal(implying[implying], implying):  # Follow chains of only children.
+        implying = implying[implying]
+    return implying
+
+
+def with_implied(probabilities: sparse.csr_array, implying: np.ndarray) -> sparse.csr_array:
+    """Raise the stored `(N, L)` probabilities to those of the labels that imply them, which are no safer to stop at."""
+    if not probabilities.nnz:
+        return probabilities
+    of_implying = probabilities[row_numbers(probabilities), implying[probabilities.indices]]
+    raised = np.maximum(probabilities.data, of_implying)
+    return sparse.csr_array((raised, probabilities.indices, probabilities.indptr), probabilities.shape)

@@ -1,55 +1,51 @@
-"""Platt scaling: an agent's logits as the chance that a predicted label is right."""
+"""Platt scaling: turning an agent's logit into the probability that a predicted label is right."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import special
 
-_LARGEST_LOGIT = 15.0
+_MAX_LOGIT = 15.0
 # Pulls towards no change, so that a small dev split cannot do much harm.
 _PRIOR_STRENGTH = 2.0
-_LEAST_SLOPE = 0.01  # A positive slope keeps the order of the labels.
-_MOST_STEPS, _SETTLED = 50, 1e-7
+_MIN_SLOPE = 0.01  # A positive slope keeps the order of the labels.
 
 
 class Calibration(NamedTuple):
+    """The probability is the sigmoid of `slope * logit + shift`."""
+
     slope: float = 1.0
     shift: float = 0.0
 
     @classmethod
-    def fit(cls, logits: np.ndarray, right: np.ndarray) -> "Calibration":
-        """Take Newton steps. They take far less time than importing SciPy's optimizers."""
-        inputs = np.stack([cls()._scale(logits), np.ones(len(logits))])
+    def fit(cls, logits: np.ndarray, is_right: np.ndarray) -> Self:
+        """Fit a regularised logistic regression to the logits of predicted labels and whether each was right."""
+        from scipy import optimize  # It is slow to import, and prediction does not need it.
 
-        def loss(values: np.ndarray) -> float:
-            scaled = values @ inputs
-            prior = _PRIOR_STRENGTH * np.square(values - cls()).sum()
-            return np.logaddexp(0, np.where(right, -scaled, scaled)).sum() + prior
+        inputs = np.stack([_clipped(logits), np.ones(len(logits))])
+        unchanged = np.array(cls())
 
-        values = np.array(cls())
-        for _ in range(_MOST_STEPS):
-            probabilities = special.expit(values @ inputs)
-            gradient = inputs @ (probabilities - right) + 2 * _PRIOR_STRENGTH * (values - cls())
-            hessian = (inputs * probabilities * (1 - probabilities)) @ inputs.T + 2 * _PRIOR_STRENGTH * np.eye(2)
-            step = -np.linalg.solve(hessian, gradient)
-            if step[0] < (least := _LEAST_SLOPE - values[0]):
-                step = np.array([least, -(gradient[1] + hessian[1, 0] * least) / hessian[1, 1]])
-            before = loss(values)
-            while abs(step).max() > _SETTLED and loss(values + step) > before:
-                step /= 2
-            if not abs(step).max() > _SETTLED:
-                break
-            values += step
-        return cls(*values.tolist())
+        def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
+            scaled = weights @ inputs
+            change = weights - unchanged
+            log_loss = np.logaddexp(0, np.where(is_right, -scaled, scaled)).sum()
+            gradient = inputs @ (special.expit(scaled) - is_right)
+            return log_loss + _PRIOR_STRENGTH * change @ change, gradient + 2 * _PRIOR_STRENGTH * change
+
+        bounds = [(_MIN_SLOPE, None), (None, None)]
+        result = optimize.minimize(loss_and_gradient, unchanged, jac=True, bounds=bounds, tol=1e-12)
+        return cls(*result.x.tolist())
 
     @property
-    def least(self) -> float:
-        """The lowest chance that it gives, which is that of a label that the agent has not weighed."""
+    def min_probability(self) -> float:
+        """The lowest probability that it gives, which is that of a label that the agent has not scored."""
         return float(self.probabilities(np.array(-np.inf)))
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        """An infinite logit stands for a label that a person has confirmed."""
-        return np.where(logits == np.inf, 1.0, special.expit(self._scale(logits)))
+        """An infinite logit stands for a label that a person has confirmed, which gets a probability of 1."""
+        scaled = self.slope * _clipped(logits) + self.shift
+        return np.where(logits == np.inf, 1.0, special.expit(scaled))
 
-    def _scale(self, logits: np.ndarray) -> np.ndarray:
-        return self.slope * logits.astype(np.float64).clip(-_LARGEST_LOGIT, _LARGEST_LOGIT) + self.shift
+
+def _clipped(logits: np.ndarray) -> np.ndarray:
+    return logits.astype(np.float64).clip(-_MAX_LOGIT, _MAX_LOGIT)

@@ -33,47 +33,58 @@ class Corrections:
         return len(self.keys)
 
     def take(self, rows: np.ndarray) -> Self:
-        return type(self)(**{name: part[rows] for name, part in vars(self).items()})
+        return type(self)(self.keys[rows], self.yes[rows], self.no[rows], self.complete[rows], self.held_out[rows])
 
     def followed_by(self, later: "Corrections") -> "Corrections":
         """Return the corrections of both. Where both have a document, those of `later` count."""
         if not len(self):
             return later
-        both = {
-            name: (sparse.vstack(pair, format="csr") if sparse.issparse(part) else np.concatenate(pair))
-            for name, part in vars(self).items()
-            for pair in [[getattr(later, name), part]]
-        }
-        return Corrections(**both).take(np.unique(both["keys"], return_index=True)[1])
+        both = Corrections(
+            keys=np.concatenate([later.keys, self.keys]),
+            yes=sparse.vstack([later.yes, self.yes], format="csr"),
+            no=sparse.vstack([later.no, self.no], format="csr"),
+            complete=np.concatenate([later.complete, self.complete]),
+            held_out=np.concatenate([later.held_out, self.held_out]),
+        )
+        _, first_of_each = np.unique(both.keys, return_index=True)
+        return both.take(first_of_each)
 
     def get_state(self) -> State:
         return dict(vars(self))
 
     def for_scoring(self) -> Self:
-        return self.take(np.flatnonzero(~self.held_out)) if self.held_out.any() else self
+        """Return those that may count in a score, which leaves out the held-out documents."""
+        if not self.held_out.any():
+            return self
+        return self.take(np.flatnonzero(~self.held_out))
 
     def find(self, documents: Documents) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows of `documents` that have corrections, and the position of each among the M."""
         if not len(self):
             return np.zeros(0, np.int64), np.zeros(0, np.int64)
         hashes = documents.hashes()
-        places = np.searchsorted(self.keys, hashes).clip(max=len(self) - 1)
-        rows = np.flatnonzero(self.keys[places] == hashes)
-        return rows, places[rows]
+        positions = np.searchsorted(self.keys, hashes).clip(max=len(self) - 1)
+        rows = np.flatnonzero(self.keys[positions] == hashes)
+        return rows, positions[rows]
 
-    def verdicts(self, place: int, taxonomy: Taxonomy) -> np.ndarray:
+    def verdicts(self, position: int, taxonomy: Taxonomy) -> np.ndarray:
         """Return int8 `(L,)` for one document: 1 where a label applies, -1 where it does not, and 0 if that is open."""
-        denied = self.complete[place] | (taxonomy.lineage @ self.no[[place]].toarray()[0])
-        return np.where(self.yes[[place]].toarray()[0], 1, -denied.astype(np.int8)).astype(np.int8)
+        is_confirmed = self.yes[[position]].toarray()[0]
+        is_below_a_no = taxonomy.lineage @ self.no[[position]].toarray()[0]
+        verdicts = np.zeros(len(taxonomy), np.int8)
+        verdicts[is_below_a_no | self.complete[position]] = -1
+        verdicts[is_confirmed] = 1
+        return verdicts
 
     def overrule(self, documents: Documents, logits: sparse.csr_array, taxonomy: Taxonomy) -> sparse.csr_array:
         """Return the `(N, L)` logits of the labels placed, without the denied ones. A confirmed one's is infinite."""
-        rows, places = self.find(documents)
+        rows, positions = self.find(documents)
         if not len(rows):
             return logits
-        labels, values = (np.split(part, logits.indptr[1:-1]) for part in (logits.indices, logits.data))
-        for row, place in zip(rows, places, strict=True):
-            verdicts = self.verdicts(place, taxonomy)
+        labels = np.split(logits.indices, logits.indptr[1:-1])
+        values = np.split(logits.data, logits.indptr[1:-1])
+        for row, position in zip(rows, positions, strict=True):
+            verdicts = self.verdicts(position, taxonomy)
             dense = np.where(verdicts == 1, np.inf, np.nan).astype(logits.dtype)
             is_open = verdicts[labels[row]] == 0
             dense[labels[row][is_open]] = values[row][is_open]
@@ -84,7 +95,8 @@ class Corrections:
 
     def overrule_probabilities(self, documents: Documents, probabilities: np.ndarray, taxonomy: Taxonomy) -> np.ndarray:
         """Set the settled entries of `(N, L)` probabilities to 1 or 0, in place, and return them."""
-        for row, place in zip(*self.find(documents), strict=True):
-            verdicts = self.verdicts(place, taxonomy)
+        rows, positions = self.find(documents)
+        for row, position in zip(rows, positions, strict=True):
+            verdicts = self.verdicts(position, taxonomy)
             probabilities[row] = np.where(verdicts == 0, probabilities[row], verdicts == 1)
         return probabilities

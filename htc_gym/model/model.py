@@ -1,47 +1,51 @@
-"""A trained encoder and agent together: what a run folder holds, and what predicts."""
+"""A trained model: what a run folder holds, and the one place where predictions are made.
+
+Shapes use N for documents and L for labels.
+"""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
-from htc_gym.agents.base import Agent, Decisions
+from htc_gym.agents.base import Agent
 from htc_gym.agents.registry import agent_class
 from htc_gym.belief.belief import Belief
-from htc_gym.config.settings import AskConfig
+from htc_gym.config.settings import AskConfig, TrainConfig
 from htc_gym.corpus import Corpus, Documents, Split
 from htc_gym.encoders.base import Features
 from htc_gym.encoders.pinned_options import with_model_folder
 from htc_gym.encoders.registry import make_encoder
 from htc_gym.envs.asking import document_keys
 from htc_gym.envs.rules import target_labels
-from htc_gym.evidence.term_space import TermSpace, training_gold
+from htc_gym.evidence import TermSpace, training_gold
 from htc_gym.metrics import Tally
-from htc_gym.model.assignable import assignable_labels, implying_labels, with_implied
-from htc_gym.model.backoff import BackoffOrder
+from htc_gym.model.asking import Interviewers
+from htc_gym.model.backoff import BackoffOrder, assignable_labels, implying_labels, with_implied
 from htc_gym.model.calibration import Calibration
 from htc_gym.model.corrections import Corrections
-from htc_gym.model.own_data import read_own_data
-from htc_gym.model.ranking import DECIMALS, Ranker, rounded
-from htc_gym.model.ranking_metrics import Ranking
-from htc_gym.model.scope import are_empty, familiarity, least_familiarity, without_blanks
-from htc_gym.model.sources import user_code
-from htc_gym.model.thresholds import DevPredictions, Record, restore_record
+from htc_gym.model.options import PLAIN, Prediction, PredictOptions
+from htc_gym.model.promises import PrecisionLimit
+from htc_gym.model.ranking import DECIMALS, Ranker, Ranking, rounded
+from htc_gym.model.reasons import Explainer
+from htc_gym.model.scope import Similarity, are_blank, are_empty, familiarity_threshold, without_blanks
+from htc_gym.model.sources import CorpusLookup, read_training_corpus, user_code
+from htc_gym.model.thresholds import NO_DEV_RECORD, DevPredictions, DevRecord, PrecisionThresholds, restore_dev_record
+from htc_gym.model.triage import Triage, TriageContext
 from htc_gym.runs.documents import KeptDocuments
 from htc_gym.runs.folder import SavedRun, read_run, require_unused, write_run
 from htc_gym.runs.lock import locked
-from htc_gym.taxonomy import Taxonomy
+from htc_gym.runs.results import DataInfo, Results
+from htc_gym.runs.store import State
+from htc_gym.taxonomy import Taxonomy, indicator
 from htc_gym.utils.errors import InputError, is_out_of_memory
 from htc_gym.utils.processes import distributed_map
-from htc_gym.utils.progress import track
-
-RankingSink = Callable[[np.ndarray, Ranking], None]
-"""Takes the rows of each batch in turn, with their ranking. Those of all batches might not fit in memory."""
+from htc_gym.utils.progress import log, track
 
 
 class PredictionsWithGold(NamedTuple):
@@ -55,22 +59,48 @@ class PredictionsWithGold(NamedTuple):
     questions: np.ndarray  # (N,): how many were asked about each document
 
 
-@dataclass
+class _Batch(NamedTuple):
+    """What the agent decided for some of the documents, after the corrections."""
+
+    rows: np.ndarray
+    logits: sparse.csr_array  # (rows, L), with an entry for each label placed
+    inconsistent: int
+    questions: np.ndarray
+    ranking: Ranking | None
+
+
+@dataclass(frozen=True, eq=False)
 class Model:
-    """A fitted agent, which holds its encoder, with the calibration of its scores and the results of its training."""
+    """A fitted agent, which holds its encoder, with all else that prediction needs.
+
+    It never changes, so whatever it derives from its fields is cached. `dataclasses.replace` makes a changed copy.
+
+    Attributes:
+        calibration: Turns the agent's logits into probabilities.
+        corrections: What people have said about particular documents.
+        dev_record: How it did on dev, which a promise of precision rests on. None if that was not recorded.
+        data_info: What it remembers of its training data.
+        documents: The training data itself. None if the run keeps no documents.
+        trained_on: Uint64 hashes of the documents that it learned from, ascending. None if the run keeps none.
+        stored_assignable: The `assignable_labels`, in a run that keeps no gold to derive them from.
+        results: How training went.
+        trusts_code: Whether code that its settings name may be imported. A loaded run needs the user's consent.
+    """
 
     agent: Agent
     calibration: Calibration = field(default_factory=Calibration)
-    results: dict[str, Any] = field(default_factory=dict)
-    documents: KeptDocuments | None = None  # None in a run of format 1, or with `keep_documents=false`
     corrections: Corrections = field(default_factory=Corrections)
-    trusts_code: bool = True  # Whether code that its settings name may be imported. A loaded run needs leave for that
-    # The rules that have been built to ask questions for this model, by the reviewer's error. They are not saved.
-    interviewers: dict[float, Agent] = field(default_factory=dict)
-    record: Record | None = None  # How it did on dev. None if it had no dev, and in a run of format 1
-    filing: np.ndarray | None = None  # What `filing_labels` gives, in a run that keeps no gold to tell from
-    # What `review/` has worked out about this model and may need again. A copy starts without it.
-    worked_out: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+    dev_record: DevRecord | None = None
+    data_info: DataInfo = field(default_factory=DataInfo)
+    documents: KeptDocuments | None = None
+    trained_on: np.ndarray | None = None
+    stored_assignable: np.ndarray | None = None
+    results: Results = field(default_factory=Results)
+    trusts_code: bool = True
+
+    @property
+    def config(self) -> TrainConfig:
+        return self.agent.config
 
     @property
     def taxonomy(self) -> Taxonomy:
@@ -78,52 +108,29 @@ class Model:
 
     @property
     def text_columns(self) -> list[str]:
-        return self.results.get("text_columns", [])
+        return self.data_info.text_columns
 
-    @cached_property
-    def own_data(self) -> Corpus | str:
-        """The corpus that it was trained on, or else a clause that says why that cannot be had."""
-        if not self.documents and not self.agent.config.keep_documents:
-            return "it was trained with keep_documents=false"
-        return self.training_data()
+    # Predicting
 
-    def training_data(self) -> Corpus | str:
-        """As `own_data`, but read from its files if need be, whatever the run was allowed to keep."""
-        if self.documents:
-            return self.documents.corpus
-        return read_own_data(self.agent.config, self.results, self.taxonomy)
+    def predict(
+        self, documents: Documents, options: PredictOptions = PLAIN, always_flag: bool = False
+    ) -> Iterator[Prediction]:
+        """Return the objects that `htc-gym predict` prints, one for each document, in order.
 
-    def assignable_labels(self) -> np.ndarray:
-        """Return bool `(L,)`: the labels that documents are filed under directly."""
-        if self.filing is not None:
-            return self.filing
-        if self.documents:
-            gold = [self.documents.state[name]["gold"] for name in {"dev", *self.agent.config.learned_splits}]
-        elif (trained := training_gold(self.agent.encoder)) is not None:
-            gold = [trained]
-        else:
-            gold = [] if isinstance(self.own_data, str) else [self.own_data.train.gold]
-        return assignable_labels(self.taxonomy, gold)
+        Args:
+            always_flag: Whether to add `review` even with no precision or threshold. That changes no label.
 
-    def predict(self, documents: Documents) -> Iterator[dict[str, float]]:
-        """Yield each document's labels, in the taxonomy's order, with the probability that each is right."""
-        for decided in self._decide(documents, self.corrections):
-            logits, labels = decided.logits, self.taxonomy.labels
-            names = [labels[label] for label in logits.indices.tolist()]
-            scores = self._scores(logits.data).tolist()
-            for start, end in pairwise(logits.indptr.tolist()):
-                yield dict(zip(names[start:end], scores[start:end], strict=True))
+        Raises:
+            CannotPromise: At once, and not only when the first prediction is taken.
+        """
+        self.check_options(options)
+        batches = self._decide(documents, self.corrections, ranker=self._ranker_for(options))
+        return chain.from_iterable(self._predictions(documents, batch, options, always_flag) for batch in batches)
 
-    def placed_scores(self, documents: Documents, ranked: tuple[Ranker, RankingSink] | None = None) -> sparse.csr_array:
-        """Return `(N, L)` probabilities, with an entry for each label placed, even if that is 0. N must not be 0."""
-        parts = self._decide(documents, self.corrections, ranked=ranked)
-        logits = sparse.vstack([part.logits for part in parts], format="csr")
-        return sparse.csr_array((self._scores(logits.data), logits.indices, logits.indptr), logits.shape)
-
-    def scores_of(self, found: PredictionsWithGold) -> sparse.csr_array:
-        """Return what `placed_scores` would, from predictions that are at hand."""
-        placed, shape = found.predicted, (found.predicted.shape[0], len(self.taxonomy))
-        return sparse.csr_array((self._scores(found.logits), placed.indices, placed.indptr), shape)
+    def check_options(self, options: PredictOptions) -> None:
+        """Raise `CannotPromise` if the options ask for a precision that this model cannot promise."""
+        if options.precision is not None:
+            self.thresholds(options.precision)
 
     def all_scores(self, documents: Documents) -> np.ndarray:
         """Return the `(N, L)` probabilities of all labels, whether or not they are placed."""
@@ -137,74 +144,294 @@ class Model:
         """Return what ranks all labels, or at least the likeliest `depth` of the bool `(L,)` wanted ones."""
         return Ranker(self.agent, self.calibration, self.corrections, wanted, depth)
 
+    def _ranker_for(self, options: PredictOptions) -> Ranker | None:
+        if options.threshold is None and options.top_k is None:
+            return None
+        if options.threshold is not None and options.threshold <= self.calibration.min_probability:
+            return self.ranker()  # Even the labels off a shortlist may pass.
+        return self.ranker(self.assignable_labels, options.top_k or 1)
+
+    def _decide(
+        self,
+        documents: Documents,
+        corrections: Corrections,
+        features: Features | None = None,
+        gold: sparse.csr_array | None = None,
+        ask: AskConfig | None = None,
+        ranker: Ranker | None = None,
+    ) -> Iterator[_Batch]:
+        """Run the encoder and the agent, a batch at a time. Under torchrun the processes share the batches."""
+
+        def decide(rows: np.ndarray) -> _Batch:
+            batch = _take(documents, rows)
+            blend_probabilities = None
+            if features is not None:
+                encoded = features[rows]
+            elif ranker is not None and ranker.needs_blend:
+                encoded, blend_probabilities = self.agent.encoder.transform_with_ranking(batch)
+            else:
+                encoded = self.agent.encoder.transform(batch)
+
+            if gold is None:
+                decided = self.agent.decide_batch(encoded, None)
+            elif ask is None:
+                decided = self.agent.decide_batch(encoded, gold[rows])
+            else:
+                decided = self.agent.decide_with_reviewer(encoded, gold[rows], document_keys(rows), ask)
+
+            ranking = None if ranker is None else ranker.rank(batch, encoded, blend_probabilities, decided)
+            logits = corrections.overrule(batch, without_blanks(batch, decided.logits), self.taxonomy)
+            questions = np.zeros(len(rows), int) if decided.questions is None else decided.questions
+            return _Batch(rows, logits, decided.inconsistent, questions, ranking)
+
+        batch_size = self.agent.documents_per_batch if ranker is None else ranker.documents_per_batch
+        return distributed_map(decide, track(documents.batch_rows(batch_size), "predicting"))
+
+    def _predictions(
+        self, all_documents: Documents, batch: _Batch, options: PredictOptions, always_flag: bool
+    ) -> list[Prediction]:
+        """Turn the agent's decisions for one batch into what the options ask for."""
+        documents = _take(all_documents, batch.rows)
+        if options.threshold is not None and batch.ranking is not None:
+            scores = batch.ranking.at_least(options.threshold, len(self.taxonomy))
+        else:
+            scores = self._scores(batch.logits)
+
+        review_reasons = None
+        if options.precision is not None:
+            triage = Triage(self.triage_context, documents, scores, self.corrections)
+            scores, review_reasons = triage.with_promise(self.thresholds(options.precision))
+        elif options.threshold is not None or always_flag:
+            triage = Triage(self.triage_context, documents, scores, self.corrections)
+            scores, review_reasons = triage.without_promise(drop_empty=options.threshold is not None)
+
+        label_ids = self.taxonomy.labels
+        all_labels = scores.indices.tolist()
+        all_scores = scores.data.tolist()
+        predictions = []
+        for row, (start, end) in enumerate(pairwise(scores.indptr.tolist())):
+            labels = all_labels[start:end]
+            ids = [label_ids[label] for label in labels]
+            prediction: Prediction = {"id": documents.ids[row], "labels": ids}
+            prediction["scores"] = dict(zip(ids, all_scores[start:end], strict=True))
+            if review_reasons is not None:
+                prediction["review"] = bool(review_reasons[row])
+                if prediction["review"]:
+                    prediction["review_reason"] = review_reasons[row]
+            top: dict[int, float] = {}
+            if options.top_k is not None and batch.ranking is not None:
+                if labels or not are_blank(documents.take([row]))[0]:
+                    top = batch.ranking.top(row, self.assignable_labels, options.top_k)
+                prediction["top"] = [label_ids[label] for label in top]
+                prediction["top_scores"] = {label_ids[label]: score for label, score in top.items()}
+            if options.why:
+                deepest = sorted(self.taxonomy.deepest(indicator([labels], len(label_ids))).indices.tolist())
+                explained = list(dict.fromkeys([*deepest, *top]))
+                prediction["why"] = self._explainer.reasons(documents.take([row]), explained)
+            predictions.append(prediction)
+        return predictions
+
+    def _scores(self, logits: sparse.csr_array) -> sparse.csr_array:
+        """Return `(N, L)` probabilities, with an entry for each label placed, even if that is 0."""
+        probabilities = self.calibration.probabilities(logits.data).round(DECIMALS)
+        return sparse.csr_array((probabilities, logits.indices, logits.indptr), logits.shape)
+
+    # Scoring against gold labels
+
     def predict_with_gold(
         self,
         split: Split,
         features: Features | None = None,
         gold_taxonomy: Taxonomy | None = None,
         ask: AskConfig | None = None,
-        ranked: tuple[Ranker, RankingSink] | None = None,
+        ranker: Ranker | None = None,
+        on_ranking: Callable[[np.ndarray, Ranking], None] | None = None,
     ) -> PredictionsWithGold:
         """Predict the labels of `split`, and return them beside its gold.
 
         Args:
-            features: The split's features, if they are at hand. They spare encoding it again.
-            wider: The taxonomy of the gold, if it has new labels after the model's own. Those count as missed.
+            features: The split's features, if they are at hand. Give none if the ranker `needs_blend`.
+            gold_taxonomy: The taxonomy of the gold, if it has new labels after the model's own. Those count as missed.
             ask: The terms on which the agent may first ask a reviewer, who is simulated from the gold.
-            ranked: A ranker, and what takes its rankings. Give no `features` if it `needs_rough` chances.
+            ranker: What ranks the labels in the same pass.
+            on_ranking: Takes the rows of each batch with their ranking. Those of all batches might not fit in memory.
         """
-        gold = target_labels(gold_taxonomy or self.taxonomy, self.agent.config, split.gold)
-        shown = gold[:, : len(self.taxonomy)] if self.agent.reads_gold or ask else None
-        parts = list(self._decide(split.documents, self.corrections.for_scoring(), features, shown, ask, ranked))
-        questions = np.concatenate(
-            [np.zeros(p.logits.shape[0], int) if p.questions is None else p.questions for p in parts]
-        )
-        logits = sparse.vstack([part.logits for part in parts], format="csr")
+        taxonomy = gold_taxonomy or self.taxonomy
+        gold = target_labels(taxonomy, self.config, split.gold)
+        known_gold = None
+        if self.agent.reads_gold or ask is not None:
+            known_gold = gold[:, : len(self.taxonomy)]
+
+        batches = []
+        for batch in self._decide(split.documents, self.corrections.for_scoring(), features, known_gold, ask, ranker):
+            if on_ranking is not None and batch.ranking is not None:
+                on_ranking(batch.rows, batch.ranking)
+            batches.append(batch._replace(ranking=None))
+
+        logits = sparse.vstack([batch.logits for batch in batches], format="csr")
         predicted = sparse.csr_array((np.ones(logits.nnz, bool), logits.indices, logits.indptr), gold.shape)
-        inconsistent = sum(part.inconsistent for part in parts) / len(split)
-        return PredictionsWithGold(
-            predicted, gold, gold_taxonomy or self.taxonomy, logits.data, inconsistent, questions
-        )
+        inconsistent = sum(batch.inconsistent for batch in batches) / len(split)
+        questions = np.concatenate([batch.questions for batch in batches])
+        return PredictionsWithGold(predicted, gold, taxonomy, logits.data, inconsistent, questions)
+
+    def scores_of(self, outcome: PredictionsWithGold) -> sparse.csr_array:
+        """Return the `(N, L)` probabilities of the labels that were predicted."""
+        placed = outcome.predicted
+        shape = (placed.shape[0], len(self.taxonomy))
+        return self._scores(sparse.csr_array((outcome.logits, placed.indices, placed.indptr), shape))
 
     def evaluate(
         self, split: Split, features: Features | None = None, gold_taxonomy: Taxonomy | None = None
     ) -> dict[str, float]:
         """Return the metrics. If the run was trained with `ask`, they are those after a simulated review."""
-        found, tally = (
-            self.predict_with_gold(split, features, gold_taxonomy, self.agent.config.ask),
-            self.new_tally(gold_taxonomy),
-        )
-        tally.add(found.predicted, found.gold, found.questions.sum())
+        outcome = self.predict_with_gold(split, features, gold_taxonomy, self.config.ask)
+        tally = self.new_tally(gold_taxonomy)
+        tally.add(outcome.predicted, outcome.gold, outcome.questions.sum())
         return tally.scores()
 
     def new_tally(self, gold_taxonomy: Taxonomy | None = None) -> Tally:
-        config = self.agent.config
-        return Tally(
-            len(gold_taxonomy or self.taxonomy), config.ordered, None if config.ask is None else config.ask.cost
-        )
+        question_cost = None if self.config.ask is None else self.config.ask.cost
+        return Tally(len(gold_taxonomy or self.taxonomy), self.config.ordered, question_cost)
 
-    def calibrate(self, split: Split, features: Features) -> None:
-        """Fit the scores to how often the labels predicted for held-out documents are right, and keep a record."""
-        if (found := self.predict_with_gold(split, features)).predicted.nnz:
-            self.calibration = Calibration.fit(found.logits, found.gold[found.predicted.nonzero()])
-        record = self.record_on(split, found)
-        self.record = record if self.agent.config.keep_documents else record.summarised()
-        self.worked_out.clear()
+    # Calibration and promises
 
-    def record_on(self, split: Split, found: PredictionsWithGold) -> DevPredictions:
-        """Return what a promise of precision rests on, given the predictions for held-out documents."""
-        taxonomy, placed, documents = self.taxonomy, found.predicted, split.documents
-        filing = self.assignable_labels()
-        ladders = BackoffOrder.of(with_implied(self.scores_of(found), implying_labels(taxonomy, filing)), taxonomy)
-        gold = taxonomy.close(split.gold)
-        right = gold[ladders.rows, ladders.labels] if placed.nnz else np.zeros(0, bool)
-        finished = taxonomy.deepest(placed) @ ~filing == 0
-        in_scope, least = ~are_empty(documents), None
-        if (space := TermSpace.of(self.agent.encoder)) is not None:
-            least = least_familiarity(familiar := familiarity(space, documents))
-            in_scope &= familiar >= least
-        copy_of = np.unique(documents.hashes(), return_inverse=True)[1]
-        return DevPredictions(ladders, right, finished, in_scope, copy_of, least)
+    def calibrated(self, dev: Split, features: Features) -> Self:
+        """Return a copy whose scores fit how often its labels are right on dev, with a record of how it did there."""
+        outcome = self.predict_with_gold(dev, features)
+        model = self
+        if outcome.predicted.nnz:
+            is_right = outcome.gold[outcome.predicted.nonzero()]
+            model = replace(self, calibration=Calibration.fit(outcome.logits, is_right))
+        record = model._record_on(dev, outcome)
+        return replace(model, dev_record=record if self.config.keep_documents else record.summarised())
+
+    def thresholds(self, precision: float) -> PrecisionThresholds:
+        """Return the thresholds that reach a precision, or raise `CannotPromise`."""
+        record = self._record_for_promises
+        if record is None:
+            raise PrecisionLimit().refusal(precision, self._why_no_record())
+        return record.thresholds(precision, sum(self.data_info.documents.values()))
+
+    @cached_property
+    def _record_for_promises(self) -> DevRecord | None:
+        """The stored record, or else one that is made now from the dev split, if that can be had."""
+        if self.dev_record is not None:
+            return self.dev_record
+        if not self.data_info.documents["dev"]:
+            return NO_DEV_RECORD
+        if self.config.refit or self.training_corpus is None:
+            return None
+        dev = self.training_corpus.dev
+        if not len(dev):
+            return NO_DEV_RECORD
+        return self._record_on(dev, self.predict_with_gold(dev))
+
+    def _why_no_record(self) -> str:
+        lacking = "the run has no record of how it did on its dev split"
+        if self.config.refit:
+            return f"{lacking}, and was refitted on that split. Train it again"
+        return f"{lacking}, and {self.why_no_corpus}. Put the data back, or train it again"
+
+    def _record_on(self, dev: Split, outcome: PredictionsWithGold) -> DevPredictions:
+        taxonomy = self.taxonomy
+        implying = implying_labels(taxonomy, self.assignable_labels)
+        order = BackoffOrder.of(with_implied(self.scores_of(outcome), implying), taxonomy)
+        right = np.zeros(0, bool)
+        if outcome.predicted.nnz:
+            right = taxonomy.close(dev.gold)[order.rows, order.labels]
+        finished = taxonomy.deepest(outcome.predicted) @ ~self.assignable_labels == 0
+
+        in_scope = ~are_empty(dev.documents)
+        min_familiarity = None
+        space = TermSpace.of(self.agent.encoder)
+        if space is not None:
+            familiarity = Similarity.of(space, dev.documents).familiarity
+            min_familiarity = familiarity_threshold(familiarity)
+            in_scope &= familiarity >= min_familiarity
+        _, copy_of = np.unique(dev.documents.hashes(), return_inverse=True)
+        return DevPredictions(order, right, finished, in_scope, copy_of, min_familiarity)
+
+    # What it derives from its training data
+
+    @property
+    def training_corpus(self) -> Corpus | None:
+        """The corpus that it was trained on. None if that cannot be had, and `why_no_corpus` then says why."""
+        return self._corpus_lookup.corpus
+
+    @property
+    def why_no_corpus(self) -> str:
+        return self._corpus_lookup.why_missing
+
+    def find_training_corpus(self) -> CorpusLookup:
+        """Look for the training corpus in its files too, even if the run was told to keep no documents."""
+        if self.documents is not None:
+            return CorpusLookup(self.documents.corpus)
+        return read_training_corpus(self.config, self.data_info, self.taxonomy)
+
+    @cached_property
+    def _corpus_lookup(self) -> CorpusLookup:
+        if self.documents is None and not self.config.keep_documents:
+            return CorpusLookup(None, "it was trained with keep_documents=false")
+        return self.find_training_corpus()
+
+    @cached_property
+    def assignable_labels(self) -> np.ndarray:
+        """Bool `(L,)`: the labels that documents are filed under directly."""
+        if self.stored_assignable is not None:
+            return self.stored_assignable
+        if self.documents is not None:
+            splits = {"dev", *self.config.learned_splits}
+            return assignable_labels(self.taxonomy, [self.documents.gold(name) for name in splits])
+        gold = training_gold(self.agent.encoder)
+        if gold is None and self.training_corpus is not None:
+            gold = self.training_corpus.train.gold
+        return assignable_labels(self.taxonomy, [] if gold is None else [gold])
+
+    @cached_property
+    def term_space(self) -> TermSpace | None:
+        """The encoder's own space, or else one of the training documents, or else one of the encoder's vocabulary."""
+        encoder = self.agent.encoder
+        space = TermSpace.of(encoder)
+        if space is not None:
+            return space
+        corpus = self.training_corpus
+        if corpus is None:
+            space = TermSpace.of_vocabulary(encoder)
+            if space is None:
+                reason = self.why_no_corpus
+                log.warning("This run cannot tell an unfamiliar document from a familiar one, because %s", reason)
+            return space
+        if not len(corpus.train):
+            return None
+        return TermSpace.fit(corpus.train, self.taxonomy, encoder.token_rules)
+
+    @cached_property
+    def triage_context(self) -> TriageContext:
+        implying = implying_labels(self.taxonomy, self.assignable_labels)
+        return TriageContext(self.taxonomy, self.assignable_labels, implying, self.term_space, self._min_familiarity())
+
+    def _min_familiarity(self) -> float:
+        space = self.term_space
+        if space is None or space.training is None:
+            return 0.0  # With no neighbours to measure by, only a document with no known term is unfamiliar.
+        if self.dev_record is not None and self.dev_record.min_familiarity is not None:
+            return self.dev_record.min_familiarity
+        # After a refit the encoder's own space holds dev too, which would then look wholly familiar.
+        holds_dev = self.config.refit and TermSpace.of(self.agent.encoder) is not None
+        if holds_dev or self.training_corpus is None:
+            return 0.0
+        return familiarity_threshold(Similarity.of(space, self.training_corpus.dev.documents).familiarity)
+
+    @cached_property
+    def _explainer(self) -> Explainer:
+        return Explainer(self.agent, self.corrections, self.term_space, self._corpus_lookup)
+
+    @cached_property
+    def interviewers(self) -> Interviewers:
+        """The agents that choose its questions to a reviewer."""
+        return Interviewers(self.agent)
+
+    # Saving and loading
 
     def save(self, folder: Path) -> None:
         """Write a run into a folder that is new or empty."""
@@ -213,26 +440,38 @@ class Model:
             self.write(folder)
 
     def write(self, folder: Path) -> None:
-        agent, encoder = self.agent, self.agent.encoder
-        # With every option spelled out, so that a later change of a default cannot change this model.
-        options = {"encoder_options": encoder.options, "agent_options": agent.options}
-        config = agent.config.model_copy(update={key: part.model_dump(mode="json") for key, part in options.items()})
-        state: dict[str, Any] = {"agent": agent.get_state(), "calibration": self.calibration._asdict()}
+        """Write a run into a folder whose lock the caller holds."""
+        agent = self.agent
+        # Every option is spelled out, so that a later change of a default cannot change this model.
+        options = {
+            "encoder_options": agent.encoder.options.model_dump(mode="json"),
+            "agent_options": agent.options.model_dump(mode="json"),
+        }
+        state: State = {"agent": agent.get_state(), "calibration": self.calibration._asdict()}
         if agent.uses_belief:
             state["belief"] = agent.belief.get_state()
         if len(self.corrections):
             state["corrections"] = self.corrections.get_state()
-        if self.record:
-            state["record"] = self.record.get_state()
-        if self.filing is not None:
-            state["filing"] = self.filing
-        documents = self.documents.state if self.documents else None
-        write_run(SavedRun(config, self.taxonomy, encoder.get_state(), state, self.results, documents), folder)
+        if self.dev_record is not None:
+            state["dev_record"] = self.dev_record.get_state()
+        if self.stored_assignable is not None:
+            state["assignable_labels"] = self.stored_assignable
+        run = SavedRun(
+            config=self.config.model_copy(update=options),
+            taxonomy=self.taxonomy,
+            encoder=agent.encoder.get_state(),
+            agent=state,
+            data_info=self.data_info,
+            results=self.results,
+            trained_on=self.trained_on,
+            documents=self.documents,
+        )
+        write_run(run, folder)
 
     @classmethod
     def load(
         cls, folder: Path, device: str = "auto", trust_code: bool = False, model_folder: Path | None = None
-    ) -> "Model":
+    ) -> Self:
         """Open a run. `model_folder` is where its pretrained model is now, if that has moved."""
         run = read_run(folder)
         config = with_model_folder(run.config.model_copy(update={"device": device}), model_folder)
@@ -243,57 +482,32 @@ class Model:
                     "If you trust it, pass --trust-code, or trust_code=True in Python"
                 )
         encoder = make_encoder(config, run.taxonomy)
+        state = run.agent
         try:
             encoder.set_state(run.encoder)
             agent = agent_class(config.agent, config.ask is not None)(config, encoder)
             if agent.uses_belief:
-                agent.belief = Belief(run.taxonomy, run.agent["belief"], device)
-            agent.set_state(run.agent["agent"])
-            documents = KeptDocuments(run.documents, run.taxonomy) if run.documents else None
-            corrections = Corrections(**run.agent.get("corrections", {}))
-            record = restore_record(run.agent["record"]) if "record" in run.agent else None
-            calibration = Calibration(**run.agent["calibration"])
-            filing = run.agent.get("filing")
+                agent.belief = Belief(run.taxonomy, state["belief"], device)
+            agent.set_state(state["agent"])
+            dev_record = restore_dev_record(state["dev_record"]) if "dev_record" in state else None
             return cls(
-                agent, calibration, run.results, documents, corrections, trust_code, record=record, filing=filing
+                agent=agent,
+                calibration=Calibration(**state["calibration"]),
+                corrections=Corrections(**state.get("corrections", {})),
+                dev_record=dev_record,
+                data_info=run.data_info,
+                documents=run.documents,
+                trained_on=run.trained_on,
+                stored_assignable=state.get("assignable_labels"),
+                results=run.results,
+                trusts_code=trust_code,
             )
         except (KeyError, TypeError, RuntimeError) as error:
             if is_out_of_memory(error):
                 raise
             raise InputError(f"{folder} is damaged: its files do not fit together ({error})") from None
 
-    def _decide(
-        self,
-        documents: Documents,
-        corrections: Corrections,
-        features: Features | None = None,
-        gold: sparse.csr_array | None = None,
-        ask: AskConfig | None = None,
-        ranked: tuple[Ranker, RankingSink] | None = None,
-    ) -> Iterator[Decisions]:
-        ranker, sink = ranked or (None, None)
 
-        def decide(rows: np.ndarray) -> tuple[np.ndarray, Decisions, Ranking | None]:
-            part, blend_probabilities = documents if len(rows) == len(documents) else documents.take(rows), None
-            if features is not None:
-                encoded = features[rows]
-            elif ranker and ranker.needs_blend:
-                encoded, blend_probabilities = self.agent.encoder.transform_with_ranking(part)
-            else:
-                encoded = self.agent.encoder.transform(part)
-            if ask is not None and gold is not None:
-                decided = self.agent.decide_with_reviewer(encoded, gold[rows], document_keys(rows), ask)
-            else:
-                decided = self.agent.decide_batch(encoded, None if gold is None else gold[rows])
-            ranking = ranker.rank(part, encoded, blend_probabilities, decided) if ranker else None
-            logits = corrections.overrule(part, without_blanks(part, decided.logits), self.taxonomy)
-            return rows, decided._replace(logits=logits, weighed=None), ranking
-
-        batches = documents.batch_rows((ranker or self.agent).documents_per_batch)
-        for rows, decided, ranking in distributed_map(decide, track(batches, "predicting")):
-            if sink and ranking:
-                sink(rows, ranking)
-            yield decided
-
-    def _scores(self, logits: np.ndarray) -> np.ndarray:
-        return self.calibration.probabilities(logits).round(DECIMALS)
+def _take(documents: Documents, rows: np.ndarray) -> Documents:
+    """Return a batch of consecutive rows, with no copy if it holds them all."""
+    return documents if len(rows) == len(documents) else documents.take(rows)

@@ -138,7 +138,8 @@ def _predict_with_both(old: Model, new: Model, documents: Documents, renamed: di
     for name, text, before, after in zip(
         documents.ids, texts, old.predict(documents), new.predict(documents), strict=True
     ):
-        yield _Change(str(name), text, {renamed.get(label, label): score for label, score in before.items()}, after)
+        old_scores = {renamed.get(label, label): score for label, score in before["scores"].items()}
+        yield _Change(str(name), text, old_scores, after["scores"])
 
 
 def _shortened(text: str) -> str:
@@ -147,7 +148,7 @@ def _shortened(text: str) -> str:
 
 def _renamed_between(old: Model, new: Model) -> dict[str, str]:
     """The ids in `new` of the labels of `old` that an update renamed, whichever of the two was made from the other."""
-    forward, backward = ((model.results.get("update") or {}).get("renamed", {}) for model in (new, old))
+    forward, backward = (model.results.update.renamed if model.results.update else {} for model in (new, old))
     if forward == backward:  # Both come after the same renaming.
         return {}
     undone = {after: before for before, after in backward.items()}

@@ -7,7 +7,7 @@ from scipy import sparse
 from htc_gym.corpus import Documents
 from htc_gym.encoders.terms import TERMS
 from htc_gym.encoders.vectoriser import fit_joined
-from htc_gym.evidence.growing import distinct
+from htc_gym.evidence import distinct
 from htc_gym.sparse.products import Products
 from htc_gym.utils.arrays import chunks
 from htc_gym.utils.errors import InputError

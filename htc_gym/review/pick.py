@@ -6,14 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from htc_gym.corpus import SPLITS, Corpus, Documents
+from htc_gym.corpus import SPLITS, Documents
 from htc_gym.encoders.base import in_parts
-from htc_gym.evidence.term_space import training_gold
+from htc_gym.evidence import training_gold
 from htc_gym.model.model import Model
 from htc_gym.review.likeness import copy_keys, nearest, unit_vectors
 from htc_gym.review.selection import Candidates, choose_batch
 from htc_gym.review.suggestions import end_probabilities, expected_f1, ranked
-from htc_gym.runs.folder import TRAINED_ON
 from htc_gym.sparse.products import largest
 from htc_gym.utils.arrays import chunks
 from htc_gym.utils.errors import InputError
@@ -68,9 +67,11 @@ def pick_documents(model: Model, documents: Documents, count: int) -> Picks:
 
 def is_labelled(model: Model, documents: Documents) -> np.ndarray:
     """Return bool `(N,)`: whether the model was given labels for each document, in any split or as a correction."""
-    given = [np.frombuffer(model.results.get(TRAINED_ON, b""), "<u8"), model.corrections.keys]
+    given = [model.corrections.keys]
+    if model.trained_on is not None:
+        given.append(model.trained_on)
     found = np.isin(documents.hashes(), np.concatenate(given))
-    if (corpus := _own_corpus(model)) is not None:
+    if (corpus := model.training_corpus) is not None:
         kept = [copy_keys(corpus.split(name).documents) for name in SPLITS]
         found |= np.isin(copy_keys(documents), np.concatenate(kept))
     return found
@@ -88,8 +89,8 @@ def _open_rows(model: Model, documents: Documents) -> np.ndarray:
         log.info("Passing over %d document(s) that are empty or copies of another", repeats)
     if is_known.any():
         log.info("Passing over %d document(s) that the model has labels for", is_known.sum())
-    if isinstance(model.own_data, str):
-        log.warning("The run may pick documents that have labels already, because %s", model.own_data)
+    if model.training_corpus is None:
+        log.warning("The run may pick documents that have labels already, because %s", model.why_no_corpus)
     return np.flatnonzero(is_open & ~is_known)
 
 
@@ -110,7 +111,7 @@ def _compare_with_labelled(model: Model, documents: Documents) -> tuple[sparse.c
     A run that keeps no documents may keep their vectors in its own vocabulary. The third value is each document's
     cosine with the nearest of those, or else 0.
     """
-    corpus = _own_corpus(model)
+    corpus = model.training_corpus
     learned = corpus.train.documents if corpus is not None and len(corpus.train) else documents.take([])
     sample = learned.take(np.random.default_rng(0).permutation(len(learned))[:_MOST_LABELLED])
     vectors = unit_vectors(Documents.join([documents, sample]))
@@ -124,10 +125,6 @@ def _compare_with_labelled(model: Model, documents: Documents) -> tuple[sparse.c
 def _labels_without_documents(model: Model) -> np.ndarray:
     """Float `(L,)`: 1 for each label that the model is known to have learned from no document, and else 0."""
     gold = training_gold(model.agent.encoder)
-    if gold is None and (corpus := _own_corpus(model)) is not None:
+    if gold is None and (corpus := model.training_corpus) is not None:
         gold = model.taxonomy.close(corpus.train.gold)
     return np.zeros(len(model.taxonomy)) if gold is None else (gold.sum(axis=0) == 0).astype(np.float64)
-
-
-def _own_corpus(model: Model) -> Corpus | None:
-    return None if isinstance(model.own_data, str) else model.own_data

@@ -13,7 +13,6 @@ from htc_gym.corpus import Documents
 from htc_gym.encoders.base import Features
 from htc_gym.model.model import Model
 from htc_gym.model.scope import are_blank
-from htc_gym.review.interviewer import interviewer_for
 from htc_gym.training.feedback import check_reply
 from htc_gym.utils.errors import InputError
 
@@ -127,7 +126,7 @@ class Review:
 
 def start_reviews(model: Model, documents: Documents, terms: AskConfig) -> Iterator[Review]:
     """Yield a new review for each document."""
-    agent = interviewer_for(model, terms.error)
+    agent = model.interviewers.for_error(terms.error)
     for rows in documents.batch_rows(_ENCODED_AT_ONCE):
         features: Any = agent.encoder.transform(part := documents.take(rows))
         corrected = dict(zip(*model.corrections.find(part), strict=True))

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
-from htc_gym.model.assignable import assignable_labels
+from htc_gym.model.backoff import assignable_labels
 from htc_gym.taxonomy import Taxonomy, indicator
 
 

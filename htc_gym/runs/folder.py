@@ -4,34 +4,35 @@ import hashlib
 import json
 import os
 import shutil
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from htc_gym._version import __version__
 from htc_gym.config.settings import TrainConfig
 from htc_gym.io.output import PRIVATE_FOLDER, is_draft, write_atomically
 from htc_gym.runs import migrate
+from htc_gym.runs.documents import KeptDocuments
+from htc_gym.runs.migrate import FORMAT_VERSION
 from htc_gym.runs.migrate_agents import migrate_agents
 from htc_gym.runs.migrate_encoders import migrate_encoders
 from htc_gym.runs.migrate_evidence import migrate_evidence
+from htc_gym.runs.results import DataInfo, Results
 from htc_gym.runs.store import State, load_state, save_state
 from htc_gym.runs.taxonomy_file import dump_taxonomy, load_taxonomy
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.validation import validate
 
-FORMAT_VERSION = 3
-CHECKPOINTS, CURVES, LOCK = "checkpoints", "tensorboard", ".htc-gym.lock"
+CHECKPOINTS = "checkpoints"
+CURVES = "tensorboard"
+LOCK = ".htc-gym.lock"
 # A run's files are written in this folder inside its own, and are moved up once they are all there.
 _STAGING = ".htc-gym.saving"
-# The key in a run's results for the hashes of its training documents. They are too many for run.json.
-TRAINED_ON = "trained_on"
 _TRAINED_ON_FILE = "trained_on.bin"
-# How a run of format 1 read its data, before these were settings. It must go on seeing the same splits and words.
-_FORMAT_1_SETTINGS = {"split_by": "row", "blank_means_none": True, "join_sheets": False, "token_rules": 1}
-# Up to format 2, every row counted as it stood, and no word stood for an empty level.
-_FORMAT_2_SETTINGS = {"verdict_column": "none", "missing_value": [""]}
 _FILES = ("taxonomy.tsv", "encoder.json", "encoder.safetensors", "agent.json", "agent.safetensors")
 _DOCUMENT_FILES = ("documents.json", "documents.safetensors")
 _ENTRIES = ("run.json", *_FILES, *_DOCUMENT_FILES, _TRAINED_ON_FILE, CHECKPOINTS, CURVES)
@@ -39,12 +40,24 @@ _ENTRIES = ("run.json", *_FILES, *_DOCUMENT_FILES, _TRAINED_ON_FILE, CHECKPOINTS
 
 @dataclass(frozen=True)
 class SavedRun:
+    """The contents of a finished run. `Model` describes them."""
+
     config: TrainConfig
     taxonomy: Taxonomy
     encoder: State
     agent: State
-    results: dict[str, Any]
-    documents: State | None = None
+    data_info: DataInfo = field(default_factory=DataInfo)
+    results: Results = field(default_factory=Results)
+    trained_on: np.ndarray | None = None
+    documents: KeptDocuments | None = None
+
+
+class Manifest(NamedTuple):
+    """A run.json, or the settings.json of an unfinished run, in today's form."""
+
+    config: TrainConfig
+    version: int  # The format that it was written in
+    entries: dict[str, Any]  # The whole file
 
 
 def is_finished(folder: Path) -> bool:
@@ -56,8 +69,10 @@ def is_unfinished(folder: Path) -> bool:
     checkpoints = folder / CHECKPOINTS
     if is_finished(folder) or not checkpoints.is_dir():
         return False
+    if settings_file(folder).is_file():
+        return True
     # A run may have been killed while it wrote its settings.
-    return settings_file(folder).is_file() or (_contents(folder) == [checkpoints] and not _contents(checkpoints))
+    return _contents(folder) == [checkpoints] and not _contents(checkpoints)
 
 
 def settings_file(folder: Path) -> Path:
@@ -72,13 +87,16 @@ def run_files(folder: Path) -> list[Path]:
 
 def require_outside_runs(path: Path) -> None:
     """Refuse a path that is one of a run's files, or leads to one by symbolic links."""
-    for real in (Path(os.path.realpath(path.parent), path.name), Path(os.path.realpath(path))):
-        for entry in (real, *real.parents):
-            # Predictions may be named run.json too, so that file alone does not make a run.
-            if entry.name.lower() in _ENTRIES and (
-                (is_finished(run := entry.parent) and (run / "agent.safetensors").exists()) or is_unfinished(run)
-            ):
-                raise InputError(f"{path} is part of the run in {run}, which would be damaged. Write elsewhere")
+    link_itself = Path(os.path.realpath(path.parent), path.name)
+    target = Path(os.path.realpath(path))
+    for entry in (link_itself, *link_itself.parents, target, *target.parents):
+        if entry.name.lower() in _ENTRIES and _is_run(entry.parent):
+            raise InputError(f"{path} is part of the run in {entry.parent}, which would be damaged. Write elsewhere")
+
+
+def _is_run(folder: Path) -> bool:
+    # Predictions may be named run.json too, so that file alone does not make a run.
+    return (is_finished(folder) and (folder / "agent.safetensors").exists()) or is_unfinished(folder)
 
 
 def require_unused(folder: Path) -> None:
@@ -114,23 +132,24 @@ def write_run(run: SavedRun, folder: Path) -> None:
 
 def _write_files(run: SavedRun, folder: Path) -> list[str]:
     """Write a run's files and then its run.json, and return the names of the former."""
-    results = dict(run.results)
     names = list(_FILES)
     write_atomically(folder / "taxonomy.tsv", dump_taxonomy(run.taxonomy))
     save_state(run.encoder, folder, "encoder")
     save_state(run.agent, folder, "agent")
-    if TRAINED_ON in results:
-        write_atomically(folder / _TRAINED_ON_FILE, results.pop(TRAINED_ON))
+    if run.trained_on is not None:
+        write_atomically(folder / _TRAINED_ON_FILE, run.trained_on.astype("<u8").tobytes())
         names.append(_TRAINED_ON_FILE)
-    if run.documents:
-        save_state(run.documents, folder, "documents")
+    if run.documents is not None:
+        save_state(run.documents.state, folder, "documents")
         names += _DOCUMENT_FILES
+    # A reader of the file can tell by its keys whether there are test scores, and whether the run is an update.
+    absent = {key for key in ("test", "update") if not getattr(run.results, key)}
     manifest = {
         "format_version": FORMAT_VERSION,
         "htc_gym_version": __version__,
         "config": run.config.model_dump(mode="json"),
         "derived_taxonomy": run.taxonomy.derived,
-        "results": results,
+        "results": run.data_info.model_dump() | run.results.model_dump(exclude=absent),
         "sha256": {name: digest(folder / name) for name in names},
     }
     write_atomically(folder / "run.json", (json.dumps(manifest, indent=2) + "\n").encode())
@@ -142,15 +161,15 @@ def _unfinished_save(folder: Path) -> list[Path]:
 
     A user may have a taxonomy.tsv too, so a file is ours only if the staged run.json has its checksum.
     """
-    found = [path for path in folder.iterdir() if any(is_draft(path, name) for name in _ENTRIES)]
+    leftovers = [path for path in folder.iterdir() if any(is_draft(path, name) for name in _ENTRIES)]
     staging = folder / _STAGING
     if staging.is_symlink() or not staging.is_dir():
-        return found
+        return leftovers
     if (staging / "run.json").is_file() and not is_finished(folder):
-        checksums = read_manifest(staging / "run.json", "sha256")[1]["sha256"]
+        checksums = read_manifest(staging / "run.json", "sha256").entries["sha256"]
         moved = [path for path in run_files(folder) if path.is_file() and not (staging / path.name).exists()]
-        found += [path for path in moved if digest(path) == checksums.get(path.name)]
-    return [*found, staging]
+        leftovers += [path for path in moved if digest(path) == checksums.get(path.name)]
+    return [*leftovers, staging]
 
 
 def _discard_unfinished_save(folder: Path) -> None:
@@ -171,45 +190,56 @@ def delete_run(folder: Path) -> None:
         folder.rmdir()
 
 
-def read_manifest(path: Path, *tables: str) -> tuple[TrainConfig, dict[str, Any]]:
+def read_manifest(path: Path, *tables: str) -> Manifest:
     """Read a run's JSON file, which must hold `format_version`, `config`, and an object under each key in `tables`."""
     try:
-        manifest = json.loads(path.read_text(encoding="utf-8-sig"))
-        version = int(manifest["format_version"])
+        entries = json.loads(path.read_text(encoding="utf-8-sig"))
+        version = int(entries["format_version"])
         if version <= FORMAT_VERSION:
-            manifest |= {key: dict(manifest[key]) for key in ("config", *tables)}
+            entries |= {key: dict(entries[key]) for key in ("config", *tables)}
+            entries = migrate.migrate_manifest(entries, version)
     except (OSError, ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
         raise InputError(f"{path} is damaged: {error!r}") from None
     if version > FORMAT_VERSION:
         raise InputError(f"{path} has format version {version}, newer than {FORMAT_VERSION}: upgrade htc-gym")
-    if version <= 2:
-        manifest["config"] = _FORMAT_2_SETTINGS | manifest["config"]
-    if version == 1:
-        manifest["config"] = _FORMAT_1_SETTINGS | manifest["config"]
-    return validate(TrainConfig, manifest["config"], f"{path} is damaged or from a newer htc-gym"), manifest
+    config = validate(TrainConfig, entries["config"], f"{path} is damaged or from a newer htc-gym")
+    return Manifest(config, version, entries)
 
 
 def read_run(folder: Path) -> SavedRun:
+    """Read a finished run of any format, after checking each file against its checksum."""
     if is_unfinished(folder):
         raise InputError(f"{folder} is an unfinished run. Finish it with its `htc-gym train` command and --resume")
     if not is_finished(folder):
         cause = "it has no run.json, so it is not a finished run" if folder.is_dir() else "no such run folder"
         raise InputError(f"{folder}: {cause}")
-    config, manifest = read_manifest(folder / "run.json", "results", "sha256")
-    has_hashes, has_documents = (name in manifest["sha256"] for name in (_TRAINED_ON_FILE, _DOCUMENT_FILES[0]))
-    for name in _FILES + (_TRAINED_ON_FILE,) * has_hashes + _DOCUMENT_FILES * has_documents:
-        if not (folder / name).is_file() or digest(folder / name) != manifest["sha256"].get(name):
-            raise InputError(f"{folder / name} is missing or damaged: it does not match its checksum in run.json")
-    if has_hashes:
-        manifest["results"][TRAINED_ON] = (folder / _TRAINED_ON_FILE).read_bytes()
+    config, version, entries = read_manifest(folder / "run.json", "results", "sha256")
+    checksums = entries["sha256"]
+    _require_intact(folder, _FILES, checksums)
+
     taxonomy = load_taxonomy(folder / "taxonomy.tsv")
-    taxonomy.derived = bool(manifest.get("derived_taxonomy"))
-    encoder, agent = load_state(folder, "encoder"), load_state(folder, "agent")
-    version = int(manifest["format_version"])
-    encoder = migrate_encoders(migrate_evidence(encoder, config, version), config, version)
-    agent = migrate_agents(migrate.agent_state(agent, version), config, version)
-    documents = load_state(folder, "documents") if has_documents else None
-    return SavedRun(config, taxonomy, encoder, agent, manifest["results"], documents)
+    taxonomy.derived = bool(entries.get("derived_taxonomy"))
+    trained_on = None
+    if _TRAINED_ON_FILE in checksums:
+        _require_intact(folder, [_TRAINED_ON_FILE], checksums)
+        trained_on = np.fromfile(folder / _TRAINED_ON_FILE, "<u8")
+    documents = None
+    if _DOCUMENT_FILES[0] in checksums:
+        _require_intact(folder, _DOCUMENT_FILES, checksums)
+        documents = KeptDocuments(migrate.migrate_documents(load_state(folder, "documents"), version), taxonomy)
+
+    encoder = migrate_encoders(migrate_evidence(load_state(folder, "encoder"), config, version), config, version)
+    agent = migrate_agents(migrate.migrate_model(load_state(folder, "agent"), version), config, version)
+    damaged = f"{folder / 'run.json'} is damaged"
+    data_info = validate(DataInfo, entries["results"], damaged)
+    results = validate(Results, entries["results"], damaged)
+    return SavedRun(config, taxonomy, encoder, agent, data_info, results, trained_on, documents)
+
+
+def _require_intact(folder: Path, names: Sequence[str], checksums: dict[str, str]) -> None:
+    for name in names:
+        if not (folder / name).is_file() or digest(folder / name) != checksums.get(name):
+            raise InputError(f"{folder / name} is missing or damaged: it does not match its checksum in run.json")
 
 
 def digest(path: Path) -> str:

@@ -36,14 +36,21 @@ def require_not_input(out: Path | None, inputs: Iterable[Path]) -> None:
     if written is None or stat.S_ISCHR(written.st_mode) or stat.S_ISSOCK(written.st_mode):
         return
     for source in inputs:
-        if (read := _status(sys.stdin if source == STDIN else source)) is None:
-            continue
-        # An empty file in an input folder may be one that the shell has just made for the output.
-        inside = map(_status, source.glob("*")) if stat.S_ISDIR(read.st_mode) and written.st_size else []
-        is_same = any(status and is_same_file(status, written) for status in (read, *inside))
-        if is_same or (out is not None and source != STDIN and _overlap(out, source)):
+        if _holds_file(source, written) or _overlap(out, source):
             name = "standard input" if source == STDIN else source
             raise InputError(f"{out or 'standard output'} is the input ({name}), and would be lost. Write elsewhere")
+
+
+def _holds_file(source: Path, written: os.stat_result) -> bool:
+    """Whether an input is the file that would be written, or a folder with that file in it under any name."""
+    read = _status(sys.stdin if source == STDIN else source)
+    if read is None:
+        return False
+    statuses: list[os.stat_result | None] = [read]
+    # An empty file in an input folder may be one that the shell has just made for the output.
+    if stat.S_ISDIR(read.st_mode) and written.st_size:
+        statuses += map(_status, source.glob("*"))
+    return any(is_same_file(status, written) for status in statuses if status is not None)
 
 
 def is_study_results(path: Path) -> bool:
@@ -54,14 +61,20 @@ def is_study_results(path: Path) -> bool:
         return file.read(100).lstrip(b"{ \r\n").startswith(b'"htc_gym_version"')
 
 
-def _overlap(out: Path, source: Path) -> bool:
-    out, source = (Path(os.path.realpath(path)) for path in (out, source))
+def _overlap(out: Path | None, source: Path) -> bool:
+    """Whether either path lies within the other."""
+    if out is None or source == STDIN or _status(source) is None:
+        return False
+    out = Path(os.path.realpath(out))
+    source = Path(os.path.realpath(source))
     return out.is_relative_to(source) or source.is_relative_to(out)
 
 
 def _status(file: Path | IO | None) -> os.stat_result | None:
     """The status of a path or of an open file. None if it cannot be reached, or is a stream in memory."""
+    if file is None:
+        return None
     try:
-        return None if file is None else file.stat() if isinstance(file, Path) else os.fstat(file.fileno())
+        return file.stat() if isinstance(file, Path) else os.fstat(file.fileno())
     except (OSError, ValueError):
         return None

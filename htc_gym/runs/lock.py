@@ -34,14 +34,16 @@ def locked(folder: Path) -> Iterator[None]:
             refusal = f"{folder} already exists and is not an empty folder. Nothing was changed: choose another"
         except OSError as error:
             refusal = f"{folder} cannot be created or written to: {error.strerror}"
-        if refusal := gather(refusal)[0]:
+        refusal = gather(refusal)[0]  # The main process decides for all.
+        if refusal:
             raise InputError(refusal)
         yield
 
 
 def _acquire(folder: Path, cleanup: ExitStack) -> None:
-    for missing in [path for path in (*reversed(folder.parents), folder) if not path.exists()]:
-        cleanup.callback(_remove_if_empty, missing)
+    for path in (*reversed(folder.parents), folder):
+        if not path.exists():
+            cleanup.callback(_remove_if_empty, path)
     folder.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
     cleanup.enter_context(FileLock(folder / LOCK, mode=PRIVATE_FILE, blocking=False))
     # The file goes while it is still locked, since filelock rejects a lock on a deleted file.

@@ -11,6 +11,7 @@ from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import Corpus
 from htc_gym.io.output import PRIVATE_FOLDER, write_atomically
 from htc_gym.runs import folder
+from htc_gym.runs.migrate import FORMAT_VERSION
 from htc_gym.runs.taxonomy_file import load_taxonomy
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError
@@ -24,27 +25,29 @@ def begin(out: Path, config: TrainConfig, corpus: Corpus, sources: Mapping[str, 
     """Record the run's settings and the hashes of its data and other sources, or when resuming check the data."""
     path = folder.settings_file(out)
     if path.exists():
-        require_same_data(out, folder.read_manifest(path)[1].get("corpus"), corpus)
+        require_same_data(out, folder.read_manifest(path).entries.get("corpus"), corpus)
     if _has_checkpoints(out):
         return
     if not folder.is_unfinished(out):
         folder.create(out)
     path.parent.mkdir(PRIVATE_FOLDER, exist_ok=True)
-    note = {
-        "format_version": folder.FORMAT_VERSION,
+    manifest = {
+        "format_version": FORMAT_VERSION,
         "config": config.model_dump(mode="json"),
         "corpus": corpus.fingerprint,
         "label_texts": _label_texts_digest(corpus.taxonomy),
         "sources": sources,
     }
-    write_atomically(path, json.dumps(note, indent=2).encode())
+    write_atomically(path, json.dumps(manifest, indent=2).encode())
 
 
 def recorded_sources(out: Path) -> dict[str, Any]:
     """The hashes of the sources that the run in `out` has learned from. Until its first checkpoint there are none."""
     if folder.is_finished(out):
-        return folder.read_manifest(out / "run.json", "results")[1]["results"].get("sources", {})
-    return folder.read_manifest(folder.settings_file(out))[1].get("sources", {}) if _has_checkpoints(out) else {}
+        return folder.read_manifest(out / "run.json", "results").entries["results"].get("sources", {})
+    if not _has_checkpoints(out):
+        return {}
+    return folder.read_manifest(folder.settings_file(out)).entries.get("sources", {})
 
 
 def require_same_data(out: Path, fingerprint: object, corpus: Corpus) -> None:
@@ -59,13 +62,15 @@ def require_same_data(out: Path, fingerprint: object, corpus: Corpus) -> None:
 
 def resumed_settings(out: Path, asked: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that the run in `out` began with. `asked` may repeat them, and it is an error to change one."""
-    path = out / "run.json" if folder.is_finished(out) else folder.settings_file(out)
+    path = _manifest_file(out)
     if not path.exists():
         return dict(asked)
-    config = folder.read_manifest(path)[0]
-    stored, wanted = config.model_dump(mode="json"), validate(TrainConfig, asked).model_dump(mode="json")
-    # A refitted run holds the epochs that dev chose, and not those that it began with.
-    free = (*_MAY_CHANGE, "epochs", "rl_epochs") if config.refit and folder.is_finished(out) else _MAY_CHANGE
+    config = folder.read_manifest(path).config
+    stored = config.model_dump(mode="json")
+    wanted = validate(TrainConfig, asked).model_dump(mode="json")
+    free = set(_MAY_CHANGE)
+    if config.refit and folder.is_finished(out):
+        free |= {"epochs", "rl_epochs"}  # It holds the epochs that dev chose, and not those that it began with.
     for key in asked:
         if key not in free and merge(stored, {key: wanted[key]})[key] != stored[key]:
             raise InputError(
@@ -80,12 +85,15 @@ def _label_texts_digest(taxonomy: Taxonomy) -> str:
 
 
 def _recorded_label_texts(out: Path) -> str | None:
-    """None for a run that did not record them: one of format 1, or an unfinished one of release 0.2.0."""
-    if not folder.is_finished(out):
-        return folder.read_manifest(folder.settings_file(out))[1].get("label_texts")
-    if folder.read_manifest(out / "run.json")[1]["format_version"] == 1:
-        return None
+    """None for a run that does not know them. A finished run has the texts themselves, in its taxonomy."""
+    entries = folder.read_manifest(_manifest_file(out)).entries
+    if "label_texts" in entries:
+        return entries["label_texts"]
     return _label_texts_digest(load_taxonomy(out / "taxonomy.tsv"))
+
+
+def _manifest_file(out: Path) -> Path:
+    return out / "run.json" if folder.is_finished(out) else folder.settings_file(out)
 
 
 def _has_checkpoints(out: Path) -> bool:

@@ -58,7 +58,8 @@ def _read_arrays(path: Path) -> dict[str, np.ndarray]:
     arrays = {}
     # `safe_open` checks that the header fits the file, so a damaged one cannot ask for a huge array.
     with path.open("rb") as file, safe_open(path, "numpy"):
-        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        header_size = int.from_bytes(file.read(8), "little")
+        header = json.loads(file.read(header_size))
         start = file.tell()
         for key, entry in header.items():
             array = np.empty(entry["shape"], _dtype_named(entry["dtype"]))
@@ -75,10 +76,13 @@ def _write_arrays(path: Path, arrays: dict[str, np.ndarray]) -> None:
     `save_file` cannot write into the draft that keeps the old file's permissions.
     """
     # The widest types come first, so that every array is aligned.
-    ordered, header, end = sorted(arrays.items(), key=lambda item: -item[1].itemsize), {}, 0
+    ordered = sorted(arrays.items(), key=lambda item: -item[1].itemsize)
+    header = {}
+    start = 0
     for key, array in ordered:
-        kind = _type_name(array.dtype)
-        header[key] = {"dtype": kind, "shape": array.shape, "data_offsets": [end, end := end + array.nbytes]}
+        end = start + array.nbytes
+        header[key] = {"dtype": _type_name(array.dtype), "shape": array.shape, "data_offsets": [start, end]}
+        start = end
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
     with replacing(path) as file:
@@ -92,7 +96,11 @@ def _type_name(dtype: np.dtype) -> str:
 
 
 def _dtype_named(name: str) -> np.dtype:
-    return np.dtype(bool if name == "BOOL" else f"<{name[0].lower()}{int(name[1:]) // 8}")
+    if name == "BOOL":
+        return np.dtype(bool)
+    kind = name[0].lower()
+    bits = int(name[1:])
+    return np.dtype(f"<{kind}{bits // 8}")
 
 
 def _checksum(arrays: dict[str, np.ndarray]) -> np.ndarray:
@@ -123,6 +131,8 @@ def _restore_arrays(structure: bytes, arrays: dict[str, np.ndarray]) -> State:
     def put_back(value: dict[str, Any]) -> Any:
         if "$csr" in value:
             return sparse.csr_array(tuple(value["$csr"]), shape=tuple(value["shape"]))
-        return arrays[value["$array"]] if "$array" in value else value
+        if "$array" in value:
+            return arrays[value["$array"]]
+        return value
 
     return json.loads(structure, object_hook=put_back)

@@ -14,19 +14,21 @@ from htc_gym.utils.errors import InputError
 def dump_taxonomy(taxonomy: Taxonomy) -> bytes:
     """Write a row for each edge. A label's first row describes it, and is repeated for each further alias."""
     aliases = defaultdict(list)
-    for alias, label in taxonomy.aliases.items():
-        aliases[label].append(alias)
-    undescribed = {
-        label: (description, _join_synonyms(synonyms))
-        for label, description, synonyms in zip(taxonomy.labels, taxonomy.descriptions, taxonomy.synonyms, strict=True)
-    }
+    for alias, label_id in taxonomy.aliases.items():
+        aliases[label_id].append(alias)
+    table = io.StringIO()
     # Every cell is quoted, because csv would otherwise leave a lone carriage return unquoted.
-    writer = csv.writer(table := io.StringIO(), delimiter="\t", lineterminator="\n", quoting=csv.QUOTE_ALL)
+    writer = csv.writer(table, delimiter="\t", lineterminator="\n", quoting=csv.QUOTE_ALL)
     writer.writerow(["parent", "child", "name", "alias", "description", "synonyms"])
+    described = set()
     for parent, child in taxonomy.edges:
-        name = taxonomy.names[taxonomy.index[child]]
+        label = taxonomy.index[child]
         for alias in aliases.pop(child, [""]):
-            writer.writerow([parent, child, name, alias, *undescribed.pop(child, ("", ""))])
+            texts = ["", ""]
+            if label not in described:
+                texts = [taxonomy.descriptions[label], _join_synonyms(taxonomy.synonyms[label])]
+                described.add(label)
+            writer.writerow([parent, child, taxonomy.names[label], alias, *texts])
     return table.getvalue().encode()
 
 
@@ -40,7 +42,7 @@ def load_taxonomy(path: Path) -> Taxonomy:
             [(row["parent"], row["child"]) for row in rows],
             names={row["child"]: row["name"] for row in rows},
             aliases={row["alias"]: row["child"] for row in rows if row["alias"]},
-            # A run of format 1 lacks these two columns.
+            # These two columns are optional.
             descriptions={row["child"]: row["description"] for row in rows if row.get("description")},
             synonyms={row["child"]: _split_synonyms(row["synonyms"]) for row in rows if row.get("synonyms")},
         )

@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from htc_gym.model.grounds import TriageContext
-from htc_gym.model.triage import PredictOptions
+from htc_gym.model.options import PredictOptions
 from htc_gym.server.labels import Labels
 from htc_gym.server.served import NextQuestion, ServedModel
 from htc_gym.server.store import Document, Step, Work
@@ -54,7 +53,7 @@ def after_confirming(labels: Labels, document: Document, chosen: Iterable[str]) 
 
 def _is_sure(served: ServedModel, labels: Labels, scores: dict[str, float]) -> bool:
     """A few noes can leave a parent that is certain, but under which no document is ever filed."""
-    is_deep_enough = all(TriageContext.of(served.model).filing[labels.deepest(scores)])
+    is_deep_enough = all(served.model.assignable_labels[labels.deepest(scores)])
     return is_deep_enough and min(scores.values(), default=0) >= _SURE
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from htc_gym.corpus import Documents
-from htc_gym.model.triage import PredictOptions
+from htc_gym.model.options import PredictOptions
 from htc_gym.server import limits
 from htc_gym.server.errors import Busy
 

@@ -6,12 +6,10 @@ from typing import Any, Literal, NamedTuple
 
 from htc_gym.corpus import Documents
 from htc_gym.model.model import Model
-from htc_gym.model.triage import PredictOptions, predictions
-from htc_gym.review.interviewer import interviewer_for, terms_for
+from htc_gym.model.options import PredictOptions
 from htc_gym.review.questions import Review, start_reviews
 from htc_gym.server.errors import describe_failure
 from htc_gym.server.store import Document
-from htc_gym.training.retrain import borrow_beliefs
 
 _REMEMBERED = 512
 
@@ -33,7 +31,7 @@ class ServedModel:
     """
 
     def __init__(self, model: Model, run: str, version: int, original: "ServedModel | None" = None) -> None:
-        self.model, self.version, self.key, self.terms = model, version, f"{run}/{version}", terms_for(model)
+        self.model, self.version, self.key, self.terms = model, version, f"{run}/{version}", model.interviewers.terms()
         self.questions: Literal["preparing", "ready", "none"] = "preparing"
         self.why_no_questions: str | None = None
         self._original = original
@@ -44,16 +42,17 @@ class ServedModel:
 
     def predict(self, documents: Documents, options: PredictOptions, always_flag: bool = False) -> list[dict[str, Any]]:
         with self._encoding:
-            return list(predictions(self.model, documents, options, always_flag))
+            return list(self.model.predict(documents, options, always_flag))
 
     def prepare_questions(self) -> None:
         """On a run that was trained without `ask`, this can take as long as training did."""
         with self._preparation:
             if self.questions == "preparing":
                 try:
-                    if self._original is not None and not self.model.results["update"]["retrained"]:
+                    update = self.model.results.update
+                    if self._original is not None and update is not None and not update.retrained:
                         self._borrow_beliefs(self._original)
-                    interviewer_for(self.model, self.terms.error)
+                    self.model.interviewers.for_error(self.terms.error)
                     self.questions = "ready"
                 except Exception as error:
                     self.why_no_questions, self.questions = describe_failure(error), "none"
@@ -88,7 +87,7 @@ class ServedModel:
 
     def _borrow_beliefs(self, original: "ServedModel") -> None:
         original.prepare_questions()
-        borrow_beliefs(self.model, original.model)
+        self.model.interviewers.borrow(original.model.interviewers)
 
 
 def _remember(memory: dict, key: tuple, value: Any) -> None:

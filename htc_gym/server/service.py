@@ -8,7 +8,7 @@ from typing import Self
 from htc_gym.corpus import Documents
 from htc_gym.io.options import ReadOptions
 from htc_gym.io.output import PRIVATE_FOLDER, close_to_others
-from htc_gym.model.triage import PredictOptions
+from htc_gym.model.options import PredictOptions
 from htc_gym.runs.folder import require_outside_runs
 from htc_gym.server.batching import Batcher, Predictions
 from htc_gym.server.erasing import erase_job, versions_taught_by

@@ -7,8 +7,8 @@ from itertools import accumulate
 from typing import Any
 
 from htc_gym.corpus import Documents
-from htc_gym.model.thresholds import CannotPromise
-from htc_gym.model.triage import PredictOptions
+from htc_gym.model.options import PredictOptions
+from htc_gym.model.promises import CannotPromise
 from htc_gym.server.errors import describe_failure
 from htc_gym.server.served import ServedModel
 from htc_gym.server.store import Document, Job, Store

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 from htc_gym.encoders.cache import read_only_cache
 from htc_gym.model.model import Model
 from htc_gym.review.diff import diff_models
-from htc_gym.review.interviewer import interviewer_for, terms_for
+from htc_gym.runs.results import UpdateCheck
 from htc_gym.server.errors import describe_failure
 from htc_gym.server.store import Document
 from htc_gym.training.feedback import Feedback
-from htc_gym.training.safeguard import Comparison, compare
+from htc_gym.training.safeguard import compare, is_clearly_worse, refusal
 from htc_gym.training.update import update_model
 from htc_gym.utils.errors import InputError
 
@@ -92,26 +92,27 @@ def _end_with_server(pipe: Connection) -> None:
     os._exit(0)
 
 
-def _require_no_worse(check: Comparison | None) -> None:
-    if check and check.is_clearly_worse:
-        raise check.refusal("Look over the latest answers")
+def _require_no_worse(check: UpdateCheck | None) -> None:
+    if is_clearly_worse(check):
+        raise refusal(check, "Look over the latest answers")
 
 
 def _update(order: Order) -> dict[str, Any]:
     run = order.run.load()
     with read_only_cache():  # An entry would keep a job's texts after the job is deleted.
         updated = update_model(run, feedback_from(order.answered), allow_worse=True)
-    check = updated.results["update"]["check"]
-    _require_no_worse(check and Comparison(**check))
+    report = updated.results.update
+    assert report is not None
+    _require_no_worse(report.check)
     # The update starts from the run, so it has not yet been compared with the version that it would replace.
     in_use = run
     if order.in_use != order.run:
         in_use = order.in_use.load()
         _require_no_worse(compare(in_use, updated))
     updated.save(order.out)
-    if updated.results["update"]["retrained"]:
+    if report.retrained:
         with suppress(InputError):  # This fills the cache for the server. Not every run can ask.
-            interviewer_for(updated, terms_for(updated).error)
+            updated.interviewers.for_error(updated.interviewers.terms().error)
     changes, taxonomy = diff_models(in_use, updated, Document.join(order.sample)), updated.taxonomy
     names = dict(zip(taxonomy.labels, taxonomy.names, strict=True))
     shown = {label for example in changes["examples"] for label in (*example["gained"], *example["lost"])}
@@ -119,8 +120,8 @@ def _update(order: Order) -> dict[str, Any]:
         "jobs": sorted({each.job for each in order.answered}),
         "documents": len(order.answered),
         "confirmed": sum(each.work.confirmed for each in order.answered),
-        "held_out": updated.results["update"]["held_out"],
-        "scores": {key: updated.results["update"][key] for key in ("before", "after")},
+        "held_out": report.held_out,
+        "scores": {"before": report.before, "after": report.after},
         "changes": changes | {"labels": changes["labels"][:_LABELS_IN_REPORT]},
         "names": {label: names[label] for label in sorted(shown)},
     }

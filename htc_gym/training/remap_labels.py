@@ -1,9 +1,10 @@
-"""Carrying a run's documents and corrections over to a taxonomy that has changed."""
+"""Following a change of taxonomy: what became of each label, and a run's documents and corrections in the new ones."""
 
 import os
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,21 +13,25 @@ from scipy import sparse
 
 from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import SPLITS, Corpus, Documents, Split
-from htc_gym.evidence.encoder import EvidenceEncoder
+from htc_gym.evidence import EvidenceEncoder
 from htc_gym.io.label_map import read_label_map
 from htc_gym.model.corrections import Corrections
 from htc_gym.taxonomy import PATH_SEPARATOR, Taxonomy, indicator, marked, path_to
 from htc_gym.utils.errors import InputError, suggest
 from htc_gym.utils.progress import list_first_few, log
 
+_MAX_SUGGESTION_CANDIDATES = 5000
+# A part of a split label stays possible for a document unless another is over four times as likely.
+_MIN_SHARE_OF_BEST = 0.25
+_MAX_COPIES = 8
 
-# JOINED What became of each label between two versions of a taxonomy.
+
 class LabelChanges:
     """Follows each old label by the map, else by its id, else by its name below a parent that has been followed.
 
     Args:
         mapping: A file with the columns `old` and `new`, a dict from old labels to new ones, or None.
-        in_use: Bool `(old labels,)`: those that have documents at or below them.
+        old_counts: `(old labels,)`: the number of documents at or below each.
 
     Attributes:
         successors: For each old label, the new ones. There are none if it was removed, and several if it was split.
@@ -35,16 +40,23 @@ class LabelChanges:
         InputError: If the map names an unknown label, or a label in use has vanished and is not in the map.
     """
 
-    def __init__(self, old: Taxonomy, new: Taxonomy, mapping: Any, in_use: np.ndarray) -> None:
-        self.old, self.new, mapped = old, new, _resolve(mapping, old, new)
+    def __init__(self, old: Taxonomy, new: Taxonomy, mapping: Any, old_counts: np.ndarray) -> None:
+        self.old = old
+        self.new = new
+        self.old_counts = old_counts
         self.successors: list[list[int]] = [[] for _ in old.labels]
+        mapped = _resolve_map(mapping, old, new)
         vanished = []
-        for label in np.argsort(old.levels, kind="stable").tolist():
-            self.successors[label] = mapped[label] if label in mapped else self._follow(label)
-            if not self.successors[label] and label not in mapped and in_use[label]:
+        for label in _parents_first(old):
+            if label in mapped:
+                self.successors[label] = mapped[label]
+                continue
+            self.successors[label] = self._follow(label)
+            if not self.successors[label] and old_counts[label]:
                 vanished.append(old.labels[label])
         if vanished:
-            nearest = suggest(vanished[0], [label for label in new.labels if label not in old.index][:5000])
+            added = [label for label in new.labels if label not in old.index]
+            nearest = suggest(vanished[0], added[:_MAX_SUGGESTION_CANDIDATES])
             raise InputError(
                 f"{len(vanished)} label(s) with documents are not in the new taxonomy: {list_first_few(vanished)}."
                 f"{nearest} Say what became of each in a map with the columns old and new. A blank new removes a label"
@@ -52,170 +64,236 @@ class LabelChanges:
 
     def direct(self) -> sparse.csr_array:
         """Return bool `(old, new)`: each label's successor, unless it has none or several."""
-        return indicator([found if len(found) == 1 else [] for found in self.successors], len(self.new))
+        return indicator([labels if len(labels) == 1 else [] for labels in self.successors], len(self.new))
 
     def certain(self) -> sparse.csr_array:
         """Return bool `(old, new)`, closed over ancestors: all that is sure of a document under each old label.
 
         A removed label leaves its documents to its parents. Of a split one, only what its parts share is sure.
         """
-        found: list[set[int]] = [set() for _ in self.old.labels]
-        for label in np.argsort(self.old.levels, kind="stable").tolist():
-            if successors := self.successors[label]:
-                found[label] = set.intersection(*(set(marked(self.new.lineage, one)) for one in successors))
+        certain: list[set[int]] = [set() for _ in self.old.labels]
+        for label in _parents_first(self.old):
+            lineages = [set(marked(self.new.lineage, successor)) for successor in self.successors[label]]
+            if lineages:
+                certain[label] = set.intersection(*lineages)
             else:
-                found[label] = set().union(*(found[parent] for parent in marked(self.old.parents, label)))
-        return indicator([sorted(labels) for labels in found], len(self.new))
+                for parent in marked(self.old.parents, label):
+                    certain[label] |= certain[parent]
+        return indicator([sorted(labels) for labels in certain], len(self.new))
 
     def splits(self) -> dict[int, list[int]]:
-        return {label: found for label, found in enumerate(self.successors) if len(found) > 1}
+        """Return the parts of each old label that was split."""
+        return {label: parts for label, parts in enumerate(self.successors) if len(parts) > 1}
 
     def renamed(self) -> dict[str, str]:
         """Return the new id of each label whose id has changed, and which was neither merged nor split."""
-        alone = [(label, one) for one, labels in self._sources().items() for label in labels if len(labels) == 1]
-        pairs = [(self.old.labels[old], self.new.labels[new]) for old, new in alone if len(self.successors[old]) == 1]
-        return {old: new for old, new in pairs if old != new}
+        renamed = {}
+        for label, successors in enumerate(self.successors):
+            if len(successors) != 1 or len(self._predecessors[successors[0]]) != 1:
+                continue
+            old_id = self.old.labels[label]
+            new_id = self.new.labels[successors[0]]
+            if old_id != new_id:
+                renamed[old_id] = new_id
+        return renamed
 
-    def describe(self, counts: np.ndarray) -> list[dict[str, Any]]:
-        """Return what happened to each label that changed. `counts` are the old labels' numbers of documents."""
-        old, new, sources, changes = self.old, self.new, self._sources(), []
-        for label, found in enumerate(self.successors):
-            if len(found) != 1:
-                kinds = ["split" if found else "removed"]
-            elif len(sources[found[0]]) > 1:
-                kinds = ["merged"] * (old.labels[label] != new.labels[found[0]])
-            else:
-                parents = {one for parent in marked(old.parents, label) for one in self.successors[parent] or [-1]}
-                now = set(marked(new.parents, found[0]))
-                is_moved = not now <= parents or len(now) != len(marked(old.parents, label))
-                is_renamed = old.names[label] != new.names[found[0]]
-                is_renamed |= not is_moved and old.labels[label] != new.labels[found[0]]
-                kinds = ["renamed"] * is_renamed + ["moved"] * is_moved
-            if kinds:
-                shown = {"old": _path(old, label), "new": [_path(new, one) for one in found]}
-                changes.append({"change": " and ".join(kinds), **shown, "documents": int(counts[label])})
-        added = [label for label in range(len(new)) if label not in sources]
-        return changes + [{"change": "added", "old": None, "new": [_path(new, one)], "documents": 0} for one in added]
+    def describe(self) -> list[dict[str, Any]]:
+        """Return what happened to each label that changed."""
+        changes = []
+        for label, successors in enumerate(self.successors):
+            kind = self._kind_of_change(label)
+            if kind:
+                new_paths = [_path(self.new, successor) for successor in successors]
+                documents = int(self.old_counts[label])
+                changes.append(
+                    {"change": kind, "old": _path(self.old, label), "new": new_paths, "documents": documents}
+                )
+        for label in range(len(self.new)):
+            if label not in self._predecessors:
+                changes.append({"change": "added", "old": None, "new": [_path(self.new, label)], "documents": 0})
+        return changes
+
+    def _kind_of_change(self, label: int) -> str:
+        """Return what happened to an old label, or "" if nothing did."""
+        successors = self.successors[label]
+        if not successors:
+            return "removed"
+        if len(successors) > 1:
+            return "split"
+        (successor,) = successors
+        has_new_id = self.old.labels[label] != self.new.labels[successor]
+        if len(self._predecessors[successor]) > 1:
+            return "merged" if has_new_id else ""
+
+        old_parents = marked(self.old.parents, label)
+        new_parents = set(marked(self.new.parents, successor))
+        followed_parents = set().union(*(self.successors[parent] for parent in old_parents))
+        is_moved = not new_parents <= followed_parents or len(new_parents) != len(old_parents)
+        has_new_name = self.old.names[label] != self.new.names[successor]
+        if is_moved:
+            return "renamed and moved" if has_new_name else "moved"
+        return "renamed" if has_new_name or has_new_id else ""
 
     def _follow(self, label: int) -> list[int]:
         """Where ids are paths, renaming or moving a parent changes the ids of all the labels below it."""
-        old, new = self.old, self.new
-        if old.labels[label] in new.index:
-            return [new.index[old.labels[label]]]
-        parents = [one for parent in marked(old.parents, label) for one in self.successors[parent]]
-        paths = {f"{new.labels[parent]}{PATH_SEPARATOR}{old.names[label]}" for parent in parents}
-        return sorted(new.index[path] for path in paths if path in new.index)
+        if self.old.labels[label] in self.new.index:
+            return [self.new.index[self.old.labels[label]]]
+        paths = set()
+        for old_parent in marked(self.old.parents, label):
+            for parent in self.successors[old_parent]:
+                paths.add(f"{self.new.labels[parent]}{PATH_SEPARATOR}{self.old.names[label]}")
+        return sorted(self.new.index[path] for path in paths if path in self.new.index)
 
-    def _sources(self) -> dict[int, list[int]]:
-        sources = defaultdict(list)
-        for label, found in enumerate(self.successors):
-            for one in found:
-                sources[one].append(label)
-        return sources
-
-
-def _resolve(mapping: Any, old: Taxonomy, new: Taxonomy) -> dict[int, list[int]]:
-    if isinstance(mapping, str | os.PathLike):
-        pairs = read_label_map(Path(mapping))
-    elif mapping is None or isinstance(mapping, Mapping):
-        listed = {key: value if isinstance(value, list | tuple) else [value] for key, value in (mapping or {}).items()}
-        pairs = [
-            ("the map", str(key), "" if one is None else str(one)) for key in listed for one in listed[key] or [""]
-        ]
-    else:
-        raise InputError(f"a map is a file or a dict from old labels to new ones, not {mapping!r:.60}")
-    found: dict[int, set[int | None]] = defaultdict(set)
-    for place, before, after in pairs:
-        label = _find(old, before, f"{place}: in the old taxonomy")
-        # A cell may list the parts of a split label, as a cell of a document's labels does.
-        parts = [after] if not after or new.matches(after) else after.split("|")
-        found[label] |= {_find(new, part.strip(), f"{place}: in the new taxonomy") if part else None for part in parts}
-        if None in found[label] and len(found[label]) > 1:
-            raise InputError(f"{place}: {before!r} is both removed and mapped to a new label")
-    return {label: sorted(one for one in targets if one is not None) for label, targets in found.items()}
+    @cached_property
+    def _predecessors(self) -> dict[int, list[int]]:
+        """The old labels that lead to each new one. An added label is no key."""
+        predecessors = defaultdict(list)
+        for label, successors in enumerate(self.successors):
+            for successor in successors:
+                predecessors[successor].append(label)
+        return dict(predecessors)
 
 
-def _find(taxonomy: Taxonomy, label: str, place: str) -> int:
-    try:
-        return taxonomy.find(label)
-    except InputError as error:
-        raise InputError(f"{place}, {error}") from None
+def _parents_first(taxonomy: Taxonomy) -> list[int]:
+    return np.argsort(taxonomy.levels, kind="stable").tolist()
 
 
 def _path(taxonomy: Taxonomy, label: int) -> str:
     """Return a label's path of names, with its id if that says more."""
     path = PATH_SEPARATOR.join(taxonomy.names[step] for step in path_to(taxonomy, label))
-    return path if taxonomy.labels[label] in (path, taxonomy.names[label]) else f"{path} ({taxonomy.labels[label]})"
+    if taxonomy.labels[label] in (path, taxonomy.names[label]):
+        return path
+    return f"{path} ({taxonomy.labels[label]})"
 
 
-# A part stays open for a document unless another is over four times as likely.
-_LEAST_SHARE_OF_BEST = 0.25
-_MOST_COPIES = 8
+def _resolve_map(mapping: Any, old: Taxonomy, new: Taxonomy) -> dict[int, list[int]]:
+    """Return the successors of each old label that the user's map names."""
+    targets: dict[int, set[int]] = {}
+    removed = set()
+    for source, old_cell, new_cell in _map_rows(mapping):
+        label = _find(old, old_cell, f"{source}: in the old taxonomy")
+        targets.setdefault(label, set())
+        # A cell may list the parts of a split label, as a cell of a document's labels does.
+        parts = [new_cell] if not new_cell or new.matches(new_cell) else new_cell.split("|")
+        for part in parts:
+            if part:
+                targets[label].add(_find(new, part.strip(), f"{source}: in the new taxonomy"))
+            else:
+                removed.add(label)
+        if label in removed and targets[label]:
+            raise InputError(f"{source}: {old_cell!r} is both removed and mapped to a new label")
+    return {label: sorted(successors) for label, successors in targets.items()}
 
 
-def refile(corpus: Corpus, changes: LabelChanges, examples: Split | None, config: TrainConfig) -> Corpus:
+def _map_rows(mapping: Any) -> list[tuple[str, str, str]]:
+    """Return where each row of a map comes from, its old label, and its new one or "" for a removal."""
+    if mapping is None:
+        return []
+    if isinstance(mapping, str | os.PathLike):
+        return read_label_map(Path(mapping))
+    if not isinstance(mapping, Mapping):
+        raise InputError(f"a map is a file or a dict from old labels to new ones, not {mapping!r:.60}")
+    rows = []
+    for old_label, value in mapping.items():
+        new_labels = value if isinstance(value, list | tuple) else [value]
+        for new_label in new_labels or [None]:
+            new_cell = "" if new_label is None else str(new_label)
+            rows.append(("the map", str(old_label), new_cell))
+    return rows
+
+
+def _find(taxonomy: Taxonomy, label: str, source: str) -> int:
+    try:
+        return taxonomy.find(label)
+    except InputError as error:
+        raise InputError(f"{source}, {error}") from None
+
+
+def remap_corrections(corrections: Corrections, changes: LabelChanges) -> Corrections:
+    """Return the corrections in the new labels, as far as they still hold."""
+    if not len(corrections):
+        return corrections
+    old_deepest = changes.old.deepest(corrections.yes)
+    yes = changes.new.close(old_deepest @ changes.certain())
+
+    # A no still holds for a new label only if all the old labels that now lie under it were denied.
+    successors = indicator(changes.successors, len(changes.new))
+    lies_under = changes.new.close(successors).astype(np.int32)
+    all_denied = (corrections.no @ changes.old.lineage.T).astype(np.int32) @ lies_under
+    all_denied.data = all_denied.data == lies_under.sum(axis=0)[all_denied.indices]
+    no = sparse.csr_array(all_denied.astype(bool).multiply(corrections.no @ successors) > yes)
+
+    has_split_label = old_deepest @ np.array([len(parts) > 1 for parts in changes.successors])
+    lost_all = (yes.sum(axis=1) == 0) & (old_deepest.sum(axis=1) > 0)
+    return replace(corrections, yes=yes, no=no, complete=corrections.complete & ~has_split_label & ~lost_all)
+
+
+def remap_corpus(corpus: Corpus, changes: LabelChanges, examples: Split, config: TrainConfig) -> Corpus:
     """Return the corpus in the new labels. A document that has lost all its labels is unlabelled again.
 
     A split label's training documents are shared out by a guess, which `examples` in the new labels improve. Where the
     guess leaves several parts open, the document is repeated with each, which teaches the model just that doubt. A
     guess is no gold to be scored against, so that label's dev and test documents become unlabelled.
     """
-    certain, splits, unlabelled = changes.certain(), {}, [corpus.unlabelled_documents]
+    certain = changes.certain()
+    splits = []
+    unlabelled = [corpus.unlabelled_documents] if corpus.unlabelled_documents else []
     for name in SPLITS:
         split = corpus.split(name)
-        filed = changes.old.deepest(split.gold)
-        gold, unsure = filed @ certain, np.zeros(len(split), bool)
-        open_parts: dict[int, list[np.ndarray]] = defaultdict(list)  # By row, the choices for each split label
-        for label, parts in changes.splits().items():
-            rows = filed[:, [label]].nonzero()[0]
-            if name != "train":
-                unsure[rows] = True
-            elif len(rows):
-                possible = _possible_parts(split.documents.take(rows), parts, changes.new, examples, config)
-                _report_guess(changes.old.names[label], [changes.new.names[part] for part in parts], possible)
-                for row, is_possible in zip(rows.tolist(), possible, strict=True):
-                    open_parts[row].append(np.array(parts)[is_possible])
-        if open_parts:
-            sources, guesses = _copies_for(open_parts, len(split), len(changes.new))
-            split, filed, unsure = split.take(sources), filed[sources], unsure[sources]
-            gold = gold[sources] + guesses
-        lost = unsure | ((gold.sum(axis=1) == 0) & (filed.sum(axis=1) > 0))
-        if lost.any():
-            log.warning("%d %s document(s) have no sure label now, and are kept as unlabelled", lost.sum(), name)
-            unlabelled.append(split.documents.take(np.flatnonzero(lost)))
-        splits[name] = Split(split.documents, changes.new.deepest(gold)).take(np.flatnonzero(~lost))
-    kept = [part for part in unlabelled if part]
-    train, dev, test = splits.values()
-    return Corpus(changes.new, train, dev, test, corpus.text_columns, Documents.join(kept) if kept else None)
+        old_deepest = changes.old.deepest(split.gold)
+        gold = old_deepest @ certain
+        is_unsure = old_deepest[:, list(changes.splits())].sum(axis=1) > 0
+        if name == "train" and is_unsure.any():
+            choices = _guess_parts(split.documents, old_deepest, changes, examples, config)
+            rows, guesses = _copies_for(choices, len(split), len(changes.new))
+            split = split.take(rows)
+            old_deepest = old_deepest[rows]
+            gold = gold[rows] + guesses
+            is_unsure = np.zeros(len(split), bool)
+        is_lost = is_unsure | ((gold.sum(axis=1) == 0) & (old_deepest.sum(axis=1) > 0))
+        if is_lost.any():
+            log.warning("%d %s document(s) have no sure label now, and are kept as unlabelled", is_lost.sum(), name)
+            unlabelled.append(split.documents.take(np.flatnonzero(is_lost)))
+        splits.append(Split(split.documents, changes.new.deepest(gold)).take(np.flatnonzero(~is_lost)))
+    train, dev, test = splits
+    unlabelled_documents = Documents.join(unlabelled) if unlabelled else None
+    return Corpus(changes.new, train, dev, test, corpus.text_columns, unlabelled_documents)
 
 
-def refile_corrections(corrections: Corrections, changes: LabelChanges) -> Corrections:
-    """Return the corrections in the new labels, as far as they still hold."""
-    if not len(corrections):
-        return corrections
-    old, new, filed = changes.old, changes.new, changes.old.deepest(corrections.yes)
-    yes = new.close(filed @ changes.certain())
-    # A no still holds for a new label only if all the old labels that now lie under it were denied.
-    successors = indicator(changes.successors, len(new))
-    gathers = new.close(successors).astype(np.int32)
-    denied = (corrections.no @ old.lineage.T).astype(np.int32) @ gathers
-    denied.data = denied.data == gathers.sum(axis=0)[denied.indices]
-    no = sparse.csr_array(denied.astype(bool).multiply(corrections.no @ successors) > yes)
-    is_unsure = filed @ np.array([len(found) > 1 for found in changes.successors])
-    is_lost = (yes.sum(axis=1) == 0) & (filed.sum(axis=1) > 0)
-    return replace(corrections, yes=yes, no=no, complete=corrections.complete & ~is_unsure & ~is_lost)
+def _guess_parts(
+    documents: Documents, old_deepest: sparse.csr_array, changes: LabelChanges, examples: Split, config: TrainConfig
+) -> dict[int, list[np.ndarray]]:
+    """Return, by row, the parts that remain possible of each split label that the document has."""
+    choices = defaultdict(list)
+    for label, parts in changes.splits().items():
+        rows, _ = old_deepest[:, [label]].nonzero()
+        if not len(rows):
+            continue
+        possible = _possible_parts(documents.take(rows), parts, changes.new, examples, config)
+        _report_guess(changes.old.names[label], [changes.new.names[part] for part in parts], possible)
+        for row, is_possible in zip(rows.tolist(), possible, strict=True):
+            choices[row].append(np.array(parts)[is_possible])
+    return choices
 
 
-def _copies_for(open_parts: dict[int, list[np.ndarray]], count: int, width: int) -> tuple[np.ndarray, sparse.csr_array]:
-    """Return the rows, each as often as it has choices, and the bool `(copies, L)` parts that the copies get."""
-    sources = []
-    guesses = []
-    for row in range(count):
-        choices = open_parts.get(row, [])
-        for copy in range(min(max(map(len, choices), default=1), _MOST_COPIES)):
-            sources.append(row)
-            guesses.append(sorted({int(parts[(row + copy) % len(parts)]) for parts in choices}))
-    return np.array(sources), indicator(guesses, width)
+def _possible_parts(
+    documents: Documents, parts: list[int], taxonomy: Taxonomy, examples: Split, config: TrainConfig
+) -> np.ndarray:
+    """Return bool `(N, parts)`: those that each document may have, by evidence that knows only these labels."""
+    of_parts = taxonomy.with_edges([(None, taxonomy.labels[part]) for part in parts])
+    train = Corpus.of_taxonomy(of_parts).train
+    if len(examples):
+        gold = taxonomy.close(examples.gold)[:, parts]
+        train = Split(examples.documents, gold).take(np.flatnonzero(gold.sum(axis=1)))
+    if not len(train) and documents.kind != "texts":
+        return np.ones((len(documents), len(parts)), bool)
+    options = config.encoder_options if config.encoder.partition(":")[0] == "evidence" else {}
+    encoder = EvidenceEncoder(of_parts, options | {"shortlist": len(parts)}, config.device)
+    encoder.token_rules = config.token_rules
+    encoder.unlabelled = documents
+    encoder.fit(train)
+    probabilities = sparse.csr_array(encoder.transform(documents)).toarray()
+    return probabilities >= _MIN_SHARE_OF_BEST * probabilities.max(1, keepdims=True)
 
 
 def _report_guess(label: str, parts: list[str], possible: np.ndarray) -> None:
@@ -224,21 +302,14 @@ def _report_guess(label: str, parts: list[str], possible: np.ndarray) -> None:
     log.info("Shared out the documents of %r by a guess: %s, and %d undecided", label, shares, (~is_decided).sum())
 
 
-def _possible_parts(
-    documents: Documents, parts: list[int], taxonomy: Taxonomy, examples: Split | None, config: TrainConfig
-) -> np.ndarray:
-    """Return bool `(N, parts)`: those that each document may have, by evidence that knows only these labels."""
-    among = taxonomy.with_edges([(None, taxonomy.labels[part]) for part in parts])
-    known = Corpus.of_taxonomy(among).train
-    if examples is not None:
-        gold = taxonomy.close(examples.gold)[:, parts]
-        known = Split(examples.documents, gold).take(np.flatnonzero(gold.sum(axis=1)))
-    probabilities = np.zeros((len(documents), len(parts)))
-    if len(known) or documents.kind == "texts":
-        options = config.encoder_options if config.encoder.partition(":")[0] == "evidence" else {}
-        encoder = EvidenceEncoder(among, options | {"shortlist": len(parts)}, config.device)
-        encoder.token_rules = config.token_rules
-        encoder.unlabelled = documents
-        encoder.fit(known)
-        probabilities = sparse.csr_array(encoder.transform(documents)).toarray()
-    return probabilities >= _LEAST_SHARE_OF_BEST * probabilities.max(1, keepdims=True)
+def _copies_for(choices: dict[int, list[np.ndarray]], count: int, width: int) -> tuple[np.ndarray, sparse.csr_array]:
+    """Return the rows, each as often as it has choices, and the bool `(copies, L)` parts that the copies get."""
+    rows = []
+    guesses = []
+    for row in range(count):
+        row_choices = choices.get(row, [])
+        copies = min(max(map(len, row_choices), default=1), _MAX_COPIES)
+        for copy in range(copies):
+            rows.append(row)
+            guesses.append(sorted({int(parts[(row + copy) % len(parts)]) for parts in row_choices}))
+    return np.array(rows), indicator(guesses, width)

@@ -1,7 +1,7 @@
 """The last defence of an update: a paired comparison with the model that it would replace, on held-out documents."""
 
 import math
-from typing import NamedTuple
+from typing import TypeGuard
 
 import numpy as np
 from scipy import sparse
@@ -10,15 +10,15 @@ from htc_gym.corpus import Split
 from htc_gym.envs.rules import target_labels
 from htc_gym.metrics import ratio
 from htc_gym.model.model import Model
-from htc_gym.runs.folder import TRAINED_ON
+from htc_gym.runs.results import UpdateCheck
 from htc_gym.training.remap_labels import LabelChanges
 from htc_gym.utils.errors import InputError
 
 # A fall in Samples-F1 is clear if it is this large, and this many standard errors: a one-sided test at 1%.
-_LEAST_FALL = 0.02
+_MIN_FALL = 0.02
 _STANDARD_ERRORS = 2.33
 # So many documents show a fall of a few points, and keep a small update quick.
-_MOST_DOCUMENTS = 500
+_MAX_DOCUMENTS = 500
 
 
 class WorseUpdate(InputError):
@@ -41,63 +41,62 @@ class WorseUpdate(InputError):
     """
 
 
-class Comparison(NamedTuple):
-    """The Samples-F1 of an old and a new model on the same documents."""
-
-    documents: int
-    before: float
-    after: float
-    standard_error: float  # Of the difference
-
-    @property
-    def is_clearly_worse(self) -> bool:
-        return self.before - self.after > max(_LEAST_FALL, _STANDARD_ERRORS * self.standard_error)
-
-    def refusal(self, advice: str) -> WorseUpdate:
-        return WorseUpdate(
-            f"the updated model is clearly worse: on {self.documents:,} held-out documents, Samples-F1 falls from "
-            f"{self.before:.3f} to {self.after:.3f}. The new labels may be wrong, shifted by a row, or given by other "
-            f"rules than the old ones. {advice}"
-        )
-
-
-def compare(old: Model, new: Model, changes: LabelChanges | None = None) -> Comparison | None:
+def compare(old: Model, new: Model, changes: LabelChanges | None = None) -> UpdateCheck | None:
     """Score both models in the labels of the new one. Return None if no document is held out from both."""
     split = _held_out_from_both(old, new)
     if split is None:
         return None
-    gold = target_labels(new.taxonomy, new.agent.config, split.gold)
-    no_gold = sparse.csr_array((len(split), len(old.taxonomy)), dtype=bool)
-    before = old.predict_with_gold(Split(split.documents, no_gold if changes else split.gold)).predicted
-    if changes:
-        before = old.taxonomy.deepest(before) @ changes.certain()
+    if changes is None:
+        before = old.predict_with_gold(split).predicted
+    else:
+        no_gold = sparse.csr_array((len(split), len(old.taxonomy)), dtype=bool)
+        in_old_labels = old.predict_with_gold(Split(split.documents, no_gold)).predicted
+        before = old.taxonomy.deepest(in_old_labels) @ changes.certain()
     after = new.predict_with_gold(split).predicted
 
+    gold = target_labels(new.taxonomy, new.config, split.gold)
     old_scores = _f1(before, gold)
     new_scores = _f1(after, gold)
     standard_error = np.std(new_scores - old_scores, ddof=1) / math.sqrt(len(split))
-    return Comparison(len(split), float(old_scores.mean()), float(new_scores.mean()), float(standard_error))
+    return UpdateCheck(
+        documents=len(split), before=old_scores.mean(), after=new_scores.mean(), standard_error=standard_error
+    )
+
+
+def is_clearly_worse(check: UpdateCheck | None) -> TypeGuard[UpdateCheck]:
+    if check is None:
+        return False
+    return check.before - check.after > max(_MIN_FALL, _STANDARD_ERRORS * check.standard_error)
+
+
+def refusal(check: UpdateCheck, advice: str) -> WorseUpdate:
+    return WorseUpdate(
+        f"the updated model is clearly worse: on {check.documents:,} held-out documents, Samples-F1 falls from "
+        f"{check.before:.3f} to {check.after:.3f}. The new labels may be wrong, shifted by a row, or given by other "
+        f"rules than the old ones. {advice}"
+    )
 
 
 def _held_out_from_both(old: Model, new: Model) -> Split | None:
     """Return documents of the new model's dev split, or if that has none to give, of its test split."""
-    if isinstance(new.own_data, str):
+    if new.training_corpus is None:
         return None
-    learned = np.frombuffer(old.results.get(TRAINED_ON, b""), "<u8")
     for name in ("dev", "test"):
-        if name in new.agent.config.learned_splits:
+        if name in new.config.learned_splits:
             continue
-        split = new.own_data.split(name)
+        split = new.training_corpus.split(name)
         hashes = split.documents.hashes()
-        is_fair = ~np.isin(hashes, learned)
-        if not isinstance(old.own_data, str):
+        is_fair = np.ones(len(split), bool)
+        if old.trained_on is not None:
+            is_fair = ~np.isin(hashes, old.trained_on)
+        if old.training_corpus is not None:
             # Documents that came with the update share its mistakes, and would vouch for them.
-            was_held_out = is_fair & np.isin(hashes, old.own_data.split(name).documents.hashes())
+            was_held_out = is_fair & np.isin(hashes, old.training_corpus.split(name).documents.hashes())
             if was_held_out.sum() > 1:
                 is_fair = was_held_out
         rows = np.flatnonzero(is_fair)
         if len(rows) > 1:
-            return split.take(rows[np.argsort(hashes[rows], kind="stable")[:_MOST_DOCUMENTS]])
+            return split.take(rows[np.argsort(hashes[rows], kind="stable")[:_MAX_DOCUMENTS]])
     return None
 
 

@@ -21,18 +21,18 @@ from htc_gym.datasets.loading import load_corpus
 from htc_gym.encoders.pinned_options import as_begun, with_model_folder, with_pin
 from htc_gym.encoders.registry import encoder_class
 from htc_gym.envs.task import Task
-from htc_gym.model.assignable import assignable_labels
+from htc_gym.model.backoff import assignable_labels
 from htc_gym.model.model import Model
-from htc_gym.model.own_data import load_as_trained
 from htc_gym.model.scoring import all_measures
-from htc_gym.model.sources import input_files, require_same_sources, source_digests, user_code
+from htc_gym.model.sources import input_files, load_as_trained, require_same_sources, source_digests, user_code
 from htc_gym.runs import folder
 from htc_gym.runs.documents import KeptDocuments
 from htc_gym.runs.guard import require_not_input
+from htc_gym.runs.results import DataInfo, Results, StageResult
 from htc_gym.runs.resuming import begin, recorded_sources, require_same_data, resumed_settings
 from htc_gym.runs.tracking import Tracker, eval_tags
 from htc_gym.training.health import label_counts, report_health, report_taxonomy_health, warn_of_unseen
-from htc_gym.training.inferred_limits import INFERRED, infer_limits
+from htc_gym.training.inferred_limits import infer_limits
 from htc_gym.utils.devices import resolve_device, seeded
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.processes import barrier, group, is_main_process
@@ -51,11 +51,19 @@ def train(config: TrainConfig, out: Path | None = None, corpus: Corpus | None = 
         folder.require_unused(out)
 
     # 1. Load the corpus, and adopt the limits that all its training documents fit.
-    corpus = load_corpus(config) if corpus is None else corpus
+    if corpus is None:
+        corpus = load_corpus(config)
     _report_corpus(corpus)
     sources = source_digests(config)
     inferred = infer_limits(config, corpus.taxonomy, corpus.train.gold)
     config = config.model_copy(update=inferred)
+    data_info = DataInfo(
+        documents=split_sizes(corpus),
+        corpus=corpus.fingerprint,
+        sources=sources,
+        inferred_limits=list(inferred),
+        text_columns=list(corpus.text_columns),
+    )
 
     # 2. Fit the encoder. The run is begun only afterwards, so that bad data or settings leave nothing behind.
     task, agent = _encode(config, corpus)
@@ -66,14 +74,10 @@ def train(config: TrainConfig, out: Path | None = None, corpus: Corpus | None = 
     barrier()
 
     # 3. Fit the agent.
-    model = Model(agent)
-    if config.keep_documents:
-        model.documents = KeptDocuments.of(corpus)
-    else:
-        gold = [corpus.split(name).gold for name in {"dev", *config.learned_splits}]
-        model.filing = assignable_labels(corpus.taxonomy, gold)
-    checkpoints = out and out / folder.CHECKPOINTS
-    with closing(Tracker(out and out / folder.CURVES, checkpoints)) as tracker:
+    model = _new_model(agent, corpus, data_info)
+    curves = None if out is None else out / folder.CURVES
+    checkpoints = None if out is None else out / folder.CHECKPOINTS
+    with closing(Tracker(curves, checkpoints)) as tracker:
         tracker.log_config(config)
         stages = _fit(agent, task, tracker)
         if not stages and len(corpus.dev):
@@ -82,33 +86,21 @@ def train(config: TrainConfig, out: Path | None = None, corpus: Corpus | None = 
 
     # 4. Calibrate its scores on dev.
     if len(corpus.dev):
-        model.calibrate(corpus.dev, task.features("dev"))
+        model = model.calibrated(corpus.dev, task.features("dev"))
+    seconds = time.perf_counter() - started
 
     # 5. Score it on test, unless a refit that never sees that split will be scored instead.
-    model.results = {
-        "documents": {name: len(corpus.split(name)) for name in SPLITS},
-        "corpus": corpus.fingerprint,
-        "sources": sources,
-        INFERRED: list(inferred),
-        "text_columns": list(corpus.text_columns),
-        "stages": [stage._asdict() for stage in stages],
-        "training_seconds": time.perf_counter() - started,
-    }
-    if config.keep_documents:  # A hash would let anyone test whether the run has seen a text.
-        model.results[folder.TRAINED_ON] = corpus.trained_on(config.learned_splits)
+    test_scores = {}
     if len(corpus.test) and config.refit != "dev":
-        model.results["test"] = all_measures(model, corpus.test, partial(task.features, "test"))
+        test_scores = all_measures(model, corpus.test, partial(task.features, "test"))
 
     # 6. If asked, encode and fit again on more splits. The dev scores and the calibration stay those of the first fit.
     if config.refit:
-        learned = Split.join([corpus.split(name) for name in config.learned_splits])
-        log.info("Refitting on the %d documents of %s", len(learned), ", ".join(config.learned_splits))
-        nothing = learned.take(np.arange(0))
-        joined = replace(corpus, train=learned, dev=nothing, test=nothing)
-        task, model.agent = _encode(agent.config_for_refit(stages), joined)
-        _fit(model.agent, task, Tracker(None, checkpoints and checkpoints / "refit"))
+        model = replace(model, agent=_refit(agent.config_for_refit(stages), config, corpus, checkpoints))
     if len(corpus.test) and config.refit == "dev":
-        model.results["test"] = all_measures(model, corpus.test)
+        test_scores = all_measures(model, corpus.test)
+    stage_results = [StageResult(**stage._asdict()) for stage in stages]
+    model = replace(model, results=Results(stages=stage_results, training_seconds=seconds, test=test_scores))
 
     # 7. Save. That deletes the checkpoints, so every process must have finished with them.
     barrier()
@@ -119,29 +111,25 @@ def train(config: TrainConfig, out: Path | None = None, corpus: Corpus | None = 
 
 def train_or_resume(settings: Mapping[str, Any], out: Path, model_folder: Path | None = None) -> Model:
     """Return the finished run in `out`, after whatever training it still lacks. The caller holds the folder's lock."""
+    asked = validate(TrainConfig, settings)
     resumed = resumed_settings(out, settings)
-    # A folder may come from anyone, so it alone never decides that code is imported.
     stored = validate(TrainConfig, resumed)
+    # A folder may come from anyone, so it alone never decides that code is imported.
     for key, name in user_code(stored).items():
-        if user_code(validate(TrainConfig, settings)).get(key) != name:
+        if user_code(asked).get(key) != name:
             raise InputError(f"{out} needs the code of {name}. To resume it, name that {key} again")
     require_same_sources(out, recorded_sources(out), with_model_folder(stored, model_folder))
     if folder.is_finished(out):
-        model = Model.load(out, settings.get("device", "auto"), trust_code=True, model_folder=model_folder)
-        derived = model.taxonomy if model.taxonomy.derived else None  # A taxonomy's file must be unchanged too.
-        require_same_data(out, model.results.get("corpus"), load_as_trained(stored, model.results, derived))
-        log.info("%s is finished already", out)
-        # The data may have moved since the run was stored.
-        model.agent.config = model.agent.config.model_copy(update={"data": stored.data, "taxonomy": stored.taxonomy})
-        return model
+        return _load_finished(out, stored, asked.device, model_folder)
+
     config = with_model_folder(resolve_config(resumed), model_folder)
     if not folder.settings_file(out).exists():
         return train(config, out)
     config = as_begun(config)
     for file in folder.run_files(out):
         require_not_input(file, input_files(config))
-    _, begun = folder.read_manifest(folder.settings_file(out))
-    return train(config, out, load_as_trained(config, begun))
+    fingerprint = folder.read_manifest(folder.settings_file(out)).entries.get("corpus")
+    return train(config, out, load_as_trained(config, fingerprint))
 
 
 def resolve_config(settings: Mapping[str, Any]) -> TrainConfig:
@@ -164,6 +152,22 @@ def resolve_config(settings: Mapping[str, Any]) -> TrainConfig:
     return config
 
 
+def split_sizes(corpus: Corpus) -> dict[str, int]:
+    return {name: len(corpus.split(name)) for name in SPLITS}
+
+
+def _load_finished(out: Path, stored: TrainConfig, device: str, model_folder: Path | None) -> Model:
+    """Load a finished run, after checking that the data which `stored` names are those that it was trained on."""
+    model = Model.load(out, device, trust_code=True, model_folder=model_folder)
+    derived = model.taxonomy if model.taxonomy.derived else None  # A taxonomy's file must be unchanged too.
+    fingerprint = model.data_info.corpus
+    require_same_data(out, fingerprint, load_as_trained(stored, fingerprint, model.text_columns, derived))
+    log.info("%s is finished already", out)
+    # The data may have moved since the run was stored.
+    model.agent.config = model.config.model_copy(update={"data": stored.data, "taxonomy": stored.taxonomy})
+    return model
+
+
 def _report_corpus(corpus: Corpus) -> None:
     sizes = " / ".join(f"{len(corpus.split(name)):,}" for name in SPLITS)
     log.info("%s train / dev / test documents, %d labels", sizes, len(corpus.taxonomy))
@@ -174,21 +178,21 @@ def _report_corpus(corpus: Corpus) -> None:
     if not corpus.train.gold.nnz:
         raise InputError("no training document has a label")
     report_health(corpus)
-    unseen = (label_counts(corpus, ("train",)) == 0) & (label_counts(corpus, ("dev", "test")) > 0)
-    warn_of_unseen([corpus.taxonomy.labels[label] for label in np.flatnonzero(unseen)])
+    is_unseen = (label_counts(corpus, ("train",)) == 0) & (label_counts(corpus, ("dev", "test")) > 0)
+    warn_of_unseen([corpus.taxonomy.labels[label] for label in np.flatnonzero(is_unseen)])
 
 
 def _encode(config: TrainConfig, corpus: Corpus) -> tuple[Task, Agent]:
     """Return the task with its encoder fitted, and an untrained agent on that encoder."""
     task = Task(config, corpus)
     log.info("Encoding with %s", config.encoder)
-    kind = agent_class(config.agent, config.ask is not None)
-    if not len(corpus.train) and (kind.needs_labels or task.encoder.needs_labels):
-        needy = f"{config.agent} agent" if kind.needs_labels else f"{config.encoder} encoder"
-        raise InputError(f"no document has a label, which the {needy} needs. The default agent and encoder do not")
+    agent_type = agent_class(config.agent, config.ask is not None)
+    if not len(corpus.train) and (agent_type.needs_labels or task.encoder.needs_labels):
+        part = f"{config.agent} agent" if agent_type.needs_labels else f"{config.encoder} encoder"
+        raise InputError(f"no document has a label, which the {part} needs. The default agent and encoder do not")
     task.fit_encoder()
     with seeded(config.seed, torch.device("cpu")):
-        agent = kind(with_pin(config, task.encoder), task.encoder)
+        agent = agent_type(with_pin(config, task.encoder), task.encoder)
     if config.ask is not None and not agent.asks:
         log.warning("The %s agent asks no questions, so `ask` changes nothing in its predictions", config.agent)
     if agent.uses_belief:
@@ -196,6 +200,28 @@ def _encode(config: TrainConfig, corpus: Corpus) -> tuple[Task, Agent]:
     return task, agent
 
 
+def _new_model(agent: Agent, corpus: Corpus, data_info: DataInfo) -> Model:
+    """Return a model of the agent with as much of the corpus as the run may keep."""
+    learned_splits = agent.config.learned_splits
+    if agent.config.keep_documents:
+        trained_on = np.frombuffer(corpus.trained_on(learned_splits), "<u8")
+        return Model(agent, data_info=data_info, documents=KeptDocuments.of(corpus), trained_on=trained_on)
+    # It keeps no hashes either, which would let anyone test whether the run has seen a text.
+    gold = [corpus.split(name).gold for name in {"dev", *learned_splits}]
+    return Model(agent, data_info=data_info, stored_assignable=assignable_labels(corpus.taxonomy, gold))
+
+
 def _fit(agent: Agent, task: Task, tracker: Tracker) -> list[Stage]:
     with seeded(agent.config.seed, resolve_device(agent.config.device)):
         return agent.fit(task, tracker) or []
+
+
+def _refit(refit_config: TrainConfig, config: TrainConfig, corpus: Corpus, checkpoints: Path | None) -> Agent:
+    """Return a new agent that is trained on all the splits that the run is to learn from."""
+    learned = Split.join([corpus.split(name) for name in config.learned_splits])
+    log.info("Refitting on the %d documents of %s", len(learned), ", ".join(config.learned_splits))
+    empty = learned.take(np.arange(0))
+    task, agent = _encode(refit_config, replace(corpus, train=learned, dev=empty, test=empty))
+    refit_checkpoints = None if checkpoints is None else checkpoints / "refit"
+    _fit(agent, task, Tracker(None, refit_checkpoints))
+    return agent

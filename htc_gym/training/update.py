@@ -1,29 +1,56 @@
 """A new model from an old one, with more documents, corrections or a changed taxonomy."""
 
 import time
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from htc_gym.config.settings import TrainConfig
-from htc_gym.corpus import Corpus, Documents
+from htc_gym.corpus import Corpus, Documents, Split
+from htc_gym.encoders.base import Encoder
 from htc_gym.model.corrections import Corrections
 from htc_gym.model.model import Model
 from htc_gym.model.scoring import all_measures
+from htc_gym.runs.results import Scores, StageResult, UpdateCheck, UpdateReport
 from htc_gym.taxonomy import Taxonomy
-from htc_gym.training import retrain as remaking
-from htc_gym.training.feedback import Feedback, MergedFeedback, learn, with_guesses, with_lessons
+from htc_gym.training.feedback import Feedback
 from htc_gym.training.health import label_counts
-from htc_gym.training.inferred_limits import adopted_limits, breaking_limits, limits_to_lift
-from htc_gym.training.remap_labels import LabelChanges, refile, refile_corrections
-from htc_gym.training.safeguard import compare
+from htc_gym.training.inferred_limits import breaking_limits, limits_to_lift
+from htc_gym.training.merge_feedback import MergedFeedback, SplitCounts, add_to_corpus, merge_feedback, with_guesses
+from htc_gym.training.remap_labels import LabelChanges, remap_corpus, remap_corrections
+from htc_gym.training.retrain import adjusted, can_retrain, require_corpus, retrained
+from htc_gym.training.safeguard import compare, is_clearly_worse, refusal
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import list_first_few, log
 
 # Adjusting is as good as training again until this share of the documents, and this many, have changed since training.
-_ADJUSTED_SHARE, _ALWAYS_ADJUSTED = 0.2, 50
-_ODD = {"min_labels": "have no label", "paths": "have labels on several paths"}
+_MAX_ADJUSTED_SHARE = 0.2
+_ALWAYS_ADJUSTED = 50
+_HOW_LIMIT_IS_BROKEN = {"min_labels": "have no label", "paths": "have labels on several paths"}
+
+
+class _NewData(NamedTuple):
+    """What the updated model is made from, all in the labels of its taxonomy."""
+
+    taxonomy: Taxonomy
+    changes: LabelChanges | None  # None if the taxonomy is the old model's
+    corpus: Corpus | None  # The old corpus with the feedback. None if the old one cannot be had
+    corrections: Corrections  # The old ones with the feedback
+    feedback: MergedFeedback
+    counts: SplitCounts
+
+    @property
+    def learned(self) -> Split:
+        """The feedback that is learned from. That on dev and test documents is only remembered."""
+        return self.feedback.split.take(np.flatnonzero(~self.feedback.corrections.held_out))
+
+
+class _Outcome(NamedTuple):
+    model: Model
+    is_retrained: bool
+    check: UpdateCheck | None
 
 
 def update_model(
@@ -37,7 +64,7 @@ def update_model(
 ) -> Model:
     """Return the updated model. The old one stays as it is, and may go on predicting in another thread.
 
-    The new model's `results["update"]` says what was done.
+    The new model's `results.update` says what was done.
 
     Args:
         taxonomy: The new taxonomy, if it has changed. The feedback is in its labels.
@@ -47,165 +74,221 @@ def update_model(
             Without it, an adjusted model also keeps the old one's calibration.
         allow_worse: Whether to return a model that is clearly worse on held-out documents, and not raise `WorseUpdate`.
     """
-    started, old_corpus = time.perf_counter(), None if isinstance(model.own_data, str) else model.own_data
-    if feedback is not None and len(feedback.documents):
+    started = time.perf_counter()
+    if feedback is None:
+        feedback = Feedback(Documents([], []), [])
+    if len(feedback.documents):
         model.agent.encoder.transform(feedback.documents.take([0]))  # It refuses the wrong kind of document by name.
 
-    # 1. Follow the taxonomy, and gather what is said of each document.
-    taxonomy = _with_new_paths(taxonomy or model.taxonomy, feedback)
-    corpus, corrections, changes = old_corpus, model.corrections, None
-    if taxonomy is not model.taxonomy or mapping is not None:
-        counts = label_counts(remaking.require_documents(model, "A change of taxonomy"))
-        changes = LabelChanges(model.taxonomy, taxonomy, mapping, counts > 0)
-        corrections = refile_corrections(corrections, changes)
-    lessons = learn(feedback or Feedback(Documents([], []), []), taxonomy, corrections)
-    if not (len(lessons.split) or changes or retrain):
-        raise InputError("there is nothing to learn: no document has a label or an answer, and no taxonomy is given")
-    if changes and corpus is not None:
-        examples = lessons.split.take(np.flatnonzero(lessons.corrections.complete))
-        corpus = refile(corpus, changes, examples if len(examples) else None, model.agent.config)
-    columns = changes.direct() if changes else sparse.eye_array(len(taxonomy), format="csr")
-    lessons = with_guesses(lessons, taxonomy, corpus, model, columns)
+    # 1. Follow the taxonomy, and put each document of the feedback in its split.
+    data = _new_data(model, feedback, taxonomy or model.taxonomy, mapping, may_be_empty=bool(retrain))
+    changes = data.changes
 
-    # 2. Put the documents in their splits. Those of dev and test are remembered, but never learned from.
-    config = model.agent.config
-    report: dict[str, Any] = {"new": len(lessons.split), "relabelled": 0, "held_out": 0}
-    if corpus is not None:
-        corpus, lessons, report = with_lessons(corpus, lessons, config.learned_splits)
-    learned = lessons.split.take(np.flatnonzero(~lessons.corrections.held_out))
-    corrections = corrections.followed_by(lessons.corrections)
+    # 2. Lift a limit only if many documents break it, and the policy can be trained without it.
+    has_labels = data.corpus is not None and data.corpus.train.gold.nnz > 0
+    may_retrain = retrain is not False and (has_labels or changes is not None) and can_retrain(model)
+    lifted = _lifted_limits(model, data) if may_retrain else {}
+    config = _with_remapped_weights(model.config.model_copy(update=lifted), changes)
+    odd_ids = _report_odd_documents(config, data)
 
-    # 3. Lift a limit only if many documents break it, and the policy can be trained without it.
-    trained_on = model.results.get("documents", {}).get("train", 0)
-    has_labels = corpus is not None and corpus.train.gold.nnz > 0
-    may_retrain = retrain is not False and (has_labels or bool(changes)) and remaking.can_retrain(model)
-    lifted = {}
-    if may_retrain:
-        given = corrections.yes[_are_sure(corrections)]
-        lifted = limits_to_lift(config, model.results, taxonomy, given, trained_on + len(learned))
-        if changes:
-            lifted |= _limits_of_old_shape(config, model, changes, counts)
-    for key, value in lifted.items():
-        log.info("%s=%s no longer fits the documents, so it becomes %s", key, getattr(config, key), value)
-    config = _follow_weights(config.model_copy(update=lifted), changes)
-    report["odd"] = _report_odd_rows(config, taxonomy, lessons)
-
-    # 4. Adjust the model, or train it again.
-    adjusted = model.results.get("update", {}).get("adjusted", 0) + len(learned)
-    is_due = adjusted > max(_ALWAYS_ADJUSTED, _ADJUSTED_SHARE * trained_on)
+    # 3. Adjust the model, or train it again.
+    adjusted_count = len(data.learned)
+    if model.results.update is not None:
+        adjusted_count += model.results.update.adjusted
+    is_due = adjusted_count > max(_ALWAYS_ADJUSTED, _MAX_ADJUSTED_SHARE * model.data_info.documents["train"])
+    if retrain is None and is_due and data.corpus is not None:
+        retrain = True
     encoder = None
-    if not (retrain or changes or lifted or (is_due and corpus is not None and retrain is None)):
-        encoder = model.agent.encoder.updated(learned) if len(learned) else model.agent.encoder
-    if encoder is not None:
-        new = remaking.adjusted(model, config, encoder, corpus, learned)
-    elif retrain is False:
+    if not (retrain or changes or lifted):
+        encoder = _adjusted_encoder(model, data.learned)
+    if encoder is None and retrain is False:
         cause = "a change of taxonomy" if changes else f"this run of the {config.encoder} encoder"
         raise InputError(f"{cause} needs training again, so it cannot be only adjusted")
-    else:
-        new = remaking.retrained(model, config, corpus, changes)
-    new.corrections = corrections
+    outcome = _make_model(model, config, data, encoder)
 
-    # 5. Never hand back a model that is clearly worse than the old one.
-    check = compare(model, new, changes)
-    if check and check.is_clearly_worse and encoder is not None and may_retrain:
+    # 4. Never hand back a model that is clearly worse than the old one.
+    if is_clearly_worse(outcome.check) and not outcome.is_retrained and may_retrain:
         log.info("Adjusting made the model clearly worse, so it is trained again")
-        encoder = None
-        new = remaking.retrained(model, config, corpus, changes)
-        new.corrections = corrections
-        check = compare(model, new, changes)
-    if check and check.is_clearly_worse and not allow_worse:
-        raise check.refusal("If that is meant, pass --allow-worse, or allow_worse=True in Python")
+        outcome = _make_model(model, config, data, None)
+    if is_clearly_worse(outcome.check) and not allow_worse:
+        raise refusal(outcome.check, "If that is meant, pass --allow-worse, or allow_worse=True in Python")
 
-    # 6. Say what was done, with both models' scores on the held-out documents.
-    report |= {"answered": int((~lessons.corrections.complete).sum()), "unlabelled": len(lessons.unlabelled)}
-    new.results["update"] = report | {
-        "retrained": encoder is None,
-        "adjusted": 0 if encoder is None else adjusted,
-        "lifted": lifted,
-        "labels": changes.describe(counts) if changes else [],
-        "renamed": changes.renamed() if changes else {},
-        "check": check and check._asdict(),
-        "before": {},
-        "after": {},
-    }
-    if score and corpus is not None and old_corpus is not None and not config.refit:
-        is_same = changes is not None or not report["held_out"]
-        new.results["update"] |= {"before": _held_out_scores(model, old_corpus if is_same else corpus, is_same)}
-        new.results["update"] |= {"after": _rescore(new, corpus)}
-    new.results["update"]["seconds"] = time.perf_counter() - started
+    # 5. Score both models on the held-out documents, and say what was done.
+    new = outcome.model
+    before: dict[str, Scores] = {}
+    after: dict[str, Scores] = {}
+    if score and data.corpus is not None and not config.refit:
+        before = _old_scores(model, data)
+        new = _rescored(new)
+        after = _held_out_scores(new)
+    report = UpdateReport(
+        **data.counts._asdict(),
+        odd=odd_ids,
+        answered=int((~data.feedback.corrections.complete).sum()),
+        unlabelled=len(data.feedback.unlabelled),
+        retrained=outcome.is_retrained,
+        adjusted=0 if outcome.is_retrained else adjusted_count,
+        lifted=lifted,
+        labels=changes.describe() if changes else [],
+        renamed=changes.renamed() if changes else {},
+        check=outcome.check,
+        before=before,
+        after=after,
+        seconds=time.perf_counter() - started,
+    )
+    new = replace(new, results=new.results.model_copy(update={"update": report}))
+    if not outcome.is_retrained:
+        new.interviewers.borrow(model.interviewers)
     return new
 
 
-def _with_new_paths(taxonomy: Taxonomy, feedback: Feedback | None) -> Taxonomy:
+def _new_data(model: Model, feedback: Feedback, taxonomy: Taxonomy, mapping: Any, may_be_empty: bool) -> _NewData:
+    taxonomy = _with_new_paths(taxonomy, feedback)
+    corpus = model.training_corpus
+    corrections = model.corrections
+    changes = None
+    if taxonomy is not model.taxonomy or mapping is not None:
+        old_counts = label_counts(require_corpus(model, "A change of taxonomy"))
+        changes = LabelChanges(model.taxonomy, taxonomy, mapping, old_counts)
+        corrections = remap_corrections(corrections, changes)
+
+    merged = merge_feedback(feedback, taxonomy, corrections)
+    if not (len(merged.split) or changes or may_be_empty):
+        raise InputError("there is nothing to learn: no document has a label or an answer, and no taxonomy is given")
+    old_to_new = sparse.eye_array(len(taxonomy), format="csr")
+    if changes is not None and corpus is not None:
+        examples = merged.split.take(np.flatnonzero(merged.corrections.complete))
+        corpus = remap_corpus(corpus, changes, examples, model.config)
+        old_to_new = changes.direct()
+    merged = with_guesses(merged, taxonomy, corpus, model, old_to_new)
+
+    counts = SplitCounts(new=len(merged.split), relabelled=0, held_out=0)
+    if corpus is not None:
+        corpus, merged, counts = add_to_corpus(corpus, merged, model.config.learned_splits)
+    return _NewData(taxonomy, changes, corpus, corrections.followed_by(merged.corrections), merged, counts)
+
+
+def _with_new_paths(taxonomy: Taxonomy, feedback: Feedback) -> Taxonomy:
     """A taxonomy that was derived from the labels of documents grows with them."""
-    labels = {label for row in (feedback.labels if feedback else []) for label in row or []}
-    if not (taxonomy.derived and (new := [label for label in labels if not taxonomy.matches(label)])):
+    if not taxonomy.derived:
         return taxonomy
-    return Taxonomy.from_paths([*taxonomy.labels, *new])
+    labels = set().union(*(row for row in feedback.labels if row is not None))
+    new_labels = [label for label in labels if not taxonomy.matches(label)]
+    if not new_labels:
+        return taxonomy
+    return Taxonomy.from_paths([*taxonomy.labels, *new_labels])
 
 
-def _are_sure(said: Corrections) -> np.ndarray:
+def _lifted_limits(model: Model, data: _NewData) -> dict[str, Any]:
+    """Return the new value of each inferred limit that the documents or the taxonomy no longer fit."""
+    config = model.config
+    inferred = model.data_info.inferred_limits
+    labels = data.corrections.yes[_conclusive_rows(data.corrections)]
+    training_size = model.data_info.documents["train"] + len(data.learned)
+    lifted = limits_to_lift(config, inferred, data.taxonomy, labels, training_size)
+    if data.changes is not None and "paths" in inferred and _needs_several_paths(config, data.changes):
+        lifted["paths"] = "many"
+    for key, value in lifted.items():
+        log.info("%s=%s no longer fits the documents, so it becomes %s", key, getattr(config, key), value)
+    return lifted
+
+
+def _conclusive_rows(corrections: Corrections) -> np.ndarray:
     """Return the rows that can break a limit. Answers of no alone do not show that no label applies."""
-    return np.flatnonzero(said.complete | (said.yes.sum(axis=1) > 0))
+    return np.flatnonzero(corrections.complete | (corrections.yes.sum(axis=1) > 0))
 
 
-def _limits_of_old_shape(
-    config: TrainConfig, model: Model, changes: LabelChanges, counts: np.ndarray
-) -> dict[str, Any]:
-    """Return the change that lifts an adopted `paths=one`, if in the new taxonomy a single old label breaks it."""
-    if "paths" not in adopted_limits(model.results):
-        return {}
-    in_use = np.flatnonzero(counts) if counts.any() else np.arange(len(counts))
-    broken = breaking_limits(config, changes.new, changes.certain()[in_use])
-    return {"paths": "many"} if "paths" in broken and broken["paths"].any() else {}
+def _needs_several_paths(config: TrainConfig, changes: LabelChanges) -> bool:
+    """Whether a single old label breaks `paths=one` in the new taxonomy."""
+    labels = changes.certain()
+    if changes.old_counts.any():
+        labels = labels[np.flatnonzero(changes.old_counts)]
+    broken = breaking_limits(config, changes.new, labels)
+    return "paths" in broken and bool(broken["paths"].any())
 
 
-def _report_odd_rows(config: TrainConfig, taxonomy: Taxonomy, lessons: MergedFeedback) -> list[str]:
-    """Warn of the documents that break a limit which stays, and return their ids."""
-    rows = _are_sure(lessons.corrections)
-    odd = []
-    for key, is_odd in breaking_limits(config, taxonomy, lessons.corrections.yes[rows]).items():
-        ids = [str(lessons.split.documents.ids[row]) for row in rows[is_odd]]
-        if ids:
-            log.warning(
-                "%d document(s) %s, unlike the rest: %s. They are predicted as given, and %s=%s stays for all others",
-                *(len(ids), _ODD[key], list_first_few(ids), key, getattr(config, key)),
-            )
-        odd += ids
-    return odd
-
-
-def _follow_weights(config: TrainConfig, changes: LabelChanges | None) -> TrainConfig:
+def _with_remapped_weights(config: TrainConfig, changes: LabelChanges | None) -> TrainConfig:
+    """Give the reward's weight of each old label to its successors."""
     if changes is None or not config.reward.weights:
         return config
-    weights = {
-        changes.new.labels[successor]: weight
-        for label, weight in config.reward.weights.items()
-        for successor in changes.successors[changes.old.find(label)]
-    }
+    weights = {}
+    for label, weight in config.reward.weights.items():
+        for successor in changes.successors[changes.old.find(label)]:
+            weights[changes.new.labels[successor]] = weight
     return config.model_copy(update={"reward": config.reward.model_copy(update={"weights": weights})})
 
 
-def _held_out_scores(model: Model, corpus: Corpus, may_be_stored: bool) -> dict[str, dict[str, float]]:
-    """Return the model's scores on dev and test, from its results if it has them."""
-    stages = model.results.get("stages")
-    stored = {"dev": stages and stages[-1]["dev"], "test": model.results.get("test")} if may_be_stored else {}
+def _report_odd_documents(config: TrainConfig, data: _NewData) -> list[str]:
+    """Warn of the documents that break a limit which stays, and return their ids."""
+    feedback = data.feedback
+    rows = _conclusive_rows(feedback.corrections)
+    odd_ids = []
+    for key, is_odd in breaking_limits(config, data.taxonomy, feedback.corrections.yes[rows]).items():
+        ids = [str(feedback.split.documents.ids[row]) for row in rows[is_odd]]
+        if ids:
+            log.warning(
+                "%d document(s) %s, unlike the rest: %s. They are predicted as given, and %s=%s stays for all others",
+                len(ids),
+                _HOW_LIMIT_IS_BROKEN[key],
+                list_first_few(ids),
+                key,
+                getattr(config, key),
+            )
+        odd_ids += ids
+    return odd_ids
 
-    def score(name: str) -> dict[str, float]:
-        """As in training, only test gets the ranking measures."""
-        return all_measures(model, corpus.test) if name == "test" else model.evaluate(corpus.dev)
 
-    return {name: stored.get(name) or score(name) for name in ("dev", "test") if len(corpus.split(name))}
+def _adjusted_encoder(model: Model, learned: Split) -> Encoder | None:
+    """Return None if the encoder cannot be adjusted."""
+    if not len(learned):
+        return model.agent.encoder
+    return model.agent.encoder.updated(learned)
 
 
-def _rescore(model: Model, corpus: Corpus) -> dict[str, dict[str, float]]:
-    """Score the new model, calibrate it again if it was only adjusted, and keep the scores in its results."""
-    corpus = model.documents.corpus if model.documents else corpus
-    if len(corpus.dev) and not model.results["stages"]:
-        features = model.agent.encoder.transform(corpus.dev.documents)
-        model.calibrate(corpus.dev, features)
-        model.results["stages"] = [{"name": "updated", "epochs": 0, "dev": model.evaluate(corpus.dev, features)}]
-    scores = _held_out_scores(model, corpus, True)
-    if "test" in scores:
-        model.results["test"] = scores["test"]
+def _make_model(old: Model, config: TrainConfig, data: _NewData, adjusted_encoder: Encoder | None) -> _Outcome:
+    """Build a model on the adjusted encoder, or with none train one again, and compare it with the old one."""
+    if adjusted_encoder is None:
+        new = retrained(old, config, data.corpus, data.changes)
+    else:
+        new = adjusted(old, config, adjusted_encoder, data.corpus, data.learned)
+    new = replace(new, corrections=data.corrections)
+    return _Outcome(new, adjusted_encoder is None, compare(old, new, data.changes))
+
+
+def _old_scores(old: Model, data: _NewData) -> dict[str, Scores]:
+    """Score the old model on the new dev and test splits, or on its own if they are the same or have other labels."""
+    if data.changes is not None or not data.counts.held_out:
+        return _held_out_scores(old)
+    assert data.corpus is not None
+    return _score_splits(old, data.corpus, dev={}, test={})
+
+
+def _held_out_scores(model: Model) -> dict[str, Scores]:
+    """Return the model's scores on its own dev and test splits, from its results where it has them."""
+    assert model.training_corpus is not None
+    return _score_splits(model, model.training_corpus, model.results.dev, model.results.test)
+
+
+def _score_splits(model: Model, corpus: Corpus, dev: Scores, test: Scores) -> dict[str, Scores]:
+    """Work out whichever of `dev` and `test` is empty. As in training, only test gets the ranking measures."""
+    scores = {}
+    if len(corpus.dev):
+        scores["dev"] = dev or model.evaluate(corpus.dev)
+    if len(corpus.test):
+        scores["test"] = test or all_measures(model, corpus.test)
     return scores
+
+
+def _rescored(model: Model) -> Model:
+    """Return the model with its held-out scores in its results, and calibrated again if it was only adjusted."""
+    corpus = model.training_corpus
+    assert corpus is not None
+    stages = model.results.stages
+    if len(corpus.dev) and not stages:
+        features = model.agent.encoder.transform(corpus.dev.documents)
+        model = model.calibrated(corpus.dev, features)
+        stages = [StageResult(name="updated", epochs=0, dev=model.evaluate(corpus.dev, features))]
+    test = model.results.test
+    if len(corpus.test) and not test:
+        test = all_measures(model, corpus.test)
+    return replace(model, results=model.results.model_copy(update={"stages": stages, "test": test}))

@@ -24,12 +24,12 @@ def reviewed(model, **terms):
 
 @pytest.fixture(scope="module")
 def never(vague):
-    return run(data=vague, agent="ask-never", ask=COST).results["test"]
+    return run(data=vague, agent="ask-never", ask=COST).results.test
 
 
 def test_the_trained_agent_gains_far_more_than_its_questions_cost(asking_run, never):
     model = Model.load(asking_run)
-    scores = model.results["test"]
+    scores = model.results.test
     assert never["questions"] == 0 < scores["questions"]
     assert scores["return"] == pytest.approx(scores["samples_f1"] - COST * scores["questions"])
     assert scores["return"] > never["return"] + 0.1
@@ -43,7 +43,7 @@ def test_the_trained_agent_gains_far_more_than_its_questions_cost(asking_run, ne
 def test_it_earns_the_same_in_the_env_itself(asking_run, vague):
     policy = htc_gym.load(asking_run).as_policy()
     scores = htc_gym.evaluate(policy, vague, encoder="evidence", ask=COST)
-    own = Model.load(asking_run).results["test"]
+    own = Model.load(asking_run).results.test
     assert scores["illegal_actions"] == 0
     assert (scores["mean_reward"], scores["questions"]) == pytest.approx((own["return"], own["questions"]), abs=0.005)
     with pytest.raises(InputError, match="not this model's"):
@@ -71,14 +71,14 @@ def test_training_mends_a_policy_that_asks_too_little(vague, monkeypatch, agent,
 
     monkeypatch.setattr(AskingPolicy, "__init__", handicapped)
     settings = {"data": vague, "agent": agent, "agent_options": options, "ask": COST, "rl_learning_rate": 0.01}
-    before, after = (run(**settings, rl_epochs=epochs).results["test"] for epochs in (0, 1))
+    before, after = (run(**settings, rl_epochs=epochs).results.test for epochs in (0, 1))
     assert after["return"] > before["return"] + 0.04
 
 
 def test_the_dqn_example_learns_to_ask_and_reviews_as_it_plays(vague, never, tmp_path):
     agent = f"{Path(__file__).parents[2] / 'agents' / 'dqn.py'}:DQN"
     model = run(tmp_path / "run", data=vague, agent=agent, ask=COST, agent_options={"steps": 25_000})
-    scores = model.results["test"]
+    scores = model.results.test
     assert scores["return"] > never["return"] + 0.05
     task = {"encoder": "evidence", "ask": {"cost": COST, "belief": True}, "min_labels": 1}
     played = htc_gym.evaluate(Model.load(tmp_path / "run", trust_code=True).agent.act, vague, **task)
@@ -110,7 +110,7 @@ def test_a_rule_is_tuned_on_dev_and_keeps_its_thresholds(vague, tmp_path):
 
 def test_with_wrong_answers_it_is_still_ahead_of_never_asking(vague, never):
     model = run(data=vague, ask={"cost": COST, "error": 0.15, "budget": 5}, rl_epochs=1)
-    assert model.results["test"]["return"] > never["return"] + 0.03
+    assert model.results.test["return"] > never["return"] + 0.03
 
 
 @pytest.mark.parametrize(
@@ -173,6 +173,6 @@ def test_what_cannot_ask_is_refused_by_name(shop, settings, message):
 
 
 def test_other_agents_run_on_a_task_with_questions(shop, caplog):
-    assert run(data=shop, agent="flat", ask=0.02, epochs=1).results["test"]["questions"] == 0
+    assert run(data=shop, agent="flat", ask=0.02, epochs=1).results.test["questions"] == 0
     assert "asks no questions" in caplog.text
-    assert run(data=shop, agent="random", ask=0.02).results["test"]["questions"] > 0.5
+    assert run(data=shop, agent="random", ask=0.02).results.test["questions"] > 0.5

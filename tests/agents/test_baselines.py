@@ -46,7 +46,7 @@ def svm_weights(inputs, wanted, **settings):
 def test_each_baseline_learns_and_loads(shop, tmp_path, agent, encoder, least):
     options = {"units": 32} if agent == "hmcn" else {}
     model = run(tmp_path, data=shop, agent=agent, encoder=encoder, agent_options=options, epochs=6)
-    assert model.results["test"]["samples_f1"] > least
+    assert model.results.test["samples_f1"] > least
     documents = load_corpus(model.agent.config).test.documents
     assert list(Model.load(tmp_path, "cpu").predict(documents)) == list(model.predict(documents))
 
@@ -68,7 +68,7 @@ def test_td_svm_trains_among_a_parents_documents_and_never_passes_a_refusal(shop
     for name, expected in (("td-svm", ["outdoor"]), ("svm", ["shoes", "outdoor", "sandals"])):
         model = run(data=shop, agent=name)
         model.agent.margins = lambda _: np.array([[-1, 1, 1, -1, -1]], np.float32)
-        assert list(next(model.predict(texts(["mud"])))) == expected
+        assert next(model.predict(texts(["mud"])))["labels"] == expected
 
 
 def test_hsvm_reaches_the_optimum_of_the_structured_objective():
@@ -89,7 +89,8 @@ def test_hsvm_reaches_the_optimum_of_the_structured_objective():
 
 
 def test_hsvm_predicts_one_path(shop):
-    assert list(next(run(data=shop, agent="hsvm").predict(texts(["strap beach toe pole"])))) == ["shoes", "sandals"]
+    (prediction,) = run(data=shop, agent="hsvm").predict(texts(["strap beach toe pole"]))
+    assert prediction["labels"] == ["shoes", "sandals"]
 
 
 def test_hr_svm_is_one_svm_on_the_differences_between_parents_and_children():

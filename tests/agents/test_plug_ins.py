@@ -12,7 +12,7 @@ PLUG_INS = Path(__file__).parents[2] / "agents"
 
 @pytest.fixture(scope="module")
 def to_beat():
-    return max(0.8, run(dataset="synthetic", agent="random").results["test"]["samples_f1"] + 0.5)
+    return max(0.8, run(dataset="synthetic", agent="random").results.test["samples_f1"] + 0.5)
 
 
 def test_the_dqn_beats_random_by_a_wide_margin(tmp_path, to_beat):

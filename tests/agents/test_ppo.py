@@ -34,14 +34,14 @@ def test_the_default_policy_follows_its_reward():
             "dataset": "synthetic",
             "data_options": {"labels": 20, "documents": 1500, "words": 12, "second_parents": 0.3},
         }
-        return run(**noisy, agent="maskable-ppo", reward=reward, rl_epochs=1).results["test"]["micro_recall"]
+        return run(**noisy, agent="maskable-ppo", reward=reward, rl_epochs=1).results.test["micro_recall"]
 
     assert recall("f3") > recall("f0.3") + 0.05
 
 
 def test_the_warm_start_alone_teaches_the_stock_mlp(shop):
     model = run(data=shop, agent="maskable-ppo", agent_options=SMALL | {"policy": "mlp"}, epochs=8, rl_epochs=0)
-    assert model.results["test"]["samples_f1"] > 0.9
+    assert model.results.test["samples_f1"] > 0.9
 
 
 def test_only_unmasked_ppo_takes_illegal_actions(tmp_path):

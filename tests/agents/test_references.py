@@ -12,14 +12,14 @@ from tests.helpers import corpus_of, label_sets, run, taxonomies, texts
 @given(taxonomies(), st.sampled_from(["all", "any"]), st.data())
 def test_the_oracle_finds_all_gold(taxonomy, ancestors, data):
     corpus = corpus_of(taxonomy, [[0], *data.draw(label_sets(taxonomy, 3))])
-    scores = run(corpus=corpus, agent="oracle", ancestors=ancestors, paths="many").results["test"]
+    scores = run(corpus=corpus, agent="oracle", ancestors=ancestors, paths="many").results.test
     assert scores["micro_recall"] == 1
     assert scores["micro_precision"] == 1 or (ancestors == "any" and not taxonomy.is_tree)
 
 
 def test_the_oracle_obeys_limits_and_cannot_predict(shop):
     model = run(data=shop, agent="oracle", max_labels=1)
-    assert model.results["test"]["micro_precision"] == 1 > 0.5 > model.results["test"]["micro_recall"]
+    assert model.results.test["micro_precision"] == 1 > 0.5 > model.results.test["micro_recall"]
     with pytest.raises(InputError, match="cannot predict"):
         next(model.predict(texts(["a"])))
 

@@ -82,4 +82,4 @@ def test_a_model_tells_a_gap_from_a_zero(tmp_path, flags):
     succeed("train", save(tmp_path, "a.arff", HEADER + rows), "--out", tmp_path / "run", *flags)
     printed = succeed("predict", tmp_path / "run", save(tmp_path, "b.arff", HEADER + "?,1,?\n0,1,?\n"), "--why").stdout
     assert [json.loads(line)["labels"] for line in printed.splitlines()] == [["gap"], ["zero"]]
-    assert Model.load(tmp_path / "run").own_data.train.documents.gaps.nnz
+    assert Model.load(tmp_path / "run").training_corpus.train.documents.gaps.nnz

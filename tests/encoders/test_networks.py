@@ -59,7 +59,7 @@ def test_each_network_learns_under_each_agent(shop, tmp_path, name, agent):
         epochs=4,
         rl_epochs=1,
     )
-    assert model.results["test"]["samples_f1"] > 0.85
+    assert model.results.test["samples_f1"] > 0.85
     assert list(Model.load(tmp_path, "cpu").predict(texts(ODD_TEXTS[:4]))) == list(model.predict(texts(ODD_TEXTS[:4])))
 
 

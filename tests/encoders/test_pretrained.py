@@ -18,7 +18,7 @@ from htc_gym.encoders.transformer.hub import blank_model, describe_model, pretra
 from htc_gym.envs.task import Task
 from htc_gym.model.model import Model
 from tests.encoders.test_networks import build, read
-from tests.helpers import cli, refuse, run, succeed, texts, write_model
+from tests.helpers import cli, label_scores, refuse, run, succeed, texts, write_model
 from tests.runs.stored import released_scores
 from tests.runs.test_safe_runs import stop_at
 
@@ -182,7 +182,7 @@ def test_a_dense_layer_is_refused_for_a_new_run_and_left_out_of_one_that_was_tra
     as_sentence_encoder(model, 7, ["Dense"])
     with pytest.raises(InputError, match="Not supported: its Dense layer"):
         embed(shop, f"frozen:{model}")
-    assert htc_gym.load(tmp_path / "run").predict_scores(TEXTS) == list(trained.predict(texts(TEXTS)))
+    assert htc_gym.load(tmp_path / "run").predict_scores(TEXTS) == label_scores(trained, texts(TEXTS))
     assert task(shop, f"sequence:{model}").features("train").nnz  # A head takes the place of those layers.
 
 
@@ -282,7 +282,7 @@ def test_a_run_on_another_runs_network_finds_that_ones_moved_model(shop, model, 
     run(tmp_path / "first", data=shop, agent="flat", encoder=f"frozen:{model}", epochs=1)
     second = run(tmp_path / "second", data=shop, agent="flat", encoder=f"run:{tmp_path / 'first'}", epochs=1)
     loaded = htc_gym.load(tmp_path / "second", model_folder=model.rename(tmp_path / "moved"))
-    assert loaded.predict_scores(TEXTS) == list(second.predict(texts(TEXTS)))
+    assert loaded.predict_scores(TEXTS) == label_scores(second, texts(TEXTS))
 
 
 def test_every_shard_of_a_large_model_is_checked(shop, model, tmp_path):

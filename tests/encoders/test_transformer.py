@@ -129,9 +129,8 @@ def test_a_label_after_token_600_is_learned_only_by_reading_on(tmp_path, bert):
 
     def accuracy(head, **options):
         options["learning_rate"] = 0.003
-        return run(data=data, agent="flat", encoder=f"{head}:{bert}", encoder_options=options, epochs=4).results[
-            "test"
-        ]["accuracy"]
+        model = run(data=data, agent="flat", encoder=f"{head}:{bert}", encoder_options=options, epochs=4)
+        return model.results.test["accuracy"]
 
     assert accuracy("token") > 0.95 > 0.7 > accuracy("sequence", max_tokens=256)
 
@@ -147,7 +146,7 @@ def test_a_head_learns_a_hierarchy_and_its_run_needs_no_model(shop, tmp_path, he
         encoder_options={"learning_rate": 0.003},
         epochs=8,
     )
-    assert model.results["test"]["samples_f1"] > 0.85
+    assert model.results.test["samples_f1"] > 0.85
     shutil.rmtree(folder)
     assert list(Model.load(tmp_path / "run", "cpu").predict(texts(["mud", ""]))) == list(
         model.predict(texts(["mud", ""]))

@@ -41,7 +41,7 @@ def as_format_1(run):
 def test_blank_rows_are_neither_trained_on_nor_scored(tmp_path):
     data, result = train(tmp_path, HALF)
     assert "20 row(s) are not labelled yet" in result.stderr
-    assert sum(read_run(tmp_path / "run").results["documents"].values()) == 20
+    assert sum(read_run(tmp_path / "run").data_info.documents.values()) == 20
     copy = shutil.copy(data, tmp_path / "copy.csv")
     assert "Scored 20 documents" in succeed("evaluate", tmp_path / "run", copy).stderr
     assert "Scored 40 documents" in succeed("evaluate", tmp_path / "run", copy, "--blank-means-none").stderr

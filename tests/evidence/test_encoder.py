@@ -143,9 +143,9 @@ def test_a_large_taxonomy_trains_among_siblings_and_loads_again(tmp_path):
     shape = {"labels": 1600, "depth": 3, "documents": 260, "second_parents": 0.2, "noise": 0.2}
     model = run(tmp_path, dataset="synthetic", data_options=shape, rl_epochs=1)
     assert model.agent.encoder.get_state()["strategy"] == "among_siblings"
-    assert model.results["test"]["samples_f1"] > 0.4
+    assert model.results.test["samples_f1"] > 0.4
     test = synthetic.load(synthetic.Shape(**shape), 0).test
-    assert all_measures(Model.load(tmp_path, "cpu"), test) == pytest.approx(model.results["test"])
+    assert all_measures(Model.load(tmp_path, "cpu"), test) == pytest.approx(model.results.test)
 
 
 def test_a_handful_of_documents_is_enough():

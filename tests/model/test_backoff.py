@@ -3,8 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from htc_gym.model.assignable import assignable_labels, implying_labels, with_implied
-from htc_gym.model.backoff import BackoffOrder, BackoffParams
+from htc_gym.model.backoff import BackoffOrder, BackoffParams, assignable_labels, implying_labels, with_implied
 from htc_gym.taxonomy import Taxonomy, indicator
 from tests.helpers import SHOP, label_sets, taxonomies, with_ancestors
 
@@ -35,24 +34,24 @@ def test_the_deepest_labels_are_those_above_no_other(data):
 
 
 @given(scored(), st.sampled_from([0, 0.5, 4, 100]), st.sampled_from([0.5, 0.95]))
-def test_a_document_keeps_the_closed_first_steps_that_are_worth_most(case, price, bar):
+def test_a_document_keeps_the_closed_first_steps_that_are_worth_most(case, penalty, target):
     taxonomy, probabilities = case
-    ladders = BackoffOrder.of(probabilities, taxonomy)
-    for row, kept in enumerate(ladders.kept([BackoffParams(price, bar)])[0]):
-        steps, probability = ladders.labels[ladders.rows == row].tolist(), probabilities.toarray()[row]
+    order = BackoffOrder.of(probabilities, taxonomy)
+    for row, kept in enumerate(order.kept([BackoffParams(penalty, target)])[0]):
+        steps, probability = order.labels[order.rows == row].tolist(), probabilities.toarray()[row]
         worths = []
         for count in range(len(steps) + 1):
             names = {taxonomy.labels[label] for label in steps[:count]}
             assert with_ancestors(taxonomy, names) == names
-            shortfall = sum(bar - probability[label] for label in slow_deepest(taxonomy, steps[:count]))
-            worths.append(probability[steps[:count]].sum() - price * shortfall)
+            shortfall = sum(target - probability[label] for label in slow_deepest(taxonomy, steps[:count]))
+            worths.append(probability[steps[:count]].sum() - penalty * shortfall)
         assert worths[kept] >= max(worths) - 1e-9
-        assert BackoffOrder.of(probabilities[[row]], taxonomy).kept([BackoffParams(price, bar)])[0, 0] == kept
+        assert BackoffOrder.of(probabilities[[row]], taxonomy).kept([BackoffParams(penalty, target)])[0, 0] == kept
 
 
 @given(scored())
 def test_a_higher_price_never_adds_a_label(case):
-    kept = BackoffOrder.of(case[1], case[0]).kept([BackoffParams(price, 0.9) for price in (0, 0.3, 1, 3, 10, 100)])
+    kept = BackoffOrder.of(case[1], case[0]).kept([BackoffParams(penalty, 0.9) for penalty in (0, 0.3, 1, 3, 10, 100)])
     assert (np.diff(kept, axis=0) <= 0).all()
 
 

@@ -69,12 +69,12 @@ def test_documents_are_encoded_once(model, encoded):
 
 @pytest.mark.parametrize("most_labels", [10, 10_000])
 def test_training_encodes_each_held_out_document_once(encoded, monkeypatch, tmp_path, most_labels):
-    monkeypatch.setattr(ranking, "_MOST_LABELS", most_labels)
+    monkeypatch.setattr(ranking, "_MAX_DENSE_LABELS", most_labels)
     monkeypatch.setenv("HTC_GYM_DATA", str(tmp_path / "home"))
     splits = {"train": noisy(120, 0), "dev": noisy(10, 2), "test": noisy(25, 3)}
     rows = {name: [{"text": a, "labels": b} for a, b in zip(*split, strict=True)] for name, split in splits.items()}
     data = write_corpus(tmp_path / "data", TREE.edges, **rows)
-    assert "mrr" in helpers.run(data=data, rl_epochs=1, encoder_options={"shortlist": 12}).results["test"]
+    assert "mrr" in helpers.run(data=data, rl_epochs=1, encoder_options={"shortlist": 12}).results.test
     assert sum(encoded.values()) == 10 + 25
 
 
@@ -98,12 +98,12 @@ def test_shortlists_give_the_same_first_k_as_all_labels(model, monkeypatch, k):
         return at_k, corrected.predict_details(TEXTS, top_k=k, threshold=0.2)
 
     dense = results()
-    monkeypatch.setattr(ranking, "_MOST_LABELS", 10)
+    monkeypatch.setattr(ranking, "_MAX_DENSE_LABELS", 10)
     assert results() == dense
 
 
 def test_many_labels_are_ranked_by_their_shortlists_alone(model, monkeypatch, encoded):
-    monkeypatch.setattr(ranking, "_MOST_LABELS", 10)
+    monkeypatch.setattr(ranking, "_MAX_DENSE_LABELS", 10)
     model.score_ranking(TEXTS, LABELS, top_k=2)
     model.predict(TEXTS, top_k=2)
     assert encoded == {"transform": 2 * len(TEXTS), "transform_with_ranking": 0}
@@ -117,9 +117,10 @@ def test_bad_options_are_refused(model, options):
 
 def test_evaluate_reports_the_measures(tmp_path):
     succeed("train", write_shop(tmp_path / "shop"), "--out", run := tmp_path / "run", "--agent", "svm")
-    head, row = map(str.split, succeed("evaluate", run).stdout.splitlines())
-    assert head[4:] == ["P@1", "P@3", "P@5", "nDCG@3", "nDCG@5", "MRR", "Micro-AP"]
-    assert row[5] == "1.0000"
+    ranking_table = succeed("evaluate", run).stdout.split("\n\n")[1]
+    head, row = map(str.split, ranking_table.splitlines())
+    assert head == ["P@1", "P@3", "P@5", "nDCG@3", "nDCG@5", "MRR", "Micro-AP"]
+    assert row[:2] == ["test", "1.0000"]
     wrong = write_jsonl(tmp_path / "wrong.jsonl", [{"text": "pole canvas peg", "labels": ["sandals"]}])
     left_out = ["--leave-out", "tents", "--leave-out", "boots"]
     for flags, expected in (([], 0), (left_out, 1)):
@@ -144,7 +145,7 @@ def test_a_refit_on_dev_never_sees_test_and_a_full_one_says_that_it_did(tmp_path
     assert json.loads(honest.stdout) == json.loads((tmp_path / "--refit-dev/run.json").read_text())["results"]["test"]
     assert "training scores" not in honest.stderr
     flattered = succeed("evaluate", tmp_path / "--refit")
-    assert [line.split()[-1] for line in flattered.stdout.splitlines()] == ["Trained-on", "20"]
+    assert "The run was trained on 20 of these documents." in flattered.stdout
     assert "training scores" in flattered.stderr
     assert "--refit-dev" in flattered.stderr
     refuse("either --refit", "train", shop, "--out", tmp_path / "both", "--refit", "--refit-dev")

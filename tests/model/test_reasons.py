@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from htc_gym import HTCClassifier
-from htc_gym.model.reasons import UNSPACED_RUN, syllables
+from htc_gym.model.syllables import UNSPACED_RUN, syllables
 
 
 @pytest.mark.parametrize(

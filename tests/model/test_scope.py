@@ -10,11 +10,10 @@ from scipy import sparse
 import htc_gym
 from htc_gym.corpus import Documents
 from htc_gym.encoders.tokens import tokenize
-from htc_gym.evidence.term_space import TermSpace
-from htc_gym.model.grounds import TriageContext
+from htc_gym.evidence import TermSpace
 from htc_gym.model.model import Model
+from htc_gym.model.options import PredictOptions
 from htc_gym.model.scope import are_empty
-from htc_gym.model.triage import PredictOptions, predictions
 from tests.helpers import succeed, texts
 
 SUBJECTS = {
@@ -46,7 +45,7 @@ def corpus(labels):
 
 
 def filed(model, given, precision=0.9):
-    found = predictions(model, texts(given), PredictOptions(precision=precision))
+    found = model.predict(texts(given), PredictOptions(precision=precision))
     return [text for text, row in zip(given, found, strict=True) if not row["review"]]
 
 
@@ -70,13 +69,13 @@ def test_a_stop_word_is_no_evidence_for_a_label_that_most_documents_have():
 
 def test_a_number_is_filed_where_people_have_labelled_that_very_number():
     model = htc_gym.HTCClassifier(agent="svm").fit([*corpus(LABELS), "4711", "4711 "], [*LABELS, "Eye", "Eye"])._model
-    assert "4711" in model.own_data.train.documents.texts
+    assert "4711" in model.training_corpus.train.documents.texts
     assert filed(model, ["4711", "2021"]) == ["4711"]
 
 
 def test_a_run_with_a_vocabulary_alone_still_tells_junk(model):
     bare = replace(model)
-    TriageContext.of(bare).space = TermSpace(TermSpace.of(model.agent.encoder).featurizer)
+    vars(bare)["term_space"] = TermSpace(TermSpace.of(model.agent.encoder).featurizer)
     ordinary = corpus(LABELS[:6])
     assert filed(bare, [*JUNK, "qqqqqqqq zzzzzzzzz", *ordinary]) == ordinary
 
@@ -93,7 +92,7 @@ def test_junk_goes_to_review_on_a_real_corpus(real_data, tmp_path):
     succeed("train", real_data / "clinc150-5shot", "--out", tmp_path, "--device", "cpu")
     model = Model.load(tmp_path, "cpu")
     assert filed(model, [*JUNK, "not applicable", "to be determined"], 0.8) == []
-    assert len(filed(model, model.own_data.dev.documents.texts, 0.95)) > 0.35 * 3000
+    assert len(filed(model, model.training_corpus.dev.documents.texts, 0.95)) > 0.35 * 3000
 
 
 def test_a_text_is_empty_just_when_it_has_no_token():

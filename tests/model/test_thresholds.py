@@ -9,14 +9,12 @@ from scipy import sparse, stats
 
 from htc_gym.corpus import Corpus, Documents, Split
 from htc_gym.model.backoff import BackoffOrder
-from htc_gym.model.scope import NOTHING_KNOWN, least_familiarity
+from htc_gym.model.promises import DEV_SHARE, MIN_LABELLED_FOR_DEV, CannotPromise
+from htc_gym.model.scope import NOTHING_KNOWN, familiarity_threshold
 from htc_gym.model.thresholds import (
-    DEV_SHARE,
-    FEWEST_LABELLED_FOR_DEV,
-    NO_RECORD,
-    CannotPromise,
+    NO_DEV_RECORD,
     DevPredictions,
-    restore_record,
+    restore_dev_record,
 )
 from htc_gym.runs.store import load_state, save_state
 from htc_gym.taxonomy import Taxonomy
@@ -25,8 +23,8 @@ PATH = Taxonomy.from_paths(["a > b > c"])
 
 
 def record_of(probabilities, right):
-    count, ladders = len(probabilities), BackoffOrder.of(sparse.csr_array(probabilities), PATH)
-    return DevPredictions(ladders, right.ravel(), np.ones(count, bool), np.ones(count, bool), np.arange(count), 0.0)
+    count, order = len(probabilities), BackoffOrder.of(sparse.csr_array(probabilities), PATH)
+    return DevPredictions(order, right.ravel(), np.ones(count, bool), np.ones(count, bool), np.arange(count), 0.0)
 
 
 def simulated(count, seed, overrates=1.0):
@@ -39,19 +37,19 @@ def all_right(count):
     return record_of(np.full((count, 3), 0.99), np.ones((count, 3), bool))
 
 
-def precisions(record, cuts):
+def precisions(record, thresholds):
     """That of all the deepest labels, and that of the filed documents if there are any."""
-    ladders = record.ladders
-    (kept,) = ladders.kept([cuts.caution])
-    right = ladders.at_last(record.right, kept)
-    filed = (kept == 3) & (ladders.at_last(ladders.probabilities, kept) >= cuts.least_filed)
+    order = record.order
+    (kept,) = order.kept([thresholds.backoff])
+    right = order.at_last(record.right, kept)
+    filed = (kept == 3) & (order.at_last(order.probabilities, kept) >= thresholds.min_filed)
     return right[kept > 0].mean(), right[filed].mean() if filed.any() else 1.0
 
 
 @pytest.mark.parametrize("overrates", [1, 3])
 def test_cuts_from_a_few_documents_seldom_break_the_promise(overrates):
     world = simulated(20_000, 1000, overrates)
-    found = np.array([precisions(world, simulated(300, seed, overrates).cuts(0.9)) for seed in range(30)])
+    found = np.array([precisions(world, simulated(300, seed, overrates).thresholds(0.9)) for seed in range(30)])
     assert ((found < 0.9).mean(axis=0) <= 0.2).all()
     assert ((found < 0.88).mean(axis=0) <= 0.1).all()
     assert found.min() > 0.84
@@ -60,8 +58,11 @@ def test_cuts_from_a_few_documents_seldom_break_the_promise(overrates):
 
 def test_more_documents_allow_a_bolder_cut():
     world = simulated(20_000, 1000)
-    few, many = (np.mean([precisions(world, simulated(n, s).cuts(0.9))[0] for s in range(5)]) for n in (200, 3000))
-    assert 0.9 <= many < 0.915 < few
+
+    def mean_precision(count):
+        return np.mean([precisions(world, simulated(count, seed).thresholds(0.9))[0] for seed in range(5)])
+
+    assert 0.9 <= mean_precision(3000) < 0.915 < mean_precision(200)
 
 
 def wrong_every(step, count):
@@ -70,7 +71,7 @@ def wrong_every(step, count):
 
 def refusal(record, precision):
     with pytest.raises(CannotPromise) as caught:
-        record.cuts(precision)
+        record.thresholds(precision)
     return str(caught.value)
 
 
@@ -102,8 +103,8 @@ def test_there_is_one_ceiling(seed):
         if precision > ceiling:
             assert refusal(record, precision).endswith(f"It can promise {offer}")
         else:
-            (kept,) = record.ladders.kept([record.cuts(precision).caution])
-            right = record.ladders.at_last(record.right, kept).sum()
+            (kept,) = record.order.kept([record.thresholds(precision).backoff])
+            right = record.order.at_last(record.right, kept).sum()
             assert stats.binomtest(right, (kept > 0).sum(), precision, alternative="greater").pvalue <= 0.1
 
 
@@ -112,14 +113,14 @@ def test_a_promise_at_the_ceiling_seldom_falls_short():
     shortfalls = []
     for seed in range(30):
         record = simulated(150, seed)
-        shortfalls.append(record.reach.ceiling - precisions(world, record.cuts(record.reach.ceiling))[0])
+        shortfalls.append(record.limit.ceiling - precisions(world, record.thresholds(record.limit.ceiling))[0])
     assert np.mean(np.array(shortfalls) > 0) <= 0.2
     assert np.mean(np.array(shortfalls) > 0.02) <= 0.1
 
 
 @pytest.mark.parametrize(("precision", "fewest"), [(0.8, 11), (0.9, 22), (0.95, 45), (0.99, 230)])
 def test_the_fewest_documents_that_can_show_a_precision(precision, fewest):
-    assert all_right(fewest).cuts(precision).least_filed <= precision
+    assert all_right(fewest).thresholds(precision).min_filed <= precision
     assert f"only {fewest - 1} held-out" in refusal(all_right(fewest - 1), precision)
 
 
@@ -142,19 +143,19 @@ def held_out_by_train(labelled):
         (wrong_every(20, 20), 0.9, 0.95),
         (all_right(10), 0.95, 0.98),
         (all_right(2), 0.5, 0.9),
-        (NO_RECORD, 0.8, 0.9),
-        (NO_RECORD, 0.95, 0.975),
+        (NO_DEV_RECORD, 0.8, 0.9),
+        (NO_DEV_RECORD, 0.95, 0.975),
     ],
 )
 def test_the_number_that_a_refusal_asks_for_is_enough_and_not_far_more(record, precision, accuracy):
     labelled, held_out = asked_for(refusal(record, precision))
     counted_by_update = 0.8 * labelled  # The rest may be in the test split.
-    assert counted_by_update >= FEWEST_LABELLED_FOR_DEV
+    assert counted_by_update >= MIN_LABELLED_FOR_DEV
     assert min(held_out_by_train(labelled), DEV_SHARE * counted_by_update) >= held_out
 
     def is_promised(count, share_of_luck):
         right = np.arange(count) < stats.binom.ppf(share_of_luck, count, accuracy)
-        return record_of(np.full((count, 3), 0.99), np.tile(right[:, None], 3)).reach.ceiling >= precision
+        return record_of(np.full((count, 3), 0.99), np.tile(right[:, None], 3)).limit.ceiling >= precision
 
     assert is_promised(held_out, 0.15)  # And so in at least 85% of cases
     assert not is_promised(held_out // 5, 0.15)
@@ -164,9 +165,9 @@ def test_the_number_is_enough_for_a_model_that_must_back_off():
     outcomes = []
     for seed in range(40):
         record = simulated(30, seed)
-        numbers = record.reach.ceiling < 0.92 and asked_for(refusal(record, 0.92))
+        numbers = record.limit.ceiling < 0.92 and asked_for(refusal(record, 0.92))
         if numbers:
-            outcomes.append(simulated(numbers[1], 100 + seed).reach.ceiling >= 0.92)
+            outcomes.append(simulated(numbers[1], 100 + seed).limit.ceiling >= 0.92)
     assert len(outcomes) >= 10
     assert np.mean(outcomes) >= 0.85
 
@@ -186,32 +187,32 @@ def test_a_refusal_names_no_number_where_none_would_do_or_none_is_known(record, 
 
 
 def test_a_weak_model_offers_a_little_less_than_it_showed():
-    assert 0.7 <= wrong_every(4, 400).reach.ceiling < 0.75
+    assert 0.7 <= wrong_every(4, 400).limit.ceiling < 0.75
 
 
 def test_a_summary_keeps_the_promises_and_nothing_for_each_document(tmp_path):
     record = simulated(600, 0, overrates=3)
     save_state(record.summarised().get_state(), tmp_path, "summary")
     state = load_state(tmp_path, "summary")
-    summary = restore_record(state)
-    assert max(np.size(part) for part in state["reach"].values()) <= 12
+    summary = restore_dev_record(state)
+    assert max(np.size(part) for part in state["limit"].values()) <= 12
     assert len(state["levels"]) < 70
-    ceiling = record.reach.ceiling
+    ceiling = record.limit.ceiling
     for asked, served in [(0.01, 0.1), (0.8, 0.8), (0.893, 0.9), (ceiling, ceiling)]:
-        assert summary.cuts(asked) == record.cuts(served)
+        assert summary.thresholds(asked) == record.thresholds(served)
     for precision in (ceiling + 1e-4, 0.995):
         assert refusal(summary, precision) == refusal(record, precision)
-    assert restore_record(record.get_state()).cuts(0.893) == record.cuts(0.893)
+    assert restore_dev_record(record.get_state()).thresholds(0.893) == record.thresholds(0.893)
 
 
 def test_a_doubtful_label_is_held_back_even_if_dev_had_no_such_document():
-    cuts = all_right(100).cuts(0.95)
-    assert BackoffOrder.of(sparse.csr_array([[0.99, 0.6, 0.5]]), PATH).kept([cuts.caution]).tolist() == [[1]]
+    thresholds = all_right(100).thresholds(0.95)
+    assert BackoffOrder.of(sparse.csr_array([[0.99, 0.6, 0.5]]), PATH).kept([thresholds.backoff]).tolist() == [[1]]
 
 
 def test_the_cut_for_scope_spares_nearly_all_ordinary_documents():
     ordinary = np.linspace(0.2, 0.6, 1000)
-    assert (ordinary < least_familiarity(np.r_[ordinary, [NOTHING_KNOWN] * 100])).mean() == pytest.approx(0.019)
-    assert least_familiarity(np.array([0.4, 0.5])) == 0.2
-    assert least_familiarity(np.ones(500)) == 0.5
-    assert least_familiarity(np.zeros(0)) == 0
+    assert (ordinary < familiarity_threshold(np.r_[ordinary, [NOTHING_KNOWN] * 100])).mean() == pytest.approx(0.019)
+    assert familiarity_threshold(np.array([0.4, 0.5])) == 0.2
+    assert familiarity_threshold(np.ones(500)) == 0.5
+    assert familiarity_threshold(np.zeros(0)) == 0

@@ -12,7 +12,7 @@ from scipy import sparse
 import htc_gym
 from htc_gym.model.corrections import Corrections
 from htc_gym.model.model import Model
-from htc_gym.model.triage import PredictOptions, predictions
+from htc_gym.model.options import PredictOptions
 from htc_gym.review import CannotPromise
 from htc_gym.taxonomy import indicator
 from tests.helpers import cli, refuse, succeed, texts, write_corpus, write_jsonl
@@ -98,10 +98,10 @@ def test_the_promise_holds_and_every_way_of_scoring_agrees_with_the_predictions(
     assert "0.99 cannot be promised" in page
 
 
-def test_evaluate_shows_promises_without_changing_what_programs_read(run):
+def test_evaluate_prints_all_its_tables_on_standard_output(run):
     plain = succeed("evaluate", run)
-    assert "Promised" in plain.stderr
-    assert len(plain.stdout.splitlines()) == 2
+    assert [table.split()[0] for table in plain.stdout.split("\n\n")] == ["Micro-F1", "P@1", "Promised"]
+    assert "Promised" not in plain.stderr
     assert "promises" not in json.loads(succeed("evaluate", run, "--json").stdout)
     assert "labelled documents in all would be enough" in succeed("evaluate", run, "--precision", 0.99).stdout
 
@@ -173,7 +173,7 @@ def test_what_a_person_settled_overrules_the_model(run, options):
     complete = np.array([row[2] for row in said.values()])
     corrections = Corrections(documents.hashes(), taxonomy.close(yes), no, complete, np.zeros(5, bool))
     model = replace(plain, corrections=corrections.take(np.argsort(corrections.keys)))
-    foreign, blank, vague, clear, odd = predictions(model, documents, PredictOptions(top_k=4, why=True, **options))
+    foreign, blank, vague, clear, odd = model.predict(documents, PredictOptions(top_k=4, why=True, **options))
     assert (foreign["scores"], foreign["review"], foreign["top"]) == ({"bags": 1, "totes": 1}, False, ["totes"])
     assert foreign["why"]["totes"]["confirmed"]
     assert (blank["labels"], blank["review"]) == ([], False)
@@ -246,7 +246,8 @@ def test_a_run_keeps_its_promise_with_no_data_and_after_a_refit(data, tmp_path, 
     succeed("train", tmp_path / "data", "--out", tmp_path / "run", "--set", setting, "--set", "rl_epochs=0")
     shutil.rmtree(tmp_path / "data")
     result = succeed("predict", tmp_path / "run", "--precision", 0.95, "--why", stdin=f"{CLEAR}\nqqq")
-    assert ("Promised" if "refit" in setting else "give DATA") in cli("evaluate", tmp_path / "run").stderr
+    scored = cli("evaluate", tmp_path / "run")
+    assert "Promised" in scored.stdout if "refit" in setting else "give DATA" in scored.stderr
     clear, foreign = map(json.loads, result.stdout.splitlines())
     assert (clear["review"], foreign["review"]) == (False, True)
     assert (

@@ -35,7 +35,7 @@ def test_a_run_predicts_what_it_always_did_even_when_saved_again(name, tmp_path)
 
 @pytest.mark.parametrize("name", ["default", "siblings", "hard-negatives", "table", "ask", "ask-rule"])
 def test_a_run_scores_on_its_own_data_what_it_did_when_trained(name):
-    stored = read_run(Path(name)).results["test"]
+    stored = read_run(Path(name)).results.test
     found = json.loads(succeed("evaluate", name, "--json", "--device", "cpu").stdout)
     assert {key: found[key] for key in stored} == pytest.approx(stored, abs=2e-3)
 
@@ -49,7 +49,7 @@ def test_a_run_can_be_updated_without_its_data(name, tmp_path, monkeypatch):
     updated = read_run(Path("next"))
     assert updated.documents
     is_scored = name not in ("no-labels", "siblings")  # The one has no test split, and the other was refitted.
-    assert ("mrr" in updated.results.get("test", {})) == is_scored
+    assert ("mrr" in updated.results.test) == is_scored
 
 
 def test_what_a_person_said_still_overrules_the_model():
@@ -64,7 +64,7 @@ def test_an_unfinished_run_resumes(tmp_path, monkeypatch):
         shutil.copytree(name, tmp_path / name)
     monkeypatch.chdir(tmp_path)
     assert "Resuming after policy gradient" in succeed("train", "texts", "--out", "unfinished", "--resume").stderr
-    finished, default = (read_run(run).results["test"] for run in (Path("unfinished"), STORED / "default"))
+    finished, default = (read_run(run).results.test for run in (Path("unfinished"), STORED / "default"))
     assert finished["samples_f1"] == pytest.approx(default["samples_f1"], abs=0.1)
 
 

@@ -144,6 +144,6 @@ def test_one_flipped_bit_is_noticed(tmp_path):
 @given(st.lists(st.text(st.sampled_from('ab\t",;=\n\r\u00e9 '), min_size=1).filter(str.strip), min_size=1, max_size=4))
 def test_a_saved_taxonomy_reads_back_the_same(tmp_path, labels):
     taxonomy = htc_gym.Taxonomy([("", "Root"), *(("Root", label) for label in labels)], aliases={"7": "Root"})
-    write_run(SavedRun(TrainConfig(), taxonomy, {}, {}, {}), tmp_path)
+    write_run(SavedRun(TrainConfig(), taxonomy, {}, {}), tmp_path)
     again = read_run(tmp_path).taxonomy
     assert (again.edges, again.names, again.aliases) == (taxonomy.edges, taxonomy.names, taxonomy.aliases)

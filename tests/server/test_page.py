@@ -9,7 +9,7 @@ import threading
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from htc_gym.server import served
+from htc_gym.model.asking import Interviewers
 from htc_gym.server.access import Access
 from tests.helpers import succeed
 from tests.server.servers import PATIENCE, command, in_thread, sheet
@@ -167,8 +167,8 @@ def test_a_run_with_no_labels_in_a_narrow_window_shows_markup_as_text(visit, tmp
     lines = ["parent\tchild\tname\tdescription", *map("\t".join, rows)]
     (tmp_path / "taxonomy.tsv").write_text("\n".join(lines))
     succeed("train", "--taxonomy", tmp_path / "taxonomy.tsv", "--out", tmp_path / "run", "--device", "cpu")
-    may_prepare, prepare = threading.Event(), served.interviewer_for
-    monkeypatch.setattr(served, "interviewer_for", lambda *given: may_prepare.wait(PATIENCE) and prepare(*given))
+    may_prepare, prepare = threading.Event(), Interviewers.for_error
+    monkeypatch.setattr(Interviewers, "for_error", lambda *given: may_prepare.wait(PATIENCE) and prepare(*given))
     text = f"<b>mud</b> or beach <script>1</script> {'w' * 200}"
     with in_thread(tmp_path / "run", tmp_path / "store") as server:
         page = visit(server.url, width=340)

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from htc_gym import InputError
-from htc_gym.model.triage import PredictOptions
+from htc_gym.model.options import PredictOptions
 from htc_gym.server import limits
 from htc_gym.server.batching import Batcher
 from htc_gym.server.errors import Busy

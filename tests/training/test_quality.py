@@ -26,10 +26,10 @@ def test_the_default_model_and_each_of_its_signals_are_as_good_as_they_were():
         for split, count in ((whole.train, 1500), (whole.dev, 300), (whole.test, 2000))
     )
     corpus = Corpus(whole.taxonomy, train, dev, test)
-    untrained, model = run(corpus=corpus, rl_epochs=0).results["test"], run(corpus=corpus)
+    untrained, model = run(corpus=corpus, rl_epochs=0).results.test, run(corpus=corpus)
     for name, floor in F1_FLOORS.items():
         assert untrained[name] >= floor, name
-        assert model.results["test"][name] - untrained[name] >= LEAST_GAINS[name], name
+        assert model.results.test[name] - untrained[name] >= LEAST_GAINS[name], name
 
     encoder, gold = model.agent.encoder, whole.taxonomy.close(test.gold).toarray().ravel()
     batch = Batch.of(test.documents, encoder._train.featurizer.transform(test.documents, None), encoder._train.index)

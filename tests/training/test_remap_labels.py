@@ -9,7 +9,7 @@ from htc_gym import HTCClassifier, InputError, Taxonomy, load
 from htc_gym.io.label_map import read_label_map
 from htc_gym.model.corrections import Corrections
 from htc_gym.taxonomy import indicator
-from htc_gym.training.remap_labels import LabelChanges, refile_corrections
+from htc_gym.training.remap_labels import LabelChanges, remap_corrections
 from tests.garden import EDGES, GARDEN, NAMES, deepest, garden_texts, write_taxonomy
 from tests.helpers import refuse, succeed
 
@@ -114,7 +114,7 @@ def test_answers_that_were_true_stay_true(leaf, asked):
     changes, truth = LabelChanges(GARDEN, NEW, mapping, np.ones(len(GARDEN), bool)), {leaf, leaf[0].upper()}
     yes, no = (indicator([[GARDEN.index[one] for one in part]], len(GARDEN)) for part in (asked & truth, asked - truth))
     said = Corrections(np.zeros(1, np.uint64), GARDEN.close(yes), no, np.zeros(1, bool), np.zeros(1, bool))
-    verdicts = refile_corrections(said, changes).verdicts(0, NEW)
+    verdicts = remap_corrections(said, changes).verdicts(0, NEW)
     for successor in changes.successors[GARDEN.index[leaf]]:
         applies = NEW.lineage[[successor]].toarray()[0]
         assert not (applies & (verdicts == -1)).any()

@@ -3,8 +3,9 @@ import json
 import pytest
 
 from htc_gym import HTCClassifier, WorseUpdate
-from htc_gym.training import retrain as remaking
-from htc_gym.training.safeguard import Comparison
+from htc_gym.runs.results import UpdateCheck
+from htc_gym.training import update
+from htc_gym.training.safeguard import is_clearly_worse
 from tests.garden import GARDEN, deepest, garden_texts
 from tests.helpers import refuse, succeed, write_jsonl
 
@@ -42,22 +43,23 @@ def test_the_command_saves_a_worse_run_only_if_told_to(model, tmp_path):
 
 def test_an_adjustment_that_goes_wrong_is_replaced_by_training_again(model, monkeypatch):
     wrecked = model.update(*shifted_by_a_row(600), allow_worse=True)._model.agent.encoder
-    adjusted = remaking.adjusted
-    monkeypatch.setattr(remaking, "adjusted", lambda old, config, _, *rest: adjusted(old, config, wrecked, *rest))
+    adjusted = update.adjusted
+    monkeypatch.setattr(update, "adjusted", lambda old, config, _, *rest: adjusted(old, config, wrecked, *rest))
     new = model.update(*garden_texts(5, 2))
-    assert new._model.results["update"]["retrained"]
+    assert new._model.results.update.retrained
     assert deepest(new.predict(PROBES)) == TRUTH
 
 
 def test_a_change_of_taxonomy_is_compared_in_the_new_labels(model):
     renamed = GARDEN.with_edges([(parent, child.replace("t", "tool")) for parent, child in GARDEN.edges])
     new = model.update(taxonomy=renamed, mapping={"t1": "tool1", "t2": "tool2"})
-    check = new._model.results["update"]["check"]
-    assert (check["before"], check["after"]) == (1, 1)
+    check = new._model.results.update.check
+    assert (check.before, check.after) == (1, 1)
 
 
 @pytest.mark.parametrize(
     ("after", "standard_error", "is_worse"), [(0.7, 0.02, True), (0.7, 0.05, False), (0.79, 0.001, False)]
 )
 def test_a_fall_must_be_both_large_and_sure(after, standard_error, is_worse):
-    assert Comparison(100, 0.8, after, standard_error).is_clearly_worse == is_worse
+    check = UpdateCheck(documents=100, before=0.8, after=after, standard_error=standard_error)
+    assert is_clearly_worse(check) == is_worse

@@ -13,7 +13,7 @@ from htc_gym.model.model import Model
 from htc_gym.taxonomy import indicator
 from htc_gym.training.inferred_limits import infer_limits
 from htc_gym.training.train import resolve_config
-from tests.helpers import SHOP, corpus_of, label_sets, run, taxonomies, with_ancestors
+from tests.helpers import SHOP, corpus_of, label_scores, label_sets, run, taxonomies, with_ancestors
 
 NOISY = {"dataset": "synthetic", "data_options": {"labels": 20, "documents": 1500, "words": 12, "second_parents": 0.3}}
 AGENTS = [
@@ -28,12 +28,12 @@ AGENTS = [
 @pytest.mark.parametrize(("agent", "encoder"), AGENTS)
 def test_each_agent_learns_and_predicts_the_same_alone_and_after_loading(shop, tmp_path, agent, encoder):
     model = run(tmp_path, data=shop, agent=agent, encoder=encoder, epochs=12, rl_epochs=6)
-    assert model.results["test"]["samples_f1"] > 0.9
+    assert model.results.test["samples_f1"] > 0.9
     documents = load_corpus(model.agent.config).test.documents
-    together = list(model.predict(documents))
-    assert list(Model.load(tmp_path, "cpu").predict(documents)) == together
+    together = label_scores(model, documents)
+    assert label_scores(Model.load(tmp_path, "cpu"), documents) == together
     for row in range(5):
-        assert next(model.predict(documents.take([row]))) == pytest.approx(together[row], abs=1.1e-4)
+        assert label_scores(model, documents.take([row]))[0] == pytest.approx(together[row], abs=1.1e-4)
 
 
 @pytest.mark.parametrize(("agent", "encoder"), AGENTS[:3])
@@ -61,7 +61,7 @@ def test_rewards_alone_teach_the_papers_network(shop):
         rl_dropout=0,
         entropy_weight=0.05,
     )
-    start, end = (stage["dev"]["samples_f1"] for stage in model.results["stages"])
+    start, end = (stage.dev["samples_f1"] for stage in model.results.stages)
     assert end > max(0.8, start + 0.15)
 
 
@@ -76,7 +76,7 @@ def test_early_stopping_keeps_the_best_epoch_on_dev(tmp_path):
 
 def test_rewards_steer_the_default_agent():
     def dev(reward):
-        return run(**NOISY, reward=reward, rl_epochs=3).results["stages"][-1]["dev"]
+        return run(**NOISY, reward=reward, rl_epochs=3).results.dev
 
     eager, even, wary = dev("f2"), dev("f1"), dev("f0.5")
     assert eager["micro_recall"] > even["micro_recall"] > wary["micro_recall"]
@@ -86,7 +86,7 @@ def test_rewards_steer_the_default_agent():
 def test_a_budget_holds_and_scores_are_calibrated():
     model = run(**NOISY, reward={"budget": 3}, rl_epochs=1)
     test = load_corpus(model.agent.config).test
-    predictions, gold = list(model.predict(test.documents)), test.gold.toarray()
+    predictions, gold = label_scores(model, test.documents), test.gold.toarray()
     assert max(map(len, predictions)) == 3
     pairs = [
         (score, gold[i, model.taxonomy.index[label]])
@@ -103,7 +103,7 @@ def test_a_budget_holds_and_scores_are_calibrated():
 def test_predictions_hold_their_ancestors_and_never_outscore_them(agent, encoder, taxonomy, data):
     corpus = corpus_of(taxonomy, [[0], *data.draw(label_sets(taxonomy, 4))])
     model = run(corpus=corpus, agent=agent, encoder=encoder, epochs=1, rl_epochs=1, min_labels=3, paths="many")
-    for scores in model.predict(corpus.test.documents):
+    for scores in label_scores(model, corpus.test.documents):
         assert len(scores) >= min(3, len(taxonomy))
         for label, score in scores.items():
             assert all(0 <= score <= scores[above] <= 1 for above in with_ancestors(taxonomy, [label]))
@@ -143,7 +143,7 @@ def test_a_missing_device_is_named():
 
 def test_hilap_sl_is_hilaps_first_stage(shop):
     alone, first = (
-        run(data=shop, agent=agent, epochs=2, rl_epochs=1).results["stages"][0] for agent in ("hilap-sl", "hilap")
+        run(data=shop, agent=agent, epochs=2, rl_epochs=1).results.stages[0] for agent in ("hilap-sl", "hilap")
     )
     assert alone == first
 
@@ -151,7 +151,7 @@ def test_hilap_sl_is_hilaps_first_stage(shop):
 def test_only_the_default_agent_returns_to_a_better_supervised_stage():
     def dev(agent):
         model = run(**NOISY, agent=agent, encoder="sparse", epochs=4, rl_epochs=1, rl_learning_rate=1e-9)
-        return model.results["stages"][0]["dev"]["samples_f1"], model.evaluate(load_corpus(model.agent.config).dev)[
+        return model.results.stages[0].dev["samples_f1"], model.evaluate(load_corpus(model.agent.config).dev)[
             "samples_f1"
         ]
 

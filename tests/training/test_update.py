@@ -63,7 +63,7 @@ def test_adjusting_learns_new_words_and_leaves_the_old_model_alone(model, tmp_pa
     before = model.predict_proba(probes)
     unlikely = min(WORDS, key=lambda label: before[0, GARDEN.index[label]])
     new = model.update([f"kneeler mulch {row}" for row in "abcdef"], [unlikely] * 6)
-    assert not new._model.results["update"]["retrained"]
+    assert not new._model.results.update.retrained
     assert deepest(new.predict(probes)) == [[unlikely], *garden_texts(20, 5)[1]]
     assert new.predict_proba(probes)[0, GARDEN.index[unlikely]] > before[0, GARDEN.index[unlikely]] + 0.3
     assert np.array_equal(model.predict_proba(probes), before)
@@ -95,7 +95,7 @@ def test_a_model_with_no_labels_follows_its_first_correction_and_then_grows(fres
     first = fresh.update(["a wooden kneeler bench"], ["t1"])
     assert deepest(first.predict(["wooden kneeler bench, green", "fresh thyme"])) == [["t1"], ["p2"]]
     grown = first.update(*garden_texts(320))
-    assert grown._model.results["update"]["retrained"]
+    assert grown._model.results.update.retrained
     assert len(grown._model.documents.corpus.dev) > 10
     assert deepest(grown.predict(["nozzle reel", "a wooden kneeler bench"])) == [["t2"], ["t1"]]
 
@@ -200,7 +200,7 @@ def test_an_odd_row_is_reported_and_lifts_no_limit(model, labels, words, caplog)
     probes = ["spades for roses", "unheard of", *garden_texts(20, 5)[0]]
     new = model.update(["a mixed lot"], [labels])
     assert f"{words}, unlike the rest: '0'" in caplog.text
-    assert (new._model.results["update"]["odd"], deepest(new.predict(["a mixed lot"]))) == (["0"], [labels])
+    assert (new._model.results.update.odd, deepest(new.predict(["a mixed lot"]))) == (["0"], [labels])
     for each in (new, new.update(retrain=True)):
         assert (each._model.agent.config.paths, each._model.agent.config.min_labels) == ("one", 1)
         assert {len(found) for found in deepest(each.predict(probes)[2:])} == {1}
@@ -212,8 +212,8 @@ def test_many_odd_rows_lift_a_limit_and_the_policy_is_trained_without_it():
     both = [f"{spade} {rose}" for spade, rose in pairs]
     few = model.update(both[:3], [["t1", "p1"]] * 3)
     many = few.update(both[3:29], [["t1", "p1"]] * 26)
-    report = many._model.results["update"]
-    assert (few._model.agent.config.paths, report["lifted"], report["retrained"]) == ("one", {"paths": "many"}, True)
+    report = many._model.results.update
+    assert (few._model.agent.config.paths, report.lifted, report.retrained) == ("one", {"paths": "many"}, True)
     assert deepest(many.predict([both[29], TEXTS[0]])) == [["t1", "p1"], ["t1"]]
     own = HTCClassifier(taxonomy=GARDEN, settings={"paths": "one"}).fit(TEXTS, LABELS)
     assert own.update(both, [["t1", "p1"]] * 30)._model.agent.config.paths == "one"

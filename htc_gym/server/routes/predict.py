@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field
 from htc_gym._version import __version__
 from htc_gym.corpus import Documents
 from htc_gym.io.documents.table_rows import text_in
-from htc_gym.model.triage import PredictOptions
+from htc_gym.model.options import PredictOptions
 from htc_gym.server import limits
 from htc_gym.server.errors import TooLarge
 from htc_gym.server.routes.shared import AsciiJson

@@ -72,7 +72,7 @@ def test_the_frontier_is_exactly_the_legal_actions(taxonomy, limits, data):
 def test_training_on_the_frontier_gives_the_same_model(shop, monkeypatch, agent):
     def weights():
         model = run(data=shop, agent=agent, encoder="sparse", epochs=1, rl_epochs=1, rl_learning_rate=0.001)
-        return model.results["stages"][-1]["dev"], model.agent.policy.outer.weight.detach()
+        return model.results.dev, model.agent.policy.outer.weight.detach()
 
     dev, whole = weights()
     monkeypatch.setattr("htc_gym.agents.rollouts.episodes.SMALL_TAXONOMY", 0)

@@ -70,7 +70,7 @@ def test_a_text_that_does_not_fit_leaves_the_old_file_and_no_other(tmp_path, mon
 )
 def test_predict_refuses_before_it_predicts(tmp_path, monkeypatch, flags, last, cause):
     monkeypatch.setattr(table_writer, "SHEET_ROWS", 3)
-    monkeypatch.setattr("htc_gym.model.files.predictions", lambda *_: pytest.fail("it predicted"))
+    monkeypatch.setattr("htc_gym.model.model.Model.predict", lambda *_, **__: pytest.fail("it predicted"))
     source = saved(tmp_path / "in.csv", f"id,text\n1,mud\n2,{last}\n")
     refuse(cause, "predict", SHOP_RUN, source, *flags, "--out", tmp_path / "a.xlsx")
 

@@ -8,7 +8,8 @@ from hypothesis.extra.numpy import arrays
 from scipy import sparse
 from sklearn import metrics
 
-from htc_gym.model.ranking_metrics import Ranking, RankingTally
+from htc_gym.model.ranking import Ranking
+from htc_gym.model.scoring import RankingTally
 
 DEPTHS = (1, 2, 4, 9)
 # So few values that most rows have ties.
@@ -19,7 +20,7 @@ EVERY = np.ones(5, bool)
 
 def scores_of(ranking, gold, ranked=EVERY, pooled=EVERY, unknown=None):
     tally = RankingTally(ranked, pooled, DEPTHS)
-    tally.add(ranking, sparse.csr_array(gold), unknown)
+    tally.add(ranking, sparse.csr_array(gold), *(unknown or ()))
     return tally.scores()
 
 
