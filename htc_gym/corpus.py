@@ -257,7 +257,9 @@ class Corpus:
     @property
     def unlabelled(self) -> int:
         """How many documents are not labelled yet."""
-        return 0 if self.unlabelled_documents is None else len(self.unlabelled_documents)
+        if self.unlabelled_documents is None:
+            return 0
+        return len(self.unlabelled_documents)
 
     def trained_on(self, splits: Sequence[str]) -> bytes:
         """The sorted hashes of the documents that a run learns from, eight bytes each. They reveal no text."""

@@ -91,7 +91,9 @@ class Tally:
         mean_difference = abs(means[0] - means[1])
         total_variance = covariance.trace()
         expected_disagreement = total_variance + mean_difference**2
-        kappa = 2 * covariance[0, 1] / expected_disagreement if expected_disagreement else 0.0
+        kappa = 0.0
+        if expected_disagreement:
+            kappa = 2 * covariance[0, 1] / expected_disagreement
         # With no variance to divide by, the mean difference is given in steps of the scale.
         deviation = np.sqrt(total_variance / 2) if total_variance else 1.0
         return {"qwk": kappa, "smd": mean_difference / deviation}
@@ -116,7 +118,9 @@ def selection_score(scores: Mapping[str, float]) -> float:
 
     Where questions have a cost it is always the reward, which counts that cost.
     """
-    keys = ["mean_reward", "return"] if "questions" in scores else ["qwk", "mean_reward", "samples_f1"]
+    keys = ["qwk", "mean_reward", "samples_f1"]
+    if "questions" in scores:
+        keys = ["mean_reward", "return"]
     return next(scores[key] for key in keys if key in scores)
 
 

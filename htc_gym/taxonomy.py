@@ -159,15 +159,17 @@ class Taxonomy:
         """Go down from the root a level at a time. A label is reached once all its parents are."""
         levels = np.zeros(len(self), np.int64)
         unreached = np.ones(len(self), bool)
-        for level in range(1, limits.DEPTH + 2):
+        level = 0
+        while unreached.any():
+            level += 1
             is_ready = unreached & ~(self.parents @ unreached)
             if not is_ready.any():
                 raise InputError(f"the taxonomy has a cycle: {' -> '.join(self._find_cycle(unreached))}")
+            if level > limits.DEPTH:
+                raise InputError(_TOO_DEEP)
             levels[is_ready] = level
             unreached &= ~is_ready
-            if level <= limits.DEPTH and not unreached.any():
-                return levels
-        raise InputError(_TOO_DEEP)
+        return levels
 
     def _find_cycle(self, unreached: np.ndarray) -> list[str]:
         """Follow `unreached` parents until a label repeats. The list ends with the label that it starts with."""

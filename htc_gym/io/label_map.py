@@ -12,6 +12,8 @@ from htc_gym.utils.errors import InputError
 
 
 class MappedLabel(NamedTuple):
+    """What became of one old label."""
+
     place: str  # The file and the line, for messages
     old: str
     new: str  # "" for a label that was removed

@@ -13,8 +13,8 @@ from htc_gym.corpus import Documents, RowNumber
 from htc_gym.io.detect.cells import multi_hot_width
 from htc_gym.io.detect.levels import are_paths
 from htc_gym.io.detect.trained_columns import TrainedColumns
-from htc_gym.io.documents.label_cells import labels_in, multi_hot_labels
-from htc_gym.io.documents.rows import Rows, level_path
+from htc_gym.io.documents.label_cells import labels_in, level_path, multi_hot_labels
+from htc_gym.io.documents.rows import Rows
 from htc_gym.io.documents.table_rows import rows_of, text_in
 from htc_gym.io.options import ReadOptions, Request
 from htc_gym.io.tables.records import cell_of

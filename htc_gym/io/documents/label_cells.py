@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from htc_gym.io.documents.rows import level_path
 from htc_gym.io.documents.separators import Cell
 from htc_gym.io.tables.records import cell_of
 from htc_gym.taxonomy import Label, Taxonomy
@@ -66,6 +65,17 @@ def _labels_in_item(item: Any) -> Sequence[Label]:
     if isinstance(subject, str) and item.keys() <= {"uri", "label"}:
         return [subject]
     raise InputError(f"each label must be a string, not {item!r:.60}")
+
+
+def level_path(cells: list[Any]) -> list[Label]:
+    """The path in a row's level cells, as a list of one label, or of none if they are all empty."""
+    for cell in cells:
+        if cell and not isinstance(cell, str):
+            raise InputError(f"each level must be a string, not {cell!r:.60}")
+    steps = tuple(cell.replace("\n", " ") for cell in cells if cell)
+    if not all(cells[: len(steps)]):
+        raise InputError(f"the label {steps[-1]!r} has an empty level above it. Fill that in")
+    return [steps] if steps else []
 
 
 def as_uris(cell: str) -> list[str] | None:

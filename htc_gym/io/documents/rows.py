@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any
 
 from htc_gym.corpus import Documents, Split
 from htc_gym.io.documents.separators import Separators
@@ -151,14 +150,3 @@ def labelled_batches(
             yield split
     if is_empty:
         raise InputError(f"{next(iter(parts)).path}: no labelled document is left to score")
-
-
-def level_path(cells: list[Any]) -> list[Label]:
-    """The path in a row's level cells, as a list of one label, or of none if they are all empty."""
-    for cell in cells:
-        if cell and not isinstance(cell, str):
-            raise InputError(f"each level must be a string, not {cell!r:.60}")
-    steps = tuple(cell.replace("\n", " ") for cell in cells if cell)
-    if not all(cells[: len(steps)]):
-        raise InputError(f"the label {steps[-1]!r} has an empty level above it. Fill that in")
-    return [steps] if steps else []

@@ -54,8 +54,10 @@ class Separators:
 
     def split(self, label: Label) -> list[Label]:
         """The labels in a `Cell`, or the one label that an item of a list or a row's levels make."""
-        labels = self.of_cell(label) if isinstance(label, Cell) else [self.of_item(label)]
-        return list(filter(None, labels))
+        if isinstance(label, Cell):
+            return list(filter(None, self.of_cell(label)))
+        item = self.of_item(label)
+        return [item] if item else []
 
     def parts(self, cell: str) -> list[str]:
         """A cell split at each of the signs between labels."""
@@ -103,8 +105,9 @@ class Separators:
         if self.steps is None or URI.fullmatch(item):
             cleaned = self._cleaned((item,))
             return cleaned[0] if cleaned else ()
-        steps = _split_before_numbers(item) if self.splits_numbers else split_at(item, self.steps)
-        return self._cleaned(tuple(steps))
+        if self.splits_numbers:
+            return self._cleaned(tuple(_split_before_numbers(item)))
+        return self._cleaned(tuple(split_at(item, self.steps)))
 
     def _cleaned(self, steps: tuple[str, ...]) -> tuple[str, ...]:
         """A path without placeholders at its end, and with whole numbers as they were before pandas saved them."""

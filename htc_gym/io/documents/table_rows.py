@@ -11,8 +11,8 @@ from htc_gym.io.detect.columns import Columns, find_columns, with_new_columns
 from htc_gym.io.detect.footers import FooterFinder, is_summary
 from htc_gym.io.detect.label_columns import LabelColumns, top_level_names
 from htc_gym.io.detect.trained_columns import TrainedColumns
-from htc_gym.io.documents.label_cells import as_mark, labels_in, multi_hot_labels, position_labels
-from htc_gym.io.documents.rows import Rows, level_path
+from htc_gym.io.documents.label_cells import as_mark, labels_in, level_path, multi_hot_labels, position_labels
+from htc_gym.io.documents.rows import Rows
 from htc_gym.io.documents.verdicts import has_annotations, latest_annotations, reply_in, with_verdicts
 from htc_gym.io.options import ReadOptions, Request
 from htc_gym.io.tables.excel import NO_SAVED_VALUES, is_unsaved_formula
@@ -200,7 +200,9 @@ def _refuse_too_many_labels(table: Table, columns: LabelColumns) -> None:
     if columns.layout not in ("cells", "levels") or len(table.rows) < limits.LABELS / limits.DEPTH:
         return
     nodes: set[tuple[str, ...]] = set()
-    positions = columns.positions if columns.layout == "levels" else columns.positions[:1]
+    positions = columns.positions
+    if columns.layout == "cells":
+        positions = positions[:1]
     label_columns = [map(str, table.column(position)) for position in positions]
     distinct_rows = dict.fromkeys(zip(*label_columns, strict=True))
     for cells in distinct_rows:

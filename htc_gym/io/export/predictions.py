@@ -91,7 +91,8 @@ def _table_rows(batches: Batches, taxonomy: Taxonomy) -> Iterator[list[str]]:
         predicted = [_prediction_cells(prediction, taxonomy, shows_names) for prediction in predictions]
         if not document_titles:
             document_titles = list(columns)
-            example = predicted[0] if predicted else _prediction_cells({"scores": {}}, taxonomy, shows_names)
+            no_labels = _prediction_cells({"scores": {}}, taxonomy, shows_names)
+            example = predicted[0] if predicted else no_labels
             yield document_titles + list(example)
         own_columns = [columns.get(title, [""] * len(documents)) for title in document_titles]
         own_rows = zip(*own_columns, strict=True)
@@ -133,8 +134,10 @@ def free_titles(titles: list[str], header: list[str]) -> list[str]:
 def label_cells(prefix: str, labels: Iterable[str], scores: Mapping[str, float], taxonomy: Taxonomy) -> dict[str, Any]:
     """Return cells of names, ids and scores, by their titles. A single score stays a number."""
     labels = list(labels)
-    own_scores = [scores.get(label, "") for label in labels] if scores else []
-    scores_cell = own_scores[0] if len(own_scores) == 1 else LIST_SEPARATOR.join(map(str, own_scores))
+    own_scores: list[Any] = [scores.get(label, "") for label in labels] if scores else []
+    scores_cell: str | float = LIST_SEPARATOR.join(map(str, own_scores))
+    if len(own_scores) == 1:
+        scores_cell = own_scores[0]
     return {
         f"{prefix}_names": names_cell(labels, taxonomy),
         f"{prefix}_ids": LIST_SEPARATOR.join(labels),

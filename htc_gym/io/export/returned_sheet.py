@@ -100,8 +100,9 @@ def _write_new_table(
     name = next(iter(layouts))
     layout = layouts[name]
     own_rows = source.sheets[name]
-    is_from_workbook = stream.kind == "xlsx"
-    width = filled_width(own_rows) if is_from_workbook else max(len(cells) for _, cells in own_rows)
+    width = max(len(cells) for _, cells in own_rows)
+    if stream.kind == "xlsx":
+        width = filled_width(own_rows)  # A workbook's rows may end in cells that are only formatted.
     added_by_line = {document.line: cells for document, cells in zip(layout.documents, added, strict=True)}
     rows: list[Cells] = []
     for line, cells in own_rows:
