@@ -664,7 +664,7 @@ def load(
     config = model.agent.config
     # The limits that training adopted describe its data, so a later `fit` must infer its own.
     settings = config.model_dump(
-        exclude={"dataset", "data", "data_options", "taxonomy", *model.data_info.inferred_limits}
+        exclude={"dataset", "data", "data_options", "taxonomy", *config.internal, *model.data_info.inferred_limits}
     )
     arguments = {name: settings.pop(name) for name in _ARGUMENTS}
     taxonomy = None if model.taxonomy.derived else model.taxonomy

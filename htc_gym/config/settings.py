@@ -112,6 +112,8 @@ class Limits(Settings):
 class EnvConfig(Limits, CorpusConfig):
     """A labelling task: its data, observations, reward and limits."""
 
+    internal = CorpusConfig.internal | {"token_rules"}
+
     encoder: str = "lsa"
     encoder_options: dict[str, Any] = Field(default_factory=dict)
     token_rules: Literal[1, 2, 3] = 2  # An env id's observations never change.

@@ -62,7 +62,7 @@ class RunEncoder(Encoder):
         return self._state
 
     def set_state(self, state: State) -> None:
-        config = validate(TrainConfig, state["config"] | {"device": self.device})
+        config = validate(TrainConfig, state["config"] | {"device": self.device}, stored=True)
         if is_user_encoder(config.encoder):
             raise InputError(f"run:RUN imports no code, but that run has the encoder {config.encoder}")
         if self.options.model_folder:

@@ -76,20 +76,23 @@ def held_out(
         if config.dataset is None and not (config.data and config.data.exists()):
             where = f"is no longer at {config.data}" if config.data else "came from Python"
             raise InputError(f"the data of this run {where}: give DATA to score it on")
-        source = validate(TrainConfig, own | dict(flags))
+        source = validate(TrainConfig, own | dict(flags), stored=True)
     else:
         settings = settings_for(data) | dict(flags)
+        validate(TrainConfig, settings)  # These are the user's, so they may hold nothing internal.
         kept = {key: own[key] for key in ("split_seed", "split_by", "language", *LABEL_SPELLING)}
-        source = validate(TrainConfig, kept | settings)
+        source = validate(TrainConfig, kept | settings, stored=True)
         if is_own_data := (source.dataset, source.data) == (config.dataset, config.data):
-            source = validate(TrainConfig, own | settings)
+            source = validate(TrainConfig, own | settings, stored=True)
         elif split is None and source.data is not None and is_unsplit(source.data):
             stream = RowStream(source.data, source, remembered=text_columns, taxonomy=taxonomy, earlier=config)
             return "all", *labelled_for(taxonomy, stream, source)
         else:
             # This may be the run's own data in a new place, which must then be cut as it was for training.
             kept |= {key: own[key] for key in ("blank_means_none", "fill_down", "join_sheets", "verdict_column")}
-            source = validate(TrainConfig, kept | {"first_index": remembered_first_index(text_columns)} | settings)
+            source = validate(
+                TrainConfig, kept | {"first_index": remembered_first_index(text_columns)} | settings, stored=True
+            )
 
     name = split or "test"
     # Detection changes between versions, and might find other columns, signs or ids than training did.

@@ -18,13 +18,15 @@ _NAMED_CHARACTERS = {"none": "", "tab": "\t", "\\t": "\t", "space": " ", "newlin
 
 
 class ReadOptions(Settings):
+    internal = frozenset({"join_sheets", "split_by"})
+
     format: Format | None = None
     encoding: str | None = None
     delimiter: str | None = Field(default=None, pattern=r'^[^"\r\n]$')
     sheet: tuple[str, ...] = ()
     header_row: int | None = Field(default=None, ge=0)  # A line's number, or 0 for no header
     file_pattern: str | None = Field(default=None, min_length=1)
-    join_sheets: bool = True
+    join_sheets: bool = True  # Whether sheets with the same columns are read as one table
     first_index: int | None = Field(default=None, ge=0, le=1)
     text_column: tuple[str, ...] = ()
     pair_column: str | None = None

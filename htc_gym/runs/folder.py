@@ -202,7 +202,7 @@ def read_manifest(path: Path, *tables: str) -> Manifest:
         raise InputError(f"{path} is damaged: {error!r}") from None
     if version > FORMAT_VERSION:
         raise InputError(f"{path} has format version {version}, newer than {FORMAT_VERSION}: upgrade htc-gym")
-    config = validate(TrainConfig, entries["config"], f"{path} is damaged or from a newer htc-gym")
+    config = validate(TrainConfig, entries["config"], f"{path} is damaged or from a newer htc-gym", stored=True)
     return Manifest(config, version, entries)
 
 

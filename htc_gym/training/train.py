@@ -113,7 +113,7 @@ def train_or_resume(settings: Mapping[str, Any], out: Path, model_folder: Path |
     """Return the finished run in `out`, after whatever training it still lacks. The caller holds the folder's lock."""
     asked = validate(TrainConfig, settings)
     resumed = resumed_settings(out, settings)
-    stored = validate(TrainConfig, resumed)
+    stored = validate(TrainConfig, resumed, stored=True)
     # A folder may come from anyone, so it alone never decides that code is imported.
     for key, name in user_code(stored).items():
         if user_code(asked).get(key) != name:
@@ -122,7 +122,7 @@ def train_or_resume(settings: Mapping[str, Any], out: Path, model_folder: Path |
     if folder.is_finished(out):
         return _load_finished(out, stored, asked.device, model_folder)
 
-    config = with_model_folder(resolve_config(resumed), model_folder)
+    config = with_model_folder(resolve_config(resumed, stored=True), model_folder)
     if not folder.settings_file(out).exists():
         return train(config, out)
     config = as_begun(config)
@@ -132,9 +132,13 @@ def train_or_resume(settings: Mapping[str, Any], out: Path, model_folder: Path |
     return train(config, out, load_as_trained(config, fingerprint))
 
 
-def resolve_config(settings: Mapping[str, Any]) -> TrainConfig:
-    """Lay the user's settings over the agent's defaults, and those over the encoder's. Refuse what cannot train."""
-    asked = validate(TrainConfig, settings)
+def resolve_config(settings: Mapping[str, Any], stored: bool = False) -> TrainConfig:
+    """Lay the user's settings over the agent's defaults, and those over the encoder's. Refuse what cannot train.
+
+    Args:
+        stored: Whether the settings are those that a run began with, and so may hold internal ones.
+    """
+    asked = validate(TrainConfig, settings, stored=stored)
     agent = agent_class(asked.agent, asked.ask is not None)
     validate(agent.Options, asked.agent_options, "agent_options")
     defaults = agent.defaults(settings)
@@ -143,7 +147,7 @@ def resolve_config(settings: Mapping[str, Any]) -> TrainConfig:
     # A reward of the user's replaces the agent's whole, so that `cost=0.02` means the same here as in an env.
     if "reward" in settings:
         defaults.pop("reward", None)
-    config = validate(TrainConfig, merge(defaults, settings))
+    config = validate(TrainConfig, merge(defaults, settings), stored=stored)
     if not encoder.describes_documents:
         raise InputError(f"the {config.encoder} encoder gives an agent nothing to read: it is for policies of your own")
     if group.size > 1 and not agent.shares_training:

@@ -13,6 +13,8 @@ from htc_gym.io.documents.corpus_files import corpus_from_rows
 from htc_gym.io.documents.in_memory import rows_from
 from htc_gym.io.options import ReadOptions
 from htc_gym.runs.folder import read_run
+from htc_gym.training import train as training
+from htc_gym.training.train import resolve_config
 from tests.helpers import refuse, shop_rows, succeed
 from tests.io.reading import ROWS, labels_by_text, table
 from tests.io.samples import save
@@ -27,6 +29,12 @@ FORMAT_1_TEST_ROWS = ["7", "12", "20", "21", "23", "27", "30", "37"]
 def train(folder, rows, *flags, header=("text", "labels")):
     data = save(folder, "data.csv", table([header, *rows]))
     return data, succeed("train", data, "--out", folder / "run", "--agent", "svm", *flags)
+
+
+def train_by_row(data, run, **settings):
+    """Train with the splits of format 1, which no setting gives."""
+    config = resolve_config({"data": data, "agent": "svm", "split_by": "row"} | settings, stored=True)
+    training.train(config, run)
 
 
 def as_format_1(run):
@@ -104,7 +112,8 @@ def test_a_refitted_run_was_trained_on_every_row(tmp_path):
 
 
 def test_a_run_of_format_1_keeps_its_splits_and_its_blanks(tmp_path):
-    data, _ = train(tmp_path, HALF, "--set", "split_by=row", "--blank-means-none")
+    data = save(tmp_path, "data.csv", table([("text", "labels"), *HALF]))
+    train_by_row(data, tmp_path / "run", blank_means_none=True)
     stored = as_format_1(run := tmp_path / "run")
     assert load_corpus(read_run(run).config).test.documents.ids == FORMAT_1_TEST_ROWS
     moved = shutil.copy(data, tmp_path / "moved.csv")
@@ -118,7 +127,7 @@ def test_a_run_of_format_1_keeps_its_splits_and_its_blanks(tmp_path):
 
 def test_a_run_of_format_1_keeps_the_labels_that_it_found_in_its_file(tmp_path):
     header = ("text", "Parent Category", "Category")
-    train(tmp_path, ROWS, "--set", "split_by=row", "--label-column", "Category", header=header)
+    train_by_row(save(tmp_path, "data.csv", table([header, *ROWS])), tmp_path / "run", label_column="Category")
     path = tmp_path / "run" / "run.json"
     manifest = json.loads(path.read_text())
     manifest["config"]["label_column"] = []
@@ -157,8 +166,8 @@ def test_a_run_that_read_paths_as_flat_labels_scores_as_it_did(tmp_path, sign, s
     save(folder, "taxonomy.txt", "\n".join(sorted({label for _, label in rows})))
     for split in splits:
         save(folder, f"{split}.csv", table([("text", "labels"), *rows]))
-    flags = ["--agent", "svm", "--path-separator", "none", "--set", "split_by=row"]
-    succeed("train", folder, "--out", run := tmp_path / "run", *flags)
+    run = tmp_path / "run"
+    train_by_row(folder, run, path_separator="none")
     manifest = json.loads((run / "run.json").read_text())
     manifest["config"]["path_separator"] = None
     (run / "run.json").write_text(json.dumps(manifest))
