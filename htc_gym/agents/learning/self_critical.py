@@ -10,7 +10,7 @@ from htc_gym.agents.learning import losses
 from htc_gym.agents.learning.losses import Measures
 from htc_gym.agents.learning.minibatches import MinibatchMethod
 from htc_gym.agents.learning.optimizers import Optimizer
-from htc_gym.agents.policies.base import Encoded, Policy
+from htc_gym.agents.policies.base import Actor, Encoded, Policy
 from htc_gym.agents.rollouts.memoryless import is_memoryless, roll_out_memoryless
 from htc_gym.agents.rollouts.play import Choices, mask_logits, roll_out
 from htc_gym.envs.batch import EpisodeBatch
@@ -22,33 +22,40 @@ def policy_gradient(
     """Play one greedy and `rollouts` sampled episodes on each of `rows`, and return the loss and other measures."""
     actor = policy.as_actor(encoded)
     if is_memoryless(actor, env.rules) and not entropy_weight:
-        episodes, labels, tabled = roll_out_memoryless(actor, env.rules, rollouts)
-        returns = env.score_rollout(rows, episodes, labels, 1 + rollouts)
-        advantages = losses.self_critical_advantages(returns).flatten()[tabled.episodes]
-        loss = -tabled.sum_log_probabilities(advantages) / returns[1:].numel()
-        return _measures(loss, loss, tabled.probabilities, returns)
+        return _memoryless_policy_gradient(actor, env, rows, rollouts)
+    rollout = roll_out(actor, env.rules, rollouts)
+    assert rollout.choices is not None
+    returns = env.score_rollout(rows, rollout.episodes, rollout.labels, 1 + rollouts)
+    advantages = losses.self_critical_advantages(returns)
+    return reinforce(actor.action_logits, rollout.choices, returns, advantages, entropy_weight)
 
-    episodes, labels, _, choices = roll_out(actor, env.rules, rollouts)
+
+def _memoryless_policy_gradient(actor: Actor, env: EpisodeBatch, rows: Tensor, rollouts: int) -> Measures:
+    episodes, labels, choices = roll_out_memoryless(actor, env.rules, rollouts)
     returns = env.score_rollout(rows, episodes, labels, 1 + rollouts)
-    assert choices is not None
-    return reinforce(actor.action_logits, choices, returns, losses.self_critical_advantages(returns), entropy_weight)
+    advantages = losses.self_critical_advantages(returns).flatten()[choices.episodes]
+    loss = -choices.sum_log_probabilities(advantages) / returns[1:].numel()
+    return _measures(loss, loss, choices.probabilities, returns)
 
 
 def reinforce(
     action_logits: Callable[[Any], Tensor], choices: Choices, returns: Tensor, advantages: Tensor, entropy_weight: float
 ) -> Measures:
     """Score the sampled choices again, with gradients. The other tensors are `(1 + rollouts, B)`, greedy first."""
-    sampled, advantages = returns[1:].numel(), advantages.flatten()[choices.episodes]
+    advantages = advantages.flatten()[choices.episodes]
     # Many episodes tie with their baseline, and only the entropy has a gradient at their choices.
-    matters = (advantages != 0) | bool(entropy_weight)
-    matters[0] = True  # The loss needs a graph even if all tie.
-    used = matters.nonzero()[:, 0]
-    view = choices.view.map(lambda part: part.index_select(0, used))
+    has_gradient = (advantages != 0) | bool(entropy_weight)
+    has_gradient[0] = True  # The loss needs a graph even if all tie.
+    used = has_gradient.nonzero()[:, 0]
+
+    view = choices.view.map(lambda field: field.index_select(0, used))
     log_probabilities = mask_logits(action_logits(view), view.mask).log_softmax(1)
     chosen = log_probabilities.gather(1, choices.columns[used, None])[:, 0]
-    loss = losses.reinforce_loss(chosen, advantages[used], sampled)
-    total = loss - entropy_weight * losses.entropy(log_probabilities) if entropy_weight else loss
-    return _measures(total, loss, choices.probabilities, returns)
+    policy_loss = losses.reinforce_loss(chosen, advantages[used], returns[1:].numel())
+    loss = policy_loss
+    if entropy_weight:
+        loss = policy_loss - entropy_weight * losses.entropy(log_probabilities)
+    return _measures(loss, policy_loss, choices.probabilities, returns)
 
 
 def _measures(loss: Tensor, policy_loss: Tensor, probabilities: Tensor, returns: Tensor) -> Measures:
@@ -74,11 +81,12 @@ class SelfCritical(MinibatchMethod):
         return super().train_epoch(title, optimizer)
 
     def batch_loss(self, rows: Tensor) -> tuple[Measures, int]:
-        config, encoded = self.config, self.policy.encode(self._read(rows))
+        config = self.config
+        encoded = self.policy.encode(self._read(rows))
         measures = policy_gradient(self.policy, encoded, self._env, rows, self._rollouts, config.entropy_weight)
         if self._supervised_loss is not None:
             measures |= self._supervised_loss(encoded, self._env.all_gold.dense(rows))
-            measures["train/loss"] = (
-                measures["train/loss"] + config.supervised_weight * measures["train/supervised_loss"]
-            )
-        return measures, round(float(measures["rollout/ep_len_mean"]) * self._rollouts * len(rows))
+            supervised_loss = config.supervised_weight * measures["train/supervised_loss"]
+            measures["train/loss"] = measures["train/loss"] + supervised_loss
+        steps = round(float(measures["rollout/ep_len_mean"]) * self._rollouts * len(rows))
+        return measures, steps

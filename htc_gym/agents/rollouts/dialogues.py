@@ -16,17 +16,21 @@ NO_QUESTION = -1
 def simulate_dialogues(
     choose: Callable[[np.ndarray, np.ndarray], np.ndarray], truths: sparse.csr_array, keys: np.ndarray, ask: AskConfig
 ) -> np.ndarray:
-    """Return the int8 `(N, L)` answers that N documents have got when no more is asked about any.
+    """Return the int8 `(N, L)` answers about N documents, once `choose` stops asking or the budget is spent.
 
     Args:
         choose: Takes S rows of the batch and their `(S, L)` answers so far. Returns a label or `NO_QUESTION` for each.
         truths: Bool `(N, L)` gold labels, closed over ancestors.
         keys: The `(N,)` keys of the reviewer's mistakes.
     """
-    answers, rows, applies = np.zeros(truths.shape, np.int8), np.arange(truths.shape[0]), truths.toarray()
+    answers = np.zeros(truths.shape, np.int8)
+    applies = truths.toarray()
+    rows = np.arange(truths.shape[0])
     for _ in range(ask.budget):
         labels = choose(rows, answers[rows])
-        rows, labels = rows[labels != NO_QUESTION], labels[labels != NO_QUESTION]
+        asks = labels != NO_QUESTION
+        rows = rows[asks]
+        labels = labels[asks]
         if not len(rows):
             break
         answers[rows, labels] = simulated_answers(applies[rows, labels], keys[rows], labels, ask.error)

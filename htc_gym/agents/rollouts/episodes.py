@@ -4,19 +4,15 @@ With B documents, episode i labels document `i % B`. Property tests hold the thr
 """
 
 from abc import ABC, abstractmethod
-from functools import lru_cache
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from htc_gym.agents.policies.base import Actor, View
+from htc_gym.agents.rollouts import shortlist_rules
 from htc_gym.envs.rules import Rules
-from htc_gym.envs.shortlist_rules import ShortlistRules
 from htc_gym.utils.arrays import Array, take_flat
-
-# Up to this many labels, scoring them all is quicker than picking out the legal ones, and L by L tables are small.
-SMALL_TAXONOMY = 600
 
 
 class Episodes(ABC):
@@ -27,7 +23,8 @@ class Episodes(ABC):
     """
 
     def __init__(self, actor: Actor, rules: Rules, copies: int) -> None:
-        self._rules, self._batch = rules, actor.documents
+        self._rules = rules
+        self._batch_size = actor.documents
         self.rows = rules.backend.arange(copies * actor.documents)
 
     @abstractmethod
@@ -45,10 +42,13 @@ class Episodes(ABC):
 
 def start_episodes(actor: Actor, rules: Rules, copies: int) -> Episodes:
     """Choose the cheapest form that suits the actor, the size of the taxonomy and the limits."""
-    small = rules.stop <= SMALL_TAXONOMY
-    if (small or actor.candidates is not None) and ShortlistEpisodes.supports(actor, rules):
+    is_small = rules.stop <= shortlist_rules.SMALL_TAXONOMY
+    has_short_list = is_small or actor.candidates is not None
+    if has_short_list and ShortlistEpisodes.supports(actor, rules):
         return ShortlistEpisodes(actor, rules, copies)
-    return (FrontierEpisodes if actor.takes_frontier and not small else DenseEpisodes)(actor, rules, copies)
+    if actor.takes_frontier and not is_small:
+        return FrontierEpisodes(actor, rules, copies)
+    return DenseEpisodes(actor, rules, copies)
 
 
 class DenseEpisodes(Episodes):
@@ -57,20 +57,31 @@ class DenseEpisodes(Episodes):
     def __init__(self, actor: Actor, rules: Rules, copies: int) -> None:
         super().__init__(actor, rules, copies)
         self._state = rules.start(len(self.rows))
-        self._offered = None if actor.candidates is None else pad(actor.candidates, (0, 1), value=rules.stop)
+        self._offered: Tensor | None = None  # (B, K + 1): each document's candidates, and STOP
+        if actor.candidates is not None:
+            self._offered = pad(actor.candidates, (0, 1), value=rules.stop)
 
     def view(self) -> View:
-        state, rows, documents = self._state, self.rows, self.rows % self._batch
-        if self._offered is None:
-            return View(documents, *(part.index_select(0, rows) for part in (state.current, state.placed, state.mask)))
-        return self._view_of(self._offered.index_select(0, documents))
+        documents = self.rows % self._batch_size
+        if self._offered is not None:
+            return self._view_of(self._offered.index_select(0, documents))
+        return View(
+            documents,
+            current=self._state.current.index_select(0, self.rows),
+            placed=self._state.placed.index_select(0, self.rows),
+            mask=self._state.mask.index_select(0, self.rows),
+        )
 
     def advance(self, view: View, columns: Tensor) -> None:
-        actions = columns if view.actions is None else view.actions.gather(1, columns[:, None])[:, 0]
+        actions = columns
+        if view.actions is not None:
+            actions = view.actions.gather(1, columns[:, None])[:, 0]
         if self._offered is not None:
             # `min_labels` can ask for more labels than there are candidates. Such an episode takes the first legal one.
-            stuck = torch.nonzero(~view.mask.gather(1, columns[:, None])[:, 0])[:, 0]
-            actions = actions.index_put((stuck,), self._state.mask[self.rows[stuck]].byte().argmax(1))
+            is_legal = view.mask.gather(1, columns[:, None])[:, 0]
+            stuck = torch.nonzero(~is_legal)[:, 0]
+            first_legal = self._state.mask[self.rows[stuck]].byte().argmax(1)
+            actions = actions.index_put((stuck,), first_legal)
         self._step(actions)
         self.rows = self.rows[~self._state.done[self.rows]]
 
@@ -81,10 +92,12 @@ class DenseEpisodes(Episodes):
         self._rules.step(self._state, self.rows, actions)
 
     def _view_of(self, actions: Tensor) -> View:
-        state, rows, labels = self._state, self.rows, self._rules.stop
-        placed = take_flat(state.placed, actions[:, :-1] + rows[:, None] * labels)
-        mask = take_flat(state.mask, actions + rows[:, None] * (labels + 1))
-        return View(rows % self._batch, state.current[rows], placed, mask, actions)
+        """Return the view in which each of `rows` is offered its row of `(S, K + 1)` actions."""
+        rows = self.rows
+        label_count = self._rules.stop
+        placed = take_flat(self._state.placed, actions[:, :-1] + rows[:, None] * label_count)
+        mask = take_flat(self._state.mask, actions + rows[:, None] * (label_count + 1))
+        return View(rows % self._batch_size, self._state.current[rows], placed, mask, actions)
 
 
 class FrontierEpisodes(DenseEpisodes):
@@ -92,21 +105,31 @@ class FrontierEpisodes(DenseEpisodes):
 
     def __init__(self, actor: Actor, rules: Rules, copies: int) -> None:
         super().__init__(actor, rules, copies)
+        # The legal labels of all episodes, as ascending positions in the flattened mask
         self._frontier = self._legal_children(self.rows, self._state.current)
 
     def view(self) -> View:
-        rows, stop = self.rows, self._rules.stop
-        owners, labels = torch.searchsorted(rows, self._frontier // (stop + 1)), self._frontier % (stop + 1)
+        rows = self.rows
+        stop = self._rules.stop
+        owners = torch.searchsorted(rows, self._frontier // (stop + 1))
+        labels = self._frontier % (stop + 1)
+
+        # Each episode's labels fill its first columns, and STOP has the last.
         counts = torch.bincount(owners, minlength=len(rows))
-        places = torch.arange(len(owners), device=rows.device) - (counts.cumsum(0) - counts)[owners]
-        actions = rows.new_zeros(len(rows), int(counts.max()) + 1).index_put_((owners, places), labels)
+        starts = counts.cumsum(0) - counts
+        columns = torch.arange(len(owners), device=rows.device) - starts[owners]
+        width = int(counts.max())
+        actions = rows.new_zeros(len(rows), width + 1)
+        actions[owners, columns] = labels
         actions[:, -1] = stop
+
         view = self._view_of(actions)
-        view.mask[:, :-1] = torch.arange(actions.shape[1] - 1, device=rows.device) < counts[:, None]
+        view.mask[:, :-1] = torch.arange(width, device=rows.device) < counts[:, None]
         return view
 
     def _step(self, actions: Tensor) -> None:
-        opened = torch.cat([self._frontier, self._legal_children(*self._rules.step(self._state, self.rows, actions))])
+        new_rows, new_labels = self._rules.step(self._state, self.rows, actions)
+        opened = torch.cat([self._frontier, self._legal_children(new_rows, new_labels)])
         self._frontier = opened[take_flat(self._state.mask, opened)].unique()
 
     def _legal_children(self, rows: Tensor, labels: Tensor) -> Tensor:
@@ -125,49 +148,51 @@ class ShortlistEpisodes(Episodes):
 
     def __init__(self, actor: Actor, rules: Rules, copies: int) -> None:
         super().__init__(actor, rules, copies)
-        self._tables = all_labels(rules) if actor.candidates is None else tables_for(rules, actor.candidates)
+        if actor.candidates is None:
+            self._tables = shortlist_rules.rules_for_all_labels(rules)
+        else:
+            self._tables = shortlist_rules.rules_for_candidates(rules, actor.candidates)
+        self._list_count, self._list_size = self._tables.candidates.shape
         self._documents = self.rows % actor.documents
         self._current = rules.backend.xp.full_like(self.rows, rules.stop)
-        self._placed, self._opened = self._tables.start(self.rows % len(self._tables.candidates))
+        self._placed, self._opened = self._tables.start(self.rows % self._list_count)
         self._final = rules.backend.copy(self._placed)  # bool (episodes, K + 1): what the finished episodes placed
 
     @staticmethod
     def supports(actor: Actor, rules: Rules) -> bool:
-        """Return False where the limits need the dense form.
-
-        A `min_labels` above 1 may call for labels that are not candidates. `max_labels` on a DAG needs a K by K table
-        for every state, which is too slow when K is the whole taxonomy.
-        """
-        cheap = actor.candidates is not None or rules.limits.max_labels is None or rules.lineage is None
-        return cheap and rules.limits.min_labels <= 1
+        """Return False where the limits need the dense form."""
+        if rules.limits.min_labels > 1:
+            return False  # It may call for labels that are not candidates.
+        # `max_labels` on a DAG needs a K by K table for every state, which is too slow when K is the whole taxonomy.
+        counts_ancestors = rules.limits.max_labels is not None and rules.lineage is not None
+        return actor.candidates is not None or not counts_ancestors
 
     def view(self) -> View:
         mask = self._tables.mask(self._documents, self._placed, self._opened)
         return View(self._documents, self._current, self._placed[:, :-1], mask)
 
     def advance(self, view: View, columns: Array) -> None:
-        backend, (lists, size) = self._rules.backend, self._tables.candidates.shape
-        placed, opened = self._placed, self._opened
-        if len(going := backend.xp.where(columns < size)[0]) < len(columns):
-            ended = backend.xp.where(columns == size)[0]
-            self._final[self.rows[ended]] = backend.take(placed, ended)
-            self.rows, self._documents, placed, opened, columns = (
-                backend.take(part, going) for part in (self.rows, self._documents, placed, opened, columns)
-            )
-        positions = columns if lists == 1 else columns + self._documents * size  # In the flattened candidates
+        backend = self._rules.backend
+        continuing = backend.xp.where(columns < self._list_size)[0]
+        if len(continuing) < len(columns):
+            stopped = backend.xp.where(columns == self._list_size)[0]
+            self._final[self.rows[stopped]] = backend.take(self._placed, stopped)
+            self._keep_only(continuing)
+            columns = backend.take(columns, continuing)
+
+        positions = columns  # In the flattened candidates
+        if self._list_count > 1:
+            positions = columns + self._documents * self._list_size
         self._current = take_flat(self._tables.candidates, positions)
-        self._placed, self._opened = self._tables.step(positions, placed, opened)
+        self._placed, self._opened = self._tables.step(positions, self._placed, self._opened)
 
     def placed(self) -> tuple[Array, Array]:
         episodes, columns = self._rules.backend.xp.where(self._final)
-        return episodes, self._tables.candidates[episodes % len(self._tables.candidates), columns]
+        return episodes, self._tables.candidates[episodes % self._list_count, columns]
 
-
-def tables_for(rules: Rules, candidates: Array) -> ShortlistRules:
-    return ShortlistRules(rules, candidates, all_labels(rules) if rules.stop <= SMALL_TAXONOMY else None)
-
-
-@lru_cache(maxsize=4)
-def all_labels(rules: Rules) -> ShortlistRules:
-    """The tables for a list of every label are the same for every batch."""
-    return ShortlistRules(rules, rules.backend.arange(rules.stop)[None])
+    def _keep_only(self, positions: Array) -> None:
+        take = self._rules.backend.take
+        self.rows = take(self.rows, positions)
+        self._documents = take(self._documents, positions)
+        self._placed = take(self._placed, positions)
+        self._opened = take(self._opened, positions)

@@ -12,10 +12,12 @@ from torch.nn.functional import pad
 
 from htc_gym.agents.policies.base import Actor, View
 from htc_gym.agents.policies.placement import PlacementLogits
-from htc_gym.agents.rollouts.episodes import ShortlistEpisodes, start_episodes, tables_for
+from htc_gym.agents.rollouts.episodes import ShortlistEpisodes, start_episodes
 from htc_gym.envs.rules import Rules
 from htc_gym.utils.arrays import Array, backend_of, csr_of
-from htc_gym.utils.warm_up import is_warm
+
+# The logit of an illegal action. It is finite, because the entropy of logits that hold -inf is NaN.
+_MASKED = -1e9
 
 
 class Playable(Protocol):
@@ -48,66 +50,51 @@ class Rollout(NamedTuple):
     def as_matrix(self, values: Array = None) -> sparse.csr_array:
         """Return an `(episodes, L)` matrix with an entry for each pair: True, or one of the `(P,)` values."""
         to_numpy = backend_of(self.labels).to_numpy
-        starts = to_numpy(self.episodes).searchsorted(np.arange(self.shape[0] + 1))
+        episode_count, label_count = self.shape
+        starts = to_numpy(self.episodes).searchsorted(np.arange(episode_count + 1))
         data = np.ones(len(self.labels), bool) if values is None else to_numpy(values)
-        return csr_of(data, to_numpy(self.labels), starts, self.shape[1])
+        return csr_of(data, to_numpy(self.labels), starts, label_count)
 
 
-@torch.no_grad()
 def roll_out(actor: Actor, rules: Rules, samples: int = 0) -> Rollout:
     """Play one greedy episode and `samples` sampled ones on each of the actor's B documents.
 
-    The first B episodes are the greedy ones, and episode i labels document `i % B`. If the actor and the rules
-    are on NumPy, there can be no samples.
+    The first B episodes are the greedy ones, and episode i labels document `i % B`. The actor and the rules are both
+    on torch or both on NumPy, and so is the result.
     """
-    shape, logits, device = ((1 + samples) * actor.documents, rules.stop), actor.action_logits, rules.backend.device
-    compiles = (device is None or device.type == "cpu") and ShortlistEpisodes.supports(actor, rules)
-    # Sampling does not wait for the process to warm up, since the two forms draw in different orders.
-    if isinstance(logits, PlacementLogits) and compiles and (samples or is_warm(actor.documents)):
-        pairs, choices = _play_compiled(logits, rules, samples)
-        return Rollout(*pairs, shape, choices)
+    device = rules.backend.device
+    is_on_cpu_tensors = device is not None and device.type == "cpu"
+    logits = actor.action_logits
+    if is_on_cpu_tensors and isinstance(logits, PlacementLogits) and ShortlistEpisodes.supports(actor, rules):
+        # A step is dozens of calls on small arrays, and one in NumPy costs a fraction of one in torch.
+        return _as_tensors(roll_out(logits.numpy_actor(), rules.on_numpy, samples))
+
     episodes = start_episodes(actor, rules, 1 + samples)
     choices = play_out(episodes, logits, actor.documents)
-    return Rollout(*episodes.placed(), shape, choices)
-
-
-def _play_compiled(logits: PlacementLogits, rules: Rules, samples: int) -> tuple[tuple[Array, Array], Choices | None]:
-    """Return the episode and the label of each placement, and the sampled choices."""
-    from htc_gym.agents.rollouts.placement_kernel import play
-
-    candidates, limits = rules.backend.to_numpy(logits.encoded.candidates), rules.limits
-    tables, (count, size) = tables_for(rules.on_numpy, candidates), candidates.shape
-    room, final = samples * count * (size + 1), np.zeros(((1 + samples) * count, size + 1), bool)
-    draws = draw(room, torch.device("cpu")).numpy() if samples else np.zeros(0, np.float32)
-    made = *np.empty((3, room), np.int64), *np.empty((2, room, size + 1), bool), np.empty(room, np.float32)
-    rule = (tables.places, tables.opens, tables.first), limits.paths == "one", limits.max_labels or size
-    used = play(*rule, *logits.as_arrays(), draws.reshape(-1, size + 1), (final, *made))
-
-    owners, places = final.nonzero()
-    pairs = rules.backend.array(owners), rules.backend.array(candidates[owners % count, places])
-    if not samples:
-        return pairs, None
-    episodes, previous, columns, placed, mask, probabilities = (torch.from_numpy(part[:used]) for part in made)
-    actions, documents = pad(torch.from_numpy(candidates), (0, 1), value=rules.stop), episodes % count
-    view = View(documents, actions.take(documents * (size + 1) + previous), placed[:, :-1], mask)
-    return pairs, Choices(episodes, view, columns, probabilities)
+    placed_in, labels = episodes.placed()
+    return Rollout(placed_in, labels, ((1 + samples) * actor.documents, rules.stop), choices)
 
 
 @torch.no_grad()
 def play_out(episodes: Playable, action_logits: Callable[[Any], Tensor], documents: int) -> Choices | None:
     """Play until all episodes end. The first `documents` of them are greedy. Return the choices of the others."""
-    steps, samples, greedy = [], len(episodes.rows) > documents, 0
-    while len(rows := episodes.rows):
+    xp = backend_of(episodes.rows).xp
+    has_samples = len(episodes.rows) > documents
+    steps = []
+    while len(episodes.rows):
+        rows = episodes.rows
         view = episodes.view()
-        logits = mask_logits(action_logits(view), view.mask)
-        if not samples or (greedy := int((rows < documents).sum())) == len(rows):
+        logits = xp.where(view.mask, action_logits(view), _MASKED)
+        greedy_count = int((rows < documents).sum()) if has_samples else len(rows)
+        if greedy_count == len(rows):
             columns = logits.argmax(1)
         else:
-            drawn, probabilities = _sample(logits[greedy:])
-            columns = torch.cat([logits[:greedy].argmax(1), drawn])
-            steps.append(Choices(rows[greedy:], view.map(itemgetter(slice(greedy, None))), drawn, probabilities))
+            sampled = slice(greedy_count, None)
+            drawn, probabilities = _sample(logits[sampled])
+            columns = xp.concatenate([logits[:greedy_count].argmax(1), drawn])
+            steps.append(Choices(rows[sampled], view.map(itemgetter(sampled)), drawn, probabilities))
         episodes.advance(view, columns)
-    return _join(steps) if steps else None
+    return _concatenate(steps) if steps else None
 
 
 @torch.no_grad()
@@ -119,44 +106,16 @@ def predict_greedily(actor: Actor, rules: Rules) -> tuple[np.ndarray, np.ndarray
     logits = torch.full((actor.documents, rules.stop), -torch.inf, device=rules.backend.device)
     if actor.label_logits is None:
         actor = _recording_margins(actor, logits)
+    elif actor.candidates is None:
+        logits = actor.label_logits
     else:
-        logits = (
-            actor.label_logits if actor.candidates is None else logits.scatter(1, actor.candidates, actor.label_logits)
-        )
-    return roll_out(actor, rules).as_matrix().toarray(), logits.cpu().numpy()
-
-
-def _recording_margins(actor: Actor, margins: Tensor) -> Actor:
-    """Wrap `actor` so that playing it fills the `(B, L)` margins."""
-    placed = torch.zeros_like(margins, dtype=torch.bool)
-
-    def action_logits(view: View) -> Tensor:
-        logits, known = actor.action_logits(view), margins[view.documents]
-        # An ancestor that was placed along with the last label is at least as likely as that label.
-        last = known.gather(1, view.current[:, None].clamp(max=known.shape[1] - 1))
-        known = torch.where(view.placed > placed[view.documents], known.maximum(last), known)
-        margins[view.documents] = torch.where(view.mask[:, :-1], logits[:, :-1] - logits[:, -1:], known)
-        placed[view.documents] = view.placed
-        return logits
-
-    return actor._replace(action_logits=action_logits, takes_frontier=False)
+        logits = logits.scatter(1, actor.candidates, actor.label_logits)
+    placed = roll_out(actor, rules).as_matrix().toarray()
+    return placed, logits.cpu().numpy()
 
 
 def mask_logits(logits: Array, mask: Array) -> Array:
-    # The fill is finite, because the entropy of logits that hold -inf is NaN.
-    return backend_of(logits).xp.where(mask, logits, -1e9)
-
-
-def _join(steps: list[Choices]) -> Choices:
-    """Concatenate the steps. Frontiers differ in width, so a narrow one is padded in front, and STOP stays last."""
-    width = max(step.view.mask.shape[1] for step in steps)
-    parts = []
-    for episodes, view, columns, probabilities in steps:
-        extra = width - view.mask.shape[1]
-        wide = [pad(part, (extra, 0)) if extra and part.dim() == 2 else part for part in view if part is not None]
-        parts.append([episodes, columns + extra, probabilities, *wide])
-    episodes, columns, probabilities, *joined = map(torch.cat, zip(*parts, strict=True))
-    return Choices(episodes, type(view)(*joined), columns, probabilities)
+    return backend_of(logits).xp.where(mask, logits, _MASKED)
 
 
 def draw(count: int, device: torch.device) -> Tensor:
@@ -164,9 +123,71 @@ def draw(count: int, device: torch.device) -> Tensor:
     return 1 - torch.rand(count, device=device)
 
 
-def _sample(logits: Tensor) -> tuple[Tensor, Tensor]:
+def _sample(logits: Array) -> tuple[Array, Array]:
     """Draw a column from each row, with its probability. torch.multinomial would draw a number for every action."""
+    if isinstance(logits, np.ndarray):
+        columns, probabilities = _sample(torch.from_numpy(logits))  # So that a seed draws alike on both.
+        return columns.numpy(), probabilities.numpy()
     probabilities = logits.softmax(1)
     cumulative = probabilities.cumsum(1)
-    columns = torch.searchsorted(cumulative, draw(len(logits), logits.device)[:, None] * cumulative[:, -1:])
-    return columns[:, 0], probabilities.gather(1, columns)[:, 0]
+    draws = draw(logits.shape[0], logits.device)
+    columns = torch.searchsorted(cumulative, draws.unsqueeze(1) * cumulative[:, -1:])
+    return columns.squeeze(1), probabilities.gather(1, columns).squeeze(1)
+
+
+def _recording_margins(actor: Actor, margins: Tensor) -> Actor:
+    """Wrap `actor` so that playing it fills the `(B, L)` margins."""
+    placed_before = torch.zeros_like(margins, dtype=torch.bool)
+
+    def action_logits(view: View) -> Tensor:
+        logits = actor.action_logits(view)
+        known = margins[view.documents]
+        # An ancestor that was placed along with the last label is at least as likely as that label.
+        last_margin = known.gather(1, view.current[:, None].clamp(max=known.shape[1] - 1))
+        newly_placed = view.placed & ~placed_before[view.documents]
+        known = torch.where(newly_placed, known.maximum(last_margin), known)
+        margins[view.documents] = torch.where(view.mask[:, :-1], logits[:, :-1] - logits[:, -1:], known)
+        placed_before[view.documents] = view.placed
+        return logits
+
+    return actor._replace(action_logits=action_logits, takes_frontier=False)
+
+
+def _concatenate(steps: list[Choices]) -> Choices:
+    """Return the choices of all steps as one batch."""
+    concatenate = backend_of(steps[0].columns).xp.concatenate
+    width = max(step.view.mask.shape[1] for step in steps)
+    steps = [_widen(step, width) for step in steps]
+    views = [step.view for step in steps]
+    fields = [concatenate(parts) for parts in zip(*views, strict=True) if parts[0] is not None]
+    return Choices(
+        episodes=concatenate([step.episodes for step in steps]),
+        view=type(views[0])(*fields),
+        columns=concatenate([step.columns for step in steps]),
+        probabilities=concatenate([step.probabilities for step in steps]),
+    )
+
+
+def _widen(step: Choices, width: int) -> Choices:
+    """Frontiers differ in width. Pad a narrow one in front, so that STOP stays last."""
+    extra = width - step.view.mask.shape[1]
+    if not extra:
+        return step
+
+    def pad_columns(field: Tensor) -> Tensor:
+        return pad(field, (extra, 0)) if field.dim() == 2 else field
+
+    return step._replace(view=step.view.map(pad_columns), columns=step.columns + extra)
+
+
+def _as_tensors(rollout: Rollout) -> Rollout:
+    """Return a rollout that was played on NumPy as CPU tensors."""
+    choices = rollout.choices
+    if choices is not None:
+        choices = Choices(
+            episodes=torch.as_tensor(choices.episodes),
+            view=choices.view.map(torch.as_tensor),
+            columns=torch.as_tensor(choices.columns),
+            probabilities=torch.as_tensor(choices.probabilities),
+        )
+    return Rollout(torch.as_tensor(rollout.episodes), torch.as_tensor(rollout.labels), rollout.shape, choices)

@@ -9,7 +9,7 @@ from htc_gym.metrics import score_predictions
 from htc_gym.utils.arrays import Array, chunks
 from htc_gym.utils.processes import distributed_map
 
-_BATCH = 512
+_BATCH_SIZE = 512
 
 
 def score_episodes(
@@ -23,9 +23,11 @@ def score_episodes(
 
     def play_batch(rows: Array) -> tuple[sparse.csr_array, dict[str, float]]:
         placed, values = play(rows)
-        return placed, {name: float(part.sum()) for name, part in values.items()}
+        return placed, {name: float(column.sum()) for name, column in values.items()}
 
-    batches = chunks(env.backend.arange(len(env.documents)), _BATCH)
+    batches = chunks(env.backend.arange(len(env.documents)), _BATCH_SIZE)
     placed, totals = zip(*distributed_map(play_batch, batches), strict=True)
     scores = score_predictions(sparse.vstack(placed), env.sparse_gold, env.ordered)
-    return scores | {name: sum(part[name] for part in totals) / len(env.documents) for name in totals[0]}
+    for name in totals[0]:
+        scores[name] = sum(batch[name] for batch in totals) / len(env.documents)
+    return scores

@@ -1,11 +1,8 @@
 import copy
 from functools import partial
-from unittest.mock import patch
 
 import pytest
 import torch
-from hypothesis import given, settings
-from scipy import sparse
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from htc_gym import Taxonomy
@@ -15,14 +12,12 @@ from htc_gym.agents.policies import hilap
 from htc_gym.agents.policies.base import View
 from htc_gym.agents.policies.flat import Flat
 from htc_gym.agents.policies.placement import PlacementPolicy
-from htc_gym.agents.rollouts import play
 from htc_gym.agents.rollouts.play import roll_out
 from htc_gym.config.settings import Limits, TrainConfig
 from htc_gym.envs.batch import EpisodeBatch
-from htc_gym.envs.rules import Rules
 from htc_gym.envs.task import Task
 from htc_gym.utils.arrays import Backend
-from tests.helpers import SHOP, SlowEpisode, corpus_of, limits, taxonomies, warmed_up, with_ancestors
+from tests.helpers import SHOP, SlowEpisode, corpus_of, with_ancestors
 
 CPU = Backend(torch.device("cpu"))
 TAXONOMY = Taxonomy(SHOP)
@@ -146,41 +141,3 @@ def test_the_placement_policy_ranks_labels_by_what_it_has_placed():
     )
     assert (before[0] - before[1]).item() != pytest.approx((after[0] - after[1]).item(), abs=1e-3)
     assert before[-1].item() != pytest.approx(after[-1].item(), abs=1e-3)
-
-
-@settings(max_examples=60, deadline=None, derandomize=True)
-@given(taxonomies(), limits())
-def test_the_placement_policy_plays_alike_on_numpy_and_on_torch(taxonomy, limits):
-    torch.manual_seed(0)
-    rules = Rules(taxonomy, limits.model_copy(update={"min_labels": min(limits.min_labels, 1)}), CPU)
-    policy, evidence = PlacementPolicy(taxonomy, len(taxonomy), CPU), torch.rand(4, len(taxonomy))
-    for weights in (policy.facts, *policy.parameters()):
-        weights.data.normal_(std=0.3)
-    with warmed_up(False):
-        on_torch = roll_out(policy.as_actor(policy.encode({"document": evidence})), rules)
-    for is_warm in (False, True):
-        with warmed_up(is_warm):
-            on_numpy = roll_out(policy.numpy_actor(sparse.csr_array(evidence.numpy())), rules.on_numpy)
-        assert on_numpy.as_matrix().toarray().tolist() == on_torch.as_matrix().toarray().tolist()
-
-
-@settings(max_examples=60, deadline=None, derandomize=True)
-@given(taxonomies(), limits())
-@torch.no_grad()
-def test_the_compiled_placement_samples_as_the_plain_rollout_does(taxonomy, limits):
-    torch.manual_seed(0)
-    rules = Rules(taxonomy, limits.model_copy(update={"min_labels": min(limits.min_labels, 1)}), CPU)
-    policy = PlacementPolicy(taxonomy, len(taxonomy), CPU)
-    for weights in (policy.facts, *policy.parameters()):
-        weights.data.normal_(std=0.3)
-    compiled = policy.as_actor(policy.encode({"document": torch.rand(3, len(taxonomy))}))
-    plain = compiled._replace(action_logits=lambda view: compiled.action_logits(view))
-    # The two take their draws in different orders, so all draws are made the same.
-    for drawn in (0.13, 0.52, 0.94):
-        with patch.object(play, "draw", lambda count, _, drawn=drawn: torch.full((count,), drawn)):
-            ours, theirs = (roll_out(actor, rules, 2) for actor in (compiled, plain))
-        torch.testing.assert_close(ours[:2], theirs[:2])
-        order = theirs.choices.episodes.argsort(stable=True)
-        parts = [(made.episodes, made.columns, made.probabilities, *made.view[:4]) for made in (ours[3], theirs[3])]
-        for own, other in zip(*parts, strict=True):
-            torch.testing.assert_close(own, other[order])

@@ -7,9 +7,10 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from htc_gym.agents.policies.base import Actor
-from htc_gym.agents.rollouts.episodes import SMALL_TAXONOMY, DenseEpisodes, FrontierEpisodes, ShortlistEpisodes
+from htc_gym.agents.rollouts.episodes import DenseEpisodes, FrontierEpisodes, ShortlistEpisodes
 from htc_gym.agents.rollouts.memoryless import is_memoryless, roll_out_memoryless
 from htc_gym.agents.rollouts.play import mask_logits, roll_out
+from htc_gym.agents.rollouts.shortlist_rules import SMALL_TAXONOMY
 from htc_gym.config.settings import EnvConfig
 from htc_gym.envs.batch import EpisodeBatch
 from htc_gym.envs.rules import Rules
@@ -37,7 +38,8 @@ def test_a_shortlist_plays_and_scores_as_the_whole_taxonomy_does(taxonomy, limit
     actor = idle_actor(2)
     if data.draw(st.booleans()) or not ShortlistEpisodes.supports(actor, env.rules):
         actor = idle_actor(2, candidates.contiguous())
-    with mock.patch("htc_gym.agents.rollouts.episodes.SMALL_TAXONOMY", small):  # It decides how the tables are made.
+    # It decides how the tables are made.
+    with mock.patch("htc_gym.agents.rollouts.shortlist_rules.SMALL_TAXONOMY", small):
         whole, short = DenseEpisodes(actor, env.rules, 2), ShortlistEpisodes(actor, env.rules, 2)
     while len(whole.rows):
         view, other = whole.view(), short.view()
@@ -75,7 +77,7 @@ def test_training_on_the_frontier_gives_the_same_model(shop, monkeypatch, agent)
         return model.results.dev, model.agent.policy.outer.weight.detach()
 
     dev, whole = weights()
-    monkeypatch.setattr("htc_gym.agents.rollouts.episodes.SMALL_TAXONOMY", 0)
+    monkeypatch.setattr("htc_gym.agents.rollouts.shortlist_rules.SMALL_TAXONOMY", 0)
     frontier_dev, frontier = weights()
     assert frontier_dev == pytest.approx(dev)
     torch.testing.assert_close(frontier, whole, atol=1e-4, rtol=0)
