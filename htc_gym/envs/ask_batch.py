@@ -13,7 +13,8 @@ def episode_batch(task: Task, split: str, backend: Backend, episodes: int = 1) -
     """Return the kind of batch that suits the task and about this many episodes at once."""
     if task.config.ask is not None:
         return AskBatch(task, split, backend)
-    if backend.device is not None or task.config.reward.function is not None or episodes < FEWEST_COMPILED:
+    can_compile = backend.device is None and task.config.reward.function is None
+    if not can_compile or episodes < FEWEST_COMPILED:
         return EpisodeBatch(task, split, backend)
     from htc_gym.envs.compiled_batch import CompiledBatch
 
@@ -21,6 +22,8 @@ def episode_batch(task: Task, split: str, backend: Backend, episodes: int = 1) -
 
 
 class AskBatch(EpisodeBatch):
+    """A batch in which a reviewer, simulated from the gold labels, answers questions at a cost."""
+
     rules: AskRules
     state: AskState
     progress = (*EpisodeBatch.progress, "_truths", "_keys", "_probabilities", "_stale")
@@ -35,47 +38,59 @@ class AskBatch(EpisodeBatch):
 
     def start(self, document_rows: Array, keys: Array = None) -> None:
         super().start(document_rows)
-        keys = document_keys(document_rows) if keys is None else keys
-        self._truths, self._keys = self.all_truths.dense(document_rows), self.backend.copy(keys)
+        if keys is None:
+            keys = document_keys(document_rows)
+        self._truths = self.all_truths.dense(document_rows)
+        self._keys = self.backend.copy(keys)
         # The belief is slow beside a step, so it is computed only for rows that have changed and are looked at.
-        self._probabilities = self.backend.zeros(self.gold.shape if self._belief else 0, self.backend.xp.float32)
+        shape = 0 if self._belief is None else self.gold.shape
+        self._probabilities = self.backend.zeros(shape, self.backend.xp.float32)
         self._stale = ~self.state.done
 
     def restart(self, rows: Array, document_rows: Array, keys: Array = None) -> None:
         super().restart(rows, document_rows)
-        keys = document_keys(document_rows) if keys is None else keys
-        self._truths[rows], self._keys[rows], self._stale[rows] = self.all_truths.dense(document_rows), keys, True
+        if keys is None:
+            keys = document_keys(document_rows)
+        self._truths[rows] = self.all_truths.dense(document_rows)
+        self._keys[rows] = keys
+        self._stale[rows] = True
 
     def step(self, actions: Array) -> tuple[Array, Array]:
-        before = self._spent()
+        before = self._questions_asked()
         rewards, illegal = super().step(actions)
-        return rewards - self.ask.cost * (self._spent() - before), illegal
+        return rewards - self.ask.cost * (self._questions_asked() - before), illegal
 
     def advance(self, rows: Array, actions: Array, legal: Array = None) -> None:
-        legal = self.rules.legal(self.state, rows, actions) if legal is None else legal
+        if legal is None:
+            legal = self.rules.legal(self.state, rows, actions)
         asks = legal & (actions > self.rules.stop)
-        asking, labels = rows[asks], actions[asks] - self.rules.stop - 1
+        asking = rows[asks]
+        labels = actions[asks] - self.rules.stop - 1
         answers = simulated_answers(self._truths[asking, labels], self._keys[asking], labels, self.ask.error)
         self.rules.record(self.state, asking, labels, answers)
         self._stale[asking] = True
         super().advance(rows[~asks], actions[~asks], legal[~asks])
 
     def returns(self) -> Array:
-        return self.scores() - self.ask.cost * self._spent()
+        return self.scores() - self.ask.cost * self._questions_asked()
 
     def counts(self) -> dict[str, Array]:
         return {"questions": self.ask.budget - self.state.questions_left}
 
     def observe(self, rows: Array | None = None) -> dict[str, Array]:
-        observations, backend = super().observe(rows), self.backend
+        observations = super().observe(rows)
         if self._belief is None:
             return observations
-        rows = self.rows if rows is None else rows
-        if len(stale := rows[self._stale[rows]]):
-            documents, answers = (backend.to_numpy(part[stale]) for part in (self.document_rows, self.state.answers))
-            self._probabilities[stale] = backend.array(self._belief.probabilities(self.features[documents], answers))
+        backend = self.backend
+        if rows is None:
+            rows = self.rows
+        stale = rows[self._stale[rows]]
+        if len(stale):
+            features = self.features[backend.to_numpy(self.document_rows[stale])]
+            answers = backend.to_numpy(self.state.answers[stale])
+            self._probabilities[stale] = backend.array(self._belief.probabilities(features, answers))
             self._stale[stale] = False
         return observations | {"belief": backend.take(self._probabilities, rows)}
 
-    def _spent(self) -> Array:
+    def _questions_asked(self) -> Array:
         return self.backend.array(self.counts()["questions"], self.backend.real)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from htc_gym.config.settings import Limits
+from htc_gym.config.settings import AskConfig, Limits
 from htc_gym.envs.episode import Episode
 from htc_gym.envs.rules import Rules, State
 from htc_gym.taxonomy import Taxonomy
@@ -18,7 +18,7 @@ NOISE_KEYS = 2**32
 
 
 def simulated_answers(truths: Any, keys: Any, labels: Any, error: float) -> Any:
-    """Return 1 for yes and -1 for no, as numbers or as arrays. Each answer is wrong with the chance `error`.
+    """Return 1 for yes and -1 for no, as numbers or as arrays. Each answer is wrong with probability `error`.
 
     A hash of the episode's key and the label decides which are wrong, and not a draw at the time of asking. Every form
     of the env therefore errs alike, and policies that are compared meet the same mistakes.
@@ -28,7 +28,19 @@ def simulated_answers(truths: Any, keys: Any, labels: Any, error: float) -> Any:
         mixed = (mixed + added + 0x9E3779B9) % NOISE_KEYS
         for _ in range(2):
             mixed = (mixed ^ (mixed >> 16)) * 0x45D9F3B % NOISE_KEYS
-    return 2 * (truths != (mixed < round(error * NOISE_KEYS))) - 1
+    is_wrong = mixed < round(error * NOISE_KEYS)
+    says_yes = truths != is_wrong
+    return 2 * says_yes - 1
+
+
+def draw_keys(ask: AskConfig | None, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Return the noise keys of `count` new episodes.
+
+    Nothing is drawn unless the reviewer errs, so that a seed serves the same documents with and without `ask`.
+    """
+    if ask is None or not ask.error:
+        return np.zeros(count, np.int64)
+    return rng.integers(NOISE_KEYS, size=count)
 
 
 def document_keys(rows: Array, seed: int = 0) -> Array:
@@ -50,9 +62,12 @@ class AskRules(Rules):
         self.budget = budget
 
     def start(self, episodes: int) -> AskState:
-        zeros, xp = self.backend.zeros, self.backend.xp
-        answers, left = zeros((episodes, self.stop), xp.int8), zeros(episodes, xp.int64) + self.budget
-        return AskState(**vars(super().start(episodes)), answers=answers, questions_left=left)
+        backend = self.backend
+        return AskState(
+            **vars(super().start(episodes)),
+            answers=backend.zeros((episodes, self.stop), backend.xp.int8),
+            questions_left=backend.zeros(episodes, backend.xp.int64) + self.budget,
+        )
 
     def restart(self, state: Any, rows: Array) -> None:
         super().restart(state, rows)
@@ -60,17 +75,20 @@ class AskRules(Rules):
         state.questions_left[rows] = self.budget
 
     def action_mask(self, state: Any) -> Array:
-        may_ask = (state.answers == 0) & ~state.placed & ((state.questions_left > 0) & ~state.done)[:, None]
+        can_ask = (state.questions_left > 0) & ~state.done
+        may_ask = (state.answers == 0) & ~state.placed & can_ask[:, None]
         return self.backend.xp.hstack([state.mask, may_ask])
 
     def observe(self, state: Any) -> dict[str, Array]:
         return super().observe(state) | {"answers": state.answers, "questions_left": state.questions_left}
 
     def legal(self, state: Any, rows: Array, actions: Array) -> Array:
-        asks = (actions > self.stop) & (actions <= 2 * self.stop) & (state.questions_left[rows] > 0) & ~state.done[rows]
-        positions = rows * self.stop + (actions - self.stop - 1) * asks
-        asks &= (take_flat(state.answers, positions) == 0) & ~take_flat(state.placed, positions)
-        return asks | super().legal(state, rows, actions)
+        is_question = (actions > self.stop) & (actions <= 2 * self.stop)
+        can_ask = (state.questions_left[rows] > 0) & ~state.done[rows]
+        labels = (actions - self.stop - 1) * is_question  # Any other action reads label 0.
+        positions = rows * self.stop + labels
+        is_open = (take_flat(state.answers, positions) == 0) & ~take_flat(state.placed, positions)
+        return (is_question & can_ask & is_open) | super().legal(state, rows, actions)
 
     def record(self, state: AskState, rows: Array, labels: Array, answers: Array) -> None:
         """Take the answer to one legal question in each of `rows`. `step` takes every other action."""
@@ -88,28 +106,32 @@ class AskEpisode(Episode):
     def restart(self) -> None:
         super().restart()
         self.answers: dict[int, int] = {}
-        self.legal[self.stop + 1 :] = bytes([self._budget > 0]) * self.stop
+        may_ask = b"\x01" if self._budget > 0 else b"\x00"
+        self.legal[self.stop + 1 :] = may_ask * self.stop
 
     def observe(self) -> dict[str, Any]:
         answers = np.zeros(self.stop, np.int8)
         answers[list(self.answers)] = list(self.answers.values())
-        return super().observe() | {"answers": answers, "questions_left": np.int64(self._budget - len(self.answers))}
+        questions_left = np.int64(self._budget - len(self.answers))
+        return super().observe() | {"answers": answers, "questions_left": questions_left}
 
     def get_state(self) -> tuple[Any, ...]:
         return super().get_state(), dict(self.answers)
 
     def set_state(self, state: tuple[Any, ...]) -> None:
-        super().set_state(state[0])
-        self.answers = dict(state[1])
+        placing_state, answers = state
+        super().set_state(placing_state)
+        self.answers = dict(answers)
 
     def place(self, chosen: int) -> list[int]:
-        for label in (new := super().place(chosen)):
+        new_labels = super().place(chosen)
+        for label in new_labels:
             self.legal[self.stop + 1 + label] = 0
-        return new
+        return new_labels
 
     def record(self, label: int, answer: int) -> None:
         """Take the answer to a legal question."""
         self.answers[label] = answer
         self.legal[self.stop + 1 + label] = 0
         if len(self.answers) == self._budget:
-            self.legal[self.stop + 1 :] = self._nothing
+            self.legal[self.stop + 1 :] = self._no_labels

@@ -1,6 +1,6 @@
 """Many episodes stepped together, on NumPy or torch: the core of every batched environment."""
 
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 from htc_gym.encoders.base import Observer
@@ -12,20 +12,31 @@ from htc_gym.utils.arrays import Array, Backend, RaggedRows, take_flat
 class EpisodeBatch:
     """N episodes on one split. Nothing restarts by itself: a finished row stays put and pays 0 until restarted."""
 
-    # The attributes that change as episodes go on.
-    progress: tuple[str, ...] = ("rows", "document_rows", "gold", "state", "_hits", "_found", "_wrong", "_paid")
+    # The attributes that change as episodes go on
+    progress: tuple[str, ...] = (
+        "rows",
+        "document_rows",
+        "gold",
+        "state",
+        "_hits",
+        "_true_positives",
+        "_false_positives",
+        "_paid",
+    )
 
     def __init__(self, task: Task, split: str, backend: Backend) -> None:
         self.backend = backend
         self.documents = task.split(split).documents
         self.ordered = task.config.ordered
-        self.encoder, self.features = task.encoder, task.features(split)
+        self.encoder = task.encoder
+        self.features = task.features(split)
         self.rules = Rules(task.taxonomy, task.config, backend)
         self.reward = task.reward(backend)
-        gold = self.sparse_gold = task.gold(split)
-        self.all_gold = RaggedRows(gold, backend)
-        self._all_wanted = backend.array(gold @ backend.to_numpy(self.reward.worth), backend.real)
-        self._all_sizes = backend.array(gold.sum(axis=1))
+        self.sparse_gold = task.gold(split)
+        self.all_gold = RaggedRows(self.sparse_gold, backend)
+        # The worth and the number of each document's gold labels
+        self._gold_worth = backend.array(self.sparse_gold @ backend.to_numpy(self.reward.worth), backend.real)
+        self._gold_count = backend.array(self.sparse_gold.sum(axis=1))
 
     def __getstate__(self) -> dict[str, Any]:
         # An encoder's observer is a closure, which cannot be pickled.
@@ -37,46 +48,56 @@ class EpisodeBatch:
 
     def start(self, document_rows: Array, keys: Array = None) -> None:
         """Begin one episode for each of these rows of the split. `keys` seed whatever is random within an episode."""
+        backend = self.backend
         count = len(document_rows)
-        self.rows = self.backend.arange(count)
-        self.document_rows = self.backend.copy(document_rows)
+        self.rows = backend.arange(count)
+        self.document_rows = backend.copy(document_rows)
         self.gold = self.all_gold.dense(document_rows)
         self.state = self.rules.start(count)
-        self._hits, self._found, self._wrong, self._paid = self.backend.zeros((4, count), self.backend.real)
+        self._hits = backend.zeros(count, backend.real)  # How many gold labels are placed
+        self._true_positives = backend.zeros(count, backend.real)  # Weighted, as in `Reward.from_totals`
+        self._false_positives = backend.zeros(count, backend.real)
+        self._paid = backend.zeros(count, backend.real)  # The score that rewards have paid so far
 
     def restart(self, rows: Array, document_rows: Array, keys: Array = None) -> None:
         self.document_rows[rows] = document_rows
         self.gold[rows] = self.all_gold.dense(document_rows)
         self.rules.restart(self.state, rows)
-        self._hits[rows] = self._found[rows] = self._wrong[rows] = self._paid[rows] = 0
+        for totals in (self._hits, self._true_positives, self._false_positives, self._paid):
+            totals[rows] = 0
 
     def step(self, actions: Array) -> tuple[Array, Array]:
         """Take one action a row. Returns the rewards, and which rows an illegal action ended."""
-        active, legal = ~self.state.done, self.rules.legal(self.state, self.rows, actions)
+        active = ~self.state.done
+        legal = self.rules.legal(self.state, self.rows, actions)
         self.advance(self.rows, actions, legal)
-        due = active & legal if self.reward.stepwise else active & legal & self.state.done
-        paid = self.backend.xp.where(due, self.scores(), self._paid)
-        rewards, self._paid = paid - self._paid, paid
+
+        is_due = active & legal
+        if not self.reward.stepwise:
+            is_due &= self.state.done
+        paid = self.backend.xp.where(is_due, self.scores(), self._paid)
+        rewards = paid - self._paid
+        self._paid = paid
         return rewards, active & ~legal
 
     def advance(self, rows: Array, actions: Array, legal: Array = None) -> None:
         """Take one action in each of `rows` and pay no reward, for a caller that needs only the final `returns`."""
-        self._tally(*self.rules.step(self.state, rows, actions, legal))
-
-    def _tally(self, rows: Array, labels: Array) -> None:
-        right = self.backend.array(take_flat(self.gold, rows * self.rules.stop + labels), self.backend.real)
-        self.backend.add_at(self._hits, rows, right)
-        self.backend.add_at(self._found, rows, self.reward.worth[labels] * right)
-        self.backend.add_at(self._wrong, rows, self.reward.penalty[labels] * (1 - right))
+        backend = self.backend
+        new_rows, new_labels = self.rules.step(self.state, rows, actions, legal)
+        is_gold = backend.array(take_flat(self.gold, new_rows * self.rules.stop + new_labels), backend.real)
+        backend.add_at(self._hits, new_rows, is_gold)
+        backend.add_at(self._true_positives, new_rows, self.reward.worth[new_labels] * is_gold)
+        backend.add_at(self._false_positives, new_rows, self.reward.penalty[new_labels] * (1 - is_gold))
 
     def scores(self) -> Array:
         """Return the `(N,)` scores of the labels placed so far."""
         if self.reward.function is not None:
             return self.reward.score(self.state.placed, self.gold)
-        return self.reward.from_totals(self._found, self._wrong, self._all_wanted[self.document_rows], self.state.count)
+        positives = self._gold_worth[self.document_rows]
+        return self.reward.from_totals(self._true_positives, self._false_positives, positives, self.state.count)
 
     def returns(self) -> Array:
-        """Return the `(N,)` scores, less all that the episodes have paid."""
+        """Return the `(N,)` scores, less the cost of any questions."""
         return self.scores()
 
     def counts(self) -> dict[str, Array]:
@@ -88,24 +109,35 @@ class EpisodeBatch:
 
         `episodes` and `labels` list the placements in pairs. Episode i labels document `i % B`.
         """
-        gold, backend = self.all_gold.dense(document_rows), self.backend
+        backend = self.backend
+        gold = self.all_gold.dense(document_rows)
+        episode_count = copies * len(gold)
         if self.reward.function is not None:
-            placed = backend.zeros((copies * len(gold), gold.shape[1]), gold.dtype)
+            placed = backend.zeros((episode_count, gold.shape[1]), gold.dtype)
             placed[episodes, labels] = True
             return self.reward.score(placed, backend.xp.tile(gold, (copies, 1))).reshape(copies, -1)
-        right, totals = gold[episodes % len(gold), labels], backend.zeros((2, copies * len(gold)), backend.real)
-        backend.add_at(totals[0], episodes, self.reward.worth[labels] * right)
-        backend.add_at(totals[1], episodes, self.reward.penalty[labels] * ~right)
-        found, wrong = totals.reshape(2, copies, -1)
-        counts = backend.xp.bincount(episodes, minlength=copies * len(gold)).reshape(copies, -1)
-        return self.reward.from_totals(found, wrong, self._all_wanted[document_rows], counts)
+
+        def sum_by_episode(values: Array) -> Array:
+            totals = backend.zeros(episode_count, backend.real)
+            backend.add_at(totals, episodes, values)
+            return totals.reshape(copies, -1)
+
+        is_gold = gold[episodes % len(gold), labels]
+        true_positives = sum_by_episode(self.reward.worth[labels] * is_gold)
+        false_positives = sum_by_episode(self.reward.penalty[labels] * ~is_gold)
+        counts = backend.xp.bincount(episodes, minlength=episode_count).reshape(copies, -1)
+        return self.reward.from_totals(true_positives, false_positives, self._gold_worth[document_rows], counts)
 
     def f1(self, rows: Array) -> Array:
-        sizes = self.state.count[rows] + self._all_sizes[self.document_rows[rows]]
+        """Return the unweighted F1 of these rows, which is 0 where there are no gold labels and none placed."""
+        sizes = self.state.count[rows] + self._gold_count[self.document_rows[rows]]
         return 2 * self._hits[rows] / (sizes + (sizes == 0))
 
     def observe(self, rows: Array | None = None) -> dict[str, Array]:
         """Return the observations of some rows, or of all, in new arrays that later steps will not change."""
-        copy = self.backend.copy if rows is None else partial(self.backend.take, rows=rows)
-        own = {key: copy(part) for key, part in self.rules.observe(self.state).items()}
-        return self.observe_documents(copy(self.document_rows)) | own
+
+        def select(values: Array) -> Array:
+            return self.backend.copy(values) if rows is None else self.backend.take(values, rows)
+
+        of_state = {key: select(values) for key, values in self.rules.observe(self.state).items()}
+        return self.observe_documents(select(self.document_rows)) | of_state

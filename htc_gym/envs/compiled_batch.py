@@ -1,7 +1,7 @@
 """`EpisodeBatch` with its bookkeeping in compiled loops. Importing this loads numba.
 
 A step of the plain batch is over a hundred NumPy calls, which together cost several times what its observations do.
-A property test holds the two equal.
+A property test holds the two equal. The arguments of the loops are named after the attributes that they are.
 """
 
 import numpy as np
@@ -23,36 +23,68 @@ register_jitable(less_costs)
 
 
 class CompiledBatch(EpisodeBatch):
-    """It serves NumPy and the built-in rewards."""
+    """A batch on NumPy, for the built-in rewards."""
 
     def __init__(self, task: Task, split: str) -> None:
         super().__init__(task, split, NUMPY)
         taxonomy = task.taxonomy
         # Row i is what choosing label i places, as far as it is not placed yet.
-        places = sparse.eye_array(len(taxonomy), format="csr") if self.rules.lineage is None else taxonomy.lineage
-        self._places, self._children, self._golds = (
-            (matrix.indptr.astype(np.uint64), matrix.indices.astype(np.uint32))  # An unsigned index needs no check.
-            for matrix in (places, taxonomy.children, self.sparse_gold)
-        )
+        if self.rules.lineage is None:
+            self._places = _ragged(sparse.eye_array(len(taxonomy), format="csr"))
+        else:
+            self._places = _ragged(taxonomy.lineage)
+        self._children = _ragged(taxonomy.children)
+        self._gold_lists = _ragged(self.sparse_gold)
 
     def restart(self, rows: Array, document_rows: Array, keys: Array = None) -> None:
-        state, totals = self.state, (self._hits, self._found, self._wrong, self._paid)
-        arrays = state.placed, state.mask, state.current, state.count, state.done, self.gold, self.document_rows
-        _restart(rows, document_rows, self.rules.first_mask, self._golds, *arrays, *totals)
+        state = self.state
+        _restart_states(rows, self.rules.first_mask, state.placed, state.mask, state.current, state.count, state.done)
+        _load_gold(rows, document_rows, self._gold_lists, self.document_rows, self.gold)
+        _clear(rows, (self._hits, self._true_positives, self._false_positives, self._paid))
 
     def step(self, actions: Array) -> tuple[Array, Array]:
-        state, reward, one_path = self.state, self.reward, self.rules.limits.paths == "one"
-        arrays = state.placed, state.mask, state.current, state.count, state.done, self.gold
-        weighing = reward.worth, reward.penalty, self._hits, self._found, self._wrong
-        moved, illegal = _act(np.ascontiguousarray(actions), self._places, self._children, one_path, *arrays, *weighing)
+        state = self.state
+        reward = self.reward
+        is_due, illegal = _act(
+            np.ascontiguousarray(actions),
+            self._places,
+            self._children,
+            self.rules.limits.paths == "one",
+            state.placed,
+            state.mask,
+            state.current,
+            state.count,
+            state.done,
+            self.gold,
+            reward.worth,
+            reward.penalty,
+            self._hits,
+            self._true_positives,
+            self._false_positives,
+        )
         if self.rules.is_limited:
             self.rules.apply_limits(state, np.flatnonzero(~state.done))
-        totals = self._found, self._wrong, self._all_wanted, self.document_rows, state.count, self._paid
-        due = moved if reward.stepwise else moved & state.done
-        return _pay(due, *totals, reward.beta_squared, reward.cost, reward.budget), illegal
+        if not reward.stepwise:
+            is_due &= state.done
+        rewards = _pay(
+            is_due,
+            self._true_positives,
+            self._false_positives,
+            self._gold_worth.take(self.document_rows),
+            state.count,
+            self._paid,
+            reward.beta_squared,
+            reward.cost,
+            reward.budget,
+        )
+        return rewards, illegal
 
     def f1(self, rows: Array) -> Array:
-        return _f1(rows, self._hits, self.state.count, self._all_sizes, self.document_rows)
+        return _f1(rows, self._hits, self.state.count, self._gold_count, self.document_rows)
+
+
+def _ragged(matrix: sparse.csr_array) -> Ragged:
+    return matrix.indptr.astype(np.uint64), matrix.indices.astype(np.uint32)  # An unsigned index needs no check.
 
 
 @compiled
@@ -70,22 +102,29 @@ def _act(
     worth: Array,
     penalty: Array,
     hits: Array,
-    found: Array,
-    wrong: Array,
+    true_positives: Array,
+    false_positives: Array,
 ) -> tuple[Array, Array]:
     """Take one action a row. Return which unfinished rows took a legal one, and which an illegal one."""
-    stop, moved, illegal = placed.shape[1], np.empty_like(done), np.empty_like(done)
-    (place_starts, place_labels), (child_starts, child_labels) = places, children
+    stop = placed.shape[1]
+    place_starts, place_labels = places
+    child_starts, child_labels = children
+    took_legal = np.zeros_like(done)
+    took_illegal = np.zeros_like(done)
     for row in range(len(actions)):
-        action = actions[row]
-        legal = 0 <= action <= stop and mask[row, action]
-        moved[row], illegal[row] = legal > done[row], not (legal | done[row])
-        if action == stop or not legal:
-            if not done[row]:
-                for other in range(stop):
-                    mask[row, other] = False
-                done[row] = mask[row, stop] = True
+        if done[row]:
             continue
+        action = actions[row]
+        is_legal = 0 <= action <= stop and mask[row, action]
+        took_legal[row] = is_legal
+        took_illegal[row] = not is_legal
+        if action == stop or not is_legal:
+            for label in range(stop):
+                mask[row, label] = False
+            mask[row, stop] = True
+            done[row] = True
+            continue
+
         if one_path:
             for at in range(child_starts[current[row]], child_starts[current[row] + 1]):
                 mask[row, child_labels[at]] = False
@@ -94,78 +133,83 @@ def _act(
             label = place_labels[at]
             if placed[row, label]:
                 continue
-            placed[row, label], mask[row, label] = True, False
+            placed[row, label] = True
+            mask[row, label] = False
             count[row] += 1
             if gold[row, label]:
                 hits[row] += 1
-                found[row] += worth[label]
+                true_positives[row] += worth[label]
             else:
-                wrong[row] += penalty[label]
+                false_positives[row] += penalty[label]
             if label == action or not one_path:
                 for below in range(child_starts[label], child_starts[label + 1]):
-                    mask[row, child_labels[below]] = not placed[row, child_labels[below]]
-    return moved, illegal
+                    child = child_labels[below]
+                    mask[row, child] = not placed[row, child]
+    return took_legal, took_illegal
 
 
 @compiled
-def _restart(
-    rows: Array,
-    documents: Array,
-    first_mask: Array,
-    golds: Ragged,
-    placed: Array,
-    mask: Array,
-    current: Array,
-    count: Array,
-    done: Array,
-    gold: Array,
-    document_rows: Array,
-    hits: Array,
-    found: Array,
-    wrong: Array,
-    paid: Array,
+def _restart_states(
+    rows: Array, first_mask: Array, placed: Array, mask: Array, current: Array, count: Array, done: Array
 ) -> None:
-    stop, (gold_starts, gold_labels) = placed.shape[1], golds
+    stop = placed.shape[1]
     for turn in range(len(rows)):
         row = np.uint64(rows[turn])
-        document = document_rows[row] = documents[turn]
         for label in range(stop):  # numba fills a slice far more slowly than it runs such loops.
             placed[row, label] = False
-        for label in range(stop):
-            gold[row, label] = False
         for action in range(stop + 1):
             mask[row, action] = first_mask[action]
+        current[row] = stop
+        count[row] = 0
+        done[row] = False
+
+
+@compiled
+def _load_gold(rows: Array, documents: Array, gold_lists: Ragged, document_rows: Array, gold: Array) -> None:
+    gold_starts, gold_labels = gold_lists
+    for turn in range(len(rows)):
+        row = np.uint64(rows[turn])
+        document = documents[turn]
+        document_rows[row] = document
+        for label in range(gold.shape[1]):
+            gold[row, label] = False
         for at in range(gold_starts[document], gold_starts[document + 1]):
             gold[row, gold_labels[at]] = True
-        current[row], count[row], done[row] = stop, 0, False
-        hits[row] = found[row] = wrong[row] = paid[row] = 0
+
+
+@compiled
+def _clear(rows: Array, all_totals: tuple[Array, ...]) -> None:
+    for totals in all_totals:
+        for row in rows:
+            totals[row] = 0
 
 
 @compiled
 def _pay(
-    due: Array,
-    found: Array,
-    wrong: Array,
-    all_wanted: Array,
-    document_rows: Array,
+    is_due: Array,
+    true_positives: Array,
+    false_positives: Array,
+    positives: Array,
     count: Array,
     paid: Array,
     beta_squared: float,
     cost: float,
     budget: int | None,
 ) -> Array:
-    """Return what the rows that are `due` have earned since they were last paid."""
-    rewards = np.empty(len(due))
-    for row in range(len(due)):
-        score = f_score(found[row], wrong[row], all_wanted[document_rows[row]], beta_squared)
-        total = less_costs(score, count[row], cost, budget) if due[row] else paid[row]
-        rewards[row], paid[row] = total - paid[row], total
+    """Return what the rows that are due have earned since they were last paid."""
+    rewards = np.empty(len(is_due))
+    for row in range(len(is_due)):
+        score = f_score(true_positives[row], false_positives[row], positives[row], beta_squared)
+        score = less_costs(score, count[row], cost, budget)
+        total = score if is_due[row] else paid[row]
+        rewards[row] = total - paid[row]
+        paid[row] = total
     return rewards
 
 
 @compiled
-def _f1(rows: Array, hits: Array, count: Array, all_sizes: Array, document_rows: Array) -> Array:
+def _f1(rows: Array, hits: Array, count: Array, gold_count: Array, document_rows: Array) -> Array:
     scores = np.empty(len(rows))
     for turn, row in enumerate(rows):
-        scores[turn] = 2 * hits[row] / max(count[row] + all_sizes[document_rows[row]], 1)
+        scores[turn] = 2 * hits[row] / max(count[row] + gold_count[document_rows[row]], 1)
     return scores

@@ -8,13 +8,12 @@ import gymnasium as gym
 import numpy as np
 
 from htc_gym.encoders.base import Observer
-from htc_gym.envs import conversion, spaces  # noqa: F401
-from htc_gym.envs.asking import AskEpisode, simulated_answers
+from htc_gym.envs import spaces
+from htc_gym.envs.asking import AskEpisode, draw_keys, simulated_answers
 from htc_gym.envs.episode import Episode
-from htc_gym.envs.order import Shuffle, asked_rows, noise_keys
-from htc_gym.envs.render import render_answers, render_episode
+from htc_gym.envs.render import draw_episode, render_answers, render_episode
+from htc_gym.envs.resets import Shuffle, Snapshot, requested_rows
 from htc_gym.envs.rules import raises_on_illegal
-from htc_gym.envs.snapshot import Snapshot
 from htc_gym.envs.task import Task
 from htc_gym.utils.arrays import NUMPY
 from htc_gym.utils.errors import InputError, unknown
@@ -23,7 +22,8 @@ from htc_gym.utils.progress import printable
 Observation = dict[str, Any]
 
 _INTEGERS = (int, np.integer)
-_PROGRESS = ("row", "_key", "_document", "_gold", "_wanted", "_found", "_wrong", "_paid")
+# The attributes that change as an episode goes on, beside the episode itself
+_PROGRESS = ("row", "_key", "_document", "_gold", "_positives", "_true_positives", "_false_positives", "_paid")
 
 
 class HTCEnv(gym.Env[Observation, np.int64]):
@@ -77,22 +77,28 @@ class HTCEnv(gym.Env[Observation, np.int64]):
         if render_mode not in (None, *self.metadata["render_modes"]):
             raise unknown("render_mode", str(render_mode), self.metadata["render_modes"])
         task = Task.of(settings)
-        self.taxonomy, self.encoder = task.taxonomy, task.encoder
+        self.taxonomy = task.taxonomy
+        self.encoder = task.encoder
         self.documents = task.split(split).documents
         self.render_mode = render_mode
-        self._features, self.ask = task.features(split), task.config.ask
+        self._features = task.features(split)
+        self.ask = task.config.ask
         self.observation_space = spaces.observation_space(task.encoder, self.ask)
         self.action_space = spaces.action_space(task.encoder, self.ask)
 
+        # A step reads single items, which is faster from lists than from arrays.
         gold = task.gold(split)
-        self._gold_ends, self._gold_labels = gold.indptr.tolist(), gold.indices.tolist()
+        self._gold_starts = gold.indptr.tolist()
+        self._gold_labels = gold.indices.tolist()
         self._reward = task.reward()
-        self._worth, self._penalty = self._reward.worth.tolist(), self._reward.penalty.tolist()
-        self._episode: Any = (
-            Episode(task.taxonomy, task.config)
-            if self.ask is None
-            else AskEpisode(task.taxonomy, task.config, self.ask.budget)
-        )
+        self._worth = self._reward.worth.tolist()
+        self._penalty = self._reward.penalty.tolist()
+
+        self._episode: Any
+        if self.ask is None:
+            self._episode = Episode(task.taxonomy, task.config)
+        else:
+            self._episode = AskEpisode(task.taxonomy, task.config, self.ask.budget)
         self._belief = task.belief if self.ask and self.ask.belief else None
         self._order = Shuffle(len(self.documents))
         self.row: int | None = None
@@ -106,51 +112,44 @@ class HTCEnv(gym.Env[Observation, np.int64]):
         if seed is not None:
             super().reset(seed=seed)
             self._order.restart()
-        rows = asked_rows(options, len(self.documents), 1) if options else None
+        rows = requested_rows(options, len(self.documents), 1)
         if rows is None:
             rows = self._order.draw(1, self.np_random)
-        self.row = row = int(rows[0])
-        self._key = int(noise_keys(self.ask, 1, self.np_random)[0]) if self.ask else 0
+        row = int(rows[0])
+        self.row = row
+        self._key = int(draw_keys(self.ask, 1, self.np_random)[0]) if self.ask else 0
         self._document = {key: batch[0] for key, batch in self._observe_document(rows).items()}
-        self._gold = set(self._gold_labels[self._gold_ends[row] : self._gold_ends[row + 1]])
-        self._wanted = sum([self._worth[label] for label in self._gold])
-        self._found = self._wrong = self._paid = 0.0
+        self._gold = set(self._gold_labels[self._gold_starts[row] : self._gold_starts[row + 1]])
+
+        # The weighted totals of `Reward.from_totals`, and the score that rewards have paid so far
+        self._positives = sum([self._worth[label] for label in self._gold])
+        self._true_positives = 0.0
+        self._false_positives = 0.0
+        self._paid = 0.0
         self._episode.restart()
         self._revise_belief()
         return self._observe(), {"action_mask": self._episode.mask.copy()}
 
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
-        episode, action = self._episode, int(action) if isinstance(action, _INTEGERS) else _one_action(action)
+        action = int(action) if isinstance(action, _INTEGERS) else _one_action(action)
         if self.row is None:
             raise gym.error.ResetNeeded("call reset() before step()")
-        illegal = not episode.done and not (0 <= action < len(episode.legal) and episode.legal[action])
-        if illegal and self._raise_on_illegal:
+        episode = self._episode
+        reward = 0.0
+        illegal = False
+        if episode.done:
+            pass  # A finished episode stays put and pays 0.
+        elif 0 <= action < len(episode.legal) and episode.legal[action]:
+            reward = self._act(action)
+        elif self._raise_on_illegal:
             raise InputError(f"illegal action {action}: the legal ones are {np.flatnonzero(episode.mask).tolist()}")
-
-        reward, due = 0.0, not (illegal or episode.done) and (self._reward.stepwise or action == episode.stop)
-        if illegal or episode.done or action == episode.stop:
-            episode.finish()
-        elif action > episode.stop:
-            reward = self._answer(action - episode.stop - 1)
         else:
-            for label in episode.place(action):
-                if label in self._gold:
-                    self._found += self._worth[label]
-                else:
-                    self._wrong += self._penalty[label]
-        if due:
-            score = self._score()
-            reward, self._paid = score - self._paid, score
+            illegal = True
+            episode.finish()
 
         info: dict[str, Any] = {"action_mask": episode.mask.copy()}
         if episode.done:
-            info["labels"] = [self.taxonomy.labels[label] for label in sorted(episode.labels)]
-            info["f1"] = 2 * len(self._gold.intersection(episode.labels)) / (len(self._gold) + len(episode.labels) or 1)
-            info["document_id"] = self.documents.ids[self.row]
-            if self.ask:
-                info["questions"] = len(episode.answers)
-            if illegal:
-                info["illegal_action"] = True
+            info |= self._end_info(self.row, illegal)
         return self._observe(), reward, episode.done, False, info
 
     def action_masks(self) -> np.ndarray:
@@ -163,15 +162,16 @@ class HTCEnv(gym.Env[Observation, np.int64]):
             raise gym.error.ResetNeeded("call reset() before get_state()")
         # No attribute named here is changed in place, so sharing its value is safe.
         values = {name: getattr(self, name) for name in _PROGRESS}
-        return Snapshot.of(
-            self, (values, self._episode.get_state(), self._order.left, self.np_random.bit_generator.state)
-        )
+        content = (values, self._episode.get_state(), self._order.remaining, self.np_random.bit_generator.state)
+        return Snapshot.of(self, content)
 
     def set_state(self, state: Snapshot) -> tuple[Observation, dict[str, Any]]:
         """Go back to what `get_state` returned, here or in an env of the same task. Return what `reset` does."""
-        values, episode, self._order.left, self.np_random.bit_generator.state = Snapshot.content_for(self, state)
+        values, episode_state, remaining, rng_state = Snapshot.content_for(self, state)
         vars(self).update(values)
-        self._episode.set_state(episode)
+        self._episode.set_state(episode_state)
+        self._order.remaining = remaining
+        self.np_random.bit_generator.state = rng_state
         return self._observe(), {"action_mask": self._episode.mask.copy()}
 
     def render(self) -> Any:
@@ -180,16 +180,15 @@ class HTCEnv(gym.Env[Observation, np.int64]):
         title = f"document {self.documents.ids[self.row]}"
         if self.documents.texts is not None:
             title += f": {textwrap.shorten(self.documents.texts[self.row][:1000], 100)}"
-        episode, answers = self._episode, self._episode.answers if self.ask else {}
-        mask = episode.mask[: episode.stop + 1]
+        episode = self._episode
+        answers = episode.answers if self.ask else {}
         if self.render_mode == "rgb_array":
-            from htc_gym.envs.drawing import draw_episode
-
-            return draw_episode(self.taxonomy, title, episode.placed, mask, episode.current, episode.done, answers)
-        asked = render_answers(self.taxonomy, answers, self.ask.budget) if self.ask else []
-        return "\n".join(
-            [printable(title), *asked, *render_episode(self.taxonomy, episode.placed, mask, episode.done), ""]
-        )
+            return draw_episode(self.taxonomy, title, episode, answers)
+        lines = [printable(title)]
+        if self.ask:
+            lines += render_answers(self.taxonomy, answers, self.ask.budget)
+        lines += render_episode(self.taxonomy, episode)
+        return "\n".join(lines) + "\n"
 
     @cached_property
     def _observe_document(self) -> Observer:
@@ -201,9 +200,30 @@ class HTCEnv(gym.Env[Observation, np.int64]):
             observation[key] = value.copy()
         return observation
 
+    def _act(self, action: int) -> float:
+        """Take a legal action, and return its reward."""
+        episode = self._episode
+        if action > episode.stop:
+            return self._answer(action - episode.stop - 1)
+        if action == episode.stop:
+            episode.finish()
+        else:
+            for label in episode.place(action):
+                if label in self._gold:
+                    self._true_positives += self._worth[label]
+                else:
+                    self._false_positives += self._penalty[label]
+        if not (self._reward.stepwise or episode.done):
+            return 0.0
+        score = self._score()
+        reward = score - self._paid
+        self._paid = score
+        return reward
+
     def _answer(self, label: int) -> float:
         """Answer a question, and return its reward."""
         assert self.ask is not None
+        # Under `ancestors="any"` the gold is not closed, and an ancestor of a gold label applies all the same.
         lineage = self.taxonomy.lineage
         applies = any(label in lineage.indices[lineage.indptr[gold] : lineage.indptr[gold + 1]] for gold in self._gold)
         self._episode.record(label, simulated_answers(applies, self._key, label, self.ask.error))
@@ -211,22 +231,38 @@ class HTCEnv(gym.Env[Observation, np.int64]):
         return -self.ask.cost
 
     def _revise_belief(self) -> None:
-        if self._belief is not None and self.row is not None:
-            probabilities = self._belief.probabilities(
-                self._features[[self.row]], self._episode.observe()["answers"][None]
-            )
-            self._document = self._document | {"belief": probabilities[0]}
+        if self._belief is None or self.row is None:
+            return
+        answers = self._episode.observe()["answers"]
+        probabilities = self._belief.probabilities(self._features[[self.row]], answers[None])
+        self._document = self._document | {"belief": probabilities[0]}  # A snapshot may share the old dict.
 
     def _score(self) -> float:
         if self._reward.function is None:
-            return self._reward.from_totals(self._found, self._wrong, self._wanted, len(self._episode.labels))
+            count = len(self._episode.labels)
+            return self._reward.from_totals(self._true_positives, self._false_positives, self._positives, count)
         gold = np.zeros((1, len(self.taxonomy)), bool)
         gold[0, list(self._gold)] = True
-        return float(self._reward.score(self._episode.placed[None].astype(bool), gold)[0])
+        placed = self._episode.placed[None].astype(bool)
+        return float(self._reward.score(placed, gold)[0])
+
+    def _end_info(self, row: int, illegal: bool) -> dict[str, Any]:
+        labels = self._episode.labels
+        hits = len(self._gold.intersection(labels))
+        info: dict[str, Any] = {
+            "labels": [self.taxonomy.labels[label] for label in sorted(labels)],
+            "f1": 2 * hits / max(len(self._gold) + len(labels), 1),
+            "document_id": self.documents.ids[row],
+        }
+        if self.ask:
+            info["questions"] = len(self._episode.answers)
+        if illegal:
+            info["illegal_action"] = True
+        return info
 
 
-def _one_action(given: Any) -> int:
-    actions = spaces.as_actions(given, NUMPY)
+def _one_action(action: Any) -> int:
+    actions = spaces.as_actions(action, NUMPY)
     if actions.size != 1:
         raise InputError(f"a single env takes one action a step, not an array of shape {actions.shape}")
     return actions.item()

@@ -15,16 +15,28 @@ from htc_gym.taxonomy import Taxonomy
 
 
 class Episode:
-    """`placed` and `mask` are int8 arrays over bytearrays, whose items Python reads and writes faster than NumPy's."""
+    """The state of one episode, with the rules that change it.
+
+    Attributes:
+        legal: A byte for each action, 1 if it is legal. Python reads and writes a bytearray's items faster than an
+            array's.
+        mask: An int8 array that shares the memory of `legal`.
+        placed: An int8 array, also over a bytearray, that marks the placed labels.
+        labels: The placed labels, in order.
+    """
 
     def __init__(self, taxonomy: Taxonomy, limits: Limits, actions: int | None = None) -> None:
         self.stop = len(taxonomy)
-        self._one_path, self._fewest, self._most = limits.paths == "one", limits.min_labels, limits.max_labels
+        self._one_path = limits.paths == "one"
+        self._min_labels = limits.min_labels
+        self._max_labels = limits.max_labels
         self._children = _rows(taxonomy.children)
         self._lineage = _rows(taxonomy.lineage) if adds_ancestors(taxonomy, limits) else None
-        self._first_mask, self._nothing = Rules(taxonomy, limits).first_mask.tobytes(), bytes(self.stop)
-        self._placed, self.legal = bytearray(self.stop), bytearray(actions or self.stop + 1)
-        self._as_int64 = list(np.arange(self.stop + 1, dtype=np.int64))
+        self._first_mask = Rules(taxonomy, limits).first_mask.tobytes()
+        self._no_labels = bytes(self.stop)
+        self._as_int64 = list(np.arange(self.stop + 1, dtype=np.int64))  # Making a NumPy scalar at each step is slow.
+        self._placed = bytearray(self.stop)
+        self.legal = bytearray(self.stop + 1 if actions is None else actions)
         self.restart()
 
     def __getstate__(self) -> dict:
@@ -40,7 +52,8 @@ class Episode:
         return np.frombuffer(self.legal, np.int8)
 
     def restart(self) -> None:
-        self._placed[:], self.legal[: self.stop + 1] = self._nothing, self._first_mask
+        self._placed[:] = self._no_labels
+        self.legal[: self.stop + 1] = self._first_mask
         self.labels: list[int] = []
         self.current = self.stop
         self.done = False
@@ -62,24 +75,32 @@ class Episode:
 
     def place(self, chosen: int) -> list[int]:
         """Place a legal label, and return all that were newly placed."""
-        placed, legal, stop = self._placed, self.legal, self.stop
-        new = self._missing(chosen)
-        self.labels += new
+        placed = self._placed
+        legal = self.legal
+        stop = self.stop
+        new_labels = self._missing(chosen)
+        self.labels += new_labels
         self.current = chosen
-        for label in new:
-            placed[label], legal[label] = 1, 0
+        for label in new_labels:
+            placed[label] = 1
+            legal[label] = 0
+
+        parents = new_labels
         if self._one_path:
-            legal[:stop] = self._nothing
-        for label in [chosen] if self._one_path else new:
-            for child in self._children[label]:
+            legal[:stop] = self._no_labels
+            parents = [chosen]
+        for parent in parents:
+            for child in self._children[parent]:
                 legal[child] = not placed[child]
-        if self._most is not None:
+
+        if self._max_labels is not None:
             for label in np.flatnonzero(self.mask[:stop]).tolist():
-                legal[label] = len(self.labels) + len(self._missing(label)) <= self._most
-        legal[stop] = len(self.labels) >= self._fewest or 1 not in legal[:stop]
-        return new
+                legal[label] = len(self.labels) + len(self._missing(label)) <= self._max_labels
+        legal[stop] = len(self.labels) >= self._min_labels or 1 not in legal[:stop]
+        return new_labels
 
     def _missing(self, chosen: int) -> list[int]:
+        """Return the labels that choosing this one would place."""
         if self._lineage is None:
             return [chosen]
         return [label for label in self._lineage[chosen] if not self._placed[label]]

@@ -27,7 +27,9 @@ class Reward:
         self.stepwise = config.paid == "stepwise"
         self.function = _as_callable(config.function)
         self._backend = backend
-        self.beta_squared, self.cost, self.budget = config.beta**2, config.cost, config.budget
+        self.beta_squared = config.beta**2
+        self.cost = config.cost
+        self.budget = config.budget
 
         weights = np.ones(len(taxonomy))
         for label, weight in config.weights.items():
@@ -39,30 +41,36 @@ class Reward:
         # Macro-F1 weighs a label by the inverse of its frequency, and `rarity` mixes that share in.
         rarity = 1 + config.rarity * frequency.mean() / np.maximum(frequency, 1)
         self.worth = backend.array(weights * rarity, backend.real)
-        # At full weight, a wrong guess would cancel the reason to risk a rare label. At none, any hint would do.
+        # With the full rarity, a wrong guess would cancel the reason to risk a rare label. With none, the faintest
+        # evidence would justify placing it.
         self.penalty = backend.array(weights * np.cbrt(rarity), backend.real)
 
     def score(self, placed: Array, gold: Array) -> Array:
-        """`(N,)` scores of bool `(N, L)` label sets."""
+        """Return the `(N,)` scores of bool `(N, L)` label sets."""
         if self.function is not None:
             return less_costs(self._call(self.function, placed, gold), placed.sum(1), self.cost, self.budget)
-        found, wrong = ((placed & gold) * self.worth).sum(1), ((placed & ~gold) * self.penalty).sum(1)
-        return self.from_totals(found, wrong, (gold * self.worth).sum(1), placed.sum(1))
+        true_positives = ((placed & gold) * self.worth).sum(1)
+        false_positives = ((placed & ~gold) * self.penalty).sum(1)
+        positives = (gold * self.worth).sum(1)
+        return self.from_totals(true_positives, false_positives, positives, placed.sum(1))
 
-    def from_totals(self, found: Any, wrong: Any, wanted: Any, count: Any) -> Any:
-        """The built-in score from running totals, as numbers or as arrays.
+    def from_totals(self, true_positives: Any, false_positives: Any, positives: Any, count: Any) -> Any:
+        """Return the built-in score from running totals, as numbers or as arrays.
 
         Args:
-            found: The worth of the gold labels placed.
-            wrong: The penalty of the other labels placed.
-            wanted: The worth of all gold labels.
+            true_positives: The worth of the gold labels placed.
+            false_positives: The penalty of the other labels placed.
+            positives: The worth of all gold labels.
             count: How many labels are placed.
         """
-        return less_costs(f_score(found, wrong, wanted, self.beta_squared), count, self.cost, self.budget)
+        score = f_score(true_positives, false_positives, positives, self.beta_squared)
+        return less_costs(score, count, self.cost, self.budget)
 
     def _call(self, function: Callable[..., Any], placed: Array, gold: Array) -> Array:
         # Copies, so that the function cannot change the episode.
-        scores = np.array(function(*(self._backend.to_numpy(sets).copy() for sets in (placed, gold))), np.float64)
+        placed = self._backend.to_numpy(placed).copy()
+        gold = self._backend.to_numpy(gold).copy()
+        scores = np.array(function(placed, gold), np.float64)
         if scores.shape != (len(placed),):
             raise InputError(
                 f"a reward function must return shape ({len(placed)},), one score a row, not {scores.shape}"
@@ -72,25 +80,28 @@ class Reward:
         return self._backend.array(scores, self._backend.real)
 
 
-def f_score(found: Any, wrong: Any, wanted: Any, beta_squared: float) -> Any:
-    """The weighted F-score, from the totals that `Reward.from_totals` describes. numba also compiles it."""
-    whole = beta_squared * wanted + found + wrong
-    return (1 + beta_squared) * found / (whole + (whole == 0))
+def f_score(true_positives: Any, false_positives: Any, positives: Any, beta_squared: float) -> Any:
+    """Return the weighted F-score, from the totals that `Reward.from_totals` describes. numba also compiles it."""
+    denominator = beta_squared * positives + true_positives + false_positives
+    # Adding the comparison turns 0 / 0 into 0, for numbers and arrays alike.
+    return (1 + beta_squared) * true_positives / (denominator + (denominator == 0))
 
 
 def less_costs(score: Any, count: Any, cost: float, budget: int | None) -> Any:
-    """The score less what `count` labels cost. numba also compiles it."""
+    """Return the score less what `count` labels cost. numba also compiles it."""
     if cost:
         score = score - cost * count
     if budget is not None:
         # A label can add at most 1 to an F-score, so one over the budget never pays.
-        score = score - (count - budget) * (count > budget)
+        excess = (count - budget) * (count > budget)
+        score = score - excess
     return score
 
 
 def _as_callable(function: Callable[..., Any] | str | None) -> Callable[..., Any] | None:
     if not isinstance(function, str):
         return function
-    if not callable(found := import_object(function)):
+    imported = import_object(function)
+    if not callable(imported):
         raise InputError(f"the reward {function!r} is not a function")
-    return found
+    return imported

@@ -31,6 +31,7 @@ def adds_ancestors(taxonomy: Taxonomy, limits: Limits) -> bool:
 
 
 def raises_on_illegal(on_illegal: str) -> bool:
+    """Check the argument of that name, and return whether it is "raise"."""
     if on_illegal not in ("end", "raise"):
         raise unknown("on_illegal", on_illegal, ["end", "raise"])
     return on_illegal == "raise"
@@ -47,7 +48,9 @@ def step_limit(max_episode_steps: Any) -> int | None:
 
 def target_labels(taxonomy: Taxonomy, limits: Limits, gold: sparse.csr_array) -> sparse.csr_array:
     """Return the gold that episodes are scored against. It is closed over ancestors, except under "any" on a DAG."""
-    return taxonomy.close(gold) if limits.ancestors == "all" or taxonomy.is_tree else gold
+    if limits.ancestors == "all" or taxonomy.is_tree:
+        return taxonomy.close(gold)
+    return gold
 
 
 class Rules:
@@ -58,18 +61,18 @@ class Rules:
     """
 
     def __init__(self, taxonomy: Taxonomy, limits: Limits, backend: Backend = NUMPY) -> None:
-        self.taxonomy, self.stop = taxonomy, len(taxonomy)
+        self.taxonomy = taxonomy
+        self.stop = len(taxonomy)
         self.backend = backend
-        self.limits, self.is_limited = limits, limits.max_labels is not None or limits.min_labels > 0
+        self.limits = limits
+        self.is_limited = limits.max_labels is not None or limits.min_labels > 0
         self.children = RaggedRows(taxonomy.children, backend)
         self.parents = RaggedRows(taxonomy.parents, backend)
         self.top = backend.array(taxonomy.children[-1:].toarray()[0])  # bool (L,): the children of the root
-        self.lineage = RaggedRows(taxonomy.lineage, backend) if adds_ancestors(taxonomy, limits) else None
-        first = self._empty_state(1)
-        first.mask[:, self.stop] = True
-        self._open_children(first, backend.arange(1), first.current)
-        self.apply_limits(first, backend.arange(1))
-        self.first_mask = first.mask[0]
+        self.lineage: RaggedRows | None = None  # Each label with its ancestors, if placing it can place those
+        if adds_ancestors(taxonomy, limits):
+            self.lineage = RaggedRows(taxonomy.lineage, backend)
+        self.first_mask = self._first_mask()
 
     @cached_property
     def on_numpy(self) -> "Rules":
@@ -97,8 +100,10 @@ class Rules:
         return {"placed": state.placed.view(self.backend.xp.int8), "current": state.current}
 
     def legal(self, state: State, rows: Array, actions: Array) -> Array:
-        inside = (actions >= 0) & (actions <= self.stop)
-        return take_flat(state.mask, rows * (self.stop + 1) + actions * inside) & inside
+        """Return whether the action of each of `rows` is legal. It may be any integer."""
+        in_range = (actions >= 0) & (actions <= self.stop)
+        columns = actions * in_range  # An action out of range reads column 0.
+        return take_flat(state.mask, rows * (self.stop + 1) + columns) & in_range
 
     def step(self, state: State, rows: Array, actions: Array, legal: Array | None = None) -> tuple[Array, Array]:
         """Take one action in each of `rows`, and return the rows and labels of all that was newly placed.
@@ -106,38 +111,80 @@ class Rules:
         STOP or an illegal action finishes a row. Nothing else is legal after that, so a finished row stays put.
         `legal` spares checking the actions, where the caller has.
         """
-        xp = self.backend.xp
-        places = (self.legal(state, rows, actions) if legal is None else legal) & (actions != self.stop)
-        self.finish(state, rows[xp.where(~places)[0]])  # Positions are quicker to index by than a mask that varies.
-
-        rows, chosen = rows[going := xp.where(places)[0]], actions[going]
-        new_rows, new_labels = rows, chosen
-        if self.lineage is None:
-            state.count[rows] += 1
-        else:
-            owners, new_labels = self._unplaced_lineage(state, rows, chosen)
-            new_rows = rows[owners]
-            state.count[rows] += xp.bincount(owners, minlength=len(rows))
-        positions = new_rows * self.stop + new_labels  # Flat positions are about twice as fast as rows and columns.
-        state.placed.reshape(-1)[positions] = True
-        if self.limits.paths == "one":
-            owners, closed = self.children.pairs(state.current[rows])
-            state.mask[rows[owners], closed] = False
-            self._open_children(state, rows, chosen)
-        else:
-            state.mask.reshape(-1)[positions + new_rows] = False
-            self._open_children(state, new_rows, new_labels)
-        state.current[rows] = chosen
-        self.apply_limits(state, rows)
-        return new_rows, new_labels
+        if legal is None:
+            legal = self.legal(state, rows, actions)
+        places_label = legal & (actions != self.stop)
+        # Positions are quicker to index by than a mask that varies.
+        ending = self.backend.xp.where(~places_label)[0]
+        continuing = self.backend.xp.where(places_label)[0]
+        self.finish(state, rows[ending])
+        return self._place(state, rows[continuing], actions[continuing])
 
     def finish(self, state: State, rows: Array) -> None:
         state.done[rows] = True
         self.backend.clear_rows(state.mask, rows)
         state.mask[rows, self.stop] = True
 
+    def apply_limits(self, state: State, rows: Array) -> None:
+        """Narrow the masks of `rows` by `max_labels` and `min_labels`."""
+        if not self.is_limited:
+            return
+        if self.limits.max_labels is not None:
+            self._apply_max_labels(state, rows, self.limits.max_labels)
+        state.mask[rows, self.stop] = True
+        if self.limits.min_labels:
+            # An episode with too few labels may stop only if nothing else is legal.
+            too_few = rows[state.count[rows] < self.limits.min_labels]
+            state.mask[too_few, self.stop] = ~state.mask[too_few, : self.stop].any(1)
+
+    def _apply_max_labels(self, state: State, rows: Array, max_labels: int) -> None:
+        """An action over the limit stays over it, since the placed set only grows."""
+        if self.lineage is None:
+            self.backend.clear_rows(state.mask, rows[state.count[rows] >= max_labels])
+            return
+        xp = self.backend.xp
+        positions, legal_labels = xp.where(state.mask[rows, : self.stop])
+        legal_rows = rows[positions]
+        owners, _ = self._unplaced_lineage(state, legal_rows, legal_labels)
+        added = xp.bincount(owners, minlength=len(legal_rows))
+        is_over = state.count[legal_rows] + added > max_labels
+        state.mask[legal_rows[is_over], legal_labels[is_over]] = False
+
+    def _place(self, state: State, rows: Array, chosen: Array) -> tuple[Array, Array]:
+        """Place a legal label in each of `rows`, with any ancestors that it lacks. Return what `step` does."""
+        if self.lineage is None:
+            new_rows = rows
+            new_labels = chosen
+            state.count[rows] += 1
+        else:
+            owners, new_labels = self._unplaced_lineage(state, rows, chosen)
+            new_rows = rows[owners]
+            state.count[rows] += self.backend.xp.bincount(owners, minlength=len(rows))
+        positions = new_rows * self.stop + new_labels  # Flat positions are about twice as fast as rows and columns.
+        state.placed.reshape(-1)[positions] = True
+
+        if self.limits.paths == "one":
+            owners, siblings = self.children.pairs(state.current[rows])
+            state.mask[rows[owners], siblings] = False
+            self._open_children(state, rows, chosen)
+        else:
+            state.mask.reshape(-1)[positions + new_rows] = False  # The mask's rows are one wider.
+            self._open_children(state, new_rows, new_labels)
+        state.current[rows] = chosen
+        self.apply_limits(state, rows)
+        return new_rows, new_labels
+
+    def _first_mask(self) -> Array:
+        state = self._empty_state(1)
+        rows = self.backend.arange(1)
+        state.mask[:, self.stop] = True
+        self._open_children(state, rows, state.current)
+        self.apply_limits(state, rows)
+        return state.mask[0]
+
     def _empty_state(self, episodes: int) -> State:
-        zeros, xp = self.backend.zeros, self.backend.xp
+        zeros = self.backend.zeros
+        xp = self.backend.xp
         return State(
             placed=zeros((episodes, self.stop), xp.bool),
             mask=zeros((episodes, self.stop + 1), xp.bool),
@@ -147,30 +194,18 @@ class Rules:
         )
 
     def _unplaced_lineage(self, state: State, rows: Array, labels: Array) -> tuple[Array, Array]:
+        """Return what placing each row's label would add, as positions in `rows` and labels."""
         assert self.lineage is not None
         owners, lineage = self.lineage.pairs(labels)
         missing = ~state.placed[rows[owners], lineage]
         return owners[missing], lineage[missing]
 
     def _open_children(self, state: State, rows: Array, labels: Array) -> None:
+        """Make the unplaced children of each row's label legal."""
         owners, children = self.children.pairs(labels)
         in_mask = take_flat(rows * (self.stop + 1), owners) + children
-        # On a tree, a label's children cannot have been placed before it.
-        unplaced = self.taxonomy.is_tree or ~take_flat(state.placed, in_mask - take_flat(rows, owners))
-        state.mask.reshape(-1)[in_mask] = unplaced
-
-    def apply_limits(self, state: State, rows: Array) -> None:
-        """Apply the limits. An action over `max_labels` stays over it, since the placed set only grows."""
-        xp, most = self.backend.xp, self.limits.max_labels
-        if most is not None and self.lineage is None:
-            self.backend.clear_rows(state.mask, rows[state.count[rows] >= most])
-        elif most is not None:
-            at, labels = xp.where(state.mask[rows, : self.stop])
-            owners, _ = self._unplaced_lineage(state, rows[at], labels)
-            over = state.count[rows[at]] + xp.bincount(owners, minlength=len(at)) > most
-            state.mask[rows[at[over]], labels[over]] = False
-        if self.is_limited:
-            state.mask[rows, self.stop] = True
-        if self.limits.min_labels:
-            short = rows[state.count[rows] < self.limits.min_labels]
-            state.mask[short, self.stop] = ~state.mask[short, : self.stop].any(1)
+        if self.taxonomy.is_tree:  # A label's children cannot have been placed before it.
+            state.mask.reshape(-1)[in_mask] = True
+        else:
+            in_placed = in_mask - take_flat(rows, owners)
+            state.mask.reshape(-1)[in_mask] = ~take_flat(state.placed, in_placed)

@@ -14,7 +14,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, Combine
 from torch import Tensor, nn
 
 _BAG_KEYS = {"indices", "values"}
-_SIZE = 64
+_EMBEDDING_SIZE = 64
 
 
 class BagObservations(spaces.Dict):
@@ -26,20 +26,23 @@ class BagExtractor(BaseFeaturesExtractor):
 
     def __init__(self, observation_space: Any) -> None:
         others = [key for key in observation_space if key not in _BAG_KEYS]
-        size = _SIZE + sum(get_flattened_obs_dim(observation_space[key]) for key in others)
+        size = _EMBEDDING_SIZE + sum(get_flattened_obs_dim(observation_space[key]) for key in others)
         super().__init__(observation_space, size)
         self._others = others
-        self.bag = nn.EmbeddingBag(int(observation_space["indices"].high.max()) + 1, _SIZE, mode="sum", padding_idx=0)
+        vocabulary_size = int(observation_space["indices"].high.max()) + 1
+        self.bag = nn.EmbeddingBag(vocabulary_size, _EMBEDDING_SIZE, mode="sum", padding_idx=0)
         nn.init.normal_(self.bag.weight, std=0.3)
 
     def forward(self, observations: dict[str, Tensor]) -> Tensor:
         document = self.bag(observations["indices"].long(), per_sample_weights=observations["values"])
-        return torch.cat([document, *(observations[key].flatten(1) for key in self._others)], 1)
+        others = [observations[key].flatten(1) for key in self._others]
+        return torch.cat([document, *others], 1)
 
 
 def _choose_extractor(cls: type, observation_space: Any = (), *_: Any, **__: Any) -> Any:
-    is_bag = cls is CombinedExtractor and _BAG_KEYS.issubset(observation_space)
-    return BagExtractor(observation_space) if is_bag else object.__new__(cls)
+    if cls is CombinedExtractor and _BAG_KEYS.issubset(observation_space):
+        return BagExtractor(observation_space)
+    return object.__new__(cls)
 
 
 CombinedExtractor.__new__ = _choose_extractor  # type: ignore[method-assign]

@@ -40,7 +40,8 @@ def make_vec_env(data: Source, /, n_envs: int = 1, seed: int | None = None, **ar
     env = _VecEnv(batch)
     if seed is not None:
         env.seed(seed)
-    return _Monitor(env, info_keywords=() if batch.ask is None else ("questions",))
+    info_keywords = () if batch.ask is None else ("questions",)
+    return _Monitor(env, info_keywords=info_keywords)
 
 
 class _Monitor(VecMonitor):
@@ -59,7 +60,10 @@ class _VecEnv(VecEnv):
         super().__init__(env.num_envs, env.single_observation_space, env.single_action_space)
 
     def reset(self) -> VecEnvObs:
-        options = {key: [row.get(key) for row in self._options] for key in set().union(*self._options)}
+        # SB3 keeps a dict of options for each row, and the env takes a list of rows for each option.
+        options = {}
+        for key in set().union(*self._options):
+            options[key] = [row_options.get(key) for row_options in self._options]
         observations, _ = self._env.reset(seed=self._seeds[0], options=options)
         self._reset_seeds()
         self._reset_options()
@@ -70,11 +74,13 @@ class _VecEnv(VecEnv):
 
     def step_wait(self) -> VecEnvStepReturn:
         observations, rewards, terminated, truncated, info = self._env.step(self._actions)
-        ended, final = terminated | truncated, info.get("final_info", {})
+        ended = terminated | truncated
+        final = info.get("final_info", {})
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
         for row in np.flatnonzero(ended):
             infos[row] = {key: final[key][row].item() for key in _FINAL_INFO if key in final}
-            infos[row] |= {"terminal_observation": info["final_obs"][row], "TimeLimit.truncated": not terminated[row]}
+            infos[row]["terminal_observation"] = info["final_obs"][row]
+            infos[row]["TimeLimit.truncated"] = not terminated[row]
         return observations, rewards.astype(np.float32), ended, infos
 
     def action_masks(self) -> np.ndarray:

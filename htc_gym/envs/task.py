@@ -28,7 +28,9 @@ Source: TypeAlias = "str | os.PathLike[str] | Task"
 
 def task_settings(source: Source, overrides: dict[str, Any]) -> dict[str, Any]:
     """Return the settings of `source`, with each override replacing a setting whole, as keywords do in `gym.make`."""
-    return (env_arguments(source) if isinstance(source, str | os.PathLike) else {"task": source}) | overrides
+    if isinstance(source, str | os.PathLike):
+        return env_arguments(source) | overrides
+    return {"task": source} | overrides
 
 
 class Task:
@@ -41,7 +43,7 @@ class Task:
         self.encoder = make_encoder(config, self.taxonomy)
         self._features = SplitFeatures(self.encoder, self.corpus)
         self._gold: dict[str, sparse.csr_array] = {}
-        self.reward()
+        self.reward()  # It checks the reward's labels and function.
         if config.ask is not None and config.ask.belief:
             require_evidence(self.encoder, config.encoder)
 
@@ -50,7 +52,8 @@ class Task:
         """Return the task that an env's keywords describe, or the one that they hold as `task`."""
         if "task" not in settings:
             return cls(validate(EnvConfig, settings))
-        if others := sorted(settings.keys() - {"task"}):
+        others = sorted(settings.keys() - {"task"})
+        if others:
             raise InputError(f"a task has its settings already, so {', '.join(others)} cannot go with it")
         return settings["task"]
 
@@ -73,8 +76,10 @@ class Task:
         self._features["train"]
 
     def reward(self, backend: Backend = NUMPY) -> Reward:
-        # With questions at a price, a stepwise reward would be a free answer about each label placed.
-        config = self.config.reward.model_copy(update={} if self.config.ask is None else {"paid": "at-end"})
+        config = self.config.reward
+        if self.config.ask is not None:
+            # With questions at a price, a stepwise reward would be a free answer about each label placed.
+            config = config.model_copy(update={"paid": "at-end"})
         return Reward(config, self.taxonomy, self.gold("train"), backend)
 
     @cached_property

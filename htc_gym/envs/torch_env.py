@@ -8,7 +8,6 @@ from htc_gym.config.settings import EnvConfig
 from htc_gym.envs.task import Source, task_settings
 from htc_gym.envs.vector import HTCVectorEnv
 from htc_gym.utils.arrays import Array, Backend
-from htc_gym.utils.devices import resolve_device
 
 
 class TorchEnv(HTCVectorEnv):
@@ -40,10 +39,13 @@ class TorchEnv(HTCVectorEnv):
     """
 
     def __init__(self, data: Source, /, num_envs: int = 1, **arguments: Any) -> None:
-        super().__init__(num_envs, **task_settings(data, {"autoreset_mode": AutoresetMode.DISABLED} | arguments))
+        arguments = {"autoreset_mode": AutoresetMode.DISABLED} | arguments
+        super().__init__(num_envs, **task_settings(data, arguments))
         self.device = self._backend.device
 
     def _choose_backend(self, config: EnvConfig) -> Backend:
+        from htc_gym.utils.devices import resolve_device  # It loads torch, which the other envs need not.
+
         return Backend(resolve_device(config.device))
 
     def _final_observations(self, ended: Array) -> Any:

@@ -13,15 +13,17 @@ from gymnasium.vector.utils import batch_space
 from htc_gym.config.settings import EnvConfig
 from htc_gym.envs import spaces
 from htc_gym.envs.ask_batch import episode_batch
-from htc_gym.envs.conversion import Unconvertible
-from htc_gym.envs.order import Shuffle, asked_rows, noise_keys
+from htc_gym.envs.asking import draw_keys
+from htc_gym.envs.resets import Shuffle, Snapshot, requested_rows
 from htc_gym.envs.rules import raises_on_illegal, step_limit
-from htc_gym.envs.snapshot import Snapshot
 from htc_gym.envs.task import Task
 from htc_gym.utils.arrays import NUMPY, Array, Backend
 from htc_gym.utils.errors import InputError, unknown
 
 Arrays = dict[str, Array]
+
+# The attributes that change as episodes go on, beside those of the batch
+_PROGRESS = ("_order", "_row_orders", "_np_random", "_steps", "_truncated")
 
 
 class HTCVectorEnv(VectorEnv):
@@ -55,27 +57,31 @@ class HTCVectorEnv(VectorEnv):
         if num_envs < 1:
             raise InputError(f"num_envs must be at least 1, not {num_envs}")
         self._raise_on_illegal = raises_on_illegal(on_illegal)
-        if autoreset_mode not in (*AutoresetMode, *(modes := [mode.value for mode in AutoresetMode])):
-            raise unknown("autoreset_mode", str(autoreset_mode), modes)
+        self._mode = _autoreset_mode(autoreset_mode)
         if render_mode is not None:
             raise InputError('a batched env does not render: use gym.make, or vectorization_mode="sync"')
         self._step_limit = step_limit(max_episode_steps)
+
         task = Task.of(settings)
         self.ask = task.config.ask
         self._backend = self._choose_backend(task.config)
         self.episodes = episode_batch(task, split, self._backend, num_envs)
-        self.taxonomy, self.encoder, self.documents = task.taxonomy, task.encoder, self.episodes.documents
+        self.taxonomy = task.taxonomy
+        self.encoder = task.encoder
+        self.documents = self.episodes.documents
+
         self.num_envs = num_envs
-        self._mode = AutoresetMode(autoreset_mode)
         self.metadata = {"autoreset_mode": self._mode, "render_modes": []}
         self.single_observation_space = spaces.observation_space(task.encoder, self.ask)
         self.single_action_space = spaces.action_space(task.encoder, self.ask)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
+
         self._order = Shuffle(len(self.documents))
         # After a reset with a list of seeds, each row has a shuffle and a generator of its own.
-        self._own_orders: list[tuple[Shuffle, np.random.Generator]] = []
-        self._ids = np.array(self.documents.ids).view(Unconvertible)
+        self._row_orders: list[tuple[Shuffle, np.random.Generator]] = []
+        self._ids = np.array(self.documents.ids).view(spaces.Unconvertible)
+        self._all_rows = ~self._backend.zeros(num_envs, self._backend.xp.bool)
         self._started = False
 
     def reset(
@@ -86,47 +92,62 @@ class HTCVectorEnv(VectorEnv):
         One seed starts a shuffle that all rows share. With a list, each row serves what a single env with its seed
         would.
         """
+        backend = self._backend
         options = dict(options or {})
-        mask = options.pop("reset_mask", None)
-        rows = self._backend.arange(self.num_envs)
-        if mask is not None:
-            rows = rows[self._one_per_env(self._backend.array(mask), "reset_mask") != 0]
+        reset_mask = options.pop("reset_mask", None)
+        rows = backend.arange(self.num_envs)
+        if reset_mask is not None:
+            reset_mask = self._one_per_env(backend.array(reset_mask), "reset_mask")
+            rows = rows[reset_mask != 0]
         if seed is not None:
             self._seed(np.asarray(seed).tolist(), rows)
-        if mask is None:
-            self.episodes.start(*self._draw(rows, options))
-            self._steps = self._backend.xp.zeros_like(rows)
-            self._truncated, self._started = self._steps > 0, True
+
+        if reset_mask is None:
+            documents, keys = self._draw(rows, options)
+            self.episodes.start(documents, keys)
+            self._steps = backend.zeros(self.num_envs, backend.xp.int64)
+            self._truncated = backend.zeros(self.num_envs, backend.xp.bool)
+            self._started = True
         else:
             self._restart(rows, options)
         return self.episodes.observe(), self._mask_info()
 
     def step(self, actions: Array) -> tuple[Arrays, Array, Array, Array, dict[str, Any]]:
-        batch, xp = self.episodes, self._backend.xp
+        batch = self.episodes
+        xp = self._backend.xp
         actions = self._one_per_env(spaces.as_actions(actions, self._backend), "actions")
-        was_done, was_cut = batch.state.done | self._truncated, self._truncated
+        was_truncated = self._truncated
+        was_over = batch.state.done | was_truncated
         if self._raise_on_illegal:
-            for row in batch.rows[~(batch.rules.legal(batch.state, batch.rows, actions) | was_done)][:1]:
-                raise InputError(f"illegal action {int(actions[row])} in env {int(row)}")
+            self._require_legal(actions, was_over)
+
         if self._step_limit:
             # A truncated row keeps its mask until now, since a value is bootstrapped from that state.
-            batch.rules.finish(batch.state, xp.where(was_cut)[0])
+            batch.rules.finish(batch.state, xp.where(was_truncated)[0])
         rewards, illegal = batch.step(actions)
         if self._step_limit:
-            self._steps += ~was_done
+            self._steps += ~was_over
             self._truncated = self._steps >= self._step_limit
-
         if self._mode == AutoresetMode.NEXT_STEP:
-            self._restart(xp.where(was_done)[0])
-        terminated, truncated = batch.state.done & ~was_cut, self._backend.copy(self._truncated)
-        over = terminated | truncated
-        ended = xp.where(over)[0]
-        info = self._end_info(ended, over, illegal) if len(ended) else {}
-        if self._mode == AutoresetMode.SAME_STEP and len(ended):
-            info = {"final_info": info | self._mask_info(), "final_obs": self._final_observations(ended)}
-            info |= {"_final_info": over, "_final_obs": over}
+            self._restart(xp.where(was_over)[0])
+
+        terminated = batch.state.done & ~was_truncated
+        truncated = self._backend.copy(self._truncated)
+        is_over = terminated | truncated
+        ended = xp.where(is_over)[0]
+        info = {}
+        if len(ended):
+            info = self._end_info(ended, is_over, illegal)
+        if len(ended) and self._mode == AutoresetMode.SAME_STEP:
+            info = {
+                "final_info": info | self._mask_info(),
+                "final_obs": self._final_observations(ended),
+                "_final_info": is_over,
+                "_final_obs": is_over,
+            }
             self._restart(ended)
-        return batch.observe(), rewards, terminated, truncated, info | self._mask_info()
+        info |= self._mask_info()
+        return batch.observe(), rewards, terminated, truncated, info
 
     def action_masks(self) -> Array:
         """The legal actions, bool `(num_envs, actions)`."""
@@ -136,16 +157,16 @@ class HTCVectorEnv(VectorEnv):
         """Return a copy of all that `step` and `reset` change, in every row. It holds the documents' gold labels."""
         if not self._started:
             raise gym.error.ResetNeeded("call reset() before get_state()")
-        own = {name: getattr(self, name) for name in ("_order", "_own_orders", "_np_random", "_steps", "_truncated")}
-        return Snapshot.of(
-            self, deepcopy((own, {name: getattr(self.episodes, name) for name in self.episodes.progress}))
-        )
+        of_env = {name: getattr(self, name) for name in _PROGRESS}
+        of_episodes = {name: getattr(self.episodes, name) for name in self.episodes.progress}
+        return Snapshot.of(self, deepcopy((of_env, of_episodes)))
 
     def set_state(self, state: Snapshot) -> tuple[Arrays, Arrays]:
         """Go back to what `get_state` returned, here or in an env of the same task. Return what `reset` does."""
-        own, episodes = deepcopy(Snapshot.content_for(self, state))
-        vars(self).update(own, _started=True)
-        vars(self.episodes).update(episodes)
+        of_env, of_episodes = deepcopy(Snapshot.content_for(self, state))
+        vars(self).update(of_env)
+        vars(self.episodes).update(of_episodes)
+        self._started = True
         return self.episodes.observe(), self._mask_info()
 
     def _choose_backend(self, config: EnvConfig) -> Backend:
@@ -158,55 +179,77 @@ class HTCVectorEnv(VectorEnv):
             raise InputError(f"{name} must have shape ({self.num_envs},), not {tuple(values.shape)}")
         return values
 
+    def _require_legal(self, actions: Array, is_over: Array) -> None:
+        batch = self.episodes
+        allowed = batch.rules.legal(batch.state, batch.rows, actions) | is_over
+        if not allowed.all():
+            row = int(batch.rows[~allowed][0])
+            raise InputError(f"illegal action {int(actions[row])} in env {row}")
+
     def _seed(self, seed: Any, rows: Array) -> None:
         if not isinstance(seed, list):
             super().reset(seed=seed)
             self._order.restart()
-            self._own_orders = []
+            self._row_orders = []
             return
         if len(seed) != self.num_envs:
             raise InputError(f"a list of seeds needs one for each of the {self.num_envs} envs, not {len(seed)}")
         size = len(self.documents)
-        self._own_orders = self._own_orders or [(Shuffle(size), rng) for rng in self.np_random.spawn(self.num_envs)]
+        if not self._row_orders:
+            self._row_orders = [(Shuffle(size), rng) for rng in self.np_random.spawn(self.num_envs)]
         for row in rows.tolist():
             if seed[row] is not None:
-                self._own_orders[row] = Shuffle(size), seeding.np_random(seed[row])[0]
+                rng, _ = seeding.np_random(seed[row])
+                self._row_orders[row] = (Shuffle(size), rng)
 
     def _draw(self, rows: Array, options: dict[str, Any] | None) -> tuple[Array, Array]:
         """Return the documents and the noise keys of new episodes in these rows."""
-        documents = asked_rows(options, len(self.documents), len(rows))
-        if self._own_orders:
-            sources = [self._own_orders[row] for row in rows.tolist()]
+        documents = requested_rows(options, len(self.documents), len(rows))
+        if self._row_orders:
+            sources = [self._row_orders[row] for row in rows.tolist()]
             if documents is None:
                 documents = np.concatenate([order.draw(1, rng) for order, rng in sources])
-            keys = np.concatenate([noise_keys(self.ask, 1, rng) for _, rng in sources])
+            keys = np.concatenate([draw_keys(self.ask, 1, rng) for _, rng in sources])
         else:
-            documents = self._order.draw(len(rows), self.np_random) if documents is None else documents
-            keys = noise_keys(self.ask, len(rows), self.np_random)
+            if documents is None:
+                documents = self._order.draw(len(rows), self.np_random)
+            keys = draw_keys(self.ask, len(rows), self.np_random)
         return self._backend.array(documents), self._backend.array(keys)
 
     def _restart(self, rows: Array, options: dict[str, Any] | None = None) -> None:
-        if len(rows):
-            self.episodes.restart(rows, *self._draw(rows, options))
-            if self._step_limit:
-                self._steps[rows], self._truncated[rows] = 0, False
+        if not len(rows):
+            return
+        documents, keys = self._draw(rows, options)
+        self.episodes.restart(rows, documents, keys)
+        if self._step_limit:
+            self._steps[rows] = 0
+            self._truncated[rows] = False
 
     def _mask_info(self) -> Arrays:
-        xp, done = self._backend.xp, self.episodes.state.done
-        return {"action_mask": self.action_masks().view(xp.int8), "_action_mask": xp.ones_like(done)}
+        mask = self.action_masks().view(self._backend.xp.int8)
+        return {"action_mask": mask, "_action_mask": self._backend.copy(self._all_rows)}
 
-    def _end_info(self, ended: Array, over: Array, illegal: Array) -> dict[str, Any]:
+    def _end_info(self, ended: Array, is_over: Array, illegal: Array) -> dict[str, Any]:
+        """Return the info of a step on which the rows `ended` are over. `is_over` marks the same rows."""
         f1 = self._backend.zeros(self.num_envs, self._backend.real)
         f1[ended] = self.episodes.f1(ended)
         info = {"f1": f1, "illegal_action": illegal, "document": self._backend.copy(self.episodes.document_rows)}
         info |= self.episodes.counts()
         if self._backend.device is None:
             info["document_id"] = self._ids.take(info["document"])
-        return info | {f"_{key}": over for key in info}
+        return info | {f"_{key}": is_over for key in info}
 
     def _final_observations(self, ended: Array) -> Any:
         """One observation for each env that ended, and None for the others, as Gymnasium's own vector envs give."""
-        last, final = self.episodes.observe(ended), np.full(self.num_envs, None).view(Unconvertible)
+        observations = self.episodes.observe(ended)
+        final = np.full(self.num_envs, None).view(spaces.Unconvertible)
         for position, row in enumerate(ended.tolist()):
-            final[row] = {key: values[position] for key, values in last.items()}
+            final[row] = {key: values[position] for key, values in observations.items()}
         return final
+
+
+def _autoreset_mode(mode: AutoresetMode | str) -> AutoresetMode:
+    try:
+        return AutoresetMode(mode)
+    except ValueError:
+        raise unknown("autoreset_mode", str(mode), [known.value for known in AutoresetMode]) from None
