@@ -34,12 +34,12 @@ class CompiledBatch(EpisodeBatch):
         else:
             self._places = _ragged(taxonomy.lineage)
         self._children = _ragged(taxonomy.children)
-        self._gold_lists = _ragged(self.sparse_gold)
 
     def restart(self, rows: Array, document_rows: Array, keys: Array = None) -> None:
+        self.document_rows[rows] = document_rows
+        self.gold[rows] = self.all_gold.dense(document_rows)
         state = self.state
         _restart_states(rows, self.rules.first_mask, state.placed, state.mask, state.current, state.count, state.done)
-        _load_gold(rows, document_rows, self._gold_lists, self.document_rows, self.gold)
         _clear(rows, (self._hits, self._true_positives, self._false_positives, self._paid))
 
     def step(self, actions: Array) -> tuple[Array, Array]:
@@ -162,19 +162,6 @@ def _restart_states(
         current[row] = stop
         count[row] = 0
         done[row] = False
-
-
-@compiled
-def _load_gold(rows: Array, documents: Array, gold_lists: Ragged, document_rows: Array, gold: Array) -> None:
-    gold_starts, gold_labels = gold_lists
-    for turn in range(len(rows)):
-        row = np.uint64(rows[turn])
-        document = documents[turn]
-        document_rows[row] = document
-        for label in range(gold.shape[1]):
-            gold[row, label] = False
-        for at in range(gold_starts[document], gold_starts[document + 1]):
-            gold[row, gold_labels[at]] = True
 
 
 @compiled
