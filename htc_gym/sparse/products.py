@@ -24,7 +24,7 @@ from htc_gym.sparse.rows import (
     row_numbers,
     take_rows,
 )
-from htc_gym.utils.arrays import on_device, weighed_chunks
+from htc_gym.utils.arrays import csr_of, on_device, weighed_chunks
 
 __all__ = [
     "Products",
@@ -97,10 +97,9 @@ def dense_product(left: Csr, right: sparse.csr_array) -> np.ndarray:
         from htc_gym.sparse import kernels
 
         return kernels.dense_product(kernels.typed_parts(left), kernels.typed_parts(right), right.shape[1])
-    parts = _parts(left.indptr, right, left.indices, most_rows=len(left.indptr))
-    product = np.zeros((len(left.indptr) - 1, right.shape[1]), np.float32)
-    for part in parts:
-        _add_product(_slice_rows(left, part), right, product[part])
+    product = np.empty((len(left.indptr) - 1, right.shape[1]), np.float32)
+    for part in _parts(left.indptr, right, left.indices, most_rows=len(product)):
+        product[part] = _small_product(_slice_rows(left, part), right)
     return product
 
 
@@ -118,8 +117,7 @@ def top_products(left: sparse.csr_array, right: sparse.csr_array, terms: int, co
     values = np.zeros((left.shape[0], count), np.float32)
     columns = np.zeros((left.shape[0], count), np.int32)
     for part in _parts(queries.indptr, right, queries.indices, most_rows=1 + _CELLS_AT_ONCE // max(width, 1)):
-        product = np.zeros((part.stop - part.start, width), np.float32)
-        _add_product(_slice_rows(queries, part), right, product)
+        product = _small_product(_slice_rows(queries, part), right)
         # Most columns are 0 throughout, and are quicker to drop than to rank.
         positive = (product > 0).any(0).nonzero()[0]
         if len(positive):
@@ -193,12 +191,12 @@ def _ragged_pair_products(left: Csr, right: sparse.csr_array, others: np.ndarray
     return products
 
 
-def _add_product(left: CsrParts, right: sparse.csr_array, totals: np.ndarray) -> None:
-    """Add `left @ right` to the contiguous `totals`."""
+def _small_product(left: CsrParts, right: sparse.csr_array) -> np.ndarray:
+    """Return the dense `left @ right`. Its summands are listed as a sparse matrix, whose repeats `toarray` adds up."""
     taken = take_rows(right, left.indices)
     factors = left.data.astype(np.float32, copy=False).repeat(row_lengths(taken))
-    cells = _cells(taken.indices, taken.indptr[left.indptr], totals.shape[1])
-    np.add.at(totals.reshape(-1), cells, factors * taken.data.astype(np.float32, copy=False))
+    summands = factors * taken.data.astype(np.float32, copy=False)
+    return csr_of(summands, taken.indices, taken.indptr[left.indptr], right.shape[1]).toarray()
 
 
 def _cells(columns: np.ndarray, indptr: np.ndarray, width: int) -> np.ndarray:
