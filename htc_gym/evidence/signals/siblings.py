@@ -33,10 +33,8 @@ _FEWEST_WEIGHTS = 1000
 # Margins are clipped and then shifted above 0, which in a sparse matrix means that a label has none.
 _LARGEST_MARGIN = 3
 _SHIFT = 4
-# A few documents are quicker to score against every member at once, which takes a second copy of the weights.
-_SMALL_BATCH = 128
-_MOST_COPIED = 20_000_000
-_MOST_PRODUCTS = 8_000_000
+# The margins of about this many pairs of a document and a member are held at once.
+_CELLS = 4_000_000
 
 
 class _FamilyFit(NamedTuple):
@@ -173,7 +171,7 @@ class SiblingModels(Signal):
     def _score(self, batch: Batch, held_out: sparse.csr_array | None) -> Columns:
         """Choose the batch's candidates, and score them. Any `(N, M)` held-out margins replace the models' own."""
         votes = batch.votes(self.train.gold)
-        asked = largest(_with_ones(votes) @ self._triggers, _FAMILIES_ASKED).T.tocsr()
+        asked = largest(_with_ones(votes) @ self._triggers, _FAMILIES_ASKED)
         margins = self._margins(_with_ones(batch.points.vectors), asked)
         if held_out is not None:
             own = held_out[margins.rows, margins.members]
@@ -184,36 +182,20 @@ class SiblingModels(Signal):
         return {"margin": np.where(shifted > 0, shifted - _SHIFT, -1).astype(np.float32)}
 
     def _margins(self, inputs: sparse.csr_array, asked: sparse.csr_array) -> _Margins:
-        """Return the margins of every member, for the documents that `(families, N)` asks its family about."""
-        is_small = inputs.shape[0] <= _SMALL_BATCH and self._state["weights"].nnz <= _MOST_COPIED
-        if is_small and row_lengths(self._by_term)[inputs.indices].sum() <= _MOST_PRODUCTS:
-            return self._margins_at_once(inputs, asked)
-        return self._margins_by_family(inputs, asked)
+        """Return the margins of all members of the families that `(N, families)` asks about each document.
 
-    def _margins_at_once(self, inputs: sparse.csr_array, asked: sparse.csr_array) -> _Margins:
-        families = row_numbers(asked)
-        sizes = row_lengths(self._families)[families]
-        rows = asked.indices.repeat(sizes)
-        members = ranges(self._families.indptr[families], sizes)
-        return _Margins(rows, members, dense_product(inputs, self._by_term)[rows, members])
-
-    def _margins_by_family(self, inputs: sparse.csr_array, asked: sparse.csr_array) -> _Margins:
-        """Make each family's weights dense once, in the same scratch array, for all the documents that ask it."""
-        weights = self._state["weights"]
-        width = inputs.shape[1]
-        scratch = np.zeros(width * row_lengths(self._families).max(), np.float32)
-        parts = [_Margins(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0, np.float32))]
-        for family in np.flatnonzero(row_lengths(asked)):
-            rows = _row(asked, family)
-            members = np.arange(self._families.indptr[family], self._families.indptr[family + 1])
-            indptr = weights.indptr[members[0] : members[-1] + 2]
-            entries = slice(indptr[0], indptr[-1])
-            cells = weights.indices[entries] * len(members) + np.arange(len(members)).repeat(np.diff(indptr))
-            scratch[cells] = weights.data[entries]
-            values = inputs[rows] @ scratch[: width * len(members)].reshape(width, len(members))
-            scratch[cells] = 0
-            parts.append(_Margins(rows.repeat(len(members)), np.tile(members, len(rows)), values.ravel()))
-        return _Margins(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
+        Scoring every member and keeping these is several times as fast as scoring one family after another.
+        """
+        sizes = row_lengths(self._families)[asked.indices]
+        rows = row_numbers(asked).repeat(sizes)
+        members = ranges(self._families.indptr[asked.indices], sizes)
+        values = np.empty(len(rows), np.float32)
+        step = 1 + _CELLS // self._families.nnz
+        for start in range(0, inputs.shape[0], step):
+            margins = dense_product(inputs[start : start + step], self._by_term)
+            pairs = slice(rows.searchsorted(start), rows.searchsorted(start + step))
+            values[pairs] = margins[rows[pairs] - start, members[pairs]]
+        return _Margins(rows, members, values)
 
     @cached_property
     def _by_term(self) -> sparse.csr_array:
