@@ -150,7 +150,8 @@ def test_every_command_is_documented():
 @pytest.mark.parametrize(("model", "page"), [(TrainConfig, "settings.md"), (RewardConfig, "environment.md")])
 def test_every_setting_is_documented(model, page):
     text = read(DOCS / page)
-    assert [name for name in model.model_fields if f"`{name}`" not in text] == []
+    settings = model.model_fields.keys() - model.internal
+    assert [name for name in settings if f"`{name}`" not in text] == []
 
 
 @pytest.mark.parametrize("recipe", sorted((ROOT / "agents").rglob("*.toml")), ids=lambda path: path.stem)
