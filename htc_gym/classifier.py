@@ -158,14 +158,17 @@ class HTCClassifier(BaseEstimator):
         """
         check_is_fitted(self)
         old = self._model
-        stored = old.agent.config.taxonomy_options()
-        flags = own_flags(self.settings or {})  # They differ from the stored ones after `set_params`.
-        new = None if taxonomy is None else read_new_taxonomy(taxonomy, stored, () if flags == stored.flags else flags)
-        feedback = feedback_in_memory(X, y, answers, old, new, self.levels)
+        stored = old.config.taxonomy_options()
+        parameters = self.get_params(deep=False)
+        if taxonomy is not None:
+            flags = own_flags(self.settings or {})  # They differ from the stored ones after `set_params`.
+            changed_flags = () if flags == stored.flags else flags
+            taxonomy = read_new_taxonomy(taxonomy, stored, changed_flags)
+            parameters["taxonomy"] = taxonomy
+        feedback = feedback_in_memory(X, y, answers, old, taxonomy, self.levels)
         if feedback is not None:
             self._check_width(X, feedback.documents)
-        model = update_model(old, feedback, new, mapping, retrain, score=False, allow_worse=allow_worse)
-        parameters = self.get_params(deep=False) | ({} if new is None else {"taxonomy": new})
+        model = update_model(old, feedback, taxonomy, mapping, retrain, score=False, allow_worse=allow_worse)
         return type(self)(**parameters)._adopt(model)
 
     def strip(self) -> "HTCClassifier":
@@ -184,7 +187,8 @@ class HTCClassifier(BaseEstimator):
             [['Bags']]
         """
         check_is_fitted(self)
-        parameters = self.get_params(deep=False) | {"settings": (self.settings or {}) | {"keep_documents": False}}
+        parameters = self.get_params(deep=False)
+        parameters["settings"] = (self.settings or {}) | {"keep_documents": False}
         return type(self)(**parameters)._adopt(stripped(self._model))
 
     def predict(
@@ -210,10 +214,8 @@ class HTCClassifier(BaseEstimator):
             InputError: If `X` cannot be read, or holds vectors for a model of texts or the reverse. Also if an option
                 is out of range, or both `threshold` and `precision` are given.
         """
-        labels = [
-            list(scores) for scores in self.predict_scores(X, top_k=top_k, threshold=threshold, precision=precision)
-        ]
-        return LabelLists(labels, self._columns) if self._columns else labels
+        scores = self.predict_scores(X, top_k=top_k, threshold=threshold, precision=precision)
+        return self._as_output([list(row) for row in scores])
 
     def predict_scores(
         self, X: Any, *, top_k: int | None = None, threshold: float | None = None, precision: float | None = None
@@ -233,12 +235,12 @@ class HTCClassifier(BaseEstimator):
             NotFittedError: If it has not been fitted.
             InputError: As for `predict`.
         """
-        found = self.predict_details(X, top_k=top_k, threshold=threshold, precision=precision)
+        predictions = self.predict_details(X, top_k=top_k, threshold=threshold, precision=precision)
         if top_k is None:
-            return [row["scores"] for row in found]
+            return [row["scores"] for row in predictions]
         if threshold is None and precision is None:
-            return [row["top_scores"] for row in found]
-        return [{label: row["scores"][label] for label in row["top"] if label in row["scores"]} for row in found]
+            return [row["top_scores"] for row in predictions]
+        return [{label: row["scores"][label] for label in row["top"] if label in row["scores"]} for row in predictions]
 
     def predict_details(
         self,
@@ -310,12 +312,12 @@ class HTCClassifier(BaseEstimator):
             ['30', 'a tote', 'Bags']
         """
         check_is_fitted(self)
-        wanted = validate(
-            PredictOptions, {key: options.pop(key) for key in PredictOptions.model_fields & options.keys()}
-        )
+        for_predicting = {key: options.pop(key) for key in PredictOptions.model_fields if key in options}
+        predict_options = validate(PredictOptions, for_predicting)
         check_destination(Path(out), keep_columns)
-        require_safe_output(Path(out), [Path(file), *input_files(self._model.agent.config)])
-        return FileJob(self._model, Path(file), validate(ReadOptions, options), wanted, keep_columns).write(Path(out))
+        require_safe_output(Path(out), [Path(file), *input_files(self._model.config)])
+        job = FileJob(self._model, Path(file), validate(ReadOptions, options), predict_options, keep_columns)
+        return job.write(Path(out))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Give every label a probability.
@@ -332,7 +334,9 @@ class HTCClassifier(BaseEstimator):
         """
         check_is_fitted(self)
         scores = self._model.all_scores(self._documents(X))
-        return in_columns(scores, self._model.taxonomy, self._columns) if self._columns else scores
+        if self._columns:
+            return in_columns(scores, self._model.taxonomy, self._columns)
+        return scores
 
     def score(self, X: Any, y: Any) -> float:
         """Score the predictions against gold labels.
@@ -380,9 +384,9 @@ class HTCClassifier(BaseEstimator):
         """
         split, gold_taxonomy = self._labelled(X, y)
         depths = np.atleast_1d(top_k).tolist()
-        scorer = RankingScorer(
-            self._model, gold_taxonomy, depths, [leave_out] if isinstance(leave_out, str) else leave_out
-        )
+        if isinstance(leave_out, str):
+            leave_out = [leave_out]
+        scorer = RankingScorer(self._model, gold_taxonomy, depths, leave_out)
         scorer.predict(split)
         return scorer.scores()
 
@@ -436,7 +440,7 @@ class HTCClassifier(BaseEstimator):
                 not, or None for "don't know".
             cost: What a question costs, where a document's F1 is at most 1. The default is the run's, or 0.02.
             budget: The most questions about one document. The default is the run's, or 12.
-            error: The chance that an answer is wrong. The default is the run's, or 0, at which every answer is obeyed.
+            error: How likely an answer is to be wrong. The default is the run's, or 0, at which every answer is obeyed.
 
         Returns:
             For each document, the ids of its labels and of all their ancestors.
@@ -447,12 +451,13 @@ class HTCClassifier(BaseEstimator):
                 asks nor has the evidence encoder.
         """
         check_is_fitted(self)
-        terms, labels = self._model.interviewers.terms(cost, budget, error), []
+        terms = self._model.interviewers.terms(cost, budget, error)
+        labels = []
         for row, review in enumerate(start_reviews(self._model, self._documents(X), terms)):
             while review.question is not None:
                 review.answer(ask(row, review.question))
             labels.append(review.labels)
-        return LabelLists(labels, self._columns) if self._columns else labels
+        return self._as_output(labels)
 
     def start_review(
         self, document: Any, cost: float | None = None, *, budget: int | None = None, error: float | None = None
@@ -473,10 +478,12 @@ class HTCClassifier(BaseEstimator):
             InputError: As for `review`, or if `document` holds several.
         """
         check_is_fitted(self)
-        documents = self._documents(document if np.ndim(document) == 2 else [document])
+        X = document if np.ndim(document) == 2 else [document]
+        documents = self._documents(X)
         if len(documents) != 1:
             raise InputError(f"start_review takes one document, not {len(documents)}")
-        return next(start_reviews(self._model, documents, self._model.interviewers.terms(cost, budget, error)))
+        terms = self._model.interviewers.terms(cost, budget, error)
+        return next(start_reviews(self._model, documents, terms))
 
     def pick(self, X: Any, count: int) -> list[int]:
         """Choose the documents that are most worth labelling next.
@@ -575,13 +582,14 @@ class HTCClassifier(BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         # If its type were "classifier", cross-validation would try to stratify, and refuse lists of labels.
         tags = super().__sklearn_tags__()
-        tags.input_tags.string = tags.input_tags.sparse = True
+        tags.input_tags.string = True
+        tags.input_tags.sparse = True
         tags.target_tags.required = self.taxonomy is None
         tags.classifier_tags = ClassifierTags(multi_label=True)
         return tags
 
     def _read_corpus(self, X: Any, y: Any) -> tuple[TrainConfig, Rows, Corpus]:
-        given = {name: value for name in _ARGUMENTS if (value := getattr(self, name)) is not None}
+        given = {name: getattr(self, name) for name in _ARGUMENTS if getattr(self, name) is not None}
         config = resolve_config(given | (self.settings or {}))
         source = config.taxonomy if self.taxonomy is None else self.taxonomy
         taxonomy = None if source is None else as_taxonomy(source, config.taxonomy_options())
@@ -607,15 +615,22 @@ class HTCClassifier(BaseEstimator):
         """The label of each column of `y`, or nothing unless that was a matrix of 0 and 1."""
         return self._model.data_info.indicator_columns
 
+    def _as_output(self, labels: list[list[str]]) -> list[list[str]]:
+        """If `y` was a matrix of 0 and 1, return lists that NumPy can turn into one."""
+        if self._columns:
+            return LabelLists(labels, self._columns)
+        return labels
+
     def _documents(self, X: Any) -> Documents:
-        documents = documents_of(X, self._model.agent.config, self._model.text_columns)
+        documents = documents_of(X, self._model.config, self._model.text_columns)
         self._check_width(X, documents)
         return documents
 
     def _labelled(self, X: Any, y: Any) -> tuple[Split, Taxonomy]:
         """Return the documents with their gold, and the taxonomy of that, which may have new labels."""
         check_is_fitted(self)
-        config, taxonomy = self._model.agent.config, self._model.taxonomy
+        config = self._model.config
+        taxonomy = self._model.taxonomy
         rows = rows_from(X, y, config, taxonomy, self.levels, self._model.text_columns, self._columns)
         self._check_width(X, rows.documents)
         splits, gold_taxonomy = labelled_for(taxonomy, [rows], config)
@@ -625,7 +640,9 @@ class HTCClassifier(BaseEstimator):
         # A sparse matrix from an svmlight file is only as wide as its last feature, so it may have any width.
         if documents.vectors is None or sparse.issparse(X):
             return
-        if (width := documents.vectors.shape[1]) != (expected := getattr(self, "n_features_in_", width)):
+        width = documents.vectors.shape[1]
+        expected = self._model.data_info.n_features_in
+        if expected is not None and width != expected:
             raise InputError(
                 f"X has {width} features, but {type(self).__name__} is expecting {expected} features as input"
             )
@@ -660,8 +677,9 @@ def load(
         ...     htc_gym.load(run).predict(["a tote"])
         [['Bags']]
     """
-    model = Model.load(Path(path), device, trust_code, None if model_folder is None else Path(model_folder))
-    config = model.agent.config
+    moved_model = None if model_folder is None else Path(model_folder)
+    model = Model.load(Path(path), device, trust_code, moved_model)
+    config = model.config
     # The limits that training adopted describe its data, so a later `fit` must infer its own.
     settings = config.model_dump(
         exclude={"dataset", "data", "data_options", "taxonomy", *config.internal, *model.data_info.inferred_limits}

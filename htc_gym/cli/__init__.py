@@ -8,22 +8,14 @@ from typing import Any
 import click
 
 from htc_gym._version import __version__
-from htc_gym.cli.audit import audit
-from htc_gym.cli.cache import cache
-from htc_gym.cli.compare import compare
-from htc_gym.cli.diff import diff
-from htc_gym.cli.evaluate import evaluate
-from htc_gym.cli.explain import explain
-from htc_gym.cli.inspect import inspect
-from htc_gym.cli.pick import pick
-from htc_gym.cli.predict import predict
-from htc_gym.cli.report import report
+from htc_gym.cli.compare import compare, search
+from htc_gym.cli.evaluate import evaluate, report
+from htc_gym.cli.inspect import cache, inspect
+from htc_gym.cli.labelling import audit, diff, pick
+from htc_gym.cli.predict import explain, predict
 from htc_gym.cli.review import review
-from htc_gym.cli.search import search
 from htc_gym.cli.serve import serve
-from htc_gym.cli.strip import strip
-from htc_gym.cli.train import train
-from htc_gym.cli.update import update
+from htc_gym.cli.train import strip, train, update
 from htc_gym.utils.errors import InputError, is_out_of_memory
 from htc_gym.utils.processes import torchrun_size
 from htc_gym.utils.progress import log, printable
@@ -40,7 +32,8 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # A label may not fit a pipe's encoding on Windows.
-        handler, level = logging.StreamHandler(sys.stderr), log.level
+        handler = logging.StreamHandler(sys.stderr)
+        level = log.level
         log.addHandler(handler)
         log.setLevel(logging.INFO)
         try:
@@ -52,8 +45,9 @@ class _Commands(click.Group):
                 raise click.ClickException(printable(f"out of memory. {error}".strip())) from None
             if isinstance(error, RuntimeError):
                 raise
-            # An InputError makes each of its lines printable itself.
-            raise _BadInput(str(error) if isinstance(error, InputError) else printable(str(error))) from None
+            if isinstance(error, InputError):
+                raise _BadInput(str(error)) from None  # It makes each of its lines printable itself.
+            raise _BadInput(printable(str(error))) from None
         except click.UsageError as error:  # It may quote a file's name that the shell put in place of a `*`.
             raise click.UsageError(printable(error.format_message()), error.ctx) from None
         finally:

@@ -1,17 +1,17 @@
-"""`htc-gym predict`."""
+"""The commands that label new documents: `predict`, and `explain` for one text step by step."""
 
+import json
 from collections import deque
 from pathlib import Path
 from typing import Any
 
 import click
 
-from htc_gym.cli.reading_options import text_options
-from htc_gym.cli.shared import PATH, loading_options, torchrun_group, typed_flags
+from htc_gym.cli.options import PATH, json_option, loading_options, text_options, typed_flags
+from htc_gym.cli.shared import fast_imports, torchrun_group
 from htc_gym.utils.errors import InputError
-from htc_gym.utils.imports import loading_for_good
 from htc_gym.utils.processes import is_main_process, torchrun_size
-from htc_gym.utils.progress import log
+from htc_gym.utils.progress import log, printable
 
 
 @click.command()
@@ -41,7 +41,7 @@ def predict(
     **flags: Any,
 ) -> None:
     """Label the documents in FILE, or on standard input, as JSON Lines in input order."""
-    with loading_for_good():
+    with fast_imports():
         from htc_gym.io.export.predictions import json_lines
         from htc_gym.io.options import ReadOptions
         from htc_gym.model.files import FileJob, check_destination
@@ -59,7 +59,7 @@ def predict(
         raise InputError("under torchrun every process reads FILE, so it must be a file and no pipe")
     with torchrun_group(device):
         model = Model.load(run, device or "auto", trust_code, model_folder)
-        require_safe_output(out, [file, *run_files(run), *input_files(model.agent.config)])
+        require_safe_output(out, [file, *run_files(run), *input_files(model.config)])
         job = FileJob(model, file, reading, options, keep_columns)
         if not is_main_process():
             deque(job.batches(), 0)
@@ -68,3 +68,39 @@ def predict(
                 click.echo("".join(json_lines([batch])), nl=False)
         else:
             log.info("Wrote %d prediction(s) to %s", job.write(out), out)
+
+
+@click.command()
+@click.argument("run", type=PATH)
+@click.argument("text")
+@click.argument("text_pair", default="")
+@json_option
+@loading_options
+def explain(
+    run: Path, text: str, text_pair: str, as_json: bool, device: str | None, trust_code: bool, model_folder: Path | None
+) -> None:
+    """Show how RUN labels TEXT: each step's choices with their probabilities, and why it stopped."""
+    from htc_gym.envs.render import describe
+    from htc_gym.evaluation import explanation
+    from htc_gym.io.documents.in_memory import documents_of
+    from htc_gym.model.model import Model
+
+    model = Model.load(run, device or "auto", trust_code, model_folder)
+    episode = explanation.explain(model, documents_of([(text, text_pair)], model.config))
+    if as_json:
+        click.echo(json.dumps(episode))
+        return
+
+    def title(label: str | None) -> str:
+        return "STOP" if label is None else describe(model.taxonomy, model.taxonomy.index[label])
+
+    for number, step in enumerate(episode["steps"], 1):
+        notes = [f"with its ancestor {title(label)}" for label in step["ancestors"]]
+        if not step["may_stop"]:
+            notes.append("min_labels rules out STOP")
+        click.echo(f"Step {number}: {title(step['chosen'])}" + "".join(f" ({note})" for note in notes))
+        for choice in step["choices"]:
+            click.echo(f"    {choice['probability']:6.1%}  {title(choice['label'])}")
+    click.echo(f"It stopped because {printable(episode['stopped'])}.\n\nThe probability that each label is right:")
+    for label, score in episode["scores"].items():
+        click.echo(f"    {score:6.1%}  {title(label)}")

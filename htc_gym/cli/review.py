@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from htc_gym.cli.reading_options import text_options
-from htc_gym.cli.shared import PATH, loading_options, typed_flags
+from htc_gym.cli.options import PATH, loading_options, text_options, typed_flags
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log, printable
 
@@ -21,7 +20,8 @@ if TYPE_CHECKING:
 
 _KEYS = "y yes, n no, ? don't know, u undo, s skip the rest of this document, q quit"
 _REPLIES = {"y": True, "yes": True, "n": False, "no": False, "?": None}
-_LONGEST_TEXT, _WIDTH = 3000, 100
+_LONGEST_TEXT = 3000
+_WIDTH = 100
 
 
 @click.command()
@@ -29,7 +29,7 @@ _LONGEST_TEXT, _WIDTH = 3000, 100
 @click.argument("file", type=PATH)
 @click.option("--cost", type=float, help="What a question costs in F1. The default is the run's, or 0.02.")
 @click.option("--budget", type=int, help="The most questions about one document. The default is the run's, or 12.")
-@click.option("--error", type=float, help="The chance of a wrong answer. The default is the run's, or 0.")
+@click.option("--error", type=float, help="The probability of a wrong answer. The default is the run's, or 0.")
 @click.option("--out", type=PATH, metavar="FILE", help="Also write the labels to a file, as predict does.")
 @loading_options
 @text_options
@@ -66,8 +66,9 @@ def review(
     if out is not None:
         check_output(out)
     model = Model.load(run, device or "auto", trust_code, model_folder)
-    require_safe_output(out, [file, *run_files(run), *input_files(model.agent.config)])
-    terms, options = model.interviewers.terms(cost, budget, error), validate(ReadOptions, typed_flags(flags))
+    require_safe_output(out, [file, *run_files(run), *input_files(model.config)])
+    terms = model.interviewers.terms(cost, budget, error)
+    options = validate(ReadOptions, typed_flags(flags))
     # The whole file is read first, so that a fault in its last line cannot end a review that is under way.
     stream = RowStream(file, options, labelled=False, remembered=model.text_columns, taxonomy=model.taxonomy)
     parts = [rows.documents for rows in stream]
@@ -76,14 +77,18 @@ def review(
         check_documents_fit(out, [documents])
 
     def batches() -> Iterator[tuple[Documents, Iterator[dict[str, Any]]]]:
-        terminal, results = _Terminal(model.taxonomy, documents), []
-        for row, each in enumerate(start_reviews(model, documents, terms)):
-            terminal.hold(each, row)
-            results.append(scores := each.scores)
-            line = {"id": documents.ids[row], "labels": list(scores), "scores": scores, "answers": each.answers}
-            if documents.texts is not None:  # So that `update` can learn from these lines.
+        terminal = _Terminal(model.taxonomy, documents)
+        results = []
+        for row, dialogue in enumerate(start_reviews(model, documents, terms)):
+            terminal.conduct(dialogue, row)
+            scores = dialogue.scores
+            results.append(scores)
+            line = {"id": documents.ids[row], "labels": list(scores), "scores": scores, "answers": dialogue.answers}
+            # The texts let `update` learn from these lines.
+            if documents.texts is not None:
                 line["text"] = documents.texts[row]
-                line |= {"text_pair": documents.text_pairs[row]} if documents.text_pairs else {}
+            if documents.text_pairs:
+                line["text_pair"] = documents.text_pairs[row]
             click.echo(json.dumps(line))
         log.info("Labelled %d document(s), with %d answer(s)", len(documents), terminal.answered)
         yield documents, plain_predictions(documents, results)
@@ -99,18 +104,27 @@ class _Terminal:
     """Shows documents and questions on standard error, and reads the answers from standard input."""
 
     def __init__(self, taxonomy: "Taxonomy", documents: "Documents") -> None:
-        self._taxonomy, self._ids, self._has_quit, self.answered = taxonomy, documents.ids, False, 0
+        self.answered = 0
+        self._has_quit = False
+        self._taxonomy = taxonomy
+        self._ids = documents.ids
         self._texts = documents.full_texts() if documents.texts is not None else [""] * len(documents)
 
-    def hold(self, review: "Review", row: int) -> None:
+    def conduct(self, review: "Review", row: int) -> None:
+        """Put a document's questions to the person, unless it has none or they have quit."""
         if self._has_quit or review.question is None:
             return
-        text = self._texts[row][:_LONGEST_TEXT] + " [...]" * (len(self._texts[row]) > _LONGEST_TEXT)
+        text = self._texts[row]
+        if len(text) > _LONGEST_TEXT:
+            text = text[:_LONGEST_TEXT] + " [...]"
         self._say("", f"Document {row + 1} of {len(self._ids)}, id {self._ids[row]}", *textwrap.wrap(text, _WIDTH), "")
         if not self.answered:
             self._say(_KEYS)
         try:
-            while review.question is not None and (key := self._ask(review.question)) != "s":
+            while review.question is not None:
+                key = self._ask(review.question)
+                if key == "s":
+                    break
                 if key == "q":
                     raise EOFError
                 if key in _REPLIES:
@@ -132,7 +146,8 @@ class _Terminal:
         path = path_to(taxonomy, taxonomy.index[label])
         self._say(*(f"  {line}" for line in textwrap.wrap(taxonomy.descriptions[path[-1]], _WIDTH, max_lines=3)))
         click.echo(printable(" > ".join(taxonomy.names[step] for step in path)) + "? [y/n/?] ", nl=False, err=True)
-        if not (line := sys.stdin.readline()):
+        line = sys.stdin.readline()
+        if not line:
             raise EOFError
         return line.strip().lower()
 

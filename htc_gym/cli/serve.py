@@ -8,8 +8,7 @@ from typing import Any
 
 import click
 
-from htc_gym.cli.reading_options import text_options
-from htc_gym.cli.shared import PATH, loading_options, typed_flags
+from htc_gym.cli.options import PATH, loading_options, text_options, typed_flags
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
 
@@ -50,8 +49,9 @@ def serve(
     from htc_gym.server.access import Access
 
     access = Access(host, token, allow_host)
-    if missing := [name for name in ("fastapi", "uvicorn") if find_spec(name) is None]:
-        raise InputError(f'serve needs {missing[0]}, from the `serve` extra: pip install "htc-gym[serve]"')
+    for package in ("fastapi", "uvicorn"):
+        if find_spec(package) is None:
+            raise InputError(f'serve needs {package}, from the `serve` extra: pip install "htc-gym[serve]"')
 
     from htc_gym.io.options import ReadOptions
     from htc_gym.server import listening
@@ -60,11 +60,15 @@ def serve(
     from htc_gym.server.updating import Source
     from htc_gym.utils.validation import validate
 
-    options, store = validate(ReadOptions, typed_flags(flags)), store or Path(f"{run.resolve()}.review.sqlite")
+    options = validate(ReadOptions, typed_flags(flags))
+    if store is None:
+        store = Path(f"{run.resolve()}.review.sqlite")
     source = Source(run, device or "auto", trust_code, model_folder)
     listening.tune_process()
     with listening.listen(host, port) as listener, Service(source, store, precision, show_training_texts) as service:
-        page = listening.address_of(listener) + (f"#/jobs/{service.bring_once(file, options).id}" if file else "")
+        page = listening.address_of(listener)
+        if file is not None:
+            page += f"#/jobs/{service.bring_once(file, options).id}"
         log.info("The review page is at %s", page)
         log.info("The answers are kept in %s. Ctrl-C stops the server", store)
         if opens_page:  # In a thread, since some browsers do not return until they are closed.
