@@ -18,7 +18,7 @@ from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import SPLITS, Split
 from htc_gym.datasets.loading import load_corpus
 from htc_gym.encoders.registry import make_encoder
-from htc_gym.encoders.transformer.precision import rounding_error
+from htc_gym.encoders.transformer.int8 import rounding_error
 
 _TURN = 2000
 

@@ -33,8 +33,8 @@ from htc_gym.encoders.registry import _ENCODERS, encoder_class
 from htc_gym.envs import TorchEnv
 from htc_gym.envs.task import Task
 from htc_gym.model.model import Model
-from htc_gym.runs.checkpoints import Checkpoints
 from htc_gym.runs.folder import CHECKPOINTS
+from htc_gym.runs.tracking import Checkpoints
 from htc_gym.training.train import resolve_config, train, train_or_resume
 from htc_gym.utils.devices import resolve_device
 from htc_gym.utils.errors import InputError

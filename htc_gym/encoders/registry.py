@@ -1,4 +1,4 @@
-"""Encoders by name."""
+"""Encoders by name, and the options that say which pretrained model a built-in one uses."""
 
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,7 @@ from htc_gym.config.user_code import import_class
 from htc_gym.encoders.base import Encoder
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError, suggest, unknown
+from htc_gym.utils.progress import log
 
 # Named rather than imported, since some of them load torch.
 _ENCODERS = {
@@ -21,8 +22,8 @@ _ENCODERS = {
     "bow-cnn": "htc_gym.encoders.word_ids:BowCnnEncoder",
     "hlstm": "htc_gym.encoders.word_ids:HlstmEncoder",
     "graph-cnn": "htc_gym.encoders.word_ids:GraphCnnEncoder",
-    "sequence": "htc_gym.encoders.transformer.network:SequenceEncoder",
-    "token": "htc_gym.encoders.transformer.network:TokenEncoder",
+    "sequence": "htc_gym.encoders.transformer.heads:SequenceEncoder",
+    "token": "htc_gym.encoders.transformer.heads:TokenEncoder",
     "frozen": "htc_gym.encoders.transformer.embedder:FrozenEncoder",
     "run": "htc_gym.encoders.trained_run:RunEncoder",
 }
@@ -76,3 +77,29 @@ def _options_with_model(config: EnvConfig, kind: type[Encoder]) -> dict[str, Any
         # A run keeps the full path of a model's folder among its options, and so loads from any working directory.
         model = str(Path(model).resolve())
     return {"model": model} | options
+
+
+def with_model_folder(config: TrainConfig, folder: Path | None) -> TrainConfig:
+    """Return the settings with their pretrained model read from `folder`."""
+    if folder is None:
+        return config
+    if not folder.is_dir():
+        raise InputError(f"{folder}: no such model folder")
+    names_model = ":" in config.encoder or bool(config.encoder_options.get("model"))
+    if is_user_encoder(config.encoder) or not names_model:
+        log.warning("Ignoring the model folder %s: the %s encoder names no pretrained model", folder, config.encoder)
+        return config
+    return _with_option(config, "model_folder", str(folder.resolve()))
+
+
+def with_pin(config: TrainConfig, encoder: Encoder) -> TrainConfig:
+    """Return the settings with the fitted encoder's record of its model, so that a resumed run uses the same one."""
+    pin = encoder.options.model_dump(mode="json", include={"pinned"}).get("pinned")
+    return _with_option(config, "pinned", pin)
+
+
+def _with_option(config: TrainConfig, name: str, value: Any) -> TrainConfig:
+    """Return the settings with this encoder option set, if the encoder is a built-in one that has it."""
+    if is_user_encoder(config.encoder) or name not in encoder_class(config.encoder).Options.model_fields:
+        return config
+    return config.model_copy(update={"encoder_options": config.encoder_options | {name: value}})

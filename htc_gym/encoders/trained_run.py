@@ -10,8 +10,7 @@ from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import Documents, Split
 from htc_gym.encoders.base import Encoder, Features, in_parts
 from htc_gym.encoders.networks.base import load_weights
-from htc_gym.encoders.pinned_options import with_model_folder
-from htc_gym.encoders.registry import is_user_encoder, make_encoder
+from htc_gym.encoders.registry import is_user_encoder, make_encoder, with_model_folder
 from htc_gym.runs.folder import read_run
 from htc_gym.runs.store import State
 from htc_gym.taxonomy import Taxonomy

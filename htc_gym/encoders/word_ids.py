@@ -205,13 +205,13 @@ class GraphCnnEncoder(_WordNetworkEncoder):
         return self.options.subgraphs * self.options.subgraph_words
 
     def _arrange(self, text: str) -> list[int]:
-        from htc_gym.encoders.networks.graph_cnn import subgraphs
+        from htc_gym.encoders.networks.convolutional import subgraphs
 
         options = self.options
         return subgraphs(self._look_up(text), options.window, options.subgraphs, options.subgraph_words)
 
     def network(self, config: TrainConfig) -> "Network":
-        from htc_gym.encoders.networks.graph_cnn import GraphCNN
+        from htc_gym.encoders.networks.convolutional import GraphCNN
 
         options = self.options
         return GraphCNN(

@@ -11,7 +11,7 @@ from htc_gym.config.settings import EnvConfig
 from htc_gym.corpus import Corpus, Split
 from htc_gym.datasets.loading import load_corpus
 from htc_gym.encoders.base import Encoder, Features
-from htc_gym.encoders.features import SplitFeatures
+from htc_gym.encoders.cache import SplitFeatures
 from htc_gym.encoders.registry import make_encoder
 from htc_gym.envs.rewards import Reward
 from htc_gym.envs.rules import target_labels

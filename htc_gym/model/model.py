@@ -19,8 +19,7 @@ from htc_gym.belief.belief import Belief
 from htc_gym.config.settings import AskConfig, TrainConfig
 from htc_gym.corpus import Corpus, Documents, Split
 from htc_gym.encoders.base import Features
-from htc_gym.encoders.pinned_options import with_model_folder
-from htc_gym.encoders.registry import make_encoder
+from htc_gym.encoders.registry import make_encoder, with_model_folder
 from htc_gym.envs.asking import document_keys
 from htc_gym.envs.rules import target_labels
 from htc_gym.evidence import TermSpace, training_gold

@@ -18,8 +18,7 @@ from htc_gym.config.layering import merge
 from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import SPLITS, Corpus, Split
 from htc_gym.datasets.loading import load_corpus
-from htc_gym.encoders.pinned_options import as_begun, with_model_folder, with_pin
-from htc_gym.encoders.registry import encoder_class
+from htc_gym.encoders.registry import encoder_class, with_model_folder, with_pin
 from htc_gym.envs.task import Task
 from htc_gym.model.backoff import assignable_labels
 from htc_gym.model.model import Model
@@ -28,6 +27,7 @@ from htc_gym.model.sources import input_files, load_as_trained, require_same_sou
 from htc_gym.runs import folder
 from htc_gym.runs.documents import KeptDocuments
 from htc_gym.runs.guard import require_not_input
+from htc_gym.runs.migrate_encoders import as_begun
 from htc_gym.runs.results import DataInfo, Results, StageResult
 from htc_gym.runs.resuming import begin, recorded_sources, require_same_data, resumed_settings
 from htc_gym.runs.tracking import Tracker, eval_tags

@@ -11,7 +11,7 @@ from htc_gym import InputError
 from htc_gym.config.settings import AskConfig
 from htc_gym.datasets.loading import load_corpus
 from htc_gym.model.model import Model
-from htc_gym.runs.checkpoints import Checkpoints
+from htc_gym.runs.tracking import Checkpoints
 from tests.asking import EDGES, vague_rows
 from tests.helpers import run, succeed, write_corpus
 

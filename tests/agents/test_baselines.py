@@ -9,7 +9,7 @@ from htc_gym import InputError, Taxonomy
 from htc_gym.agents.registry import agent_class
 from htc_gym.config.settings import TrainConfig
 from htc_gym.datasets.loading import load_corpus
-from htc_gym.encoders.networks.graph_cnn import subgraphs
+from htc_gym.encoders.networks.convolutional import subgraphs
 from htc_gym.encoders.registry import make_encoder
 from htc_gym.envs.task import Task
 from htc_gym.model.model import Model

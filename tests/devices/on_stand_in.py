@@ -20,7 +20,7 @@ from htc_gym.agents.learning.parallel import DataParallel
 from htc_gym.agents.registry import _AGENTS
 from htc_gym.belief import fitting
 from htc_gym.encoders.registry import _ENCODERS
-from htc_gym.encoders.transformer import upper_layers
+from htc_gym.encoders.transformer import fine_tuning as upper_layers
 from htc_gym.envs import TorchEnv
 from htc_gym.evidence import calibrator
 from htc_gym.evidence.featurizer import Featurizer
@@ -226,7 +226,7 @@ def test_a_released_run_predicts_and_explains_on_the_device(name, monkeypatch):
 
 @pytest.mark.parametrize("combine", ["mean-label", "vote", "max"])
 def test_each_way_to_combine_tokens_trains_with_recomputed_activations(shop, bert, combine, monkeypatch):
-    monkeypatch.setattr("htc_gym.encoders.transformer.network._KEPT_TOKENS", 0)
+    monkeypatch.setattr("htc_gym.encoders.transformer.heads._KEPT_TOKENS", 0)
     options = {"combine": combine}
     scale = {"dataset": "synthetic", "ordered": True}
     scale["data_options"] = {"labels": 3, "depth": 1, "max_paths": 1, "documents": 12, "words": 4}

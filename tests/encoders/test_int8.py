@@ -10,7 +10,8 @@ import torch
 import transformers
 
 from htc_gym import InputError
-from htc_gym.encoders.transformer import embedder, precision
+from htc_gym.encoders.transformer import embedder
+from htc_gym.encoders.transformer import int8 as precision
 from htc_gym.model.model import Model
 from tests.encoders.test_pretrained import TEXTS, TINY, by_hand, embed, mean, task
 from tests.helpers import succeed, texts

@@ -12,7 +12,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from htc_gym import InputError
 from htc_gym.config.settings import TrainConfig
-from htc_gym.encoders.transformer import network as heads
+from htc_gym.encoders.transformer import heads
 from htc_gym.encoders.transformer.embedder import Embedder
 from htc_gym.encoders.transformer.hub import describe_model
 from htc_gym.encoders.transformer.windows import Windows

@@ -9,8 +9,8 @@ from sklearn.metrics import log_loss
 
 from htc_gym import HTCClassifier, InputError, Taxonomy, load
 from htc_gym.corpus import Split
-from htc_gym.encoders.transformer import upper_layers
-from htc_gym.encoders.transformer.lower_layers import LowerLayers
+from htc_gym.encoders.transformer import fine_tuning as upper_layers
+from htc_gym.encoders.transformer.fine_tuning import LowerLayers
 from htc_gym.evidence.encoder import EvidenceEncoder
 from htc_gym.evidence.signals.base import Batch
 from htc_gym.evidence.signals.fine_tuned import FineTunedModel

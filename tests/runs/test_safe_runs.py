@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import htc_gym
 from htc_gym.config.settings import TrainConfig
-from htc_gym.runs.checkpoints import Checkpoints
 from htc_gym.runs.folder import SavedRun, read_run, write_run
+from htc_gym.runs.tracking import Checkpoints
 from tests.helpers import SHOP, cli, refuse, shop_rows, succeed, write_jsonl, write_shop
 
 FORMAT_1 = Path(__file__).parent / "format-1"

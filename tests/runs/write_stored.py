@@ -15,9 +15,9 @@ from unittest import mock
 
 from htc_gym.evidence.signals import low_dimensional
 from htc_gym.evidence.solvers import perceptrons
-from htc_gym.runs.checkpoints import Checkpoints
 from htc_gym.runs.folder import CURVES, LOCK
 from htc_gym.runs.migrate import FORMAT_VERSION
+from htc_gym.runs.tracking import Checkpoints
 from tests.asking import EDGES, LEAVES, vague_rows
 from tests.helpers import cli, succeed, write_jsonl
 from tests.runs.stored import corpus_summary, predictions

@@ -14,10 +14,7 @@ from htc_gym.corpus import Documents, Split
 from htc_gym.encoders.base import Encoder, Features, in_parts
 from htc_gym.encoders.cache import cached, encoders_digest, model_version
 from htc_gym.encoders.transformer.hub import describe_model, is_causal, pretrained_model
-from htc_gym.encoders.transformer.layers import require_like_bert
-from htc_gym.encoders.transformer.model_files import pinned, require_pinned_model
-from htc_gym.encoders.transformer.options import EmbeddingOptions, Pin, TuningOptions
-from htc_gym.encoders.transformer.precision import (
+from htc_gym.encoders.transformer.int8 import (
     INT8_BATCH_TOKENS,
     LARGEST_ERROR,
     PROBE,
@@ -25,6 +22,9 @@ from htc_gym.encoders.transformer.precision import (
     gains_from_int8,
     rounding_error,
 )
+from htc_gym.encoders.transformer.layers import require_like_bert
+from htc_gym.encoders.transformer.model_files import pinned, require_pinned_model
+from htc_gym.encoders.transformer.options import EmbeddingOptions, Pin, TuningOptions
 from htc_gym.encoders.transformer.windows import Batch, Windows, batch_tokens, group_by_tokens
 from htc_gym.runs.store import State
 from htc_gym.taxonomy import Taxonomy

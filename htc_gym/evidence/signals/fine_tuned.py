@@ -11,10 +11,9 @@ from htc_gym.corpus import Documents, matrix_digest
 from htc_gym.encoders.cache import cached
 from htc_gym.encoders.networks.base import load_weights, weights_of
 from htc_gym.encoders.transformer.embedder import Embedder
+from htc_gym.encoders.transformer.fine_tuning import LowerLayers, States, StoredStates, UpperLayers
 from htc_gym.encoders.transformer.layers import training_precision
-from htc_gym.encoders.transformer.lower_layers import LowerLayers, States, StoredStates
 from htc_gym.encoders.transformer.options import FineTuning
-from htc_gym.encoders.transformer.upper_layers import UpperLayers
 from htc_gym.evidence.calibrator import FEWEST_DOCUMENTS
 from htc_gym.evidence.change import Change
 from htc_gym.evidence.signals.base import Batch, Columns, Signal
