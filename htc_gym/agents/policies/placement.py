@@ -3,6 +3,8 @@
 Shapes are those of `base.py`. The functions below the class compute on torch or on NumPy alike.
 """
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -143,18 +145,17 @@ class PlacementPolicy(Policy):
 
 @dataclass
 class PlacementLogits:
-    """An actor's `action_logits`. It is a class so that a rollout on a CPU can ask for the same actor on NumPy."""
+    """An actor's `action_logits`. It is a class so that a rollout on a CPU can ask for quicker forms of it."""
 
     policy: PlacementPolicy
     weights: _Weights
     encoded: Encoded
 
     def __call__(self, view: View) -> Array:
-        if self.weights.backend is NUMPY and len(view.documents) == 1:
-            return _action_logits_of_one_state(self.weights, self.encoded, view)
         return _action_logits(self.weights, self.encoded, view)
 
     def numpy_actor(self) -> Actor:
+        """Return the same actor on NumPy. This one must be on CPU tensors."""
         to_numpy = self.weights.backend.to_numpy
         masses, totals = self.encoded.context
         encoded = Encoded(
@@ -164,6 +165,42 @@ class PlacementLogits:
             context=(to_numpy(masses), to_numpy(totals)),
         )
         return _actor(self.policy, self.policy.weights_on(NUMPY), encoded)
+
+    def of_only_document(self) -> Callable[[np.ndarray], np.ndarray]:
+        """Return a function from bool `(K,)` placed labels to `(K + 1,)` logits, for one document on NumPy.
+
+        It computes what `_action_logits` does in a third of the time, since a state's summary is a few plain numbers.
+        """
+        all_masses, all_totals = self.encoded.context
+        masses = all_masses[0]
+        total_probability, total_gain, total_variance, _ = all_totals[0].tolist()
+        layers = self.weights.state
+        # With STOP as one more column, a single product turns the network's outputs into all the logits.
+        features = self.encoded.features[0]
+        base_logits = np.zeros(features.shape[1] + 1, np.float32)
+        base_logits[:-1] = features[0]
+        traits = np.zeros((1 + _TRAITS, len(base_logits)), np.float32)
+        traits[0, -1] = self.weights.sharpness
+        traits[1:, :-1] = features[1:]
+
+        def action_logits(placed: np.ndarray) -> np.ndarray:
+            probability, gain, variance, count = masses.dot(placed).tolist()
+            summary = [
+                math.log1p(probability),
+                math.log1p(gain),
+                math.log1p(variance),
+                math.log1p(total_probability - probability),
+                math.log1p(max(total_gain - gain, 0)),  # Rounding could take a huge gain's remainder below -1.
+                math.log1p(total_variance - variance),
+                math.log1p(count),
+                count == 0,
+                _centred_f1(probability, total_probability, count),
+            ]
+            hidden = np.tanh(layers.hidden_weight.dot(np.array(summary, np.float32)) + layers.hidden_bias)
+            outputs = layers.output_weight.dot(hidden) + layers.output_bias
+            return base_logits + outputs.dot(traits)
+
+        return action_logits
 
 
 def _actor(policy: PlacementPolicy, weights: _Weights, encoded: Encoded) -> Actor:
@@ -253,29 +290,6 @@ def _summarise(backend: Backend, encoded: Encoded, view: View) -> Array:
     count = held[_MASSES:]
     sizes = xp.log1p(xp.concatenate([held[:_MASSES], left[:_MASSES], count]))
     return xp.concatenate([sizes, count == 0, _centred_f1(held[:1], totals[:1], count)])
-
-
-def _action_logits_of_one_state(weights: _Weights, encoded: Encoded, view: View) -> np.ndarray:
-    """`_action_logits` on NumPy for S = 1, with a third of the calls. These are most of one document's episode."""
-    document = int(view.documents[0])
-    masses, totals = encoded.context
-    held = masses[document].dot(view.placed[0])
-    left = totals[document] - held
-    count = held.item(_MASSES)
-    f1 = _centred_f1(held.item(0), totals.item(document, 0), count)
-    summary = np.array([*held.tolist()[:_MASSES], *left.tolist()[:_MASSES], count, count == 0, f1], np.float32)
-    sizes = summary[:-2]
-    np.log1p(sizes, out=sizes)
-
-    layers = weights.state
-    hidden = np.tanh(layers.hidden_weight.dot(summary) + layers.hidden_bias)
-    outputs = layers.output_weight.dot(hidden) + layers.output_bias
-
-    logits = np.empty(view.mask.shape, np.float32)
-    logits[0, -1] = weights.sharpness * outputs[0]
-    outputs[0] = 1  # In place of STOP's output, the weight of the base logit
-    logits[0, :-1] = outputs.dot(encoded.features[document])
-    return logits
 
 
 def _centred_f1(held: Array, total: Array, count: Array) -> Array:

@@ -13,6 +13,7 @@ from torch.nn.functional import pad
 from htc_gym.agents.policies.base import Actor, View
 from htc_gym.agents.policies.placement import PlacementLogits
 from htc_gym.agents.rollouts.episodes import ShortlistEpisodes, start_episodes
+from htc_gym.agents.rollouts.shortlist_rules import rules_for_candidates
 from htc_gym.envs.rules import Rules
 from htc_gym.utils.arrays import Array, backend_of, csr_of
 
@@ -62,12 +63,14 @@ def roll_out(actor: Actor, rules: Rules, samples: int = 0) -> Rollout:
     The first B episodes are the greedy ones, and episode i labels document `i % B`. The actor and the rules are both
     on torch or both on NumPy, and so is the result.
     """
-    device = rules.backend.device
-    is_on_cpu_tensors = device is not None and device.type == "cpu"
     logits = actor.action_logits
-    if is_on_cpu_tensors and isinstance(logits, PlacementLogits) and ShortlistEpisodes.supports(actor, rules):
-        # A step is dozens of calls on small arrays, and one in NumPy costs a fraction of one in torch.
-        return _as_tensors(roll_out(logits.numpy_actor(), rules.on_numpy, samples))
+    if isinstance(logits, PlacementLogits) and ShortlistEpisodes.supports(actor, rules):
+        device = rules.backend.device
+        if device is not None and device.type == "cpu":
+            # A step is dozens of calls on small arrays, and one in NumPy costs a fraction of one in torch.
+            return _as_tensors(roll_out(logits.numpy_actor(), rules.on_numpy, samples))
+        if device is None and actor.documents == 1 and not samples:
+            return _roll_out_one_document(logits, actor.candidates, rules)
 
     episodes = start_episodes(actor, rules, 1 + samples)
     choices = play_out(episodes, logits, actor.documents)
@@ -121,6 +124,24 @@ def mask_logits(logits: Array, mask: Array) -> Array:
 def draw(count: int, device: torch.device) -> Tensor:
     """Return a random number in (0, 1] for each choice. Every rollout samples by these."""
     return 1 - torch.rand(count, device=device)
+
+
+def _roll_out_one_document(logits: PlacementLogits, candidates: Array, rules: Rules) -> Rollout:
+    """Play one greedy episode on NumPy. Keeping track of a batch would take longer than the episode itself."""
+    action_logits = logits.of_only_document()
+    tables = rules_for_candidates(rules, candidates)
+    stop = candidates.shape[1]
+    document = np.zeros(1, np.int64)
+    placed, opened = tables.start(document)
+    while True:
+        mask = tables.mask(document, placed, opened)
+        column = np.where(mask, action_logits(placed[0, :stop]), _MASKED).argmax(1)
+        if column[0] == stop:
+            break
+        placed, opened = tables.step(column, placed, opened)
+    labels = candidates[placed[:, :stop]]
+    episodes: Array = np.zeros(len(labels), np.int64)
+    return Rollout(episodes, labels, (1, rules.stop), None)
 
 
 def _sample(logits: Array) -> tuple[Array, Array]:

@@ -62,12 +62,12 @@ def test_it_samples_alike_on_numpy_and_on_torch(taxonomy, limits, seed):
 
 @settings(max_examples=30, deadline=None, derandomize=True)
 @given(taxonomies())
-def test_one_state_has_the_logits_that_it_has_in_a_batch(taxonomy):
+def test_one_document_has_the_logits_that_it_has_in_a_batch(taxonomy):
     rng = np.random.default_rng(0)
     size = len(taxonomy)
-    actor = random_policy(taxonomy).numpy_actor(sparse.csr_array(rng.random((3, size), np.float32)))
+    actor = random_policy(taxonomy).numpy_actor(sparse.csr_array(rng.random((1, size), np.float32)))
     placed = rng.random((6, size)) < 0.5
     placed[0] = False
-    view = View(np.arange(6) % 3, np.full(6, size), placed, np.ones((6, size + 1), bool))
-    alone = [actor.action_logits(view.map(lambda field, row=row: field[[row]])) for row in range(6)]
-    np.testing.assert_allclose(np.concatenate(alone), actor.action_logits(view), rtol=1e-4, atol=1e-5)
+    view = View(np.zeros(6, int), np.full(6, size), placed, np.ones((6, size + 1), bool))
+    alone = actor.action_logits.of_only_document()
+    np.testing.assert_allclose([alone(row) for row in placed], actor.action_logits(view), rtol=1e-4, atol=1e-5)
