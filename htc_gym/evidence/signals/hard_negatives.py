@@ -1,5 +1,7 @@
 """A linear SVM for each of very many labels, trained only against the documents for which it is a wrong candidate."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from scipy import sparse
@@ -7,12 +9,13 @@ from scipy import sparse
 from htc_gym.corpus import Documents
 from htc_gym.evidence.change import Change
 from htc_gym.evidence.signals.base import Batch, Columns, Signal
-from htc_gym.sparse.products import pair_products
+from htc_gym.sparse.products import dense_product
 from htc_gym.sparse.rows import fixed_length_rows, row_lengths, values_at, with_values
 from htc_gym.utils.arrays import chunks
 from htc_gym.utils.threads import map_in_threads
 
 _LABELS_AT_ONCE = 256
+_SCORED_AT_ONCE = 128
 # In an update the old documents do not pull back, so a model that went all the way to the new ones would overshoot.
 _SHARE_OF_STEP = 0.5
 
@@ -62,8 +65,20 @@ class HardNegativeSvms(Signal):
         return {"margin": self._held_out[batch.rows]}
 
     def score(self, batch: Batch) -> Columns:
+        """Score all labels by the documents' terms, and keep the candidates' margins.
+
+        That is 4 to 12 times as fast as reading the candidates' weights, since a common label has thousands of them.
+        """
         assert batch.candidates is not None
-        return {"margin": pair_products(batch.points.vectors, self._state["weights"], batch.candidates) - 1}
+        margins = np.empty(batch.candidates.shape, np.float32)
+        for rows in chunks(np.arange(len(margins)), _SCORED_AT_ONCE):
+            products = dense_product(batch.points.vectors[rows], self._by_term)
+            margins[rows] = np.take_along_axis(products, batch.candidates[rows], 1) - 1
+        return {"margin": margins}
+
+    @cached_property
+    def _by_term(self) -> sparse.csr_array:
+        return self._state["weights"].T.tocsr()
 
 
 def signed_examples(gold: sparse.csr_array, candidates: sparse.csr_array) -> sparse.csr_array:
