@@ -2,7 +2,6 @@
 
 import json
 import random
-from unittest.mock import patch
 
 import networkx as nx
 import numpy as np
@@ -14,7 +13,6 @@ from htc_gym.config.settings import Limits
 from htc_gym.corpus import Corpus, Documents, Split
 from htc_gym.taxonomy import Taxonomy, indicator
 from htc_gym.training.train import resolve_config, train
-from htc_gym.utils import warm_up
 
 # "boots" has two parents.
 SHOP = [
@@ -168,8 +166,3 @@ class SlowEpisode:
         return [label in legal for label in self.taxonomy.labels] + [
             len(self.placed) >= self.limits.min_labels or not legal
         ]
-
-
-def warmed_up(is_warm):
-    """A context in which every call uses its compiled loop, or none does."""
-    return patch.object(warm_up, "_ENOUGH", 0 if is_warm else float("inf"))

@@ -19,7 +19,7 @@ from htc_gym.taxonomy import Taxonomy, path_nodes
 from htc_gym.utils import limits
 from htc_gym.utils.arrays import weighed_chunks
 from htc_gym.utils.errors import InputError
-from tests.helpers import refuse, shop_rows, succeed, warmed_up
+from tests.helpers import refuse, shop_rows, succeed
 
 
 @given(st.lists(st.integers(0, 30)), st.integers(1, 5), st.integers(1, 25))
@@ -53,12 +53,11 @@ def test_predictions_do_not_depend_on_the_batches(shop, tmp_path, monkeypatch, o
     succeed("train", shop, "--out", tmp_path / "run")
     model = htc_gym.load(tmp_path / "run")
     texts = [" ".join([row["text"]] * (1 + at % 4)) for at, row in enumerate(shop_rows(12, seed=5))]
-    with warmed_up(False):
-        whole = model.predict_details(texts, **options)
-        monkeypatch.setattr(corpus, "_CHARACTERS_IN_BATCH", 200)
-        monkeypatch.setattr(terms, "_WORDS_IN_PART", 12)
-        monkeypatch.setattr(products, "_PRODUCTS_AT_ONCE", 50)
-        assert model.predict_details(texts, **options) == whole
+    whole = model.predict_details(texts, **options)
+    monkeypatch.setattr(corpus, "_CHARACTERS_IN_BATCH", 200)
+    monkeypatch.setattr(terms, "_WORDS_IN_PART", 12)
+    monkeypatch.setattr(products, "_PRODUCTS_AT_ONCE", 50)
+    assert model.predict_details(texts, **options) == whole
 
 
 def test_a_text_past_the_limit_is_refused_by_its_id():

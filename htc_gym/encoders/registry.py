@@ -14,7 +14,7 @@ from htc_gym.utils.progress import log
 _ENCODERS = {
     "lsa": "htc_gym.encoders.bag_of_words:LsaEncoder",
     "sparse": "htc_gym.encoders.bag_of_words:SparseEncoder",
-    "evidence": "htc_gym.evidence.encoder:EvidenceEncoder",
+    "evidence": "htc_gym.evidence:EvidenceEncoder",
     "word-ids": "htc_gym.encoders.word_ids:WordIdsEncoder",
     "index": "htc_gym.encoders.index:IndexEncoder",
     "textcnn": "htc_gym.encoders.word_ids:TextCnnEncoder",

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from htc_gym.sparse.rows import ranges
 from htc_gym.utils.arrays import weighed_chunks
 
 # The scratch arrays of this many texts, with this many words in all, fit a CPU's cache.
@@ -220,13 +221,6 @@ def run_lengths(ascending: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     np.not_equal(ascending[1:], ascending[:-1], out=changes[1:-1])
     starts = changes.nonzero()[0]
     return ascending[starts[:-1]], (starts[1:] - starts[:-1]).astype(np.int32)
-
-
-def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Return the ranges with these starts and lengths, end to end."""
-    positions = (starts + lengths - lengths.cumsum()).repeat(lengths)
-    positions += np.arange(len(positions))
-    return positions
 
 
 class _Table:

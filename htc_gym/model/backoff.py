@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from htc_gym.sparse.products import row_numbers
+from htc_gym.sparse.rows import row_numbers
 from htc_gym.taxonomy import Taxonomy, leaves
 
 # Probabilities are summed as integer multiples of 1 / UNITS, so that no result depends on the rest of its batch.

@@ -10,7 +10,7 @@ from scipy import sparse
 from htc_gym.corpus import Documents
 from htc_gym.encoders.tokens import tokenize
 from htc_gym.evidence import TermSpace
-from htc_gym.sparse.products import kept, row_numbers
+from htc_gym.sparse.rows import kept, row_numbers
 from htc_gym.taxonomy import marked
 
 NOTHING_KNOWN = -1.0

@@ -11,7 +11,7 @@ from htc_gym.model.backoff import BackoffOrder, with_implied
 from htc_gym.model.corrections import Corrections
 from htc_gym.model.scope import Similarity, are_empty, are_vague
 from htc_gym.model.thresholds import PrecisionThresholds
-from htc_gym.sparse.products import row_numbers
+from htc_gym.sparse.rows import row_numbers
 from htc_gym.taxonomy import Taxonomy
 
 # Why a document needs review.
