@@ -1,23 +1,24 @@
-"""What a column's cells look like: texts, ids, marks, bits or a taxonomy's labels."""
+"""What a column's cells look like: texts, ids, yes/no marks, multi-hot vectors or a taxonomy's labels."""
 
 import re
 import unicodedata
-from contextlib import suppress
+from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
 from htc_gym.io.documents.label_cells import MARKS, as_bit, as_multi_hot, labels_in
 from htc_gym.io.documents.separators import Separators
 from htc_gym.io.options import Request
+from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError
 
 # A path, Label Studio's form of one, or Annif's URIs
 PATH = re.compile(r" > |^\[\{.taxonomy.: \[|^<https?:")
 _ID = re.compile(r"(?=\D*\d)[\w#:/-]{1,40}", re.ASCII)
 _CODE_OR_ADDRESS = re.compile(r"\d|://|@.+\.")
-_OBJECT = re.compile(r"""\[?\{["'}]""")
+_JSON_OBJECT = re.compile(r"""\[?\{["'}]""")
 # The words in dates, prices and flags
-_NO_TEXT = re.compile(
+_VALUE_WORD = re.compile(
     r"jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|(nov|dec)(ember)?"
     r"|(mon|tues?|wed(nes)?|thu(rs)?|fri|sat(ur)?|sun)(day)?|[ap]m|utc|gmt|usd|eur|gbp|true|false|yes|no|nan|null|n/a"
 )
@@ -27,13 +28,13 @@ _CHECKED_CHARACTERS = 500
 
 def is_text(cell: str) -> bool:
     """Whether a cell has a word or an emoji, unlike a number, a date, a code, a link or a JSON object."""
-    if _OBJECT.match(cell):
+    if _JSON_OBJECT.match(cell):
         return False
     for word in cell[:_CHECKED_CHARACTERS].split():
         # Chinese has no spaces, so a digit in it does not make the whole a code.
         if word.isascii() and _CODE_OR_ADDRESS.search(word):
             continue
-        if _NO_TEXT.fullmatch(word.lower().strip(".,")):
+        if _VALUE_WORD.fullmatch(word.lower().strip(".,")):
             continue
         if any(character.isalpha() or unicodedata.category(character) == "So" for character in word):
             return True
@@ -41,15 +42,21 @@ def is_text(cell: str) -> bool:
 
 
 def are_texts(cells: list[str]) -> bool:
+    """Whether most of the cells are texts."""
     return 2 * sum(map(is_text, cells)) > len(cells)
 
 
+def count_filled(cells: Iterable[Any]) -> int:
+    return sum(map(bool, cells))
+
+
 def amount_of_text(cells: list[str]) -> int:
-    """How much a column has to say: the total length of its distinct values."""
+    """The total length of a column's distinct values."""
     return sum(map(len, set(cells)))
 
 
 def mostly_repeat(cells: list[str]) -> bool:
+    """Whether each distinct value fills at least two cells on average."""
     return 2 * len(set(cells)) <= len(cells)
 
 
@@ -59,11 +66,15 @@ def are_ids(cells: list[str]) -> bool:
 
 
 def are_marks(cells: list[Any], numbers_only: bool = False) -> bool:
-    """Whether a column's filled cells say yes or no in one way. A few strays are let through, to be refused by line."""
-    fits = [sum(as_bit(cell) is not None for cell in cells)]
+    """Whether a column's filled cells say yes or no, all in one notation, such as 1/0 or true/false.
+
+    A few other values are allowed, so that the reader can refuse them with their line numbers.
+    """
+    counts = [sum(as_bit(cell) is not None for cell in cells)]
     if not numbers_only:
-        fits += [sum(str(cell).lower() in marks for cell in cells) for marks in MARKS]
-    return max(fits) >= 0.9 * len(cells)
+        for notation in MARKS:
+            counts.append(sum(str(cell).lower() in notation for cell in cells))
+    return max(counts) >= 0.9 * len(cells)
 
 
 def multi_hot_width(cells: list[Any]) -> int:
@@ -72,11 +83,13 @@ def multi_hot_width(cells: list[Any]) -> int:
     Lists of the labels 0 and 1 differ from those: they vary in length, and never repeat a value.
     """
     vectors = [bits for bits in map(as_multi_hot, cells) if bits]
-    widths = [len(bits) for bits in vectors]
     if not vectors or len(vectors) < 0.9 * len(cells):
         return 0
-    is_multi_hot = set(widths) == {2} or any(len(set(bits)) < len(bits) for bits in vectors)
-    return max(set(widths), key=widths.count) if is_multi_hot else 0
+    widths = [len(bits) for bits in vectors]
+    repeats_a_value = any(len(set(bits)) < len(bits) for bits in vectors)
+    if set(widths) == {2} or repeats_a_value:
+        return max(set(widths), key=widths.count)
+    return 0
 
 
 def known_share(cells: list[Any], request: Request) -> float:
@@ -86,12 +99,18 @@ def known_share(cells: list[Any], request: Request) -> float:
         return 0.0
     separators = Separators(request.options, taxonomy)
     checked = list(islice(dict.fromkeys(cells), _CHECKED_CELLS))
-    known = 0
-    for cell in checked:
-        if len(cell) > _CHECKED_CHARACTERS:
-            continue
-        with suppress(InputError):
-            found = [cell] if isinstance(cell, tuple) else labels_in(cell)
-            labels = [one for label in found or [] for one in separators.split(label)]
-            known += bool(labels) and all(map(taxonomy.matches, labels))
-    return known / len(checked)
+    return sum(_holds_known_labels(cell, separators, taxonomy) for cell in checked) / len(checked)
+
+
+def _holds_known_labels(cell: Any, separators: Separators, taxonomy: Taxonomy) -> bool:
+    """Whether a cell has labels, and all are in the taxonomy. A tuple is the path that several columns spell."""
+    if len(cell) > _CHECKED_CHARACTERS:
+        return False
+    try:
+        items = [cell] if isinstance(cell, tuple) else labels_in(cell)
+        labels = []
+        for item in items or []:
+            labels += separators.split(item)
+        return bool(labels) and all(map(taxonomy.matches, labels))
+    except InputError:
+        return False

@@ -18,7 +18,10 @@ from htc_gym.utils.progress import log
 
 _SAMPLE_LINES = 2000
 _MOST_TABBED_LINES = 6  # A real cell does not hold more lines than this with a tab for every column in each.
-_TOO_MANY_FOR_CHANCE = 5
+_TOO_MANY_FOR_COINCIDENCE = 5  # If this many rows all hold the delimiter, they are a table.
+
+_Value = tuple[int, str]
+"""A column's position and a cell's text."""
 
 
 def document_rows(path: Path, chunks: Iterable[str], request: Request) -> tuple[str, Iterator[Row]]:
@@ -39,31 +42,40 @@ def delimited_rows(
 ) -> tuple[str, Iterator[Row]]:
     """The delimiter, and every row with the line that it starts on. `chunks` is iterated several times."""
     top = list(islice(csv_lines(path, chunks), _SAMPLE_LINES))
-    # When two delimiters fit equally well, the file's suffix decides.
-    signs = ",\t;|" if ".csv" in path.name.lower() else "\t,;|"
-    sign = delimiter or named_delimiter(path, chunks) or max(signs, key=lambda one: _fit(path, top, one, known))
-    padding = re.compile(rf'(?<=[^"]") +(?={re.escape(sign)}|\n)')  # Stray spaces after closing quotes
-
-    def quoted_rows(is_padded: bool) -> Iterator[Row]:
-        lines = csv_lines(path, chunks)
-        return csv_rows(path, (padding.sub("", line) for line in lines) if is_padded else lines, sign)
-
+    if not delimiter:
+        delimiter = named_delimiter(path, chunks) or _best_delimiter(path, top, known)
     errors = []
     for is_padded in (False, True):
         try:
-            _check_quotes(path, quoted_rows(is_padded), sign)
-            return sign, quoted_rows(is_padded)
+            _check_quotes(path, _quoted_rows(path, chunks, delimiter, is_padded), delimiter)
+            return delimiter, _quoted_rows(path, chunks, delimiter, is_padded)
         except InputError as error:
             errors.append(error)
     # Tab-separated files are often written with no quoting, so that a quotation mark is only a character.
     # That cannot be so where most lines quote their cells.
-    if sign not in ("\t", "\0") or 2 * sum(f'"{sign}"' in line for line in top) > len(top):
+    mostly_quoted = 2 * sum(f'"{delimiter}"' in line for line in top) > len(top)
+    if delimiter not in ("\t", "\0") or mostly_quoted:
         raise errors[0]
-    return sign, csv_rows(path, csv_lines(path, chunks), sign, quoted=False)
+    return delimiter, csv_rows(path, csv_lines(path, chunks), delimiter, quoted=False)
+
+
+def _quoted_rows(path: Path, chunks: Iterable[str], delimiter: str, is_padded: bool) -> Iterator[Row]:
+    """The rows, with quotation marks as quoting. With `is_padded`, stray spaces after closing quotes are dropped."""
+    lines = csv_lines(path, chunks)
+    if is_padded:
+        padding = re.compile(rf'(?<=[^"]") +(?={re.escape(delimiter)}|\n)')
+        lines = (padding.sub("", line) for line in lines)
+    return csv_rows(path, lines, delimiter)
+
+
+def _best_delimiter(path: Path, lines: list[str], known: Known) -> str:
+    # When two delimiters fit equally well, the file's suffix decides.
+    delimiters = ",\t;|" if ".csv" in path.name.lower() else "\t,;|"
+    return max(delimiters, key=lambda delimiter: _delimiter_score(path, lines, delimiter, known))
 
 
 def _is_one_column(rows: list[Row], known: Known) -> bool:
-    """Whether the header has one cell, or with no header the rows are cut too unevenly to be a table."""
+    """Whether the header has one cell, or with no header the rows are split too unevenly to be a table."""
     filled = [row for row in rows if any(row[1])]
     if not filled:
         return False
@@ -71,62 +83,88 @@ def _is_one_column(rows: list[Row], known: Known) -> bool:
     widths = [len(cells) for _, cells in filled[header.row :]]
     if header.hits and (header.hits > 1 or header.row == 0):
         return widths[0] == 1
-    if len(widths) >= _TOO_MANY_FOR_CHANCE and min(widths) > 1:
+    if len(widths) >= _TOO_MANY_FOR_COINCIDENCE and min(widths) > 1:
         return False
     # A title or two may stand above a table with no header.
     width, count = Counter(widths).most_common(1)[0]
     return width == 1 or count < max(0.8 * len(widths), header.row + 1)
 
 
-def _fit(path: Path, lines: list[str], delimiter: str, known: Known) -> tuple[float, ...]:
-    """A sort key: how many known column names the delimiter reveals, and then how evenly it cuts the rows."""
+def _delimiter_score(path: Path, lines: list[str], delimiter: str, known: Known) -> tuple[float, ...]:
+    """A sort key: how many known column names the delimiter reveals, and then how evenly it splits the rows."""
     rows: list[Row] = []
-    with suppress(InputError):
-        found = csv_rows(path, lines, delimiter, strict=False)
-        rows.extend(islice((row for row in found if any(row[1])), 3 * HEADER_WITHIN_ROWS))
+    with suppress(InputError):  # The rows before an error still count.
+        filled = (row for row in csv_rows(path, lines, delimiter, strict=False) if any(row[1]))
+        rows.extend(islice(filled, 3 * HEADER_WITHIN_ROWS))
     if not rows:
         return (0, 0, 0)
     header = find_header(rows, known)
     widths = [len(cells) for _, cells in rows[header.row :]]
-    width, count = Counter(widths).most_common(1)[0]
-    evenness = count / len(rows) if width > 1 else 0
+    usual_width, count = Counter(widths).most_common(1)[0]
+    evenness = count / len(rows) if usual_width > 1 else 0
     if header.hits:
-        return (header.hits, widths[0] > 1, evenness if width == widths[0] else 0)
+        header_width = widths[0]
+        if usual_width != header_width:
+            evenness = 0
+        return (header.hits, header_width > 1, evenness)
     # A tab is seldom part of a text, so rows of uneven length are no evidence against it.
     if delimiter == "\t" and sum(len(cells) > 1 for _, cells in rows) > len(rows) / 2:
         return (0, 1, 1)
-    return (0, evenness if evenness > 0.6 else 0, 0)
+    if evenness > 0.6:
+        return (0, evenness, 0)
+    return (0, 0, 0)
 
 
 def _check_quotes(path: Path, rows: Iterable[Row], delimiter: str) -> None:
-    """Read every row, and refuse a cell in which two stray quotation marks have swallowed the rows between them.
+    """Read every row, and refuse a cell in which two stray quotation marks enclose the rows between them.
 
     Such a cell's lines are as wide as the table, and hold values that recur in the same columns of other rows.
     """
-    values: Counter[tuple[int, str]] = Counter()
-    suspects: list[tuple[int, list[list[tuple[int, str]]]]] = []
+    counts: Counter[_Value] = Counter()
+    suspects = []
     for number, (line, cells) in enumerate(rows):
-        if "\n" in "".join(cells) and len(suspects) < _SAMPLE_LINES and (inner := _rows_inside(cells, delimiter)):
-            suspects.append((line, inner))
+        inner_rows = []
+        if "\n" in "".join(cells) and len(suspects) < _SAMPLE_LINES:
+            inner_rows = _rows_inside(cells, delimiter)
+        if inner_rows:
+            suspects.append((line, inner_rows))
         elif number < _SAMPLE_LINES:
-            values.update(enumerate(cells))
-    for line, inner in suspects:
-        recurring = [found for row in inner if (found := [value for value in row if values[value] > 1])]
-        if 2 * len(recurring) < len(inner) and not (delimiter == "\t" and len(inner) > _MOST_TABBED_LINES):
-            continue
-        cause = f"a stray quotation mark seems to make one cell of {len(inner)} rows"
-        error = line_error(path, line, f"{cause}. Remove it, or quote its cell and double the marks inside")
-        # A real text may hold a line or two like this, or a pasted table of numbers.
-        if delimiter == "\t" or sum(any(len(cell) > 2 for _, cell in found) for found in recurring) > 1:
-            raise error
-        log.warning("%s", error)
+            counts.update(enumerate(cells))
+    for line, inner_rows in suspects:
+        _check_inner_rows(path, line, inner_rows, counts, delimiter)
 
 
-def _rows_inside(cells: list[str], delimiter: str) -> list[list[tuple[int, str]]]:
-    """If a cell's lines could be rows of the table, each one's values with their columns, apart from the cell's own."""
+def _check_inner_rows(
+    path: Path, line: int, inner_rows: list[list[_Value]], counts: Counter[_Value], delimiter: str
+) -> None:
+    """Refuse or warn of one cell whose lines could be rows. `counts` has the values of the table's other rows."""
+    with_recurring = 0
+    with_long_recurring = 0
+    for row in inner_rows:
+        recurring = [cell for position, cell in row if counts[position, cell] > 1]
+        with_recurring += bool(recurring)
+        with_long_recurring += any(len(cell) > 2 for cell in recurring)
+    has_too_many_lines = delimiter == "\t" and len(inner_rows) > _MOST_TABBED_LINES
+    if 2 * with_recurring < len(inner_rows) and not has_too_many_lines:
+        return
+    cause = f"a stray quotation mark seems to make one cell of {len(inner_rows)} rows"
+    error = line_error(path, line, f"{cause}. Remove it, or quote its cell and double the marks inside")
+    if delimiter == "\t" or with_long_recurring > 1:
+        raise error
+    log.warning("%s", error)  # A real text may hold a line or two like this, or a pasted table of numbers.
+
+
+def _rows_inside(cells: list[str], delimiter: str) -> list[list[_Value]]:
+    """If a cell's lines could be rows of the table, each one's values in the other columns. Otherwise nothing."""
     column = next(position for position, cell in enumerate(cells) if "\n" in cell)
     lines = [line.split(delimiter) for line in cells[column].split("\n")]
-    lines[0][:0], lines[-1] = [""] * column, lines[-1] + [""] * (len(cells) - column - 1)
+    # The first line starts at the cell's column, and the last one ends there.
+    lines[0] = [""] * column + lines[0]
+    lines[-1] = lines[-1] + [""] * (len(cells) - column - 1)
     if len(cells) < 2 or any(len(line) < len(cells) for line in lines):
         return []
-    return [[(at, cell.strip()) for at, cell in enumerate(line) if at != column and cell.strip()] for line in lines]
+    rows = []
+    for line in lines:
+        values = enumerate(map(str.strip, line))
+        rows.append([(position, cell) for position, cell in values if cell and position != column])
+    return rows

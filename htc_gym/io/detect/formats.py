@@ -12,75 +12,102 @@ from htc_gym.io.tables.table import column_name
 
 SAMPLE_CHARACTERS = 2**20
 MARKUP = re.compile(r"\s*<(?:\?xml|!doctype|html|rdf:)", re.IGNORECASE)
-_SAMPLE_LINES, _TITLE_LINES = 50, 5
+_FIRST_LINES = 50
+_TITLE_LINES = 5
+_ANY_DELIMITER = re.compile(r"[\t,;|]")
 _FEATURES = re.compile(r"(?:^|\s)\d+:[-+.\deE]+(?:\s+#.*)?$")
 
 
 def first_lines(text: str) -> list[str]:
-    return [line for line in text[:SAMPLE_CHARACTERS].split("\n") if line.strip()][:_SAMPLE_LINES]
+    """The first lines that are not blank."""
+    lines = [line for line in text[:SAMPLE_CHARACTERS].split("\n") if line.strip()]
+    return lines[:_FIRST_LINES]
 
 
 def detect_format(text: str, request: Request) -> Format:
-    """The format of a file that starts with `text`. One text a line is what remains, and serves only to predict."""
-    if not (lines := first_lines(text)):
+    """The format of a file that starts with `text`. The fallback is one text a line, which serves only to predict."""
+    lines = first_lines(text)
+    if not lines:
         return "lines"
-    if request.options.delimiter or request.options.text_column or request.options.header_row is not None:
+    options = request.options
+    if options.delimiter or options.text_column or options.header_row is not None:
         return "json" if lines[0].lstrip().startswith(("{", "[")) else "csv"
     if re.match(r'\s*(\[\s*)?\{\s*"', text):
         return "json"
     if request.labelled and MARKUP.match(text):
-        return "lines"  # Its indentation would pass for columns.
+        return "lines"  # Its indentation would be mistaken for columns.
     if re.fullmatch(r"\.I\s+\S+\s*", lines[0]):
         return "lyrl2004"
     if re.match(r"\s*+(?:%.*+\s++)*+@relation\s", text, re.IGNORECASE):
         return "arff"
     if 2 * sum(bool(FASTTEXT_LABEL.search(line)) for line in lines) >= len(lines):
         return "fasttext"
-    if _is_svmlight(lines[bool(COUNTS.fullmatch(lines[0].strip())) :]):
+    if _is_svmlight(lines):
         return "svmlight"
     if is_annif(lines):
         return "annif"
-    return "csv" if _has_header(lines, request) else _format_with_tabs(lines, request)
+    if _has_header(lines, request):
+        return "csv"
+    return _format_with_tabs(lines, request)
 
 
 def is_annif(lines: list[str]) -> bool:
     """Whether the first lines of a file have URIs or nothing after their first tab, with no header above them."""
-    subjects = [tail for line in lines if (tail := line.partition("\t")[2].strip())]
-    are_uris = [tail.startswith("<") and bool(as_uris(tail)) for tail in subjects]
-    return bool(subjects) and are_uris[0] and sum(are_uris) >= 0.9 * len(subjects)
+    tails = [line.partition("\t")[2].strip() for line in lines]
+    are_uris = [tail.startswith("<") and bool(as_uris(tail)) for tail in tails if tail]
+    return bool(are_uris) and are_uris[0] and sum(are_uris) >= 0.9 * len(are_uris)
 
 
 def _is_svmlight(lines: list[str]) -> bool:
     """Whether only features follow a line's labels, unlike in a text that ends with a time of day."""
-    words = (word for line in lines for word in line.partition("#")[0].split()[1:] if not word.endswith(","))
+    if COUNTS.fullmatch(lines[0].strip()):
+        lines = lines[1:]
     with_features = sum(bool(_FEATURES.search(line.strip())) for line in lines)
-    return 2 * with_features > len(lines) and all(":" in word for word in words)
+    if 2 * with_features <= len(lines):
+        return False
+    for line in lines:
+        words = line.partition("#")[0].split()
+        # A word that ends in a comma is a further label.
+        if not all(":" in word or word.endswith(",") for word in words[1:]):
+            return False
+    return True
 
 
 def _has_header(lines: list[str], request: Request) -> bool:
+    """Whether a line has several known column names, between delimiters of any kind."""
     known = known_columns(request)
-    for number, line in enumerate(lines):
-        names = [column_name(cell.strip('" ')) for cell in re.split(r"[\t,;|]", line)]
+    rows = [_ANY_DELIMITER.split(line) for line in lines]
+    for number, cells in enumerate(rows):
+        names = [column_name(cell.strip('" ')) for cell in cells]
+        if sum(map(known, names)) < 2:
+            continue
+        if request.labelled or number == 0:
+            return True
         # In a list of texts to predict, a later line counts only if those below it have as many cells.
-        is_above_rows = number < _TITLE_LINES and all(
-            len(re.split(r"[\t,;|]", one)) >= len(names) for one in lines[number:]
-        )
-        if sum(map(known, names)) > 1 and (request.labelled or number == 0 or is_above_rows):
+        if number < _TITLE_LINES and all(len(below) >= len(cells) for below in rows[number:]):
             return True
     return False
 
 
 def _format_with_tabs(lines: list[str], request: Request) -> Format:
-    known, cells = known_columns(request), [line.split("\t") for line in lines]
-    if not all(len(row) > 1 for row in cells):
-        return "csv" if request.labelled and 2 * sum(len(row) > 1 for row in cells) > len(cells) else "lines"
-    if any(known(column_name(cell)) for cell in cells[0]):
+    """The format of a file that has no header, judged by what stands on either side of its tabs."""
+    rows = [line.split("\t") for line in lines]
+    with_tabs = sum(len(cells) > 1 for cells in rows)
+    if with_tabs < len(rows):
+        return "csv" if request.labelled and 2 * with_tabs > len(rows) else "lines"
+    known = known_columns(request)
+    if any(known(column_name(cell)) for cell in rows[0]):
         return "csv"
-    before_last, last = ([row[at].strip() for row in cells] for at in (-2, -1))
+
+    before_last = [cells[-2].strip() for cells in rows]
+    last = [cells[-1].strip() for cells in rows]
     if not request.labelled and known_share([cell for cell in before_last if cell], request) <= 0.5:
         # A tab may be part of a text. It separates columns only where the other side is an id or the model's labels.
-        return "csv" if are_ids([row[0] for row in cells]) or known_share(last, request) > 0.5 else "lines"
+        has_ids = are_ids([cells[0] for cells in rows])
+        return "csv" if has_ids or known_share(last, request) > 0.5 else "lines"
     is_text_last = sum(map(len, last)) > sum(map(len, before_last))
-    has_paths = any(mark in cell for cell in before_last for mark in (" > ", "|"))
-    are_edges = {*before_last} & {*last}
-    return "libmultilabel" if is_text_last and not has_paths and not are_edges else "csv"
+    has_paths = any(" > " in cell or "|" in cell for cell in before_last)
+    are_edges = not set(before_last).isdisjoint(last)
+    if is_text_last and not has_paths and not are_edges:
+        return "libmultilabel"
+    return "csv"

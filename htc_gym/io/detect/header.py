@@ -7,8 +7,8 @@ from itertools import chain, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from htc_gym.io.detect.cells import are_marks, are_texts, known_share
-from htc_gym.io.detect.names import known_columns
+from htc_gym.io.detect.cells import are_marks, are_texts, count_filled, known_share
+from htc_gym.io.detect.names import flagged_names, known_columns
 from htc_gym.io.detect.readings import Reading, ask
 from htc_gym.io.documents.label_cells import as_mark
 from htc_gym.io.options import Request
@@ -31,20 +31,30 @@ class Header(NamedTuple):
     """Where the header is among a table's first rows."""
 
     hits: int  # How many known column names it holds
-    row: int
+    row: int  # Its position among the filled rows
+
+
+class _Start(NamedTuple):
+    """A table's first line, which is 0 if every row belongs to it, and whether that line is a header."""
+
+    line: int
+    has_header: bool
 
 
 def find_header(rows: Sequence[Row], known: Known) -> Header:
     """Among filled rows, the one with the most known column names. If none has any, the first that is not a title."""
     rows = rows[:HEADER_WITHIN_ROWS]
-    filled = [_filled(row) for row in rows]
-    first = next((row for row, count in enumerate(filled) if count > 1), 0)
-    if 2 * filled.count(1) > len(filled) + 1 and _known_names(rows[0], known):
+    widths = [_width(row) for row in rows]
+    first = next((row for row, width in enumerate(widths) if width > 1), 0)
+    if 2 * widths.count(1) > len(widths) + 1 and _known_names(rows[0], known):
         first = 0  # One column, whose texts may hold the delimiter
     best = Header(0, first)
     for row in range(len(rows)):
         hits = len(_known_names(rows[row], known))
-        if hits > best.hits and (hits > 1 or (row == first and _has_column_name(rows[row:], known))):
+        if hits <= best.hits:
+            continue
+        # A single known word is enough only in the first row of the table.
+        if hits > 1 or (row == first and _has_column_name(rows[row:], known)):
             best = Header(hits, row)
     return best
 
@@ -67,47 +77,73 @@ def document_tables(
     return tables_under(path, chain(sample, rows), start, has_header, delimiter, not request.labelled, size)
 
 
-def _find_start(path: Path, sample: list[Row], request: Request) -> tuple[int, bool]:
-    """The table's first line, and whether that is a header."""
+def _find_start(path: Path, sample: list[Row], request: Request) -> _Start:
+    """Find the table's start by the flag, else by known column names, else by how a row differs from those below."""
     rows = [row for row in sample if any(row[1])]
-    given = request.options.header_row
-    if given and given not in dict(rows):
-        raise InputError(f"{path}: --header-row names line {given}, but no filled row starts there")
-    if given is not None:
-        return given, given > 0
+    flagged_line = request.options.header_row
+    if flagged_line and flagged_line not in dict(rows):
+        raise InputError(f"{path}: --header-row names line {flagged_line}, but no filled row starts there")
+    if flagged_line is not None:
+        return _Start(flagged_line, has_header=flagged_line > 0)
 
     known = known_columns(request)
     header = find_header(rows, known)
+    first_line, _ = rows[header.row]
     if header.hits:
-        like_data = [row for row in rows[: header.row] if _filled(row) >= _filled(rows[header.row])]
+        like_data = [row for row in rows[: header.row] if _width(row) >= _width(rows[header.row])]
         if len(like_data) > _TITLE_ROWS:
             raise _ask_for_header(path, rows, [header.row, 0])
-        return rows[header.row][0], True
+        return _Start(first_line, has_header=True)
 
     # Below titles, a table starts after an empty row, or where the rows get wider.
-    follows_gap = {row[0] for above, row in pairwise(sample) if not any(above[1])}
-    below_titles = [
-        at
-        for at in range(1, min(len(rows), header.row + _TITLE_ROWS + 1))
-        if rows[at][0] in follows_gap or _is_wider(rows, at)
-    ]
-    flagged = {column_name(name) for name in request.options.columns() if not name.isdigit()}
-    for at, (line, cells) in enumerate(rows[:HEADER_WITHIN_ROWS]):
-        may_be_header = all(map(_is_short, cells)) and (at in below_titles or (at <= _TITLE_ROWS and "text" in cells))
-        if flagged.intersection(map(column_name, cells)) or (may_be_header and _has_column_name(rows[at:], known)):
-            return line, True
-    if max(len(cells) for _, cells in rows) == 1:
-        return 0, False  # Nothing tells the title of a lone column from a text, and every text needs an answer.
+    lines_after_gaps = {line for (_, above), (line, _) in pairwise(sample) if not any(above)}
+    below_titles = []
+    for position in range(1, min(len(rows), header.row + _TITLE_ROWS + 1)):
+        if rows[position][0] in lines_after_gaps or _is_wider(rows, position):
+            below_titles.append(position)
 
-    verdicts = {at: _is_header(rows[at][1], rows[at + 1 :], request) for at in sorted({header.row, *below_titles})}
-    headers = [at for at, is_header in verdicts.items() if is_header]
-    if headers and (headers == [header.row] or _is_wider(rows, headers[-1])):
-        return rows[headers[-1]][0], True
-    if headers or verdicts[header.row] is None:
-        raise _ask_for_header(path, rows, [*reversed(headers), header.row])
+    line = _header_with_one_name(rows, below_titles, request, known)
+    if line is not None:
+        return _Start(line, has_header=True)
+    if max(len(cells) for _, cells in rows) == 1:
+        # Nothing tells the title of a lone column from a text, and every text needs a prediction.
+        return _Start(0, has_header=False)
+    line = _header_in_unknown_words(path, rows, header.row, below_titles, request)
+    if line is not None:
+        return _Start(line, has_header=True)
     # A lone cell above the rows is a title only if it is set apart. Otherwise it may be a document.
-    first_line = rows[header.row][0]
-    return first_line if first_line in follows_gap else 0, False
+    if first_line in lines_after_gaps:
+        return _Start(first_line, has_header=False)
+    return _Start(0, has_header=False)
+
+
+def _header_with_one_name(rows: list[Row], below_titles: list[int], request: Request, known: Known) -> int | None:
+    """The line of the first row that has a flagged name, or has a known one and is placed as a header would be."""
+    flagged = flagged_names(request.options.columns())
+    for position, (line, cells) in enumerate(rows[:HEADER_WITHIN_ROWS]):
+        if not flagged.isdisjoint(map(column_name, cells)):
+            return line
+        is_well_placed = position in below_titles or (position <= _TITLE_ROWS and "text" in cells)
+        if is_well_placed and all(map(_is_short, cells)) and _has_column_name(rows[position:], known):
+            return line
+    return None
+
+
+def _header_in_unknown_words(
+    path: Path, rows: list[Row], first: int, below_titles: list[int], request: Request
+) -> int | None:
+    """The line of the header among the row `first` and those below titles, or None. If in doubt, ask the user."""
+    verdicts = {}
+    for position in sorted({first, *below_titles}):
+        _, cells = rows[position]
+        verdicts[position] = _is_header(cells, rows[position + 1 :], request)
+    headers = [position for position, is_header in verdicts.items() if is_header]
+    if headers and (headers == [first] or _is_wider(rows, headers[-1])):
+        line, _ = rows[headers[-1]]
+        return line
+    if headers or verdicts[first] is None:
+        raise _ask_for_header(path, rows, [*reversed(headers), first])
+    return None
 
 
 def _ask_for_header(path: Path, rows: list[Row], positions: list[int]) -> InputError:
@@ -117,12 +153,14 @@ def _ask_for_header(path: Path, rows: list[Row], positions: list[int]) -> InputE
     return ask(path, "cannot tell which row is the header, if any", readings, rows)
 
 
-def _filled(row: Row) -> int:
-    return sum(map(bool, row[1]))
+def _width(row: Row) -> int:
+    """The number of filled cells."""
+    return count_filled(row[1])
 
 
 def _is_wider(rows: Sequence[Row], position: int) -> bool:
-    return all(_filled(above) < _filled(rows[position]) for above in rows[:position])
+    """Whether a row fills more cells than every row above it."""
+    return all(_width(above) < _width(rows[position]) for above in rows[:position])
 
 
 def _known_names(row: Row, known: Known) -> set[str]:
@@ -131,14 +169,19 @@ def _known_names(row: Row, known: Known) -> set[str]:
 
 
 def _has_column_name(rows: Sequence[Row], known: Known) -> bool:
-    """Whether the first row has a known word that is no value, as the label "topic" is if it recurs or has a text."""
-    cells = rows[0][1]
+    """Whether the first row has a known word as a column's name.
+
+    The word may instead be a value, such as the label "topic". Then it recurs in its column, or stands beside a text.
+    """
+    _, cells = rows[0]
     names = _known_names(rows[0], known)
     if not names:
         return False
-    at = next(at for at, cell in enumerate(cells) if column_name(cell) in names)
-    recurs = any(other[at : at + 1] == [cells[at]] and other != cells for _, other in rows[1:])
-    return not recurs and (_filled(rows[0]) > 2 or all(map(_is_short, cells)))
+    position = next(position for position, cell in enumerate(cells) if column_name(cell) in names)
+    for _, other in rows[1:]:
+        if position < len(other) and other[position] == cells[position] and other != cells:
+            return False
+    return count_filled(cells) > 2 or all(map(_is_short, cells))
 
 
 def _is_short(cell: str) -> bool:
@@ -148,25 +191,32 @@ def _is_short(cell: str) -> bool:
 def _is_header(cells: list[str], rows: Sequence[Row], request: Request) -> bool | None:
     """Whether a row in unknown words is the header of the rows below it, or None if they do not show that."""
     body = [other for _, other in rows if other != cells]
-    columns = [
-        (cell, [other[at] for other in body if at < len(other) and other[at]]) for at, cell in enumerate(cells) if cell
-    ]
+    columns = []  # Each filled cell of the row, with the filled cells below it
+    for position, cell in enumerate(cells):
+        if cell:
+            columns.append((cell, [other[position] for other in body if position < len(other) and other[position]]))
     # The title of the column for one label may be any name or path.
     if sum(as_mark(cell) is None and bool(below) and are_marks(below) for cell, below in columns) > 1:
         return True
-    if not body or any(_is_one_of(cell, below) or known_share([cell], request) for cell, below in columns):
+    if not body or any(_resembles(cell, below) or known_share([cell], request) for cell, below in columns):
         return False
     if any(_differs_in_kind(cell, below, request) for cell, below in columns):
         return True
     are_short = all(map(_is_short, cells))
-    if any(_stands_out(cell, below) for cell, below in columns):
-        return True if are_short else None
-    return None if are_short else False
+    stands_out = any(_stands_out(cell, below) for cell, below in columns)
+    if are_short and stands_out:
+        return True
+    if are_short or stands_out:
+        return None
+    return False
 
 
-def _is_one_of(cell: str, below: list[str]) -> bool:
-    """Whether a cell is a path, or comes again apart from its numbers, as `p0` does in `p1`."""
-    return " > " in cell or re.sub(r"\d+", "0", cell) in {re.sub(r"\d+", "0", other) for other in below}
+def _resembles(cell: str, below: list[str]) -> bool:
+    """Whether a cell is a path, or recurs below apart from its numbers, as `p0` does in `p1`."""
+    if " > " in cell:
+        return True
+    patterns = {re.sub(r"\d+", "0", other) for other in below}
+    return re.sub(r"\d+", "0", cell) in patterns
 
 
 def _differs_in_kind(cell: str, below: list[str], request: Request) -> bool:
@@ -179,7 +229,7 @@ def _differs_in_kind(cell: str, below: list[str], request: Request) -> bool:
 
 
 def _stands_out(cell: str, below: list[str]) -> bool:
-    """Whether few cells below are as short as this one, or like it occur only once. It holds of an empty column."""
+    """Whether few cells below are as short as this one, or few occur only once. It is true of an empty column."""
     as_short = sum(len(other) <= 1.5 * len(cell) for other in below)
-    single = list(Counter(below).values()).count(1)
-    return 5 * min(as_short, single) <= len(below)
+    unique = sum(count == 1 for count in Counter(below).values())
+    return 5 * min(as_short, unique) <= len(below)

@@ -1,5 +1,7 @@
 """The usual names of a table's columns, in order of preference."""
 
+from collections.abc import Iterable
+
 from htc_gym.io.detect.levels import is_level
 from htc_gym.io.detect.trained_columns import TrainedColumns
 from htc_gym.io.options import Request
@@ -29,10 +31,15 @@ LABELS = [name for rank in LABEL_RANKS for name in rank]
 BOOKKEEPING = _names("annotation_id annotator created_at updated_at lead_time agreement __index_level_0__")
 
 
+def flagged_names(columns: Iterable[str]) -> set[str]:
+    """The names, as `column_name` spells them, of the columns that flags give by title and not by number."""
+    return {column_name(column) for column in columns if not column.isdecimal()}
+
+
 def known_columns(request: Request) -> Known:
     """A test for the column names that mark a header row: the usual ones, and those of flags or of a trained model."""
     trained = TrainedColumns.of(request.remembered)
-    asked = [*request.options.columns(), *request.earlier.columns(), *trained.texts, trained.pair]
-    names = {column_name(name) for name in asked if name and not name.isdigit()}
+    requested = [*request.options.columns(), *request.earlier.columns(), *trained.texts, trained.pair]
+    names = flagged_names(filter(None, requested))
     names.update(TEXTS, TITLES, PAIRS, IDS, LABELS, ["name", "parent", "parents", "department"])
     return lambda name: name in names or is_level(name)

@@ -49,16 +49,25 @@ def _as_command_line(flags: Flags) -> str:
 
 
 def _quoted(value: str) -> str:
-    """Values come from the user's file. A lone sign is quoted too, so that it is seen."""
-    return f"'{value}'" if value in (",", "/", ":") else shlex.quote(value)
+    """Quote a value from the user's file for the shell. A lone separator is quoted too, so that it is easy to see."""
+    if value in (",", "/", ":"):
+        return f"'{value}'"
+    return shlex.quote(value)
 
 
 def _preview(rows: Sequence[Row]) -> list[str]:
-    shown = [[str(int(line) or ""), *map(_shortened, cells[:_SHOWN_COLUMNS])] for line, cells in rows[:_SHOWN_ROWS]]
+    """The first rows as aligned lines of text, each after its line number."""
+    shown = []
+    for line, cells in rows[:_SHOWN_ROWS]:
+        number = str(int(line)) if line else ""  # `int` drops the name of the line's sheet.
+        shown.append([number, *map(_shortened, cells[:_SHOWN_COLUMNS])])
     widths = [max(map(len, column)) for column in zip_longest(*shown, fillvalue="")]
     return ["  " + " | ".join(map(str.ljust, cells, widths)).rstrip() for cells in shown]
 
 
 def _shortened(cell: object) -> str:
-    text = " ".join(str(cell or "")[: 4 * _SHOWN_CHARACTERS].split())
-    return text if len(text) <= _SHOWN_CHARACTERS else text[: _SHOWN_CHARACTERS - 3] + "..."
+    start = str(cell or "")[: 4 * _SHOWN_CHARACTERS]
+    text = " ".join(start.split())
+    if len(text) <= _SHOWN_CHARACTERS:
+        return text
+    return text[: _SHOWN_CHARACTERS - 3] + "..."

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from htc_gym.io.batches import batches
 from htc_gym.io.detect import names
-from htc_gym.io.detect.cells import are_marks, known_share
+from htc_gym.io.detect.cells import are_marks, count_filled, known_share
 from htc_gym.io.detect.columns import Columns, column_readings, find_columns
 from htc_gym.io.detect.header import document_tables, find_header
 from htc_gym.io.detect.levels import is_grouping
@@ -30,6 +30,20 @@ _REFERENCE_SHEET = re.compile(
 _COMPARED_ROWS = 200
 
 
+class _Workbook:
+    """A workbook's path and what is asked of it. Each sheet's table is built only once."""
+
+    def __init__(self, path: Path, request: Request) -> None:
+        self.path = path
+        self.request = request
+        self._tables: dict[str, Table] = {}
+
+    def table(self, sheet: Sheet) -> Table:
+        if sheet.name not in self._tables:
+            self._tables[sheet.name] = _build_table(self.path, sheet, self.request)
+        return self._tables[sheet.name]
+
+
 class _Candidate(NamedTuple):
     """A sheet that has texts, with its likeliest reading."""
 
@@ -42,118 +56,183 @@ class _Candidate(NamedTuple):
     def has_labels(self) -> bool:
         return any(map(self.table.sample, self.columns.labels.positions))
 
-    def names(self, positions: list[int]) -> set[str]:
-        return {self.table.names[position] for position in positions}
+    @property
+    def is_reference(self) -> bool:
+        """Whether the sheet's name, such as `Read me` or `Legend`, says that it holds no documents."""
+        return bool(_REFERENCE_SHEET.search(self.sheet.name))
+
+    @property
+    def text_names(self) -> set[str]:
+        return {self.table.names[position] for position in self.columns.texts}
+
+    @property
+    def label_names(self) -> set[str]:
+        return {self.table.names[position] for position in self.columns.labels.positions}
 
 
 def workbook_tables(path: Path, request: Request, size: int | None, quiet: bool) -> Iterator[Table]:
     """The documents of a workbook, `size` rows at a time. Every sheet that is left out is reported."""
+    workbook = _Workbook(path, request)
     if request.options.sheet:
         chosen = [read_sheets(path, name)[0] for name in dict.fromkeys(request.options.sheet)]
     else:
-        sheets = read_sheets(path)
-        filled = [sheet for sheet in sheets if any(any(cells) for _, cells in sheet.rows)]
-        chosen = _choose(path, filled, request) if len(filled) > 1 else filled or sheets[:1]
-        read = [sheet.name for sheet in chosen]
-        left_out = [sheet.name for sheet in filled if sheet.name not in read]
-        if len(filled) > 1 and not quiet:
-            log.info("%s: reading %d sheet(s): %s", path, len(read), list_first_few(read))
-        if left_out and not quiet:
-            log.warning("%s: left out %d sheet(s): %s. See --sheet", path, len(left_out), list_first_few(left_out))
-    table = join_sheets({sheet.name: _table(path, sheet, request) for sheet in chosen})
+        chosen = _sheets_of_documents(workbook, quiet)
+    table = join_sheets({sheet.name: workbook.table(sheet) for sheet in chosen})
     return (replace(table, rows=batch) for batch in batches(table.rows, size))
 
 
-def _choose(path: Path, sheets: list[Sheet], request: Request) -> list[Sheet]:
-    visible = [sheet for sheet in sheets if not sheet.is_hidden] or sheets
+def _sheets_of_documents(workbook: _Workbook, quiet: bool) -> list[Sheet]:
+    path = workbook.path
+    sheets = read_sheets(path)
+    filled = [sheet for sheet in sheets if any(any(cells) for _, cells in sheet.rows)]
+    if not filled:
+        return sheets[:1]
+    if len(filled) == 1:
+        return filled
+    chosen = _choose(workbook, filled)
+    if not quiet:
+        read = [sheet.name for sheet in chosen]
+        left_out = [sheet.name for sheet in filled if sheet.name not in read]
+        log.info("%s: reading %d sheet(s): %s", path, len(read), list_first_few(read))
+        if left_out:
+            log.warning("%s: left out %d sheet(s): %s. See --sheet", path, len(left_out), list_first_few(left_out))
+    return chosen
+
+
+def _choose(workbook: _Workbook, sheets: list[Sheet]) -> list[Sheet]:
+    """The best sheet and those that continue it. If others may hold documents too, the user is asked."""
+    request = workbook.request
+    visible = [sheet for sheet in sheets if not sheet.is_hidden]
+    if not visible:
+        visible = sheets
     candidates: list[_Candidate] = []
     if len(visible) > 1 and request.options.join_sheets:
-        candidates = list(filter(None, (_as_candidate(path, sheet, request) for sheet in visible)))
+        candidates = list(filter(None, (_as_candidate(workbook, sheet) for sheet in visible)))
     if not candidates:
         return [max(visible, key=lambda sheet: _known_names_and_rows(sheet, request))]
+
     best = max(candidates, key=lambda candidate: _rank(candidate, request))
-    others = [one for one in candidates if one is not best and not _REFERENCE_SHEET.search(one.sheet.name)]
-    chosen = [one for one in candidates if one is best or (one in others and _continues(one, best))]
-    rivals = [one for one in others if one not in chosen and _is_rival(one, best, request)]
+    chosen = []
+    rivals = []
+    for candidate in candidates:
+        if candidate is best:
+            chosen.append(candidate)
+        elif candidate.is_reference:
+            continue
+        elif _continues(candidate, best):
+            chosen.append(candidate)
+        elif _is_rival(candidate, best, request):
+            rivals.append(candidate)
     if rivals:
         if TrainedColumns.of(request.remembered).missing_from(best.table):
-            find_columns(best.table, request)  # It names a column of training that was renamed.
-        groups = [chosen, *([rival] for rival in rivals)]
-        readings = [
-            Reading(
-                f"The documents are on {list_first_few([one.sheet.name for one in group])}",
-                [("sheet", one.sheet.name) for one in group],
-            )
-            for group in groups
-        ]
+            find_columns(best.table, request)  # Its error names a column of training that was renamed.
+        readings = [_as_reading(chosen)] + [_as_reading([rival]) for rival in rivals]
         doubt = "several sheets could hold documents, and their columns differ. To read them all, give them one header"
-        raise ask(path, doubt, readings, rivals[0].table.top_rows())
-    return [one.sheet for one in chosen]
+        raise ask(workbook.path, doubt, readings, rivals[0].table.top_rows())
+    return [candidate.sheet for candidate in chosen]
+
+
+def _as_reading(candidates: list[_Candidate]) -> Reading:
+    sheet_names = [candidate.sheet.name for candidate in candidates]
+    return Reading(f"The documents are on {list_first_few(sheet_names)}", [("sheet", name) for name in sheet_names])
 
 
 def _known_names_and_rows(sheet: Sheet, request: Request) -> tuple[int, int]:
+    """A sort key: the number of known names in the sheet's header, and then of filled rows near its top."""
     top = [row for row in sheet.rows[:_COMPARED_ROWS] if any(row[1])]
-    return find_header(top, names.known_columns(request)).hits if top else -1, len(top)
+    if not top:
+        return -1, 0
+    return find_header(top, names.known_columns(request)).hits, len(top)
 
 
-def _as_candidate(path: Path, sheet: Sheet, request: Request) -> _Candidate | None:
-    """A sheet with a renamed column or no labels is one too, so that it is not passed over for a sheet of notes."""
+def _as_candidate(workbook: _Workbook, sheet: Sheet) -> _Candidate | None:
+    """The sheet with its likeliest reading, or None if it has no texts.
+
+    A sheet with a renamed column or no labels is a candidate too, so that it is not passed over for a sheet of notes.
+    """
+    request = workbook.request
     options = request.options.model_copy(update={"verdict_column": ""})
     try:
-        table = _table(path, sheet, request)
+        table = workbook.table(sheet)
     except InputError:
-        table = _table(path, sheet, request._replace(options=options.model_copy(update={"header_row": 0})))
-    for labelled in dict.fromkeys([request.labelled, False]):
+        headerless = request._replace(options=options.model_copy(update={"header_row": 0}))
+        table = _build_table(workbook.path, sheet, headerless)
+    if not table.rows:
+        return None
+    attempts = [True, False] if request.labelled else [False]
+    for labelled in attempts:
         lenient = request._replace(options=options, labelled=labelled, requires_remembered=False)
         with suppress(InputError):
-            readings = column_readings(table, lenient) if table.rows else []
+            readings = column_readings(table, lenient)
             if readings:
                 return _Candidate(sheet, table, readings[0], _lists_each_label_once(table, readings[0], request))
     return None
 
 
 def _lists_each_label_once(table: Table, columns: Columns, request: Request) -> bool:
-    known = [at for at in table.filled(columns.texts) if known_share(table.sample(at), request) > 0.9]
-    rows = (tuple(cells[at] for at in columns.labels.positions or known) for _, cells in table.rows)
-    labels = [row for row in rows if any(row)]
-    return len(set(labels)) == len(labels) > 1
+    positions = columns.labels.positions
+    if not positions:
+        others = table.filled(columns.texts)
+        positions = [position for position in others if known_share(table.sample(position), request) > 0.9]
+    rows = (tuple(cells[position] for position in positions) for _, cells in table.rows)
+    labels = list(filter(any, rows))
+    return len(labels) > 1 and len(set(labels)) == len(labels)
 
 
-def _rank(one: _Candidate, request: Request) -> tuple[int, ...]:
+def _rank(candidate: _Candidate, request: Request) -> tuple[int, ...]:
+    """A sort key, which is greatest for the sheet that is likeliest to hold the documents."""
     trained = TrainedColumns.of(request.remembered)
-    trained_on = len(trained.texts) - len(trained.missing_from(one.table))
-    is_reference = bool(_REFERENCE_SHEET.search(one.sheet.name))
-    return one.has_labels, not is_reference, trained_on, one.table.has_header, not one.is_codebook, len(one.table.rows)
+    trained_columns = len(trained.texts) - len(trained.missing_from(candidate.table))
+    return (
+        candidate.has_labels,
+        not candidate.is_reference,
+        trained_columns,
+        candidate.table.has_header,
+        not candidate.is_codebook,
+        len(candidate.table.rows),
+    )
 
 
-def _continues(one: _Candidate, best: _Candidate) -> bool:
+def _continues(candidate: _Candidate, best: _Candidate) -> bool:
     """Whether a sheet has the same columns in use as the best one, or all of them but the labels."""
-    if not (one.table.has_header and best.table.has_header):
+    if not (candidate.table.has_header and best.table.has_header):
         return False
-    own = set(filter(None, one.table.names))
-    wanted = set(filter(None, best.table.names))
-    labels = best.names(best.columns.labels.positions)
-    has_columns = best.names(best.columns.texts) <= own and (labels <= own or own <= wanted - labels)
-    return own == wanted or (has_columns and not one.is_codebook)
-
-
-def _is_rival(one: _Candidate, best: _Candidate, request: Request) -> bool:
-    """Whether another sheet may hold documents too, and is not of notes, of labels or of something unrelated."""
-    if one.is_codebook or (request.labelled and not one.has_labels):
-        return False
-    if request.labelled or len(one.table.names) == len(best.table.names):
+    own_names = set(filter(None, candidate.table.names))
+    best_names = set(filter(None, best.table.names))
+    if own_names == best_names:
         return True
+    if candidate.is_codebook or not best.text_names <= own_names:
+        return False
+    return best.label_names <= own_names or own_names <= best_names - best.label_names
+
+
+def _is_rival(candidate: _Candidate, best: _Candidate, request: Request) -> bool:
+    """Whether another sheet may hold documents too, and is not of notes, of labels or of something unrelated."""
+    if candidate.is_codebook:
+        return False
+    if request.labelled:
+        return candidate.has_labels
+    if len(candidate.table.names) == len(best.table.names):
+        return True
+    if not candidate.table.has_header:
+        return False
     known = names.known_columns(request)
-    is_named = any(map(known, one.names(one.columns.texts)))
-    is_best_named = any(map(known, best.names(best.columns.texts)))
-    return one.table.has_header and (is_named or not is_best_named or bool({*one.table.names} & {*best.table.names}))
+    is_named = any(map(known, candidate.text_names))
+    is_best_named = any(map(known, best.text_names))
+    shares_a_column = not set(candidate.table.names).isdisjoint(best.table.names)
+    return is_named or not is_best_named or shares_a_column
 
 
-def _table(path: Path, sheet: Sheet, request: Request) -> Table:
+def _build_table(path: Path, sheet: Sheet, request: Request) -> Table:
     """A sheet's table, with every column that holds anything, and a merged label title over each of its columns."""
     width = filled_width(sheet.rows)
     check_unpacked(path, width * sum(any(cells) for _, cells in sheet.rows))
-    rows = [(line, (cells + [""] * width)[:width] if any(cells) else []) for line, cells in sheet.rows]
+    rows: list[Row] = []
+    for line, cells in sheet.rows:
+        if any(cells):
+            rows.append((line, (cells + [""] * width)[:width]))
+        else:
+            rows.append((line, []))
     table = next(document_tables(path, _with_one_header_row(rows, sheet.spans), request))
     titles = list(table.titles)
     for line, span in sheet.spans:
@@ -164,25 +243,40 @@ def _table(path: Path, sheet: Sheet, request: Request) -> Table:
 
 
 def _with_one_header_row(rows: list[Row], spans: list[tuple[int, range]]) -> list[Row]:
-    """Join a header of two rows, in which a merged title such as `Classification` stands over `Main` and `Sub`."""
+    """Join a header of two rows, in which a merged title such as `Classification` stands over `Main` and `Sub`.
+
+    `rows` has a row for every line, and lines count from 1. `spans` has each merged cell's line and columns.
+    """
     # Only titles, of one cell each, may stand above the header.
-    line = next((line for line, cells in rows[:HEADER_WITHIN_ROWS] if sum(map(bool, cells)) > 1), len(rows))
-    if line == len(rows) or not rows[line][1]:
+    line = next((line for line, cells in rows[:HEADER_WITHIN_ROWS] if count_filled(cells) > 1), len(rows))
+    if line == len(rows):
         return rows
-    upper = rows[line - 1][1]
-    lower = rows[line][1]
-    covered = [at for top, span in spans if top == line for at in range(len(upper))[span.start : span.stop]]
-    beside = [at for at, title in enumerate(upper) if title and at not in covered]
-    below = {at: [cells[at] for _, cells in rows[line + 1 :] if cells and cells[at]] for at in covered}
-    if not covered or not beside or any(lower[at] not in ("", upper[at]) for at in beside):
+    _, upper = rows[line - 1]
+    _, lower = rows[line]
+    body = rows[line + 1 :]
+    if not lower:
         return rows
-    if not all(lower[at] and lower[at] not in below[at] for at in covered):
+
+    merged = {}  # The filled cells of the body, in each column that is under a merged title
+    for span_line, span in spans:
+        if span_line == line:
+            for position in range(span.start, min(span.stop, len(upper))):
+                merged[position] = [cells[position] for _, cells in body if cells and cells[position]]
+    unmerged = [position for position, title in enumerate(upper) if title and position not in merged]
+    if not merged or not unmerged:
         return rows
+    # A second row of titles has nothing new under the other titles, and under the merged ones no value of the body.
+    if any(lower[position] not in ("", upper[position]) for position in unmerged):
+        return rows
+    if any(not lower[position] or lower[position] in cells for position, cells in merged.items()):
+        return rows
+
+    above = rows[: line - 1]
     # A title such as `Category` already says that its columns hold labels, which `Main` and `Detail` would not.
-    if _is_label_title(upper[min(covered)]) and not all(map(are_marks, below.values())):
-        return [*rows[:line], (line + 1, []), *rows[line + 1 :]]
+    if _is_label_title(upper[min(merged)]) and not all(map(are_marks, merged.values())):
+        return [*above, (line, upper), (line + 1, []), *body]
     titles = [second or first for first, second in zip(upper, lower, strict=True)]
-    return [*rows[: line - 1], (line, []), (line + 1, titles), *rows[line + 1 :]]
+    return [*above, (line, []), (line + 1, titles), *body]
 
 
 def _is_label_title(title: str) -> bool:

@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 from htc_gym.io.tables.table import Table, column_name
 
 # A run stores one list of strings. Files of vectors put notes on their features there, and these are no columns.
-_NOTES = ("ARFF features ", "features from ")
-_PAIR = "second text from "
+_NOTE_PREFIXES = ("ARFF features ", "features from ")
+_PAIR_PREFIX = "second text from "
 
 
 class TrainedColumns(NamedTuple):
@@ -18,15 +18,23 @@ class TrainedColumns(NamedTuple):
 
     @classmethod
     def of(cls, remembered: Sequence[str]) -> Self:
-        texts = [title for title in remembered if not title.startswith((*_NOTES, _PAIR))]
-        pairs = [title.removeprefix(_PAIR) for title in remembered if title.startswith(_PAIR)]
-        return cls(texts, *pairs[:1])
+        """Parse the list of strings that a run stores."""
+        texts = []
+        pair = None
+        for entry in remembered:
+            if entry.startswith(_PAIR_PREFIX):
+                if pair is None:
+                    pair = entry.removeprefix(_PAIR_PREFIX)
+            elif not entry.startswith(_NOTE_PREFIXES):
+                texts.append(entry)
+        return cls(texts, pair)
 
     def remembered(self) -> list[str]:
-        """The list that `of` takes."""
+        """The list of strings for a run to store, which `of` parses."""
         if self.pair is None:
             return self.texts
-        return [*self.texts, _PAIR + self.pair]
+        return [*self.texts, _PAIR_PREFIX + self.pair]
 
     def missing_from(self, table: Table) -> list[str]:
+        """The titles of the text columns that the table lacks."""
         return [title for title in self.texts if column_name(title) not in table.names]

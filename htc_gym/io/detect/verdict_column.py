@@ -10,21 +10,27 @@ _PRODIGYS_REPLIES = {"accept", "reject", "ignore"}
 
 
 def verdict_column(table: Table, request: Request) -> int | None:
-    """Without it, each no would pass for a yes. But a yes may also be the answer to a document's own question."""
-    given = request.options.verdict_column
-    if not request.labelled or given == "":
+    """The position of the column that accepts or rejects each row's labels, if there is one.
+
+    If it were missed, rejected labels would be read as right. But a column of yes and no may also answer the documents'
+    own questions, so the user is asked unless its values are Prodigy's.
+    """
+    flagged = request.options.verdict_column
+    if not request.labelled or flagged == "":
         return None
-    if given is not None:
-        return table.named(given, "--verdict-column")
-    if request.earlier.verdict_column and column_name(request.earlier.verdict_column) in table.names:
-        return table.named(request.earlier.verdict_column, "--verdict-column")
+    if flagged is not None:
+        return table.named(flagged, "--verdict-column")
+    earlier = request.earlier.verdict_column
+    if earlier and column_name(earlier) in table.names:
+        return table.named(earlier, "--verdict-column")
+
     position = table.first(names.VERDICTS)
-    if position is None or not table.sample(position) or not _are_replies(table.sample(position)):
+    if position is None:
         return None
-    chosen = [table.named(column, "--label-column") for column in request.options.label_column if column != "none"]
-    if position in chosen or not (chosen or table.first([*names.LABELS, "accept"]) is not None):
-        return None  # The replies are the labels themselves.
-    if {cell.lower() for cell in table.sample(position)} <= _PRODIGYS_REPLIES:
+    cells = table.sample(position)
+    if not cells or not _are_replies(cells) or _is_the_label_column(table, request, position):
+        return None
+    if {cell.lower() for cell in cells} <= _PRODIGYS_REPLIES:
         return position
     title = table.shown([position])
     readings = [
@@ -32,6 +38,14 @@ def verdict_column(table: Table, request: Request) -> int | None:
         Reading("Every row's labels apply", [("verdict_column", "none")]),
     ]
     raise ask(table.path, f"cannot tell what {title} is about", readings, table.top_rows())
+
+
+def _is_the_label_column(table: Table, request: Request, position: int) -> bool:
+    """Whether a column of replies holds the labels themselves: a flag says so, or no other column is named for them."""
+    flagged = [table.named(column, "--label-column") for column in request.options.label_column if column != "none"]
+    if flagged:
+        return position in flagged
+    return table.first([*names.LABELS, "accept"]) is None
 
 
 def holds_answers(table: Table) -> bool:
