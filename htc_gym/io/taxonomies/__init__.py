@@ -1,7 +1,7 @@
 """A taxonomy from any of the forms that people keep one in.
 
 The readers here do as they are told, and each returns a `Draft`. `io.detect.taxonomies` picks the reader and settles
-what the flags leave open, and `joining` makes one `Taxonomy` of the drafts.
+what the flags leave open, and `join` makes one `Taxonomy` of the drafts.
 """
 
 import os
@@ -14,8 +14,7 @@ from htc_gym.io.detect import taxonomies as detect
 from htc_gym.io.detect.readings import Ambiguous, Reading, ask
 from htc_gym.io.tables.records import cell_of
 from htc_gym.io.tables.table import column_name
-from htc_gym.io.taxonomies.draft import Draft
-from htc_gym.io.taxonomies.joining import find_references, join, resolve_parents
+from htc_gym.io.taxonomies.draft import Draft, find_references, join, resolve_parents
 from htc_gym.io.taxonomies.layout import list_of
 from htc_gym.io.taxonomies.options import TaxonomyOptions
 from htc_gym.taxonomy import Taxonomy
@@ -31,13 +30,15 @@ def as_taxonomy(given: Any, options: TaxonomyOptions | None = None) -> Taxonomy:
         return given
     if isinstance(given, str | os.PathLike):
         given = [Path(given)]
-    if files := listed_files(given):
+    files = listed_files(given)
+    if files:
         return read_taxonomy(*files, options=options)
     if not isinstance(given, Iterable):
         raise InputError(f"a taxonomy is a file, a networkx graph, a dict or a list, not {given!r}")
     import networkx as nx  # It is slow to import, and a file does not need it.
 
-    options = options or TaxonomyOptions()
+    if options is None:
+        options = TaxonomyOptions()
     if isinstance(given, nx.Graph):
         return _build([_from_graph(given)], TaxonomyOptions())
     data = cell_of(given)
@@ -48,25 +49,29 @@ def as_taxonomy(given: Any, options: TaxonomyOptions | None = None) -> Taxonomy:
 
 def read_taxonomy(*paths: Path, options: TaxonomyOptions | None = None) -> Taxonomy:
     """Read taxonomy files of any known formats, and join them. Every error names the file."""
-    options = options or TaxonomyOptions()
+    if options is None:
+        options = TaxonomyOptions()
     files = list(dict.fromkeys(paths))
     names = _flag_names(files)
+    all_names = list(names.values())
     drafts = []
     for path in files:
         with _naming(str(path)):
-            drafts += detect.read_drafts(path, options.for_file(names[path], list(names.values())))
+            drafts += detect.read_drafts(path, options.for_file(names[path], all_names))
+    shared_options = options.for_file("", all_names)
     with _naming(" and ".join(map(str, files))):
-        return _build([draft.with_plain_spaces() for draft in drafts], options.for_file("", list(names.values())))
+        return _build([draft.with_plain_spaces() for draft in drafts], shared_options)
 
 
 def _flag_names(files: Sequence[Path]) -> dict[Path, str]:
     """What a flag calls each file: its name, or its whole path if names repeat."""
-    are_distinct = len({file.name for file in files}) == len(files)
-    return {file: file.name if are_distinct else str(file) for file in files}
+    if len({file.name for file in files}) == len(files):
+        return {file: file.name for file in files}
+    return {file: str(file) for file in files}
 
 
 def _build(drafts: Sequence[Draft], options: TaxonomyOptions) -> Taxonomy:
-    """Link the drafts, and settle their doubts. That waits until now, since one file may explain another."""
+    """Link the drafts, and then raise or log their doubts. Those wait for this, since one file may explain another."""
     for title in options.column_titles():
         if not title.isdecimal() and not any(column_name(title) in draft.titles for draft in drafts):
             raise InputError(f"a flag names the taxonomy's column {title!r}, but there is none")
@@ -78,16 +83,18 @@ def _build(drafts: Sequence[Draft], options: TaxonomyOptions) -> Taxonomy:
         if draft.doubts and not draft.is_flagged:
             Taxonomy(draft.edges)  # No flag would mend a cycle, so that is the error to raise.
             prefix = f"{names[draft.path]}:" if len(names) > 1 else ""
-            readings = [
-                Reading(words, [(setting, prefix + value) for setting, value in flags])
-                for words, flags in draft.readings
-            ]
+            readings = [_with_prefix(reading, prefix) for reading in draft.readings]
             raise ask(draft.path, draft.doubts[0], readings, draft.top_rows)
     for draft in drafts:
         for doubt in draft.doubts:
             log.warning("%s: %s", draft.path, doubt)
         detect.report_unused_columns(draft)
     return join(drafts)
+
+
+def _with_prefix(reading: Reading, prefix: str) -> Reading:
+    """Start each flag's value with a prefix such as `groups.csv:`, which confines the flag to that file."""
+    return Reading(reading.words, [(setting, prefix + value) for setting, value in reading.flags])
 
 
 def listed_files(given: Any, folder: Path = Path()) -> tuple[Path, ...]:
@@ -105,7 +112,9 @@ def listed_files(given: Any, folder: Path = Path()) -> tuple[Path, ...]:
         return ()
     files = tuple(folder / os.path.expanduser(item) for item in given)  # noqa: PTH111 (It never raises.)
     are_stored = all(_has_file_ending(item) and Path(item).is_absolute() for item in given)
-    return files if are_stored or any(map(os.path.isfile, files)) else ()
+    if are_stored or any(map(os.path.isfile, files)):
+        return files
+    return ()
 
 
 def _has_file_ending(name: str) -> bool:
@@ -113,12 +122,17 @@ def _has_file_ending(name: str) -> bool:
 
 
 def _from_graph(graph: Any) -> Draft:
+    """Read a networkx graph, whose nodes may have the attributes `name`, `description` and `synonyms`."""
     if not graph.is_directed():
         raise InputError("the graph has no directions. Give a DiGraph with edges from parent to child")
-    draft = Draft(_IN_MEMORY, [(str(parent), str(child)) for child in graph for parent in graph.predecessors(child)])
+    draft = Draft(_IN_MEMORY)
+    for child in graph:
+        draft.edges += [(str(parent), str(child)) for parent in graph.predecessors(child)]
     draft.edges += [("", str(label)) for label, degree in graph.degree if not degree]
-    for label, details in graph.nodes(data=True):
-        name, description, synonyms = (cell_of(details.get(key)) for key in ("name", "description", "synonyms"))
+    for label, attributes in graph.nodes(data=True):
+        name = cell_of(attributes.get("name"))
+        description = cell_of(attributes.get("description"))
+        synonyms = cell_of(attributes.get("synonyms"))
         draft.describe(str(label), str(name), str(description), list_of(synonyms))
     return draft
 

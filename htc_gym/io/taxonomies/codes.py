@@ -14,11 +14,11 @@ def parents_from_codes(codes: Sequence[str], tree: str, lengths: Sequence[int] =
     # In a numbered outline, "1." is the parent of "1.1".
     by_stem = {code.rstrip("."): code for code in codes if len(code) <= limits.DEPTH}
     ranges = find_ranges(list(by_stem))
-    plain = [stem for stem in by_stem if stem not in ranges]
+    single = [stem for stem in by_stem if stem not in ranges]
     if tree == "padded-codes":
-        parents = _parents_without_padding(plain, lengths or range(1, limits.DEPTH))
+        parents = _parents_without_padding(single, lengths or range(1, limits.DEPTH))
     else:
-        parents = parents_by_prefix(plain, whole_parts=tree == "dotted-codes")
+        parents = parents_by_prefix(single, whole_parts=tree == "dotted-codes")
     parents |= _parents_by_range([stem for stem in by_stem if stem not in parents], ranges)
     parents |= _parents_by_section([stem for stem in by_stem if stem not in parents])
     return {by_stem[child]: by_stem[parent] for child, parent in parents.items()}
@@ -29,10 +29,13 @@ def parents_by_prefix(codes: Sequence[str], whole_parts: bool) -> dict[str, str]
     listed = set(codes)
     parents = {}
     for code in codes:
-        ends = [match.start() for match in SEPARATOR.finditer(code)] if whole_parts else range(len(code))
-        parent = next((code[:end] for end in reversed(ends) if code[:end] in listed), "")
-        if parent:
-            parents[code] = parent
+        ends: Sequence[int] = range(len(code))
+        if whole_parts:
+            ends = [match.start() for match in SEPARATOR.finditer(code)]
+        for end in reversed(ends):
+            if end > 0 and code[:end] in listed:
+                parents[code] = code[:end]
+                break
     return parents
 
 
@@ -42,13 +45,14 @@ def bare_code(code: str) -> str:
 
 
 def _parents_without_padding(codes: Sequence[str], lengths: Sequence[int]) -> dict[str, str]:
-    """Cut each code to the shortest of `lengths` that leaves off only padding: zeros, or the x of `05Cxx`."""
+    """Truncate each code to the shortest of `lengths` that leaves off only padding: zeros, or the x of `05Cxx`."""
     padding = "xX" if any(code.endswith(("xx", "XX")) for code in codes) else "0"
     by_stem: dict[str, str] = {}
     for code in codes:
         bare = bare_code(code)
         needed = len(bare.rstrip(padding))
-        by_stem.setdefault(bare[: next((length for length in lengths if length >= needed), None)], code)
+        end = next((length for length in lengths if length >= needed), len(bare))
+        by_stem.setdefault(bare[:end], code)
     parents = parents_by_prefix(list(by_stem), whole_parts=False)
     return {by_stem[child]: by_stem[parent] for child, parent in parents.items()}
 
@@ -66,15 +70,20 @@ def find_ranges(codes: Sequence[str]) -> dict[str, tuple[str, str]]:
 
 def _parents_by_range(codes: Sequence[str], ranges: dict[str, tuple[str, str]]) -> dict[str, str]:
     """Find the narrowest range that holds each code, by one sweep in sorted order."""
-    spans = {code: ranges.get(code, (code, code)) for code in codes}
-    widest_first = sorted(codes, key=lambda code: (spans[code][1], code in ranges), reverse=True)
-    enclosing: list[str] = []
+    lows = {}
+    highs = {}
+    for code in codes:
+        lows[code], highs[code] = ranges.get(code, (code, code))
+    widest_first = sorted(codes, key=lambda code: (highs[code], code in ranges), reverse=True)
+    enclosing: list[str] = []  # The ranges that are open, widest first
     parents = {}
-    for code in sorted(widest_first, key=lambda code: spans[code][0]):
-        while enclosing and spans[code][1][: len(end := spans[enclosing[-1]][1])] > end:
+    for code in sorted(widest_first, key=lambda code: lows[code]):
+        while enclosing:
+            end = highs[enclosing[-1]]
+            if highs[code][: len(end)] <= end:
+                parents[code] = enclosing[-1]
+                break
             enclosing.pop()
-        if enclosing:
-            parents[code] = enclosing[-1]
         if code in ranges:
             enclosing.append(code)
     return parents
@@ -82,13 +91,16 @@ def _parents_by_range(codes: Sequence[str], ranges: dict[str, tuple[str, str]]) 
 
 def _parents_by_section(tops: Sequence[str]) -> dict[str, str]:
     """In ISIC and NACE a section is a letter, and holds the numbered divisions that follow it in the file."""
-    if not re.fullmatch("(Ln+){2,}", "".join("L" if top.isalpha() else "n" if top.isdigit() else "?" for top in tops)):
-        return {}
     parents = {}
-    section = ""
+    sections = []
     for top in tops:
         if top.isalpha():
-            section = top
+            sections.append(top)
+        elif top.isdigit() and sections:
+            parents[top] = sections[-1]
         else:
-            parents[top] = section
+            return {}
+    # There must be several sections, and each must have a division.
+    if len(sections) < 2 or set(sections) != set(parents.values()):
+        return {}
     return parents

@@ -21,6 +21,9 @@ _TREE_OF_ROLE = {"parent": "parents", "children": "parents", "level": "levels", 
 Roles = dict[str, Any]
 """Some of the fields of a `Layout`."""
 
+Indents = Callable[[], dict[tuple[int, str], str]]
+"""Finds the space in front of each cell, by the cell's line and text. The readers of tables strip it."""
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -44,10 +47,24 @@ class Layout:
     @property
     def kind(self) -> str:
         """Where the tree is, or "" if nothing says."""
-        return self.tree or next((tree for role, tree in _TREE_OF_ROLE.items() if getattr(self, role)), "")
+        if self.tree:
+            return self.tree
+        for role, tree in _TREE_OF_ROLE.items():
+            if getattr(self, role):
+                return tree
+        return ""
+
+    @property
+    def label_columns(self) -> Sequence[int]:
+        """The columns of names, or with none of those the column of ids."""
+        return self.name or self.id[:1]
 
     def columns(self) -> set[int]:
-        return {position for role in ROLES for position in getattr(self, role)} | {pair[0] for pair in self.retired}
+        """The positions of all the columns that have a role."""
+        positions = {position for position, _ in self.retired}
+        for role in ROLES:
+            positions.update(getattr(self, role))
+        return positions
 
 
 @dataclass
@@ -55,12 +72,12 @@ class Grid:
     """A table, with its columns as text.
 
     Attributes:
-        indents: Finds the space in front of a cell by its line and text. The readers of tables strip it.
+        indents: Finds the cells' indentation. It may read the file again, so it is called only when needed.
         is_text: Whether the file is plain lines, so that its user knows of no columns.
     """
 
     table: Table
-    indents: Callable[[], dict[tuple[int, str], str]] = dict
+    indents: Indents = dict
     is_text: bool = False
     _texts: dict[int, list[str]] = field(default_factory=dict)
 
@@ -74,9 +91,16 @@ class Grid:
         cells = self.texts(position)
         if not all(re.fullmatch(r"(-?\d+\.0)?", cell) for cell in cells):
             return cells
-        empty = [name for at, name in enumerate(self.table.names) if not self.table.sample(at)]
-        is_bare = len(self.table.names) - len(empty) < 2 or "parent" in empty
-        return cells if is_bare else [cell.removesuffix(".0") for cell in cells]
+        names = self.table.names
+        empty = [name for column, name in enumerate(names) if not self.table.sample(column)]
+        is_bare_list = len(names) - len(empty) < 2 or "parent" in empty
+        if is_bare_list:
+            return cells
+        return [cell.removesuffix(".0") for cell in cells]
+
+    def rows(self, positions: Sequence[int]) -> list[tuple[str, ...]]:
+        """Return each row's texts in these columns."""
+        return list(zip(*map(self.texts, positions), strict=True))
 
     def first_filled(self, positions: Sequence[int]) -> list[str]:
         """Return each row's first text in these columns, or ""."""
@@ -90,9 +114,13 @@ class Grid:
 
 
 def text_of(cell: Any) -> str:
-    """A cell from JSON or Parquet may be missing, or a list. Annif writes a URI between angle brackets."""
-    text = clean_label(" ".join(map(str, cell)) if isinstance(cell, list) else str(cell or ""))
-    return text[1:-1] if text.startswith("<") and re.fullmatch(r"<\w+:\S+>", text) else text
+    """A cell as text. One from JSON or Parquet may be missing, or a list."""
+    if isinstance(cell, list):
+        cell = " ".join(map(str, cell))
+    text = clean_label(str(cell or ""))
+    if text.startswith("<") and re.fullmatch(r"<\w+:\S+>", text):  # Annif writes a URI between angle brackets.
+        return text[1:-1]
+    return text
 
 
 def list_of(cell: Any, separators: str = r"[|\n]") -> list[str]:
@@ -104,19 +132,8 @@ def list_of(cell: Any, separators: str = r"[|\n]") -> list[str]:
 
 
 def roles_from_flags(table: Table, options: TaxonomyOptions) -> Roles:
-    """Find the columns that the flags name. `none` gives a role no column."""
-    roles: Roles = {}
-    for setting, value in options.flags:
-        role = setting.removeprefix("taxonomy_").removesuffix("_column")
-        title = column_title(setting, value)
-        if not setting.endswith("_column"):
-            continue
-        if title == "none":
-            roles[role] = []
-        elif (setting, value) not in options.shared or title.isdecimal() or column_name(title) in table.names:
-            position = table.named(title, "--" + setting.replace("_", "-"))
-            mark = value.partition("=")[2] if title != value else None
-            roles.setdefault(role, []).append((position, mark) if role == "retired" else position)
+    """Return the fields of a `Layout` that the flags give."""
+    roles = _flagged_columns(table, options)
     tree = options.value("tree")
     if tree is not None and tree not in TREES:
         raise unknown("--taxonomy-tree", tree, TREES)
@@ -124,7 +141,8 @@ def roles_from_flags(table: Table, options: TaxonomyOptions) -> Roles:
     if not re.fullmatch(r"([1-9][0-9]?(,[1-9][0-9]?)*)?", lengths):
         raise InputError(f"--taxonomy-code-lengths takes numbers such as 2,4,6, not {lengths!r}")
     if lengths:
-        roles |= {"tree": "padded-codes", "code_lengths": sorted(map(int, lengths.split(",")))}
+        roles["tree"] = "padded-codes"
+        roles["code_lengths"] = sorted(map(int, lengths.split(",")))
     if tree:
         roles["tree"] = tree
     if options.values("empty_level"):
@@ -132,6 +150,30 @@ def roles_from_flags(table: Table, options: TaxonomyOptions) -> Roles:
     if options.values("path_separator"):
         roles["path_separator"] = options.text_setting("path_separator")
     _require_one_tree(roles)
+    return roles
+
+
+def _flagged_columns(table: Table, options: TaxonomyOptions) -> Roles:
+    """Find the columns that the flags name. `none` gives a role no column."""
+    roles: Roles = {}
+    for setting, value in options.flags:
+        if not setting.endswith("_column"):
+            continue
+        role = setting.removeprefix("taxonomy_").removesuffix("_column")
+        title = column_title(setting, value)
+        if title == "none":
+            roles[role] = []
+            continue
+        is_absent = not title.isdecimal() and column_name(title) not in table.names
+        if is_absent and (setting, value) in options.shared:
+            continue  # It is a column of another file.
+        position = table.named(title, "--" + setting.replace("_", "-"))
+        columns = roles.setdefault(role, [])
+        if role == "retired":
+            mark = value.partition("=")[2] if "=" in value else None
+            columns.append((position, mark))
+        else:
+            columns.append(position)
     return roles
 
 
@@ -150,10 +192,24 @@ def flags_from_roles(table: Table, roles: Roles) -> list[tuple[str, str]]:
     flags = []
     for role, value in roles.items():
         if role in ROLES:
-            titles = [str(at + 1) if table.names[at] == "none" else table.flag_value(at) for at in value] or ["none"]
-            flags += [(f"taxonomy_{role}_column", title) for title in titles]
+            flags += [(f"taxonomy_{role}_column", title) for title in _flag_values(table, value)]
         elif role == "code_lengths":
             flags.append(("taxonomy_code_lengths", ",".join(map(str, value))))
+        elif isinstance(value, str):
+            flags.append((f"taxonomy_{role}", value))
         else:
-            flags += [(f"taxonomy_{role}", text) for text in ([value] if isinstance(value, str) else value)]
+            flags += [(f"taxonomy_{role}", text) for text in value]
     return flags
+
+
+def _flag_values(table: Table, positions: Sequence[int]) -> list[str]:
+    """What flags call some columns. `none` means no column, so a column of that name goes by its number."""
+    if not positions:
+        return ["none"]
+    values = []
+    for position in positions:
+        if table.names[position] == "none":
+            values.append(str(position + 1))
+        else:
+            values.append(table.flag_value(position))
+    return values

@@ -19,6 +19,8 @@ _VALUE = re.compile(r"(?:\\.|(?!\s!|\s\{[\w:./#-]{1,200}\s?=).)*+")
 
 @dataclass
 class Term:
+    """One `[Term]` stanza."""
+
     id: str = ""
     name: str = ""
     definition: str = ""
@@ -33,11 +35,17 @@ def read_obo(path: Path, text: str) -> Draft:
     """Read the terms with their `is_a` links, definitions and synonyms."""
     draft = Draft(path, defined_only=True)
     terms = read_terms(path, text)
+    aliases = []
+    links: Counter[str] = Counter()
     for term in terms:
-        draft.edges += [(parent, term.id) for parent in term.parents or [""]]
+        if term.parents:
+            draft.edges += [(parent, term.id) for parent in term.parents]
+        else:
+            draft.edges.append(("", term.id))
         draft.describe(term.id, term.name, term.definition, term.synonyms)
-    draft.add_aliases((alias, term.id) for term in terms for alias in term.other_ids)
-    links = Counter(kind for term in terms for kind in term.other_links)
+        aliases += [(alias, term.id) for alias in term.other_ids]
+        links.update(term.other_links)
+    draft.add_aliases(aliases)
     if links:
         counts = ", ".join(f"{count:,} {kind[:60]}" for kind, count in links.most_common(10))
         log.warning("%s: only is_a makes a parent, so these links are not read: %s", path, counts)
@@ -46,15 +54,16 @@ def read_obo(path: Path, text: str) -> Draft:
 
 def read_terms(path: Path, text: str | None = None) -> list[Term]:
     """The terms that are not obsolete, in file order. `text` is the file's, if it has been read already."""
+    chunks = Text(path) if text is None else [text]
     terms: list[Term] = []
-    term = Term()
-    for _, line in filled_lines(path, Text(path) if text is None else [text]):
-        tag, _, value = line.partition(":")
+    term = Term()  # The tags of the file's header, and of other kinds of stanza, go to a term that is not kept.
+    for _, line in filled_lines(path, chunks):
         if not line.startswith("["):
+            tag, _, value = line.partition(":")
             _read_tag(term, tag.strip(), value.strip())
             continue
         if terms and terms[-1].obsolete:
-            terms.pop()
+            terms.pop()  # So that it does not count towards the limit
         check_label_count(len(terms))
         term = Term()
         if line.startswith("[Term]"):
@@ -79,9 +88,16 @@ def _read_tag(term: Term, tag: str, value: str) -> None:
         term.parents.append(word)
     elif tag == "is_obsolete":
         term.obsolete = word == "true"
-    elif tag in ("relationship", "intersection_of", "union_of", "equivalent_to"):
-        term.other_links.append(word if tag == "relationship" else tag)
+    elif tag == "relationship":
+        term.other_links.append(word)
+    elif tag in ("intersection_of", "union_of", "equivalent_to"):
+        term.other_links.append(tag)
 
 
 def _unescape(text: str) -> str:
-    return re.sub(r"\\(.)", lambda match: " " if match[1] in "ntW" else match[1], text)
+    """Undo OBO's backslashes. An escaped line end, tab or space becomes a space."""
+
+    def character(match: re.Match[str]) -> str:
+        return " " if match[1] in "ntW" else match[1]
+
+    return re.sub(r"\\(.)", character, text)

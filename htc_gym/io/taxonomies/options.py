@@ -11,8 +11,12 @@ from htc_gym.io.options import ReadOptions
 from htc_gym.utils.errors import unknown
 from htc_gym.utils.validation import Settings, validate
 
+# The ranks of a text's language tag, best first
+SAME_TAG = 0
 SAME_LANGUAGE = 1
 UNTAGGED = 2
+ENGLISH = 3
+OTHER_LANGUAGE = 4
 
 
 def _as_texts(given: Any) -> tuple[str, ...]:
@@ -48,7 +52,10 @@ class TaxonomySettings(Settings):
 
 def own_flags(settings: Mapping[str, Any]) -> tuple[tuple[str, str], ...]:
     """Pick the taxonomy's own settings out of any others, as a pair for each value."""
-    return tuple((name, value) for name in TaxonomySettings.model_fields for value in _as_texts(settings.get(name)))
+    flags = []
+    for name in TaxonomySettings.model_fields:
+        flags += [(name, value) for value in _as_texts(settings.get(name))]
+    return tuple(flags)
 
 
 @dataclass(frozen=True)
@@ -73,11 +80,14 @@ class TaxonomyOptions:
         return [value for setting, value in self.flags if setting == f"taxonomy_{name}"]
 
     def value(self, name: str) -> str | None:
-        return next(reversed(self.values(name)), None)
+        """The last value of the setting `taxonomy_<name>`, if it has any."""
+        values = self.values(name)
+        return values[-1] if values else None
 
     def text_setting(self, name: str) -> str | None:
         """The encoding, delimiter or path separator, which may be spelled as the documents' is: `tab`, `none`."""
-        return getattr(validate(ReadOptions, {name: self.value(name)}, f"taxonomy_{name}"), name)
+        parsed = validate(ReadOptions, {name: self.value(name)}, f"taxonomy_{name}")
+        return getattr(parsed, name)
 
     def column_titles(self) -> list[str]:
         """List what the flags call columns, without the value in `Status=obsolete`."""
@@ -87,12 +97,18 @@ class TaxonomyOptions:
     def for_file(self, name: str, names: Sequence[str]) -> "TaxonomyOptions":
         """Keep the flags for one of several files. One that names the file replaces those that name none."""
         prefix = f"{name}:"
-        prefixes = tuple(f"{other}:" for other in names)
-        own = {flag: flag[1].removeprefix(prefix) for flag in self.flags if flag[1].startswith(prefix)}
+        own = []
+        for setting, value in dict.fromkeys(self.flags):
+            if value.startswith(prefix):
+                own.append((setting, value.removeprefix(prefix)))
         replaced = {setting for setting, _ in own}
-        common = tuple(flag for flag in self.flags if flag[0] not in replaced and not flag[1].startswith(prefixes))
-        flags = common + tuple((setting, value) for (setting, _), value in own.items())
-        return replace(self, flags=flags, shared=common if len(names) > 1 else ())
+        all_prefixes = tuple(f"{other}:" for other in names)
+        common = []
+        for setting, value in self.flags:
+            if setting not in replaced and not value.startswith(all_prefixes):
+                common.append((setting, value))
+        shared = tuple(common) if len(names) > 1 else ()
+        return replace(self, flags=tuple(common + own), shared=shared)
 
     def choose_language(self, tags: Iterable[str]) -> str:
         """Return `language`, or by default English if any name has it, or else the commonest of the names' tags."""
@@ -106,10 +122,22 @@ class TaxonomyOptions:
 
 
 def column_title(setting: str, value: str) -> str:
-    return value.partition("=")[0] if setting == "taxonomy_retired_column" else value
+    """The column that a flag's value names. Only that of retired labels may go on, as in `Status=obsolete`."""
+    if setting == "taxonomy_retired_column":
+        return value.partition("=")[0]
+    return value
 
 
 def language_rank(tag: str, language: str) -> int:
-    """Rank a text's language tag, best first: the very tag, the same language, no tag, English, and any other."""
-    base = tag.lower().partition("-")[0]
-    return [tag.lower() == language, base == language.partition("-")[0], not tag, base == "en", True].index(True)
+    """Rank a text's language tag by how well it suits `language`. The lowest rank is best."""
+    tag = tag.lower()
+    base = tag.partition("-")[0]
+    if tag == language:
+        return SAME_TAG
+    if base == language.partition("-")[0]:
+        return SAME_LANGUAGE
+    if not tag:
+        return UNTAGGED
+    if base == "en":
+        return ENGLISH
+    return OTHER_LANGUAGE

@@ -23,6 +23,7 @@ from htc_gym.utils.errors import InputError, is_out_of_memory
 BASE = "http://relative.invalid/"
 _LARGEST_XML = 64 * 2**20
 _LONGEST_ENTITY = 200
+_SYNTAX_NAMES = {"xml": "RDF/XML", "json-ld": "JSON-LD", "turtle": "Turtle or N-Triples"}
 _LABEL_TYPES = {rdflib.SKOS.Concept, rdflib.OWL.Class}
 
 
@@ -48,23 +49,19 @@ class Statements(Store):
             check_label_count(len(self._labels))
 
     def objects(self, subject: Any, *predicates: str) -> list[Any]:
-        known = self.about.get(subject, {})
-        return [value for predicate in predicates for value in known.get(predicate, ())]
+        """List the objects of a subject's predicates, in the order of `predicates`."""
+        by_predicate = self.about.get(subject, {})
+        values: list[Any] = []
+        for predicate in predicates:
+            values += by_predicate.get(predicate, ())
+        return values
 
 
 def parse_rdf(path: Path, syntax: str, text: str) -> Statements:
     """Parse `text` as `turtle`, which includes N-Triples, or as `json-ld`, or else the file's bytes as `xml`."""
     statements = Statements()
     try:
-        if syntax == "xml":
-            # The XML declaration names the encoding, so the parser is given bytes.
-            source: dict[str, Any] = {"source": io.BytesIO(_checked_xml(read_bytes(path)))}
-        elif syntax == "json-ld":
-            source = {"data": {"@graph": [json.loads(text, object_hook=_refuse_remote_context)]}}
-            if isinstance(graphs := source["data"]["@graph"][0], list):
-                source = {"data": {"@graph": graphs}}
-        else:
-            source = {"data": text + "\n"}
+        source = _source(path, syntax, text)
         with _quiet_rdflib():
             rdflib.Graph(statements, bind_namespaces="none").parse(format=syntax, publicID=BASE, **source)
     except InputError:
@@ -72,19 +69,36 @@ def parse_rdf(path: Path, syntax: str, text: str) -> Statements:
     except Exception as error:  # rdflib's parsers let any kind of error through on a damaged file.
         if is_out_of_memory(error):
             raise
-        name = {"xml": "RDF/XML", "json-ld": "JSON-LD"}.get(syntax, "Turtle or N-Triples")
-        if match := re.match(r"at line (\d+) .*\nBad syntax \((.*?)\) at \^", str(error), re.DOTALL):
-            raise line_error(path, int(match[1]), f"not valid {name} ({match[2][:200]})") from None
+        name = _SYNTAX_NAMES[syntax]
+        match = re.match(r"at line (\d+) .*\nBad syntax \((.*?)\) at \^", str(error), re.DOTALL)
+        if match:
+            line, cause = match.groups()
+            raise line_error(path, int(line), f"not valid {name} ({cause[:200]})") from None
         raise InputError(f"not valid {name} ({type(error).__name__}: {str(error)[:200]})") from None
     return statements
 
 
-def _checked_xml(content: bytes) -> bytes:
+def _source(path: Path, syntax: str, text: str) -> dict[str, Any]:
+    """The argument that gives rdflib the file's content, once that is checked."""
+    if syntax == "xml":
+        # The XML declaration names the encoding, so the parser is given bytes.
+        content = read_bytes(path)
+        _check_xml(content)
+        return {"source": io.BytesIO(content)}
+    if syntax == "json-ld":
+        document = json.loads(text, object_hook=_refuse_remote_context)
+        graphs = document if isinstance(document, list) else [document]
+        return {"data": {"@graph": graphs}}
+    return {"data": text + "\n"}
+
+
+def _check_xml(content: bytes) -> None:
     """Refuse XML that is not RDF, is too large, or declares more than the short entities that abbreviate URIs."""
     too_large = InputError(f"the XML document is larger than {_LARGEST_XML // 2**20} MiB, which is the limit")
     if len(content) > _LARGEST_XML:
         raise too_large
-    parser, references = expat.ParserCreate(namespace_separator=" "), content.count(b"&")
+    parser = expat.ParserCreate(namespace_separator=" ")
+    references = content.count(b"&")
 
     def check_entity(name: str, is_parameter: bool, value: str | None, *_: Any) -> None:
         if is_parameter or value is None or len(value) > _LONGEST_ENTITY or re.search("[&<]", value):
@@ -106,19 +120,22 @@ def _checked_xml(content: bytes) -> bytes:
             root = name.rpartition(" ")[2]
             raise InputError(f"this is markup with the root <{root[:60]}>, not RDF/XML. Save it as RDF/XML or Turtle")
 
-    parser.EntityDeclHandler, parser.StartDoctypeDeclHandler = check_entity, check_doctype
-    parser.AttlistDeclHandler, parser.StartElementHandler = refuse_default, check_root
+    parser.EntityDeclHandler = check_entity
+    parser.StartDoctypeDeclHandler = check_doctype
+    parser.AttlistDeclHandler = refuse_default
+    parser.StartElementHandler = check_root
     parser.Parse(content, True)
-    return content
 
 
 def _refuse_remote_context(item: dict[str, Any]) -> dict[str, Any]:
     """rdflib would fetch any context or import that is given as a string, however deep in lists."""
     pending = [item.get("@context"), item.get("@import")]
     while pending:
-        if isinstance(context := pending.pop(), str):
+        context = pending.pop()
+        if isinstance(context, str):
             raise InputError(f"its context is at {context[:100]!r}, which is never fetched. Copy it into the file")
-        pending += context if isinstance(context, list) else []
+        if isinstance(context, list):
+            pending += context
     return item
 
 

@@ -5,21 +5,19 @@ from functools import partial
 from pathlib import Path
 
 from htc_gym.io.detect.dialect import delimited_rows
+from htc_gym.io.detect.names import flagged_names
 from htc_gym.io.detect.taxonomies import headers
-from htc_gym.io.detect.taxonomies.choice import read_grid
-from htc_gym.io.detect.taxonomies.linking import link_files, report_unused_columns
+from htc_gym.io.detect.taxonomies.choice import link_files, read_grid, report_unused_columns
 from htc_gym.io.detect.taxonomies.lists import from_lines
 from htc_gym.io.detect.taxonomies.nested import from_data
-from htc_gym.io.detect.taxonomies.rows import filled_rows, from_rows
-from htc_gym.io.detect.taxonomies.workbooks import read_workbook
+from htc_gym.io.detect.taxonomies.rows import filled_rows, from_rows, read_workbook
 from htc_gym.io.tables.parquet import read_parquet
 from htc_gym.io.tables.table import Known, Row, column_name
 from htc_gym.io.taxonomies.draft import Draft
 from htc_gym.io.taxonomies.layout import Grid
-from htc_gym.io.taxonomies.lyrl2004 import read_lyrl2004
 from htc_gym.io.taxonomies.obo import read_obo
 from htc_gym.io.taxonomies.options import TaxonomyOptions
-from htc_gym.io.taxonomies.parsing import parse_json, parse_yaml
+from htc_gym.io.taxonomies.parsing import parse_json, parse_yaml, read_lyrl2004
 from htc_gym.io.text import Text, filled_lines, plain_name
 from htc_gym.taxonomy import check_label_count
 
@@ -45,7 +43,7 @@ _STARTS = {
     "obo": r"format-version:|\[Term\]\s+id:",
     "yaml": r"---[ \t]*\n\s*+(?:- |\S.*:\s)|- (?:id|name): ",
 }
-# Text that was copied from a chat or a README may keep the fence around it. Its line stays, so that numbers do.
+# Text that was copied from a chat or a README may keep the fence around it. Its line stays, to keep line numbers.
 _CODE_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
 _LYRL2004 = re.compile(r"^[ \t]*parent:[ \t]+\S+[ \t]+child:", re.MULTILINE)
 _SNIFFED_CHARACTERS = 20_000
@@ -58,17 +56,19 @@ def read_drafts(path: Path, options: TaxonomyOptions) -> list[Draft]:
         return read_workbook(path, options)
     if kind == "parquet":
         grid = Grid(next(read_parquet(path)))
-        check_label_count(len(set(zip(*map(grid.texts, headers.label_columns(grid.table.names)), strict=True))))
+        labels = set(grid.rows(headers.label_columns(grid.table.names)))
+        check_label_count(len(labels))
         return [read_grid(grid, options)]
     return [_read_text(path, kind, options)]
 
 
 def _read_text(path: Path, kind: str | None, options: TaxonomyOptions) -> Draft:
+    """Read a text file. `kind` is the format that its name suggests, if any."""
     # The documents may be saved another way, so their encoding and delimiter count only where they suit this file.
     encoding = options.text_setting("encoding")
     text = "".join(Text(path, encoding or options.documents.encoding, unless_unicode=not encoding))
     text = _CODE_FENCE.sub("", text)
-    flagged = {column_name(title) for title in options.column_titles() if not title.isdecimal()}
+    flagged = flagged_names(options.column_titles())
 
     def known(name: str) -> bool:
         return name in flagged or headers.is_known(name)
@@ -77,7 +77,8 @@ def _read_text(path: Path, kind: str | None, options: TaxonomyOptions) -> Draft:
     if delimiter:
         kind = "csv"
     else:
-        delimiter = options.documents.delimiter if _is_delimited_by(text, options.documents.delimiter) else None
+        if _is_delimited_by(text, options.documents.delimiter):
+            delimiter = options.documents.delimiter
         kind = _text_format(kind, plain_name(path).suffix, text, known, bool(delimiter))
     if kind == "json-ld" and flagged:
         kind = "json"
@@ -88,15 +89,17 @@ def _read_text(path: Path, kind: str | None, options: TaxonomyOptions) -> Draft:
             from htc_gym.io.taxonomies.skos_owl import read_rdf  # rdflib is slow to import.
 
             return read_rdf(path, kind, text, options)
-        case "json" | "yaml":
-            return from_data((parse_json if kind == "json" else parse_yaml)(path, text), path, options)
+        case "json":
+            return from_data(parse_json(path, text), path, options)
+        case "yaml":
+            return from_data(parse_yaml(path, text), path, options)
         case "lyrl2004":
             return read_lyrl2004(path, text)
         case "csv":
-            delimiter, found = delimited_rows(path, [text], known, delimiter)
-            rows = filled_rows(found)
+            delimiter, all_rows = delimited_rows(path, [text], known, delimiter)
+            rows = filled_rows(all_rows)
             return from_rows(path, rows, delimiter, options, partial(_indents, text, rows))
-    return from_lines(path, list(filled_lines(path, [text], keep_tabs=True)), options)
+    return from_lines(path, filled_lines(path, [text], keep_tabs=True), options)
 
 
 def _indents(text: str, rows: list[Row]) -> dict[tuple[int, str], str]:
@@ -106,6 +109,7 @@ def _indents(text: str, rows: list[Row]) -> dict[tuple[int, str], str]:
 
 
 def _text_format(kind: str | None, suffix: str, text: str, known: Known, is_delimited: bool) -> str:
+    """Tell the format by how the text starts, after any comments. That overrules only a name that suggests CSV."""
     top = re.sub(r"\A(?:\s*#.*)*+\s*", "", text[:_SNIFFED_CHARACTERS])
     if kind in (None, "csv"):
         kind = next((name for name, start in _STARTS.items() if re.match(start, top)), kind)
@@ -113,30 +117,48 @@ def _text_format(kind: str | None, suffix: str, text: str, known: Known, is_deli
         return "json-ld"
     if kind in (None, "csv") and _LYRL2004.search(text):
         return "lyrl2004"
-    if kind is None and (suffix in _RDF_SUFFIXES or suffix == ".xml"):
-        return "xml" if suffix == ".xml" else "turtle"
-    return kind or ("csv" if is_delimited or _has_columns(text, top, known) else "lines")
+    if kind is not None:
+        return kind
+    if suffix == ".xml":
+        return "xml"
+    if suffix in _RDF_SUFFIXES:
+        return "turtle"
+    if is_delimited or _has_columns(text, top, known):
+        return "csv"
+    return "lines"
 
 
-def _is_delimited_by(text: str, sign: str | None) -> bool:
-    """Whether the first line and most others hold the sign. Beside tabs or paths it is only part of a name."""
+def _is_delimited_by(text: str, delimiter: str | None) -> bool:
+    """Whether the first line and most others hold the delimiter. Beside tabs or paths it is only part of a name."""
     lines = [line for line in text[:_SNIFFED_CHARACTERS].split("\n") if line.strip() and not line.startswith("#")]
-    if not sign or not lines or sign not in lines[0] or (sign != "\t" and "\t" in lines[0]):
+    if not delimiter or not lines or delimiter not in lines[0]:
         return False
-    if any(headers.is_known(column_name(cell.strip('"'))) for cell in lines[0].split(sign)):
+    if delimiter != "\t" and "\t" in lines[0]:
+        return False
+    if any(headers.is_known(column_name(cell.strip('"'))) for cell in lines[0].split(delimiter)):
         return True
-    return sign != " " and " > " not in text and 3 * sum(sign in line for line in lines) > 2 * len(lines)
+    if delimiter == " " or " > " in text:
+        return False
+    return 3 * sum(delimiter in line for line in lines) > 2 * len(lines)
 
 
 def _has_columns(text: str, top: str, known: Known) -> bool:
-    """A name may hold a comma, so a text file has columns only by its header, its tabs, or a sign on most lines."""
+    """A name may hold a comma, so a text file has columns only by its header, its tabs, or a comma on most lines."""
     lines = [line for line in top.split("\n") if line.strip()][:30]
-    if any(sum(known(column_name(cell)) for cell in re.split(r"[,;|]", line)) > 1 for line in lines):
-        return True
+    for line in lines:
+        names = map(column_name, re.split(r"[,;|]", line))
+        if sum(map(known, names)) > 1:
+            return True
     if lines and all(re.fullmatch(r"\|.*\|", line.strip()) for line in lines):  # This is a table in Markdown.
         return True
     # A tab after a bullet or an outline's number is only spacing.
     if re.search(r"^(?![ \t]*(?:[-*•]|\w+[.)])\t)[ \t]*+\S[^\t\n]*+\t[\t ]*+\S", text, re.MULTILINE):
         return True
-    tight = (sum(bool(re.search(rf"[^\s\d]{sign}\S|{sign}[^\s\d]", line)) for line in lines) for sign in ",;")
-    return len(lines) > 1 and " > " not in top and 3 * max(tight) > 2 * len(lines)
+    if len(lines) < 2 or " > " in top:
+        return False
+    for delimiter in ",;":
+        # In a name, it would have a space after it or be inside a number.
+        unspaced = re.compile(rf"[^\s\d]{delimiter}\S|{delimiter}[^\s\d]")
+        if 3 * sum(bool(unspaced.search(line)) for line in lines) > 2 * len(lines):
+            return True
+    return False

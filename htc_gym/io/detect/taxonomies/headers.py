@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from itertools import chain
+from typing import NamedTuple
 
 from htc_gym.io.detect.levels import is_level
 from htc_gym.io.tables.table import HEADER_WITHIN_ROWS, Known, Row, column_name
@@ -17,8 +19,22 @@ EDGE_PAIRS = (("source", "target"), ("from", "to"))
 DESCRIPTIONS = ("description", "definition", "descriptions", "definitions", "desc", "scopenote")
 SYNONYMS = ("synonyms", "synonym", "altlabels", "altlabel", "alternativelabels", "hiddenlabels", "aliases")
 CHILDREN = (
-    *("children", "subcategories", "subtopics", "sublabels", "categories", "nodes", "items", "narrower", "childids"),
-    *("childs", "childnodes", "subclasses", "subgroups", "subtypes", "subs", "kids"),
+    "children",
+    "subcategories",
+    "subtopics",
+    "sublabels",
+    "categories",
+    "nodes",
+    "items",
+    "narrower",
+    "childids",
+    "childs",
+    "childnodes",
+    "subclasses",
+    "subgroups",
+    "subtypes",
+    "subs",
+    "kids",
 )
 DEPTHS = ("level", "depth", "tier", "lvl", "hierarchylevel")
 LIST_TITLES = ("labels", "categories", "topics", "classes", "tags", "intents", "paths", "taxonomy")
@@ -43,6 +59,13 @@ _WITH_LANGUAGE = re.compile(r"(.+?)[\s_@:.(\[-]+(?!id|no$)([a-z]{2}(?:[_-][a-z]{
 _KNOWN = {*PARENTS, *CHILD_IDS, *IDS, *NAMES, *PATHS, *EDGE_PAIRS[0], *EDGE_PAIRS[1], "description", "synonyms"}
 
 
+class Title(NamedTuple):
+    """A column's name, and the language tag that its title ends in, or ""."""
+
+    name: str
+    tag: str
+
+
 def is_known(name: str) -> bool:
     """Whether one cell with this name is enough to make a file's first row its header."""
     return name in _KNOWN or is_level(name) or is_parent_id(name)
@@ -50,29 +73,39 @@ def is_known(name: str) -> bool:
 
 def known_in(rows: Sequence[Row]) -> Known:
     """Extend `is_known` to the first full row, if many of its cells are words that columns are often named by."""
-    filled = [list(filter(None, cells)) for _, cells in rows[:HEADER_WITHIN_ROWS]]
-    widest = max(map(len, filled))
-    cells = next((cells for cells in filled if len(cells) > max(1, widest / 2)), [])
-    names = {column_name(cell) for cell in cells if may_name_a_column(cell)}
+    filled_rows = [list(filter(None, cells)) for _, cells in rows[:HEADER_WITHIN_ROWS]]
+    widest = max(map(len, filled_rows))
+    first_full = next((cells for cells in filled_rows if len(cells) > max(1, widest / 2)), [])
+    names = {column_name(cell) for cell in first_full if may_name_a_column(cell)}
+    are_most = 3 * len(names) >= 2 * len(set(first_full))
     # Labels may be such words too, but then they seldom stand over numbers.
-    is_over_numbers = len(names) > 2 and any(cell.isdigit() for others in filled for cell in others)
-    extra = names if 3 * len(names) >= 2 * len(set(cells)) or is_over_numbers else set()
-    return lambda name: name in extra or is_known(name)
+    is_over_numbers = len(names) > 2 and any(cell.isdigit() for cell in chain.from_iterable(filled_rows))
+    if not are_most and not is_over_numbers:
+        return is_known
+    return lambda name: name in names or is_known(name)
 
 
 def header_row(options: TaxonomyOptions) -> int | None:
     """The header's line as a flag gives it, which is 0 for none."""
-    given = options.value("header_row")
-    if given is not None and not re.fullmatch("[0-9]{1,9}", given):
-        raise InputError(f"--taxonomy-header-row takes a line number, or 0 for no header, not {given!r}")
-    return None if given is None else int(given)
+    value = options.value("header_row")
+    if value is None:
+        return None
+    if not re.fullmatch("[0-9]{1,9}", value):
+        raise InputError(f"--taxonomy-header-row takes a line number, or 0 for no header, not {value!r}")
+    return int(value)
 
 
 def label_columns(names: Sequence[str]) -> list[int]:
     """Find columns in which each different value is another label, to count those before the table is read."""
-    ids = [names.index(name) for name in (*CHILD_IDS, "target", "to", *IDS, *PATHS) if name in names]
+    for name in (*CHILD_IDS, "target", "to", *IDS, *PATHS):
+        if name in names:
+            return [names.index(name)]
     levels = [position for position, name in enumerate(names) if is_level(name)]
-    return ids[:1] or levels or ([names.index("name")] if "name" in names else list(range(len(names)))[-1:])
+    if levels:
+        return levels
+    if "name" in names:
+        return [names.index("name")]
+    return [len(names) - 1] if names else []
 
 
 def is_alias(name: str) -> bool:
@@ -108,11 +141,19 @@ def is_lower_level(name: str) -> bool:
 
 def in_level_order(names: Sequence[str]) -> list[int]:
     """Order levels as the file does, unless all have one word, as in `Subcategory 2, Subcategory 1, Category`."""
-    matches = [re.fullmatch(rf"((?:{_LOWER})*)(?:{_UPPER})*(\D+?)(\d*)", name) for name in names]
-    parts = [match.groups() for match in matches if match]
-    if len(parts) < len(names) or len({word for _, word, _ in parts}) > 1:
-        return list(range(len(names)))
-    return sorted(range(len(names)), key=lambda at: (len(re.findall(_LOWER, parts[at][0])), int(parts[at][2] or 0)))
+    file_order = list(range(len(names)))
+    words = set()
+    ranks = []
+    for name in names:
+        match = re.fullmatch(rf"((?:{_LOWER})*)(?:{_UPPER})*(\D+?)(\d*)", name)
+        if not match:
+            return file_order
+        lower_prefixes, word, number = match.groups()
+        words.add(word)
+        ranks.append((len(re.findall(_LOWER, lower_prefixes)), int(number or 0)))
+    if len(words) > 1:
+        return file_order
+    return sorted(file_order, key=lambda index: ranks[index])
 
 
 def restates_position(name: str) -> bool:
@@ -121,16 +162,17 @@ def restates_position(name: str) -> bool:
     return name in (*DEPTHS, *PATHS, "ancestors") or is_numbered_level or is_parent(name)
 
 
-def split_language(title: str) -> tuple[str, str]:
-    """Split a title such as `label_en` or `Name (de)` into its column name and its language tag, which may be empty."""
+def split_language(title: str) -> Title:
+    """Split a title such as `label_en` or `Name (de)` into its column name and its language tag."""
     match = _WITH_LANGUAGE.fullmatch(title[:100])
     if match and column_name(match[1]) in (*NAMES, *DESCRIPTIONS, *SYNONYMS):
-        return column_name(match[1]), match[2].replace("_", "-")
-    return column_name(title), ""
+        return Title(column_name(match[1]), match[2].replace("_", "-"))
+    return Title(column_name(title), "")
 
 
 def may_name_a_column(cell: str) -> bool:
-    name = split_language(cell)[0]
+    """Whether a cell is a word that a column of any role is often titled with."""
+    name = split_language(cell).name
     # Words that merely end in "id", as "Hybrid" does, are likelier to be labels.
     if name.endswith("id") and not re.search(r"(?:\b|_)[iI][dD]$|[a-z]I[dD]$", cell):
         return is_known(name)

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from htc_gym.io.detect.taxonomies import checks, headers, roles
+from htc_gym.io.detect.taxonomies import headers, roles
+from htc_gym.io.detect.taxonomies.cells import are_sentences
 from htc_gym.io.tables.records import table_of
 from htc_gym.io.tables.table import column_name
 from htc_gym.io.taxonomies.draft import Draft, from_paths
-from htc_gym.io.taxonomies.layout import Grid, Layout, roles_from_flags
+from htc_gym.io.taxonomies.layout import Grid, Layout, Roles, roles_from_flags
 from htc_gym.io.taxonomies.options import TaxonomyOptions
 from htc_gym.io.taxonomies.tables import add_details
 from htc_gym.taxonomy import PATH_SEPARATOR, clean_label, split_path
@@ -41,9 +42,12 @@ class Walker:
     def __init__(self, path: Path, options: TaxonomyOptions) -> None:
         self.path = path
         self.options = options
-        flagged = [*options.values("id_column"), *options.values("name_column")]
-        self._flagged_keys = {column_name(part) for title in flagged for part in (title, title.partition(".")[0])}
-        self.children_keys = [*map(column_name, options.values("children_column"))] or headers.CHILDREN
+        self._flagged_keys = set()
+        for title in options.values("id_column") + options.values("name_column"):
+            outer_key = title.partition(".")[0]  # Of a title such as `name.de`
+            self._flagged_keys |= {column_name(title), column_name(outer_key)}
+        flagged_children = tuple(map(column_name, options.values("children_column")))
+        self.children_keys = flagged_children or headers.CHILDREN
         self.other_lists: list[str] = []  # The keys that `read` passed over, although they may hold children
 
     def is_node(self, data: dict[str, Any]) -> bool:
@@ -54,32 +58,59 @@ class Walker:
 
     def read(self, data: Any, is_adjacency: bool = False) -> Draft:
         """In an adjacency, `{parent: children}`, a name that is also a key means that key's label wherever it comes."""
-        parts = [{key: value} for key, value in data.items()] if is_adjacency else [data]
-        branches = [branch for part in parts for branch in self._walk(part, (), is_adjacency)]
+        branches: list[_Branch] = []
+        if is_adjacency:
+            for key, value in data.items():
+                branches += self._walk({key: value}, (), are_ids=True)
+        else:
+            branches += self._walk(data, (), are_ids=False)
         nodes = [branch[-1] for branch in branches]
-        # Each label's fields are read as a row of a table. The keys of children have done their job.
+
+        # Each label's fields are read as a row of a table.
         table = table_of(self.path, enumerate((node.fields for node in nodes), 1))
         grid = Grid(table.with_nested_keys(self.options.column_titles()))
-        flags = tuple(flag for flag in self.options.flags if flag[0] != "taxonomy_children_column")
-        given = roles_from_flags(grid.table, TaxonomyOptions(flags=flags, shared=self.options.shared))
-        ids = given.get("id", roles.titled(grid, Layout(**given), headers.IDS, self.options))
-        names = given.get("name", roles.titled(grid, Layout(**given), headers.NAMES, self.options))
-        for node, label, name in zip(nodes, grid.first_filled(ids), grid.first_filled(names), strict=True):
-            node.name = name or node.key or label
-            node.id = label or (node.key if name else "")
-        draft, labels = (
-            _from_adjacency(self.path, data, branches) if is_adjacency else _from_nesting(self.path, branches)
-        )
+        fixed = self._id_and_name_roles(grid)
+        ids = grid.first_filled(fixed["id"])
+        names = grid.first_filled(fixed["name"])
+        for node, own_id, name in zip(nodes, ids, names, strict=True):
+            node.name = name or node.key or own_id
+            node.id = own_id
+            if name and not own_id:
+                node.id = node.key  # A key is an id only if the node has another name.
+
+        if is_adjacency:
+            draft, labels = _from_adjacency(self.path, data, branches)
+        else:
+            draft, labels = _from_nesting(self.path, branches)
         for node, label in zip(nodes, labels, strict=True):
             if label:
-                draft.describe(label, node.name if node.name != label else "")
-        add_details(draft, labels, grid, roles.complete(grid, given | {"id": ids, "name": names}, self.options))
+                name = "" if node.name == label else node.name
+                draft.describe(label, name)
+        add_details(draft, labels, grid, roles.complete(grid, fixed, self.options))
         draft.titles = [*grid.table.names, *self.children_keys]
-        fields = (field for node in nodes for field in node.fields.items())
-        self.other_lists = list(dict.fromkeys(key for key, value in fields if self.may_be_children(key, value)))
+        self.other_lists = self._possible_children_keys(nodes)
         return draft
 
+    def _id_and_name_roles(self, grid: Grid) -> Roles:
+        """The roles that flags give the nodes' fields, with the usual ids and names where they give none."""
+        # The keys of children are not among the fields, since the walk has followed them.
+        flags = tuple(flag for flag in self.options.flags if flag[0] != "taxonomy_children_column")
+        flagged = roles_from_flags(grid.table, TaxonomyOptions(flags=flags, shared=self.options.shared))
+        layout = Layout(**flagged)
+        usual = {
+            "id": roles.titled(grid, layout, headers.IDS, self.options),
+            "name": roles.titled(grid, layout, headers.NAMES, self.options),
+        }
+        return usual | flagged
+
+    def _possible_children_keys(self, nodes: list[_Node]) -> list[str]:
+        keys = []
+        for node in nodes:
+            keys += [key for key, value in node.fields.items() if self.may_be_children(key, value)]
+        return list(dict.fromkeys(keys))
+
     def may_be_children(self, key: str, value: Any) -> bool:
+        """Whether a value is a list of nodes, or a list under a key such as `groups`."""
         is_level = isinstance(value, list) and headers.is_level_word(column_name(key).removesuffix("s"))
         return is_level or self.holds_nodes(value)
 
@@ -91,26 +122,29 @@ class Walker:
         if isinstance(data, list):
             for item in data:
                 yield from self._walk(item, above, are_ids)
-        elif isinstance(data, str):
-            for name in split_path((data,) if are_ids else data)[: limits.DEPTH + 1]:
+            return
+        if isinstance(data, str):
+            steps = split_path((data,)) if are_ids else split_path(data)
+            for name in steps[: limits.DEPTH + 1]:
                 above = (*above, _Node(name))
                 yield above
-        else:
-            is_node = self.is_node(data)
-            for node in [self._with_fields(data)] if is_node else self._nodes_in(data):
-                names = [value for key, value in node.fields.items() if column_name(key) in headers.NAMES]
-                name = str(next(iter(names), node.key or node.fields.get("id")))
-                is_root = not above and not are_ids and name.casefold() == "root" and (is_node or len(data) == 1)
-                # Neither a `children` key nor YAML's merge key is a label.
-                if is_root or node.key in ("children", "<<"):
-                    yield from self._walk(node.children, above, are_ids)
-                else:
-                    yield (*above, node)
-                    yield from self._walk(node.children, (*above, node), are_ids)
+            return
+
+        is_node = self.is_node(data)
+        nodes = [self._with_fields(data)] if is_node else self._nodes_in(data)
+        may_be_root = not above and not are_ids and (is_node or len(data) == 1)
+        for node in nodes:
+            # Neither a `children` key nor YAML's merge key is a label.
+            if node.key in ("children", "<<") or (may_be_root and _is_called_root(node)):
+                yield from self._walk(node.children, above, are_ids)
+            else:
+                branch = (*above, node)
+                yield branch
+                yield from self._walk(node.children, branch, are_ids)
 
     def _nodes_in(self, data: dict[str, Any]) -> Iterator[_Node]:
         """Each key is a label. Its value is its children, its details or a sentence."""
-        has_sentences = checks.are_sentences([value for value in data.values() if isinstance(value, str)])
+        has_sentences = are_sentences([value for value in data.values() if isinstance(value, str)])
         for key, value in data.items():
             if isinstance(value, dict) and self._holds_details(value):
                 yield self._with_fields(value, clean_label(key))
@@ -122,57 +156,79 @@ class Walker:
     def _holds_details(self, data: dict[str, Any]) -> bool:
         """Whether the value of a label's key describes that label. A label may be called `Description` too."""
         details = [key for key in data if key in DETAIL_KEYS]
-        has_field_names = details and all(key in details or key in self.children_keys for key in data)
+        has_only_fields = bool(details) and all(key in details or key in self.children_keys for key in data)
         has_description = any(column_name(key) in headers.DESCRIPTIONS and is_text(data[key]) for key in data)
-        has_children = not data.keys().isdisjoint(
-            ["children", "subcategories", *self.options.values("children_column")]
-        )
-        return self.is_node(data) or bool(has_field_names) or has_description or has_children
+        children_keys = ["children", "subcategories", *self.options.values("children_column")]
+        has_children = any(key in data for key in children_keys)
+        return self.is_node(data) or has_only_fields or has_description or has_children
 
     def _with_fields(self, data: dict[str, Any], key: str = "") -> _Node:
-        lists = [title for title in data if column_name(title) in self.children_keys]
-        children: Any = [data[title] for title in lists]
-        if key and not lists and not self.is_node(data):
+        """Divide a label's object into its children and its other fields."""
+        by_title = {title: value for title, value in data.items() if column_name(title) in self.children_keys}
+        children: Any = list(by_title.values())
+        if key and not by_title and not self.is_node(data):
             # Beside a description alone, the other keys are the children.
-            lists = [
-                title for title, value in data.items() if column_name(title) not in DETAIL_KEYS and not is_text(value)
-            ]
-            children = {title: data[title] for title in lists}
-        taken = set(lists)
-        return _Node(key, {title: value for title, value in data.items() if title not in taken}, children)
+            for title, value in data.items():
+                if column_name(title) not in DETAIL_KEYS and not is_text(value):
+                    by_title[title] = value
+            children = by_title
+        fields = {title: value for title, value in data.items() if title not in by_title}
+        return _Node(key, fields, children)
 
 
 def is_text(value: Any) -> bool:
     return isinstance(value, str) and bool(value)
 
 
+def _is_called_root(node: _Node) -> bool:
+    """Whether a node's name, or else its key or its id, is `Root`."""
+    names = [value for key, value in node.fields.items() if column_name(key) in headers.NAMES]
+    names.append(node.key or node.fields.get("id"))
+    return str(names[0]).casefold() == "root"
+
+
+def _names_along(branch: _Branch) -> tuple[str, ...]:
+    return tuple(node.name for node in branch)
+
+
 def _from_nesting(path: Path, branches: list[_Branch]) -> tuple[Draft, list[str]]:
-    """A label's id is the one given, else its name if all names differ, else its whole path."""
-    if not all(branch[-1].id for branch in branches):
-        draft, labels = from_paths(path, [tuple(node.name for node in branch) for branch in branches], short_ids=True)
-        pairs = zip((branch[-1].id for branch in branches), labels, strict=True)
-        draft.add_aliases(pair for pair in pairs if pair[0] not in draft.names)
+    """Return the tree and each branch's id: the one given, else its name if all names differ, else its whole path."""
+    nodes = [branch[-1] for branch in branches]
+    if not all(node.id for node in nodes):
+        draft, labels = from_paths(path, list(map(_names_along, branches)), short_ids=True)
+        pairs = zip(nodes, labels, strict=True)
+        draft.add_aliases((node.id, label) for node, label in pairs if node.id not in draft.names)
         return draft, labels
     names: dict[str, str] = {}
-    for *_, node in branches:
-        if node.name != node.id and names.setdefault(node.id, node.name) != node.name:
-            raise InputError(f"the id {node.id[:60]!r} is both {names[node.id][:60]!r} and {node.name[:60]!r}")
-    edges = [(branch[-2].id if branch[1:] else "", branch[-1].id) for branch in branches]
-    return Draft(path, edges), [child for _, child in edges]
+    for node in nodes:
+        if node.name == node.id:
+            continue
+        first_name = names.setdefault(node.id, node.name)
+        if first_name != node.name:
+            raise InputError(f"the id {node.id[:60]!r} is both {first_name[:60]!r} and {node.name[:60]!r}")
+    edges = []
+    for branch in branches:
+        parent = branch[-2].id if len(branch) > 1 else ""
+        edges.append((parent, branch[-1].id))
+    return Draft(path, edges), [node.id for node in nodes]
 
 
 def _from_adjacency(path: Path, data: dict[str, Any], branches: list[_Branch]) -> tuple[Draft, list[str]]:
+    """Return the graph of `{parent: children}`, and each branch's id."""
     # A name deeper down, such as `Other`, may come under several parents and mean a different label each time.
-    paths = {tuple(node.name for node in branch) for branch in branches}
-    uses = Counter(steps[-1] for steps in paths if len(steps) > 1)
+    paths = set(map(_names_along, branches))
+    counts = Counter(steps[-1] for steps in paths if len(steps) > 1)
 
     def id_of(branch: _Branch) -> str:
-        name = branch[-1].name
-        is_listed = len(branch) == 2 and isinstance(data.get(branch[0].name), list)
-        is_shared = len(branch) == 1 or name in data or is_listed or uses[name] == 1
-        return branch[-1].id or (name if is_shared else id_of(branch[:-1]) + PATH_SEPARATOR + name)
+        node = branch[-1]
+        if node.id:
+            return node.id
+        is_listed_child = len(branch) == 2 and isinstance(data.get(branch[0].name), list)
+        if len(branch) == 1 or node.name in data or is_listed_child or counts[node.name] == 1:
+            return node.name
+        return id_of(branch[:-1]) + PATH_SEPARATOR + node.name
 
     draft = Draft(path, [(id_of(branch[:-1]), id_of(branch)) for branch in branches if len(branch) > 1])
-    linked = {label for edge in draft.edges for label in edge}
+    linked = set(draft.labels())
     draft.edges += [("", key) for key in map(clean_label, data) if key and key not in linked]
     return draft, list(map(id_of, branches))
