@@ -121,7 +121,7 @@ def _check_quotes(path: Path, rows: Iterable[Row], delimiter: str) -> None:
     Such a cell's lines are as wide as the table, and hold values that recur in the same columns of other rows.
     """
     counts: Counter[_Value] = Counter()
-    suspects = []
+    suspects: list[tuple[int, list[list[_Value]]]] = []
     for number, (line, cells) in enumerate(rows):
         inner_rows = []
         if "\n" in "".join(cells) and len(suspects) < _SAMPLE_LINES:

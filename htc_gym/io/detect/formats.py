@@ -94,7 +94,8 @@ def _format_with_tabs(lines: list[str], request: Request) -> Format:
     rows = [line.split("\t") for line in lines]
     with_tabs = sum(len(cells) > 1 for cells in rows)
     if with_tabs < len(rows):
-        return "csv" if request.labelled and 2 * with_tabs > len(rows) else "lines"
+        most_have_tabs = 2 * with_tabs > len(rows)
+        return "csv" if request.labelled and most_have_tabs else "lines"
     known = known_columns(request)
     if any(known(column_name(cell)) for cell in rows[0]):
         return "csv"
@@ -104,7 +105,8 @@ def _format_with_tabs(lines: list[str], request: Request) -> Format:
     if not request.labelled and known_share([cell for cell in before_last if cell], request) <= 0.5:
         # A tab may be part of a text. It separates columns only where the other side is an id or the model's labels.
         has_ids = are_ids([cells[0] for cells in rows])
-        return "csv" if has_ids or known_share(last, request) > 0.5 else "lines"
+        has_labels = known_share(last, request) > 0.5
+        return "csv" if has_ids or has_labels else "lines"
     is_text_last = sum(map(len, last)) > sum(map(len, before_last))
     has_paths = any(" > " in cell or "|" in cell for cell in before_last)
     are_edges = not set(before_last).isdisjoint(last)

@@ -31,7 +31,11 @@ def _cells(record: Any) -> list[str]:
     """An array's items as texts, with nested values as JSON."""
     if not isinstance(record, list):
         record = [record]
-    return [cell if isinstance(cell, str) else json.dumps(cell) for cell in cell_of(record)]
+    cells = []
+    for cell in cell_of(record):
+        text = cell if isinstance(cell, str) else json.dumps(cell)
+        cells.append(text)
+    return cells
 
 
 def _records(path: Path, chunks: Iterable[str], keys: Sequence[str]) -> Iterator[tuple[int, Any]]:

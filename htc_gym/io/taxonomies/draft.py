@@ -237,7 +237,7 @@ def _without_outside_links(draft: Draft, references: Mapping[str, str]) -> Draft
 
 def join(drafts: Sequence[Draft]) -> Taxonomy:
     """Build the taxonomy of drafts whose parents are resolved."""
-    linked = set()
+    linked: set[str] = set()
     for draft in drafts:
         for parent, child in draft.edges:
             if parent:

@@ -19,8 +19,9 @@ ENGLISH = 3
 OTHER_LANGUAGE = 4
 
 
-def _as_texts(given: Any) -> tuple[str, ...]:
-    values = given if isinstance(given, list | tuple) else [given]
+def _as_texts(setting: Any) -> tuple[str, ...]:
+    """A setting's one value or several, as texts. None is no value."""
+    values = setting if isinstance(setting, list | tuple) else [setting]
     return tuple(str(value) for value in values if value is not None)
 
 

@@ -197,7 +197,7 @@ def _is_named(resource: Any) -> bool:
 
 def _members(statements: Statements, vocabulary: _Vocabulary) -> list[Any]:
     """List the resources that have the vocabulary's type, or that have a link and are described in this file."""
-    linked = set()
+    linked: set[Any] = set()
     for subject in statements.about:
         for other in statements.objects(subject, *vocabulary.upwards, *vocabulary.downwards):
             linked.update((subject, other))

@@ -24,7 +24,8 @@ def indented_sheet(*cells):
     book = openpyxl.Workbook()
     for row, (name, indent) in enumerate(cells, 1):
         book.active.cell(row, 1, name).alignment = Alignment(indent=indent)
-    book.save(content := io.BytesIO())
+    content = io.BytesIO()
+    book.save(content)
     return content.getvalue()
 
 
@@ -43,7 +44,8 @@ def indented_sheet(*cells):
     ],
 )
 def test_files_as_people_keep_them(name, expected, caplog):
-    assert shape(taxonomy := read_taxonomy(CASES / name)) == expected
+    taxonomy = read_taxonomy(CASES / name)
+    assert shape(taxonomy) == expected
     assert not warnings_in(caplog)
     facts = json.loads(succeed("inspect", "--taxonomy", CASES / name, "--json").stdout)
     assert (facts["labels"], facts["documents"]) == (len(taxonomy), 0)

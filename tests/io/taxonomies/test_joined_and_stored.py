@@ -78,7 +78,8 @@ def test_a_list_is_files_or_labels(files, tmp_path, monkeypatch):
 
 
 def test_a_run_keeps_the_joined_taxonomy_and_opens_without_its_files(files, tmp_path):
-    data, flags = write_jsonl(tmp_path / "a.jsonl", shop_rows(20)), [f"--taxonomy={file}" for file in files]
+    data = write_jsonl(tmp_path / "a.jsonl", shop_rows(20))
+    flags = [f"--taxonomy={file}" for file in files]
     succeed("train", data, *flags, *QUICK, "--out", tmp_path / "run")
     assert json.loads(succeed("evaluate", tmp_path / "run", "--json").stdout)["micro_f1"] > 0
     for file in files:

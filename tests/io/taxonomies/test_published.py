@@ -35,7 +35,8 @@ def test_a_published_taxonomy_loads_with_no_flags(real_data, name, labels, depth
 
 def test_naics_codes_give_the_corpus_tree_and_cover_its_index(real_data):
     sheet = real_data / "formats" / "2022_NAICS_Descriptions.xlsx"
-    found, known = read_taxonomy(sheet), read_taxonomy(real_data / "naics" / "taxonomy.tsv")
+    found = read_taxonomy(sheet)
+    known = read_taxonomy(real_data / "naics" / "taxonomy.tsv")
     assert set(found.edges) == set(known.edges)
     assert dict(zip(found.labels, found.names, strict=True)) == dict(zip(known.labels, known.names, strict=True))
     index = real_data / "formats" / "2022_NAICS_Index_File.xlsx"

@@ -57,9 +57,11 @@ class Evidence(NamedTuple):
 
     def key_columns(self) -> list[int]:
         """List the columns that may hold the ids: by flags, else by their titles, else by their cells."""
-        named = list(self.flat.id) if self.flagged.id else roles.titled_ids(self.grid, self.flagged)
-        if named:
-            return named
+        if self.flagged.id:
+            return list(self.flat.id)
+        titled = roles.titled_ids(self.grid, self.flagged)
+        if titled:
+            return titled
         return roles.key_columns(self.grid, Layout(name=self.flat.name))[:3]
 
 
@@ -297,7 +299,7 @@ def _likeliest_label_grid(grid: Grid) -> Candidate:
     firsts = [cells[0] for cells in rows if cells[0]]
     firsts_repeat = len(set(firsts)) < len(firsts)
     # In a list of edges, parents turn up as children in other rows. In paths that is only a coincidence.
-    children = set()
+    children: set[str] = set()
     for first, *others in rows:
         children.update(cell for cell in others if cell != first)
     chained = sum(first in children or first.casefold() in ROOT_WORDS for first in set(firsts))

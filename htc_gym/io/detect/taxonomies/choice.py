@@ -210,7 +210,9 @@ def _roles_to_flag(grid: Grid, layout: Layout, fixed: Roles, flagged: Roles) -> 
 def _in_words(draft: Draft, layout: Layout) -> str:
     """Describe a reading by its kind, its size and an example, which is the last label that has a parent."""
     links = [(parent, child) for parent, child in draft.edges if parent]
-    parent, child = links[-1] if links else draft.edges[-1]
+    if not links:
+        links = draft.edges
+    parent, child = links[-1]
     names = [draft.names.get(label) or label for label in (child, parent) if label]
     example = " under ".join(repr(name[:30]) for name in names)
     return f"{_KIND_IN_WORDS[layout.kind]}: {len(draft.labels()):,} labels, such as {example}"

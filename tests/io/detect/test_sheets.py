@@ -186,7 +186,8 @@ def test_labels_that_are_mostly_syntax_need_a_taxonomy_to_vouch_for_them(tmp_pat
 
 def test_stray_quotation_marks_do_not_swallow_rows(tmp_path):
     rows = [f"thing {number},{top}" for number, (_, top, _) in enumerate(ROWS)]
-    rows[2], rows[6] = '"' + rows[2], rows[6].replace(",", '",')
+    rows[2] = '"' + rows[2]
+    rows[6] = rows[6].replace(",", '",')
     with pytest.raises(InputError, match="line 4: a stray quotation mark seems to make one cell of 5 rows"):
         labelled(tmp_path, "a.csv", "\n".join(["text,label", *rows]))
     assert len(labelled(tmp_path, "a.tsv", "\n".join(["text,label", *rows]).replace(",", "\t"))) == 12
