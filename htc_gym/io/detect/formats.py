@@ -40,7 +40,8 @@ def detect_format(text: str, request: Request) -> Format:
         return "lyrl2004"
     if re.match(r"\s*+(?:%.*+\s++)*+@relation\s", text, re.IGNORECASE):
         return "arff"
-    if 2 * sum(bool(FASTTEXT_LABEL.search(line)) for line in lines) >= len(lines):
+    fasttext_lines = sum(bool(FASTTEXT_LABEL.search(line)) for line in lines)
+    if 2 * fasttext_lines >= len(lines):
         return "fasttext"
     if _is_svmlight(lines):
         return "svmlight"
@@ -48,7 +49,10 @@ def detect_format(text: str, request: Request) -> Format:
         return "annif"
     if _has_header(lines, request):
         return "csv"
-    return _format_with_tabs(lines, request)
+    kind = _format_with_tabs(lines, request)
+    if kind == "lines" and request.labelled and fasttext_lines:
+        return "fasttext"  # Most of its lines are not labelled yet, but no other format would give any labels.
+    return kind
 
 
 def is_annif(lines: list[str]) -> bool:

@@ -393,3 +393,10 @@ def test_predict_gives_every_text_or_offers_flags_that_do(tmp_path, endings, oth
 
     # The unknown title of a lone column cannot be told from a text.
     assert {tuple(texts), (title, *texts) if not others else ()} & set(map(tuple, readings()))
+
+
+def test_a_fasttext_file_is_recognised_when_most_lines_are_not_labelled_yet(tmp_path):
+    unlabelled = [f"some text {number}" for number in range(4)]
+    lines = ["__label__Shoes red boots", "__label__Bags a satchel", "__label__Hats a cap", *unlabelled]
+    expected = {"red boots": ["Shoes"], "a satchel": ["Bags"], "a cap": ["Hats"]} | dict.fromkeys(unlabelled)
+    assert labelled(tmp_path, "a.txt", "\n".join(lines)) == expected
