@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from htc_gym.review.audit import Audit as Audit
     from htc_gym.review.questions import Review as Review
 
-# These are imported on first use. Predicting needs this package, but not the scikit-learn that an audit loads.
+# These are imported on first use. A review's questions do not need the scikit-learn that an audit loads.
 _LAZY = {"Audit": "review.audit", "CannotPromise": "model.promises", "Review": "review.questions"}
 __all__ = [*_LAZY]
 

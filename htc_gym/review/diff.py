@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from htc_gym.corpus import Documents
 from htc_gym.model.model import Model
 
-_EXAMPLES_A_LABEL = 3
+_EXAMPLES_PER_LABEL = 3
 _SHOWN_CHARACTERS = 200
 
 
-class _Change(NamedTuple):
+class _BothPredictions(NamedTuple):
     """One document's labels and their scores under each model, all by the new model's ids."""
 
     id: str
@@ -29,9 +29,25 @@ class _Change(NamedTuple):
         return [label for label in self.old if label not in self.new]
 
     @property
-    def sureness(self) -> float:
+    def is_changed(self) -> bool:
+        return self.old.keys() != self.new.keys()
+
+    @property
+    def confidence(self) -> float:
         """The highest score of a label that only one model gives. A label at the threshold may flip by chance."""
-        return max([*map(self.new.__getitem__, self.gained), *map(self.old.__getitem__, self.lost)])
+        gained_scores = [self.new[label] for label in self.gained]
+        lost_scores = [self.old[label] for label in self.lost]
+        return max(gained_scores + lost_scores)
+
+    def as_example(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "text": self.text,
+            "old": list(self.old),
+            "new": list(self.new),
+            "gained": self.gained,
+            "lost": self.lost,
+        }
 
 
 def diff_models(old: Model, new: Model, documents: Documents | Iterable[Documents], examples: int = 10) -> dict:
@@ -60,33 +76,21 @@ def diff_models(old: Model, new: Model, documents: Documents | Iterable[Document
         InputError: If either model reads texts and the documents are vectors, or the other way round.
     """
     renamed = _renamed_between(old, new)
+    batches = [documents] if isinstance(documents, Documents) else documents
     tally = _Tally()
-    changes = (
-        change
-        for batch in ([documents] if isinstance(documents, Documents) else documents)
-        for change in tally.count(_predict_with_both(old, new, batch, renamed))
-    )
+    changed = tally.count(_predict_with_both(old, new, batches, renamed))
     # At least one is asked for, since `nlargest` would otherwise leave the documents unread.
-    surest = heapq.nlargest(max(examples, 1), changes, key=lambda change: change.sureness)[:examples]
-    names = {
-        renamed.get(label, label): name for label, name in zip(old.taxonomy.labels, old.taxonomy.names, strict=True)
-    }
-    names |= dict(zip(new.taxonomy.labels, new.taxonomy.names, strict=True))
+    surest = heapq.nlargest(max(examples, 1), changed, key=lambda document: document.confidence)
+
+    names = {}
+    for label, name in zip(old.taxonomy.labels, old.taxonomy.names, strict=True):
+        names[renamed.get(label, label)] = name
+    names.update(zip(new.taxonomy.labels, new.taxonomy.names, strict=True))
     return {
         "documents": tally.documents,
         "changed": tally.changed,
         "labels": tally.by_label(names),
-        "examples": [
-            {
-                "id": one.id,
-                "text": one.text,
-                "old": [*one.old],
-                "new": [*one.new],
-                "gained": one.gained,
-                "lost": one.lost,
-            }
-            for one in surest
-        ],
+        "examples": [document.as_example() for document in surest[:examples]],
         "renamed": renamed,
     }
 
@@ -95,67 +99,90 @@ class _Tally:
     """Counts documents by label, so that a file of any length takes little memory."""
 
     def __init__(self) -> None:
-        self.documents = self.changed = 0
+        self.documents = 0
+        self.changed = 0
         self._before = Counter[str]()
-        self._moves = {"gained": Counter[str](), "lost": Counter[str]()}
+        self._gained = Counter[str]()
+        self._lost = Counter[str]()
         self._examples: dict[str, list[dict[str, Any]]] = defaultdict(list)
 
-    def count(self, documents: Iterable[_Change]) -> Iterator[_Change]:
+    def count(self, documents: Iterable[_BothPredictions]) -> Iterator[_BothPredictions]:
         """Count every document, and yield those that change."""
         for document in documents:
             self.documents += 1
             self._before.update(document.old.keys())
-            if document.old.keys() == document.new.keys():
-                continue
-            self.changed += 1
-            for kind, labels in (("gained", document.gained), ("lost", document.lost)):
-                self._moves[kind].update(labels)
-                for label in labels:
-                    if self._moves[kind][label] <= _EXAMPLES_A_LABEL:
-                        self._examples[label].append({"id": document.id, "text": document.text, "change": kind})
-            yield document
+            if document.is_changed:
+                self.changed += 1
+                self._count_change(document, "gained", document.gained, self._gained)
+                self._count_change(document, "lost", document.lost, self._lost)
+                yield document
+
+    def _count_change(self, document: _BothPredictions, change: str, labels: list[str], counts: Counter[str]) -> None:
+        for label in labels:
+            counts[label] += 1
+            if counts[label] <= _EXAMPLES_PER_LABEL:
+                self._examples[label].append({"id": document.id, "text": document.text, "change": change})
 
     def by_label(self, names: dict[str, str]) -> list[dict[str, Any]]:
-        gained, lost = self._moves["gained"], self._moves["lost"]
+        """Return a row for each label that gained or lost a document, the most changed first."""
         return [
             {
                 "label": label,
                 "name": names[label],
                 "before": self._before[label],
-                "after": self._before[label] + gained[label] - lost[label],
-                "gained": gained[label],
-                "lost": lost[label],
+                "after": self._before[label] + self._gained[label] - self._lost[label],
+                "gained": self._gained[label],
+                "lost": self._lost[label],
                 "examples": self._examples[label],
             }
-            for label, _ in (gained + lost).most_common()
+            for label, _ in (self._gained + self._lost).most_common()
         ]
 
 
-def _predict_with_both(old: Model, new: Model, documents: Documents, renamed: dict[str, str]) -> Iterator[_Change]:
-    if not len(documents):
-        return
-    texts = [None] * len(documents) if documents.texts is None else map(_shortened, documents.full_texts())
-    for name, text, before, after in zip(
-        documents.ids, texts, old.predict(documents), new.predict(documents), strict=True
-    ):
-        old_scores = {renamed.get(label, label): score for label, score in before["scores"].items()}
-        yield _Change(str(name), text, old_scores, after["scores"])
+def _predict_with_both(
+    old: Model, new: Model, batches: Iterable[Documents], renamed: dict[str, str]
+) -> Iterator[_BothPredictions]:
+    for batch in batches:
+        if not len(batch):
+            continue
+        rows = zip(batch.ids, _shown_texts(batch), old.predict(batch), new.predict(batch), strict=True)
+        for document_id, text, before, after in rows:
+            old_scores = {renamed.get(label, label): score for label, score in before["scores"].items()}
+            yield _BothPredictions(str(document_id), text, old_scores, after["scores"])
+
+
+def _shown_texts(documents: Documents) -> Iterable[str | None]:
+    """Return the start of each document's text, or None for each if they are vectors."""
+    if documents.texts is None:
+        return [None] * len(documents)
+    return map(_shortened, documents.full_texts())
 
 
 def _shortened(text: str) -> str:
-    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[: _SHOWN_CHARACTERS - 3]}..."
+    if len(text) <= _SHOWN_CHARACTERS:
+        return text
+    return f"{text[: _SHOWN_CHARACTERS - 3]}..."
 
 
 def _renamed_between(old: Model, new: Model) -> dict[str, str]:
-    """The ids in `new` of the labels of `old` that an update renamed, whichever of the two was made from the other."""
-    forward, backward = (model.results.update.renamed if model.results.update else {} for model in (new, old))
+    """Return the ids in `new` of the labels of `old` that an update renamed, whichever was made from the other."""
+    forward = _renamed_by_last_update(new)
+    backward = _renamed_by_last_update(old)
     if forward == backward:  # Both come after the same renaming.
         return {}
-    undone = {after: before for before, after in backward.items()}
+    pairs = {}
     # The renaming may have happened before both models, and then `new` does not know the earlier ids either.
-    pairs = (undone if all(label in new.taxonomy.index for label in backward) else {}) | forward
-    return {
-        before: after
-        for before, after in pairs.items()
-        if before != after and before in old.taxonomy.index and after in new.taxonomy.index
-    }
+    if all(label in new.taxonomy.index for label in backward):
+        pairs = {after: before for before, after in backward.items()}
+    pairs.update(forward)
+
+    renamed = {}
+    for before, after in pairs.items():
+        if before != after and before in old.taxonomy.index and after in new.taxonomy.index:
+            renamed[before] = after
+    return renamed
+
+
+def _renamed_by_last_update(model: Model) -> dict[str, str]:
+    update = model.results.update
+    return {} if update is None else update.renamed

@@ -16,8 +16,10 @@ from htc_gym.model.scope import are_blank
 from htc_gym.training.feedback import check_reply
 from htc_gym.utils.errors import InputError
 
-_CODES = {True: 1, False: -1, None: DONT_KNOW}
-_ENCODED_AT_ONCE = 512
+_YES = 1
+_NO = -1
+_CODES = {True: _YES, False: _NO, None: DONT_KNOW}
+_BATCH_SIZE = 512
 
 
 class Review:
@@ -28,7 +30,7 @@ class Review:
     Args:
         agent: What chooses the questions and the labels.
         features: The document's one row from the agent's encoder.
-        terms: The cost, the budget and the chance of a wrong answer.
+        terms: The cost, the budget and the probability of a wrong answer.
         settled: What `update` was told of this document, if anything. For each label it is 1, -1, or 0 if open.
 
     Example:
@@ -42,23 +44,22 @@ class Review:
     """
 
     def __init__(self, agent: Agent, features: Features, terms: AskConfig, settled: np.ndarray | None = None) -> None:
-        self._agent, self._features, self._terms, self._taxonomy = agent, features, terms, agent.encoder.taxonomy
-        self._answers: dict[int, bool | None] = {}
-        self._next: int | None = None
+        self._agent = agent
+        self._features = features
+        self._terms = terms
         self._settled = settled
+        self._taxonomy = agent.encoder.taxonomy
+        self._answers: dict[int, bool | None] = {}
+        self._next_label: int | None = None  # None until a question is chosen for the present answers
 
     @property
     def question(self) -> str | None:
         """The id of the label to ask about now, or None if no question is worth its cost or the budget is spent."""
-        if self._next is None:
-            self._next = NO_QUESTION
-            answers, terms = self._as_array(), self._terms
-            if len(self._answers) < terms.budget and not answers.all():
-                # What was settled before this review costs none of its budget.
-                free = np.count_nonzero(answers) - len(self._answers)
-                terms = terms.model_copy(update={"budget": terms.budget + free})
-                self._next = int(self._agent.choose_questions(self._features, answers, terms)[0])
-        return None if self._next == NO_QUESTION else self._taxonomy.labels[self._next]
+        if self._next_label is None:
+            self._next_label = self._choose_question()
+        if self._next_label == NO_QUESTION:
+            return None
+        return self._taxonomy.labels[self._next_label]
 
     @property
     def answers(self) -> dict[str, bool | None]:
@@ -77,17 +78,13 @@ class Review:
         Unless the reviewer is expected to err, the answers overrule the model and its limits: a label that was
         confirmed is here, and one that was denied is not, nor is anything below it. A yes outweighs a no above it.
         """
-        answers, taxonomy = self._as_array(), self._taxonomy
+        answers = self._as_array()
         logits = self._agent.decide_after(self._features, answers, self._terms).logits
-        scores = dict(
-            zip(logits.indices.tolist(), special.expit(logits.data.astype(float)).round(4).tolist(), strict=True)
-        )
+        probabilities = special.expit(logits.data.astype(float)).round(4)
+        scores = dict(zip(logits.indices.tolist(), probabilities.tolist(), strict=True))
         if not self._terms.error:
-            confirmed = taxonomy.close(answers == 1)
-            denied = taxonomy.lineage[logits.indices] @ ((answers[0] == -1) & ~confirmed.toarray()[0])
-            scores = {label: score for (label, score), out in zip(scores.items(), denied, strict=True) if not out}
-            scores |= dict.fromkeys(confirmed.indices.tolist(), 1.0)
-        return {taxonomy.labels[label]: scores[label] for label in sorted(scores)}
+            scores = self._overruled(scores, answers)
+        return {self._taxonomy.labels[label]: scores[label] for label in sorted(scores)}
 
     def answer(self, reply: bool | None, label: str | None = None) -> None:
         """Take an answer. It counts against the budget, and replaces any earlier one about the same label.
@@ -100,40 +97,67 @@ class Review:
             InputError: If `reply` is something else, the label is unknown, or there is no question to answer.
         """
         check_reply(reply)
-        if (label := self.question if label is None else label) is None:
+        if label is None:
+            label = self.question
+        if label is None:
             raise InputError("this review has no question left. Name the label that the answer is about")
-        self._answers.pop(position := self._taxonomy.find(label), None)
-        self._answers[position], self._next = None if reply is None else bool(reply), None
+        position = self._taxonomy.find(label)
+        self._answers.pop(position, None)  # So that the new answer comes last
+        self._answers[position] = None if reply is None else bool(reply)
+        self._next_label = None
 
     def undo(self) -> None:
         """Take back the last answer, if there is one."""
         if self._answers:
             self._answers.popitem()
-            self._next = None
+            self._next_label = None
+
+    def _choose_question(self) -> int:
+        """Return the label to ask about, or `NO_QUESTION`."""
+        answers = self._as_array()
+        if len(self._answers) >= self._terms.budget or answers.all():
+            return NO_QUESTION
+        # What was settled before this review costs none of its budget.
+        free_answers = np.count_nonzero(answers) - len(self._answers)
+        terms = self._terms.model_copy(update={"budget": self._terms.budget + free_answers})
+        return int(self._agent.choose_questions(self._features, answers, terms)[0])
+
+    def _overruled(self, scores: dict[int, float], answers: np.ndarray) -> dict[int, float]:
+        """Return the scores without the denied labels and their descendants, and with 1 for the confirmed ones."""
+        confirmed = self._taxonomy.close(answers == _YES)
+        is_denied = (answers[0] == _NO) & ~confirmed.toarray()[0]
+        is_ruled_out = self._taxonomy.lineage @ is_denied
+        kept = {label: score for label, score in scores.items() if not is_ruled_out[label]}
+        return kept | dict.fromkeys(confirmed.indices.tolist(), 1.0)
 
     def _as_array(self) -> np.ndarray:
+        """Return the int8 `(1, L)` codes of the answers and of what was settled before, with 0 for an open label."""
         answers = np.zeros((1, len(self._taxonomy)), np.int8)
         if self._settled is not None:
             answers[0] = self._settled
             # A new no overrules an old yes below it.
-            denied = np.isin(
-                np.arange(len(self._settled)), [at for at, reply in self._answers.items() if reply is False]
-            )
-            answers[0, (self._taxonomy.lineage @ denied) & (self._settled == 1)] = 0
-        answers[0, list(self._answers)] = [_CODES[reply] for reply in self._answers.values()]
+            is_denied = np.zeros(len(self._taxonomy), bool)
+            for label, reply in self._answers.items():
+                is_denied[label] = reply is False
+            is_ruled_out = self._taxonomy.lineage @ is_denied
+            answers[0, is_ruled_out & (self._settled == _YES)] = 0
+        for label, reply in self._answers.items():
+            answers[0, label] = _CODES[reply]
         return answers
 
 
 def start_reviews(model: Model, documents: Documents, terms: AskConfig) -> Iterator[Review]:
     """Yield a new review for each document."""
     agent = model.interviewers.for_error(terms.error)
-    for rows in documents.batch_rows(_ENCODED_AT_ONCE):
-        features: Any = agent.encoder.transform(part := documents.take(rows))
-        corrected = dict(zip(*model.corrections.find(part), strict=True))
-        for row, is_blank in enumerate(are_blank(part)):
+    for rows in documents.batch_rows(_BATCH_SIZE):
+        batch = documents.take(rows)
+        features: Any = agent.encoder.transform(batch)
+        corrected_rows, positions = model.corrections.find(batch)
+        correction_of_row = dict(zip(corrected_rows, positions, strict=True))
+        for row, is_blank in enumerate(are_blank(batch)):
             settled = None
-            if row in corrected:
-                settled = model.corrections.verdicts(corrected[row], model.taxonomy)
+            if row in correction_of_row:
+                settled = model.corrections.verdicts(correction_of_row[row], model.taxonomy)
             elif is_blank:
-                settled = np.full(len(model.taxonomy), _CODES[False], np.int8)
+                settled = np.full(len(model.taxonomy), _NO, np.int8)
             yield Review(agent, features[row : row + 1], terms, settled)

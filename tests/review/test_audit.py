@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import sparse, special
 
-from htc_gym.review.confusion import confused_pairs
+from htc_gym.review.audit import confused_pairs
 from htc_gym.review.doubt import settle_copies
 from htc_gym.taxonomy import Taxonomy, indicator
 from tests.helpers import SHOP, refuse, shop_rows, succeed, with_ancestors, write_corpus, write_jsonl

@@ -9,10 +9,9 @@ from scipy import sparse
 
 from htc_gym.model.corrections import Corrections
 from htc_gym.model.model import Model
-from htc_gym.review import pick, selection
-from htc_gym.review.likeness import unit_vectors
-from htc_gym.review.pick import pick_documents
-from htc_gym.review.selection import Balance, Candidates, Coverage, NewLabels, choose, choose_batch
+from htc_gym.review import pick
+from htc_gym.review.pick import Balance, Candidates, Coverage, NewLabels, choose_batch, choose_greedily, pick_documents
+from htc_gym.review.shared import unit_vectors
 from htc_gym.taxonomy import indicator
 from htc_gym.utils.errors import InputError
 from tests.helpers import SHOP, refuse, run, shop_rows, succeed, texts, write_corpus, write_jsonl
@@ -60,7 +59,7 @@ def test_a_corrected_document_is_passed_over(folder):
 
 @pytest.mark.parametrize("part", [1000, 40])
 def test_each_unfamiliar_kind_is_picked_once_before_familiar_documents(folder, monkeypatch, part):
-    monkeypatch.setattr(selection, "_PART", part)
+    monkeypatch.setattr(pick, "_PART_SIZE", part)
     kinds = ["gas burners with a valve", "woollen socks in pairs", "head torch and batteries"]
     pool = FAMILIAR + [f"{kind} {number}" for kind in kinds for number in range(6)]
     rows = pick_documents(Model.load(folder), texts(pool), 3).rows
@@ -93,21 +92,21 @@ def test_of_two_lone_documents_the_one_with_a_new_label_or_more_doubt_is_picked(
 def test_gains_that_are_kept_up_to_date_equal_those_computed_anew():
     rng, vectors = np.random.default_rng(0), unit_vectors(texts(FAMILIAR[:25]))
     probabilities, covered = rng.random((25, 4)), rng.random(25).astype(np.float32) / 2
-    cosines, lacking = (vectors @ vectors.T).toarray(), rng.normal(size=vectors.shape[1]) / 10
+    cosines, shortfall = (vectors @ vectors.T).toarray(), rng.normal(size=vectors.shape[1]) / 10
     weights = rng.random(25)
-    worths = [
+    criteria = [
         Coverage(vectors, covered, weights),
-        Balance(vectors, lacking),
+        Balance(vectors, shortfall),
         NewLabels(sparse.csr_array(probabilities), np.ones(4)),
     ]
-    chosen = choose(np.zeros(25), [(1.0, worth) for worth in worths], 5)
+    chosen = choose_greedily(np.zeros(25), [(1.0, criterion) for criterion in criteria], 5)
     expected = [
         (cosines - np.maximum(covered, cosines[chosen].max(0))).clip(min=0) @ weights,
-        vectors @ lacking + 6 * cosines.mean(1) - cosines[chosen].sum(0),
+        vectors @ shortfall + 6 * cosines.mean(1) - cosines[chosen].sum(0),
         probabilities @ (1 - probabilities[chosen]).prod(0),
     ]
     assert len(set(chosen)) == 5
-    assert np.array([worth.gains for worth in worths]) == pytest.approx(np.array(expected), abs=1e-4)
+    assert np.array([criterion.gains for criterion in criteria]) == pytest.approx(np.array(expected), abs=1e-4)
 
 
 @pytest.mark.parametrize("name", ["flat-evidence", "evidence-siblings", "evidence-model", "svm", "flat-han"])
