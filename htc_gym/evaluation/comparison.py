@@ -1,6 +1,8 @@
-"""Agents by encoders by seeds on one split, each set against the best baseline."""
+"""Training agents by encoders by seeds on one split, and comparing each method with the best baseline."""
 
+import itertools
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -8,17 +10,77 @@ import numpy as np
 
 from htc_gym.config.layering import anchor_paths, merge, read_settings
 from htc_gym.envs.task import Task
-from htc_gym.evaluation import bootstrap
+from htc_gym.evaluation.bootstrap import gain_intervals, resampled_scores
 from htc_gym.evaluation.breakdown import break_down
 from htc_gym.evaluation.pages import comparison_page
-from htc_gym.evaluation.tables import as_latex, as_markdown
-from htc_gym.evaluation.trials import Trial, run_trials, summarise, write_results
+from htc_gym.evaluation.tables import as_latex, as_markdown, table_cells
+from htc_gym.evaluation.trials import Point, run_trials, summarise, write_results
 from htc_gym.io.output import write_output
 from htc_gym.model.model import Model
 from htc_gym.utils.errors import InputError
 
 # The data and its split, which every method must share.
-_SHARED = ("data", "dataset", "data_options", "taxonomy", "split_seed")
+_DATA_SETTINGS = ("data", "dataset", "data_options", "taxonomy", "split_seed")
+
+
+@dataclass
+class _Method:
+    """An agent on an encoder, with a run for each seed."""
+
+    agent: str
+    encoder: str
+    is_baseline: bool
+    reads_gold: bool
+    runs: list[dict[str, Any]] = field(default_factory=list)
+    resampled: list[np.ndarray] = field(default_factory=list)  # The `resampled_scores` of each run
+
+    def add_run(self, model: Model, folder: Path) -> None:
+        """Score a run on the test split."""
+        config = model.config
+        task = Task(config)
+        # Only a slow encoder's features are in the cache. Fitting the others again would take longer than encoding.
+        features = task.features("test") if task.encoder.cached else None
+        outcome = model.predict_with_gold(task.corpus.test, features, ask=config.ask)
+        tally = model.new_tally()
+        tally.add(outcome.predicted, outcome.gold, outcome.questions.sum())
+        figures = break_down(outcome, task.gold("train").sum(axis=0), config.ordered)
+        self.runs.append(
+            {
+                "run": folder.name,
+                "seed": config.seed,
+                "dev": model.results.dev,
+                "test": model.results.test | figures["scores"] | tally.scores(),
+                "seconds": model.results.training_seconds,
+                "bytes": sum(file.stat().st_size for file in folder.iterdir() if file.is_file()),
+                "levels": [group["macro_f1"] for group in figures["levels"]],
+                "popularity_thirds": [group["macro_f1"] for group in figures["popularity_thirds"]],
+            }
+        )
+        question_cost = config.ask.cost if config.ask else 0
+        self.resampled.append(resampled_scores(outcome.predicted, outcome.gold, outcome.questions * question_cost))
+
+    def summary(self) -> dict[str, Any]:
+        """Return its runs and their means as JSON values."""
+        summary: dict[str, Any] = {
+            "agent": self.agent,
+            "encoder": self.encoder,
+            "runs": self.runs,
+            "is_baseline": self.is_baseline,
+            "reads_gold": self.reads_gold,
+        }
+        for split in ("dev", "test"):
+            summary[split] = summarise([run[split] for run in self.runs])
+        for key in ("seconds", "bytes", "levels", "popularity_thirds"):
+            summary[key] = np.mean([run[key] for run in self.runs], axis=0).tolist()
+        return summary
+
+    def dev_score(self) -> float:
+        """Return the mean return on dev, which is Samples-F1 where no questions are asked."""
+        mean = summarise([run["dev"] for run in self.runs])["mean"]
+        return mean.get("return", mean["samples_f1"])
+
+    def mean_resampled(self) -> np.ndarray:
+        return np.mean(self.resampled, axis=0)
 
 
 def compare(
@@ -31,88 +93,88 @@ def compare(
 ) -> dict[str, Any]:
     """Train what `out` still lacks, and write results.json, results.md, results.tex and report.html there.
 
-    An agent may be a recipe's file. With no encoders, each agent takes its own. The caller holds the lock of `out`.
-    `inputs` are the files that the settings came from.
+    Args:
+        agents: Each is an agent's name or a recipe's file.
+        encoders: With none, each agent takes its own.
+        seeds: How many runs each method gets.
+        out: A folder whose lock the caller holds.
+        inputs: The files that the settings came from.
     """
     if settings.get("refit") and settings["refit"] != "dev":
         raise InputError("a refitted model has seen the test split, so it cannot be compared on it")
-    first, trials = settings.get("seed", 0), []
-    for seed in range(first, first + seeds):
-        for agent in dict.fromkeys(agents):
-            for encoder in dict.fromkeys(encoders) or [None]:
-                point = {"agent": agent, "seed": seed} | ({"encoder": encoder} if encoder else {})
-                trials.append((point, _settings(settings, point)))
-
-    methods: dict[tuple[str, str], dict[str, Any]] = {}
-    failures = []
-    recipes = [Path(agent) for agent in agents if agent.lower().endswith(".toml")]
+    first_seed = settings.get("seed", 0)
+    points = _points(agents, encoders, range(first_seed, first_seed + seeds))
+    trials = [(point, _trial_settings(settings, point)) for point in points]
+    recipes = [Path(agent) for agent in agents if _is_recipe(agent)]
     outputs = [out / name for name in ("results.json", "results.md", "results.tex", "report.html")]
+
+    methods: dict[tuple[str, str], _Method] = {}
+    failures = []
     for trial in run_trials(trials, outputs, [*inputs, *recipes], ["dev", "test"]):
         if trial.model is None:
             failures.append(trial.point | {"error": trial.error})
         else:
-            _add(methods, trial, trial.model, out)
-        write_results(results := _results(list(methods.values()), failures), out / "results.json")
+            key = (trial.point["agent"], trial.model.config.encoder)
+            if key not in methods:
+                methods[key] = _new_method(trial.point["agent"], trial.model)
+            methods[key].add_run(trial.model, out / trial.run)
+        results = _results(list(methods.values()), failures)
+        write_results(results, out / "results.json")
+
     write_output(out / "results.md", as_markdown(results).encode())
     write_output(out / "results.tex", as_latex(results).encode())
-    write_output(out / "report.html", comparison_page(results, out).encode())
+    write_output(out / "report.html", comparison_page(results, table_cells(results), out).encode())
     return results
 
 
-def _settings(common: Mapping[str, Any], point: dict[str, Any]) -> dict[str, Any]:
-    if not point["agent"].lower().endswith(".toml"):
+def _is_recipe(agent: str) -> bool:
+    return agent.lower().endswith(".toml")
+
+
+def _points(agents: Sequence[str], encoders: Sequence[str], seeds: range) -> list[Point]:
+    """Return each combination once. Seeds change slowest."""
+    if not encoders:
+        encoders = [""]
+    points = []
+    for seed, agent, encoder in itertools.product(seeds, dict.fromkeys(agents), dict.fromkeys(encoders)):
+        point: Point = {"agent": agent, "seed": seed}
+        if encoder:
+            point["encoder"] = encoder
+        points.append(point)
+    return points
+
+
+def _trial_settings(common: Mapping[str, Any], point: Point) -> dict[str, Any]:
+    agent = point["agent"]
+    if not _is_recipe(agent):
         return merge(common, anchor_paths(point, Path()))
-    recipe = read_settings(Path(point["agent"]))
-    if own := [key for key in _SHARED if key in recipe]:
-        raise InputError(f"{point['agent']} sets {own[0]}, but every method must have the same data")
-    return merge(recipe, common, anchor_paths({key: point[key] for key in point if key != "agent"}, Path()))
+    recipe = read_settings(Path(agent))
+    for key in _DATA_SETTINGS:
+        if key in recipe:
+            raise InputError(f"{agent} sets {key}, but every method must have the same data")
+    without_agent = {key: value for key, value in point.items() if key != "agent"}
+    return merge(recipe, common, anchor_paths(without_agent, Path()))
 
 
-def _add(methods: dict[tuple[str, str], dict[str, Any]], trial: Trial, model: Model, out: Path) -> None:
-    config, name = model.agent.config, trial.point["agent"]
-    task = Task(config)
-    # Only a slow encoder's features are in the cache. Fitting the others again would take longer than encoding.
-    features = task.features("test") if task.encoder.cached else None
-    outcome = model.predict_with_gold(task.corpus.test, features, ask=config.ask)
-    tally = model.new_tally()
-    tally.add(outcome.predicted, outcome.gold, outcome.questions.sum())
-    spent = outcome.questions * (config.ask.cost if config.ask else 0)
-    found = break_down(outcome, task.gold("train").sum(axis=0), config.ordered)
-    name = Path(name).stem if name.lower().endswith(".toml") else name
-    method: dict[str, Any] = {"agent": name, "encoder": config.encoder, "runs": []}
-    method |= {"is_baseline": model.agent.is_baseline, "reads_gold": model.agent.reads_gold}
-    methods.setdefault((trial.point["agent"], config.encoder), method)["runs"].append(
-        {
-            "run": trial.run,
-            "seed": config.seed,
-            "dev": model.results.dev,
-            "test": model.results.test | found["scores"] | tally.scores(),
-            "seconds": model.results.training_seconds,
-            "bytes": sum(file.stat().st_size for file in (out / trial.run).iterdir() if file.is_file()),
-            "levels": [group["macro_f1"] for group in found["levels"]],
-            "popularity_thirds": [group["macro_f1"] for group in found["popularity_thirds"]],
-            "resampled": bootstrap.resampled_scores(outcome.predicted, outcome.gold, spent),
-        }
-    )
+def _new_method(agent: str, model: Model) -> _Method:
+    name = Path(agent).stem if _is_recipe(agent) else agent
+    return _Method(name, model.config.encoder, model.agent.is_baseline, model.agent.reads_gold)
 
 
-def _results(methods: list[dict[str, Any]], failures: list[dict[str, Any]]) -> dict[str, Any]:
-    def mean(method: dict[str, Any], key: str) -> Any:
-        return np.mean([run[key] for run in method["runs"]], axis=0)
-
-    rows: list[dict[str, Any]] = [
-        method
-        | {split: summarise([run[split] for run in method["runs"]]) for split in ("dev", "test")}
-        | {key: mean(method, key).tolist() for key in ("seconds", "bytes", "levels", "popularity_thirds")}
-        | {"runs": [{key: value for key, value in run.items() if key != "resampled"} for run in method["runs"]]}
-        for method in methods
-    ]
+def _results(methods: list[_Method], failures: list[dict[str, Any]]) -> dict[str, Any]:
+    """Return what results.json holds. Each method but the reference gets the intervals of its gains over that."""
     # The reference is the best baseline, or else the best agent. It is chosen on dev, since choosing on test flatters.
-    rivals = [at for at, row in enumerate(rows) if not row["reads_gold"]]
-    on_dev = [row["dev"]["mean"].get("return", row["dev"]["mean"]["samples_f1"]) for row in rows]
-    best = max(rivals, key=lambda at: (rows[at]["is_baseline"], on_dev[at]), default=None)
-    for at, row in enumerate(rows):
-        if best is not None and at != best:
-            row["interval"] = bootstrap.interval(mean(methods[at], "resampled"), mean(methods[best], "resampled"))
-    reference = None if best is None else {key: rows[best][key] for key in ("agent", "encoder")}
-    return {"reference": reference, "methods": rows, "failures": failures}
+    eligible = [method for method in methods if not method.reads_gold]
+    reference = max(eligible, key=lambda method: (method.is_baseline, method.dev_score()), default=None)
+
+    summaries = []
+    for method in methods:
+        summary = method.summary()
+        if reference is not None and method is not reference:
+            summary["interval"] = gain_intervals(method.mean_resampled(), reference.mean_resampled())
+        summaries.append(summary)
+
+    reference_names = None
+    if reference is not None:
+        reference_names = {"agent": reference.agent, "encoder": reference.encoder}
+    return {"reference": reference_names, "methods": summaries, "failures": failures}

@@ -68,27 +68,37 @@ class PolicyScorer:
         self._env = episode_batch(Task.of(settings), split, NUMPY)
 
     def __call__(self, policy: BatchPolicy, seed: int = 0) -> dict[str, float]:
+        scores = score_episodes(self._env, lambda document_rows: self._play(policy, document_rows, seed))
+        # Each value comes as a mean over the episodes, and this one is wanted as a count.
+        scores["illegal_actions"] = round(scores["illegal_actions"] * len(self._env.documents))
+        return scores
+
+    def _play(self, policy: BatchPolicy, document_rows: Array, seed: int) -> tuple[sparse.csr_array, dict[str, Array]]:
+        """Play an episode on each of these documents. Return the labels placed, and each episode's other values."""
         env = self._env
-
-        def play(document_rows: Array) -> tuple[sparse.csr_array, dict[str, Array]]:
-            env.start(document_rows, document_keys(document_rows, seed))
-            illegal, steps = np.zeros(len(document_rows), bool), 0
-            while steps != self._step_limit and len(rows := env.rows[~env.state.done]):
-                actions = checked_actions(policy(env.observe(rows), env.rules.action_mask(env.state)[rows]), len(rows))
-                legal = env.rules.legal(env.state, rows, actions)
-                env.advance(rows, actions, legal)
-                illegal[rows], steps = ~legal, steps + 1
-            values = {"mean_reward": env.returns(), "illegal_actions": illegal} | env.counts()
-            return sparse.csr_array(env.state.placed), values
-
-        scores = score_episodes(env, play)
-        return scores | {"illegal_actions": round(scores["illegal_actions"] * len(env.documents))}
+        env.start(document_rows, document_keys(document_rows, seed))
+        ended_illegally = np.zeros(len(document_rows), bool)
+        steps = 0
+        while steps != self._step_limit and not env.state.done.all():
+            rows = env.rows[~env.state.done]
+            observations = env.observe(rows)
+            masks = env.rules.action_mask(env.state)[rows]
+            actions = checked_actions(policy(observations, masks), len(rows))
+            legal = env.rules.legal(env.state, rows, actions)
+            env.advance(rows, actions, legal)
+            ended_illegally[rows] = ~legal
+            steps += 1
+        values = {"mean_reward": env.returns(), "illegal_actions": ended_illegally} | env.counts()
+        return sparse.csr_array(env.state.placed), values
 
 
 def checked_actions(chosen: Any, count: int) -> np.ndarray:
+    """Return what a policy chose as int64 `(count,)` actions, or raise `InputError` if it is anything else."""
     if isinstance(chosen, tuple):
         raise InputError("the policy must return the actions alone. From SB3's predict, take item [0]")
-    actions = np.asarray(chosen.cpu() if hasattr(chosen, "cpu") else chosen)
+    if hasattr(chosen, "cpu"):
+        chosen = chosen.cpu()
+    actions = np.asarray(chosen)
     if actions.shape != (count,) or actions.dtype.kind not in "iu":
         raise InputError(
             f"the policy must return {count} integer actions, not {actions.dtype} of shape {actions.shape}"

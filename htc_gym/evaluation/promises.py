@@ -13,13 +13,14 @@ from htc_gym.model.triage import Triage
 from htc_gym.utils.validation import validate
 
 USUAL_PROMISES = (0.8, 0.9, 0.95, 0.99)
-COLUMNS = {
+_COLUMN_TITLES = {
     "promised": "Promised",
     "precision": "Precision",
     "micro_recall": "Recall",
     "filed": "Filed",
     "filed_precision": "Precision of filed",
 }
+_MIN_COLUMN_WIDTH = len("0.0000")
 
 
 class PromiseTally:
@@ -28,40 +29,44 @@ class PromiseTally:
     def __init__(self, model: Model, promises: Iterable[float] = USUAL_PROMISES) -> None:
         self._model = model
         self._counts: dict[float, Counter[str]] = {}
-        self._cuts: dict[float, PrecisionThresholds] = {}
+        self._thresholds: dict[float, PrecisionThresholds] = {}
         self._refusals: dict[float, str] = {}
-        for promise in sorted({validate(PredictOptions, {"precision": p}).precision or 0 for p in promises}):
+        for promise in sorted({_checked_precision(promise) for promise in promises}):
             self._counts[promise] = Counter()
             try:
-                self._cuts[promise] = model.thresholds(promise)
+                self._thresholds[promise] = model.thresholds(promise)
             except CannotPromise as error:
                 self._refusals[promise] = str(error)
 
     @property
     def has_any(self) -> bool:
         """Whether any of the promises can be made."""
-        return bool(self._cuts)
+        return bool(self._thresholds)
 
-    def add(self, split: Split, found: PredictionsWithGold) -> None:
+    def add(self, split: Split, outcome: PredictionsWithGold) -> None:
         """Count one batch, given the model's own predictions for it, which were made with no questions."""
         if not self.has_any:
             return
-        model, gold = self._model, found.taxonomy.close(split.gold)
-        triage = Triage(model.triage_context, split.documents, model.scores_of(found), model.corrections.for_scoring())
-        known = gold[:, : len(model.taxonomy)]
-        for promise, cuts in self._cuts.items():
-            verdicts = triage.with_promise(cuts)
-            lowest, filed = model.taxonomy.deepest(verdicts.labels), verdicts.reasons == ""
-            given, right = lowest.sum(axis=1), (lowest * known).sum(axis=1)
+        model = self._model
+        gold = outcome.taxonomy.close(split.gold)
+        known_gold = gold[:, : len(model.taxonomy)]
+        scores = model.scores_of(outcome)
+        triage = Triage(model.triage_context, split.documents, scores, model.corrections.for_scoring())
+        for promise, thresholds in self._thresholds.items():
+            result = triage.with_promise(thresholds)
+            is_filed = result.reasons == ""
+            deepest = model.taxonomy.deepest(result.labels)
+            deepest_counts = deepest.sum(axis=1)
+            right_counts = (deepest * known_gold).sum(axis=1)
             self._counts[promise].update(
                 documents=len(split),
-                given=int(given.sum()),
-                right=int(right.sum()),
-                hits=int((verdicts.labels * known).sum()),
+                deepest=int(deepest_counts.sum()),
+                right=int(right_counts.sum()),
+                hits=int((result.labels * known_gold).sum()),
                 gold=int(gold.sum()),
-                filed=int(filed.sum()),
-                filed_given=int(given[filed].sum()),
-                filed_right=int(right[filed].sum()),
+                filed=int(is_filed.sum()),
+                filed_deepest=int(deepest_counts[is_filed].sum()),
+                filed_right=int(right_counts[is_filed].sum()),
                 out_of_scope=int((triage.out_of_scope != "").sum()),
             )
 
@@ -73,27 +78,46 @@ class PromiseTally:
         if promise in self._refusals:
             return {"refused": self._refusals[promise]}
         counts = self._counts[promise]
-
-        def share(part: str, whole: str) -> float | None:
-            return counts[part] / counts[whole] if counts[whole] else None
-
         return {
-            "precision": share("right", "given"),
-            "micro_recall": share("hits", "gold"),
-            "filed": share("filed", "documents"),
-            "filed_precision": share("filed_right", "filed_given"),
-            "out_of_scope": share("out_of_scope", "documents"),
-            "deepest_labels": counts["given"],
+            "precision": _share(counts["right"], counts["deepest"]),
+            "micro_recall": _share(counts["hits"], counts["gold"]),
+            "filed": _share(counts["filed"], counts["documents"]),
+            "filed_precision": _share(counts["filed_right"], counts["filed_deepest"]),
+            "out_of_scope": _share(counts["out_of_scope"], counts["documents"]),
+            "deepest_labels": counts["deepest"],
         }
+
+
+def _checked_precision(promise: float) -> float:
+    """Return a promise as `predict` takes it, or raise `InputError`."""
+    precision = validate(PredictOptions, {"precision": promise}).precision
+    return 0 if precision is None else precision
+
+
+def _share(part: int, whole: int) -> float | None:
+    return part / whole if whole else None
 
 
 def promise_table(rows: Sequence[Mapping[str, Any]]) -> str:
     """Format `PromiseTally.scores` for a terminal. Only the first refusal is explained, since it implies the rest."""
-    kept, lines = [row for row in rows if "refused" not in row], []
-    if kept:
-        table = [list(COLUMNS.values())]
-        table += [["-" if row[key] is None else f"{row[key]:.4f}" for key in COLUMNS] for row in kept]
-        lines = ["  ".join(map(str.rjust, cells, (max(len(title), 6) for title in table[0]))) for cells in table]
-        lines.append("Precision is that of the deepest labels. Filed is the share of documents that need no review.")
+    scored = [row for row in rows if "refused" not in row]
     refusals = [row["refused"] for row in rows if "refused" in row]
-    return "\n".join(lines + [f"{text[0].upper()}{text[1:]}." for text in refusals[:1]])
+    lines = []
+    if scored:
+        lines.append(_table_line(_COLUMN_TITLES.values()))
+        for row in scored:
+            lines.append(_table_line(_score_cell(row[key]) for key in _COLUMN_TITLES))
+        lines.append("Precision is that of the deepest labels. Filed is the share of documents that need no review.")
+    if refusals:
+        reason = refusals[0]
+        lines.append(f"{reason[0].upper()}{reason[1:]}.")
+    return "\n".join(lines)
+
+
+def _score_cell(score: float | None) -> str:
+    return "-" if score is None else f"{score:.4f}"
+
+
+def _table_line(cells: Iterable[str]) -> str:
+    widths = [max(len(title), _MIN_COLUMN_WIDTH) for title in _COLUMN_TITLES.values()]
+    return "  ".join(cell.rjust(width) for cell, width in zip(cells, widths, strict=True))

@@ -22,13 +22,15 @@ from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
 
 Point = dict[str, Any]
-"""What sets one trial apart from the others."""
+"""The settings that set one trial apart from the others."""
 
 
 class Trial(NamedTuple):
+    """The outcome of training one run."""
+
     point: Point
-    run: str
-    model: Model | None
+    run: str  # The name of its folder
+    model: Model | None  # None if it failed
     error: str = ""
 
 
@@ -50,36 +52,71 @@ def run_trials(
     configs = [resolve_config(settings) for _, settings in trials]
     for split in splits:
         load_corpus(configs[0]).require(split)
-    results, read = outputs[0], {*inputs, *(file for config in configs for file in input_files(config))}
-    for output in outputs:
-        folder.require_outside_runs(output)
-        require_not_input(output, read)
-    if not is_study_results(results):
-        folder.create(results.parent)
-        write_results({}, results)
-    error, any_done = "", False
+    _prepare_outputs(outputs, inputs, configs)
+
+    last_error = ""
+    any_succeeded = False
     for number, ((point, settings), config) in enumerate(zip(trials, configs, strict=True), 1):
         log.info("Trial %d of %d: %s", number, len(trials), describe_point(point))
-        name = ""
-        try:
-            name = _run_name(point, settings, config)
-            with locked(results.parent / name):
-                model = train_or_resume(settings, results.parent / name)
-        except OSError:
-            raise  # The disk would fail the others too.
-        except Exception as failure:
-            error = str(failure) if isinstance(failure, InputError) else f"{type(failure).__name__}: {failure}"
-            log.warning("Trial %d failed: %s", number, error)
-            yield Trial(point, name, None, error)
+        trial = _run_trial(point, settings, config, outputs[0].parent)
+        if trial.model is None:
+            log.warning("Trial %d failed: %s", number, trial.error)
+            last_error = trial.error
         else:
-            any_done = True
-            yield Trial(point, name, model)
-    if not any_done:
-        raise InputError(f"every trial failed. The last: {error}")
+            any_succeeded = True
+        yield trial
+    if not any_succeeded:
+        raise InputError(f"every trial failed. The last: {last_error}")
+
+
+def _prepare_outputs(outputs: Sequence[Path], inputs: Sequence[Path], configs: Sequence[TrainConfig]) -> None:
+    """Refuse outputs that would replace an input or lie in a run, and begin the results if there are none."""
+    all_inputs = set(inputs)
+    for config in configs:
+        all_inputs.update(input_files(config))
+    for output in outputs:
+        folder.require_outside_runs(output)
+        require_not_input(output, all_inputs)
+    results_file = outputs[0]
+    if not is_study_results(results_file):
+        folder.create(results_file.parent)
+        write_results({}, results_file)
+
+
+def _run_trial(point: Point, settings: Mapping[str, Any], config: TrainConfig, out: Path) -> Trial:
+    name = ""
+    try:
+        name = _run_name(point, settings, config)
+        with locked(out / name):
+            return Trial(point, name, train_or_resume(settings, out / name))
+    except OSError:
+        raise  # The disk would fail the others too.
+    except InputError as error:
+        return Trial(point, name, None, str(error))
+    except Exception as error:
+        return Trial(point, name, None, f"{type(error).__name__}: {error}")
+
+
+def _run_name(point: Point, settings: Mapping[str, Any], config: TrainConfig) -> str:
+    """Return a readable name that is the same for the same settings and code, so that a study can be run again."""
+    identity = {key: value for key, value in settings.items() if key != "device"}
+    code = code_digests(config)
+    if code:
+        identity["code"] = code
+    digest = hashlib.sha256(json.dumps(identity, sort_keys=True, default=str).encode()).hexdigest()
+
+    words = []
+    for value in list(point.values())[:8]:
+        before_colon = str(value).partition(":")[0]
+        word = re.sub(r"[^\w.]+", "-", before_colon)
+        words.append(word[-20:].strip("-."))
+    return "_".join([*words, digest[:8]])
 
 
 def write_results(results: Mapping[str, Any], path: Path) -> None:
-    write_output(path, (json.dumps({"htc_gym_version": __version__, **results}, indent=2) + "\n").encode())
+    """Write a study's results as JSON, with the version that made them."""
+    text = json.dumps({"htc_gym_version": __version__, **results}, indent=2) + "\n"
+    write_output(path, text.encode())
 
 
 def describe_point(point: Point) -> str:
@@ -87,17 +124,13 @@ def describe_point(point: Point) -> str:
 
 
 def summarise(scores: Sequence[Mapping[str, float]]) -> dict[str, dict[str, float]]:
-    """Each score's mean, and with several runs its standard deviation."""
-    columns = {key: [row[key] for row in scores] for key in scores[0] if all(key in row for row in scores)}
-    spread = {key: statistics.stdev(values) for key, values in columns.items() if len(values) > 1}
-    return {"mean": {key: statistics.fmean(values) for key, values in columns.items()}, "sd": spread}
-
-
-def _run_name(point: Point, settings: Mapping[str, Any], config: TrainConfig) -> str:
-    """Return a readable name that is the same for the same settings and code, so that a study can be run again."""
-    decisive = {key: value for key, value in settings.items() if key != "device"}
-    if code := code_digests(config):
-        decisive["code"] = code
-    content = json.dumps(decisive, sort_keys=True, default=str)
-    words = [re.sub(r"[^\w.]+", "-", str(value).partition(":")[0])[-20:].strip("-.") for value in point.values()]
-    return "_".join([*words[:8], hashlib.sha256(content.encode()).hexdigest()[:8]])
+    """Return the `mean` of each score that all runs have, and with several runs its standard deviation, `sd`."""
+    means = {}
+    deviations = {}
+    for key in scores[0]:
+        if all(key in run for run in scores):
+            values = [run[key] for run in scores]
+            means[key] = statistics.fmean(values)
+            if len(values) > 1:
+                deviations[key] = statistics.stdev(values)
+    return {"mean": means, "sd": deviations}
