@@ -6,6 +6,7 @@ import pytest
 
 from htc_gym.model.model import Model
 from htc_gym.review.diff import diff_models
+from htc_gym.runs.results import UpdateReport
 from tests.helpers import SHOP, refuse, run, shop_rows, succeed, texts, write_corpus, write_jsonl
 
 NEW = shop_rows(40, 5)
@@ -65,7 +66,8 @@ def test_batches_and_the_number_of_examples_change_no_count(runs):
 def test_a_rename_is_no_change_in_either_direction(runs):
     old, unrelated = Model.load(runs[0]), Model.load(runs[2])
     assert {row["label"] for row in diff_models(old, unrelated, DOCUMENTS)["labels"]} == {"tents", "shelters"}
-    new = replace(unrelated, results={"update": {"renamed": {"tents": "shelters"}}})
+    update = UpdateReport.model_construct(renamed={"tents": "shelters"})
+    new = replace(unrelated, results=unrelated.results.model_copy(update={"update": update}))
     for pair, renamed in (((old, new), {"tents": "shelters"}), ((new, old), {"shelters": "tents"}), ((new, new), {})):
         found = diff_models(*pair, DOCUMENTS)
         assert (found["changed"], found["labels"], found["renamed"]) == (0, [], renamed)
