@@ -112,10 +112,11 @@ class Calibrator(nn.Module):
         probabilities = lists.logits.sigmoid()[:, None]  # (N, 1, K)
         inputs = lists.features.clamp(self.bounds[0], self.bounds[1]).sub_(self.centre).div_(self.spread)
 
-        hidden = silu(self.first(inputs).add_(self.own(slots), alpha=0.5))  # (N, K, H)
+        # Adding to a linear layer's output in place would cost the backward pass several copies.
+        hidden = silu(self.first(inputs).add(self.own(slots), alpha=0.5))  # (N, K, H)
         messages = self._gather_messages(hidden, probabilities, lists.relations)
         summary = self.summary(probabilities / probabilities.sum(2, keepdim=True).add_(1) @ hidden)  # (N, 1, H)
-        hidden = silu(self.second(hidden).add_(self.messages(messages)).add_(summary))
+        hidden = silu(self.second(hidden) + self.messages(messages) + summary)
 
         co_occurrence = (self.seeks(slots) * (probabilities @ self.offers(slots))).sum(2)
         own_blend = (self.slopes(slots) * inputs).sum(2)
@@ -127,9 +128,10 @@ class Calibrator(nn.Module):
         weights = hidden.new_empty(count, 3, size, size)
         torch.eq(relations[:, None].float(), self.senders, out=weights)
         weights.mul_(probabilities[:, None] + 0.05)
-        sent = hidden[..., : self.messages.in_features].view(count, size, 3, -1).transpose(1, 2)
-        received = weights @ sent / weights.sum(3, keepdim=True).add_(0.5)
-        return received.transpose(1, 2).flatten(2)
+        # With the labels in the last axis, the rows of these small products are long, which is twice as fast.
+        sent = hidden[..., : self.messages.in_features].mT.reshape(count, 3, -1, size)
+        received = sent @ weights.mT / weights.sum(3)[:, :, None].add_(0.5)
+        return received.flatten(1, 2).mT.contiguous()
 
     def correct(self, lists: Shortlists) -> np.ndarray:
         """Return what `forward` does. For one list on a CPU, torch's calls would take longer than their work."""
@@ -190,7 +192,9 @@ class Calibrator(nn.Module):
     def _fit_scaling(self, features: Tensor) -> None:
         # A CPU reduces long rows far faster than short ones, so the documents are reduced first.
         self.centre = features.mean(0).mean(0)
-        self.spread = (features - self.centre).square_().mean(0).mean(0).sqrt() + 1e-3
+        # In parts, since a copy of all the features would take hundreds of megabytes.
+        squares = torch.stack([(part - self.centre).square_().sum(0) for part in features.split(1024)])
+        self.spread = (squares.sum(0).mean(0) / len(features)).sqrt() + 1e-3
         self.bounds = torch.stack([features.amin(0).amin(0), features.amax(0).amax(0)])
 
     def _assign_slots(self, labels: Tensor) -> None:
