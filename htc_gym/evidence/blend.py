@@ -15,6 +15,7 @@ from torch import Tensor
 from htc_gym.corpus import ENOUGH_WITH_PEERS, share_with_peers
 from htc_gym.evidence.candidates import choose_candidates
 from htc_gym.evidence.signals.base import Batch, Signal, TrainingSet
+from htc_gym.sparse.rows import fixed_length_rows
 from htc_gym.utils.arrays import as_numpy, chunks
 from htc_gym.utils.progress import track
 from htc_gym.utils.threads import map_in_threads, workers
@@ -23,8 +24,11 @@ _PRIOR_BIAS = -1.5
 # The strength of the L2 penalty towards the prior weights, and how much is added while no label has documents.
 _PENALTY = 2.0
 _PENALTY_WITHOUT_COVERAGE = 30.0
-# The documents that a thread scores at once. It takes twice as many if only their candidates are scored.
-_LARGEST_PART = 2048
+# The documents that a thread scores at once. Kernel ridge and the models among siblings are cheaper in large batches.
+# With an inverted index nothing is, and large batches would only take memory.
+_PART_SIZE = 2048
+_PART_SIZE_AMONG_SIBLINGS = 4096
+_PART_SIZE_IF_INVERTED = 512
 _FEWEST_FOR_A_THREAD = 128
 
 T = TypeVar("T")
@@ -48,6 +52,21 @@ def prune(signals: list[Signal], batch: Batch) -> Batch:
             rankings = batch.nominations.values()
             batch.candidates = choose_candidates(rankings, train.taxonomy, train.commonest, len(batch.rows))
     return batch
+
+
+def prune_training_batch(signals: list[Signal], batch: Batch) -> None:
+    """`prune` the batch of all training documents, a part at a time."""
+    train = signals[0].train
+
+    def prune_part(rows: np.ndarray) -> Batch:
+        part = prune(signals, batch.take(rows))
+        assert part.candidates is not None
+        # Only the candidates' nominations are read from here on, and the others take most of the memory.
+        is_candidate = fixed_length_rows(np.ones(part.candidates.shape, bool), part.candidates, len(train.taxonomy))
+        part.nominations = {name: scores * is_candidate for name, scores in part.nominations.items()}
+        return part
+
+    batch.adopt(list(map_in_parts(prune_part, batch.rows, train)))
 
 
 def score_batch(signals: list[Signal], batch: Batch, held_out: bool) -> SignalScores:
@@ -77,14 +96,10 @@ def _at_candidates(column: np.ndarray, candidates: np.ndarray) -> np.ndarray:
 
 
 def map_in_parts(work: Callable[[np.ndarray], T], rows: np.ndarray, train: TrainingSet) -> Iterator[T]:
-    """Yield the result of `work` on consecutive parts of the rows, which threads share.
-
-    Signals are cheaper in large batches, so parts are as large as memory and the number of threads allow.
-    """
+    """Yield the result of `work` on consecutive parts of the rows, which threads share."""
     threads = workers()
-    part_size = 2 * _LARGEST_PART if train.candidates else _LARGEST_PART
-    rounds: Iterable[np.ndarray] = chunks(rows, threads * part_size)
-    if len(rows) > 2 * threads * part_size:
+    rounds: Iterable[np.ndarray] = chunks(rows, threads * _part_size(train))
+    if len(rows) > 2 * threads * _PART_SIZE:
         rounds = track(rounds, "weighing evidence")
     for round_rows in rounds:
         if len(round_rows) <= _FEWEST_FOR_A_THREAD:
@@ -92,6 +107,12 @@ def map_in_parts(work: Callable[[np.ndarray], T], rows: np.ndarray, train: Train
         else:
             count = min(threads, math.ceil(len(round_rows) / _FEWEST_FOR_A_THREAD))
             yield from map_in_threads(work, np.array_split(round_rows, count), train.index.device)
+
+
+def _part_size(train: TrainingSet) -> int:
+    if train.index.is_inverted:
+        return _PART_SIZE_IF_INVERTED
+    return _PART_SIZE_AMONG_SIBLINGS if train.candidates else _PART_SIZE
 
 
 def prior_blend(scores: SignalScores) -> np.ndarray:

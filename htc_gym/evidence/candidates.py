@@ -5,12 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 from scipy import sparse
 
-from htc_gym.sparse.rows import largest, row_numbers
+from htc_gym.sparse.rows import fixed_length_rows, largest, row_numbers
 from htc_gym.taxonomy import Taxonomy
 
 _RANK_OFFSET = 3
-# In a deep taxonomy, the ancestors of all the ranked labels of a whole batch would take a gigabyte.
-_ROWS_AT_ONCE = 64
 
 
 def by_rank(scores: sparse.csr_array, weight: float) -> sparse.csr_array:
@@ -35,16 +33,11 @@ def choose_candidates(
         commonest: C labels that hold their ancestors, those first. They fill any places that are left.
     """
     count = len(commonest)
-    tiny_scores = np.tile(1e-7 / np.arange(1, 1 + count), size)
-    starts = np.arange(size + 1) * count
-    fillers = sparse.csr_array((tiny_scores, np.tile(commonest, size), starts), (size, len(taxonomy)))
-    totals = sum(rankings, fillers)
-    candidates = np.empty((size, count), np.int64)
-    for start in range(0, size, _ROWS_AT_ONCE):
-        part = slice(start, start + _ROWS_AT_ONCE)
-        best = largest(_raise_ancestors(totals[part], taxonomy), count)
-        candidates[part] = np.sort(best.indices.reshape(-1, count))
-    return candidates
+    tiny_scores = 1e-7 / np.arange(1, 1 + count)
+    fillers = fixed_length_rows(np.tile(tiny_scores, (size, 1)), np.tile(commonest, (size, 1)), len(taxonomy))
+    # The best C fill the places already, so the ancestors of the others need not be looked up.
+    scores = _raise_ancestors(largest(sum(rankings, fillers), count), taxonomy)
+    return np.sort(largest(scores, count).indices.reshape(size, count)).astype(np.int64)
 
 
 def _raise_ancestors(scores: sparse.csr_array, taxonomy: Taxonomy) -> sparse.csr_array:

@@ -12,7 +12,6 @@ In training, each signal scores a document without its own labels, and the stack
 
 import copy
 from collections.abc import Callable
-from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -26,7 +25,7 @@ from htc_gym.encoders.cache import cached, encoders_digest
 from htc_gym.encoders.networks.base import weights_of
 from htc_gym.encoders.transformer.embedder import EmbeddingEncoder
 from htc_gym.encoders.vectoriser import Vectoriser
-from htc_gym.evidence.blend import SignalScores, map_in_parts, prune, score_batch
+from htc_gym.evidence.blend import SignalScores, map_in_parts, prune_training_batch, score_batch
 from htc_gym.evidence.calibrator import FEWEST_DOCUMENTS, Calibrator
 from htc_gym.evidence.copies import Disputes, distinct, mean_gold
 from htc_gym.evidence.featurizer import Featurizer, Points, fit_salient, fit_vectorisers, restore_vectoriser
@@ -414,16 +413,11 @@ class EvidenceEncoder(EmbeddingEncoder):
 
 def _fit_signals(signals: list[Signal], batch: Batch, skip: list[Signal]) -> None:
     """Fit the signals in order, apart from those to `skip`, to the batch of all training documents."""
-
-    def prune_part(nominators: list[Signal], rows: np.ndarray) -> Batch:
-        return prune(nominators, batch.take(rows))
-
     for place, signal in enumerate(signals):
         if signal in skip:
             continue
         if signal.needs_candidates and batch.candidates is None:
-            parts = map_in_parts(partial(prune_part, signals[:place]), batch.rows, signal.train)
-            batch.adopt(list(parts))
+            prune_training_batch(signals[:place], batch)
         signal.fit(batch)
 
 

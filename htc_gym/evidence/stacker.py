@@ -16,6 +16,7 @@ from htc_gym.evidence.blend import SignalScores, fit_blend, map_in_parts, prior_
 from htc_gym.evidence.calibrator import MOST_PAIRS, Calibrator
 from htc_gym.evidence.shortlist import COUNTED_FACTS, Evidence, Shortlister, Shortlists
 from htc_gym.evidence.signals.base import TrainingSet
+from htc_gym.sparse.rows import values_at
 from htc_gym.utils.arrays import Array, as_numpy
 from htc_gym.utils.devices import seeded
 
@@ -75,19 +76,17 @@ def fit_stacker(
     train: TrainingSet, score_held_out: Callable[[np.ndarray], SignalScores], shortlist_size: int
 ) -> tuple[Stacker, Evidence]:
     """Fit to the scores that `score_held_out` gives for training rows. Also return all rows' held-out evidence."""
-    rows = np.arange(train.gold.shape[0])
-    sample = score_held_out(rows[: 1 + _BLEND_PAIRS // (train.candidates or len(train.taxonomy))])
-    blend = fit_blend(sample, _gold_at(train.gold, len(sample.values), sample.labels))
+    blend = _fit_blend_to_sample(train, score_held_out)
     shortlister = _make_shortlister(train, blend, shortlist_size)
 
     # The calibrator learns from the first documents. To it the rest are new.
-    first, rest = np.split(rows, [MOST_PAIRS // shortlist_size])
+    first, rest = np.split(np.arange(train.gold.shape[0]), [MOST_PAIRS // shortlist_size])
     parts = map_in_parts(lambda part: list(_shortlists(shortlister, score_held_out(part))), first, train)
     lists = Shortlists.join(chain.from_iterable(parts), len(first))
     gold = torch.as_tensor(_gold_at(train.gold, len(first), lists.labels), device=train.index.device)
     with seeded(0, _CPU), torch.enable_grad():
         calibrator = Calibrator.for_lists(len(train.taxonomy), lists).to(train.index.device)
-        logits = calibrator.fit(lists, gold, _leaking_features(train, len(sample.columns)))
+        logits = calibrator.fit(lists, gold, _leaking_features(train, score_count=len(blend) - 1))
     stacker = Stacker(train, blend, calibrator, shortlist_size)
 
     evidence = []
@@ -96,6 +95,14 @@ def fit_stacker(
     del lists  # Its memory is needed for scoring the rest.
     evidence += map_in_parts(lambda part: stacker.predict(score_held_out(part)), rest, train)
     return stacker, Evidence.join(evidence)
+
+
+def _fit_blend_to_sample(train: TrainingSet, score_held_out: Callable[[np.ndarray], SignalScores]) -> np.ndarray:
+    """The training rows are in random order, so the first ones are a fair sample."""
+    labels_per_document = train.candidates or len(train.taxonomy)
+    count = min(1 + _BLEND_PAIRS // labels_per_document, train.gold.shape[0])
+    scores = score_held_out(np.arange(count))
+    return fit_blend(scores, _gold_at(train.gold, count, scores.labels))
 
 
 def _make_shortlister(train: TrainingSet, blend: np.ndarray, size: int) -> Shortlister:
@@ -122,4 +129,4 @@ def _gold_at(gold: sparse.csr_array, count: int, labels: Tensor | None) -> np.nd
     """Return the gold of the first `count` documents at their `(count, K)` labels, or at all labels."""
     if labels is None:
         return gold[:count].toarray()
-    return gold[np.arange(count)[:, None], labels.cpu().numpy().copy()].toarray()
+    return values_at(gold, as_numpy(labels))

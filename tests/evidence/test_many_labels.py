@@ -1,5 +1,7 @@
 """The inverted index, the candidates and the hard negatives, which take over from the kernels in a large corpus."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -11,11 +13,13 @@ from htc_gym import HTCClassifier, InputError, Taxonomy, load
 from htc_gym.corpus import Documents, Split
 from htc_gym.datasets import synthetic
 from htc_gym.encoders.vectoriser import unit_rows
+from htc_gym.evidence.blend import prune_training_batch, score_batch
 from htc_gym.evidence.candidates import by_rank, choose_candidates
 from htc_gym.evidence.encoder import EvidenceEncoder
 from htc_gym.evidence.featurizer import fit_salient
 from htc_gym.evidence.index.nearest import find_neighbours, postings_of
 from htc_gym.evidence.plan import EvidenceOptions, Strategy, make_plan
+from htc_gym.evidence.signals.base import Batch
 from htc_gym.evidence.solvers import label_svm as label_solver
 from htc_gym.taxonomy import indicator
 
@@ -160,3 +164,32 @@ def test_an_update_moves_a_trained_label_half_as_far_as_one_that_had_no_document
     trained, untrained = (updated.get_state()["signals"]["hard_negatives"]["weights"] @ vector.T).toarray()[[0, 20], 0]
     assert untrained > 1
     assert trained == pytest.approx(untrained / 2, abs=0.01)
+
+
+def test_choosing_candidates_takes_little_memory_however_deep_the_nominated_labels_are():
+    taxonomy = Taxonomy.from_paths([" > ".join([str(branch), *"abcdefg"]) for branch in range(400)])
+    scores = sparse.csr_array(np.random.default_rng(0).random((200, len(taxonomy))) * (taxonomy.levels > 6))
+    commonest = np.argsort(taxonomy.levels, kind="stable")[:40]
+    choose_candidates([scores[:1]], taxonomy, commonest, 1)  # The taxonomy builds its tables on first use.
+    tracemalloc.start()
+    try:
+        choose_candidates([scores], taxonomy, commonest, 200)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 15 * scores.data.nbytes
+
+
+def test_training_keeps_the_nominations_of_candidates_alone_and_scores_as_with_all():
+    corpus = synthetic.load(synthetic.Shape(labels=100, depth=3, documents=200), 0)
+    encoder = EvidenceEncoder(corpus.taxonomy, {"hard_negatives": True, "shortlist": 4}, "cpu")
+    encoder.fit(corpus.train)
+    train = encoder.training_set
+    points = train.featurizer.transform(corpus.test.documents, None)
+    whole = Batch.of(corpus.test.documents, points, train.index)
+    trimmed = Batch.of(corpus.test.documents, points, train.index)
+    prune_training_batch(encoder._signals, trimmed)
+
+    expected = score_batch(encoder._signals, whole, held_out=False).values
+    np.testing.assert_array_equal(score_batch(encoder._signals, trimmed, held_out=False).values, expected)
+    assert trimmed.nominations["taxonomy"].nnz <= trimmed.candidates.size < whole.nominations["taxonomy"].nnz
