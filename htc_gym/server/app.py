@@ -1,4 +1,4 @@
-"""The web application: the guard, the routes, the page, and how errors become replies."""
+"""The web application: the middleware that guards it, the routes, the page, and how errors become replies."""
 
 import sqlite3
 from pathlib import Path
@@ -6,21 +6,28 @@ from typing import Any
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import FileResponse, Response
+from fastapi.responses import FileResponse, JSONResponse, Response
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from htc_gym._version import __version__
-from htc_gym.server.access import Access
+from htc_gym.server.access import MAX_BODY_BYTES, MAX_UPLOAD_BYTES, Access, Denial
 from htc_gym.server.errors import NotFound, Refusal
-from htc_gym.server.guard import Guard
-from htc_gym.server.routes import jobs, models, predict, review
-from htc_gym.server.routes.shared import AsciiJson
+from htc_gym.server.routes import AsciiJson, jobs, models, review
 from htc_gym.server.service import Service
 from htc_gym.utils.errors import InputError
 
-_PAGE = Path(__file__).with_name("page")
+_PAGE_FOLDER = Path(__file__).with_name("page")
 # Some systems' own tables give scripts a type that browsers refuse to run.
-_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-_PROBLEMS_SHOWN = 5
+_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_MAX_PROBLEMS_SHOWN = 5
+_RESPONSE_HEADERS = [
+    (b"content-security-policy", b"default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"),
+    (b"cross-origin-resource-policy", b"same-origin"),
+    (b"x-content-type-options", b"nosniff"),
+    (b"cache-control", b"no-store"),
+]
 
 
 def make_app(service: Service, access: Access) -> FastAPI:
@@ -28,33 +35,77 @@ def make_app(service: Service, access: Access) -> FastAPI:
     app = FastAPI(title="htc-gym", version=__version__, docs_url=None, redoc_url=None, redirect_slashes=False)
     app.state.service = service
     app.add_middleware(Guard, access=access)
-    for module in (predict, jobs, review, models):
-        app.include_router(module.router)
+    for router in (models.predictions_router, jobs.router, review.router, models.router):
+        app.include_router(router)
     _add_pages(app)
-
-    @app.exception_handler(InputError)
-    async def refuse(_: Request, error: InputError) -> Response:
-        return AsciiJson({"detail": str(error)}, getattr(error, "status", Refusal.status))
-
-    @app.exception_handler(RequestValidationError)
-    async def refuse_malformed(_: Request, error: RequestValidationError) -> Response:
-        return AsciiJson({"detail": "; ".join(map(_describe, error.errors()[:_PROBLEMS_SHOWN]))}, Refusal.status)
-
-    @app.exception_handler(sqlite3.OperationalError)
-    async def report_store(_: Request, error: Exception) -> Response:
-        return AsciiJson({"detail": f"the review store cannot be used just now: {error}"}, 503)
-
+    _add_error_handlers(app)
     return app
 
 
+class Guard:
+    """The middleware that every request passes first. It applies the rules of access and the limit on a body's size."""
+
+    def __init__(self, app: ASGIApp, access: Access) -> None:
+        self._app = app
+        self._access = access
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+
+        is_upload = scope["path"] == "/v1/jobs"
+        limit = MAX_UPLOAD_BYTES if is_upload else MAX_BODY_BYTES
+        noun = "file" if is_upload else "body"
+        too_large = Denial(413, f"the {noun} is larger than {limit:,} bytes, which is the limit")
+
+        headers = Headers(scope=scope)
+        denial = self._access.refusal(scope["method"], scope["path"], headers)
+        if denial is None and int(headers.get("content-length", 0)) > limit:
+            denial = too_large
+
+        send = _with_security_headers(send)
+        if denial is None:
+            await self._app(scope, _with_size_limit(receive, limit, too_large), send)
+        else:
+            challenge = {"www-authenticate": "Bearer"} if denial.status == 401 else None
+            response = JSONResponse({"detail": denial.reason}, denial.status, challenge)
+            await response(scope, receive, send)
+
+
+def _with_size_limit(receive: Receive, limit: int, too_large: Denial) -> Receive:
+    """Wrap `receive` to count the bytes as they arrive, since a body that comes in chunks does not state its length."""
+    received_bytes = 0
+
+    async def limited_receive() -> Message:
+        nonlocal received_bytes
+        message = await receive()
+        received_bytes += len(message.get("body", b""))
+        if received_bytes > limit:
+            raise HTTPException(too_large.status, too_large.reason)
+        return message
+
+    return limited_receive
+
+
+def _with_security_headers(send: Send) -> Send:
+    async def send_with_headers(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            message["headers"] = [*message["headers"], *_RESPONSE_HEADERS]
+        await send(message)
+
+    return send_with_headers
+
+
 def _add_pages(app: FastAPI) -> None:
-    files = {file.name: file for file in _PAGE.iterdir() if file.suffix in _TYPES}
+    files = {file.name: file for file in _PAGE_FOLDER.iterdir() if file.suffix in _MEDIA_TYPES}
 
     @app.get("/page/{name}", include_in_schema=False)
     async def page_file(name: str) -> Response:
         if name not in files:
             raise NotFound("the page has no such file")
-        return FileResponse(files[name], media_type=_TYPES[files[name].suffix])
+        file = files[name]
+        return FileResponse(file, media_type=_MEDIA_TYPES[file.suffix])
 
     @app.get("/", include_in_schema=False)
     async def review_page() -> Response:
@@ -65,7 +116,23 @@ def _add_pages(app: FastAPI) -> None:
         return await page_file("docs.html")
 
 
-def _describe(problem: dict[str, Any]) -> str:
+def _add_error_handlers(app: FastAPI) -> None:
+    @app.exception_handler(InputError)
+    async def refuse(_: Request, error: InputError) -> Response:
+        status = error.status if isinstance(error, Refusal) else Refusal.status
+        return AsciiJson({"detail": str(error)}, status)
+
+    @app.exception_handler(RequestValidationError)
+    async def refuse_malformed(_: Request, error: RequestValidationError) -> Response:
+        problems = [_describe_problem(problem) for problem in error.errors()[:_MAX_PROBLEMS_SHOWN]]
+        return AsciiJson({"detail": "; ".join(problems)}, Refusal.status)
+
+    @app.exception_handler(sqlite3.OperationalError)
+    async def report_store_failure(_: Request, error: Exception) -> Response:
+        return AsciiJson({"detail": f"the review store cannot be used just now: {error}"}, 503)
+
+
+def _describe_problem(problem: dict[str, Any]) -> str:
     """Name the field and the fault. FastAPI's own reply would repeat the input, which may be megabytes."""
     field = ".".join(map(str, problem["loc"][1:]))[:100]
     if problem["type"] == "json_invalid":

@@ -13,7 +13,7 @@ class NotFound(Refusal):
 
 
 class Conflict(Refusal):
-    """The request was sound, but things have moved on since its sender last looked."""
+    """The request is valid, but the state of the server does not allow it, or has changed since its sender saw it."""
 
     status = 409
 
@@ -27,7 +27,7 @@ class Busy(Refusal):
 
 
 def describe_failure(error: Exception) -> str:
-    """What to tell people about work that failed in the background. The log gets the traceback of a surprise."""
+    """Return the message for a failure in the background. An unexpected error is also logged, with its traceback."""
     if isinstance(error, InputError | OSError):
         return str(error)
     log.error("Work in the background failed", exc_info=error)

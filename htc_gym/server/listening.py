@@ -12,12 +12,14 @@ from fastapi import FastAPI
 from htc_gym.utils.errors import InputError
 
 _SECONDS_TO_STOP = 5
+_LOOPBACK_OF_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 def listen(host: str, port: int) -> socket.socket:
     """Take the port before anything slow is done. A client that connects early then waits, and is not refused."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = socket.create_server((host, port), family=family)
     except (OSError, UnicodeError, TypeError) as error:
         raise InputError(f"cannot listen on {host}, port {port}: {error}. --host and --port choose another") from None
     # Otherwise each reply's body waits 40 ms for the client to acknowledge its headers.
@@ -26,13 +28,19 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def address_of(listener: socket.socket) -> str:
+    """Return the URL at which a browser on this machine reaches the server."""
     host, port = listener.getsockname()[:2]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://{f'[{host}]' if ':' in host else host}:{port}/"
+    host = _LOOPBACK_OF_WILDCARD.get(host, host)
+    if ":" in host:
+        host = f"[{host}]"
+    return f"http://{host}:{port}/"
 
 
 def tune_process() -> None:
-    """Call this before any other thread has used torch, since each keeps the count that it first finds."""
+    """Set up threading for many small requests.
+
+    Call this before any other thread has used torch, since each keeps the thread count that it first finds.
+    """
     # A request's arrays are too small to share among threads, which would only compete with the other requests.
     torch.set_num_threads(1)
     # A request gives up the GIL at each of hundreds of array calls. By default a busy thread then keeps it for 5 ms.

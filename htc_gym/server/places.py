@@ -1,10 +1,10 @@
-"""Finding the row of each stored document in its job's file, however the file would be read today.
+"""Finding the row of each stored document in its job's file, by its id and text alone, with no detection of columns.
 
 A document's text is made of cells of its row. Its id is one of them, or else the row's number from 0 among the rows
 under the header. Blank rows and repeats of the header have no number, and the numbers run on through joined sheets.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
@@ -14,19 +14,19 @@ from htc_gym.io.tables.excel import filled_width
 from htc_gym.io.tables.table import Row
 from htc_gym.utils.normalising import normalise
 
-Stored = Sequence[tuple[str, str]]
-"""Each document's id and text."""
+IdsAndTexts = Sequence[tuple[str, str]]
+"""Each stored document's id and text, in the file's order."""
 
-_IdTest = Callable[[str, list[str], int], bool]
+_IdRule = Callable[[str, list[str], int], bool]
 """Whether an id can be that of a row with these cells and this number."""
 
 _HEADER_WITHIN_ROWS = 40
 _ROWS_TO_FIND_HEADER = 500
-# The strictest come first, since a small id may by chance be another row's number, or a number in its cells.
-_ID_TESTS: list[_IdTest] = [
-    lambda name, cells, number: name in cells,
-    lambda name, cells, number: name == str(number),
-    lambda name, cells, number: name in cells or name == str(number),
+# The strictest come first, since a small id may happen to be another row's number, or a number in its cells.
+_ID_RULES: list[_IdRule] = [
+    lambda document_id, cells, number: document_id in cells,
+    lambda document_id, cells, number: document_id == str(number),
+    lambda document_id, cells, number: document_id in cells or document_id == str(number),
 ]
 
 
@@ -35,63 +35,80 @@ class _Progress(NamedTuple):
     rows: int = 0  # How many have been numbered
 
 
-def find_places(sheets: dict[str, list[Row]], stored: Stored, has_header: bool) -> dict[str, Layout] | None:
-    """The layout of each sheet that has documents, or None unless every document is found, in order."""
-    trimmed = {name: [(line, _trimmed(cells)) for line, cells in rows] for name, rows in sheets.items()}
-    for is_own_id in _ID_TESTS:
-        search = _Search(stored, has_header, is_own_id)
-        layouts = {}
-        progress = _Progress()
-        for name, rows in trimmed.items():
-            start = search.body_start(rows[:_ROWS_TO_FIND_HEADER], progress)
-            placed, progress = search.walk(rows, start, progress)
-            if placed:
-                layouts[name] = Layout(rows[start - 1][0] if start and has_header else 0, placed)
-        if progress.documents == len(stored):
+def find_places(sheets: dict[str, list[Row]], stored: IdsAndTexts, has_header: bool) -> dict[str, Layout] | None:
+    """Return the layout of each sheet that has documents, or None unless every document is found, in order."""
+    trimmed_sheets = {}
+    for name, rows in sheets.items():
+        trimmed_sheets[name] = [(line, _trimmed(cells)) for line, cells in rows]
+    for id_rule in _ID_RULES:
+        layouts = _Search(stored, has_header, id_rule).layouts(trimmed_sheets)
+        if layouts is not None:
             return layouts
     return None
 
 
 @dataclass
 class _Search:
-    stored: Stored
+    """One attempt to place all the documents, with one rule for their ids."""
+
+    stored: IdsAndTexts
     has_header: bool
-    is_own_id: _IdTest
+    id_fits: _IdRule
 
-    def body_start(self, rows: list[Row], before: _Progress) -> int:
-        """The position after the header. That has the most documents under it, and then the most cells of words."""
+    def layouts(self, sheets: dict[str, list[Row]]) -> dict[str, Layout] | None:
+        layouts = {}
+        progress = _Progress()
+        for name, rows in sheets.items():
+            start = self._body_start(rows[:_ROWS_TO_FIND_HEADER], progress)
+            placed, progress = self._place(rows, start, progress)
+            if placed:
+                header_line, _ = self._header(rows, start)
+                layouts[name] = Layout(header_line, placed)
+        return layouts if progress.documents == len(self.stored) else None
 
-        def merit(start: int) -> tuple[int, int]:
-            placed, _ = self.walk(rows, start, before)
-            header = rows[start - 1][1] if start else []
-            return len(placed), sum(cell[:1].isalpha() for cell in header)
+    def _header(self, rows: list[Row], start: int) -> Row:
+        """Return the row above a body that begins at `start`, or an empty row on line 0 if there is no header."""
+        if start and self.has_header:
+            return rows[start - 1]
+        return 0, []
 
-        after_filled = (position for position, (_, cells) in enumerate(rows, 1) if cells)
-        return max([0, *islice(after_filled, _HEADER_WITHIN_ROWS)], key=merit)
+    def _body_start(self, rows: list[Row], before: _Progress) -> int:
+        """Return the position after the header: the row with the most documents under it, and then the most words."""
 
-    def walk(self, rows: list[Row], start: int, before: _Progress) -> tuple[list[Placed], _Progress]:
-        """Give each row from `start` on to the next document, if it is that document's."""
-        header = rows[start - 1][1] if start and self.has_header else []
+        def score(start: int) -> tuple[int, int]:
+            placed, _ = self._place(rows, start, before)
+            cells_above = rows[start - 1][1] if start else []
+            word_cells = sum(cell[:1].isalpha() for cell in cells_above)
+            return len(placed), word_cells
+
+        after_filled_rows = (position + 1 for position, (_, cells) in enumerate(rows) if cells)
+        candidates = [0, *islice(after_filled_rows, _HEADER_WITHIN_ROWS)]
+        return max(candidates, key=score)
+
+    def _place(self, rows: list[Row], start: int, before: _Progress) -> tuple[list[Placed], _Progress]:
+        """Go down the rows from `start`, and put the next document on each row that matches its id and text."""
+        _, header = self._header(rows, start)
         width = max(1, len(header), filled_width(rows[start:]))
         placed = []
-        count, number = before
+        next_document = before.documents
+        row_number = before.rows
         for line, cells in rows[start:]:
-            if count == len(self.stored):
+            if next_document == len(self.stored):
                 break
-            if width > 1 and cells in ([], header):  # In a single column, any row may be a document.
+            if width > 1 and (not cells or cells == header):  # In a single column, any row may be a document.
                 continue
-            name, text = self.stored[count]
-            if self.is_own_id(name, cells, number) and _has_text(cells, width, text):
-                placed.append(Placed(line, name, text))
-                count += 1
-                number += 1
+            document_id, text = self.stored[next_document]
+            if self.id_fits(document_id, cells, row_number) and _has_text(cells, width, text):
+                placed.append(Placed(line, document_id, text))
+                next_document += 1
+                row_number += 1
             elif cells:
-                number += 1
-        return placed, _Progress(count, number)
+                row_number += 1
+        return placed, _Progress(next_document, row_number)
 
 
 def _trimmed(cells: list[str]) -> list[str]:
-    """The cells as a reader gives them, up to the last that is filled."""
+    """Return the cells as a reader gives them, up to the last that is filled."""
     trimmed = [normalise("NFC", cell.strip()) for cell in cells]
     while trimmed and not trimmed[-1]:
         trimmed.pop()
@@ -99,11 +116,12 @@ def _trimmed(cells: list[str]) -> list[str]:
 
 
 def _has_text(cells: list[str], width: int, text: str) -> bool:
+    """Whether a text can have been made of these cells. An empty text needs an empty cell."""
     if not text:
         return len(cells) < width or not all(cells)
     # Several columns are joined into one text with newlines, and not always from left to right.
-    return set(_lines(text)) <= {line for cell in cells for line in _lines(cell)}
+    return _lines(text) <= _lines("\n".join(cells))
 
 
-def _lines(text: str) -> Iterator[str]:
-    return filter(None, map(str.strip, text.splitlines()))
+def _lines(text: str) -> set[str]:
+    return {line.strip() for line in text.splitlines()} - {""}

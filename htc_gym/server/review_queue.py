@@ -1,16 +1,21 @@
-"""The desk at which people review: it hands out documents, and stores each action before it replies."""
+"""The queue that people review from: who has which document open, and what each of their actions does to it."""
 
 import threading
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from htc_gym.server import actions
+from htc_gym.model.options import PLAIN
 from htc_gym.server.errors import Conflict
 from htc_gym.server.labels import Labels
-from htc_gym.server.leases import Leases
 from htc_gym.server.served import NextQuestion, ServedModel
 from htc_gym.server.store import Document, Step, Store, Work
+
+# An open page renews its lease every few seconds, but a browser lets a hidden tab do so only once a minute.
+LEASE_SECONDS = 300
+# A review whose questions leave every label this likely ends by itself. Any other ends with "Is this right?".
+_SETTLED_PROBABILITY = 0.9
 
 
 class Session(NamedTuple):
@@ -21,96 +26,220 @@ class Session(NamedTuple):
 
 
 class Turn(NamedTuple):
-    """The document that a reviewer now has, which is None if none is free, and any that they have just finished."""
+    """What a reviewer sees after an action."""
 
-    document: Document | None = None
-    outlook: NextQuestion | None = None
-    finished: Document | None = None
+    document: Document | None = None  # The one that they have open. None if none is free
+    next_question: NextQuestion | None = None
+    finished: Document | None = None  # The one that the action finished, if it did
+
+
+class _Lease(NamedTuple):
+    job: int
+    row: int
+    renewed_at: float
+
+
+class Leases:
+    """Who has which document open, so that no two people do the same one. Each reviewer holds at most one.
+
+    Nothing is stored: after a restart, open pages claim their documents again.
+    """
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._by_reviewer: dict[str, _Lease] = {}
+
+    def holders(self, job: int) -> dict[int, str]:
+        """Return the reviewer of each row that is open."""
+        return {lease.row: reviewer for reviewer, lease in self._unexpired().items() if lease.job == job}
+
+    def held_by(self, reviewer: str, job: int) -> int | None:
+        """Return the row of this job that the reviewer has open, if there is one."""
+        lease = self._unexpired().get(reviewer)
+        if lease is None or lease.job != job:
+            return None
+        return lease.row
+
+    def claim(self, reviewer: str, job: int, row: int) -> None:
+        holder = self.holders(job).get(row)
+        if holder is not None and holder != reviewer:
+            raise Conflict("someone else has this document open")
+        self._by_reviewer = self._unexpired() | {reviewer: _Lease(job, row, self._clock())}
+
+    def release(self, reviewer: str) -> None:
+        self._by_reviewer.pop(reviewer, None)
+
+    def _unexpired(self) -> dict[str, _Lease]:
+        oldest = self._clock() - LEASE_SECONDS
+        leases = self._by_reviewer.copy()  # Another thread may release one meanwhile.
+        return {reviewer: lease for reviewer, lease in leases.items() if lease.renewed_at > oldest}
 
 
 class ReviewQueue:
-    """An action names the revision of the document that its sender saw. If it is sent twice, it counts once."""
+    """Hands out documents, and stores each action before it replies.
 
-    def __init__(self, store: Store, labels: Labels, current: Callable[[], ServedModel]) -> None:
-        self._store, self._labels, self._current = store, labels, current
-        self.leases, self._lock = Leases(), threading.RLock()
+    An action names the revision of the document that its sender saw. So if it is sent twice, it counts once.
+    """
 
-    def open(self, seat: Session, row: int | None = None) -> Turn:
+    def __init__(self, store: Store, labels: Labels, current_model: Callable[[], ServedModel]) -> None:
+        self.leases = Leases()
+        self._documents = store.documents
+        self._labels = labels
+        self._current_model = current_model
+        self._lock = threading.RLock()
+
+    def open(self, session: Session, row: int | None = None) -> Turn:
         """Give the reviewer this row, or else the one that they have, or else the first that is free."""
         with self._lock:
-            if row is None and (row := self.leases.held_by(seat.reviewer, seat.job)) is None:
-                free = self._store.documents.next_waiting(seat.job, self.leases.holders(seat.job))
-                if not free:
-                    self.leases.release(seat.reviewer)
+            if row is None:
+                row = self.leases.held_by(session.reviewer, session.job)
+            if row is None:
+                free = self._first_free(session.job)
+                if free is None:
+                    self.leases.release(session.reviewer)
                     return Turn()
-                row = free[0].row
-            document = self.hold(seat, row)
-        return Turn(document, actions.outlook(self._current(), document))
+                row = free.row
+            document = self.hold(session, row)
+        return Turn(document, _next_question(self._current_model(), document))
 
-    def hold(self, seat: Session, row: int, revision: int | None = None) -> Document:
-        """Take or renew the lease on a document, and return it."""
+    def hold(self, session: Session, row: int, revision: int | None = None) -> Document:
+        """Take or renew the lease on a document, and return it. Refuse if it is not at `revision`."""
         with self._lock:
-            document = self._store.documents.get(seat.job, row)
+            document = self._documents.get(session.job, row)
             if document.work.state == "new":
                 raise Conflict("the model has not read this document yet. Try again in a moment")
-            if revision not in (None, document.work.revision):
+            if revision is not None and revision != document.work.revision:
                 raise Conflict("this document has changed since it was shown, so nothing was done")
-            self.leases.claim(seat.reviewer, seat.job, row)
+            self.leases.claim(session.reviewer, session.job, row)
             return document
 
-    def leave(self, seat: Session) -> None:
+    def leave(self, session: Session) -> None:
         with self._lock:
-            if self.leases.held_by(seat.reviewer, seat.job) is not None:
-                self.leases.release(seat.reviewer)
+            if self.leases.held_by(session.reviewer, session.job) is not None:
+                self.leases.release(session.reviewer)
 
-    def step(self, seat: Session, row: int, revision: int, step: Step) -> Turn:
-        step, document = step._replace(label=self._labels.resolve(step.label)), self.hold(seat, row, revision)
-        work, outlook = actions.after_step(self._current(), self._labels, document, step)
-        changed = self._change(seat, document, work)
+    def step(self, session: Session, row: int, revision: int, step: Step) -> Turn:
+        """Take an answer or an edit about one label."""
+        step = step._replace(label=self._labels.resolve(step.label))
+        document = self.hold(session, row, revision)
+        work, next_question = _after_step(self._current_model(), self._labels, document, step)
+        changed = self._save(session, document, work)
         if work.state == "reviewed":
-            return self._move_on(seat)._replace(finished=changed)
-        return Turn(changed, outlook)
+            return self._open_next(session, finished=changed)
+        return Turn(changed, next_question)
 
-    def confirm(self, seat: Session, row: int, revision: int, labels: Sequence[str]) -> Turn:
-        chosen, document = [*map(self._labels.resolve, labels)], self.hold(seat, row, revision)
-        changed = self._change(seat, document, actions.after_confirming(self._labels, document, chosen))
-        return self._move_on(seat)._replace(finished=changed)
+    def confirm(self, session: Session, row: int, revision: int, labels: Sequence[str]) -> Turn:
+        """Finish a document with exactly these labels and their ancestors."""
+        label_ids = [self._labels.resolve(label) for label in labels]
+        document = self.hold(session, row, revision)
+        changed = self._save(session, document, _after_confirming(self._labels, document, label_ids))
+        return self._open_next(session, finished=changed)
 
-    def skip(self, seat: Session, row: int, revision: int) -> Turn:
+    def skip(self, session: Session, row: int, revision: int) -> Turn:
         """Send a document to the end of the queue, with its answers."""
         with self._lock:
-            if (document := self.hold(seat, row, revision)).work.state == "waiting":
-                self._change(seat, document, replace(document.work, place=self._store.documents.end_of_queue(seat.job)))
-        return self._move_on(seat)
+            document = self.hold(session, row, revision)
+            if document.work.state == "waiting":
+                last_place = self._documents.end_of_queue(session.job)
+                self._save(session, document, replace(document.work, place=last_place))
+        return self._open_next(session)
 
-    def undo(self, seat: Session) -> Turn:
+    def undo(self, session: Session) -> Turn:
         """Take back the reviewer's last action, on whichever document it was."""
         with self._lock:
-            if (last := self._store.documents.last_change(*seat)) is None:
+            change = self._documents.last_change(session.job, session.reviewer)
+            if change is None:
                 raise Conflict("there is nothing to undo")
-            row, revision = last
-            if self._store.documents.get(seat.job, row).work.revision != revision:
+            if self._documents.get(session.job, change.row).work.revision != change.revision:
                 raise Conflict("someone else has since worked on that document, so your last action stands")
-            self._store.documents.revert(self.hold(seat, row))
-        return self.open(seat, row)
+            self._documents.revert(self.hold(session, change.row))
+        return self.open(session, change.row)
 
-    def think_ahead(self, turn: Turn) -> None:
-        """While a person reads, work out what follows a yes, a no, and the end of their document."""
-        if turn.document is None or turn.outlook is None:
+    def prefetch(self, turn: Turn) -> None:
+        """While a person reads, fill the cache with the questions after a yes and a no, and on the next document."""
+        if turn.document is None or turn.next_question is None:
             return
-        served, document, question = self._current(), turn.document, turn.outlook.question
-        futures = [(document, document.work.answers | {question: reply}) for reply in (True, False) if question]
-        following = self._store.documents.next_waiting(document.job, self.leases.holders(document.job))
-        for future in [*futures, *((each, each.work.answers) for each in following)]:
-            if self._store.documents.rows(document.job, document.row, 1) != [document]:
+        document = turn.document
+        question = turn.next_question.question
+        upcoming = []
+        if question is not None:
+            for reply in (True, False):
+                upcoming.append((document, document.work.answers | {question: reply}))
+        following = self._first_free(document.job)
+        if following is not None:
+            upcoming.append((following, following.work.answers))
+
+        served = self._current_model()
+        for upcoming_document, answers in upcoming:
+            if self._documents.rows(document.job, document.row, 1) != [document]:
                 return  # They have answered already.
-            served.outlook(*future)
+            served.next_question(upcoming_document, answers)
 
-    def _change(self, seat: Session, document: Document, work: Work) -> Document:
+    def _first_free(self, job: int) -> Document | None:
+        free = self._documents.next_waiting(job, taken=self.leases.holders(job))
+        return free[0] if free else None
+
+    def _save(self, session: Session, document: Document, work: Work) -> Document:
+        """Store new work on a document, unless that has changed since it was read, and return the result."""
         with self._lock:
-            self._store.documents.change(self.hold(seat, document.row, document.work.revision), work, seat.reviewer)
-            return self._store.documents.get(seat.job, document.row)
+            held = self.hold(session, document.row, document.work.revision)
+            self._documents.change(held, work, session.reviewer)
+            return self._documents.get(session.job, document.row)
 
-    def _move_on(self, seat: Session) -> Turn:
-        self.leave(seat)
-        return self.open(seat)
+    def _open_next(self, session: Session, finished: Document | None = None) -> Turn:
+        self.leave(session)
+        return self.open(session)._replace(finished=finished)
+
+
+# What each action makes of a document. These functions store nothing.
+
+
+def _next_question(served: ServedModel, document: Document) -> NextQuestion:
+    work = document.work
+    if not work.takes_questions:
+        return NextQuestion(None, document.scores)
+    next_question = served.next_question(document, work.answers)
+    if next_question is not None:
+        return next_question
+    scores = work.scores
+    if scores is None:  # Its stored prediction has only the sure labels, and a reviewer is better served by a guess.
+        scores = served.predict(Document.join([document]), PLAIN)[0]["scores"]
+    return NextQuestion(None, scores, lacks_agent=True)
+
+
+def _after_step(served: ServedModel, labels: Labels, document: Document, step: Step) -> tuple[Work, NextQuestion]:
+    """Return the work with one more step, and the question after it."""
+    work = replace(document.work, state="waiting", confirmed=False, steps=(*document.work.steps, step))
+    from_agent = None
+    if document.work.takes_questions:
+        from_agent = served.next_question(document, work.answers)
+
+    if from_agent is not None and step.asked:
+        if work.has_yes_or_no and from_agent.question is None and _is_settled(served, labels, from_agent.scores):
+            work = replace(work, state="reviewed")
+        return replace(work, scores=from_agent.scores), from_agent
+
+    scores = _next_question(served, document).scores
+    if step.reply:
+        if from_agent is not None:
+            # The first label that a person sets removes the guesses that it makes unlikely. It brings in no new ones.
+            scores = {label: from_agent.scores[label] for label in scores if label in from_agent.scores}
+        scores = scores | dict.fromkeys(labels.lineage(step.label), 1.0)
+    elif step.reply is not None:
+        scores = {label: score for label, score in scores.items() if step.label not in labels.lineage(label)}
+    scores = labels.in_taxonomy_order(scores)
+    return replace(work, scores=scores), NextQuestion(None, scores, lacks_agent=not work.is_edited)
+
+
+def _after_confirming(labels: Labels, document: Document, confirmed: Iterable[str]) -> Work:
+    scores: dict[str, float] = {}
+    for label in confirmed:
+        scores |= dict.fromkeys(labels.lineage(label), 1.0)
+    return replace(document.work, state="reviewed", confirmed=True, scores=labels.in_taxonomy_order(scores))
+
+
+def _is_settled(served: ServedModel, labels: Labels, scores: dict[str, float]) -> bool:
+    """Whether these labels are sure enough to need no confirming."""
+    # A few noes can leave a parent that is certain, but under which no document is ever filed.
+    is_deep_enough = all(served.model.assignable_labels[labels.deepest(scores)])
+    return is_deep_enough and min(scores.values(), default=0) >= _SETTLED_PROBABILITY

@@ -1,31 +1,29 @@
-"""Everything behind the routes, joined together. It knows nothing of HTTP."""
+"""Everything behind the routes, joined together, and the erasing of a job. It knows nothing of HTTP."""
 
 import threading
+from collections.abc import Collection
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from htc_gym.corpus import Documents
 from htc_gym.io.options import ReadOptions
 from htc_gym.io.output import PRIVATE_FOLDER, close_to_others
-from htc_gym.model.options import PredictOptions
-from htc_gym.runs.folder import require_outside_runs
-from htc_gym.server.batching import Batcher, Predictions
-from htc_gym.server.erasing import erase_job, versions_taught_by
+from htc_gym.model.options import Prediction, PredictOptions
+from htc_gym.runs.folder import delete_run, require_outside_runs
 from htc_gym.server.errors import Conflict
 from htc_gym.server.files import read_file
 from htc_gym.server.labels import Labels
 from htc_gym.server.review_queue import ReviewQueue
-from htc_gym.server.served import ServedModel
+from htc_gym.server.served import Batcher, ServedModel
 from htc_gym.server.store import Job, Store
 from htc_gym.server.triage_worker import TriageWorker, sort
-from htc_gym.server.updating import Source
-from htc_gym.server.versions import Versions
+from htc_gym.server.updating import Source, Versions
 from htc_gym.utils.validation import validate
 
 
 class Service:
-    """A run and a store, opened.
+    """An open run and an open store, with the workers that use them.
 
     Args:
         precision: For the files that are brought without one.
@@ -33,22 +31,24 @@ class Service:
     """
 
     def __init__(self, source: Source, store: Path, precision: float = 0.95, show_training_texts: bool = False) -> None:
-        validate(PredictOptions, {"precision": precision})
+        _check_precision(precision)
         model = source.load()
         require_outside_runs(store)
-        self.name, self.precision, self.labels = source.folder.resolve().name, precision, Labels(model.taxonomy)
+        self.name = source.folder.resolve().name
+        self.precision = precision
+        self.labels = Labels(model.taxonomy)
         self._show_training_texts = show_training_texts
-        # An update must not start, nor a version be chosen, while a job is being erased.
+        # Starting an update, choosing a version and erasing a job must not overlap.
         self._versions_lock = threading.Lock()
         with ExitStack() as cleanup:
             self.store = cleanup.enter_context(Store(store, model.taxonomy))
             close_to_others(self.store.models_folder)
-            self.sorter = TriageWorker(self.store, self.current)
-            self.versions = Versions(source, model, self.store, self.sorter.wake)
-            self.desk = ReviewQueue(self.store, self.labels, self.current)
+            self.triage_worker = TriageWorker(self.store, self.current)
+            self.versions = Versions(source, model, self.store, on_change=self.triage_worker.wake)
+            self.review_queue = ReviewQueue(self.store, self.labels, self.current)
             self.batcher = Batcher(self._predict)
-            self.sorter.start()
-            cleanup.callback(self.sorter.stop)
+            self.triage_worker.start()
+            cleanup.callback(self.triage_worker.stop)
             self._cleanup = cleanup.pop_all()
 
     def __enter__(self) -> Self:
@@ -58,47 +58,51 @@ class Service:
         self._cleanup.close()
 
     def current(self) -> ServedModel:
+        """Return the model in use."""
         return self.versions.current
 
     def bring(self, name: str, content: bytes, options: ReadOptions, precision: float | None = None) -> Job:
-        """Make a job of a file. It is sorted in the background."""
-        served, precision = self.current(), self.precision if precision is None else precision
-        validate(PredictOptions, {"precision": precision})
+        """Make a job of a file. It is triaged in the background."""
+        if precision is None:
+            precision = self.precision
+        _check_precision(precision)
+        served = self.current()
         documents, notes = read_file(name, content, options, served.model)
-        sort(served, documents.take([0]), precision)  # A model of vectors refuses texts here, and the other way round.
+        # A model of vectors refuses texts here, before they are stored, and the other way round.
+        sort(served, documents.take([0]), precision)
         reading = {
             "options": options.model_dump(mode="json", exclude_defaults=True),
             "remembered": served.model.text_columns,
         }
-        job = self.store.jobs.add(name, content, reading, notes, precision, documents)
-        self.sorter.wake()
-        return self.store.jobs.get(job)
-
-    def promise(self, job: int, precision: float) -> Job:
-        """Sort a job again, for another precision."""
-        validate(PredictOptions, {"precision": precision})
-        self.store.jobs.set_precision(job, precision)
-        self.sorter.wake()
-        return self.store.jobs.get(job)
+        job_id = self.store.jobs.add(name, content, reading, notes, precision, documents)
+        self.triage_worker.wake()
+        return self.store.jobs.get(job_id)
 
     def bring_once(self, file: Path, options: ReadOptions) -> Job:
         """As `bring`, unless the store already has this file, read in this way. A restart then adds nothing."""
-        content, jobs = file.read_bytes(), self.store.jobs
-        for job in jobs.all():
-            is_alike = (job.name, ReadOptions(**job.reading["options"])) == (file.name, options)
-            if is_alike and jobs.file(job.id) == content:
+        content = file.read_bytes()
+        for job in self.store.jobs.all():
+            is_read_alike = job.name == file.name and ReadOptions(**job.reading["options"]) == options
+            if is_read_alike and self.store.jobs.file(job.id) == content:
                 return job
         return self.bring(file.name, content, options)
 
-    def delete(self, job: int) -> None:
+    def set_precision(self, job_id: int, precision: float) -> Job:
+        """Triage a job again, for this precision."""
+        _check_precision(precision)
+        self.store.jobs.set_precision(job_id, precision)
+        self.triage_worker.wake()
+        return self.store.jobs.get(job_id)
+
+    def delete(self, job_id: int) -> None:
         """Erase a job, and the versions that learned from it. If one of those is in use, the run itself takes over."""
         with self._versions_lock:
-            found = self.store.jobs.get(job)
+            job = self.store.jobs.get(job_id)
             if self.versions.is_updating:
                 raise Conflict("the update that is under way may hold this job's texts. Delete it once that has ended")
-            if self.current().version in versions_taught_by(self.store, found):
+            if self.current().version in _versions_trained_on(self.store, job):
                 self.versions.choose(0)
-            erase_job(self.store, found)
+            erase_job(self.store, job)
 
     def start_update(self) -> None:
         with self._versions_lock:
@@ -109,7 +113,7 @@ class Service:
         with self._versions_lock:
             self.versions.choose(version)
 
-    def _predict(self, documents: Documents, options: PredictOptions) -> Predictions:
+    def _predict(self, documents: Documents, options: PredictOptions) -> list[Prediction]:
         predictions = self.current().predict(documents, options)
         if options.why and not self._show_training_texts:
             for prediction in predictions:
@@ -117,3 +121,53 @@ class Service:
                     # Not only the texts go: an id may be a name, and similarities let a caller guess a text by steps.
                     reason["nearest"] = []
         return predictions
+
+
+def _check_precision(precision: float) -> None:
+    validate(PredictOptions, {"precision": precision})
+
+
+def erase_job(store: Store, job: Job) -> None:
+    """Erase a job's rows, the versions that learned from it, and what the other versions' reports quote of it.
+
+    No update may be under way. The job's own rows go last, so that an erasure that is cut short can be repeated.
+    """
+    store.models.delete(_versions_trained_on(store, job))
+    _delete_unlisted_versions(store)
+    document_ids = store.documents.names(job.id)
+    for version, report in store.models.reports_since(job.created).items():
+        store.models.set_report(version, _without_examples(report, document_ids))
+    store.jobs.delete(job.id)
+    store.compact()
+
+
+def _versions_trained_on(store: Store, job: Job) -> set[int]:
+    """Return the versions, of any run, that learned from the job. Each keeps the texts that it learned from."""
+    has_answers = store.documents.has_answers(job.id)
+    versions = set()
+    for version, report in store.models.reports_since(job.created).items():
+        if "jobs" in report:
+            if job.id in report["jobs"]:
+                versions.add(version)
+        elif has_answers:  # A stored report may not list its jobs.
+            versions.add(version)
+    return versions
+
+
+def _delete_unlisted_versions(store: Store) -> None:
+    """Delete each run folder that the store does not list. One that a killed update left may hold any job's texts."""
+    listed = store.models.reports_since()
+    for folder in list(store.models_folder.glob("*")):
+        is_version = folder.name.isdecimal() and folder.is_dir() and not folder.is_symlink()
+        if is_version and int(folder.name) not in listed:
+            delete_run(folder)
+
+
+def _without_examples(report: Any, document_ids: Collection[str]) -> Any:
+    """Return a report, or a part of one, without the quoted documents that have one of these ids."""
+    if isinstance(report, dict):
+        return {key: _without_examples(part, document_ids) for key, part in report.items()}
+    if isinstance(report, list):
+        kept = [part for part in report if not (isinstance(part, dict) and part.get("id") in document_ids)]
+        return [_without_examples(part, document_ids) for part in kept]
+    return report

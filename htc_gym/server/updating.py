@@ -1,10 +1,13 @@
-"""Learning from the answers, in a process of its own, so that the server's threads never wait for it."""
+"""The versions of the model: making one from the reviewers' answers, and choosing the one that is in use.
+
+An update runs in a process of its own, so that the server's threads never wait for it.
+"""
 
 import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -13,15 +16,19 @@ from typing import Any, NamedTuple
 from htc_gym.encoders.cache import read_only_cache
 from htc_gym.model.model import Model
 from htc_gym.review.diff import diff_models
+from htc_gym.runs.folder import digest
 from htc_gym.runs.results import UpdateCheck
-from htc_gym.server.errors import describe_failure
-from htc_gym.server.store import Document
+from htc_gym.server.errors import Conflict, NotFound, describe_failure
+from htc_gym.server.served import ServedModel
+from htc_gym.server.store import Document, Store
 from htc_gym.training.feedback import Feedback
 from htc_gym.training.safeguard import compare, is_clearly_worse, refusal
 from htc_gym.training.update import update_model
 from htc_gym.utils.errors import InputError
+from htc_gym.utils.progress import log
 
-_LABELS_IN_REPORT = 30
+_MAX_DOCUMENTS_COMPARED = 2000
+_MAX_LABELS_IN_REPORT = 30
 
 
 class Source(NamedTuple):
@@ -33,10 +40,10 @@ class Source(NamedTuple):
     model_folder: Path | None = None
 
     def load(self) -> Model:
-        return Model.load(*self)
+        return Model.load(self.folder, self.device, self.trust_code, self.model_folder)
 
 
-class Order(NamedTuple):
+class UpdateTask(NamedTuple):
     """Update `run` from the `answered` documents into `out`. Compare the result with `in_use`, on the `sample`."""
 
     run: Source
@@ -46,50 +53,192 @@ class Order(NamedTuple):
     sample: Sequence[Document]
 
 
-def feedback_from(documents: Sequence[Document]) -> Feedback:
-    """Labels count as whole only where a person confirmed them. Elsewhere the model would learn its own guesses."""
-    labels = [list(each.scores) if each.work.confirmed else None for each in documents]
-    answers = [{} if each.work.confirmed else each.work.answers for each in documents]
-    return Feedback(Document.join(documents), labels, answers)
+class Versions:
+    """Version 0 is the run itself, which is never changed. Each other is that run updated from all the answers so far.
+
+    Starting from the run each time means that an answer that was taken back leaves no trace in the next version.
+    Only one thread at a time may call `choose` or `start_update`.
+
+    Attributes:
+        current: The model in use. It is replaced whole, so a request that has begun keeps its own.
+        is_updating: Whether an update is under way. No other change of version is allowed meanwhile.
+        failure: What went wrong with the last update, or with opening the chosen version.
+    """
+
+    def __init__(self, source: Source, model: Model, store: Store, on_change: Callable[[], None]) -> None:
+        self._source = source
+        self._store = store
+        self._on_change = on_change
+        self._run_checksum = digest(source.folder / "run.json")
+        self._original = ServedModel(model, self._run_checksum, 0)
+        self.current = self._original
+        self.is_updating = False
+        self.failure: str | None = None
+
+        chosen = store.models.chosen(self._run_checksum)
+        try:
+            self.current = self._open(chosen)
+        except InputError as error:
+            self.failure = f"Version {chosen} cannot be opened, so the original run is in use: {error}"
+            log.warning(self.failure)
+
+    def all(self) -> list[dict[str, Any]]:
+        """Return each version with its report, newest first."""
+        updates = self._store.models.made_from(self._run_checksum)
+        return [*updates, {"version": 0}]
+
+    def choose(self, version: int) -> None:
+        if version not in [entry["version"] for entry in self.all()]:
+            raise NotFound(f"there is no version {version} of this run")
+        self._require_no_update()
+        self._use(self._open(version))
+
+    def start_update(self) -> None:
+        """Begin a new version in the background. It takes over when it is ready."""
+        self._require_no_update()
+        answered = []
+        for document in self._store.documents.answered():
+            if document.work.confirmed or document.work.has_yes_or_no:
+                answered.append(document)
+        if not answered:
+            raise Conflict("there are no answers to learn from yet")
+        sample = self._store.documents.untouched(_MAX_DOCUMENTS_COMPARED)
+        if not sample:
+            sample = answered
+
+        version = self._store.models.last_version() + 1
+        while self._folder(version).exists():  # An update that was killed may have left it.
+            version += 1
+        task = UpdateTask(self._source, self._source_of(self.current.version), self._folder(version), answered, sample)
+        self.is_updating = True
+        self.failure = None
+        threading.Thread(target=self._update, args=(task, version), daemon=True).start()
+
+    def _update(self, task: UpdateTask, version: int) -> None:
+        try:
+            report = update_in_subprocess(task)
+            report["compared_with"] = self.current.version
+            served = self._open(version)
+            served.prepare_questions()
+            self._store.models.add(self._run_checksum, version, report)
+            self._use(served)
+        except Exception as error:
+            self.failure = f"The update failed, and the model is as it was: {describe_failure(error)}"
+        finally:
+            self.is_updating = False
+
+    def _require_no_update(self) -> None:
+        if self.is_updating:
+            raise Conflict("the model is being changed already. Wait for that to end")
+
+    def _use(self, served: ServedModel) -> None:
+        self._store.models.choose(self._run_checksum, served.version)
+        self.current = served
+        self.failure = None
+        self._on_change()
+
+    def _open(self, version: int) -> ServedModel:
+        if version == 0:
+            return self._original
+        return ServedModel(self._source_of(version).load(), self._run_checksum, version, self._original)
+
+    def _source_of(self, version: int) -> Source:
+        if version == 0:
+            return self._source
+        return self._source._replace(folder=self._folder(version))
+
+    def _folder(self, version: int) -> Path:
+        return self._store.models_folder / str(version)
 
 
-def update_elsewhere(order: Order) -> dict[str, Any]:
-    """Carry out the order, and return a report of what changed."""
+def update_in_subprocess(task: UpdateTask) -> dict[str, Any]:
+    """Carry out an update, and return a report of what changed."""
     context = multiprocessing.get_context("spawn")
-    ours, theirs = context.Pipe()
-    process = context.Process(target=_child, args=(theirs,), daemon=True)
+    server_end, child_end = context.Pipe()
+    process = context.Process(target=_subprocess_main, args=(child_end,), daemon=True)
     process.start()
-    theirs.close()
+    child_end.close()
     try:
-        ours.send(order)
-        outcome = ours.recv()
+        server_end.send(task)
+        reply = server_end.recv()
     except (EOFError, OSError):
-        outcome = "its process ended early. The machine may have run out of memory"
+        raise InputError("its process ended early. The machine may have run out of memory") from None
     finally:
-        ours.close()
+        server_end.close()
         process.join()
-    if isinstance(outcome, str):
-        raise InputError(outcome)
-    return outcome
+    if isinstance(reply, str):
+        raise InputError(reply)
+    return reply
 
 
-def _child(pipe: Connection) -> None:
+# All that follows runs in the update's process.
+
+
+def _subprocess_main(pipe: Connection) -> None:
+    """Receive a task, and send back its report, or else the message of its failure."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the server too, and this ends with it.
-    order = pipe.recv()
-    threading.Thread(target=_end_with_server, args=(pipe,), daemon=True).start()
+    task = pipe.recv()
+    threading.Thread(target=_exit_with_server, args=(pipe,), daemon=True).start()
     if hasattr(os, "nice"):
         os.nice(5)
     try:
-        pipe.send(_update(order))
+        pipe.send(_run_update(task))
     except Exception as error:
         pipe.send(describe_failure(error))
 
 
-def _end_with_server(pipe: Connection) -> None:
-    """The server sends nothing more, so this wakes only when its end closes, as it does even on SIGKILL."""
+def _exit_with_server(pipe: Connection) -> None:
+    # The server sends nothing more, so this wakes only when its end closes, as it does even on SIGKILL.
     with suppress(OSError):
         pipe.poll(None)
     os._exit(0)
+
+
+def _run_update(task: UpdateTask) -> dict[str, Any]:
+    run = task.run.load()
+    with read_only_cache():  # An entry would keep a job's texts after the job is deleted.
+        updated = update_model(run, feedback_from(task.answered), allow_worse=True)
+    update = updated.results.update
+    assert update is not None
+    _require_no_worse(update.check)
+    # The update starts from the run, so it has not yet been compared with the version that it would replace.
+    in_use = run
+    if task.in_use != task.run:
+        in_use = task.in_use.load()
+        _require_no_worse(compare(in_use, updated))
+
+    updated.save(task.out)
+    if update.retrained:
+        with suppress(InputError):  # This fills the cache for the server. Not every run can ask.
+            updated.interviewers.for_error(updated.interviewers.terms().error)
+
+    changes = diff_models(in_use, updated, Document.join(task.sample))
+    return {
+        "jobs": sorted({document.job for document in task.answered}),
+        "documents": len(task.answered),
+        "confirmed": sum(document.work.confirmed for document in task.answered),
+        "held_out": update.held_out,
+        "scores": {"before": update.before, "after": update.after},
+        "changes": changes | {"labels": changes["labels"][:_MAX_LABELS_IN_REPORT]},
+        "names": _label_names(changes["examples"], updated),
+    }
+
+
+def feedback_from(documents: Sequence[Document]) -> Feedback:
+    """Return what people said about these documents.
+
+    A document's labels count only if a person confirmed them all. Otherwise the model would learn its own guesses.
+    """
+    labels: list[list[str] | None] = []
+    answers: list[dict[str, bool | None]] = []
+    for document in documents:
+        if document.work.confirmed:
+            labels.append(list(document.scores))
+            answers.append({})
+        else:
+            labels.append(None)
+            answers.append(document.work.answers)
+    return Feedback(Document.join(documents), labels, answers)
 
 
 def _require_no_worse(check: UpdateCheck | None) -> None:
@@ -97,31 +246,10 @@ def _require_no_worse(check: UpdateCheck | None) -> None:
         raise refusal(check, "Look over the latest answers")
 
 
-def _update(order: Order) -> dict[str, Any]:
-    run = order.run.load()
-    with read_only_cache():  # An entry would keep a job's texts after the job is deleted.
-        updated = update_model(run, feedback_from(order.answered), allow_worse=True)
-    report = updated.results.update
-    assert report is not None
-    _require_no_worse(report.check)
-    # The update starts from the run, so it has not yet been compared with the version that it would replace.
-    in_use = run
-    if order.in_use != order.run:
-        in_use = order.in_use.load()
-        _require_no_worse(compare(in_use, updated))
-    updated.save(order.out)
-    if report.retrained:
-        with suppress(InputError):  # This fills the cache for the server. Not every run can ask.
-            updated.interviewers.for_error(updated.interviewers.terms().error)
-    changes, taxonomy = diff_models(in_use, updated, Document.join(order.sample)), updated.taxonomy
-    names = dict(zip(taxonomy.labels, taxonomy.names, strict=True))
-    shown = {label for example in changes["examples"] for label in (*example["gained"], *example["lost"])}
-    return {
-        "jobs": sorted({each.job for each in order.answered}),
-        "documents": len(order.answered),
-        "confirmed": sum(each.work.confirmed for each in order.answered),
-        "held_out": report.held_out,
-        "scores": {"before": report.before, "after": report.after},
-        "changes": changes | {"labels": changes["labels"][:_LABELS_IN_REPORT]},
-        "names": {label: names[label] for label in sorted(shown)},
-    }
+def _label_names(examples: list[dict[str, Any]], model: Model) -> dict[str, str]:
+    """Return the name of each label that one of the examples gained or lost."""
+    labels: set[str] = set()
+    for example in examples:
+        labels.update(example["gained"], example["lost"])
+    taxonomy = model.taxonomy
+    return {label: taxonomy.names[taxonomy.index[label]] for label in sorted(labels)}

@@ -26,11 +26,14 @@ TAXONOMY = Taxonomy(EDGES)
 
 
 def wait_for(check):
+    """Call `check` until its result is true, and return that."""
     deadline = time.monotonic() + PATIENCE
-    while not (found := check()):
+    while True:
+        result = check()
+        if result:
+            return result
         assert time.monotonic() < deadline
         time.sleep(0.05)
-    return found
 
 
 def sheet(count, seed=7):
@@ -53,18 +56,27 @@ class Client(httpx2.Client):
     def bring(self, content, name="sheet.csv", **query):
         job = self.call("POST", "jobs", params={"name": name, **query}, content=content)
         wait_for(lambda: self.call("GET", "status")["questions"] != "preparing")
-        return self.sorted(job["id"])
+        return self.triaged(job["id"])
 
-    def sorted(self, job):
-        return wait_for(lambda: (found := self.call("GET", f"jobs/{job}"))["sorted"] == found["documents"] and found)
+    def triaged(self, job):
+        """Wait until the model has read the whole job, and return the job."""
+
+        def finished_job():
+            progress = self.call("GET", f"jobs/{job}")
+            return progress if progress["sorted"] == progress["documents"] else None
+
+        return wait_for(finished_job)
 
     def results(self, job):
-        return [*map(json.loads, self.get(f"/v1/jobs/{job}/export?format=jsonl").text.splitlines())]
+        lines = self.get(f"/v1/jobs/{job}/export?format=jsonl").text.splitlines()
+        return [json.loads(line) for line in lines]
 
 
 class Reviewer:
     def __init__(self, client, job, name="one"):
-        self.client, self.job, self.name = client, job, name
+        self.client = client
+        self.job = job
+        self.name = name
         self.act("next")
 
     @property
@@ -72,8 +84,11 @@ class Reviewer:
         return self.turn["document"]
 
     def body(self, action, **details):
-        shown = {} if action in ("next", "undo") else {key: self.document[key] for key in ("row", "revision")}
-        return {"reviewer": self.name, **shown, **details}
+        body = {"reviewer": self.name}
+        if action not in ("next", "undo"):
+            body["row"] = self.document["row"]
+            body["revision"] = self.document["revision"]
+        return body | details
 
     def act(self, action, **details):
         self.turn = self.client.call("POST", f"jobs/{self.job}/{action}", json=self.body(action, **details))
@@ -86,7 +101,8 @@ class Reviewer:
         """Settle the open document truthfully, and return its id."""
         name = self.document["id"]
         while self.document and self.document["id"] == name:
-            if question := self.turn["question"]:
+            question = self.turn["question"]
+            if question:
                 self.act("answer", label=question["id"], reply=question["id"] in gold[name])
             else:
                 self.act("confirm", labels=sorted(gold[name]))
@@ -100,7 +116,8 @@ def in_thread(run, store, access=None, port=0, **options):
         app = make_app(service, access or Access())
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=5))
         with Client(address_of(listener)) as client:
-            (thread := threading.Thread(target=server.run, args=([listener],))).start()
+            thread = threading.Thread(target=server.run, args=([listener],))
+            thread.start()
             client.service = service
             try:
                 yield client
@@ -115,9 +132,11 @@ def command(run, *arguments, port=0):
     words = [sys.executable, "-m", "htc_gym", "serve", run, "--port", port, "--precision", PRECISION, *arguments]
     with subprocess.Popen([*map(str, words), "--device", "cpu"], stderr=subprocess.PIPE, text=True) as process:
         try:
-            page = next(found[0] for line in process.stderr if (found := re.search(r"http://\S+", line)))
+            line = next(line for line in process.stderr if "http://" in line)
+            page = re.search(r"http://\S+", line)[0]
             with Client(page.partition("#")[0]) as client:
-                client.process, client.page = process, page
+                client.process = process
+                client.page = page
                 yield client
         finally:
             process.kill()

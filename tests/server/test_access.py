@@ -5,8 +5,7 @@ import sys
 import pytest
 
 from htc_gym import InputError
-from htc_gym.server import limits
-from htc_gym.server.access import Access
+from htc_gym.server.access import MAX_BODY_BYTES, MAX_UPLOAD_BYTES, Access
 from tests.helpers import refuse
 from tests.server.servers import in_thread
 
@@ -15,7 +14,7 @@ TOKEN = "a-long-enough-secret"
 
 def status(access, path="/v1/jobs", **headers):
     refusal = access.refusal("GET", path, {name.replace("_", "-"): value for name, value in headers.items()})
-    return refusal[0] if refusal else 200
+    return refusal.status if refusal else 200
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.1", "review.example.org", "localhost.example.org"])
@@ -90,7 +89,7 @@ def test_no_route_takes_a_path(server, tmp_path):
     assert [server.get(f"/page/{name}").status_code for name in ("main.js", "..%2Fapp.py")] == [200, 404]
 
 
-@pytest.mark.parametrize(("path", "limit"), [("predict", limits.BODY_BYTES), ("jobs?name=a", limits.UPLOAD_BYTES)])
+@pytest.mark.parametrize(("path", "limit"), [("predict", MAX_BODY_BYTES), ("jobs?name=a", MAX_UPLOAD_BYTES)])
 def test_a_body_that_is_too_large_is_refused_before_it_is_sent(server, path, limit):
     with socket.create_connection(("127.0.0.1", server.base_url.port)) as connection:
         connection.sendall(
@@ -101,8 +100,8 @@ def test_a_body_that_is_too_large_is_refused_before_it_is_sent(server, path, lim
 
 @pytest.mark.parametrize("path", ["predict", "jobs?name=a.txt"])
 def test_a_body_in_chunks_is_cut_off_at_the_limit(server, path, monkeypatch):
-    monkeypatch.setattr(limits, "BODY_BYTES", 1000)
-    monkeypatch.setattr(limits, "UPLOAD_BYTES", 1000)
+    monkeypatch.setattr("htc_gym.server.app.MAX_BODY_BYTES", 1000)
+    monkeypatch.setattr("htc_gym.server.app.MAX_UPLOAD_BYTES", 1000)
     reply = server.post(f"/v1/{path}", content=iter([b" " * 600] * 2))
     assert (reply.status_code, "1,000 bytes" in reply.json()["detail"]) == (413, True)
 

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from htc_gym.server import limits
 from tests.helpers import succeed
 from tests.server.servers import PRECISION, Reviewer, in_thread, sheet
 
@@ -21,7 +20,8 @@ def table_of(reply):
 
 
 def workbook():
-    book, file = openpyxl.Workbook(), io.BytesIO()
+    book = openpyxl.Workbook()
+    file = io.BytesIO()
     for row in [["ref", "text"], *(["x", row["text"]] for row in ROWS)]:
         book.active.append(row)
     book.save(file)
@@ -29,14 +29,17 @@ def workbook():
 
 
 def parquet():
-    pq.write_table(pa.Table.from_pylist(ROWS), file := io.BytesIO())
+    file = io.BytesIO()
+    pq.write_table(pa.Table.from_pylist(ROWS), file)
     return file.getvalue()
 
 
-def test_a_job_is_sorted_as_the_command_sorts_it(server, asking_run, tmp_path):
-    (file := tmp_path / "sheet.csv").write_bytes(sheet(80)[0])
+def test_a_job_is_triaged_as_the_command_triages_it(server, asking_run, tmp_path):
+    file = tmp_path / "sheet.csv"
+    file.write_bytes(sheet(80)[0])
     printed = succeed("predict", asking_run, file, "--precision", PRECISION, "--device", "cpu").stdout
-    expected, job = [json.loads(line) for line in printed.splitlines()], server.bring(file.read_bytes())
+    expected = [json.loads(line) for line in printed.splitlines()]
+    job = server.bring(file.read_bytes())
     waiting = sum(each["review"] for each in expected)
     assert 0 < waiting < 80
     assert (job["filed"], job["waiting"], job["refusal"]) == (80 - waiting, waiting, None)
@@ -51,8 +54,14 @@ def test_everything_waits_where_no_promise_can_be_made(server):
     job = server.bring(sheet(20)[0], precision=0.9999)
     assert (job["filed"], job["waiting"], "0.9999" in job["refusal"]) == (0, 20, True)
     server.call("PATCH", f"jobs/{job['id']}", json={"precision": PRECISION})
-    job = server.sorted(job["id"])
+    job = server.triaged(job["id"])
     assert (job["filed"] > 0, job["refusal"]) == (True, None)
+
+
+def test_asking_again_for_a_precision_that_was_refused_keeps_the_refusal(server):
+    job = server.bring(sheet(20)[0], precision=0.9999)
+    server.call("PATCH", f"jobs/{job['id']}", json={"precision": 0.9999})
+    assert server.triaged(job["id"])["refusal"] == job["refusal"]
 
 
 @pytest.mark.parametrize(
@@ -119,13 +128,14 @@ def test_a_bad_file_is_refused_by_its_own_name_and_leaves_no_job(server, query, 
 
 
 def test_a_file_of_too_many_documents_is_refused(server, monkeypatch):
-    monkeypatch.setattr(limits, "DOCUMENTS_IN_FILE", 2)
+    monkeypatch.setattr("htc_gym.server.files.MAX_DOCUMENTS_IN_FILE", 2)
     reply = server.post("/v1/jobs?name=a.txt", content=b"w1\nw2\nw3")
     assert (reply.status_code, "more than 2 documents" in reply.text) == (413, True)
 
 
 def test_a_deleted_job_is_gone(server):
-    reviewer = Reviewer(server, job := server.bring(sheet(20)[0])["id"])
+    job = server.bring(sheet(20)[0])["id"]
+    reviewer = Reviewer(server, job)
     server.call("DELETE", f"jobs/{job}")
     replies = [reviewer.attempt("skip"), reviewer.attempt("next"), server.get(f"/v1/jobs/{job}/export")]
     assert [reply.status_code for reply in replies] == [404] * 3
@@ -134,7 +144,8 @@ def test_a_deleted_job_is_gone(server):
 def test_vectors_can_be_reviewed_with_a_model_that_cannot_ask(tmp_path):
     rng = random.Random(0)
     content = "".join(f"{at % 3} {at % 3 + 1}:1 5:{rng.random():.2f}\n" for at in range(30))
-    (file := tmp_path / "a.svm").write_text(content)
+    file = tmp_path / "a.svm"
+    file.write_text(content)
     succeed("train", file, "--out", tmp_path / "run", "--agent", "svm", "--device", "cpu")
     with in_thread(tmp_path / "run", tmp_path / "store") as server:
         reviewer = Reviewer(server, server.bring(content.encode(), "a.svm", precision=0.99)["id"])

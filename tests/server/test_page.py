@@ -20,7 +20,8 @@ expect.set_options(timeout=1000 * PATIENCE)
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (path := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
+    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not path:
         pytest.skip("no Chromium on PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path)
@@ -29,15 +30,26 @@ def browser():
 @pytest.fixture
 def visit(browser):
     """Opens a page, which must never fail in a script, nor ask anything of another site."""
-    faults, pages = [], []
+    faults = []
+    pages = []
 
     def open_page(url, width=1280):
-        pages.append(page := browser.new_page(viewport={"width": width, "height": 800}, reduced_motion="reduce"))
+        page = browser.new_page(viewport={"width": width, "height": 800}, reduced_motion="reduce")
+        pages.append(page)
         page.set_default_timeout(1000 * PATIENCE)
         site = re.match(r"http://[^/]+/", url)[0]
+
+        def on_request(request):
+            if site not in request.url:
+                faults.append(request.url)
+
+        def on_console(message):
+            if "Content Security" in message.text:
+                faults.append(message.text)
+
         page.on("pageerror", lambda error: faults.append(error))
-        page.on("request", lambda request: site in request.url or faults.append(request.url))
-        page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
+        page.on("request", on_request)
+        page.on("console", on_console)
         page.goto(url)
         return page
 
@@ -88,24 +100,27 @@ def settle(page, gold):
     while page.locator(".desk").is_visible() and shown_id(page) == name:
         if page.locator(".label .name").count():
             press(page, "y" if page.locator(".label .name").inner_text() in gold[name] else "n")
-        elif wrong := placed(page) ^ gold[name]:
-            set_label(page, min(wrong), min(wrong) in gold[name])
+        elif placed(page) != gold[name]:
+            wrong = min(placed(page) ^ gold[name])
+            set_label(page, wrong, wrong in gold[name])
         else:
             press(page, "y")
     return name
 
 
 def test_a_whole_job_by_keyboard_through_sigkill_an_update_and_back(visit, asking_run, tmp_path):
-    (content, gold), arguments = sheet(12), (asking_run, "--store", tmp_path / "store")
+    content, gold = sheet(12)
+    arguments = (asking_run, "--store", tmp_path / "store")
     with command(*arguments) as server:
         page = visit(server.page)
         bring(page, content)
         expect(page.locator(".label .name")).to_be_visible()
-        job = server.sorted(1)
+        job = server.triaged(1)
         expect(page.locator(".figures .waiting b")).to_have_text(str(job["waiting"]))
         expect(page.locator(".figures .filed b")).to_have_text(str(job["filed"]))
         done = [settle(page, gold)]
-        second, question = shown_id(page), page.locator(".label").inner_text()
+        second = shown_id(page)
+        question = page.locator(".label").inner_text()
         press(page, "d")
         expect(page.locator(".tree .unknown")).to_have_count(1)
     expect(page.locator("#banners")).to_contain_text("not answering")
@@ -150,7 +165,8 @@ def test_two_people_get_different_documents_and_can_correct_a_filed_one(visit, s
     two.get_by_role("button", name="Filed").click()
     expect(two.locator(".documents .waiting")).to_have_count(0)
     two.locator(".documents a").first.click()
-    name, extra = shown_id(two), min({"c", "d"} - placed(two))
+    name = shown_id(two)
+    extra = min({"c", "d"} - placed(two))
     two.get_by_role("button", name="No, set labels").click()
     expect(two.get_by_role("option")).to_have_count(4 + 5)  # The top labels, and the formats of an export
     two.get_by_role("button", name=f"Open {extra}").click()
@@ -161,14 +177,47 @@ def test_two_people_get_different_documents_and_can_correct_a_filed_one(visit, s
     assert f"{extra}1" in next(each["labels"] for each in server.results(job) if each["id"] == name)
 
 
+def test_arrow_keys_paging_a_new_precision_and_deleting_a_job(visit, server):
+    job = server.bring(sheet(60)[0])["id"]
+    page = visit(f"{server.url}#/jobs/{job}")
+    page.emulate_media(reduced_motion="no-preference")
+    expect(page.locator(".label .name")).to_be_visible()
+    page.keyboard.press("/")
+    active = page.locator("#found [aria-selected=true] .name")
+    for key, label in [("Up", "d"), ("Down", "a"), ("Up", "d"), ("Right", "d0"), ("Left", "a")]:
+        page.keyboard.press(f"Arrow{key}")
+        expect(active).to_have_text(label)
+    press(page, "Enter")
+    expect(page.locator(".tree .yes .name")).to_have_text("a")
+
+    page.get_by_role("link", name="Documents").click()
+    page.get_by_role("button", name="Next").click()
+    expect(page.locator(".documents a")).to_have_count(10)
+    expect(page.get_by_role("button", name="Next")).to_be_disabled()
+
+    page.get_by_role("link", name="Files").click()
+    page.get_by_role("button", name="Change the precision").click()
+    page.keyboard.type("40.25\n")
+    expect(page.locator(".figures .filed")).to_contain_text("filed at 40.25% precision")
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.get_by_role("button", name="Delete").click()
+    expect(page.locator("article")).to_have_count(0)
+
+
 def test_a_run_with_no_labels_in_a_narrow_window_shows_markup_as_text(visit, tmp_path, monkeypatch):
     rows = [("", "shoes", "Shoes", "For feet"), ("shoes", "boots", f"Boots {MARKUP}", f"For mud {MARKUP}")]
     rows += [("shoes", "sandals", "Sandals", "For the beach"), ("", "bags", "Bags", "To carry things")]
     lines = ["parent\tchild\tname\tdescription", *map("\t".join, rows)]
     (tmp_path / "taxonomy.tsv").write_text("\n".join(lines))
     succeed("train", "--taxonomy", tmp_path / "taxonomy.tsv", "--out", tmp_path / "run", "--device", "cpu")
-    may_prepare, prepare = threading.Event(), Interviewers.for_error
-    monkeypatch.setattr(Interviewers, "for_error", lambda *given: may_prepare.wait(PATIENCE) and prepare(*given))
+    may_prepare = threading.Event()
+    prepare = Interviewers.for_error
+
+    def prepare_when_allowed(*arguments):
+        may_prepare.wait(PATIENCE)
+        return prepare(*arguments)
+
+    monkeypatch.setattr(Interviewers, "for_error", prepare_when_allowed)
     text = f"<b>mud</b> or beach <script>1</script> {'w' * 200}"
     with in_thread(tmp_path / "run", tmp_path / "store") as server:
         page = visit(server.url, width=340)
@@ -210,3 +259,8 @@ def test_the_page_asks_for_the_token_and_the_openapi_page_tries_a_route(visit, a
         page.get_by_text("/v1/predict").click()
         page.get_by_role("button", name="Send").click()
         expect(page.locator("pre").first).to_contain_text(re.compile(r'200 OK.*"top"', re.DOTALL))
+        route = page.locator(".route", has_text="/v1/jobs/{job}/documents")
+        route.locator("summary").click()
+        route.get_by_label("job").fill("7")
+        route.get_by_role("button", name="Send").click()
+        expect(route.locator("pre")).to_contain_text("there is no job 7")

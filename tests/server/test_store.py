@@ -39,7 +39,7 @@ def test_the_released_store_opens_whole(store):
 
 def test_work_goes_on_in_the_released_store(store):
     with in_thread(SHOP_RUN, store) as server:
-        server.sorted(1)
+        server.triaged(1)
         assert "café" in server.get("/v1/jobs/1/export").content.decode()
         reviewer = Reviewer(server, 1, "first")
         while reviewer.turn["can_undo"]:
@@ -97,8 +97,10 @@ def test_a_store_has_one_server_and_a_sound_place(store, tmp_path):
 
 
 def test_every_acknowledged_answer_survives_sigkill(asking_run, tmp_path):
-    (file := tmp_path / "sheet.csv").write_bytes(sheet(400)[0])
-    arguments, acknowledged = (asking_run, file, "--store", tmp_path / "store"), {}
+    file = tmp_path / "sheet.csv"
+    file.write_bytes(sheet(400)[0])
+    arguments = (asking_run, file, "--store", tmp_path / "store")
+    acknowledged = {}
 
     def work(reviewer):
         with suppress(httpx2.TransportError):
@@ -108,7 +110,7 @@ def test_every_acknowledged_answer_survives_sigkill(asking_run, tmp_path):
                 acknowledged[row] = [label[0], label]
 
     with command(*arguments) as server:
-        server.sorted(1)
+        server.triaged(1)
         threads = [threading.Thread(target=work, args=(Reviewer(server, 1, name),)) for name in ("one", "two")]
         for thread in threads:
             thread.start()
@@ -123,12 +125,3 @@ def test_every_acknowledged_answer_survives_sigkill(asking_run, tmp_path):
         assert len(server.call("GET", "jobs")["jobs"]) == 1
         server.process.send_signal(signal.SIGINT)
         assert (server.process.wait(), "Traceback" in server.process.stderr.read()) == (0, False)
-
-
-def test_sorting_goes_on_after_a_restart(asking_run, tmp_path):
-    with in_thread(asking_run, tmp_path / "store") as server:
-        server.service.sorter.stop()
-        job = server.call("POST", "jobs?name=a.csv", content=sheet(50)[0])
-        assert [(each["labels"], each["review"]) for each in server.results(job["id"])] == [([], True)] * 50
-    with in_thread(asking_run, tmp_path / "store") as server:
-        assert (job["new"], server.sorted(job["id"])["new"]) == (50, 0)

@@ -9,23 +9,28 @@ export class Refusal extends Error {
   }
 }
 
-/** Each tab is a reviewer of its own, and stays the same one when it is reloaded. */
-export const reviewer = (sessionStorage.reviewer ??= crypto.getRandomValues(new Uint32Array(3)).join("-"));
+// Each tab is a reviewer of its own, and stays the same one when it is reloaded.
+sessionStorage.reviewer ??= crypto.getRandomValues(new Uint32Array(3)).join("-");
+export const reviewer = sessionStorage.reviewer;
 
 /** Send a request with the token, asking for that if need be. `body` is a file, or else is sent as JSON. */
 export async function send(method, path, body, options = {}) {
-  const isJson = body !== undefined && !(body instanceof Blob);
   const token = sessionStorage.token;
-  const headers = {
-    ...(isJson && { "Content-Type": "application/json" }),
-    ...(token && { Authorization: `Bearer ${token}` }),
-  };
-  const response = await fetch(path, { method, headers, body: isJson ? JSON.stringify(body) : body, ...options }).catch(
-    () => {
-      throw new Refusal("The server did not reply.", 0);
-    },
-  );
+  const init = { method, headers: {}, body, ...options };
+  if (token) init.headers.Authorization = `Bearer ${token}`;
+  if (body !== undefined && !(body instanceof Blob)) {
+    init.headers["Content-Type"] = "application/json";
+    init.body = JSON.stringify(body);
+  }
+
+  let response;
+  try {
+    response = await fetch(path, init);
+  } catch {
+    throw new Refusal("The server did not reply.", 0);
+  }
   if (response.status !== 401) return response;
+  // Another request may have been given a new token meanwhile.
   if (token === sessionStorage.token) await askForToken(Boolean(token));
   return send(method, path, body, options);
 }
@@ -38,15 +43,17 @@ export async function request(method, path, body, options) {
   throw new Refusal(detail, response.status);
 }
 
+/** As `request`, but return the JSON of the reply. */
 export async function call(method, path, body) {
   const response = await request(method, path, body);
   return response.status === 204 ? null : response.json();
 }
 
-let asking;
+let pendingToken;
 
+/** Return a promise that resolves when the dialog is closed. Requests that are refused together share one dialog. */
 function askForToken(wasWrong) {
-  return (asking ??= new Promise((resolve) => {
+  pendingToken ??= new Promise((resolve) => {
     const input = h("input", { type: "password", required: true, pattern: "\\s*[!-~]+\\s*", autofocus: true });
     const onsubmit = (event) => {
       event.preventDefault();
@@ -54,7 +61,7 @@ function askForToken(wasWrong) {
       dialog.close();
     };
     const onclose = () => {
-      asking = undefined;
+      pendingToken = undefined;
       resolve();
     };
     const form = h(
@@ -66,5 +73,6 @@ function askForToken(wasWrong) {
       h("button.primary", {}, "Go on"),
     );
     const dialog = openDialog(h("dialog", { "aria-label": "Token", onclose }, form));
-  }));
+  });
+  return pendingToken;
 }

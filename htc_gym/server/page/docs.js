@@ -3,90 +3,121 @@ import { send } from "./api.js";
 import { fill, h, table } from "./dom.js";
 
 const SHOWN_CHARACTERS = 20_000;
-const api = await (await fetch("openapi.json")).json();
+const BLANK_VALUES = { string: "", integer: 0, boolean: true, array: [] };
+const apiResponse = await fetch("openapi.json");
+const api = await apiResponse.json();
 
-const resolve = (schema) => (schema?.$ref ? api.components.schemas[schema.$ref.split("/").at(-1)] : schema);
-const prose = (text = "") => text.split("`").map((part, at) => (at % 2 ? h("code", {}, part) : part));
+/** Follow a schema's reference, if it is one. */
+function resolve(schema) {
+  if (!schema?.$ref) return schema;
+  const name = schema.$ref.split("/").at(-1);
+  return api.components.schemas[name];
+}
+
+/** Show the parts between backticks as code. */
+function prose(text = "") {
+  return text.split("`").map((part, index) => (index % 2 ? h("code", {}, part) : part));
+}
 
 function typeOf(schema) {
   const { anyOf, items, type, enum: choices } = resolve(schema);
-  return anyOf?.map(typeOf).join(" or ") ?? choices?.join(", ") ?? (items ? `list of ${typeOf(items)}` : type);
+  if (anyOf) return anyOf.map(typeOf).join(" or ");
+  if (choices) return choices.join(", ");
+  if (items) return `list of ${typeOf(items)}`;
+  return type;
 }
 
 function exampleOf(schema) {
-  const blank = { string: "", integer: 0, boolean: true, array: [] };
-  const field = (name) => [name, blank[schema.properties[name].type] ?? null];
-  return schema.examples?.[0] ?? Object.fromEntries((schema.required ?? []).map(field));
+  if (schema.examples?.length) return schema.examples[0];
+  const example = {};
+  for (const name of schema.required ?? []) example[name] = BLANK_VALUES[schema.properties[name].type] ?? null;
+  return example;
 }
 
-function route(method, path, operation) {
-  const parameters = operation.parameters ?? [],
-    content = operation.requestBody?.content;
+function fieldCells(name, schema, isRequired) {
+  const type = isRequired ? `${typeOf(schema)}, required` : typeOf(schema);
+  return [h("code", {}, name), type, prose(schema.description)];
+}
+
+/** Return a table's row for each field of a JSON body, the required ones first. */
+function bodyRows(schema) {
+  if (!schema) return [];
+  const required = schema.required ?? [];
+  const names = new Set([...required, ...Object.keys(schema.properties ?? {})]);
+  return [...names].map((name) => fieldCells(name, schema.properties[name], required.includes(name)));
+}
+
+function bodyInput(content, schema) {
+  if (!content) return null;
+  if (!schema) return h("input", { type: "file", required: true, "aria-label": "Body" });
+  const example = JSON.stringify(exampleOf(schema), null, 2);
+  return h("textarea", { rows: 7, spellcheck: "false", "aria-label": "Body" }, example);
+}
+
+/** Return the relative URL of a route, with what was typed for its parameters. */
+function urlOf(path, parameters, inputs) {
+  const query = new URLSearchParams();
+  for (const [index, parameter] of parameters.entries()) {
+    const value = inputs[index].value;
+    if (parameter.in === "path") path = path.replace(`{${parameter.name}}`, encodeURIComponent(value));
+    else if (value) query.append(parameter.name, value);
+  }
+  return `.${path}?${query}`;
+}
+
+async function responseText(response) {
+  const isJson = response.headers.get("Content-Type") === "application/json" && response.status !== 204;
+  const text = isJson ? JSON.stringify(await response.json(), null, 2) : await response.text();
+  return `${response.status} ${response.statusText}\n${text.slice(0, SHOWN_CHARACTERS)}`;
+}
+
+function routeCard(method, path, operation) {
+  const parameters = operation.parameters ?? [];
+  const content = operation.requestBody?.content;
   const schema = resolve(content?.["application/json"]?.schema);
   const inputs = parameters.map(({ name, required }) => h("input", { required, "aria-label": name }));
-  const body = schema
-    ? h("textarea", { rows: 7, spellcheck: "false", "aria-label": "Body" }, JSON.stringify(exampleOf(schema), null, 2))
-    : content && h("input", { type: "file", required: true, "aria-label": "Body" });
+  const body = bodyInput(content, schema);
   const output = h("pre", { hidden: true, "aria-live": "polite" });
 
   async function onsubmit(event) {
     event.preventDefault();
-    const given = parameters
-      .map((parameter, at) => ({ ...parameter, value: inputs[at].value }))
-      .filter(({ value }) => value);
-    const query = new URLSearchParams(
-      given.filter((each) => each.in === "query").map(({ name, value }) => [name, value]),
-    );
-    const filled = path.replace(/\{(\w+)\}/g, (_, name) =>
-      encodeURIComponent(given.find((each) => each.name === name).value),
-    );
     try {
-      const response = await send(method, `.${filled}?${query}`, schema ? JSON.parse(body.value) : body?.files[0]);
-      const isJson = response.headers.get("Content-Type") === "application/json" && response.status !== 204;
-      const text = isJson ? JSON.stringify(await response.json(), null, 2) : await response.text();
-      fill(output, `${response.status} ${response.statusText}\n${text.slice(0, SHOWN_CHARACTERS)}`);
+      const payload = schema ? JSON.parse(body.value) : body?.files[0];
+      const response = await send(method, urlOf(path, parameters, inputs), payload);
+      fill(output, await responseText(response));
     } catch (error) {
       fill(output, error.message);
     }
     output.hidden = false;
   }
 
-  const describe = (name, field, isRequired) => [
-    h("code", {}, name),
-    typeOf(field) + (isRequired ? ", required" : ""),
-    prose(field.description),
-  ];
-  const names = new Set([...(schema?.required ?? []), ...Object.keys(schema?.properties ?? {})]);
-  const fields = [...names].map((name) => describe(name, schema.properties[name], schema.required?.includes(name)));
+  const parameterRows = parameters.map((parameter, index) => [
+    ...fieldCells(parameter.name, parameter.schema, parameter.required),
+    inputs[index],
+  ]);
+  const fieldRows = bodyRows(schema);
   const form = h(
     "form.stack.tight",
     { onsubmit },
     h("p", {}, prose(operation.description)),
-    inputs.length > 0 &&
-      table(
-        ["Parameter", "Type", "Meaning", "Value"],
-        parameters.map((each, at) => [...describe(each.name, each.schema, each.required), inputs[at]]),
-      ),
-    fields.length > 0 && table(["Field of the body", "Type", "Meaning"], fields),
+    parameterRows.length > 0 && table(["Parameter", "Type", "Meaning", "Value"], parameterRows),
+    fieldRows.length > 0 && table(["Field of the body", "Type", "Meaning"], fieldRows),
     body,
     h("div", {}, h("button.primary", {}, "Send")),
     output,
   );
-  return h(
-    "details.card.route",
-    {},
-    h("summary", {}, h("span.tag", {}, method), h("code", {}, path), h("span.quiet", {}, operation.summary)),
-    form,
-  );
+  const title = [h("span.tag", {}, method), h("code", {}, path), h("span.quiet", {}, operation.summary)];
+  return h("details.card.route", {}, h("summary", {}, title), form);
 }
 
-const sections = {};
-for (const [path, methods] of Object.entries(api.paths)) {
-  for (const [method, operation] of Object.entries(methods))
-    (sections[operation.tags[0]] ??= []).push(route(method.toUpperCase(), path, operation));
+const cardsByTag = {};
+for (const [path, operations] of Object.entries(api.paths)) {
+  for (const [method, operation] of Object.entries(operations)) {
+    const tag = operation.tags[0];
+    cardsByTag[tag] ??= [];
+    cardsByTag[tag].push(routeCard(method.toUpperCase(), path, operation));
+  }
 }
-document
-  .querySelector("main")
-  .append(
-    ...Object.entries(sections).map(([tag, routes]) => h("section.stack.tight.routes", {}, h("h2", {}, tag), routes)),
-  );
+for (const [tag, cards] of Object.entries(cardsByTag)) {
+  document.querySelector("main").append(h("section.stack.tight.routes", {}, h("h2", {}, tag), cards));
+}

@@ -1,6 +1,9 @@
 // Building the page. Strings always become text nodes, so nothing from a user's file can be read as markup.
 
-/** `tag` may have classes, as in "p.quiet". Attributes that start with "on" are listeners. False ones are left out. */
+/**
+ * Make an element. `tag` may have classes, as in "p.quiet".
+ * Attributes that start with "on" are listeners. False and null ones are left out.
+ */
 export function h(tag, attributes = {}, ...children) {
   const [name, ...classes] = tag.split(".");
   const element = document.createElement(name);
@@ -12,17 +15,19 @@ export function h(tag, attributes = {}, ...children) {
   return fill(element, children);
 }
 
-/** Replace an element's children. False, null and empty ones are left out. */
+/** Replace an element's children, and return it. False, null and empty ones are left out. */
 export function fill(element, ...children) {
-  element.replaceChildren(...children.flat(Infinity).filter((child) => child || child === 0));
+  const shown = children.flat(Infinity).filter((child) => child || child === 0);
+  element.replaceChildren(...shown);
   return element;
 }
 
 /** As `fill`, but the control with the same `data-id` keeps the focus, so that a keyboard does not lose its place. */
 export function refill(element, ...children) {
-  const focused = element.contains(document.activeElement) && document.activeElement.dataset.id;
+  const focused = document.activeElement;
+  const focusedId = element.contains(focused) ? focused.dataset.id : undefined;
   fill(element, children);
-  if (focused) element.querySelector(`[data-id="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
+  if (focusedId) element.querySelector(`[data-id="${CSS.escape(focusedId)}"]`)?.focus({ preventScroll: true });
 }
 
 /** Return a function that calls `draw` only when its arguments differ from the last ones. */
@@ -36,41 +41,46 @@ export function onChange(draw) {
 }
 
 export function table(titles, rows) {
-  const head = h(
-    "tr",
-    {},
-    titles.map((title) => h("th", { scope: "col" }, title)),
-  );
-  const body = rows.map((row) =>
-    h(
-      "tr",
-      {},
-      row.map((cell) => h("td", {}, cell)),
-    ),
-  );
-  return h("div.scrolls", {}, h("table", {}, h("thead", {}, head), h("tbody", {}, body)));
+  const headings = titles.map((title) => h("th", { scope: "col" }, title));
+  const head = h("thead", {}, h("tr", {}, headings));
+  const body = h("tbody", {}, rows.map(tableRow));
+  return h("div.scrolls", {}, h("table", {}, head, body));
+}
+
+function tableRow(values) {
+  const cells = values.map((value) => h("td", {}, value));
+  return h("tr", {}, cells);
+}
+
+export function chips(names) {
+  if (!names.length) return h("i.quiet", {}, "no label");
+  return names.map((name) => h("span.chip", {}, name));
 }
 
 export const number = (value) => value.toLocaleString("en");
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
-export const percent = (share) => `${+(100 * share).toFixed(1)}%`;
+export const rounded = (value, decimals) => Number(value.toFixed(decimals));
+export const percent = (share, decimals = 1) => `${rounded(100 * share, decimals)}%`;
 export const when = (time) => new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
-export const chips = (names) =>
-  names.length ? names.map((name) => h("span.chip", {}, name)) : h("i.quiet", {}, "no label");
 
+const TOAST_MILLISECONDS = 6000;
 let toastTimer;
 
+/** Show a message for a few seconds. With none, clear the one that is shown. */
 export function toast(message) {
   const box = document.getElementById("toast");
   fill(box, message && h("p", {}, message));
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => fill(box), 6000);
+  toastTimer = setTimeout(() => fill(box), TOAST_MILLISECONDS);
 }
 
 /** Show a dialog that leaves the page when it is closed. */
 export function openDialog(dialog) {
   dialog.addEventListener("close", () => dialog.remove());
-  dialog.addEventListener("mousedown", (event) => event.target === dialog && dialog.close());
+  dialog.addEventListener("mousedown", (event) => {
+    const isOnBackdrop = event.target === dialog;
+    if (isOnBackdrop) dialog.close();
+  });
   document.body.append(dialog);
   dialog.showModal();
   return dialog;

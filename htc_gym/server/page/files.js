@@ -1,9 +1,9 @@
 // The first view: bringing a file, and the list of those brought.
 import { call } from "./api.js";
-import { count, fill, h, number, toast, when } from "./dom.js";
+import { count, fill, h, number, rounded, toast, when } from "./dom.js";
 import { askForPrecision, jobHeader } from "./progress.js";
 
-const READING = {
+const READING_OPTIONS = {
   text_column: "Text column",
   pair_column: "Second text of a pair",
   id_column: "Id column",
@@ -13,124 +13,141 @@ const READING = {
   encoding: "Encoding",
   format: "Format",
 };
+const INTRODUCTION =
+  "Drop a CSV, Excel, Parquet, JSON or text file here. The model files what it is sure of, and asks you about the rest.";
 
 export function filesView(root) {
-  const [form, showStatus] = uploadForm(),
-    list = h("div.stack"),
-    cards = new Map();
-  fill(root, form, list);
+  const form = uploadForm();
+  const list = h("div.stack");
+  const cards = new Map();
+  fill(root, form.element, list);
+
+  function showJobs(jobs) {
+    for (const [id, card] of cards) {
+      const isDeleted = !jobs.some((job) => job.id === id);
+      if (isDeleted) card.element.remove();
+    }
+    for (const job of jobs.toReversed()) {
+      if (!cards.has(job.id)) {
+        const card = jobCard(job);
+        cards.set(job.id, card);
+        list.prepend(card.element);
+      }
+      cards.get(job.id).show(job);
+    }
+  }
+
   return {
     async refresh(status) {
-      showStatus(status);
+      form.show(status);
       const { jobs } = await call("GET", "jobs");
-      for (const [id, card] of cards) if (!jobs.some((job) => job.id === id)) card.element.remove();
-      for (const job of jobs.toReversed()) {
-        if (!cards.has(job.id)) list.prepend(cards.set(job.id, jobCard(job)).get(job.id).element);
-        cards.get(job.id).show(job);
-      }
+      showJobs(jobs);
       return jobs.some((job) => job.sorted < job.documents);
     },
   };
 }
 
+/** Return the `element`, and `show(status)`, which gives it the server's limit and default precision. */
 function uploadForm() {
-  const picker = h("input", { type: "file", hidden: true, onchange: () => bring(picker.files[0]) });
+  const picker = h("input", { type: "file", hidden: true, onchange: () => upload(picker.files[0]) });
   const button = h("button.primary", { type: "button", onclick: () => picker.click() }, "Choose a file");
   const precision = h("input", { type: "number", min: 1, max: 99.9, step: "any" });
   const problem = h("div", { role: "alert" });
-  const field = (name, label) =>
-    h("label", {}, label, h("input", { name, placeholder: "detected", spellcheck: "false" }));
-  const options = h(
-    "details",
+  const fields = h(
+    "div.fields",
     {},
-    h("summary", {}, "Precision and reading options"),
-    h(
-      "div.fields",
-      {},
-      h("label", {}, "Precision to promise, in %", precision),
-      Object.entries(READING).map((entry) => field(...entry)),
-    ),
+    h("label", {}, "Precision to promise, in %", precision),
+    Object.entries(READING_OPTIONS).map(readingField),
   );
+  const options = h("details", {}, h("summary", {}, "Precision and reading options"), fields);
+  const listeners = {
+    onsubmit: (event) => event.preventDefault(),
+    ondragover: (event) => highlight(event, true),
+    ondragleave: (event) => highlight(event, false),
+    ondrop: (event) => {
+      highlight(event, false);
+      upload(event.dataTransfer.files[0]);
+    },
+  };
   const form = h(
     "form.card.drop",
-    { onsubmit: (event) => event.preventDefault(), ondragover: hover(true), ondragleave: hover(false), ondrop },
+    listeners,
     h("h1", {}, "Bring a file of documents"),
-    h(
-      "p.quiet",
-      {},
-      "Drop a CSV, Excel, Parquet, JSON or text file here. The model files what it is sure of, and asks you about the rest.",
-    ),
+    h("p.quiet", {}, INTRODUCTION),
     picker,
     button,
     problem,
     options,
   );
-  let limit = Infinity;
+  let maxBytes = Infinity;
 
-  function hover(isOver) {
-    return (event) => {
-      event.preventDefault();
-      form.classList.toggle("over", isOver);
-    };
+  function highlight(event, isOver) {
+    event.preventDefault();
+    form.classList.toggle("over", isOver);
   }
 
-  function ondrop(event) {
-    hover(false)(event);
-    bring(event.dataTransfer.files[0]);
+  function queryFor(file) {
+    const query = new URLSearchParams({ name: file.name });
+    for (const [name, value] of new FormData(form)) {
+      if (value) query.append(name, value);
+    }
+    if (precision.value) query.set("precision", rounded(precision.value / 100, 6));
+    return query;
   }
 
-  async function bring(file) {
+  async function upload(file) {
     if (!file || button.ariaBusy) return;
-    const query = new URLSearchParams([["name", file.name], ...[...new FormData(form)].filter(([, value]) => value)]);
-    if (precision.value) query.set("precision", +(precision.value / 100).toFixed(6));
     fill(problem);
     button.ariaBusy = "true";
     try {
-      if (file.size > limit)
-        throw new Error(`${file.name} is larger than ${number(limit)} bytes, which is the limit. Split or compress it`);
-      const job = await call("POST", `jobs?${query}`, file);
+      if (file.size > maxBytes) {
+        const limit = number(maxBytes);
+        throw new Error(`${file.name} is larger than ${limit} bytes, which is the limit. Split or compress it`);
+      }
+      const job = await call("POST", `jobs?${queryFor(file)}`, file);
       location.hash = `#/jobs/${job.id}`;
       toast(job.notes.join("\n"));
     } catch (error) {
       fill(problem, h("p.notice.bad", {}, error.message));
-      options.open ||= /--\w|precision/.test(error.message);
+      const namesAnOption = /--\w|precision/.test(error.message);
+      if (namesAnOption) options.open = true;
     }
     button.ariaBusy = null;
     picker.value = "";
   }
 
-  const showStatus = (status) => {
-    limit = status.upload_bytes;
-    precision.placeholder = +(100 * status.precision).toFixed(2);
-  };
-  return [form, showStatus];
+  function show(status) {
+    maxBytes = status.upload_bytes;
+    precision.placeholder = rounded(100 * status.precision, 2);
+  }
+  return { element: form, show };
 }
 
+function readingField([name, label]) {
+  return h("label", {}, label, h("input", { name, placeholder: "detected", spellcheck: "false" }));
+}
+
+/** Return the `element`, and `show(job)`, which brings it up to date. */
 function jobCard(job) {
-  const review = h("a.button.primary", { href: `#/jobs/${job.id}` }, "Review");
-  const [header, showProgress] = jobHeader(job.id, review);
+  const header = jobHeader(job.id, h("a.button.primary", { href: `#/jobs/${job.id}` }, "Review"));
+  const notes = job.notes.map((note) => h("p.quiet", {}, note));
   const about = h("p.quiet", {}, `${count(job.documents, "document")} · ${when(job.created)}`);
-  const change = h("button.plain", { onclick: () => askForPrecision(job.id, job.precision) }, "Change the precision");
-  const footer = h(
-    "div.row",
+  const tools = h(
+    "div.tools",
     {},
-    about,
-    h("div.tools", {}, change, h("button.plain", { onclick: () => remove(job) }, "Delete")),
+    h("button.plain", { onclick: () => askForPrecision(job.id, job.precision) }, "Change the precision"),
+    h("button.plain", { onclick: () => deleteJob(job) }, "Delete"),
   );
-  const show = (current) => showProgress((job = current));
-  return {
-    element: h(
-      "article.card.stack.tight",
-      {},
-      header,
-      job.notes.map((note) => h("p.quiet", {}, note)),
-      footer,
-    ),
-    show,
-  };
+  const element = h("article.card.stack.tight", {}, header.element, notes, h("div.row", {}, about, tools));
+
+  function show(latest) {
+    job = latest;
+    header.show(job);
+  }
+  return { element, show };
 }
 
-async function remove(job) {
+async function deleteJob(job) {
   const also = "every answer about it, and every version of the model that learned from those";
   if (!confirm(`Delete ${job.name}, with ${also}? This cannot be undone.`)) return;
   await call("DELETE", `jobs/${job.id}`).catch((error) => toast(error.message));

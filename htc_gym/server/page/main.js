@@ -1,7 +1,7 @@
 // The page's frame: which view is shown, and the polling that keeps it current.
 //
-// A view is a function of the element to draw in. It returns `refresh(status)`, which gives true if the view expects
-// a change soon, and may return `leave()`.
+// A view is a function of the element to draw in, and of the job and the row in the address. It returns an object with
+// `refresh(status)`, which gives true if the view expects a change soon, and perhaps with `leave()`.
 import { call } from "./api.js";
 import { documentsView } from "./documents.js";
 import { count, fill, h, onChange, refill } from "./dom.js";
@@ -9,63 +9,82 @@ import { filesView } from "./files.js";
 import { modelsView } from "./models.js";
 import { reviewView } from "./review.js";
 
-const SOON = 500,
-  LATER = 2500;
+const VIEWS = { Files: filesView, Review: reviewView, Documents: documentsView, Model: modelsView };
+const BUSY_POLL_MILLISECONDS = 500;
+const IDLE_POLL_MILLISECONDS = 2500;
+const UPDATING = "The model is learning from the answers. You can go on meanwhile.";
+const NO_REPLY = "The server is not answering. Your answers so far are safe, and this page will go on when it is back.";
+
 const main = document.querySelector("main");
-let view,
-  timer,
-  polls = 0;
+let view;
+let pollTimer;
+let latestPoll = 0;
 
 const showBanners = onChange((...messages) => {
-  fill(
-    document.getElementById("banners"),
-    messages.map((message) => message && h("p.notice", {}, message)),
-  );
+  const banners = messages.filter(Boolean).map((message) => h("p.notice", {}, message));
+  fill(document.getElementById("banners"), banners);
 });
+
+/** Return the `name` of the view that the address asks for, with its `jobId` and `row` if it has them. */
+function parseAddress() {
+  if (location.hash === "#/model") return { name: "Model" };
+  const match = location.hash.match(/^#\/jobs\/(?<jobId>\d+)(?:\/(?<part>documents|rows)\/?(?<row>\d+)?)?$/);
+  if (!match) return { name: "Files" };
+  const { jobId, part, row } = match.groups;
+  const name = part === "documents" ? "Documents" : "Review";
+  return { name, jobId, row };
+}
 
 function route() {
   view?.leave?.();
-  const [, job, part, row] = location.hash.match(/^#\/jobs\/(\d+)(?:\/(documents|rows)\/?(\d+)?)?$/) ?? [];
-  const name = job ? (part === "documents" ? "Documents" : "Review") : location.hash === "#/model" ? "Model" : "Files";
-  if (job) sessionStorage.job = job;
+  const { name, jobId, row } = parseAddress();
+  if (jobId) sessionStorage.job = jobId;
   const root = h("div.stack");
-  fill(main, root).focus({ preventScroll: true });
-  view = { Files: filesView, Review: reviewView, Documents: documentsView, Model: modelsView }[name](root, job, row);
+  fill(main, root);
+  main.focus({ preventScroll: true });
+  view = VIEWS[name](root, jobId, row);
   document.title = `${name} · htc-gym`;
   showLinks(name);
   poll();
 }
 
-function showLinks(current) {
-  const job = sessionStorage.job && `#/jobs/${sessionStorage.job}`;
-  const links = { Files: "#/", Review: job, Documents: job && `${job}/documents`, Model: "#/model", API: "docs" };
-  const link = ([name, href]) => href && h("a", { href, "aria-current": name === current && "page" }, name);
-  refill(document.querySelector("nav"), Object.entries(links).map(link));
+function showLinks(currentName) {
+  const link = (name, href) => h("a", { href, "aria-current": name === currentName ? "page" : null }, name);
+  const links = [link("Files", "#/")];
+  if (sessionStorage.job) {
+    const jobAddress = `#/jobs/${sessionStorage.job}`;
+    links.push(link("Review", jobAddress), link("Documents", `${jobAddress}/documents`));
+  }
+  links.push(link("Model", "#/model"), link("API", "docs"));
+  refill(document.querySelector("nav"), links);
 }
 
+function showRun(status) {
+  const version = status.version ? `version ${status.version}` : null;
+  const parts = [status.run, version, count(status.labels, "label")];
+  fill(document.getElementById("run"), parts.filter(Boolean).join(" · "));
+}
+
+/** Refresh the view, and plan the next poll, unless another has begun meanwhile. */
 async function poll() {
-  const turn = ++polls;
+  latestPoll += 1;
+  const thisPoll = latestPoll;
   let isBusy = true;
-  clearTimeout(timer);
+  clearTimeout(pollTimer);
   try {
     const status = await call("GET", "status");
-    const version = status.version ? `version ${status.version}` : null;
-    fill(
-      document.getElementById("run"),
-      [status.run, version, count(status.labels, "label")].filter(Boolean).join(" · "),
-    );
-    isBusy = (await view.refresh(status)) || status.updating;
-    showBanners(status.failure, status.updating && "The model is learning from the answers. You can go on meanwhile.");
+    showRun(status);
+    const expectsChange = await view.refresh(status);
+    isBusy = expectsChange || status.updating;
+    showBanners(status.failure, status.updating && UPDATING);
   } catch (error) {
-    if (error.status === 404 && turn === polls) return forgetJob();
-    const isAway = error.status === 0;
-    showBanners(
-      isAway
-        ? "The server is not answering. Your answers so far are safe, and this page will go on when it is back."
-        : error.message,
-    );
+    if (error.status === 404 && thisPoll === latestPoll) {
+      forgetJob();
+      return;
+    }
+    showBanners(error.status === 0 ? NO_REPLY : error.message);
   }
-  if (turn === polls) timer = setTimeout(poll, isBusy ? SOON : LATER);
+  if (thisPoll === latestPoll) pollTimer = setTimeout(poll, isBusy ? BUSY_POLL_MILLISECONDS : IDLE_POLL_MILLISECONDS);
 }
 
 /** Someone has deleted the job that is shown. */

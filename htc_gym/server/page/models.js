@@ -3,40 +3,34 @@ import { call } from "./api.js";
 import { count, fill, h, number, onChange, refill, table, toast, when } from "./dom.js";
 
 const METRICS = { micro_f1: "Micro-F1", macro_f1: "Macro-F1", samples_f1: "Samples-F1" };
+const INTRODUCTION =
+  "It learns from every answer so far, while the model in use goes on answering. " +
+  "Documents that no one has touched are then sorted again. You can always go back.";
 
 export function modelsView(root) {
-  const update = h("button.primary", { onclick: () => change(update, "POST", "models") }, "Update the model"),
-    list = h("div.stack");
-  const words =
-    "It learns from every answer so far, while the model in use goes on answering. Documents that no one has touched are then sorted again. You can always go back.";
-  fill(
-    root,
-    h(
-      "section.card.stack.tight",
-      {},
-      h("div.row", {}, h("h1", {}, "Teach the model"), update),
-      h("p.quiet", {}, words),
-    ),
-    list,
-  );
-  const show = onChange(({ models, in_use }) =>
-    refill(
-      list,
-      models.map((model, at) => versionCard(model, in_use, at === 0)),
-    ),
-  );
+  const onclick = () => sendChange(updateButton, "POST", "models");
+  const updateButton = h("button.primary", { onclick }, "Update the model");
+  const title = h("div.row", {}, h("h1", {}, "Teach the model"), updateButton);
+  const list = h("div.stack");
+  fill(root, h("section.card.stack.tight", {}, title, h("p.quiet", {}, INTRODUCTION)), list);
+
+  const showVersions = onChange(({ models, in_use }) => {
+    const cards = models.map((model, index) => versionCard(model, in_use, index === 0));
+    refill(list, cards);
+  });
   return {
     async refresh(status) {
-      update.ariaBusy = status.updating ? "true" : null;
-      show(await call("GET", "models"));
+      updateButton.ariaBusy = status.updating ? "true" : null;
+      showVersions(await call("GET", "models"));
     },
   };
 }
 
-async function change(button, ...request) {
+/** Send a request, and show the button as busy until the reply. */
+async function sendChange(button, method, path, body) {
   if (button.ariaBusy) return;
   button.ariaBusy = "true";
-  await call(...request).catch((error) => toast(`Not done: ${error.message}.`));
+  await call(method, path, body).catch((error) => toast(`Not done: ${error.message}.`));
   button.ariaBusy = null;
   dispatchEvent(new Event("refresh"));
 }
@@ -44,87 +38,81 @@ async function change(button, ...request) {
 const nameOf = (version) => (version ? `version ${version}` : "the original run");
 
 function versionCard(model, inUse, isNewest) {
-  const { version } = model,
-    onclick = (event) => change(event.currentTarget, "PUT", "models/current", { version });
-  const choice =
-    version === inUse
-      ? h("span.tag.good", {}, "In use")
-      : h("button", { onclick }, `${version < inUse ? "Go back to" : "Use"} ${nameOf(version)}`);
-  const title = h("div.row", {}, h("h2", {}, version ? `Version ${version}` : "The original run"), choice);
+  const { version } = model;
+  const heading = h("h2", {}, version ? `Version ${version}` : "The original run");
+  const title = h("div.row", {}, heading, versionChoice(version, inUse));
   if (!version) return h("article.card", {}, title);
-  return h(
-    "article.card.stack.tight",
-    {},
-    title,
-    h(
-      "p.quiet",
-      {},
-      `Learned from ${count(model.documents, "document")}, ${number(model.confirmed)} of them confirmed in full · ${when(model.created)}`,
-    ),
-    model.held_out > 0 &&
-      h(
-        "p.quiet",
-        {},
-        `The run holds ${number(model.held_out)} of them out for scoring, so their labels are remembered but teach it nothing.`,
-      ),
-    h(
-      "details.stack",
-      { open: isNewest },
-      h("summary", {}, "What changed"),
-      scores(model.scores),
-      changes(model.changes, model.names, model.compared_with),
-    ),
+
+  const learnedFrom =
+    `Learned from ${count(model.documents, "document")}, ${number(model.confirmed)} of them confirmed in full · ` +
+    when(model.created);
+  const details = h(
+    "details.stack",
+    { open: isNewest },
+    h("summary", {}, "What changed"),
+    scoresSection(model.scores),
+    changesSection(model.changes, model.names, model.compared_with),
   );
+  return h("article.card.stack.tight", {}, title, h("p.quiet", {}, learnedFrom), heldOutNote(model.held_out), details);
 }
 
-function scores({ before, after }) {
-  const rows = Object.keys(after)
-    .filter((split) => split in before)
-    .map((split) => [
-      split,
-      ...Object.keys(METRICS).map(
-        (key) => `${(100 * before[split][key]).toFixed(1)} → ${(100 * after[split][key]).toFixed(1)}`,
-      ),
-    ]);
-  if (!rows.length) return h("p.quiet", {}, "The run has no held-out documents, so there are no scores to compare.");
+function versionChoice(version, inUse) {
+  if (version === inUse) return h("span.tag.good", {}, "In use");
+  const verb = version < inUse ? "Go back to" : "Use";
+  const onclick = (event) => sendChange(event.currentTarget, "PUT", "models/current", { version });
+  return h("button", { onclick }, `${verb} ${nameOf(version)}`);
+}
+
+function heldOutNote(heldOut) {
+  if (!heldOut) return null;
+  const note =
+    `The run holds ${number(heldOut)} of them out for scoring, ` +
+    "so their labels are remembered but teach it nothing.";
+  return h("p.quiet", {}, note);
+}
+
+function scoresSection({ before, after }) {
+  const splits = Object.keys(after).filter((split) => split in before);
+  if (!splits.length) return h("p.quiet", {}, "The run has no held-out documents, so there are no scores to compare.");
+  const points = (score) => (100 * score).toFixed(1);
+  const rows = splits.map((split) => {
+    const cells = Object.keys(METRICS).map((key) => `${points(before[split][key])} → ${points(after[split][key])}`);
+    return [split, ...cells];
+  });
+  const isAfterReview = Object.values(after).some((scores) => "questions" in scores);
   return [
     h("h3", {}, "Scores on held-out documents, from the original run to this version"),
-    Object.values(after).some((split) => "questions" in split) &&
-      h("p.quiet", {}, "They are those after a simulated review."),
+    isAfterReview && h("p.quiet", {}, "They are those after a simulated review."),
     table(["Split", ...Object.values(METRICS)], rows),
   ];
 }
 
-function changes({ documents, changed, labels, examples }, names, comparedWith) {
-  const moved = (label) => [
+function changesSection({ documents, changed, labels, examples }, names, comparedWith) {
+  const share = `${number(changed)} of ${count(documents, "document")}`;
+  const heading = h("h3", {}, `${share} get other labels than from ${nameOf(comparedWith)}`);
+  if (!changed) return heading;
+  const items = examples.map((example) => exampleItem(example, names));
+  return [
+    heading,
+    table(["Label", "Before", "After", "Gained", "Lost"], labels.map(labelRow)),
+    h("h3", {}, "The surest changes"),
+    h("ul.examples", {}, items),
+  ];
+}
+
+function labelRow(label) {
+  return [
     label.name,
     number(label.before),
     number(label.after),
     h("span.gained", {}, label.gained > 0 && `+${label.gained}`),
     h("span.lost", {}, label.lost > 0 && `−${label.lost}`),
   ];
-  const example = ({ id, text, gained, lost }) =>
-    h(
-      "li",
-      {},
-      h("p", { dir: "auto" }, h("span.id", {}, id), " ", text),
-      h(
-        "p.chips",
-        {},
-        gained.map((label) => h("span.chip.gained", {}, `+ ${names[label]}`)),
-        lost.map((label) => h("span.chip.lost", {}, `− ${names[label]}`)),
-      ),
-    );
-  return [
-    h(
-      "h3",
-      {},
-      `${number(changed)} of ${count(documents, "document")} get other labels than from ${nameOf(comparedWith)}`,
-    ),
-    changed > 0 && [
-      table(["Label", "Before", "After", "Gained", "Lost"], labels.map(moved)),
-      h("h3", {}, "The surest changes"),
-      h("ul.examples", {}, examples.map(example)),
-    ],
-  ];
+}
+
+function exampleItem({ id, text, gained, lost }, names) {
+  const excerpt = h("p", { dir: "auto" }, h("span.id", {}, id), " ", text);
+  const gainedChips = gained.map((label) => h("span.chip.gained", {}, `+ ${names[label]}`));
+  const lostChips = lost.map((label) => h("span.chip.lost", {}, `− ${names[label]}`));
+  return h("li", {}, excerpt, h("p.chips", {}, gainedChips, lostChips));
 }

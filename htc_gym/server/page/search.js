@@ -1,7 +1,7 @@
 // Finding any label of the taxonomy, by typing or by walking down it.
 import { call } from "./api.js";
 import { fill, h, number, openDialog } from "./dom.js";
-import { pathOf } from "./turn.js";
+import { nameAndId, pathOf } from "./turn.js";
 
 /** `placed` are the ids of the document's labels. `choose(label, applies)` is called once, or never. */
 export function searchLabels(placed, choose) {
@@ -19,9 +19,8 @@ export function searchLabels(placed, choose) {
     onkeydown,
   });
   const list = h("ul", { id: "found", role: "listbox", "aria-label": "Labels", tabindex: -1 });
-  const where = h("div.where"),
-    total = h("span");
-  const hint = (key, words) => h("span", {}, h("kbd", {}, key), words);
+  const where = h("div.where");
+  const total = h("span");
   const hints = h(
     "div.hints.quiet",
     {},
@@ -33,57 +32,54 @@ export function searchLabels(placed, choose) {
     total,
   );
   const dialog = h("dialog.search", { "aria-label": "Find a label" }, input, where, list, hints);
-  const above = [];
-  let labels = [],
-    active = 0,
-    latest;
+  const ancestors = []; // The labels that were opened on the way down
+  let labels = [];
+  let activeIndex = 0;
+  let latestLoad;
 
+  /** Fetch the matches, and show them unless a later search has begun meanwhile. */
   function load() {
-    const query = new URLSearchParams({ query: input.value, ...(above.length && { under: above.at(-1).id }) });
-    const loading = (latest = call("GET", `labels?${query}`)
+    const query = new URLSearchParams({ query: input.value });
+    if (ancestors.length) query.set("under", ancestors.at(-1).id);
+    const thisLoad = call("GET", `labels?${query}`)
       .catch((error) => ({ labels: [], total: 0, problem: error.message }))
-      .then((found) => loading === latest && show(found)));
+      .then((matches) => {
+        if (thisLoad === latestLoad) show(matches);
+      });
+    latestLoad = thisLoad;
   }
 
-  function show(found) {
-    labels = found.labels;
-    fill(
-      where,
-      above.length > 0 && h("button.plain", { onclick: up }, "← ", above.map((label) => label.name).join(" › ")),
-    );
-    fill(list, labels.map(option), !labels.length && h("li.quiet", {}, found.problem ?? "No label matches."));
-    fill(total, found.total > labels.length && `${labels.length} of ${number(found.total)}`);
+  function show(matches) {
+    labels = matches.labels;
+    const trail = ancestors.map((label) => label.name).join(" › ");
+    fill(where, ancestors.length > 0 && h("button.plain", { onclick: goUp }, "← ", trail));
+    if (labels.length) fill(list, labels.map(option));
+    else fill(list, h("li.quiet", {}, matches.problem ?? "No label matches."));
+    fill(total, matches.total > labels.length && `${labels.length} of ${number(matches.total)}`);
     activate(0);
   }
 
-  function option(label, at) {
-    const action = (name, words, act) => {
-      const onclick = (event) => {
-        event.stopPropagation();
-        act();
-      };
-      return h("button.plain", { tabindex: -1, onclick, "aria-label": `${name} ${label.name}` }, words);
-    };
+  function option(label, index) {
+    const description = label.description && h("p.about", {}, label.description);
     return h(
       "li",
-      { id: `found-${at}`, role: "option", onclick: () => pick(label, true), onmousemove: () => activate(at) },
-      h(
-        "div",
-        {},
-        h("p", {}, h("bdi.name", {}, label.name), !label.id.endsWith(label.name) && h("span.id", {}, label.id)),
-        pathOf(label),
-        label.description && h("p.about", {}, label.description),
-      ),
-      placed.includes(label.id) && action("Remove", "Remove", () => pick(label, false)),
-      label.children > 0 && action("Open", `${number(label.children)} ›`, () => down(label)),
+      { id: `found-${index}`, role: "option", onclick: () => pick(label, true), onmousemove: () => activate(index) },
+      h("div", {}, h("p", {}, nameAndId(label)), pathOf(label), description),
+      placed.includes(label.id) && optionButton(`Remove ${label.name}`, "Remove", () => pick(label, false)),
+      label.children > 0 && optionButton(`Open ${label.name}`, `${number(label.children)} ›`, () => goDown(label)),
     );
   }
 
-  function activate(at) {
-    active = at;
-    labels.forEach((_, each) => (list.children[each].ariaSelected = each === at));
-    input.setAttribute("aria-activedescendant", `found-${at}`);
-    list.children[at]?.scrollIntoView({ block: "nearest" });
+  function activate(index) {
+    activeIndex = index;
+    for (const position of labels.keys()) list.children[position].ariaSelected = position === index;
+    input.setAttribute("aria-activedescendant", `found-${index}`);
+    list.children[index]?.scrollIntoView({ block: "nearest" });
+  }
+
+  /** Move the highlight, which wraps round at either end. */
+  function move(step) {
+    if (labels.length) activate((activeIndex + step + labels.length) % labels.length);
   }
 
   function pick(label, applies) {
@@ -92,34 +88,56 @@ export function searchLabels(placed, choose) {
     choose(label.id, applies);
   }
 
-  function walk() {
+  function showChildren() {
     input.value = "";
     input.focus();
     load();
   }
 
-  function down(label) {
-    if (label?.children) walk(above.push(label));
+  function goDown(label) {
+    if (!label?.children) return;
+    ancestors.push(label);
+    showChildren();
   }
 
-  function up() {
-    if (above.pop()) walk();
+  function goUp() {
+    if (!ancestors.length) return;
+    ancestors.pop();
+    showChildren();
+  }
+
+  /** Return what a key does, or null if it is left to the text box. */
+  function commandFor(event) {
+    const isCaretAtEnd = input.selectionStart === input.value.length;
+    if (event.key === "ArrowDown") return () => move(1);
+    if (event.key === "ArrowUp") return () => move(-1);
+    if (event.key === "ArrowRight" && isCaretAtEnd) return () => goDown(labels[activeIndex]);
+    if (event.key === "ArrowLeft" && !input.value) return goUp;
+    if (event.key === "Enter") return () => pick(labels[activeIndex], !event.shiftKey);
+    return null;
   }
 
   async function onkeydown(event) {
-    const keys = {
-      ArrowDown: () => activate((active + 1) % labels.length || 0),
-      ArrowUp: () => activate((active + labels.length - 1) % labels.length || 0),
-      ArrowRight: input.selectionStart === input.value.length && (() => down(labels[active])),
-      ArrowLeft: !input.value && up,
-      Enter: () => pick(labels[active], !event.shiftKey),
-    };
-    if (!keys[event.key] || event.isComposing) return;
+    const command = commandFor(event);
+    if (!command || event.isComposing) return;
     event.preventDefault();
-    await latest; // A quick typist presses Enter before the matches have come.
-    keys[event.key]();
+    await latestLoad; // A quick typist presses Enter before the matches have come.
+    command();
   }
 
   openDialog(dialog);
   load();
+}
+
+function hint(key, meaning) {
+  return h("span", {}, h("kbd", {}, key), meaning);
+}
+
+/** A button inside an option. A click on it does not pick the option. */
+function optionButton(accessibleName, text, action) {
+  function onclick(event) {
+    event.stopPropagation();
+    action();
+  }
+  return h("button.plain", { tabindex: -1, onclick, "aria-label": accessibleName }, text);
 }

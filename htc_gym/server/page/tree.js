@@ -1,68 +1,95 @@
 // A document's labels as a tree. Each row keeps its element from answer to answer, so that it can be seen to move.
 import { fill, h } from "./dom.js";
 
-const MARKS = { yes: ["✓", "yes"], no: ["✕", "no"], unknown: ["?", "not known"] };
+const ANSWER_MARKS = {
+  yes: { sign: "✓", meaning: "yes" },
+  no: { sign: "✕", meaning: "no" },
+  unknown: { sign: "?", meaning: "not known" },
+};
 const MOTION = { duration: 220, easing: "ease-out" };
 
-/** Return the element, and a function that shows the server's `tree` in it. `edit(label, applies)` changes a label. */
+/** Return the `element`, and `show`, which draws the server's `tree` in it. `edit(label, applies)` changes a label. */
 export function treeView(edit) {
-  const list = h("ul.tree"),
-    empty = h("p.quiet", {}, "No label yet.");
+  const list = h("ul.tree");
+  const emptyNote = h("p.quiet", {}, "No label yet.");
+  const caption = h("h2.caption", {}, "Labels so far");
+  const element = h("section.card.labels", { "aria-label": "Labels so far" }, caption, list, emptyNote);
   let rows = new Map();
 
-  function show(nodes, asked, isAnother) {
-    const old = isAnother ? new Map() : rows,
-      focused = document.activeElement;
-    const tops = new Map([...old].map(([id, row]) => [id, row.element.offsetTop]));
-    const widths = new Map([...old].map(([id, row]) => [id, row.level.style.width]));
-    rows = new Map(nodes.map((node) => [node.id, old.get(node.id) ?? treeRow(edit)]));
-    for (const node of nodes) rows.get(node.id).show(node, node.id === asked);
-    fill(
-      list,
-      [...rows.values()].map((row) => row.element),
-    );
-    empty.hidden = nodes.length > 0;
+  function show(nodes, askedId, isNewDocument) {
+    const oldRows = isNewDocument ? new Map() : rows;
+    const oldPlaces = placesOf(oldRows);
+    const focused = document.activeElement;
+
+    rows = new Map();
+    for (const node of nodes) {
+      const row = oldRows.get(node.id) ?? treeRow(edit);
+      row.show(node, node.id === askedId);
+      rows.set(node.id, row);
+    }
+    const items = [...rows.values()].map((row) => row.element);
+    fill(list, items);
+    emptyNote.hidden = nodes.length > 0;
     if (list.contains(focused)) focused.focus({ preventScroll: true });
-    if (isAnother || matchMedia("(prefers-reduced-motion)").matches) return;
-    for (const [id, { element, level }] of rows) {
-      if (!tops.has(id)) element.animate({ opacity: [0, 1] }, MOTION);
-      else {
-        element.animate({ translate: [`0 ${tops.get(id) - element.offsetTop}px`, "0 0"] }, MOTION);
-        level.animate({ width: [widths.get(id), level.style.width] }, MOTION);
-      }
+    if (!isNewDocument && !matchMedia("(prefers-reduced-motion)").matches) animate(rows, oldPlaces);
+  }
+  return { element, show };
+}
+
+/** Return each row's `top`, and the `width` of its meter, by its label's id. */
+function placesOf(rows) {
+  const places = new Map();
+  for (const [id, { element, level }] of rows) places.set(id, { top: element.offsetTop, width: level.style.width });
+  return places;
+}
+
+/** New rows fade in, and the others slide from where they were. */
+function animate(rows, oldPlaces) {
+  for (const [id, { element, level }] of rows) {
+    const old = oldPlaces.get(id);
+    if (old) {
+      element.animate({ translate: [`0 ${old.top - element.offsetTop}px`, "0 0"] }, MOTION);
+      level.animate({ width: [old.width, level.style.width] }, MOTION);
+    } else {
+      element.animate({ opacity: [0, 1] }, MOTION);
     }
   }
-
-  return [
-    h("section.card.labels", { "aria-label": "Labels so far" }, h("h2.caption", {}, "Labels so far"), list, empty),
-    show,
-  ];
 }
 
 function treeRow(edit) {
-  let shown;
-  const mark = h("span.mark", { role: "img" }),
-    name = h("bdi.name"),
-    level = h("span"),
-    figure = h("span.figure");
-  const toggle = h("button.plain", { onclick: () => edit(shown.id, shown.score === null) });
+  let shownNode;
+  const mark = h("span.mark", { role: "img" });
+  const name = h("bdi.name");
+  const level = h("span");
+  const figure = h("span.figure");
+  const toggle = h("button.plain", { onclick: () => edit(shownNode.id, shownNode.score === null) });
   const element = h("li", {}, mark, name, h("span.meter", {}, level), figure, toggle);
 
   function show(node, isAsked) {
-    shown = node;
+    shownNode = node;
     const isPlaced = node.score !== null;
-    const [sign, meaning] = MARKS[node.answer] ?? [
-      "",
-      isAsked ? "asked now" : isPlaced ? "the model's guess" : "not placed",
-    ];
-    element.className = [isPlaced ? "placed" : "absent", node.answer, isAsked && "asked"].filter(Boolean).join(" ");
+    element.className = isPlaced ? "placed" : "absent";
+    if (node.answer) element.classList.add(node.answer);
+    if (isAsked) element.classList.add("asked");
     element.style.setProperty("--depth", node.depth);
     element.ariaLevel = node.depth + 1;
-    fill(mark, sign).ariaLabel = meaning;
+
+    const { sign, meaning } = markOf(node, isAsked);
+    fill(mark, sign);
+    mark.ariaLabel = meaning;
     fill(name, node.name);
     fill(figure, isPlaced && `${Math.round(100 * node.score)}%`);
     level.style.width = `${100 * (node.score ?? 0)}%`;
-    fill(toggle, isPlaced ? "−" : "+").ariaLabel = toggle.title = `${isPlaced ? "Remove" : "Add"} ${node.name}`;
+    fill(toggle, isPlaced ? "−" : "+");
+    toggle.title = isPlaced ? `Remove ${node.name}` : `Add ${node.name}`;
+    toggle.ariaLabel = toggle.title;
   }
   return { element, level, show };
+}
+
+function markOf(node, isAsked) {
+  if (node.answer) return ANSWER_MARKS[node.answer];
+  if (isAsked) return { sign: "", meaning: "asked now" };
+  if (node.score === null) return { sign: "", meaning: "not placed" };
+  return { sign: "", meaning: "the model's guess" };
 }

@@ -1,7 +1,8 @@
-"""Bringing a file, looking through its documents, and taking it back."""
+"""Bringing a file, looking through its documents, and exporting it."""
 
 import json
 import re
+from collections.abc import Iterator
 from itertools import islice
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
@@ -13,15 +14,17 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from htc_gym.io.options import ReadOptions
 from htc_gym.server.files import export_sheet, results
-from htc_gym.server.routes.shared import LARGEST, AsciiJson, Body, JobId, Served, job_json
-from htc_gym.server.store import State
+from htc_gym.server.routes import MAX_INTEGER, AppService, AsciiJson, Body, JobId, job_json
+from htc_gym.server.service import Service
+from htc_gym.server.store import Document, State
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.validation import validate
 
 router = APIRouter(prefix="/v1/jobs", tags=["Jobs"])
 
 _FILE_BODY = {"required": True, "content": {"application/octet-stream": {"schema": {"format": "binary"}}}}
-_EXCERPT, _LINES_AT_ONCE = 300, 1000
+_EXCERPT_CHARACTERS = 300
+_LINES_PER_CHUNK = 1000
 
 
 class Upload(BaseModel):
@@ -45,37 +48,39 @@ class Promise(Body):
 
 
 @router.post("", status_code=201, openapi_extra={"requestBody": _FILE_BODY})
-async def bring_a_file(upload: Annotated[Upload, Query()], request: Request, service: Served) -> AsciiJson:
+async def bring_a_file(upload: Annotated[Upload, Query()], request: Request, service: AppService) -> AsciiJson:
     """The body is any file that `htc-gym predict` reads. The job is ready when `sorted` reaches `documents`."""
     if re.search(r"[/\\\x00-\x1f]", upload.name):
         raise InputError(f"name must be a file's name, such as tickets.csv, and not a path: {upload.name!r}")
     if request.headers.get("content-type", "").startswith("multipart/"):
         raise InputError("send the file itself as the body, and not in a form")
     options = validate(ReadOptions, upload.model_dump(exclude={"name", "precision"}, exclude_defaults=True))
-    job = await run_in_threadpool(service.bring, upload.name, await request.body(), options, upload.precision)
-    return AsciiJson(await run_in_threadpool(job_json, service, job), 201)
+    content = await request.body()
+    job = await run_in_threadpool(service.bring, upload.name, content, options, upload.precision)
+    reply = await run_in_threadpool(job_json, service, job)
+    return AsciiJson(reply, 201)
 
 
 @router.get("")
-def list_jobs(service: Served) -> AsciiJson:
+def list_jobs(service: AppService) -> AsciiJson:
     """Every job, newest first."""
     return AsciiJson({"jobs": [job_json(service, job) for job in service.store.jobs.all()]})
 
 
 @router.get("/{job}")
-def show_job(job: JobId, service: Served) -> AsciiJson:
+def show_job(job: JobId, service: AppService) -> AsciiJson:
     """How many documents are `filed`, `waiting` and `reviewed`. `refusal` says why no precision can be promised."""
     return AsciiJson(job_json(service, service.store.jobs.get(job)))
 
 
 @router.patch("/{job}")
-def change_precision(job: JobId, body: Promise, service: Served) -> AsciiJson:
-    """Promise another precision. The documents that no one has touched are sorted again."""
-    return AsciiJson(job_json(service, service.promise(job, body.precision)))
+def change_precision(job: JobId, body: Promise, service: AppService) -> AsciiJson:
+    """Promise another precision. The documents that no one has touched are triaged again."""
+    return AsciiJson(job_json(service, service.set_precision(job, body.precision)))
 
 
 @router.delete("/{job}", status_code=204)
-def delete_job(job: JobId, service: Served) -> None:
+def delete_job(job: JobId, service: AppService) -> None:
     """Erase a job with its answers, and the versions of the model that learned from them, which hold its texts."""
     service.delete(job)
 
@@ -83,39 +88,56 @@ def delete_job(job: JobId, service: Served) -> None:
 @router.get("/{job}/documents")
 def list_documents(
     job: JobId,
-    service: Served,
+    service: AppService,
     state: State | None = None,
-    start: Annotated[int, Query(ge=0, le=LARGEST)] = 0,
+    start: Annotated[int, Query(ge=0, le=MAX_INTEGER)] = 0,
     count: Annotated[int, Query(ge=1, le=200)] = 50,
 ) -> AsciiJson:
     """Some of a job's documents, each with the start of its text and the names of its deepest labels."""
-    found, table = service.store.jobs.get(job), service.store.documents
-    documents = table.rows(job, start, count) if state is None else table.in_state(job, state, start, count)
-    listed: list[dict[str, Any]] = [
-        {
-            "row": each.row,
-            "id": each.name,
-            "text": each.content["text"][:_EXCERPT] if "text" in each.content else None,
-            "state": each.work.state,
-            "names": service.labels.deepest_names(each.scores),
-        }
-        for each in documents
-    ]
-    return AsciiJson({"documents": listed, "total": found.size if state is None else found.counts[state]})
+    stored_job = service.store.jobs.get(job)
+    if state is None:
+        documents = service.store.documents.rows(job, start, count)
+        total = stored_job.size
+    else:
+        documents = service.store.documents.in_state(job, state, start, count)
+        total = stored_job.counts[state]
+    return AsciiJson({"documents": [_summary(service, document) for document in documents], "total": total})
 
 
 @router.get("/{job}/export")
-def export(job: JobId, service: Served, format: Literal["csv", "tsv", "xlsx", "jsonl"] | None = None) -> Response:
+def export(job: JobId, service: AppService, format: Literal["csv", "tsv", "xlsx", "jsonl"] | None = None) -> Response:
     """The file as it was brought, with columns for the labels as they stand now. `jsonl` has the answers too."""
-    found = service.store.jobs.get(job)
+    stored_job = service.store.jobs.get(job)
     if format == "jsonl":
-        lines = (json.dumps(result) + "\n" for result in results(service.store, found))
-        chunks = iter(lambda: "".join(islice(lines, _LINES_AT_ONCE)), "")
-        return StreamingResponse(chunks, 200, _download(found.name, ".jsonl"), "application/x-ndjson")
-    suffix, content = export_sheet(service.store, found, service.current().model, format and f".{format}")
-    return Response(content, 200, _download(found.name, suffix), "application/octet-stream")
+        chunks = _json_line_chunks(results(service.store, stored_job))
+        headers = _download_headers(stored_job.name, ".jsonl")
+        return StreamingResponse(chunks, headers=headers, media_type="application/x-ndjson")
+    suffix = None if format is None else f".{format}"
+    exported = export_sheet(service.store, stored_job, service.current().model, suffix)
+    headers = _download_headers(stored_job.name, exported.suffix)
+    return Response(exported.content, headers=headers, media_type="application/octet-stream")
 
 
-def _download(name: str, suffix: str) -> dict[str, str]:
-    stem = re.sub(r"(\.\w+)?(\.(gz|bz2|xz|zip))?\Z", "", name, count=1)
-    return {"content-disposition": f"attachment; filename*=UTF-8''{quote(f'{stem}-labelled{suffix}')}"}
+def _summary(service: Service, document: Document) -> dict[str, Any]:
+    text = document.content.get("text")
+    return {
+        "row": document.row,
+        "id": document.name,
+        "text": None if text is None else text[:_EXCERPT_CHARACTERS],
+        "state": document.work.state,
+        "names": service.labels.deepest_names(document.scores),
+    }
+
+
+def _json_line_chunks(records: Iterator[dict[str, Any]]) -> Iterator[str]:
+    while True:
+        lines = [json.dumps(record) + "\n" for record in islice(records, _LINES_PER_CHUNK)]
+        if not lines:
+            return
+        yield "".join(lines)
+
+
+def _download_headers(uploaded_name: str, suffix: str) -> dict[str, str]:
+    stem = re.sub(r"(\.\w+)?(\.(gz|bz2|xz|zip))?\Z", "", uploaded_name, count=1)
+    quoted_name = quote(f"{stem}-labelled{suffix}")
+    return {"content-disposition": f"attachment; filename*=UTF-8''{quoted_name}"}

@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
+from htc_gym.server.store.contents import Document, Job, State, Step, Work
 from htc_gym.server.store.database import Database
-from htc_gym.server.store.documents import Document, DocumentTable, State, Step, Work
-from htc_gym.server.store.jobs import Job, JobTable
-from htc_gym.server.store.models import ModelTable
+from htc_gym.server.store.tables import DocumentTable, JobTable, ModelTable
 
 __all__ = ["Document", "Job", "State", "Step", "Store", "Work"]
 
@@ -13,7 +12,7 @@ __all__ = ["Document", "Job", "State", "Step", "Store", "Work"]
 class Store(Database):
     @property
     def models_folder(self) -> Path:
-        """It has a run folder for each version, named by its number."""
+        """The folder that holds a run for each version, named by its number."""
         return Path(f"{self.path}.models")
 
     @property

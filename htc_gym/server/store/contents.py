@@ -1,8 +1,12 @@
-"""Documents as the JSON that the store keeps, and back."""
+"""What the store holds: jobs, their documents, and the work that people have done on each.
 
-from collections.abc import Iterator, Sequence
+The fields are columns of the schema, which describes them. Its word for triage is "sorting".
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import chain, pairwise
-from typing import Any
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -10,27 +14,153 @@ from scipy import sparse
 from htc_gym.corpus import Documents
 from htc_gym.taxonomy import indicator, marked
 
+State = Literal["new", "filed", "waiting", "reviewed"]
 Content = dict[str, Any]
+"""A document as JSON: its `text` and any `pair`, or else the `indices` and `values` of its vector and any `gaps`."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """A file that someone brought, and how far its triage and its review have come."""
+
+    id: int
+    name: str
+    created: str
+    reading: dict[str, Any]
+    notes: list[str]
+    precision: float
+    refusal: str | None
+    sorted_by: str  # The `triage_key` of the first `sorted` rows
+    sorted: int
+    counts: dict[str, int]  # How many documents are in each state
+    questions: int  # How many were asked about the reviewed documents
+
+    @property
+    def size(self) -> int:
+        return sum(self.counts.values())
+
+    def rows_triaged_by(self, model_key: str) -> int:
+        """Return how many rows this model has triaged, for the job's present precision."""
+        return self.sorted if self.sorted_by == self.triage_key(model_key) else 0
+
+    def triage_key(self, model_key: str) -> str:
+        return f"{model_key}/{self.precision}"
+
+
+class Step(NamedTuple):
+    """What a person said about one label."""
+
+    label: str
+    reply: bool | None  # None is "don't know".
+    asked: bool  # False if they set the label themselves
+
+
+@dataclass(frozen=True)
+class Work:
+    """The part of a document's row that people change."""
+
+    state: State
+    place: int
+    revision: int
+    confirmed: bool
+    steps: tuple[Step, ...]
+    scores: dict[str, float] | None
+
+    @classmethod
+    def from_fields(cls, fields: Mapping[str, Any]) -> Self:
+        """Build it from values that were read from the store, with any JSON decoded."""
+        return cls(
+            state=fields["state"],
+            place=fields["place"],
+            revision=fields["revision"],
+            confirmed=bool(fields["confirmed"]),
+            steps=tuple(Step(*step) for step in fields["steps"]),
+            scores=fields["scores"],
+        )
+
+    @property
+    def answers(self) -> dict[str, bool | None]:
+        return {step.label: step.reply for step in self.steps}
+
+    @property
+    def has_yes_or_no(self) -> bool:
+        return any(reply is not None for reply in self.answers.values())
+
+    @property
+    def questions(self) -> int:
+        """How many questions were answered. Confirming all the labels counts as one."""
+        return sum(step.asked for step in self.steps) + int(self.confirmed)
+
+    @property
+    def is_edited(self) -> bool:
+        """Whether a person has set a label themselves."""
+        return not all(step.asked for step in self.steps)
+
+    @property
+    def takes_questions(self) -> bool:
+        """Questions are only for a document that waits, and end once it is edited."""
+        return self.state == "waiting" and not self.is_edited
+
+
+@dataclass(frozen=True)
+class Document:
+    job: int
+    row: int
+    name: str  # Its id in the user's file
+    content: Content
+    prediction: dict[str, Any] | None  # None until it is triaged
+    work: Work
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """Its labels: a person's if there are any, and otherwise those that the model is sure of."""
+        if self.work.scores is not None:
+            return self.work.scores
+        if self.prediction is None:
+            return {}
+        return self.prediction.get("scores", {})
+
+    @property
+    def review_reason(self) -> str | None:
+        if self.prediction is None:
+            return None
+        return self.prediction.get("review_reason")
+
+    @staticmethod
+    def join(documents: Sequence["Document"]) -> Documents:
+        """Return stored documents in the form that a model reads."""
+        ids = [document.name for document in documents]
+        return from_contents(ids, [document.content for document in documents])
 
 
 def to_contents(documents: Documents) -> Iterator[Content]:
-    if (vectors := documents.vectors) is not None:
-        for row, (start, end) in enumerate(pairwise(vectors.indptr)):
-            content = {"indices": vectors.indices[start:end].tolist(), "values": vectors.data[start:end].tolist()}
-            yield content if documents.gaps is None else content | {"gaps": marked(documents.gaps, row)}
-    else:
-        for text, pair in zip(documents.texts or [], documents.text_pairs or [""] * len(documents), strict=True):
+    vectors = documents.vectors
+    if vectors is None:
+        pairs = documents.text_pairs or [""] * len(documents)
+        for text, pair in zip(documents.texts or [], pairs, strict=True):
             yield {"text": text, "pair": pair} if pair else {"text": text}
+        return
+    for row, (start, end) in enumerate(pairwise(vectors.indptr)):
+        content = {"indices": vectors.indices[start:end].tolist(), "values": vectors.data[start:end].tolist()}
+        if documents.gaps is not None:
+            content["gaps"] = marked(documents.gaps, row)
+        yield content
 
 
 def from_contents(ids: list[str], contents: Sequence[Content]) -> Documents:
     if all("text" in content for content in contents):
+        texts = [content["text"] for content in contents]
         pairs = [content.get("pair", "") for content in contents]
-        return Documents(ids, [content["text"] for content in contents], pairs if any(pairs) else None)
+        return Documents(ids, texts, pairs if any(pairs) else None)
+
     indices = np.fromiter(chain.from_iterable(content["indices"] for content in contents), np.int32)
     values = np.fromiter(chain.from_iterable(content["values"] for content in contents), np.float32)
-    starts = np.cumsum([0, *(len(content["indices"]) for content in contents)], dtype=np.int32)
-    missing = [content.get("gaps", []) for content in contents]
-    width = max([indices.max(initial=0), *chain.from_iterable(missing)]) + 1
-    gaps = indicator(missing, width) if any("gaps" in content for content in contents) else None
-    return Documents(ids, vectors=sparse.csr_array((values, indices, starts), (len(ids), width)), gaps=gaps)
+    row_lengths = [len(content["indices"]) for content in contents]
+    indptr = np.cumsum([0, *row_lengths], dtype=np.int32)
+    gap_columns = [content.get("gaps", []) for content in contents]
+    last_gap = max(chain.from_iterable(gap_columns), default=0)
+    width = max(indices.max(initial=0), last_gap) + 1
+    gaps = None
+    if any("gaps" in content for content in contents):
+        gaps = indicator(gap_columns, width)
+    return Documents(ids, vectors=sparse.csr_array((values, indices, indptr), (len(ids), width)), gaps=gaps)

@@ -18,34 +18,38 @@ from htc_gym.utils.errors import InputError
 
 SCHEMA_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"HTCg")
+# The errors that come from the file's surroundings, and say nothing of its contents
+_ACCESS_ERRORS = ("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_BUSY", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_PERM")
 
 
 class Database:
     """One connection, which threads take turns to use. The file is made if it is missing or empty.
 
     Raises:
-        InputError: If the file is in use, damaged, newer than this release, or for another taxonomy. It is not changed.
+        InputError: If the file is in use, damaged, of a newer schema, or for another taxonomy. It is not changed.
     """
 
     def __init__(self, path: Path, taxonomy: Taxonomy) -> None:
-        self.path, self._turn = path, threading.RLock()
+        self.path = path
+        self._lock = threading.RLock()
         if path.is_dir():
             raise InputError(f"{path} is a folder, but --store needs the name of a file")
         with ExitStack() as cleanup:
             try:
-                real = Path(os.path.realpath(path))
-                cleanup.enter_context(FileLock(f"{real}.lock", mode=PRIVATE_FILE, blocking=False, thread_local=False))
-                if not real.exists():
-                    real.touch(PRIVATE_FILE)  # SQLite gives its journal the same mode.
+                real_path = Path(os.path.realpath(path))
+                file_lock = FileLock(f"{real_path}.lock", mode=PRIVATE_FILE, blocking=False, thread_local=False)
+                cleanup.enter_context(file_lock)
+                if not real_path.exists():
+                    real_path.touch(PRIVATE_FILE)  # SQLite gives its journal the same mode.
                 self._connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
                 cleanup.callback(self._connection.close)
                 self._connection.row_factory = sqlite3.Row
-                self._open(taxonomy)
-                close_to_others(real)
+                self._set_up(taxonomy)
+                close_to_others(real_path)
             except Timeout:
                 raise InputError(f"{path} is in use by another server. Stop that, or give another --store") from None
             except (OSError, sqlite3.Error, UnicodeError) as error:
-                if isinstance(error, OSError) or _is_about_access(error):
+                if _is_about_access(error):
                     raise InputError(f"{path} cannot be opened: {error}. --store names another place") from None
                 raise self._damaged(error) from None
             self._cleanup = cleanup.pop_all()
@@ -54,17 +58,21 @@ class Database:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._turn:
+        with self._lock:
             self._cleanup.close()
 
     def read(self, query: str, *values: Any) -> list[sqlite3.Row]:
-        with self._turn:
+        with self._lock:
             return self._connection.execute(query, values).fetchall()
+
+    def read_value(self, query: str, *values: Any) -> Any:
+        """Return the first column of the first row."""
+        return self.read(query, *values)[0][0]
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
         """A transaction. When the block ends, all of it is on the disk, or none of it is."""
-        with self._turn, self._connection:
+        with self._lock, self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
             yield self._connection
 
@@ -73,49 +81,57 @@ class Database:
 
         `secure_delete` alone misses the stale copies that moving a row leaves in the unused part of a page.
         """
-        with self._turn:
+        with self._lock:
             # A database browser may have switched the store to a write-ahead log, which holds old pages.
             self._connection.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
 
-    def _open(self, taxonomy: Taxonomy) -> None:
+    def _set_up(self, taxonomy: Taxonomy) -> None:
+        """Check a file that has contents, and bring any file up to `SCHEMA_VERSION`."""
         # The default journal keeps everything in one file, so a copy of a stopped server's store is whole.
         self._connection.executescript("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON")
-        digest = hashlib.sha256(json.dumps(sorted(taxonomy.edges)).encode()).hexdigest()
-        version = self.read("PRAGMA user_version")[0][0]
-        is_new = not self.path.stat().st_size
+        version = self.read_value("PRAGMA user_version")
+        is_new = self.path.stat().st_size == 0
         if not is_new:
-            self._check(version)
-            stored = self.read("SELECT digest, labels FROM taxonomy")
-            if len(stored) != 1:
-                raise self._damaged("it names no taxonomy")
-            if stored[0]["digest"] != digest:
-                raise InputError(
-                    f"{self.path} is for another taxonomy, of {stored[0]['labels']:,} labels, and not for this run's, "
-                    f"of {len(taxonomy):,}. Serve the run that it was made with, or give another --store"
-                )
+            self._check_integrity(version)
+            self._check_taxonomy(taxonomy)
         if version < SCHEMA_VERSION:
             with self._connection as connection:
-                connection.executescript(f"BEGIN IMMEDIATE; {_migrations(version, SCHEMA_VERSION)}")
+                connection.executescript(f"BEGIN IMMEDIATE; {_migration_script(version, SCHEMA_VERSION)}")
                 connection.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
                 if is_new:
                     connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-                    connection.execute("INSERT INTO taxonomy VALUES (?, ?)", (digest, len(taxonomy)))
+                    connection.execute("INSERT INTO taxonomy VALUES (?, ?)", (_digest(taxonomy), len(taxonomy)))
 
-    def _check(self, version: int) -> None:
+    def _check_integrity(self, version: int) -> None:
         if version > SCHEMA_VERSION:
             raise InputError(f"{self.path} has schema version {version}, newer than {SCHEMA_VERSION}: upgrade htc-gym")
-        if version < 1 or self.read("PRAGMA application_id")[0][0] != _APPLICATION_ID:
+        if version < 1 or self.read_value("PRAGMA application_id") != _APPLICATION_ID:
             raise self._damaged("it lacks the mark of one")
-        if (verdict := self.read("PRAGMA integrity_check(1)")[0][0]) != "ok":
+        verdict = self.read_value("PRAGMA integrity_check(1)")
+        if verdict != "ok":
             raise self._damaged(" ".join(verdict.split()))
-        with closing(sqlite3.connect(":memory:")) as sound:
-            sound.executescript(_migrations(0, version))
-            if missing := _parts(sound) - _parts(self._connection):
-                raise self._damaged(f"it lacks {min(missing)}")
-        miscounted = """SELECT 1 FROM tallies WHERE documents !=
+
+        with closing(sqlite3.connect(":memory:")) as reference:
+            reference.executescript(_migration_script(0, version))
+            missing = _schema_names(reference) - _schema_names(self._connection)
+        if missing:
+            raise self._damaged(f"it lacks {min(missing)}")
+
+        wrong_tallies = """SELECT 1 FROM tallies WHERE documents !=
             (SELECT count(*) FROM documents WHERE job = tallies.job AND state = tallies.state)"""
-        if self.read("PRAGMA foreign_key_check") or self.read(miscounted):
+        if self.read("PRAGMA foreign_key_check") or self.read(wrong_tallies):
             raise self._damaged("some rows are missing")
+
+    def _check_taxonomy(self, taxonomy: Taxonomy) -> None:
+        rows = self.read("SELECT digest, labels FROM taxonomy")
+        if len(rows) != 1:
+            raise self._damaged("it names no taxonomy")
+        stored = rows[0]
+        if stored["digest"] != _digest(taxonomy):
+            raise InputError(
+                f"{self.path} is for another taxonomy, of {stored['labels']:,} labels, and not for this run's, "
+                f"of {len(taxonomy):,}. Serve the run that it was made with, or give another --store"
+            )
 
     def _damaged(self, cause: object) -> InputError:
         return InputError(
@@ -123,18 +139,23 @@ class Database:
         )
 
 
-def _migrations(old: int, new: int) -> str:
-    files = (Path(__file__).with_name(f"schema-{version + 1}.sql") for version in range(old, new))
+def _digest(taxonomy: Taxonomy) -> str:
+    """Return a checksum of the edges, whatever their order."""
+    return hashlib.sha256(json.dumps(sorted(taxonomy.edges)).encode()).hexdigest()
+
+
+def _migration_script(old_version: int, new_version: int) -> str:
+    versions = range(old_version + 1, new_version + 1)
+    files = [Path(__file__).with_name(f"schema-{version}.sql") for version in versions]
     return "".join(file.read_text(encoding="utf-8") for file in files)
 
 
-def _parts(connection: sqlite3.Connection) -> set[str]:
-    """The name of every table, column, index and trigger."""
+def _schema_names(connection: sqlite3.Connection) -> set[str]:
+    """Return the name of every table, column, index and trigger."""
     query = """SELECT name FROM sqlite_master UNION
         SELECT part.name || '.' || field.name FROM sqlite_master part, pragma_table_info(part.name) field"""
     return {row[0] for row in connection.execute(query)}
 
 
 def _is_about_access(error: Exception) -> bool:
-    names = ("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_BUSY", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_PERM")
-    return getattr(error, "sqlite_errorname", "").startswith(names)
+    return isinstance(error, OSError) or getattr(error, "sqlite_errorname", "").startswith(_ACCESS_ERRORS)

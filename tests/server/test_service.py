@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from htc_gym import InputError, Taxonomy
-from htc_gym.server import versions
-from htc_gym.server.erasing import erase_job
+from htc_gym.server import updating
+from htc_gym.server.service import erase_job
 from htc_gym.server.store import Store
 from tests.helpers import SHOP, run, texts
 from tests.server.servers import Reviewer, in_thread, sheet, wait_for
@@ -76,11 +76,11 @@ def test_versions_are_private_and_go_with_the_job_that_they_learned_from(asking_
 def test_a_job_is_not_deleted_under_an_update(asking_run, tmp_path, monkeypatch):
     may_end = threading.Event()
 
-    def fail(order):
+    def fail(task):
         may_end.wait()
         raise InputError("no room")
 
-    monkeypatch.setattr(versions, "update_elsewhere", fail)
+    monkeypatch.setattr(updating, "update_in_subprocess", fail)
     with in_thread(asking_run, tmp_path / "store") as server:
         job = server.bring(sheet(20)[0])["id"]
         Reviewer(server, job).act("confirm", labels=["a1"])

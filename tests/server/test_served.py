@@ -6,9 +6,9 @@ import pytest
 
 from htc_gym import InputError
 from htc_gym.model.options import PredictOptions
-from htc_gym.server import limits
-from htc_gym.server.batching import Batcher
+from htc_gym.server import served
 from htc_gym.server.errors import Busy
+from htc_gym.server.served import Batcher
 from tests.asking import vague_rows
 from tests.helpers import succeed, texts
 from tests.server.servers import PRECISION, command
@@ -89,8 +89,8 @@ def test_one_requests_fault_spares_its_batch():
 
 
 def test_batches_and_the_queue_are_limited(monkeypatch):
-    monkeypatch.setattr(limits, "TEXTS_IN_REQUEST", 2)
-    monkeypatch.setattr(limits, "TEXTS_IN_QUEUE", 3)
+    monkeypatch.setattr(served, "MAX_TEXTS_IN_REQUEST", 2)
+    monkeypatch.setattr(served, "MAX_TEXTS_IN_QUEUE", 3)
     replies, batches = gather([(text, {}) for text in "abcd"])
     assert (batches, type(replies[3])) == ([["a", "b"], ["c"]], Busy)
 

@@ -1,4 +1,4 @@
-"""A job is exported with each result beside its own row, whichever release read its file."""
+"""A job is exported with each result beside its own row, even if a new reading of its file differs or fails."""
 
 import csv
 import io
@@ -21,18 +21,18 @@ MODEL = SimpleNamespace(text_columns=["text"], taxonomy=TAXONOMY)
 NO_HEADER = ["a.csv: text from '1' + '2', with no header"]
 
 
-@pytest.fixture(params=["read as today", "refused today"])
+@pytest.fixture(params=["readable", "refused"])
 def reading(request, monkeypatch):
     def refuse(stream):
         raise InputError("cannot tell which column holds the texts")
 
-    if request.param == "refused today":
+    if request.param == "refused":
         monkeypatch.setattr("htc_gym.server.files.layout_of", refuse)
 
 
 @pytest.fixture
 def export(tmp_path, reading):
-    """Store a job with the documents that 0.2.0 gave. Each is scored by its position, so that it can be told."""
+    """Store a job with exactly these documents, and export it. Each is scored by its position, to tell it by."""
 
     def exported(name, content, documents, notes=()):
         with Store(tmp_path / "review.sqlite", TAXONOMY) as store:
@@ -41,7 +41,7 @@ def export(tmp_path, reading):
             job = store.jobs.add(name, content, read_with, list(notes), 0.9, Documents(ids, texts))
             predictions = [{"scores": {"d2": position}, "review": False} for position in range(len(ids))]
             store.jobs.record_sorting(store.jobs.get(job), "model", 0, predictions, None)
-            return export_sheet(store, store.jobs.get(job), MODEL, None)[1]
+            return export_sheet(store, store.jobs.get(job), MODEL, None).content
 
     return exported
 

@@ -3,9 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import htc_gym
-from htc_gym.server import leases
 from htc_gym.server.errors import Conflict
-from htc_gym.server.labels import Labels
+from htc_gym.server.review_queue import LEASE_SECONDS, Leases
 from htc_gym.server.updating import feedback_from
 from tests.server.servers import Reviewer, sheet
 
@@ -18,9 +17,12 @@ def job(server):
 
 
 def test_the_questions_and_labels_are_those_of_a_review_in_python(server, job, asking_run):
-    reviewer, model, asked = Reviewer(server, job), htc_gym.load(asking_run), 0
+    reviewer = Reviewer(server, job)
+    model = htc_gym.load(asking_run)
+    asked = 0
     for _ in range(6):
-        name, review = reviewer.document["id"], model.start_review(reviewer.document["text"])
+        name = reviewer.document["id"]
+        review = model.start_review(reviewer.document["text"])
         while review.question is not None:
             assert (reviewer.turn["question"]["id"], reviewer.turn["labels"]) == (review.question, review.labels)
             reviewer.act("answer", label=review.question, reply=review.question in GOLD[name])
@@ -50,7 +52,8 @@ def test_people_at_once_never_do_the_same_document(server, job):
 
 
 def test_an_open_document_is_refused_to_others_until_it_is_left(server, job):
-    one, two = Reviewer(server, job), Reviewer(server, job, "two")
+    one = Reviewer(server, job)
+    two = Reviewer(server, job, "two")
     row = one.document["row"]
     for reply in (two.attempt("next", row=row), two.attempt("confirm", row=row, labels=[])):
         assert (reply.status_code, "someone else" in reply.text) == (409, True)
@@ -60,12 +63,12 @@ def test_an_open_document_is_refused_to_others_until_it_is_left(server, job):
 
 def test_a_lease_lapses_unless_it_is_renewed():
     now = 0
-    held = leases.Leases(lambda: now)
+    held = Leases(lambda: now)
     held.claim("one", 1, 5)
     held.claim("two", 1, 6)
-    now = leases.LEASE_SECONDS - 1
+    now = LEASE_SECONDS - 1
     held.claim("two", 1, 6)
-    now = leases.LEASE_SECONDS + 1
+    now = LEASE_SECONDS + 1
     held.claim("three", 1, 5)
     assert held.holders(1) == {5: "three", 6: "two"}
     with pytest.raises(Conflict):
@@ -80,7 +83,8 @@ def test_an_action_that_is_sent_twice_counts_once(server, job):
 
 
 def test_undo_walks_back_through_every_kind_of_action(server, job):
-    reviewer, seen = Reviewer(server, job), []
+    reviewer = Reviewer(server, job)
+    seen = []
     actions = [("answer", {"label": "c1", "reply": None}), ("skip", {}), ("edit", {"label": "d0", "applies": True})]
     for action, details in [*actions, ("confirm", {"labels": ["d0"]}), ("confirm", {"labels": []})]:
         seen.append((reviewer.turn | {"finished": None}, server.results(job)))
@@ -100,6 +104,18 @@ def test_undo_never_takes_back_the_work_of_another(server, job):
     assert (one.attempt("undo").status_code, server.results(job)[row]["labels"]) == (409, ["c", "c1"])
 
 
+def test_undo_does_not_file_a_document_that_a_new_precision_flags(server, job):
+    row = [result["state"] for result in server.results(job)].index("filed")
+    reviewer = Reviewer(server, job)
+    reviewer.act("next", row=row)
+    reviewer.act("confirm", labels=["c0"])
+    server.call("PATCH", f"jobs/{job}", json={"precision": 0.9999})
+    server.triaged(job)
+    turn = reviewer.act("undo")
+    assert turn["document"]["state"] == "waiting"
+    assert turn["job"]["filed"] == 0
+
+
 def test_a_skipped_document_comes_last_with_its_answers(server, job):
     reviewer = Reviewer(server, job)
     first = reviewer.act("answer", label="c1", reply=None)["document"]["id"]
@@ -109,7 +125,8 @@ def test_a_skipped_document_comes_last_with_its_answers(server, job):
 
 
 def test_labels_can_be_set_directly_even_on_a_filed_document(server, job):
-    reviewer, row = Reviewer(server, job), [each["state"] for each in server.results(job)].index("filed")
+    reviewer = Reviewer(server, job)
+    row = [each["state"] for each in server.results(job)].index("filed")
     for label in reviewer.act("next", row=row)["labels"]:
         reviewer.act("edit", label=label, applies=False)
     assert reviewer.act("edit", label="a0", applies=True)["labels"] == ["a", "b", "a0"]
@@ -125,30 +142,3 @@ def test_only_confirmed_labels_are_taught_as_whole(server, job):
     reviewer.act("answer", label="d1", reply=False)
     feedback = feedback_from(server.service.store.documents.answered())
     assert (feedback.labels, feedback.answers) == ([["c", "c0"], None], [{}, {"d1": False}])
-
-
-def test_search_finds_one_of_40000_labels():
-    edges = [(f"g{number % 200}", f"n{number}") for number in range(40_000)]
-    names = {"n7": "Crème brûlée", "n8": "Creme", "n9": "Sour cream and crème", "g7": "Desserts"}
-    labels = Labels(htc_gym.Taxonomy(edges, names, descriptions={"n7": "A custard"}, synonyms={"n10": ["Burnt cream"]}))
-    assert labels.search("CREME", None, 5) == (["n8", "n7", "n9"], 3)
-    assert [labels.search(query, None, 1)[0] for query in ("brul cre", "burnt", "n3999")] == [
-        ["n7"],
-        ["n10"],
-        ["n3999"],
-    ]
-    assert (labels.search("creme", "Desserts", 5), labels.search("", None, 5)[1]) == ((["n7"], 1), 200)
-    assert labels.search("", "g7", 2) == (["n7", "n207"], 200)
-    assert [labels.describe("n7")[key] for key in ("path", "description")] == [["Desserts"], "A custard"]
-
-
-def test_the_tree_has_each_label_once_with_the_question_and_the_answers():
-    labels = Labels(htc_gym.Taxonomy([("", "a"), ("", "b"), ("a", "x"), ("b", "x"), ("b", "y"), ("", "c"), ("c", "z")]))
-    tree = labels.tree({"b": 0.9, "x": 0.6}, {"y": False}, "z")
-    assert [(node["id"], node["depth"], node["score"], node["answer"]) for node in tree] == [
-        ("b", 0, 0.9, None),
-        ("x", 1, 0.6, None),
-        ("y", 1, None, "no"),
-        ("c", 0, None, None),
-        ("z", 1, None, None),
-    ]

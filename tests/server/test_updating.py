@@ -3,7 +3,7 @@ import threading
 
 from htc_gym import HTCClassifier, InputError
 from htc_gym.runs.folder import digest
-from htc_gym.server import versions
+from htc_gym.server import updating
 from tests.garden import GARDEN, garden_texts
 from tests.server.servers import Reviewer, in_thread, sheet, wait_for
 
@@ -13,11 +13,13 @@ def labels_of(server, text):
 
 
 def test_an_update_takes_over_survives_a_restart_and_can_be_taken_back(asking_run, tmp_path):
-    store, files = tmp_path / "store", {file: digest(file) for file in asking_run.iterdir() if file.is_file()}
+    store = tmp_path / "store"
+    files = {file: digest(file) for file in asking_run.iterdir() if file.is_file()}
     with in_thread(asking_run, store) as server:
         job = server.bring(sheet(40)[0])["id"]
         assert "no answers" in server.post("/v1/models").json()["detail"]
-        reviewer, first_results = Reviewer(server, job), server.results(job)
+        reviewer = Reviewer(server, job)
+        first_results = server.results(job)
         text = reviewer.document["text"]
         old = labels_of(server, text)
         new = ["c", "c2"] if "c2" not in old else ["d", "d2"]
@@ -31,13 +33,13 @@ def test_an_update_takes_over_survives_a_restart_and_can_be_taken_back(asking_ru
         assert (report["version"], report["documents"], original) == (1, 1, {"version": 0})
         assert report["changes"]["documents"] == 39
         assert report["scores"]["after"].keys() == report["scores"]["before"].keys() != set()
-        assert server.sorted(job)["reviewed"] == 2
+        assert server.triaged(job)["reviewed"] == 2
 
     with in_thread(asking_run, store) as server:
         assert labels_of(server, text) == new
         assert server.put("/v1/models/current", json={"version": 2}).status_code == 404
         server.call("PUT", "models/current", json={"version": 0})
-        server.sorted(job)
+        server.triaged(job)
         same = [
             now["labels"] == first["labels"]
             for now, first in zip(server.results(job), first_results, strict=True)
@@ -63,11 +65,11 @@ def test_an_update_takes_over_survives_a_restart_and_can_be_taken_back(asking_ru
 def test_a_failed_update_says_why_and_changes_nothing(asking_run, tmp_path, monkeypatch):
     may_fail = threading.Event()
 
-    def fail(order):
+    def fail(task):
         may_fail.wait()
         raise InputError("no room")
 
-    monkeypatch.setattr(versions, "update_elsewhere", fail)
+    monkeypatch.setattr(updating, "update_in_subprocess", fail)
     with in_thread(asking_run, tmp_path / "store") as server:
         Reviewer(server, server.bring(sheet(20)[0])["id"]).act("confirm", labels=["a1"])
         server.call("POST", "models")
