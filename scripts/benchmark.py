@@ -5,7 +5,7 @@
     python scripts/benchmark.py my-corpus --peers --model MODEL --ours fine-tuned  # One row of ours, and no peer
 
 Each fit has a process to itself. Features are cached between the runs on one corpus, in a cache that starts empty, so
-time and memory are reported for the first run with each encoder.
+time and memory are reported for the first run with each encoder. docs/results.md gives the results.
 """
 
 import argparse
@@ -15,9 +15,11 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
-from measuring import measure
+from measuring import measure, print_cells, print_head, with_cache
 from scipy import sparse
 
 from htc_gym.config.definitions import settings_for
@@ -26,20 +28,29 @@ from htc_gym.corpus import SPLITS, Corpus
 from htc_gym.datasets.loading import load_corpus
 from htc_gym.metrics import score_predictions
 
+
+class Peer(NamedTuple):
+    title: str
+    thresholds: np.ndarray  # To choose from on dev
+
+
 METRICS = ("micro_f1", "macro_f1", "samples_f1")
-# Each peer's title, and the thresholds to choose from on dev. LibMultiLabel has chosen its own, one for each label.
+MARGINS = np.linspace(-0.8, 0.2, 21)
+ZERO = np.zeros(1)  # LibMultiLabel has chosen its own thresholds, one for each label.
 PEERS = {
-    "svc": ("LinearSVC, tuned", np.linspace(-0.8, 0.2, 21)),
-    "svc-characters": ("LinearSVC with character 4-grams too, tuned", np.linspace(-0.8, 0.2, 21)),
-    "libmultilabel": ("LibMultiLabel thresholding", [0]),
-    "libmultilabel-intercept": ("LibMultiLabel thresholding with an intercept", [0]),
-    "napkinxc": ("napkinXC PLT, tuned", np.linspace(0.1, 0.6, 21)),
+    "svc": Peer("LinearSVC, tuned", MARGINS),
+    "svc-characters": Peer("LinearSVC with character 4-grams too, tuned", MARGINS),
+    "libmultilabel": Peer("LibMultiLabel thresholding", ZERO),
+    "libmultilabel-intercept": Peer("LibMultiLabel thresholding with an intercept", ZERO),
+    "napkinxc": Peer("napkinXC PLT, tuned", np.linspace(0.1, 0.6, 21)),
 }
 OURS = ("default", "macro", "frozen", "fine-tuned")
-_WITH_MODEL = ("frozen", "fine-tuned")
+OURS_BY_DEFAULT = ("default", "macro", "frozen")
+OURS_WITH_MODEL = {"frozen", "fine-tuned"}
 
 
 def export(corpus: Corpus, folder: Path) -> None:
+    """Write the splits and the training gold as peers.py reads them."""
     sparse.save_npz(folder / "gold.npz", corpus.taxonomy.close(corpus.train.gold))
     vectors = corpus.train.documents.vectors
     for name in SPLITS:
@@ -51,60 +62,113 @@ def export(corpus: Corpus, folder: Path) -> None:
 
 
 def run_peer(method: str, python: str, corpus: Corpus, folder: Path) -> None:
-    memory = measure([python, Path(__file__).with_name("peers.py"), method, folder]).gigabytes
-    found, close = dict(np.load(folder / "scores.npz")), corpus.taxonomy.close
+    cost = measure([python, Path(__file__).with_name("peers.py"), method, folder])
+    with np.load(folder / "scores.npz") as file:
+        output = dict(file)
 
     def scores(split: str, threshold: float) -> list[float]:
-        result = score_predictions(close(found[split] > threshold), close(corpus.split(split).gold))
+        predicted = corpus.taxonomy.close(output[split] > threshold)
+        result = score_predictions(predicted, corpus.taxonomy.close(corpus.split(split).gold))
         return [result[key] for key in METRICS]
 
-    title, thresholds = PEERS[method]
-    best = max(thresholds, key=lambda threshold: sum(scores("dev", threshold)))
-    print_row(title, [scores("test", best)], f"{found['seconds']:.0f} s | {memory:.1f} GB")
+    peer = PEERS[method]
+    best = max(peer.thresholds, key=lambda threshold: sum(scores("dev", threshold)))
+    print_row(peer.title, [scores("test", best)], f"{output['seconds']:.0f} s", f"{cost.gigabytes:.1f} GB")
 
 
-def run_ours(settings: dict, seeds: int, folder: Path, timed: bool) -> None:
+def run_ours(settings: dict, seeds: int, folder: Path, timed: bool = True) -> None:
     runs = []
+    result_path = folder / "result.json"
     for seed in range(seeds):
-        command = [sys.executable, __file__, "--child", json.dumps(settings | {"seed": seed}), folder / "result.json"]
-        memory = measure(command, {"HTC_GYM_DATA": str(folder)}).gigabytes
-        runs.append(json.loads((folder / "result.json").read_text()) | {"memory": memory})
+        command = [sys.executable, __file__, "--child", json.dumps(settings | {"seed": seed}), result_path]
+        cost = measure(command, with_cache(folder))
+        runs.append(json.loads(result_path.read_text()) | {"gigabytes": cost.gigabytes})
+
+    scores = []
+    for run in runs:
+        scores.append([run["test"][key] for key in METRICS])
+    if not timed:
+        print_row(title_of(settings), scores, "", "")
+        return
     first = runs[0]
-    cost = f"{first['seconds']:.0f} s" + (f" + {first['embedding']:.0f} s embedding" if first["embedding"] else "")
-    title = ", ".join(f"`{key}={settings[key]}`" for key in ("agent", "encoder", "reward") if key in settings)
-    title += ", fine-tuned" if settings.get("encoder_options", {}).get("fine_tune") else ""
-    rows = [[run["test"][key] for key in METRICS] for run in runs]
-    print_row(f"htc-gym, {title or 'default'}", rows, f"{cost} | {first['memory']:.1f} GB" if timed else " | ")
+    seconds = f"{first['seconds']:.0f} s"
+    if first["embedding"]:
+        seconds += f" + {first['embedding']:.0f} s embedding"
+    print_row(title_of(settings), scores, seconds, f"{first['gigabytes']:.1f} GB")
 
 
-def train_once(settings: str, result: str) -> None:
+def title_of(settings: dict) -> str:
+    parts = [f"`{key}={settings[key]}`" for key in ("agent", "encoder", "reward") if key in settings]
+    if settings.get("encoder_options", {}).get("fine_tune"):
+        parts.append("fine-tuned")
+    if not parts:
+        return "htc-gym, default"
+    return ", ".join(["htc-gym", *parts])
+
+
+def train_once(settings: dict, result_path: Path) -> None:
     """In the child process. As for a peer, the time leaves out reading the data and scoring the test split."""
     from htc_gym.encoders.transformer.embedder import Embedder
     from htc_gym.training.train import resolve_config, train
 
-    embedding, embed = [], Embedder.embed
+    embed = Embedder.embed
+    embedding_seconds = {}  # By the time at which each call began
 
     def timed_embed(*arguments):
-        started = time.perf_counter()
+        began = time.perf_counter()
         embeddings = embed(*arguments)
-        embedding.append((started, time.perf_counter() - started))
+        embedding_seconds[began] = time.perf_counter() - began
         return embeddings
 
-    Embedder.embed = timed_embed
-    corpus = load_corpus(config := resolve_config(json.loads(settings)))
+    config = resolve_config(settings)
+    corpus = load_corpus(config)
     started = time.perf_counter()
-    results = train(config, corpus=corpus).results
-    embedded = sum(seconds for at, seconds in embedding if at - started < results.training_seconds)
-    seconds = results.training_seconds - embedded
-    Path(result).write_text(json.dumps({"test": results.test, "seconds": seconds, "embedding": embedded}))
+    with patch.object(Embedder, "embed", timed_embed):
+        results = train(config, corpus=corpus).results
+    training_ended = started + results.training_seconds
+    embedding = sum(seconds for began, seconds in embedding_seconds.items() if began < training_ended)
+    result = {"test": results.test, "seconds": results.training_seconds - embedding, "embedding": embedding}
+    result_path.write_text(json.dumps(result))
 
 
-def print_row(title: str, runs: list[list[float]], cost: str) -> None:
-    cells = [
-        f"{column.mean():.1f}" + (f" ± {column.std(ddof=1):.1f}" if len(runs) > 1 else "")
-        for column in 100 * np.array(runs).T
-    ]
-    print(f"| {title} | {' | '.join(cells)} | {cost} |", flush=True)
+def print_row(title: str, scores_by_run: list[list[float]], seconds: str, memory: str) -> None:
+    cells = []
+    for column in 100 * np.array(scores_by_run).T:
+        cell = f"{column.mean():.1f}"
+        if len(column) > 1:
+            cell += f" ± {column.std(ddof=1):.1f}"
+        cells.append(cell)
+    print_cells(title, *cells, seconds, memory)
+
+
+def print_table(data: str, arguments: argparse.Namespace, folder: Path) -> None:
+    settings = settings_for(data)
+    corpus = load_corpus(TrainConfig(**settings))
+    has_texts = corpus.train.documents.kind == "texts"
+    print(f"\n### {Path(data).name}")
+    print_head("Method", "Micro-F1", "Macro-F1", "Samples-F1", "Time", "Memory")
+    export(corpus, folder)
+    for method in arguments.peers:
+        if has_texts or method != "svc-characters":
+            run_peer(method, arguments.peer_python, corpus, folder)
+
+    seeds = arguments.seeds
+    if not seeds:
+        return
+    ours = OURS_BY_DEFAULT if arguments.ours is None else arguments.ours
+    if "default" in ours:
+        run_ours(settings, seeds, folder)
+    if "macro" in ours:
+        run_ours(settings | {"reward": "macro"}, seeds, folder, timed="default" not in ours)
+    if has_texts and arguments.model:
+        with_model = settings | {"encoder": f"evidence:{arguments.model}"}
+        if "frozen" in ours:
+            run_ours(with_model, seeds, folder)
+        if "fine-tuned" in ours:
+            shutil.rmtree(folder / "cache", ignore_errors=True)  # Its time must include the embeddings.
+            run_ours(with_model | {"encoder_options": {"fine_tune": True}}, seeds, folder)
+    for agent in arguments.agents:
+        run_ours(settings | {"agent": agent}, seeds, folder)
 
 
 def main() -> None:
@@ -117,35 +181,15 @@ def main() -> None:
     parser.add_argument("--model", help="the model of the frozen and fine-tuned rows, which need texts")
     parser.add_argument("--seeds", type=int, default=3, help="0 runs only the peers")
     arguments = parser.parse_args()
-    if not arguments.model and set(arguments.ours or ()) & set(_WITH_MODEL):
+    if not arguments.model and OURS_WITH_MODEL.intersection(arguments.ours or ()):
         parser.error("the frozen and fine-tuned rows need --model")
-    ours = OURS[:-1] if arguments.ours is None else arguments.ours
     for data in arguments.data:
-        settings = settings_for(data)
-        corpus = load_corpus(TrainConfig(**settings))
-        texts = corpus.train.documents.kind == "texts"
-        print(f"\n### {Path(data).name}\n")
-        print("| Method | Micro-F1 | Macro-F1 | Samples-F1 | Time | Memory |\n" + "|---" * 6 + "|")
         with tempfile.TemporaryDirectory() as scratch:
-            export(corpus, folder := Path(scratch))
-            for method in arguments.peers:
-                if texts or method != "svc-characters":
-                    run_peer(method, arguments.peer_python, corpus, folder)
-            if not arguments.seeds:
-                continue
-            if "default" in ours:
-                run_ours(settings, arguments.seeds, folder, timed=True)
-            if "macro" in ours:
-                run_ours(settings | {"reward": "macro"}, arguments.seeds, folder, timed="default" not in ours)
-            with_model = settings | {"encoder": f"evidence:{arguments.model}"}
-            if texts and arguments.model and "frozen" in ours:
-                run_ours(with_model, arguments.seeds, folder, timed=True)
-            if texts and "fine-tuned" in ours:
-                shutil.rmtree(folder / "cache", ignore_errors=True)  # Its time must include the embeddings.
-                run_ours(with_model | {"encoder_options": {"fine_tune": True}}, arguments.seeds, folder, timed=True)
-            for agent in arguments.agents:
-                run_ours(settings | {"agent": agent}, arguments.seeds, folder, timed=True)
+            print_table(data, arguments, Path(scratch))
 
 
 if __name__ == "__main__":
-    train_once(*sys.argv[2:]) if sys.argv[1:2] == ["--child"] else main()
+    if sys.argv[1:2] == ["--child"]:
+        train_once(json.loads(sys.argv[2]), Path(sys.argv[3]))
+    else:
+        main()

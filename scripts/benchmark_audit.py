@@ -1,12 +1,13 @@
-"""Sets `audit` beside cleanlab and the plain log loss, all on the same held-out chances.
+"""Sets `audit` beside cleanlab and the plain log loss, all on the same held-out probabilities.
 
 python scripts/benchmark_audit.py naics biotools --seeds 3
 
-docs/labelling.md gives the protocol. The mistakes are simulated. cleanlab is left out unless it is installed.
+docs/results-review.md gives the protocol. The mistakes are simulated. cleanlab is left out unless it is installed.
 """
 
 import argparse
 from importlib.util import find_spec
+from typing import NamedTuple
 
 import numpy as np
 from measuring import print_cells, print_head
@@ -19,61 +20,96 @@ from htc_gym.datasets.loading import load_corpus
 from htc_gym.review.audit import audit_probabilities, held_out_probabilities
 from htc_gym.taxonomy import Taxonomy
 
-SHARE = 0.05
-# The chance of a label that is off the shortlist. The peers are given each of these, and keep their best.
+WRONG_SHARE = 0.05
+# The probability of a label that is off the shortlist. The peers are given each of these, and keep their best.
 FLOORS = (1e-6, 1e-3)
+
+
+class Method(NamedTuple):
+    name: str
+    setting: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.setting}" if self.setting else self.name
 
 
 def with_mistakes(clean: Split, taxonomy: Taxonomy, near: bool, rng: np.random.Generator) -> Split:
     """Give one row in twenty the labels of any other row, or with `near` of another row under the same grandparent."""
-    lenders, closed = np.arange(len(clean)), taxonomy.close(clean.gold)
-    grandparents, members = taxonomy.deepest(closed) @ taxonomy.parents @ taxonomy.parents, closed.T.tocsr()
-    for row in rng.choice(len(clean), int(SHARE * len(clean)), replace=False):
+    label_sources = np.arange(len(clean))  # The row whose labels each row gets
+    closed = taxonomy.close(clean.gold)
+    grandparents_by_row = taxonomy.deepest(closed) @ taxonomy.parents @ taxonomy.parents
+    rows_by_label = closed.T.tocsr()
+    for row in rng.choice(len(clean), int(WRONG_SHARE * len(clean)), replace=False):
         if not near:
-            lenders[row] = rng.integers(len(clean))
-        elif len(above := grandparents[[row]].indices):
-            lenders[row] = rng.choice(members[[rng.choice(above)]].indices)
-    return Split(clean.documents, clean.gold[lenders])
+            label_sources[row] = rng.integers(len(clean))
+            continue
+        grandparents = grandparents_by_row[[row]].indices
+        if len(grandparents):
+            grandparent = rng.choice(grandparents)
+            label_sources[row] = rng.choice(rows_by_label[[grandparent]].indices)
+    return Split(clean.documents, clean.gold[label_sources])
 
 
-def peer_doubts(probabilities: np.ndarray, closed: sparse.csr_array, taxonomy: Taxonomy) -> dict[str, np.ndarray]:
-    """Each peer's doubt of every row, under the name of the method and then of its setting."""
+def peer_doubts(
+    held_out: sparse.csr_array, floor: float, closed: sparse.csr_array, taxonomy: Taxonomy
+) -> dict[Method, np.ndarray]:
+    """Return each peer's doubt of every row."""
+    probabilities = held_out.toarray().clip(floor, 1 - floor)
     gold = closed.toarray()
-    doubts = {"Log loss": -np.where(gold, np.log(probabilities), np.log1p(-probabilities)).sum(axis=1)}
+    log_loss = -np.where(gold, np.log(probabilities), np.log1p(-probabilities)).sum(axis=1)
+    doubts = {Method("Log loss", f"floor {floor}"): log_loss}
     if not find_spec("cleanlab"):
         return doubts
     from cleanlab import multilabel_classification, rank
 
-    listed = [row.nonzero()[0].tolist() for row in gold]
+    label_lists = [row.nonzero()[0].tolist() for row in gold]
     for alpha, adjusted in ((1.0, False), (0.8, False), (0.4, False), (0.1, False), (0.8, True)):
         pooling = {"method": "exponential_moving_average", "alpha": alpha}
         quality = multilabel_classification.get_label_quality_scores(
-            listed, probabilities, adjust_pred_probs=adjusted, aggregator_kwargs=pooling
+            label_lists, probabilities, adjust_pred_probs=adjusted, aggregator_kwargs=pooling
         )
-        doubts[f"cleanlab, multi-label: alpha {alpha}{', adjusted' * adjusted}"] = -quality
-    if ((ends := taxonomy.deepest(closed)).sum(axis=1) == 1).all():
-        classes, given = np.unique(ends.indices, return_inverse=True)
+        setting = f"alpha {alpha}, adjusted" if adjusted else f"alpha {alpha}"
+        doubts[Method("cleanlab, multi-label", f"{setting}, floor {floor}")] = -quality
+
+    deepest = taxonomy.deepest(closed)
+    if (deepest.sum(axis=1) == 1).all():
+        classes, class_of_row = np.unique(deepest.indices, return_inverse=True)
         shares = probabilities[:, classes] / probabilities[:, classes].sum(axis=1, keepdims=True)
-        for method in ("self_confidence", "normalized_margin", "confidence_weighted_entropy"):
-            doubts[f"cleanlab, one class a row: {method}"] = -rank.get_label_quality_scores(
-                given, shares, method=method
-            )
+        for setting in ("self_confidence", "normalized_margin", "confidence_weighted_entropy"):
+            quality = rank.get_label_quality_scores(class_of_row, shares, method=setting)
+            doubts[Method("cleanlab, one class a row", f"{setting}, floor {floor}")] = -quality
     return doubts
 
 
-def trial(clean: Split, taxonomy: Taxonomy, config: EnvConfig, near: bool, seed: int) -> dict[str, float]:
-    """The share of the wrong rows that each method puts among as many top suspects."""
+def run_trial(clean: Split, taxonomy: Taxonomy, config: EnvConfig, near: bool, seed: int) -> dict[Method, float]:
+    """Return the percentage of the wrong rows that each method puts among as many top suspects."""
     noisy = with_mistakes(clean, taxonomy, near, np.random.default_rng(seed))
     closed = taxonomy.close(noisy.gold)
-    wrong = np.flatnonzero((closed != taxonomy.close(clean.gold)).sum(axis=1))
+    wrong_rows = np.flatnonzero((closed != taxonomy.close(clean.gold)).sum(axis=1))
+    if not len(wrong_rows):
+        raise SystemExit("no row was made wrong: the corpus is too small, or too shallow for --near")
     probabilities = held_out_probabilities(noisy, taxonomy, config)
-    suspects = audit_probabilities(noisy, probabilities, taxonomy).suspects[: len(wrong)]
-    found = {"audit": len({row["id"] for row in suspects} & {noisy.documents.ids[row] for row in wrong})}
+
+    suspects = audit_probabilities(noisy, probabilities, taxonomy).suspects[: len(wrong_rows)]
+    suspect_ids = {suspect["id"] for suspect in suspects}
+    wrong_ids = {noisy.documents.ids[row] for row in wrong_rows}
+    hits = {Method("audit"): len(suspect_ids & wrong_ids)}
     for floor in FLOORS:
-        for name, doubt in peer_doubts(probabilities.toarray().clip(floor, 1 - floor), closed, taxonomy).items():
-            key = f"{name}{', ' if ':' in name else ': '}floor {floor}"
-            found[key] = int(np.isin(np.argsort(-doubt, kind="stable")[: len(wrong)], wrong).sum())
-    return {name: 100 * hits / len(wrong) for name, hits in found.items()}
+        for method, doubt in peer_doubts(probabilities, floor, closed, taxonomy).items():
+            suspect_rows = np.argsort(-doubt, kind="stable")[: len(wrong_rows)]
+            hits[method] = int(np.isin(suspect_rows, wrong_rows).sum())
+    return {method: 100 * count / len(wrong_rows) for method, count in hits.items()}
+
+
+def print_best_settings(data: str, trials: list[dict[Method, float]]) -> None:
+    means = {}
+    for method in trials[0]:
+        means[method] = np.mean([trial[method] for trial in trials])
+    # A later, better setting of a method replaces an earlier one.
+    best = {method.name: method for method in sorted(means, key=means.get)}
+    for method in sorted(best.values(), key=means.get, reverse=True):
+        by_seed = ", ".join(f"{trial[method]:.1f}" for trial in trials)
+        print_cells(data, method, f"{means[method]:.1f}", by_seed)
 
 
 def main() -> None:
@@ -87,11 +123,8 @@ def main() -> None:
         config = EnvConfig(**settings_for(data) | {"encoder": "evidence"})
         corpus = load_corpus(config)
         clean = Split.join([corpus.split(name) for name in SPLITS])
-        trials = [trial(clean, corpus.taxonomy, config, arguments.near, seed) for seed in range(arguments.seeds)]
-        means = {name: np.mean([one[name] for one in trials]) for name in trials[0]}
-        best = {name.partition(":")[0]: name for name in sorted(means, key=means.__getitem__)}
-        for name in sorted(best.values(), key=means.__getitem__, reverse=True):
-            print_cells(data, name, f"{means[name]:.1f}", ", ".join(f"{one[name]:.1f}" for one in trials))
+        trials = [run_trial(clean, corpus.taxonomy, config, arguments.near, seed) for seed in range(arguments.seeds)]
+        print_best_settings(data, trials)
 
 
 if __name__ == "__main__":

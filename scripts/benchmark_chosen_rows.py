@@ -1,8 +1,8 @@
-"""Scores a model that starts from a taxonomy and is updated in rounds, with rows that are no fair sample.
+"""Scores a model that starts from a taxonomy and is updated in rounds, with rows that are not a random sample.
 
 python scripts/benchmark_chosen_rows.py DATA
 
-DATA is a corpus folder. docs/no-labels.md gives the method.
+DATA is a corpus folder. docs/results-review.md gives the method.
 """
 
 import argparse
@@ -26,22 +26,31 @@ def best_leaves(model: HTCClassifier, split: Split, taxonomy: Taxonomy) -> tuple
     return scores.max(1), split.gold[np.arange(len(split)), scores.argmax(1)]
 
 
-def in_order(way: str, model: HTCClassifier, file: Split, taxonomy: Taxonomy) -> np.ndarray:
+def labelling_order(way: str, model: HTCClassifier, file: Split, taxonomy: Taxonomy) -> np.ndarray:
     """Return the file's rows in the order in which a person would label them now."""
     if way == "random":
         return np.arange(len(file))
     if way == "sorted":
         return np.argsort(file.gold.argmax(axis=1), kind="stable")
     scores, is_right = best_leaves(model, file, taxonomy)
-    return np.argsort(scores if way == "doubted" else is_right, kind="stable")
+    if way == "doubted":
+        return np.argsort(scores, kind="stable")
+    return np.argsort(is_right, kind="stable")
+
+
+def gold_labels(split: Split, row: int, taxonomy: Taxonomy) -> list[str]:
+    return [taxonomy.labels[label] for label in marked(split.gold, row)]
 
 
 def scores_of(model: HTCClassifier, split: Split, taxonomy: Taxonomy) -> str:
-    top = best_leaves(model, split, taxonomy)[1].mean()
+    """Return a cell: how often the likeliest leaf is right, and how often the predicted labels are exactly right."""
+    _, is_right = best_leaves(model, split, taxonomy)
     gold = taxonomy.close(split.gold)
-    predicted = model.predict(split.documents.texts)
-    exact = np.mean([[*map(taxonomy.find, labels)] == marked(gold, row) for row, labels in enumerate(predicted)])
-    return f"{top:.3f} / {exact:.3f}"
+    is_exact = []
+    for row, labels in enumerate(model.predict(split.documents.texts)):
+        predicted = {taxonomy.find(label) for label in labels}
+        is_exact.append(predicted == set(marked(gold, row)))
+    return f"{is_right.mean():.3f} / {np.mean(is_exact):.3f}"
 
 
 def main() -> None:
@@ -56,7 +65,8 @@ def main() -> None:
     corpus = read_corpus(arguments.data)
     taxonomy = corpus.taxonomy
     scored = corpus.split(arguments.split)
-    file = corpus.train.take(np.random.default_rng(0).permutation(len(corpus.train))[: arguments.rows])
+    shuffled = np.random.default_rng(0).permutation(len(corpus.train))
+    file = corpus.train.take(shuffled[: arguments.rows])
     start = HTCClassifier(taxonomy=taxonomy).fit(file.documents.texts)
 
     print_head("Rows", "0", *(f"{count:,}" for count in arguments.counts))
@@ -65,10 +75,11 @@ def main() -> None:
         is_labelled = np.zeros(len(file), bool)
         cells = [scores_of(model, scored, taxonomy)]
         for count in arguments.counts:
-            order = in_order(way, model, file, taxonomy)
-            rows = order[~is_labelled[order]][: count - is_labelled.sum()]
+            order = labelling_order(way, model, file, taxonomy)
+            unlabelled = order[~is_labelled[order]]
+            rows = unlabelled[: count - is_labelled.sum()]
             is_labelled[rows] = True
-            labels = [[taxonomy.labels[label] for label in marked(file.gold, row)] for row in rows]
+            labels = [gold_labels(file, row, taxonomy) for row in rows]
             model = model.update(file.documents.take(rows).texts, labels)
             cells.append(scores_of(model, scored, taxonomy))
         print_cells(way, *cells)

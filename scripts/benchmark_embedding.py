@@ -20,10 +20,12 @@ from htc_gym.datasets.loading import load_corpus
 from htc_gym.encoders.registry import make_encoder
 from htc_gym.encoders.transformer.int8 import rounding_error
 
-_TURN = 2000
+DOCUMENTS_PER_TURN = 2000
+SETTINGS = {"float32": {"precision": "float32"}, "default": {}}
 
 
 def clocks() -> np.ndarray:
+    """Return the wall time and the CPU time."""
     return np.array([time.perf_counter(), time.process_time()])
 
 
@@ -39,14 +41,15 @@ def main() -> None:
     rows = np.random.default_rng(0).permutation(len(documents))[: arguments.documents]
 
     embedders = {}
-    for title, options in {"float32": {"precision": "float32"}, "default": {}}.items():
+    for title, options in SETTINGS.items():
         encoder = make_encoder(config.model_copy(update={"encoder_options": options}), corpus.taxonomy)
         encoder.pin_model()
         embedders[title] = encoder._embedder
-        embedders[title].embed(documents.take(rows[:1]))
+        embedders[title].embed(documents.take(rows[:1]))  # Loading the model is not to be timed.
 
-    seconds, parts = {title: np.zeros(2) for title in embedders}, {title: [] for title in embedders}
-    for turn in np.array_split(rows, 1 + len(rows) // _TURN):
+    seconds = {title: np.zeros(2) for title in embedders}
+    parts = {title: [] for title in embedders}
+    for turn in np.array_split(rows, 1 + len(rows) // DOCUMENTS_PER_TURN):
         for title, embedder in embedders.items():
             started = clocks()
             parts[title].append(embedder.embed(documents.take(turn)))
@@ -55,12 +58,20 @@ def main() -> None:
     print(f"{len(rows):,} documents, {arguments.model}, {torch.get_num_threads()} threads")
     print_head("Setting", "Precision", "Seconds", "CPU-seconds", "Times as fast", "Mean cosine", "Least", "Error")
     exact = np.vstack(parts["float32"])
+    exact_wall, _ = seconds["float32"]
     for title, (wall, cpu) in seconds.items():
-        found = np.vstack(parts[title])
-        cosines = (exact * found).sum(1)
-        times = f"{wall:.1f}", f"{cpu:.1f}", f"{seconds['float32'][0] / wall:.2f}"
-        errors = (f"{value:.4f}" for value in (cosines.mean(), cosines.min(), rounding_error(exact, found)))
-        print_cells(title, embedders[title].precision, *times, *errors)
+        embeddings = np.vstack(parts[title])
+        cosines = (exact * embeddings).sum(axis=1)
+        print_cells(
+            title,
+            embedders[title].precision,
+            f"{wall:.1f}",
+            f"{cpu:.1f}",
+            f"{exact_wall / wall:.2f}",
+            f"{cosines.mean():.4f}",
+            f"{cosines.min():.4f}",
+            f"{rounding_error(exact, embeddings):.4f}",
+        )
 
 
 if __name__ == "__main__":

@@ -2,11 +2,13 @@
 
 python scripts/benchmark_few_labels.py DATA --model sentence-transformers/all-MiniLM-L6-v2 --plot curve.png
 
-DATA is a corpus folder. docs/no-labels.md gives the method. If it has a candidates.txt, only those labels are ranked.
+DATA is a corpus folder. docs/results.md gives the method. If it has a candidates.txt, only those labels are ranked.
 """
 
 import argparse
+from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from measuring import print_cells, print_head
@@ -17,67 +19,105 @@ from sklearn.pipeline import make_union
 from sklearn.svm import LinearSVC
 
 from htc_gym.corpus import Corpus, Split
-from htc_gym.evidence.encoder import EvidenceEncoder
+from htc_gym.evidence import EvidenceEncoder
 from htc_gym.io.documents.corpus_files import read_corpus
 from htc_gym.taxonomy import leaves
 from htc_gym.training.train import resolve_config, train
 
-PEER_GRIDS = {"LinearSVC": (1, 4), "Logistic regression": (30, 300)}
+
+class Scores(NamedTuple):
+    top_1: float
+    mean_reciprocal_rank: float
+    recall_at_10: float
+    samples_f1: float
 
 
-def ranks(scores: np.ndarray, split: Split, candidates: np.ndarray) -> np.ndarray:
-    """The rank of each document's best gold label among the candidates. A tie counts against it."""
-    scores, gold = scores[:, candidates], split.gold[:, candidates].toarray()
-    return (scores >= np.where(gold, scores, -np.inf).max(1, keepdims=True)).sum(1)
+def ranked_labels(data: Path, corpus: Corpus) -> np.ndarray:
+    """Return the numbers of the labels that are ranked: those in candidates.txt, or else the leaves."""
+    path = data / "candidates.txt"
+    if path.exists():
+        return np.array([corpus.taxonomy.index[label] for label in path.read_text().split()])
+    return np.flatnonzero(leaves(corpus.taxonomy))
 
 
-def ours(corpus: Corpus, known: Split, scored: Split, encoder: str, unlabelled: bool, candidates: np.ndarray) -> list:
+def gold_ranks(scores: np.ndarray, split: Split, candidates: np.ndarray) -> np.ndarray:
+    """Return the rank of each document's best gold label among the candidates. A tie counts against it."""
+    scores = scores[:, candidates]
+    gold = split.gold[:, candidates].toarray()
+    best_gold_scores = np.where(gold, scores, -np.inf).max(axis=1, keepdims=True)
+    return (scores >= best_gold_scores).sum(axis=1)
+
+
+def score_ours(
+    corpus: Corpus, labelled: Split, scored: Split, encoder: str, with_unlabelled: bool, candidates: np.ndarray
+) -> Scores:
     """No dev labels are given, so a model has only the documents that the table says."""
-    texts = (corpus.train if len(corpus.train) else corpus.dev).documents
-    none = known.take(np.arange(0))
-    given = Corpus(corpus.taxonomy, known, none, none, (), texts if unlabelled and len(known) < len(texts) else None)
-    model = train(resolve_config({"encoder": encoder}), corpus=given)
-    found = ranks(model.all_scores(scored.documents), scored, candidates)
-    return [np.mean(found == 1), np.mean(1 / found), np.mean(found <= 10), model.evaluate(scored)["samples_f1"]]
+    unlabelled = None
+    if with_unlabelled:
+        pool = corpus.train if len(corpus.train) else corpus.dev
+        if len(labelled) < len(pool):
+            unlabelled = pool.documents
+    empty = labelled.take(np.arange(0))
+    training_corpus = Corpus(corpus.taxonomy, labelled, empty, empty, unlabelled_documents=unlabelled)
+    model = train(resolve_config({"encoder": encoder}), corpus=training_corpus)
+    ranks = gold_ranks(model.all_scores(scored.documents), scored, candidates)
+    return Scores(np.mean(ranks == 1), np.mean(1 / ranks), np.mean(ranks <= 10), model.evaluate(scored)["samples_f1"])
 
 
-def peer(name: str, inputs: list, splits: list[Split]) -> float:
-    """Return top-1 accuracy, with C chosen on dev. It learns each document's first label."""
-    targets, best = splits[0].gold.indices[splits[0].gold.indptr[:-1]], (-1.0, 0.0)
-    for strength in PEER_GRIDS[name]:
-        model = LinearSVC(C=strength) if name == "LinearSVC" else LogisticRegression(C=strength, max_iter=200)
-        model.fit(inputs[0], targets)
-        pairs = zip(inputs[1:], splits[1:], strict=True)
-        best = max(best, tuple(split.gold[np.arange(len(split)), model.predict(x)].mean() for x, split in pairs))
-    return best[1]
+def accuracy(model, inputs, split: Split) -> float:
+    return split.gold[np.arange(len(split)), model.predict(inputs)].mean()
 
 
-def peers(corpus: Corpus, rows: np.ndarray, scored: Split, embeddings: list | None) -> dict[str, float]:
-    splits = [corpus.train.take(rows), corpus.dev, scored]
-    terms = make_union(
+def tuned_accuracy(models: list, inputs: dict, splits: dict[str, Split]) -> float:
+    """Return the top-1 accuracy of the model that is best on dev. Each learns every document's first label."""
+    gold = splits["train"].gold
+    first_labels = gold.indices[gold.indptr[:-1]]
+    for model in models:
+        model.fit(inputs["train"], first_labels)
+    best = max(models, key=lambda model: accuracy(model, inputs["dev"], splits["dev"]))
+    return accuracy(best, inputs["scored"], splits["scored"])
+
+
+def score_peers(corpus: Corpus, rows: np.ndarray, scored: Split, embeddings: dict[str, np.ndarray]) -> dict[str, float]:
+    splits = {"train": corpus.train.take(rows), "dev": corpus.dev, "scored": scored}
+    vectoriser = make_union(
         TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True),
         TfidfVectorizer(analyzer="char_wb", ngram_range=(4, 4), sublinear_tf=True),
-    ).fit(splits[0].documents.full_texts())
-    vectors = [sparse.csr_matrix(terms.transform(split.documents.full_texts())) for split in splits]
-    found = {"LinearSVC": peer("LinearSVC", vectors, splits)}
+    ).fit(splits["train"].documents.full_texts())
+    vectors = {}
+    for name, split in splits.items():
+        vectors[name] = sparse.csr_matrix(vectoriser.transform(split.documents.full_texts()))
+    accuracies = {"LinearSVC": tuned_accuracy([LinearSVC(C=1), LinearSVC(C=4)], vectors, splits)}
     if embeddings:
-        found["Logistic regression"] = peer("Logistic regression", [embeddings[0][rows], *embeddings[1:]], splits)
-    return found
+        models = [LogisticRegression(C=strength, max_iter=200) for strength in (30, 300)]
+        inputs = embeddings | {"train": embeddings["train"][rows]}
+        accuracies["Logistic regression"] = tuned_accuracy(models, inputs, splits)
+    return accuracies
+
+
+def embed_for_peer(model: str, corpus: Corpus, scored: Split) -> dict[str, np.ndarray]:
+    """Return float32 embeddings of each split, since int8 would cost the peer accuracy."""
+    encoder = EvidenceEncoder(corpus.taxonomy, {"model": model, "precision": "float32"}, "auto")
+    encoder.pin_model()
+    splits = {"train": corpus.train, "dev": corpus.dev, "scored": scored}
+    return {name: encoder._embedder.embed_cached(split.documents) for name, split in splits.items()}
 
 
 def plot(curves: dict[str, dict[int, float]], title: str, path: Path) -> None:
-    import matplotlib.pyplot as plt
+    from matplotlib.figure import Figure
 
-    _, axes = plt.subplots(figsize=(6.4, 3.8), layout="constrained")
+    figure = Figure(figsize=(6.4, 3.8), layout="constrained")
+    axes = figure.subplots()
     for name, curve in curves.items():
-        axes.plot(list(curve), list(curve.values()), "o-" if "htc" in name else "s--", label=name)
-    counts = sorted({count for curve in curves.values() for count in curve})
+        style = "o-" if "htc" in name else "s--"
+        axes.plot(list(curve), list(curve.values()), style, label=name)
+    counts = list(curves["htc-gym"])
     axes.set_xscale("symlog", linthresh=100, linscale=1)
     axes.set_xticks(counts, [f"{count:,}" for count in counts])
     axes.set(xlabel="Labelled documents", ylabel="Top-1 accuracy", title=title, ylim=(0, None))
     axes.grid(alpha=0.3)
     axes.legend()
-    plt.savefig(path, dpi=110)
+    figure.savefig(path, dpi=110)
 
 
 def main() -> None:
@@ -88,31 +128,33 @@ def main() -> None:
     parser.add_argument("--split", default="test")
     parser.add_argument("--plot", type=Path)
     arguments = parser.parse_args()
-    corpus, listed = read_corpus(arguments.data), arguments.data / "candidates.txt"
-    taxonomy, scored = corpus.taxonomy, corpus.split(arguments.split)
-    candidates = np.flatnonzero(leaves(taxonomy))
-    if listed.exists():
-        candidates = np.array([taxonomy.index[label] for label in listed.read_text().split()])
-    encoders, embeddings = {"htc-gym": "evidence"}, None
+    corpus = read_corpus(arguments.data)
+    scored = corpus.split(arguments.split)
+    candidates = ranked_labels(arguments.data, corpus)
+    encoders = {"htc-gym": "evidence"}
+    embeddings = {}
     if arguments.model:
         encoders["htc-gym with the sentence encoder"] = f"evidence:{arguments.model}"
-        # The peer gets float32 embeddings, since int8 would cost it accuracy.
-        encoder = EvidenceEncoder(taxonomy, {"model": arguments.model, "precision": "float32"}, "auto")
-        encoder.pin_model()
-        splits = (corpus.train, corpus.dev, scored) if len(corpus.train) else ()
-        embeddings = [encoder._embedder.embed_cached(split.documents) for split in splits]
+        if len(corpus.train):
+            embeddings = embed_for_peer(arguments.model, corpus, scored)
 
-    order, curves = np.random.default_rng(0).permutation(len(corpus.train)), {}
+    order = np.random.default_rng(0).permutation(len(corpus.train))
+    curves = defaultdict(dict)
     print_head("Labelled", "Model", "Unlabelled texts", "Top-1", "MRR", "Recall@10", "Samples-F1")
     for count in sorted({min(count, len(order)) for count in arguments.counts}):
+        rows = order[:count]
+        # With no labels, the table has a row without the unlabelled texts too. The curve takes the last row.
+        variants = [count < len(order)] if count else [False, True]
         for name, encoder in encoders.items():
-            for unlabelled in (False, True) if not count else (count < len(order),):
-                scores = ours(corpus, corpus.train.take(order[:count]), scored, encoder, unlabelled, candidates)
-                print_cells(f"{count:,}", name, "yes" if unlabelled else "no", *(f"{score:.3f}" for score in scores))
-            curves.setdefault(name, {})[count] = scores[0]
-        for name, score in peers(corpus, order[:count], scored, embeddings).items() if count else ():
-            print_cells(f"{count:,}", name, "no", f"{score:.3f}", "", "", "")
-            curves.setdefault(name, {})[count] = score
+            for with_unlabelled in variants:
+                scores = score_ours(corpus, corpus.train.take(rows), scored, encoder, with_unlabelled, candidates)
+                unlabelled = "yes" if with_unlabelled else "no"
+                print_cells(f"{count:,}", name, unlabelled, *(f"{score:.3f}" for score in scores))
+                curves[name][count] = scores.top_1
+        if count:
+            for name, top_1 in score_peers(corpus, rows, scored, embeddings).items():
+                print_cells(f"{count:,}", name, "no", f"{top_1:.3f}", "", "", "")
+                curves[name][count] = top_1
     if arguments.plot:
         plot(curves, f"{arguments.data.name}, {arguments.split}", arguments.plot)
 

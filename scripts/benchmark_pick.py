@@ -2,12 +2,12 @@
 
 python scripts/benchmark_pick.py naics biotools --seeds 3
 
-docs/labelling.md gives the protocol. The labeller is simulated from the gold labels of the training split.
+docs/results-review.md gives the protocol. The labeller is simulated from the gold labels of the training split.
 """
 
 import argparse
 from dataclasses import replace
-from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from measuring import print_cells, print_head
@@ -20,26 +20,44 @@ from htc_gym.model.model import Model
 from htc_gym.review.pick import pick_documents
 from htc_gym.training.train import resolve_config, train
 
-PICKED = 1500
+
+class Plan(NamedTuple):
+    random_rows: int
+    rounds: int  # Of picks
+
+
+def parse_plan(text: str) -> Plan:
+    random_rows, rounds = text.split(":")
+    return Plan(int(random_rows), int(rounds))
 
 
 def trained_on(rows: np.ndarray, corpus: Corpus, config: TrainConfig) -> Model:
     """A model that has seen no labels but those of `rows`. As in `HTCClassifier.fit`, a tenth of them is its dev."""
     if not len(rows):
-        return train(
-            config, corpus=replace(Corpus.of_taxonomy(corpus.taxonomy), unlabelled_documents=corpus.train.documents)
-        )
+        unlabelled = replace(Corpus.of_taxonomy(corpus.taxonomy), unlabelled_documents=corpus.train.documents)
+        return train(config, corpus=unlabelled)
     labelled = corpus.train.take(rows)
-    return train(config, corpus=Corpus.from_splits(corpus.taxonomy, labelled, test=labelled.take(np.arange(0))))
+    no_test = labelled.take(np.arange(0))
+    return train(config, corpus=Corpus.from_splits(corpus.taxonomy, labelled, test=no_test))
 
 
-def picked_rows(order: np.ndarray, start: int, rounds: int, corpus: Corpus, config: TrainConfig) -> np.ndarray:
-    """Begin with the first `start` rows of a random `order`, and pick the rest in equal rounds."""
-    rows, pool = order[:start], corpus.train.documents.take(order)
-    for left in range(rounds, 0, -1):
-        picks = pick_documents(trained_on(rows, corpus, config), pool, (PICKED - len(rows)) // left)
-        rows = np.r_[rows, order[picks.rows]]
+def labelled_rows(plan: Plan, total: int, corpus: Corpus, config: TrainConfig) -> np.ndarray:
+    """Begin with the plan's random rows, and pick the rest of the `total` in equal rounds."""
+    order = np.random.default_rng(config.seed).permutation(len(corpus.train))
+    rows = order[: plan.random_rows]
+    pool = corpus.train.documents.take(order)
+    for rounds_left in range(plan.rounds, 0, -1):
+        count = (total - len(rows)) // rounds_left
+        picks = pick_documents(trained_on(rows, corpus, config), pool, count)
+        rows = np.concatenate([rows, order[picks.rows]])
     return rows
+
+
+def samples_f1(data: str, plan: Plan, total: int, split: str, seed: int) -> float:
+    config = resolve_config(settings_for(data) | {"seed": seed})
+    corpus = load_corpus(config)
+    model = trained_on(labelled_rows(plan, total, corpus, config), corpus, config)
+    return 100 * model.evaluate(corpus.split(split))["samples_f1"]
 
 
 def main() -> None:
@@ -50,20 +68,18 @@ def main() -> None:
     parser.add_argument(
         "--plans",
         nargs="+",
-        default=["1500:0", "2000:0", "500:1", "0:2"],
-        help=f"Each is START:ROUNDS. That many random rows are labelled, and rounds of picks bring them to {PICKED}",
+        type=parse_plan,
+        default=[Plan(1500, 0), Plan(2000, 0), Plan(500, 1), Plan(0, 2)],
+        help="Each is START:ROUNDS. That many random rows are labelled, and rounds of picks bring them to --rows",
     )
+    parser.add_argument("--rows", type=int, default=1500, help="How many rows are labelled after the last round")
     arguments = parser.parse_args()
     print_head("Corpus", "Random rows", "Rounds of picks", "Samples-F1", "By seed")
-    for (start, rounds), data in product(([*map(int, plan.split(":"))] for plan in arguments.plans), arguments.data):
-        scores = []
-        for seed in range(arguments.seeds):
-            config = resolve_config(settings_for(data) | {"seed": seed})
-            corpus = load_corpus(config)
-            order = np.random.default_rng(seed).permutation(len(corpus.train))
-            model = trained_on(picked_rows(order, start, rounds, corpus, config), corpus, config)
-            scores.append(100 * model.evaluate(corpus.split(arguments.split))["samples_f1"])
-        print_cells(data, start, rounds, f"{np.mean(scores):.1f}", ", ".join(f"{score:.1f}" for score in scores))
+    for plan in arguments.plans:
+        for data in arguments.data:
+            scores = [samples_f1(data, plan, arguments.rows, arguments.split, seed) for seed in range(arguments.seeds)]
+            by_seed = ", ".join(f"{score:.1f}" for score in scores)
+            print_cells(data, plan.random_rows, plan.rounds, f"{np.mean(scores):.1f}", by_seed)
 
 
 if __name__ == "__main__":

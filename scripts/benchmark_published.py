@@ -6,20 +6,19 @@
 DATA holds a corpus folder for each name in RECORDS. Each run is `htc-gym train` in a process of its own with an empty
 cache, so its time and memory include reading the data and scoring the test split. The peer's include making its
 features and ranking the test split. There is one run of each, because the evidence, which gives the ranking, does not
-depend on the seed.
+depend on the seed. docs/results.md gives the results.
 """
 
 import argparse
 import json
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from benchmark import export
-from measuring import Cost, measure, print_cells, print_head
+from measuring import HTC_GYM, Cost, measure, print_cells, print_head, with_cache
 from scipy import sparse
 
 from htc_gym.datasets.loading import CorpusConfig, load_corpus
@@ -27,7 +26,6 @@ from htc_gym.model.backoff import assignable_labels
 from htc_gym.model.ranking import Ranking
 from htc_gym.model.scoring import RankingTally
 
-COMMAND = [sys.executable, "-m", "htc_gym"]
 TITLES = {"micro_average_precision": "Micro average precision", "ndcg_at_5": "nDCG@5"}
 
 
@@ -48,11 +46,12 @@ RECORDS = {
 
 def run_ours(data: Path, record: Record, flags: list[str]) -> tuple[float, Cost]:
     with tempfile.TemporaryDirectory() as scratch:
-        run, refit = Path(scratch, "run"), ["--refit-dev"] * record.refits
-        cost = measure([*COMMAND, "train", data, "--out", run, *refit, *flags], {"HTC_GYM_DATA": scratch})
+        run = Path(scratch, "run")
+        refit = ["--refit-dev"] if record.refits else []
+        cost = measure([*HTC_GYM, "train", data, "--out", run, *refit, *flags], with_cache(Path(scratch)))
         if record.leave_out:
             left_out = [f"--leave-out={label}" for label in record.leave_out]
-            scores = json.loads(subprocess.check_output([*COMMAND, "evaluate", run, "--json", *left_out]))
+            scores = json.loads(subprocess.check_output([*HTC_GYM, "evaluate", run, "--json", *left_out]))
         else:
             scores = json.loads((run / "run.json").read_text())["results"]["test"]
     return scores[record.measure], cost
@@ -64,20 +63,45 @@ def run_napkinxc(data: Path, record: Record, python: str, trees: int) -> tuple[f
     taxonomy = corpus.taxonomy
     ranked = assignable_labels(taxonomy, [corpus.train.gold, corpus.dev.gold])
     with tempfile.TemporaryDirectory() as scratch:
-        export(corpus, folder := Path(scratch))
+        folder = Path(scratch)
+        export(corpus, folder)
         gold = sparse.csr_array(taxonomy.close(corpus.train.gold) * ranked)
         gold.eliminate_zeros()
         sparse.save_npz(folder / "gold.npz", gold)
         cost = measure([python, Path(__file__).with_name("peers.py"), "napkinxc-ranking", folder, trees])
-        ranking = Ranking(**np.load(folder / "ranking.npz"))
+        with np.load(folder / "ranking.npz") as file:
+            ranking = Ranking(**file)
     tally = RankingTally(ranked, ranked, [5])
     tally.add(ranking, taxonomy.close(corpus.test.gold))
     return tally.scores()[record.measure], cost
 
 
 def print_row(name: str, method: str, score: float, cost: Cost) -> None:
-    record, costs = RECORDS[name], (f"{cost.seconds:.0f} s", f"{cost.gigabytes:.1f} GB")
-    print_cells(name, TITLES[record.measure], method, f"{score:.4f}", record.published, *costs)
+    record = RECORDS[name]
+    seconds = f"{cost.seconds:.0f} s"
+    memory = f"{cost.gigabytes:.1f} GB"
+    print_cells(name, TITLES[record.measure], method, f"{score:.4f}", record.published, seconds, memory)
+
+
+def print_rows(name: str, arguments: argparse.Namespace) -> None:
+    data = arguments.data / name
+    record = RECORDS[name]
+    if not arguments.skip_default:
+        title = "htc-gym, `--refit-dev`" if record.refits else "htc-gym"
+        print_row(name, title, *run_ours(data, record, []))
+    if name != "tib-gnd":  # The others hold vectors, and few labels.
+        return
+    if arguments.model:
+        encoder = f"evidence:{arguments.model}"
+        flags = ["--encoder", encoder]
+        title = f"htc-gym, `{encoder}`"
+        for assignment in arguments.set:
+            flags.append(f"--set={assignment}")
+            title += f", `{assignment}`"
+        print_row(name, title, *run_ours(data, record, flags))
+    if arguments.peer_python:
+        title = f"napkinXC, {arguments.peer_trees} PLT(s) on words and character 4-grams"
+        print_row(name, title, *run_napkinxc(data, record, arguments.peer_python, arguments.peer_trees))
 
 
 def main() -> None:
@@ -90,21 +114,12 @@ def main() -> None:
     parser.add_argument("--peer-python", help="a Python that has napkinXC, to run that on tib-gnd too")
     parser.add_argument("--peer-trees", type=int, default=3, help="the size of napkinXC's ensemble")
     arguments = parser.parse_args()
-    if missing := [name for name in arguments.corpora if not (arguments.data / name).is_dir()]:
-        parser.error(f"{arguments.data} has no folder {missing[0]}")
+    for name in arguments.corpora:
+        if not (arguments.data / name).is_dir():
+            parser.error(f"{arguments.data} has no folder {name}")
     print_head("Corpus", "Measure", "Method", "Test", "Published", "Time", "Memory")
     for name in arguments.corpora:
-        data, record, is_text = arguments.data / name, RECORDS[name], name == "tib-gnd"
-        methods = {} if arguments.skip_default else {"htc-gym, `--refit-dev`" if record.refits else "htc-gym": []}
-        if is_text and arguments.model:
-            encoder, settings = f"evidence:{arguments.model}", [f"--set={one}" for one in arguments.set]
-            title = ", ".join(["htc-gym", *(f"`{one}`" for one in (encoder, *arguments.set))])
-            methods[title] = ["--encoder", encoder, *settings]
-        for method, flags in methods.items():
-            print_row(name, method, *run_ours(data, record, flags))
-        if is_text and arguments.peer_python:
-            peer = run_napkinxc(data, record, arguments.peer_python, arguments.peer_trees)
-            print_row(name, f"napkinXC, {arguments.peer_trees} PLT(s) on words and character 4-grams", *peer)
+        print_rows(name, arguments)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 python scripts/benchmark_question.py RUN
 
-RUN must keep its test documents. docs/asking-benchmark.md gives the results.
+RUN must keep its test documents. docs/results.md gives the results.
 """
 
 import argparse
@@ -21,12 +21,16 @@ def main() -> None:
     parser.add_argument("--documents", type=int, default=100)
     arguments = parser.parse_args()
     model = Model.load(arguments.run, "cpu")
-    test, times = model.documents.corpus.test, []
+    if model.training_corpus is None:
+        parser.error(f"{arguments.run} cannot be measured: {model.why_no_corpus}")
+    test = model.training_corpus.test
     test = test.take(np.arange(min(arguments.documents, len(test))))
     reviews = start_reviews(model, test.documents, model.interviewers.terms())
+    times = []
     for review, gold in zip(reviews, model.taxonomy.close(test.gold).toarray(), strict=True):
         while True:
-            started, question = time.perf_counter(), review.question
+            started = time.perf_counter()
+            question = review.question
             times.append(1000 * (time.perf_counter() - started))
             if question is None:
                 break

@@ -3,6 +3,7 @@
 python scripts/benchmark_serve.py RUN FILE
 
 FILE holds texts, in any format that `predict` reads. It needs the `dev` extra, and Chromium on PATH.
+docs/results.md gives the results.
 """
 
 import argparse
@@ -11,18 +12,18 @@ import random
 import re
 import shutil
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from http.client import HTTPConnection
-from itertools import cycle, islice
+from itertools import chain, cycle, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from measuring import print_cells, print_head
+from measuring import HTC_GYM, print_cells, print_head
 from playwright.sync_api import sync_playwright
 
 from htc_gym.corpus import Documents
@@ -33,8 +34,8 @@ from htc_gym.server.served import ServedModel
 from htc_gym.server.store import Store
 from htc_gym.server.triage_worker import sort
 
-COMMAND = [sys.executable, "-m", "htc_gym"]
-MOST_TEXTS, PAUSE = 2000, 0.1
+MOST_TEXTS = 2000
+SECONDS_BEFORE_A_KEY = 0.1
 # No run can promise this, so every document waits.
 OUT_OF_REACH = 0.999999
 # Times each key press inside the browser, until the frame that shows the next question has been drawn.
@@ -51,21 +52,31 @@ addEventListener("keydown", (event) => {
 
 class Client(HTTPConnection):
     def call(self, path: str, body: bytes | None = None) -> dict:
-        self.request("GET" if body is None else "POST", f"/v1/{path}", body, {"Content-Type": "application/json"})
-        if (reply := self.getresponse()).status >= 300:
+        method = "GET" if body is None else "POST"
+        self.request(method, f"/v1/{path}", body, {"Content-Type": "application/json"})
+        reply = self.getresponse()
+        if reply.status >= 300:
             raise SystemExit(f"{path}: {reply.read().decode()}")
         return json.load(reply)
 
 
+def read_address(process: subprocess.Popen) -> str:
+    """Wait until the server says where it listens, and return that host and port."""
+    output = ""
+    for line in process.stderr:
+        output += line
+        address = re.search(r"http://([^/]+)/", line)
+        if address:
+            return address[1]
+    raise SystemExit(output)
+
+
 @contextmanager
 def serving(run: Path, store: Path) -> Iterator[str]:
-    words = [*COMMAND, "serve", str(run), "--port", "0", "--store", str(store)]
-    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
+    command = [*HTC_GYM, "serve", str(run), "--port", "0", "--store", str(store)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
-            said = ""
-            while not (address := re.search(r"http://([^/]+)/", said)):
-                said += process.stderr.readline() or sys.exit(said)
-            yield address[1]
+            yield read_address(process)
         finally:
             process.terminate()
 
@@ -74,36 +85,55 @@ def json_lines(texts: list[str]) -> bytes:
     return "".join(json.dumps({"text": text}) + "\n" for text in texts).encode()
 
 
+def percentile_cells(milliseconds: list[float], percentiles: list[int]) -> list[str]:
+    return [f"{value:.0f} ms" for value in np.percentile(milliseconds, percentiles)]
+
+
+class Reply(NamedTuple):
+    milliseconds: float
+    is_as_expected: bool
+
+
 def throughput(address: str, texts: list[str], expected: list[list[str]], clients: int, seconds: float) -> None:
     bodies = [json.dumps({"texts": [text]}).encode() for text in texts]
     Client(address).call("predict", bodies[0])
+    began = time.perf_counter()
 
-    def send(first: int) -> list[tuple[float, bool]]:
-        client, replies, row = Client(address), [], first
-        while (sent := time.perf_counter()) < began + seconds:
+    def send_until_the_end(client_number: int) -> list[Reply]:
+        client = Client(address)
+        replies = []
+        row = client_number % len(texts)
+        while time.perf_counter() < began + seconds:
+            sent = time.perf_counter()
             labels = client.call("predict", bodies[row])["predictions"][0]["labels"]
-            replies.append((time.perf_counter() - sent, labels == expected[row]))
+            replies.append(Reply(1000 * (time.perf_counter() - sent), labels == expected[row]))
             row = (row + clients) % len(texts)
         return replies
 
-    began = time.perf_counter()
     with ThreadPoolExecutor(clients) as pool:
-        waits, same = np.concatenate(list(pool.map(send, np.arange(clients) % len(texts)))).T
-    rate, spread = len(waits) / (time.perf_counter() - began), np.percentile(1000 * waits, [50, 95])
+        replies = list(chain.from_iterable(pool.map(send_until_the_end, range(clients))))
+    rate = len(replies) / (time.perf_counter() - began)
+    waits = percentile_cells([reply.milliseconds for reply in replies], [50, 95])
+    same = sum(reply.is_as_expected for reply in replies)
     print_head("Clients", "Requests a second", "Median", "95th percentile", "Same labels as the command")
-    print_cells(clients, f"{rate:.0f}", *(f"{each:.0f} ms" for each in spread), f"{same.sum():,.0f} of {len(same):,}")
-    if not same.all():
+    print_cells(clients, f"{rate:.0f}", *waits, f"{same:,} of {len(replies):,}")
+    if same < len(replies):
         raise SystemExit("some labels differ from the command's")
 
 
+def repeated(items: list, count: int) -> list:
+    return list(islice(cycle(items), count))
+
+
 def fill_store(path: Path, run: Path, texts: list[str], waiting: int) -> None:
-    """Make the job that the server would make of the texts, repeated. Sorting each repeat would take minutes."""
-    served, ids = ServedModel(Model.load(run), digest(run / "run.json"), 0), [*map(str, range(waiting))]
-    predictions, refusal = sort(served, Documents(ids[: len(texts)], texts[:waiting]), OUT_OF_REACH)
-    documents = Documents(ids, [*islice(cycle(texts), waiting)])
+    """Make the job that the server would make of the texts, repeated. Predicting each repeat would take minutes."""
+    served = ServedModel(Model.load(run), digest(run / "run.json"), 0)
+    documents = Documents([str(row) for row in range(waiting)], repeated(texts, waiting))
+    first_copies = documents.take(np.arange(min(len(texts), waiting)))
+    predictions, refusal = sort(served, first_copies, OUT_OF_REACH)
     with Store(path, served.model.taxonomy) as store:
-        job = store.jobs.get(store.jobs.add("a.jsonl", json_lines(documents.texts), {}, [], OUT_OF_REACH, documents))
-        store.jobs.record_sorting(job, served.key, 0, [*islice(cycle(predictions), waiting)], refusal)
+        job_id = store.jobs.add("a.jsonl", json_lines(documents.texts), {}, [], OUT_OF_REACH, documents)
+        store.jobs.record_sorting(store.jobs.get(job_id), served.key, 0, repeated(predictions, waiting), refusal)
 
 
 def key_presses(address: str, presses: int) -> None:
@@ -111,20 +141,22 @@ def key_presses(address: str, presses: int) -> None:
     while client.call("status")["questions"] == "preparing":
         time.sleep(0.5)
     job = client.call("jobs/1")
-    rng, times = random.Random(0), []
+    rng = random.Random(0)
+    times = []
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.goto(f"http://{address}/#/jobs/{job['id']}")
         page.wait_for_selector(".answers")
         page.evaluate(f"() => {{ {STOPWATCH} }}")
         for _ in range(presses):
-            time.sleep(PAUSE)
-            page.keyboard.press(rng.choice("yn") if page.locator(".answers [data-id=d]").count() else "a")
+            time.sleep(SECONDS_BEFORE_A_KEY)
+            shows_a_question = page.locator(".answers [data-id=d]").count()
+            key = rng.choice("yn") if shows_a_question else "a"
+            page.keyboard.press(key)
             times.append(page.evaluate("window.took"))
     reviewed = Client(address).call(f"jobs/{job['id']}")["reviewed"]
     print_head("Waiting", "Key presses", "Documents", "Median", "95th percentile", "Slowest")
-    spread = (f"{each:.0f} ms" for each in np.percentile(times, [50, 95, 100]))
-    print_cells(f"{job['waiting']:,}", presses, reviewed, *spread)
+    print_cells(f"{job['waiting']:,}", presses, reviewed, *percentile_cells(times, [50, 95, 100]))
 
 
 def main() -> None:
@@ -135,15 +167,16 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=8, help="for which the clients send")
     parser.add_argument("--waiting", type=int, default=100_000, help="the texts are repeated to make this many")
     parser.add_argument("--presses", type=int, default=100)
-    given = parser.parse_args()
-    texts = read_rows(given.file, labelled=False).documents.full_texts()[:MOST_TEXTS]
-    printed = subprocess.check_output([*COMMAND, "predict", given.run], input=json_lines(texts))
+    arguments = parser.parse_args()
+    texts = read_rows(arguments.file, labelled=False).documents.full_texts()[:MOST_TEXTS]
+    printed = subprocess.check_output([*HTC_GYM, "predict", arguments.run], input=json_lines(texts))
     expected = [json.loads(line)["labels"] for line in printed.splitlines()]
     with tempfile.TemporaryDirectory() as folder:
-        fill_store(store := Path(folder, "store"), given.run, texts, given.waiting)
-        with serving(given.run, store) as address:
-            throughput(address, texts, expected, given.clients, given.seconds)
-            key_presses(address, given.presses)
+        store = Path(folder, "store")
+        fill_store(store, arguments.run, texts, arguments.waiting)
+        with serving(arguments.run, store) as address:
+            throughput(address, texts, expected, arguments.clients, arguments.seconds)
+            key_presses(address, arguments.presses)
 
 
 if __name__ == "__main__":

@@ -1,235 +1,352 @@
 """Start-up, prediction and training speed on real corpora, each beside a baseline timed in turns with it.
 
     python scripts/benchmark_speed.py HTC-HPO-v0 my-corpus
-    python scripts/benchmark_speed.py my-corpus --only first-prediction --beside ../older-checkout
+    python scripts/benchmark_speed.py my-corpus --only training prediction --beside ../older-checkout
 
 On two cores a corpus of 15,000 texts takes about five minutes, most of it in `training` and `epochs`. Each turn of
 `training` starts with an empty cache of features. After an install, the first also has numba compile its loops.
+docs/results.md gives the results.
 """
 
 import argparse
 import json
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
 import time
-from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from benchmark import export
-from measuring import measure, print_cells, print_head, seconds_of
+from measuring import measure, print_cells, print_head, seconds_of, with_cache
 from sklearn.datasets import dump_svmlight_file
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import LinearSVC
 
-import htc_gym
 from htc_gym.agents.learning.optimizers import Optimizer
 from htc_gym.agents.policies.base import View
 from htc_gym.agents.registry import agent_class
 from htc_gym.agents.rollouts.play import mask_logits
 from htc_gym.config.definitions import settings_for
+from htc_gym.corpus import Corpus
 from htc_gym.datasets.loading import load_corpus
 from htc_gym.envs.env import HTCEnv
 from htc_gym.envs.task import Task
 from htc_gym.runs.tracking import Tracker
 from htc_gym.training.train import resolve_config
-from htc_gym.utils.arrays import Backend, chunks
+from htc_gym.utils.arrays import Backend
 
-REPEATS, SINGLE_TEXTS, STEPPED_DOCUMENTS = 5, 500, 128
 SCRIPTS = Path(__file__).resolve().parent
+THIS_CHECKOUT = SCRIPTS.parent
+# `-P` keeps the working directory's package from standing in for that of the checkout on PYTHONPATH.
+CHECKOUTS_HTC_GYM = [sys.executable, "-P", "-m", "htc_gym"]
 PARTS = ("start-up", "training", "prediction", "first-prediction", "epochs")
 
 
-def start_up() -> None:
+def compared(ours: float, baseline: float, form: str) -> list[str]:
+    """Return three cells: both figures, and their ratio."""
+    return [form.format(ours), form.format(baseline), f"{ours / baseline:.2f}"]
+
+
+def row_title(data: str, checkout: Path) -> str:
+    if checkout == THIS_CHECKOUT:
+        return Path(data).name
+    return f"{Path(data).name}, the other checkout"
+
+
+def importing_from(checkout: Path) -> dict[str, str]:
+    return {"PYTHONPATH": str(checkout)}
+
+
+def corpus_of(data: str) -> Corpus:
+    return load_corpus(resolve_config(settings_for(data)))
+
+
+class Runs:
+    """The default run of each checkout on each corpus. An older checkout may not be able to open a newer one's."""
+
+    def __init__(self, checkouts: list[Path], scratch: Path) -> None:
+        self.checkouts = checkouts
+        self._scratch = scratch
+        self._folders: dict[tuple[str, Path], Path] = {}
+
+    def new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self._scratch))
+
+    def train(self, data: str, checkout: Path, env: dict[str, str]) -> float:
+        """Run `htc-gym train`, and return its seconds."""
+        run = self.new_folder() / "run"
+        cost = measure([*CHECKOUTS_HTC_GYM, "train", data, "--out", run], env | importing_from(checkout))
+        self._folders[data, checkout] = run
+        return cost.seconds
+
+    def get(self, data: str, checkout: Path) -> Path:
+        """Return the latest run, after training one if there is none."""
+        if (data, checkout) not in self._folders:
+            self.train(data, checkout, {})
+        return self._folders[data, checkout]
+
+
+def time_start_up(repeats: int) -> None:
     commands = {
         "htc-gym --help": [Path(sys.executable).with_name("htc-gym"), "--help"],
         "import htc_gym": [sys.executable, "-c", "import htc_gym"],
         "import gymnasium": [sys.executable, "-c", "import gymnasium"],
     }
-    times = [[seconds_of(subprocess.check_output, command) for command in commands.values()] for _ in range(11)]
+    seconds = []
+    for _ in range(2 * repeats + 1):  # These are short, and so noisy.
+        seconds.append([seconds_of(subprocess.check_output, command) for command in commands.values()])
     print_head(*(f"`{title}`" for title in commands))
-    print_cells(*(f"{seconds:.2f} s" for seconds in np.median(times, 0)))
+    print_cells(*(f"{median:.2f} s" for median in np.median(seconds, axis=0)))
 
 
-def training(data: str, turns: int, peer_python: str) -> None:
-    """As in `benchmark.py`: both sides use every core, and neither is timed while it reads data or scores test."""
-    settings, times = settings_for(data), []
-    with tempfile.TemporaryDirectory() as scratch:
-        export(load_corpus(resolve_config(settings)), folder := Path(scratch))
-        for turn in range(turns):
-            measure([peer_python, SCRIPTS / "peers.py", "svc", folder])
-            ours = [sys.executable, SCRIPTS / "benchmark.py", "--child", json.dumps(settings), folder / "result.json"]
-            measure(ours, {"HTC_GYM_DATA": str(folder / f"cache-{turn}")})
-            result = json.loads((folder / "result.json").read_text())
-            times.append([result["seconds"], float(np.load(folder / "scores.npz")["seconds"])])
-    own, peer = np.median(times, 0)
-    print_cells(Path(data).name, *compared(own, peer, "{:.1f} s"), f"{100 * result['test']['samples_f1']:.1f}")
+class TrainingSeconds(NamedTuple):
+    command: float  # The whole process: starting, reading the data, training, and scoring dev and test
+    training: float  # Without starting, scoring test and saving
 
 
-def compared(own: float, other: float, form: str) -> tuple[str, str, str]:
-    return form.format(own), form.format(other), f"{own / other:.2f}"
+def time_training(data: str, runs: Runs, turns: int, peer_python: str) -> None:
+    """Time the whole `train` command against a whole process of tf-idf and LinearSVC. Both use every core."""
+    folder = runs.new_folder()
+    export(corpus_of(data), folder)
+    peer_turns = []
+    our_turns = {checkout: [] for checkout in runs.checkouts}
+    samples_f1 = {}
+    for _ in range(turns):
+        seconds = measure([peer_python, SCRIPTS / "peers.py", "svc", folder]).seconds
+        with np.load(folder / "scores.npz") as scores:
+            peer_turns.append(TrainingSeconds(seconds, float(scores["seconds"])))
+        for checkout in runs.checkouts:
+            seconds = runs.train(data, checkout, with_cache(runs.new_folder()))
+            results = json.loads((runs.get(data, checkout) / "run.json").read_text())["results"]
+            our_turns[checkout].append(TrainingSeconds(seconds, results["training_seconds"]))
+            samples_f1[checkout] = results["test"]["samples_f1"]
+
+    peer = TrainingSeconds(*np.median(peer_turns, axis=0))
+    for checkout in runs.checkouts:
+        ours = TrainingSeconds(*np.median(our_turns[checkout], axis=0))
+        print_cells(
+            row_title(data, checkout),
+            *compared(ours.command, peer.command, "{:.1f} s"),
+            *compared(ours.training, peer.training, "{:.1f} s"),
+            f"{100 * samples_f1[checkout]:.1f}",
+        )
 
 
-def command_of(checkout: Path, *arguments: object) -> subprocess.Popen:
-    """Start that checkout's `htc-gym`. `-P` keeps the working directory's package from standing in for it."""
-    command = [sys.executable, "-P", "-m", "htc_gym", *map(str, arguments)]
-    return subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(checkout)}, stdout=subprocess.PIPE)
-
-
-@cache
-def default_run(data: str, checkout: Path, scratch: Path) -> Path:
-    """Each checkout trains its own run, since an older one may not open a newer one's."""
-    run = Path(tempfile.mkdtemp(dir=scratch)) / "run"
-    with command_of(checkout, "train", data, "--out", run) as process:
-        process.communicate()
-    if process.returncode:
-        raise SystemExit(f"{checkout} failed to train on {data}")
-    return run
-
-
-def first_prediction(data: str, checkouts: list[Path], scratch: Path) -> None:
-    """From starting `htc-gym predict` on a file of one document until its line arrives."""
-    document = load_corpus(resolve_config(settings_for(data))).test.documents.take(np.arange(1))
-    if document.vectors is None:
-        (file := scratch / "one.jsonl").write_text(json.dumps({"text": document.full_texts()[0]}) + "\n")
-    else:
-        dump_svmlight_file(document.vectors.toarray(), [0], str(file := scratch / "one.svm"), zero_based=False)
-
-    def seconds(checkout: Path) -> float:
-        run = default_run(data, checkout, scratch)
-        started = time.perf_counter()
-        with command_of(checkout, "predict", run, file) as process:
-            line, arrived = process.stdout.readline(), time.perf_counter()
-        if process.returncode or not line:
-            raise SystemExit(f"{checkout} failed to predict")
-        return arrived - started
-
-    # The first turn is left out: it writes the bytecode, and reads the libraries from disk.
-    own, *other = np.median([[seconds(checkout) for checkout in checkouts] for _ in range(1 + REPEATS)][1:], 0)
-    print_cells(Path(data).name, *(compared(own, other[0], "{:.2f} s") if other else [f"{own:.2f} s"]))
-
-
-def linear_peer(task: Task):
-    """tf-idf and LinearSVC, as one product. scikit-learn's own `predict` would go through the labels one by one."""
-    documents, gold = task.corpus.train.documents, task.gold("train").toarray()
+def fit_linear_peer(corpus: Corpus) -> dict:
+    """Return tf-idf and LinearSVC's weights, as time_prediction.py reads them."""
+    documents = corpus.train.documents
     if documents.texts is None:
-        vectors, encode = documents.vectors.astype(np.float64), lambda new: new
-        vectors.indices, vectors.indptr = vectors.indices.astype(np.int32), vectors.indptr.astype(np.int32)
+        tf_idf = None
+        vectors = documents.vectors.astype(np.float64)
+        vectors.indices = vectors.indices.astype(np.int32)  # liblinear wants int32.
+        vectors.indptr = vectors.indptr.astype(np.int32)
     else:
         tf_idf = TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True)
-        vectors, encode = tf_idf.fit_transform(documents.full_texts()), tf_idf.transform
-    used = np.flatnonzero(gold.any(0) & ~gold.all(0))
-    models = OneVsRestClassifier(LinearSVC(C=0.5, random_state=0)).fit(vectors, gold[:, used]).estimators_
-    weights = np.ascontiguousarray(np.vstack([model.coef_ for model in models]).T)
-    intercepts, labels = np.hstack([model.intercept_ for model in models]), np.array(task.taxonomy.labels)[used]
-    return lambda new: [labels[row].tolist() for row in encode(new) @ weights + intercepts > 0]
+        vectors = tf_idf.fit_transform(documents.full_texts())
+    gold = corpus.taxonomy.close(corpus.train.gold).toarray()
+    learnable = np.flatnonzero(gold.any(axis=0) & ~gold.all(axis=0))
+    models = OneVsRestClassifier(LinearSVC(C=0.5, random_state=0)).fit(vectors, gold[:, learnable]).estimators_
+    return {
+        "tf_idf": tf_idf,
+        "weights": np.ascontiguousarray(np.vstack([model.coef_ for model in models]).T),
+        "intercepts": np.hstack([model.intercept_ for model in models]),
+        "labels": np.array(corpus.taxonomy.labels)[learnable],
+    }
 
 
-def prediction(data: str, scratch: Path) -> None:
-    task = Task(resolve_config(settings_for(data)))
-    deciders = (htc_gym.load(default_run(data, SCRIPTS.parent, scratch)).predict, linear_peer(task))
-    test, vectors = task.corpus.test.documents, task.corpus.train.documents.vectors
-    new = test.full_texts() if vectors is None else test.vectors_of_width(vectors.shape[1])
-    bulk = len(test) / np.median([[seconds_of(decide, new) for decide in deciders] for _ in range(REPEATS)], 0)
-    ones = [new[row : row + 1] for row in range(min(SINGLE_TEXTS, len(test)))]
-    # A turn is many texts, so that neither side is timed just after the other has emptied the CPU's caches.
-    turns = [[[seconds_of(decide, one) for one in part] for decide in deciders] for part in chunks(ones, 50)]
-    single = 1000 * np.median(np.hstack(turns), 1)
-    print_cells(Path(data).name, *compared(*bulk, "{:,.0f}"), *compared(*single, "{:.2f} ms"))
+def time_prediction(data: str, runs: Runs, repeats: int) -> None:
+    """Time a loaded model in a new process: on one document a call from its first call on, and then on all at once."""
+    corpus = corpus_of(data)
+    count = len(corpus.test)
+    train_vectors = corpus.train.documents.vectors
+    if train_vectors is None:
+        documents = corpus.test.documents.full_texts()
+    else:
+        documents = corpus.test.documents.vectors_of_width(train_vectors.shape[1])
+    folder = runs.new_folder()
+    inputs = {"documents": documents, "count": count, "peer": fit_linear_peer(corpus)}
+    (folder / "inputs.pickle").write_bytes(pickle.dumps(inputs))
+
+    for checkout in runs.checkouts:
+        command = [sys.executable, SCRIPTS / "time_prediction.py", runs.get(data, checkout), folder, repeats]
+        measure(command, importing_from(checkout))
+        seconds = json.loads((folder / "seconds.json").read_text())
+        our_rate = count / np.median(seconds["bulk"]["ours"])
+        peer_rate = count / np.median(seconds["bulk"]["peer"])
+        our_calls = 1000 * np.array(seconds["single"]["ours"])
+        peer_calls = 1000 * np.array(seconds["single"]["peer"])
+        print_cells(
+            row_title(data, checkout),
+            *compared(our_rate, peer_rate, "{:,.0f}"),
+            *compared(np.median(our_calls), np.median(peer_calls), "{:.2f} ms"),
+            *compared(our_calls.mean(), peer_calls.mean(), "{:.2f} ms"),
+            f"{our_calls[0]:.1f} ms",
+            f"{our_calls.max():.1f} ms",
+        )
 
 
-class EpochTimes(Tracker):
+def write_one_document(corpus: Corpus, folder: Path) -> Path:
+    document = corpus.test.documents.take(np.arange(1))
+    if document.vectors is None:
+        file = folder / "one.jsonl"
+        file.write_text(json.dumps({"text": document.full_texts()[0]}) + "\n")
+    else:
+        file = folder / "one.svm"
+        dump_svmlight_file(document.vectors.toarray(), [0], str(file), zero_based=False)
+    return file
+
+
+def seconds_to_first_line(checkout: Path, run: Path, file: Path) -> float:
+    command = [*CHECKOUTS_HTC_GYM, "predict", run, file]
+    started = time.perf_counter()
+    with subprocess.Popen(command, env=os.environ | importing_from(checkout), stdout=subprocess.PIPE) as process:
+        line = process.stdout.readline()
+        seconds = time.perf_counter() - started
+    if process.returncode or not line:
+        raise SystemExit(f"{checkout} failed to predict")
+    return seconds
+
+
+def time_first_prediction(data: str, runs: Runs, repeats: int) -> None:
+    """Time `htc-gym predict` on a file of one document, from starting it until its line arrives."""
+    file = write_one_document(corpus_of(data), runs.new_folder())
+    turns = []
+    for _ in range(1 + repeats):
+        turns.append([seconds_to_first_line(checkout, runs.get(data, checkout), file) for checkout in runs.checkouts])
+    # The first turn is left out: it writes the bytecode, and reads the libraries from disk.
+    medians = np.median(turns[1:], axis=0)
+    if len(medians) == 1:
+        print_cells(Path(data).name, f"{medians[0]:.2f} s")
+    else:
+        print_cells(Path(data).name, *compared(medians[0], medians[1], "{:.2f} s"))
+
+
+class EpochRates(Tracker):
+    """Records the documents a second of each epoch, by stage."""
+
     def __init__(self) -> None:
         super().__init__(None, None)
-        self.rates: dict[bool, list[float]] = {False: [], True: []}
+        self.supervised: list[float] = []
+        self.policy_gradient: list[float] = []
 
     def log(self, scalars, step) -> None:
-        if "time/documents_per_second" in scalars:
-            self.rates["train/policy_loss" in scalars].append(scalars["time/documents_per_second"])
+        rate = scalars.get("time/documents_per_second")
+        if rate is None:
+            return
+        if "train/policy_loss" in scalars:
+            self.policy_gradient.append(rate)
+        else:
+            self.supervised.append(rate)
 
 
-def step_single_env(policy, task: Task, rollouts: int) -> None:
+def play_episode(env: HTCEnv, policy, encoded, row: int, greedy: bool) -> tuple[float, torch.Tensor]:
+    """Return an episode's total reward, and the log-probability of its actions."""
+    observation, info = env.reset(options={"document": row})
+    total_reward = 0.0
+    log_probability = 0
+    done = False
+    while not done:
+        placed = torch.tensor(observation["placed"][None]).bool()
+        mask = torch.tensor(info["action_mask"][None]).bool()
+        view = View(torch.tensor([row]), torch.tensor([observation["current"]]), placed, mask)
+        log_probabilities = mask_logits(policy.action_logits(encoded, view), mask)[0].log_softmax(0)
+        chosen = log_probabilities.argmax() if greedy else log_probabilities.exp().multinomial(1)
+        action = int(chosen)
+        observation, reward, done, _, info = env.step(action)
+        total_reward += reward
+        log_probability = log_probability + log_probabilities[action]
+    return total_reward, log_probability
+
+
+def update_by_stepping(policy, task: Task, documents: int, rollouts: int) -> None:
     """One update, as it is usually written: an env, and a forward pass at each step. Documents are encoded once."""
-    env, optimizer = HTCEnv(task=task), Optimizer(policy, 1e-5, 0, 1)
+    env = HTCEnv(task=task)
+    optimizer = Optimizer(policy, 1e-5, 0, 1)
     read = policy.reader(task.encoder, task.features("train"), Backend(torch.device("cpu")))
-    encoded, loss = policy.train().encode(read(torch.arange(STEPPED_DOCUMENTS))), 0
-
-    def episode(row: int, greedy: bool):
-        (observation, info), total, probabilities, done = env.reset(options={"document": row}), 0.0, 0, False
-        while not done:
-            placed, mask = (torch.tensor(part[None]).bool() for part in (observation["placed"], info["action_mask"]))
-            view = View(torch.tensor([row]), torch.tensor([observation["current"]]), placed, mask)
-            logits = mask_logits(policy.action_logits(encoded, view), mask)[0].log_softmax(0)
-            action = int(logits.argmax() if greedy else logits.exp().multinomial(1))
-            observation, reward, done, _, info = env.step(action)
-            total, probabilities = total + reward, probabilities + logits[action]
-        return total, probabilities
-
-    for row in range(STEPPED_DOCUMENTS):
+    encoded = policy.train().encode(read(torch.arange(documents)))
+    loss = 0
+    for row in range(documents):
         with torch.no_grad():
-            baseline, _ = episode(row, True)
-        loss -= sum(
-            (total - baseline) * probabilities
-            for total, probabilities in map(partial(episode, row), [False] * rollouts)
-        )
+            baseline, _ = play_episode(env, policy, encoded, row, greedy=True)
+        for _ in range(rollouts):
+            reward, log_probability = play_episode(env, policy, encoded, row, greedy=False)
+            loss = loss - (reward - baseline) * log_probability
     optimizer.descend(loss)
 
 
-def epochs(data: str, encoder: str) -> None:
-    settings = {"agent": "hilap", "encoder": encoder, "device": "cpu"}
-    task = Task(config := resolve_config(settings_for(data) | settings))
+def time_epochs(data: str, encoder: str, most_stepped: int) -> None:
+    """Time an epoch of each of HiLAP's stages, and extrapolate one that steps a single env from a few documents."""
+    config = resolve_config(settings_for(data) | {"agent": "hilap", "encoder": encoder, "device": "cpu"})
+    task = Task(config)
     task.features("train")
     agent = agent_class("hilap")(config, task.encoder)
-    agent.fit(task, times := EpochTimes())
+    rates = EpochRates()
+    agent.fit(task, rates)
     documents = len(task.corpus.train)
-    supervised, gradient = (documents / np.median(times.rates[stage]) for stage in (False, True))
-    stepped = seconds_of(step_single_env, agent.policy, task, config.rollouts) * documents / STEPPED_DOCUMENTS
-    cells = f"{supervised:.1f} s", f"{gradient:.1f} s", f"{gradient / supervised:.1f}", f"{stepped:,.0f} s"
-    print_cells(Path(data).name, f"`{encoder}`", *cells, f"{stepped / gradient:.0f}")
+    supervised = documents / np.median(rates.supervised)
+    policy_gradient = documents / np.median(rates.policy_gradient)
+
+    stepped = min(most_stepped, documents)
+    stepping = seconds_of(update_by_stepping, agent.policy, task, stepped, config.rollouts) * documents / stepped
+    print_cells(
+        Path(data).name,
+        f"`{encoder}`",
+        f"{supervised:.1f} s",
+        f"{policy_gradient:.1f} s",
+        f"{policy_gradient / supervised:.1f}",
+        f"{stepping:,.0f} s",
+        f"{stepping / policy_gradient:.0f}",
+    )
+
+
+def print_tables(arguments: argparse.Namespace, runs: Runs) -> None:
+    peer = ["LinearSVC's", "Ratio"]
+    if "start-up" in arguments.only:
+        time_start_up(arguments.repeats)
+    if "training" in arguments.only:
+        print_head("Corpus", "The whole command", *peer, "Training alone", *peer, "Samples-F1")
+        for data in arguments.data:
+            time_training(data, runs, arguments.turns, arguments.peer_python)
+    if "prediction" in arguments.only:
+        single = ["One document, median", *peer, "One document, mean", *peer, "First call", "Slowest call"]
+        print_head("Corpus", "Documents a second", *peer, *single)
+        for data in arguments.data:
+            time_prediction(data, runs, arguments.repeats)
+    if "first-prediction" in arguments.only:
+        other = ["The other checkout's", "Ratio"] if arguments.beside else []
+        print_head("Corpus", "To the first prediction", *other)
+        for data in arguments.data:
+            time_first_prediction(data, runs, arguments.repeats)
+    if "epochs" in arguments.only:
+        print_head("Corpus", "Encoder", "Supervised", "Policy gradient", "Ratio", "Stepping one env", "Ratio")
+        for data in arguments.data:
+            time_epochs(data, arguments.encoder, arguments.stepped)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", nargs="+", help="env ids, corpus folders or files")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--beside", type=Path, help="another checkout, whose first prediction is timed in turns")
+    parser.add_argument("--beside", type=Path, help="another checkout, whose training and prediction are timed too")
     parser.add_argument("--peer-python", default=sys.executable, help="the Python that trains LinearSVC")
     parser.add_argument("--turns", type=int, default=3, help="for the training")
+    parser.add_argument("--repeats", type=int, default=5, help="for the start-up and the predictions")
     parser.add_argument("--encoder", default="sparse", help="for the epochs")
+    parser.add_argument("--stepped", type=int, default=128, help="the documents on which one env is stepped")
     arguments = parser.parse_args()
-    if arguments.beside and not (arguments.beside / "htc_gym").is_dir():
-        parser.error(f"{arguments.beside} is not a checkout of htc-gym")
-    beside = [arguments.beside.resolve()] if arguments.beside else []
-    if "start-up" in arguments.only:
-        start_up()
+    checkouts = [THIS_CHECKOUT]
+    if arguments.beside:
+        if not (arguments.beside / "htc_gym").is_dir():
+            parser.error(f"{arguments.beside} is not a checkout of htc-gym")
+        checkouts.append(arguments.beside.resolve())
     with tempfile.TemporaryDirectory() as scratch:
-        tables = {
-            "training": (
-                partial(training, turns=arguments.turns, peer_python=arguments.peer_python),
-                ["Training", "LinearSVC's", "Ratio", "Samples-F1"],
-            ),
-            "prediction": (
-                partial(prediction, scratch=Path(scratch)),
-                ["Documents a second", "LinearSVC's", "Ratio", "One document", "LinearSVC's", "Ratio"],
-            ),
-            "first-prediction": (
-                partial(first_prediction, checkouts=[SCRIPTS.parent, *beside], scratch=Path(scratch)),
-                ["To the first prediction", *(["The other checkout's", "Ratio"] if beside else [])],
-            ),
-            "epochs": (
-                partial(epochs, encoder=arguments.encoder),
-                ["Encoder", "Supervised", "Policy gradient", "Ratio", "Stepping one env", "Ratio"],
-            ),
-        }
-        for part, (print_row, titles) in tables.items():
-            if part in arguments.only:
-                print_head("Corpus", *titles)
-                for data in arguments.data:
-                    print_row(data)
+        print_tables(arguments, Runs(checkouts, Path(scratch)))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Measure the promise of precision and the check of scope, for the figures in docs/triage.md."""
+"""Measures the promise of precision and the check of scope, for the figures in docs/results-review.md."""
 
 import argparse
 from pathlib import Path
@@ -28,34 +28,41 @@ def promises_on(model: Model, split: Split) -> None:
     tally = PromiseTally(model, PROMISES)
     tally.add(split, model.predict_with_gold(split))
     for row in tally.scores():
-        print("  " + ", ".join(f"{k} {v:.3f}" if isinstance(v, float) else f"{k} {v}" for k, v in row.items()))
+        parts = []
+        for name, value in row.items():
+            shown = f"{value:.3f}" if isinstance(value, float) else value
+            parts.append(f"{name} {shown}")
+        print("  " + ", ".join(parts))
 
 
 def small_dev_splits(model: Model, dev: Split, scored: Split, size: int, draws: int) -> None:
-    """Set the cuts on random parts of dev, and count how often the promise then fails on `scored`."""
-    rng, found = np.random.default_rng(0), model.predict_with_gold(scored)
-    outcomes: dict[float, list[float]] = {promise: [] for promise in PROMISES}
+    """Set the thresholds on random parts of dev, and count how often the promise then fails on `scored`."""
+    rng = np.random.default_rng(0)
+    predictions = model.predict_with_gold(scored)
+    precisions: dict[float, list[float]] = {promise: [] for promise in PROMISES}
     for _ in range(draws):
         part = dev.take(rng.choice(len(dev), size, replace=False))
-        copy = model.calibrated(part, model.agent.encoder.transform(part.documents))
-        tally = PromiseTally(copy, PROMISES)
-        tally.add(scored, found)
+        recalibrated = model.calibrated(part, model.agent.encoder.transform(part.documents))
+        tally = PromiseTally(recalibrated, PROMISES)
+        tally.add(scored, predictions)
         for row in tally.scores():
             if row.get("precision") is not None:
-                outcomes[row["promised"]].append(row["precision"])
-    for promise, made in outcomes.items():
-        short = promise - np.array(made or [1.0])
+                precisions[row["promised"]].append(row["precision"])
+    for promise, reached in precisions.items():
+        shortfalls = promise - np.array(reached)
         print(
-            f"  dev of {size}, promise {promise}: made {len(made)} of {draws}, "
-            f"short in {(short > 0).sum()}, by over 0.02 in {(short > 0.02).sum()}"
+            f"  dev of {size}, promise {promise}: made {len(reached)} of {draws}, "
+            f"short in {(shortfalls > 0).sum()}, by over 0.02 in {(shortfalls > 0.02).sum()}"
         )
 
 
 def foreign_texts(model: Model, file: Path) -> None:
-    texts = list(dict.fromkeys(read_rows(file, labelled=False).documents.texts or []))
+    documents = read_rows(file, labelled=False).documents
+    texts = list(dict.fromkeys(documents.texts or []))
     for promise in PROMISES:
-        found = list(model.predict(Documents(texts, texts), PredictOptions(precision=promise)))
-        review, unlabelled = np.mean([(row["review"], not row["labels"]) for row in found], axis=0)
+        predictions = list(model.predict(Documents(texts, texts), PredictOptions(precision=promise)))
+        review = np.mean([prediction["review"] for prediction in predictions])
+        unlabelled = np.mean([not prediction["labels"] for prediction in predictions])
         print(f"  {len(texts)} foreign texts, promise {promise}: review {review:.3f}, no label {unlabelled:.3f}")
 
 
@@ -67,8 +74,9 @@ def short_texts(model: Model, split: Split) -> None:
     }
     for promise in PROMISES:
         for name, texts in groups.items():
-            found = model.predict(Documents(texts, texts), PredictOptions(precision=promise))
-            print(f"  {len(texts)} {name} texts, promise {promise}: filed {sum(not row['review'] for row in found)}")
+            predictions = model.predict(Documents(texts, texts), PredictOptions(precision=promise))
+            filed = sum(not prediction["review"] for prediction in predictions)
+            print(f"  {len(texts)} {name} texts, promise {promise}: filed {filed}")
 
 
 def main() -> None:
@@ -84,14 +92,15 @@ def main() -> None:
         corpus = model.training_corpus
         if corpus is None:
             parser.error(f"{run} cannot be measured: {model.why_no_corpus}")
+        scored = corpus.split(arguments.split)
         print(run.name)
-        promises_on(model, corpus.split(arguments.split))
+        promises_on(model, scored)
         if corpus.train.documents.kind == "texts":
-            short_texts(model, corpus.split(arguments.split))
+            short_texts(model, scored)
             if arguments.foreign:
                 foreign_texts(model, arguments.foreign)
         for size in arguments.dev_size:
-            small_dev_splits(model, corpus.dev, corpus.split(arguments.split), size, arguments.draws)
+            small_dev_splits(model, corpus.dev, scored, size, arguments.draws)
 
 
 if __name__ == "__main__":

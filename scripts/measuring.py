@@ -1,4 +1,4 @@
-"""What the benchmark scripts share."""
+"""What the benchmark scripts share. It imports only the standard library, since `measure` also runs it as a program."""
 
 import os
 import subprocess
@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable
 from typing import IO, NamedTuple
 
+HTC_GYM = [sys.executable, "-m", "htc_gym"]
+
 
 class Cost(NamedTuple):
     seconds: float
@@ -14,18 +16,24 @@ class Cost(NamedTuple):
 
 
 def measure(command: list, env: dict | None = None, stdout: IO | int = sys.stderr) -> Cost:
-    """Run a command, for its wall time and the peak resident memory of its largest process.
+    """Run a command, and return its wall time and the peak resident memory of its largest process.
 
     On Linux a child's peak is at least its parent's, so a small process stands in between.
     """
-    read, write = os.pipe()
-    arguments = [sys.executable, "-S", __file__, str(write), *map(str, command)]
-    done = subprocess.run(arguments, env=os.environ | (env or {}), stdout=stdout, pass_fds=[write])
-    os.close(write)
-    with os.fdopen(read) as report:
-        if done.returncode:
+    read_end, write_end = os.pipe()
+    arguments = [sys.executable, "-S", __file__, str(write_end), *map(str, command)]
+    process = subprocess.run(arguments, env=os.environ | (env or {}), stdout=stdout, pass_fds=[write_end])
+    os.close(write_end)
+    with os.fdopen(read_end) as report:
+        if process.returncode:
             raise SystemExit(f"failed: {command}")
-        return Cost(*map(float, report.read().split()))
+        seconds, gigabytes = report.read().split()
+    return Cost(float(seconds), float(gigabytes))
+
+
+def with_cache(folder: os.PathLike) -> dict[str, str]:
+    """Return the environment variables that make a command cache its features in `folder`."""
+    return {"HTC_GYM_DATA": str(folder)}
 
 
 def seconds_of(work: Callable, *arguments: object) -> float:
@@ -35,16 +43,26 @@ def seconds_of(work: Callable, *arguments: object) -> float:
 
 
 def print_head(*titles: str) -> None:
+    """Begin a Markdown table."""
     print(f"\n| {' | '.join(titles)} |\n{'|---' * len(titles)}|", flush=True)
 
 
 def print_cells(*cells: object) -> None:
+    """Print a row of a Markdown table."""
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
-if __name__ == "__main__":
-    began = time.perf_counter()
-    _, status, usage = os.wait4(subprocess.Popen(sys.argv[2:]).pid, 0)
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
-    os.write(int(sys.argv[1]), f"{time.perf_counter() - began} {peak}".encode())
+def _run_and_report(descriptor: int, command: list[str]) -> None:
+    """In the process that stands in between: run the command, and write its cost to the file descriptor."""
+    started = time.perf_counter()
+    process = subprocess.Popen(command)
+    _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - started
+    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
+    gigabytes = usage.ru_maxrss * bytes_per_unit / 1e9
+    os.write(descriptor, f"{seconds} {gigabytes}".encode())
     sys.exit(bool(status))
+
+
+if __name__ == "__main__":
+    _run_and_report(int(sys.argv[1]), sys.argv[2:])

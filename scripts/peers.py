@@ -31,8 +31,8 @@ def features(folder: Path, characters: bool, splits: tuple[str, ...] = SPLITS) -
     texts = [json.loads((folder / f"{name}.json").read_text()) for name in splits]
     vectoriser = TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True)
     if characters:
-        runs = TfidfVectorizer(analyzer="char_wb", ngram_range=(4, 4), min_df=2, sublinear_tf=True)
-        vectoriser = make_pipeline(make_union(vectoriser, runs), Normalizer())
+        character_grams = TfidfVectorizer(analyzer="char_wb", ngram_range=(4, 4), min_df=2, sublinear_tf=True)
+        vectoriser = make_pipeline(make_union(vectoriser, character_grams), Normalizer())
     return [vectoriser.fit_transform(texts[0]), *map(vectoriser.transform, texts[1:])]
 
 
@@ -58,10 +58,10 @@ def libmultilabel(train, gold, options):
     return linear.train_thresholding(gold, train, options=options, verbose=False).predict_values
 
 
-def napkinxc(train, gold):
+def napkinxc(train, gold, folder):
     from napkinxc.models import PLT
 
-    model = PLT(str(Path(sys.argv[2]) / "plt"), seed=0)
+    model = PLT(str(folder / "plt"), seed=0)
     model.fit(train.astype(np.float32), [row.indices.tolist() for row in gold])
 
     def score(vectors):
@@ -78,30 +78,36 @@ def rank_with_napkinxc(folder: Path, trees: int) -> None:
     """Parabel's setting, which is napkinXC's default: trees from 2-means with 100 labels a leaf, and LIBLINEAR."""
     from napkinxc.models import PLT
 
-    train, test = (part.astype(np.float32) for part in features(folder, True, ("train", "test")))
+    train, test = features(folder, characters=True, splits=("train", "test"))
+    train = train.astype(np.float32)
+    test = test.astype(np.float32)
     model = PLT(str(folder / "plt"), ensemble=trees, seed=0)
     model.fit(train, [row.indices.tolist() for row in load_matrix(folder / "gold.npz")])
-    labels, probabilities = np.zeros((test.shape[0], RANKED), int), np.zeros((test.shape[0], RANKED))
+    labels = np.zeros((test.shape[0], RANKED), int)
+    probabilities = np.zeros((test.shape[0], RANKED))
     for row, pairs in enumerate(model.predict_proba(test, top_k=RANKED)):
         for place, (label, probability) in enumerate(pairs):
-            labels[row, place], probabilities[row, place] = label, probability
+            labels[row, place] = label
+            probabilities[row, place] = probability
     np.savez(folder / "ranking.npz", labels=labels, probabilities=probabilities)
 
 
 def main() -> None:
-    method, folder = sys.argv[1], Path(sys.argv[2])
+    method = sys.argv[1]
+    folder = Path(sys.argv[2])
     if method == "napkinxc-ranking":
-        return rank_with_napkinxc(folder, int(sys.argv[3]))
-    fit = {
+        rank_with_napkinxc(folder, int(sys.argv[3]))
+        return
+    methods = {
         "svc": linear_svc,
         "svc-characters": linear_svc,
         "libmultilabel": partial(libmultilabel, options=""),
         "libmultilabel-intercept": partial(libmultilabel, options="-B 1"),
-        "napkinxc": napkinxc,
-    }[method]
+        "napkinxc": partial(napkinxc, folder=folder),
+    }
     started = time.perf_counter()
     train, dev, test = features(folder, characters=method == "svc-characters")
-    score = fit(train, load_matrix(folder / "gold.npz"))
+    score = methods[method](train, load_matrix(folder / "gold.npz"))
     seconds = time.perf_counter() - started
     np.savez(folder / "scores.npz", dev=np.asarray(score(dev)), test=np.asarray(score(test)), seconds=seconds)
 

@@ -6,7 +6,6 @@ python scripts/plot_curves.py curves.png HiLAP=runs/hilap DQN=runs/dqn
 import argparse
 from pathlib import Path
 
-import numpy as np
 from matplotlib.figure import Figure
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -21,12 +20,15 @@ def main() -> None:
 
     figure = Figure(figsize=(10, 4.4), layout="constrained")
     by_steps, by_time = figure.subplots(1, 2, sharey=True)
-    for title, _, folder in (run.rpartition("=") for run in arguments.runs):
-        events = inner if (inner := Path(folder, "tensorboard")).is_dir() else folder
+    for run in arguments.runs:
+        title, _, folder = run.rpartition("=")
+        events = Path(folder, "tensorboard")
+        if not events.is_dir():
+            events = Path(folder)
         points = EventAccumulator(str(events)).Reload().Scalars(arguments.tag)
-        times, steps, values = np.transpose([(point.wall_time, point.step, point.value) for point in points])
-        by_steps.plot(steps / 1e6, values, marker=".", label=title or folder)
-        by_time.plot(times - times[0], values, marker=".")
+        values = [point.value for point in points]
+        by_steps.plot([point.step / 1e6 for point in points], values, marker=".", label=title or folder)
+        by_time.plot([point.wall_time - points[0].wall_time for point in points], values, marker=".")
     by_steps.set(xlabel="Env steps, in millions", ylabel=arguments.tag, ylim=(arguments.lowest, None))
     by_time.set(xlabel="Seconds since the first evaluation")
     for axes in (by_steps, by_time):

@@ -8,6 +8,7 @@ python scripts/plot_path.py docs/path.png runs/hpo "Progressive weakness of the 
 import argparse
 import textwrap
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -15,8 +16,79 @@ from matplotlib.figure import Figure
 from htc_gym.corpus import Documents
 from htc_gym.evaluation.explanation import explain
 from htc_gym.model.model import Model
+from htc_gym.taxonomy import Taxonomy, marked
 
-PASSED_OVER_A_LEVEL = 2
+PASSED_OVER_PER_LEVEL = 2
+
+
+class Box(NamedTuple):
+    x: float
+    y: float  # It grows downwards.
+    parents: list[int]  # Those that were placed
+
+
+def steps_by_label(model: Model, document: Documents) -> dict[int, int]:
+    """Return the step at which each label was placed, counting from 1."""
+    steps = {}
+    without_stop = explain(model, document)["steps"][:-1]
+    for number, step in enumerate(without_stop, 1):
+        for label in [step["chosen"], *step["ancestors"]]:
+            steps[model.taxonomy.index[label]] = number
+    return steps
+
+
+def lay_out(taxonomy: Taxonomy, probabilities: np.ndarray, steps: dict[int, int]) -> dict[int, Box]:
+    """Return a box for the root, each placed label, and the likeliest labels passed over. A level is a column."""
+    root = len(taxonomy)
+    all_parents = taxonomy.children.T.tocsr()
+    parents = {}
+    for label in range(root):
+        parents[label] = [parent for parent in marked(all_parents, label) if parent in steps or parent == root]
+    offered = [label for label in np.argsort(-probabilities) if parents[label]]
+
+    boxes = {root: Box(-0.15, 0.0, [])}
+    deepest_level = max(taxonomy.levels[label] for label in steps)
+    for level in range(1, deepest_level + 1):
+        on_level = [label for label in offered if taxonomy.levels[label] == level]
+        placed = [label for label in on_level if label in steps]
+        passed_over = [label for label in on_level if label not in steps][:PASSED_OVER_PER_LEVEL]
+        column = passed_over[:1] + placed + passed_over[1:]
+        # In the order of their parents, so that few lines cross.
+        column.sort(key=lambda label: np.mean([boxes[parent].y for parent in parents[label]]))
+        for row, label in enumerate(column):
+            boxes[label] = Box(level, row - (len(column) - 1) / 2, parents[label])
+    return boxes
+
+
+def draw_box(axes, box: Box, text: str, fill: str, ink: str) -> None:
+    frame = {"boxstyle": "round,pad=0.4", "facecolor": fill, "edgecolor": ink}
+    axes.text(box.x, box.y, text, ha="center", va="center", fontsize=9, color=ink, bbox=frame, parse_math=False)
+
+
+def draw(text: str, taxonomy: Taxonomy, probabilities: np.ndarray, steps: dict[int, int]) -> Figure:
+    boxes = lay_out(taxonomy, probabilities, steps)
+    right = max(box.x for box in boxes.values())
+    top = min(box.y for box in boxes.values())
+    bottom = max(box.y for box in boxes.values())
+    figure = Figure(figsize=(2.1 * (right + 1.4), 0.95 * (bottom - top + 1)), layout="constrained")
+    axes = figure.subplots()
+    for label, box in boxes.items():
+        if label == len(taxonomy):
+            draw_box(axes, box, textwrap.fill(f"\u201c{text}\u201d", 26), fill="#fff3d6", ink="black")
+            continue
+        name = textwrap.fill(taxonomy.names[label], 22)
+        percentage = f"{probabilities[label]:.0%}"
+        if label in steps:
+            draw_box(axes, box, f"{name}\nstep {steps[label]}, {percentage}", fill="#cfe6f5", ink="black")
+            line = {"color": "#0072b2", "linewidth": 2}
+        else:
+            draw_box(axes, box, f"{name}\n{percentage}", fill="white", ink="#777777")
+            line = {"color": "#cccccc", "linewidth": 1}
+        for parent in box.parents:
+            axes.plot([boxes[parent].x, box.x], [boxes[parent].y, box.y], **line)
+    axes.set(xlim=(-0.75, right + 0.5), ylim=(bottom + 0.5, top - 0.5))
+    axes.axis("off")
+    return figure
 
 
 def main() -> None:
@@ -25,40 +97,10 @@ def main() -> None:
     parser.add_argument("run", type=Path)
     parser.add_argument("text")
     arguments = parser.parse_args()
-    model, document = Model.load(arguments.run), Documents(["0"], [arguments.text])
-    taxonomy, probabilities, root = model.taxonomy, model.all_scores(document)[0], len(model.taxonomy)
-    steps = [[step["chosen"], *step["ancestors"]] for step in explain(model, document)["steps"][:-1]]
-    step_of = {taxonomy.index[label]: number for number, labels in enumerate(steps, 1) for label in labels}
-
-    parents = taxonomy.children.T.tocsr()
-    above = {label: [up for up in parents[[label]].indices if up in step_of or up == root] for label in range(root)}
-    places = {root: (-0.15, 0.0)}
-    for level in range(1, 1 + max(taxonomy.levels[[*step_of]])):
-        offered = [label for label in np.argsort(-probabilities) if taxonomy.levels[label] == level and above[label]]
-        placed = [label for label in offered if label in step_of]
-        others = [label for label in offered if label not in step_of][:PASSED_OVER_A_LEVEL]
-        column = sorted(
-            [*others[:1], *placed, *others[1:]], key=lambda at: np.mean([places[up][1] for up in above[at]])
-        )
-        places |= {label: (level, row - (len(column) - 1) / 2) for row, label in enumerate(column)}
-
-    (right, low), high = np.max([*places.values()], 0) * [1, -1], max(y for _, y in places.values())
-    axes = Figure(figsize=(2.1 * (right + 1.4), 0.95 * (high - low + 1)), layout="constrained").subplots()
-    for label, (x, y) in places.items():
-        if label == root:
-            text, face, ink = textwrap.fill(f"\u201c{arguments.text}\u201d", 26), "#fff3d6", "black"
-        else:
-            placed = label in step_of
-            order = f"step {step_of[label]}, " if placed else ""
-            text = f"{textwrap.fill(taxonomy.names[label], 22)}\n{order}{probabilities[label]:.0%}"
-            face, ink = ("#cfe6f5", "black") if placed else ("white", "#777777")
-            for up_x, up_y in (places[up] for up in above[label]):
-                axes.plot([up_x, x], [up_y, y], color="#0072b2" if placed else "#cccccc", linewidth=2 if placed else 1)
-        box = {"boxstyle": "round,pad=0.4", "facecolor": face, "edgecolor": ink}
-        axes.text(x, y, text, ha="center", va="center", fontsize=9, color=ink, bbox=box, parse_math=False)
-    axes.set(xlim=(-0.75, right + 0.5), ylim=(high + 0.5, low - 0.5))
-    axes.axis("off")
-    axes.figure.savefig(arguments.picture, dpi=100)
+    model = Model.load(arguments.run)
+    document = Documents(["0"], [arguments.text])
+    figure = draw(arguments.text, model.taxonomy, model.all_scores(document)[0], steps_by_label(model, document))
+    figure.savefig(arguments.picture, dpi=100)
 
 
 if __name__ == "__main__":
