@@ -1,7 +1,5 @@
 import re
-import runpy
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -53,18 +51,10 @@ def commands(script):
     return [line.split("\0")[:-1] for line in subprocess.check_output(["bash", "-c", script], text=True).splitlines()]
 
 
-def run_shell(script, bert, monkeypatch, capsys):
+def run_shell(script, bert, monkeypatch):
     for program, *arguments in commands(script):
         if program == "python":
-            # A benchmark takes many minutes, so it must only load, and know the flags.
-            monkeypatch.syspath_prepend(ROOT / "scripts")
-            monkeypatch.setattr(sys, "argv", [arguments[0], "--help"])
-            with pytest.raises(SystemExit, match="0"):
-                runpy.run_path(str(ROOT / arguments[0]), run_name="__main__")
-            assert {word for word in arguments if word.startswith("--")} <= set(
-                re.findall(r"--[\w-]+", capsys.readouterr().out)
-            )
-            continue
+            continue  # tests/scripts checks these.
         if program == "torchrun":
             from torch.distributed.run import parse_args
 
@@ -85,7 +75,7 @@ def run_shell(script, bert, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("page", [name for name, page in PAGES.items() if EXAMPLE.search(read(page))])
-def test_a_pages_examples_run_in_order(page, bert, tmp_path, monkeypatch, capsys):
+def test_a_pages_examples_run_in_order(page, bert, tmp_path, monkeypatch):
     """With a tiny corpus and model in place of those that they name."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
@@ -113,7 +103,7 @@ def test_a_pages_examples_run_in_order(page, bert, tmp_path, monkeypatch, capsys
             (tmp_path / "mine.toml").write_text(code)
             succeed("train", "mine.toml", "--out", "runs/toml", *SHORT)
         else:
-            run_shell(code, bert, monkeypatch, capsys)
+            run_shell(code, bert, monkeypatch)
 
 
 @pytest.mark.parametrize("page", PAGES)
