@@ -18,8 +18,7 @@ from htc_gym.datasets.loading import read_new_taxonomy
 from htc_gym.evaluation.held_out import labelled_for
 from htc_gym.evaluation.promises import USUAL_PROMISES, PromiseTally
 from htc_gym.io.documents.corpus_files import corpus_from_rows
-from htc_gym.io.documents.in_memory import documents_of, rows_from
-from htc_gym.io.documents.indicator import LabelLists, column_labels, in_columns
+from htc_gym.io.documents.in_memory import LabelLists, column_labels, documents_of, in_columns, rows_from
 from htc_gym.io.documents.rows import Rows
 from htc_gym.io.options import ReadOptions
 from htc_gym.io.taxonomies import as_taxonomy

@@ -18,7 +18,7 @@ from measuring import print_cells, print_head
 from htc_gym.config.definitions import settings_for
 from htc_gym.config.layering import merge
 from htc_gym.envs.task import Task
-from htc_gym.evaluation import bootstrap
+from htc_gym.evaluation import comparison
 from htc_gym.metrics import ratio
 from htc_gym.model.model import Model
 from htc_gym.runs.lock import locked
@@ -58,7 +58,7 @@ def score(model: Model, task: Task, cost: float) -> Scores:
     sizes = outcome.predicted.sum(axis=1) + outcome.gold.sum(axis=1)
     f1 = 100 * ratio(2 * hits, sizes).mean()
     questions = outcome.questions.mean()
-    resampled = bootstrap.resampled_scores(outcome.predicted, outcome.gold, cost * outcome.questions)
+    resampled = comparison.resampled_scores(outcome.predicted, outcome.gold, cost * outcome.questions)
     return Scores(Point(questions, f1), f1 - 100 * cost * questions, 100 * resampled[:, -1])
 
 

@@ -11,9 +11,9 @@ import htc_gym
 from htc_gym import corpus
 from htc_gym.corpus import Documents
 from htc_gym.encoders import terms
-from htc_gym.io import batches as batching
 from htc_gym.io.documents.corpus_files import read_corpus
 from htc_gym.io.options import ReadOptions
+from htc_gym.io.tables import table as batching
 from htc_gym.sparse import products
 from htc_gym.taxonomy import Taxonomy, path_nodes
 from htc_gym.utils import limits

@@ -27,13 +27,13 @@ def compare(data: str, out: Path, agents: str, encoders: str, seeds: int, **argu
     if not _names_in(agents):
         raise click.UsageError("--agents names no agent")
 
-    from htc_gym.evaluation import comparison, tables
+    from htc_gym.evaluation import comparison
     from htc_gym.runs.lock import locked
 
     inputs = settings_files(data, arguments["recipe"])
     with locked(out):
         results = comparison.compare(settings, _names_in(agents), _names_in(encoders), seeds, out, inputs)
-    click.echo(tables.as_text(results))
+    click.echo(comparison.as_text(results))
     if results["failures"]:
         log.warning("%d run(s) failed. results.json says why", len(results["failures"]))
     log.info("The report is %s", out / "report.html")
@@ -60,11 +60,11 @@ def search(data: str, out: Path, axes: tuple[str, ...], **arguments: Any) -> Non
     settings = gather_settings(data, **arguments)
     grid = flatten(settings.pop("grid", {})) | dict(map(parse_axis, axes))
 
-    from htc_gym.evaluation import search, trials
+    from htc_gym.evaluation import trials
     from htc_gym.runs.lock import locked
 
     with locked(out):
-        results = search.search(settings, grid, out, settings_files(data, arguments["recipe"]))
+        results = trials.search(settings, grid, out, settings_files(data, arguments["recipe"]))
     rows = {}
     spreads = {}
     for best in results["best"]:

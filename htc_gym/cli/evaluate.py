@@ -47,10 +47,9 @@ def report(
     from htc_gym.config.definitions import settings_for
     from htc_gym.config.settings import TrainConfig
     from htc_gym.corpus import Split
-    from htc_gym.evaluation.breakdown import break_down
     from htc_gym.evaluation.held_out import TrainingOverlap, split_to_score
-    from htc_gym.evaluation.pages import run_page
     from htc_gym.evaluation.promises import PromiseTally
+    from htc_gym.evaluation.reports import break_down, run_page
     from htc_gym.model.model import Model
     from htc_gym.model.scoring import RankingScorer
     from htc_gym.model.sources import input_files

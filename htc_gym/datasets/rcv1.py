@@ -13,7 +13,7 @@ from htc_gym.corpus import Corpus, Documents, Split
 from htc_gym.datasets.home import advice, data_home
 from htc_gym.datasets.publishers import Item, find, parse_xml, restrict_taxonomy, split_of, text_of, xml_files
 from htc_gym.io.documents.corpus_files import taxonomy_file
-from htc_gym.io.documents.line_formats import find_qrels, read_qrels, read_tokens
+from htc_gym.io.documents.plain_text import find_qrels, read_qrels, read_tokens
 from htc_gym.io.taxonomies import read_taxonomy
 from htc_gym.io.text import plain_name
 from htc_gym.taxonomy import Taxonomy

@@ -9,7 +9,7 @@ from pydantic import PositiveInt
 
 from htc_gym.corpus import Corpus
 from htc_gym.datasets.publishers import Item, find, restrict_taxonomy, train_and_test
-from htc_gym.io.documents.separators import known_parts
+from htc_gym.io.documents.label_cells import known_parts
 from htc_gym.io.tables.records import stream_records
 from htc_gym.io.taxonomies import read_taxonomy
 from htc_gym.taxonomy import Taxonomy, indicator, marked

@@ -1,26 +1,47 @@
 """Training agents by encoders by seeds on one split, and comparing each method with the best baseline."""
 
 import itertools
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from htc_gym.config.layering import anchor_paths, merge, read_settings
 from htc_gym.envs.task import Task
-from htc_gym.evaluation.bootstrap import gain_intervals, resampled_scores
-from htc_gym.evaluation.breakdown import break_down
-from htc_gym.evaluation.pages import comparison_page
-from htc_gym.evaluation.tables import as_latex, as_markdown, table_cells
+from htc_gym.evaluation.reports import break_down, comparison_page
 from htc_gym.evaluation.trials import Point, run_trials, summarise, write_results
 from htc_gym.io.output import write_output
+from htc_gym.metrics import ratio
 from htc_gym.model.model import Model
 from htc_gym.utils.errors import InputError
+from htc_gym.utils.progress import printable
 
 # The data and its split, which every method must share.
 _DATA_SETTINGS = ("data", "dataset", "data_options", "taxonomy", "split_seed")
+
+METRICS = ("micro_f1", "macro_f1", "samples_f1")
+_RESAMPLES = 1000
+_CELLS_AT_ONCE = 4_000_000
+
+_MARKDOWN_SPECIAL = re.compile(r"([\\`*_\[\]<>|&!~$])")
+_LATEX_ESCAPES = str.maketrans(
+    {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "\u00b1": r"$\pm$",
+        "<": "$<$",
+        ">": "$>$",
+        "|": "$|$",
+        "[": "{[}",
+        "]": "{]}",
+    }
+    | {mark: "\\" + mark for mark in "&%$#_{}"}
+)
 
 
 @dataclass
@@ -178,3 +199,112 @@ def _results(methods: list[_Method], failures: list[dict[str, Any]]) -> dict[str
     if reference is not None:
         reference_names = {"agent": reference.agent, "encoder": reference.encoder}
     return {"reference": reference_names, "methods": summaries, "failures": failures}
+
+
+# The paired bootstrap over test documents
+
+
+def resampled_scores(predicted: sparse.csr_array, gold: sparse.csr_array, costs: np.ndarray | float = 0) -> np.ndarray:
+    """Return the `(resamples, METRICS)` scores of bootstrap resamples of the documents.
+
+    The resamples depend only on the number of documents, so those of two methods are paired.
+
+    Args:
+        costs: What each document's questions cost. It comes off Samples-F1, which then is the return.
+    """
+    predicted = predicted.astype(np.float32)
+    gold = gold.astype(np.float32)
+    documents = gold.shape[0]
+    # F1 is the sum of the first over the sum of the second.
+    numerators = 2 * (predicted * gold)
+    denominators = predicted + gold
+    document_scores = ratio(numerators.sum(axis=1), denominators.sum(axis=1)) - costs
+
+    rng = np.random.default_rng(0)
+    uniform = np.full(documents, 1 / documents)
+    batch_count = min(1 + _RESAMPLES * documents // _CELLS_AT_ONCE, _RESAMPLES)
+    scores = []
+    for batch in np.array_split(np.arange(_RESAMPLES), batch_count):
+        times_drawn = rng.multinomial(documents, uniform, len(batch)).astype(np.float32)
+        label_numerators = times_drawn @ numerators
+        label_denominators = times_drawn @ denominators
+        micro_f1 = ratio(label_numerators.sum(axis=1), label_denominators.sum(axis=1))
+        macro_f1 = ratio(label_numerators, label_denominators).mean(axis=1)
+        samples_f1 = times_drawn @ document_scores / documents
+        scores.append(np.stack([micro_f1, macro_f1, samples_f1], axis=1))
+    return np.concatenate(scores)
+
+
+def gain_intervals(scores: np.ndarray, reference: np.ndarray) -> dict[str, list[float]]:
+    """Return the 95% interval of each metric's gain over a reference, given the `resampled_scores` of both."""
+    bounds = np.percentile(scores - reference, [2.5, 97.5], axis=0)
+    return dict(zip(METRICS, bounds.T.tolist(), strict=True))
+
+
+# Tables
+
+
+def table_cells(results: Mapping[str, Any]) -> list[list[str]]:
+    """Return the header, and then a row for each method with its test scores in percent."""
+    has_questions = any("return" in method["test"]["mean"] for method in results["methods"])
+    header = ["Agent", "Encoder", "Micro-F1", "Macro-F1", "Samples-F1"]
+    if has_questions:
+        header += ["Questions", "Return", "Return gain, 95%"]
+    else:
+        header += ["Samples-F1 gain, 95%"]
+    header += ["Time", "Size"]
+    return [header] + [_method_cells(method, has_questions) for method in results["methods"]]
+
+
+def _method_cells(method: Mapping[str, Any], has_questions: bool) -> list[str]:
+    mean = method["test"]["mean"]
+    deviation = method["test"]["sd"]
+    cells = [printable(method["agent"]), printable(method["encoder"])]
+    for metric in METRICS:
+        cell = f"{100 * mean[metric]:.1f}"
+        if deviation:
+            cell += f" \u00b1 {100 * deviation[metric]:.1f}"
+        cells.append(cell)
+    if has_questions:
+        cells.append(f"{mean.get('questions', 0):.2f}")
+        cells.append(f"{100 * mean.get('return', mean['samples_f1']):.1f}")
+    if "interval" in method:
+        low, high = method["interval"]["samples_f1"]
+        cells.append(f"{100 * low:+.1f} to {100 * high:+.1f}")
+    else:
+        cells.append("reference")
+    cells.append(f"{method['seconds']:.0f} s")
+    cells.append(f"{method['bytes'] / 1e6:.1f} MB")
+    return cells
+
+
+def as_text(results: Mapping[str, Any]) -> str:
+    """Format the results of `compare` for a terminal."""
+    rows = table_cells(results)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        padded = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
+        lines.append("  ".join(padded).rstrip())
+    return "\n".join(lines)
+
+
+def as_markdown(results: Mapping[str, Any]) -> str:
+    """Format the results of `compare` as a Markdown table."""
+    rows = []
+    for row in table_cells(results):
+        rows.append([_MARKDOWN_SPECIAL.sub(r"\\\1", cell) for cell in row])
+    rows.insert(1, ["---"] * len(rows[0]))
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def as_latex(results: Mapping[str, Any]) -> str:
+    """Format the results of `compare` as a LaTeX tabular."""
+    rows = table_cells(results)
+    lines = []
+    for row in rows:
+        escaped = [cell.translate(_LATEX_ESCAPES) for cell in row]
+        lines.append(" & ".join(escaped) + r" \\")
+    alignment = "ll" + "r" * (len(rows[0]) - 2)
+    begin = r"\begin{tabular}{" + alignment + "}"
+    return "\n".join([begin, r"\hline", lines[0], r"\hline", *lines[1:], r"\hline", r"\end{tabular}", ""])

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from htc_gym.corpus import Documents
-from htc_gym.io.detect.dialect import document_rows
+from htc_gym.io.detect.formats import document_rows
 from htc_gym.io.documents.stream import RowStream
 from htc_gym.io.export.returned_sheet import sheet_suffix, write_beside
 from htc_gym.io.export.source_cells import Layout, Source, has_own_rows, layout_of, record_layout, source_of

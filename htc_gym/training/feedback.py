@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from htc_gym.corpus import Documents
+from htc_gym.io.detect.columns import holds_answers
 from htc_gym.io.detect.separators import survey
-from htc_gym.io.detect.verdict_column import holds_answers
-from htc_gym.io.documents.answers import read_answers
+from htc_gym.io.documents.feedback import read_answers
 from htc_gym.io.documents.in_memory import rows_from
 from htc_gym.io.documents.rows import Rows
 from htc_gym.io.documents.stream import RowStream

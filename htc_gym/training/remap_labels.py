@@ -14,7 +14,7 @@ from scipy import sparse
 from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import SPLITS, Corpus, Documents, Split
 from htc_gym.evidence import EvidenceEncoder
-from htc_gym.io.label_map import read_label_map
+from htc_gym.io.documents.feedback import read_label_map
 from htc_gym.model.corrections import Corrections
 from htc_gym.taxonomy import PATH_SEPARATOR, Taxonomy, indicator, marked, path_to
 from htc_gym.utils.errors import InputError, suggest

@@ -3,8 +3,7 @@ import json
 import numpy as np
 from scipy import sparse, stats
 
-from htc_gym.evaluation.bootstrap import METRICS, gain_intervals, resampled_scores
-from htc_gym.evaluation.tables import as_latex, as_markdown
+from htc_gym.evaluation.comparison import METRICS, as_latex, as_markdown, gain_intervals, resampled_scores
 from htc_gym.metrics import score_predictions
 from tests.config.test_user_code import CODE
 from tests.helpers import refuse, succeed

@@ -8,7 +8,7 @@ from playwright.sync_api import sync_playwright
 
 from htc_gym import Taxonomy
 from htc_gym.datasets.loading import load_corpus
-from htc_gym.evaluation.breakdown import break_down
+from htc_gym.evaluation.reports import break_down
 from htc_gym.model.model import PredictionsWithGold
 from htc_gym.taxonomy import indicator
 from tests.helpers import SHOP, refuse, run, shop_rows, succeed, write_corpus

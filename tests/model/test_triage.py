@@ -100,7 +100,9 @@ def test_the_promise_holds_and_every_way_of_scoring_agrees_with_the_predictions(
 
 def test_evaluate_prints_all_its_tables_on_standard_output(run):
     plain = succeed("evaluate", run)
-    assert [table.split()[0] for table in plain.stdout.split("\n\n")] == ["Micro-F1", "P@1", "Promised"]
+    scores, ranking, overlap, promises = plain.stdout.split("\n\n")
+    assert [table.split()[0] for table in (scores, ranking, promises)] == ["Micro-F1", "P@1", "Promised"]
+    assert overlap.startswith("The run was trained on")
     assert "Promised" not in plain.stderr
     assert "promises" not in json.loads(succeed("evaluate", run, "--json").stdout)
     assert "labelled documents in all would be enough" in succeed("evaluate", run, "--precision", 0.99).stdout

@@ -15,7 +15,7 @@ from htc_gym.review.shared import unit_vectors
 from htc_gym.taxonomy import indicator
 from htc_gym.utils.errors import InputError
 from tests.helpers import SHOP, refuse, run, shop_rows, succeed, texts, write_corpus, write_jsonl
-from tests.io.test_labelling_sheet import fill_in
+from tests.io.export.test_labelling_sheet import fill_in
 
 RELEASED = Path(__file__).parents[1] / "runs" / "format-1-all"
 FAMILIAR = [row["text"] for row in shop_rows(60, 7)]

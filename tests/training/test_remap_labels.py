@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from htc_gym import HTCClassifier, InputError, Taxonomy, load
-from htc_gym.io.label_map import read_label_map
+from htc_gym.io.documents.feedback import read_label_map
 from htc_gym.model.corrections import Corrections
 from htc_gym.taxonomy import indicator
 from htc_gym.training.remap_labels import LabelChanges, remap_corrections

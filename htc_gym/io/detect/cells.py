@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
-from htc_gym.io.documents.label_cells import MARKS, as_bit, as_multi_hot, labels_in
-from htc_gym.io.documents.separators import Separators
+from htc_gym.io.documents.label_cells import MARKS, Separators, as_bit, as_multi_hot, labels_in
 from htc_gym.io.options import Request
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError

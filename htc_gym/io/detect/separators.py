@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from htc_gym.io.detect.readings import Reading, ask
-from htc_gym.io.documents.rows import FORMULA, Rows
-from htc_gym.io.documents.separators import (
+from htc_gym.io.documents.label_cells import (
     BETWEEN_LABELS,
     BETWEEN_STEPS,
     FLOAT,
@@ -27,7 +26,9 @@ from htc_gym.io.documents.separators import (
     other_signs,
     split_at,
 )
+from htc_gym.io.documents.rows import Rows
 from htc_gym.io.options import ReadOptions
+from htc_gym.io.tables.excel import FORMULA
 from htc_gym.io.text import line_error
 from htc_gym.taxonomy import Label, Taxonomy, split_path
 from htc_gym.utils.errors import InputError

@@ -7,17 +7,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from htc_gym.io.batches import batches
 from htc_gym.io.detect import names
 from htc_gym.io.detect.cells import are_marks, count_filled, known_share
 from htc_gym.io.detect.columns import Columns, column_readings, find_columns
 from htc_gym.io.detect.header import document_tables, find_header
 from htc_gym.io.detect.levels import is_grouping
+from htc_gym.io.detect.names import TrainedColumns
 from htc_gym.io.detect.readings import Reading, ask
-from htc_gym.io.detect.trained_columns import TrainedColumns
 from htc_gym.io.options import Request
 from htc_gym.io.tables.excel import Sheet, filled_width, read_sheets
-from htc_gym.io.tables.table import HEADER_WITHIN_ROWS, Row, Table, column_name, join_sheets
+from htc_gym.io.tables.table import HEADER_WITHIN_ROWS, Row, Table, batches, column_name, join_sheets
 from htc_gym.io.text import check_unpacked
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import list_first_few, log

@@ -12,7 +12,7 @@ import numpy as np
 from htc_gym.corpus import Corpus, Documents, Split
 from htc_gym.io.detect.separators import survey
 from htc_gym.io.documents.arff import check_same_features
-from htc_gym.io.documents.folders import is_hidden
+from htc_gym.io.documents.plain_text import is_hidden
 from htc_gym.io.documents.rows import Rows, labelled_batches
 from htc_gym.io.documents.stream import SUFFIXES, RowStream
 from htc_gym.io.options import ReadOptions

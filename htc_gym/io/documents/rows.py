@@ -1,6 +1,5 @@
 """`Rows`, which every document reader returns, and how their label cells become a matrix of gold labels."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -8,14 +7,12 @@ from itertools import chain, pairwise
 from pathlib import Path
 
 from htc_gym.corpus import Documents, Split
-from htc_gym.io.documents.separators import Separators
+from htc_gym.io.documents.label_cells import Separators
 from htc_gym.io.options import ReadOptions
 from htc_gym.io.text import line_error
 from htc_gym.taxonomy import Label, Taxonomy, UnknownLabel, indicator
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
-
-FORMULA = re.compile(r"=.*?(?:[A-Z]\$?\d|[A-Z]\()", re.DOTALL)
 
 
 @dataclass(frozen=True)

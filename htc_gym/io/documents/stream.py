@@ -4,18 +4,23 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from htc_gym.io.detect.dialect import document_rows
-from htc_gym.io.detect.formats import MARKUP, SAMPLE_CHARACTERS, detect_format, first_lines, is_annif
+from htc_gym.io.detect.formats import (
+    MARKUP,
+    SAMPLE_CHARACTERS,
+    detect_format,
+    document_rows,
+    first_lines,
+    is_annif,
+    json_tables,
+)
 from htc_gym.io.detect.header import document_tables
-from htc_gym.io.detect.json_shapes import json_tables
 from htc_gym.io.detect.sheets import workbook_tables
-from htc_gym.io.documents import line_formats, svmlight
+from htc_gym.io.documents import plain_text, svmlight
 from htc_gym.io.documents.arff import read_arff
-from htc_gym.io.documents.folders import read_folder
 from htc_gym.io.documents.rows import Rows
 from htc_gym.io.documents.table_rows import rows_of
-from htc_gym.io.export.formula_guard import unguard_table
 from htc_gym.io.options import Format, ReadOptions, Request
+from htc_gym.io.tables.delimited import unguard_table
 from htc_gym.io.tables.parquet import read_parquet
 from htc_gym.io.tables.table import Table
 from htc_gym.io.text import STDIN, Text, plain_name
@@ -167,7 +172,7 @@ class RowStream:
         size = self._size
         match self.kind:
             case "folder":
-                return read_folder(path, request, size, quiet)
+                return plain_text.read_folder(path, request, size, quiet)
             case "xlsx":
                 return workbook_tables(path, request, size, quiet)
             case "parquet":
@@ -175,13 +180,13 @@ class RowStream:
             case "json":
                 return json_tables(path, text, request, size, quiet)
             case "fasttext":
-                return line_formats.read_fasttext(path, text, size)
+                return plain_text.read_fasttext(path, text, size)
             case "libmultilabel":
-                return line_formats.read_libmultilabel(path, text, size)
+                return plain_text.read_libmultilabel(path, text, size)
             case "annif":
-                return line_formats.read_annif(path, text, size)
+                return plain_text.read_annif(path, text, size)
             case "lyrl2004":
-                return line_formats.read_lyrl2004(path, request.labelled, size)
+                return plain_text.read_lyrl2004(path, request.labelled, size)
             case "csv" if not self.is_blank:
                 delimiter, rows = document_rows(path, text, request)
                 return map(unguard_table, document_tables(path, rows, request, delimiter, size))
@@ -190,7 +195,7 @@ class RowStream:
                 f"{path}: it holds one text a line and no labels, so it serves only for `predict`, or with --taxonomy. "
                 "If it is a taxonomy, pass it as --taxonomy. If it is in another format, give --format"
             )
-        return line_formats.read_bare(path, text, size)
+        return plain_text.read_bare(path, text, size)
 
 
 def _start_of(chunks: Iterable[str]) -> str:

@@ -12,9 +12,9 @@ import numpy as np
 from scipy import sparse
 
 from htc_gym.corpus import Documents, RowNumber
-from htc_gym.io.batches import batches
 from htc_gym.io.documents.rows import Rows
 from htc_gym.io.options import Request
+from htc_gym.io.tables.table import batches
 from htc_gym.io.text import filled_lines, line_error
 from htc_gym.taxonomy import Label
 from htc_gym.utils import limits

@@ -8,12 +8,12 @@ from typing import Any
 
 from htc_gym.corpus import Documents, RowNumber
 from htc_gym.io.detect.columns import Columns, find_columns, with_new_columns
-from htc_gym.io.detect.footers import FooterFinder, is_summary
+from htc_gym.io.detect.header import FooterFinder, is_summary
 from htc_gym.io.detect.label_columns import LabelColumns, top_level_names
-from htc_gym.io.detect.trained_columns import TrainedColumns
+from htc_gym.io.detect.names import TrainedColumns
+from htc_gym.io.documents.annotation_tools import has_annotations, latest_annotations, reply_in, with_verdicts
 from htc_gym.io.documents.label_cells import as_mark, labels_in, level_path, multi_hot_labels, position_labels
 from htc_gym.io.documents.rows import Rows
-from htc_gym.io.documents.verdicts import has_annotations, latest_annotations, reply_in, with_verdicts
 from htc_gym.io.options import ReadOptions, Request
 from htc_gym.io.tables.excel import NO_SAVED_VALUES, is_unsaved_formula
 from htc_gym.io.tables.table import Row, Table

@@ -5,10 +5,10 @@ from functools import cache
 from pathlib import Path
 
 from htc_gym.io.documents.stream import RowStream
-from htc_gym.io.export.formula_guard import needs_guard
 from htc_gym.io.export.predictions import Prediction, free_titles, label_cells, option_cells
 from htc_gym.io.export.source_cells import Layout, Source, can_be_read_again, layout_of, source_of
 from htc_gym.io.export.table_writer import TABLE_SUFFIXES, Cells, check_fits, is_workbook, write_table
+from htc_gym.io.tables.delimited import needs_guard
 from htc_gym.io.tables.excel import filled_width
 from htc_gym.io.text import STDIN, plain_name
 from htc_gym.taxonomy import Taxonomy, marked

@@ -19,12 +19,11 @@ from openpyxl.utils import absolute_coordinate, coordinate_to_tuple, get_column_
 from openpyxl.worksheet.cell_range import CellRange, range_boundaries
 from openpyxl.xml.constants import ARC_CONTENT_TYPES, REL_NS, XLSX
 
-from htc_gym.io.documents.rows import FORMULA
 from htc_gym.io.export.predictions import free_titles
 from htc_gym.io.export.source_cells import Layout, Source
 from htc_gym.io.export.table_writer import Cells, check_row, escaped
 from htc_gym.io.output import open_output
-from htc_gym.io.tables.excel import SHEET_ROWS, reading_workbook
+from htc_gym.io.tables.excel import FORMULA, SHEET_ROWS, reading_workbook
 from htc_gym.io.tables.table import Row
 from htc_gym.io.text import read_bytes
 from htc_gym.utils import limits

@@ -8,13 +8,13 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any, NamedTuple
 
-from htc_gym.io.detect.dialect import document_rows
+from htc_gym.io.detect.formats import document_rows
 from htc_gym.io.documents.rows import Rows
 from htc_gym.io.documents.stream import RowStream
 from htc_gym.io.documents.table_rows import rows_of
-from htc_gym.io.export.formula_guard import is_guarded, unguard_cell
 from htc_gym.io.export.predictions import LIST_SEPARATOR
 from htc_gym.io.export.table_writer import Dialect
+from htc_gym.io.tables.delimited import is_guarded, unguard_cell
 from htc_gym.io.tables.excel import read_sheets
 from htc_gym.io.tables.table import HEADER_WITHIN_ROWS, Row, column_name
 from htc_gym.io.text import Text

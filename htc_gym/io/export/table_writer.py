@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from htc_gym.io.export.formula_guard import guard_cell
 from htc_gym.io.output import open_output
+from htc_gym.io.tables.delimited import guard_cell
 from htc_gym.io.tables.excel import SHEET_ROWS
 from htc_gym.utils import limits
 from htc_gym.utils.errors import InputError

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from htc_gym.io.batches import batches
-from htc_gym.io.tables.table import Table, check_width
+from htc_gym.io.tables.table import Table, batches, check_width
 from htc_gym.io.text import check_unpacked, plain_name, read_bytes
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError, is_out_of_memory

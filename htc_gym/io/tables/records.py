@@ -8,8 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from htc_gym.io.batches import batches
-from htc_gym.io.tables.table import Table, column_name
+from htc_gym.io.tables.table import Table, batches, column_name
 from htc_gym.io.text import line_error, stream_lines
 from htc_gym.utils import limits
 

@@ -1,4 +1,4 @@
-"""Rows of cells under a header: what every format with columns is read into."""
+"""Rows of cells under a header, which every format with columns is read into, and batches of rows."""
 
 import math
 import re
@@ -8,9 +8,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
-from htc_gym.io.batches import batches
 from htc_gym.io.text import line_error
 from htc_gym.utils import limits
 from htc_gym.utils.errors import InputError, suggest
@@ -27,6 +26,12 @@ LONGEST_NAME = 60
 _MOST_SHOWN = 12
 _MOST_KEYS = 30
 _DEEPEST_KEY = 4
+
+T = TypeVar("T")
+
+_CHARACTERS = 2**24
+# Columns are detected from the first batch, so it has this many rows however long they are.
+_FEWEST_IN_FIRST_BATCH = 200
 
 
 @dataclass
@@ -305,3 +310,32 @@ def _column_keys(names: list[str]) -> list[tuple[str, int]]:
 def check_width(path: Path, columns: int, line: int = 1) -> None:
     if columns > limits.COLUMNS:
         raise line_error(path, line, f"more than {limits.COLUMNS:,} columns, which is the limit")
+
+
+def batches(items: Iterable[T], size: int | None) -> Iterator[list[T]]:
+    """Yield lists of `size` items, or fewer long ones. With no `size`, or no items, there is just one list."""
+    if not size:
+        yield list(items)
+        return
+    batch: list[T] = []
+    characters = 0
+    for number, item in enumerate(items):
+        is_too_long = characters >= _CHARACTERS and number >= _FEWEST_IN_FIRST_BATCH
+        if len(batch) == size or is_too_long:
+            yield batch
+            batch = []
+            characters = 0
+        batch.append(item)
+        characters += _characters(item)
+    yield batch
+
+
+def _characters(value: Any) -> int:
+    """The length of all the text in a row, a record or a cell."""
+    if isinstance(value, str):
+        return len(value)
+    if isinstance(value, dict):
+        return sum(map(_characters, value.values()))
+    if isinstance(value, (list, tuple)):
+        return sum(map(_characters, value))
+    return 0

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 
-from htc_gym.io.documents.separators import narrowed
+from htc_gym.io.documents.label_cells import narrowed
 from htc_gym.io.taxonomies.draft import Draft, Steps, from_paths
 from htc_gym.io.taxonomies.layout import Grid, Layout, list_of
 from htc_gym.io.text import line_error

@@ -7,7 +7,7 @@ import pytest
 from htc_gym import InputError, Taxonomy
 from htc_gym.io.documents import stream as documents
 from htc_gym.io.documents.corpus_files import read_corpus
-from htc_gym.io.tables.number_formats import displayed_number
+from htc_gym.io.tables.excel import displayed_number
 from tests.io.reading import EXPECTED, ROWS, book, labelled, labels_by_text, table, to_predict
 from tests.io.samples import save
 from tests.io.test_damage import rezipped

@@ -10,9 +10,9 @@ from openpyxl.utils.escape import unescape
 from htc_gym.corpus import Documents
 from htc_gym.io.documents.stream import read_rows
 from htc_gym.io.export import table_writer
-from htc_gym.io.export.formula_guard import guard_cell, unguard_cell
 from htc_gym.io.export.predictions import plain_predictions, write_predictions
 from htc_gym.io.export.table_writer import Dialect, write_table
+from htc_gym.io.tables.delimited import guard_cell, unguard_cell
 from htc_gym.utils.errors import InputError
 from tests.helpers import refuse, succeed
 from tests.io.export.test_returned_sheet import TAXONOMY, cells_of, returned, saved

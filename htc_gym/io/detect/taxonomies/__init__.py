@@ -4,7 +4,7 @@ import re
 from functools import partial
 from pathlib import Path
 
-from htc_gym.io.detect.dialect import delimited_rows
+from htc_gym.io.detect.formats import delimited_rows
 from htc_gym.io.detect.names import flagged_names
 from htc_gym.io.detect.taxonomies import headers
 from htc_gym.io.detect.taxonomies.choice import link_files, read_grid, report_unused_columns

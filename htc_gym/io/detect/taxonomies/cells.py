@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from htc_gym.io.detect.taxonomies import headers
 from htc_gym.io.detect.taxonomies.codes import CODE, are_codes
-from htc_gym.io.documents.separators import BETWEEN_STEPS, IN_STEPS, narrowed
+from htc_gym.io.documents.label_cells import BETWEEN_STEPS, IN_STEPS, narrowed
 from htc_gym.io.taxonomies.layout import Grid
 from htc_gym.io.taxonomies.options import TaxonomyOptions
 from htc_gym.io.taxonomies.paths import split_at
