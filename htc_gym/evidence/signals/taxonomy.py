@@ -34,9 +34,9 @@ _GUESSES_A_TEXT = 3
 _TERMS_A_LABEL = 300
 # How firmly the weights stay near those above, as the inverse variance of a relative change.
 _STIFFNESS = 16.0
-# About this many pairs of a text and a label are scored at once, and this many are tuned on.
-_CELLS = 4_000_000
-_TUNING_CELLS = 1_000_000
+# About this many pairs of a text and a label are scored at once, or tuned on, unless that leaves too few texts.
+_CELLS = 1_000_000
+_FEWEST_AT_ONCE = 32
 _FEWEST_TUNED_ON = 100
 _LEAST_PROBABILITY = 1e-6
 # For each candidate it keeps this many labels' probabilities, since other signals nominate candidates too.
@@ -169,7 +169,7 @@ class TaxonomyMatch(Signal):
         return of_matches | _OF_THE_TREE
 
     def _parts(self, points: Points) -> list[np.ndarray]:
-        return chunks(np.arange(points.vectors.shape[0]), max(1, _CELLS // self._matcher.width))
+        return chunks(np.arange(points.vectors.shape[0]), max(_FEWEST_AT_ONCE, _CELLS // self._matcher.width))
 
     def _measures(self, points: Points) -> dict[str, Tensor]:
         """Return an `(N, L)` measure for each weight."""
@@ -227,7 +227,7 @@ class TaxonomyMatch(Signal):
         """Fit the weights with these keys to the first few labelled documents."""
         taxonomy = self.train.taxonomy
         weights = self._state["weights"]
-        rows = np.arange(min(gold.shape[0], max(_FEWEST_TUNED_ON, _TUNING_CELLS // len(taxonomy))))
+        rows = np.arange(min(gold.shape[0], max(_FEWEST_TUNED_ON, _CELLS // len(taxonomy))))
         targets = torch.as_tensor(row_shares(taxonomy.deepest(gold[rows] >= 0.5)).toarray())
         measures = self._measures(points.take(rows))
         fixed = _weighted_sum(measures, {key: weight for key, weight in weights.items() if key not in keys})
