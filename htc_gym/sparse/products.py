@@ -1,8 +1,10 @@
 """The sparse products that take most of the evidence's time.
 
 `dense_product`, `top_products` and `pair_products` each have two forms, which give the same results. The compiled form
-in `kernels.py` is two to six times as fast on a large batch. But loading it takes half a second, which a small
+in `kernels.py` is two to seven times as fast on a large batch. But loading it takes half a second, which a small
 prediction would never earn back, so that uses NumPy. `scripts/benchmark_sparse.py` times the forms side by side.
+
+sparse_dot_topn does the job of `top_products`, but takes three times as long on long postings, and on one text.
 """
 
 from typing import NamedTuple
@@ -15,30 +17,13 @@ from torch import Tensor
 from htc_gym.sparse.rows import (
     Csr,
     CsrParts,
-    kept,
     kept_parts,
-    largest,
     largest_mask,
     ranges,
     row_lengths,
-    row_numbers,
     take_rows,
 )
 from htc_gym.utils.arrays import csr_of, on_device, weighed_chunks
-
-__all__ = [
-    "Products",
-    "SparseRows",
-    "Top",
-    "dense_product",
-    "group_products",
-    "kept",
-    "largest",
-    "pair_products",
-    "row_numbers",
-    "top_columns",
-    "top_products",
-]
 
 # A product is compiled only if it has at least this many rows and this many multiplications.
 _FEWEST_COMPILED_ROWS = 32
@@ -46,7 +31,7 @@ _FEWEST_COMPILED_MULTIPLICATIONS = 500_000
 # The NumPy forms hold at most this many products, or cells of a dense scratch array, unless one row has more.
 _PRODUCTS_AT_ONCE = 2**21
 _CELLS_AT_ONCE = 2**18
-# Terms that this share of a set's vectors have make most of its products, and are multiplied as a dense table.
+# A term is common if this share of the fixed vectors have it. Such terms make most of the products.
 _COMMON_SHARE = 0.15
 _MOST_COMMON = 768
 
@@ -71,7 +56,11 @@ class SparseRows:
 
 
 class Products:
-    """The dot products of new vectors with a few thousand fixed ones, as a dense `(new, fixed)` matrix."""
+    """The dot products of new vectors with a few thousand fixed ones, as a dense `(new, fixed)` matrix.
+
+    It multiplies the common terms on the device. Even on a CPU, that makes a batch of texts a fifth quicker than the
+    compiled `dense_product` alone, and twice as quick as the NumPy form.
+    """
 
     def __init__(self, fixed: sparse.csr_array, device: torch.device) -> None:
         self._device = device
@@ -93,7 +82,7 @@ class Products:
 
 def dense_product(left: Csr, right: sparse.csr_array) -> np.ndarray:
     """Return `(left @ right).toarray()` in float32, without building the sparse product first."""
-    if _is_large(left.indptr, right, left.indices):
+    if _is_large(left, right, left.indices):
         from htc_gym.sparse import kernels
 
         return kernels.dense_product(kernels.typed_parts(left), kernels.typed_parts(right), right.shape[1])
@@ -110,7 +99,7 @@ def top_products(left: sparse.csr_array, right: sparse.csr_array, terms: int, co
     """
     queries = kept_parts(left, largest_mask(left, terms))
     width = right.shape[1]
-    if _is_large(queries.indptr, right, queries.indices):
+    if _is_large(queries, right, queries.indices):
         from htc_gym.sparse import kernels
 
         return Top(*kernels.top_products(kernels.typed_parts(queries), kernels.typed_parts(right), width, count))
@@ -119,7 +108,7 @@ def top_products(left: sparse.csr_array, right: sparse.csr_array, terms: int, co
     for part in _parts(queries.indptr, right, queries.indices, most_rows=1 + _CELLS_AT_ONCE // max(width, 1)):
         product = _small_product(_slice_rows(queries, part), right)
         # Most columns are 0 throughout, and are quicker to drop than to rank.
-        positive = (product > 0).any(0).nonzero()[0]
+        positive = np.flatnonzero((product > 0).any(0))
         if len(positive):
             top = top_columns(product.take(positive, 1), min(count, len(positive)))
             values[part, : len(positive)] = top.values
@@ -165,7 +154,7 @@ def group_products(left: Csr, right: sparse.csr_array, chosen: np.ndarray, group
 def _ragged_pair_products(left: Csr, right: sparse.csr_array, others: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     """Return the dot products of each row i of `left` with the rows `others[bounds[i] : bounds[i + 1]]` of `right`."""
     width = right.shape[1]
-    if _is_large(bounds, right, others):
+    if _is_large(left, right, others):
         from htc_gym.sparse import kernels
 
         others = np.array(others, np.int64)
@@ -212,15 +201,19 @@ def _slice_rows(matrix: Csr, rows: slice) -> CsrParts:
     return CsrParts(matrix.data[entries], matrix.indices[entries], indptr - indptr[0])
 
 
-def _is_large(bounds: np.ndarray, right: sparse.csr_array, read: np.ndarray) -> bool:
-    """Return whether to compile a product whose row i reads the rows `read[bounds[i] : bounds[i + 1]]` of `right`."""
-    if len(bounds) - 1 < _FEWEST_COMPILED_ROWS:
+def _is_large(left: Csr, right: sparse.csr_array, read: np.ndarray) -> bool:
+    """Return whether to compile a product that multiplies the entries in the rows `read` of `right`."""
+    if len(left.indptr) - 1 < _FEWEST_COMPILED_ROWS:
         return False
-    return _lengths_of(right, read).sum() >= _FEWEST_COMPILED_MULTIPLICATIONS
+    # Handling an entry of `left` costs about as much as a multiplication.
+    return len(left.data) + _lengths_of(right, read).sum() >= _FEWEST_COMPILED_MULTIPLICATIONS
 
 
 def _parts(bounds: np.ndarray, right: sparse.csr_array, read: np.ndarray, most_rows: int) -> list[slice]:
-    """Split the rows of such a product into parts that fit in memory. A long text has millions of multiplications."""
+    """Split a product's rows into parts that fit in memory, since a long text has millions of multiplications.
+
+    Row i reads the rows `read[bounds[i] : bounds[i + 1]]` of `right`.
+    """
     if len(bounds) == 2:
         return [slice(0, 1)]
     totals = np.concatenate([[0], _lengths_of(right, read).cumsum()])

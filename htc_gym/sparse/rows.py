@@ -1,6 +1,6 @@
 """Selecting rows and entries of CSR matrices. This module needs neither torch nor numba."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -17,7 +17,7 @@ class CsrParts(NamedTuple):
     indptr: np.ndarray
 
 
-Csr = sparse.csr_array | CsrParts
+Csr: TypeAlias = sparse.csr_array | CsrParts
 
 
 def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -41,8 +41,10 @@ def row_numbers(matrix: Csr) -> np.ndarray:
 def fixed_length_rows(values: np.ndarray, columns: np.ndarray, width: int) -> sparse.csr_array:
     """Return the `(N, width)` matrix that has these `(N, K)` values in these `(N, K)` columns."""
     count, length = columns.shape
-    indptr = np.arange(count + 1) * length
-    return sparse.csr_array((values.ravel(), columns.ravel(), indptr), (count, width))
+    # In int32, or SciPy would also copy the indices of any matrix that this is multiplied with to int64.
+    dtype = np.int32 if columns.size < 2**31 else np.int64
+    indptr = np.arange(count + 1, dtype=dtype) * length
+    return sparse.csr_array((values.ravel(), columns.astype(dtype).ravel(), indptr), (count, width))
 
 
 def with_values(matrix: sparse.csr_array, values: np.ndarray) -> sparse.csr_array:

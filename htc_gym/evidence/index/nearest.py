@@ -8,7 +8,7 @@ from scipy import sparse
 from torch import Tensor
 
 from htc_gym.sparse.products import pair_products, top_columns, top_products
-from htc_gym.sparse.rows import largest
+from htc_gym.sparse.rows import fixed_length_rows, largest
 from htc_gym.utils.arrays import as_numpy
 
 NEIGHBOURS = 30
@@ -56,11 +56,7 @@ class Nearest(NamedTuple):
 
     def mixture(self, training_size: int, power: int = 2) -> sparse.csr_array:
         """Return `weights` as `(documents, training documents)`, by which to average anything that those have."""
-        count, neighbours = self.rows.shape
-        # In int32, or SciPy would copy the indices of the training set to int64 in every product with this.
-        indptr = np.arange(count + 1, dtype=np.int32) * neighbours
-        indices = self.rows.astype(np.int32).ravel()
-        return sparse.csr_array((self.weights(power).ravel(), indices, indptr), (count, training_size))
+        return fixed_length_rows(self.weights(power), self.rows, training_size)
 
 
 def nearest_in(cosines: Tensor, own: np.ndarray | None = None) -> Nearest:

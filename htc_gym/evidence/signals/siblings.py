@@ -95,7 +95,7 @@ class SiblingModels(Signal):
         left = self._documents_by_family(change.old_gold)
         parts = []
         done = 0  # The members before this one are in `parts`.
-        for family in np.flatnonzero(row_lengths(joined + left)):
+        for family in np.flatnonzero(row_lengths(joined + left)).tolist():
             start, stop = self._families.indptr[family : family + 2]
             parts.append(weights[done:start])
             rows = _row(trained_on, family)
@@ -259,10 +259,7 @@ def _row(matrix: sparse.csr_array, row: int) -> np.ndarray:
 
 def _transposed(table: np.ndarray, columns: np.ndarray, width: int) -> sparse.csr_array:
     """Return the transpose of `table` as a sparse matrix, in which its rows become `columns`."""
-    count = table.shape[1]
-    indices = np.tile(columns.astype(np.int32), count)
-    indptr = np.arange(count + 1, dtype=np.int32) * len(table)
-    return sparse.csr_array((table.T.ravel(), indices, indptr), (count, width))
+    return fixed_length_rows(table.T, np.tile(columns, (table.shape[1], 1)), width)
 
 
 def _with_ones(matrix: sparse.csr_array) -> sparse.csr_array:
