@@ -22,7 +22,7 @@ import numpy as np
 from measuring import measure, print_cells, print_head, with_cache
 from scipy import sparse
 
-from htc_gym.config.definitions import settings_for
+from htc_gym.config.layering import settings_for
 from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import SPLITS, Corpus
 from htc_gym.datasets.loading import load_corpus

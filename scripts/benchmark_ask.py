@@ -15,13 +15,12 @@ from typing import NamedTuple
 import numpy as np
 from measuring import print_cells, print_head
 
-from htc_gym.config.definitions import settings_for
-from htc_gym.config.layering import merge
+from htc_gym.config.layering import merge, settings_for
 from htc_gym.envs.task import Task
 from htc_gym.evaluation import comparison
 from htc_gym.metrics import ratio
 from htc_gym.model.model import Model
-from htc_gym.runs.lock import locked
+from htc_gym.runs.guard import locked
 from htc_gym.training.train import train_or_resume
 
 LEARNED = {"self-critical": "Self-critical", "maskable-ppo": "MaskablePPO"}

@@ -13,7 +13,7 @@ import numpy as np
 from measuring import print_cells, print_head
 from scipy import sparse
 
-from htc_gym.config.definitions import settings_for
+from htc_gym.config.layering import settings_for
 from htc_gym.config.settings import EnvConfig
 from htc_gym.corpus import SPLITS, Split
 from htc_gym.datasets.loading import load_corpus

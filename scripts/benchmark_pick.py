@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from measuring import print_cells, print_head
 
-from htc_gym.config.definitions import settings_for
+from htc_gym.config.layering import settings_for
 from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import Corpus
 from htc_gym.datasets.loading import load_corpus

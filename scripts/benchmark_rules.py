@@ -27,7 +27,7 @@ from threadpoolctl import threadpool_limits
 import htc_gym
 from htc_gym.agents.policies.placement import PlacementPolicy
 from htc_gym.agents.rollouts.episodes import ShortlistEpisodes
-from htc_gym.config.definitions import settings_for
+from htc_gym.config.layering import settings_for
 from htc_gym.corpus import SPLITS, Corpus
 from htc_gym.datasets.loading import load_corpus
 from htc_gym.envs.env import HTCEnv
@@ -95,7 +95,7 @@ def time_envs(data: str, corpus: Corpus, steps: int, turns: int) -> None:
     compare("One episode", f"{10 * steps:,} steps of one env", single, batch_of_one, turns)
 
     compiled = record(HTCVectorEnv(VECTOR_SIZE, task=task), steps)
-    with patch("htc_gym.envs.ask_batch.FEWEST_COMPILED", VECTOR_SIZE + 1):
+    with patch("htc_gym.envs.batch.FEWEST_COMPILED", VECTOR_SIZE + 1):
         plain = record(HTCVectorEnv(VECTOR_SIZE, task=task), steps)
     compare("Compiled batch", f"{steps:,} steps of {VECTOR_SIZE:,} envs", compiled, plain, turns)
 

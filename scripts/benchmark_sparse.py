@@ -23,7 +23,7 @@ import torch
 from measuring import print_cells, print_head
 from scipy import sparse
 
-from htc_gym.config.definitions import settings_for
+from htc_gym.config.layering import settings_for
 from htc_gym.datasets.loading import load_corpus
 from htc_gym.encoders.terms import TERMS
 from htc_gym.encoders.vectoriser import fit_joined, transform_joined

@@ -32,7 +32,7 @@ from htc_gym.agents.learning.optimizers import Optimizer
 from htc_gym.agents.policies.base import View
 from htc_gym.agents.registry import agent_class
 from htc_gym.agents.rollouts.play import mask_logits
-from htc_gym.config.definitions import settings_for
+from htc_gym.config.layering import settings_for
 from htc_gym.corpus import Corpus
 from htc_gym.datasets.loading import load_corpus
 from htc_gym.envs.env import HTCEnv

@@ -17,8 +17,7 @@ import numpy as np
 from measuring import print_cells, print_head
 from scipy import sparse
 
-from htc_gym.config.definitions import settings_for
-from htc_gym.config.layering import parse_assignment
+from htc_gym.config.layering import parse_assignment, settings_for
 from htc_gym.envs.task import Task
 from htc_gym.metrics import score_predictions
 from htc_gym.taxonomy import marked

@@ -71,7 +71,7 @@ class SelfCriticalAgent(PolicyAgent):
         log.info("There are too few labelled documents to train the policy on, so it places the likeliest labels")
         self.policy.prepare(task)
         threshold = _THRESHOLD_ON_WHOLE_PATHS if _has_whole_paths(task) else _THRESHOLD
-        self.policy.set_cut(threshold)
+        self.policy.set_threshold(threshold)
         return []
 
     def _can_learn_from(self, task: Task) -> bool:

@@ -6,8 +6,7 @@ from typing import Literal
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from htc_gym.agents.learning.losses import flat_loss, hmcn_loss
-from htc_gym.agents.policies.flat import Flat
-from htc_gym.agents.policies.hmcn import Hmcn
+from htc_gym.agents.policies.flat import Flat, Hmcn
 from htc_gym.agents.policy_agent import PolicyAgent, TrainingPlan
 from htc_gym.utils.validation import Settings
 

@@ -13,8 +13,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from htc_gym.belief.belief import Belief
-from htc_gym.belief.focus import Focus, unlisted_rates
-from htc_gym.belief.logic import imply
+from htc_gym.belief.focus import Focus, imply, unlisted_rates
 from htc_gym.corpus import matrix_digest
 from htc_gym.encoders.cache import cached
 from htc_gym.evidence import label_facts

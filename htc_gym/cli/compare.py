@@ -28,7 +28,7 @@ def compare(data: str, out: Path, agents: str, encoders: str, seeds: int, **argu
         raise click.UsageError("--agents names no agent")
 
     from htc_gym.evaluation import comparison
-    from htc_gym.runs.lock import locked
+    from htc_gym.runs.guard import locked
 
     inputs = settings_files(data, arguments["recipe"])
     with locked(out):
@@ -61,7 +61,7 @@ def search(data: str, out: Path, axes: tuple[str, ...], **arguments: Any) -> Non
     grid = flatten(settings.pop("grid", {})) | dict(map(parse_axis, axes))
 
     from htc_gym.evaluation import trials
-    from htc_gym.runs.lock import locked
+    from htc_gym.runs.guard import locked
 
     with locked(out):
         results = trials.search(settings, grid, out, settings_files(data, arguments["recipe"]))

@@ -44,7 +44,7 @@ def report(
     if not (is_page or (is_json and not out.exists()) or is_stream(out)):
         raise InputError(f"{out}: --out must end in .html, or be a new .json file")
 
-    from htc_gym.config.definitions import settings_for
+    from htc_gym.config.layering import settings_for
     from htc_gym.config.settings import TrainConfig
     from htc_gym.corpus import Split
     from htc_gym.evaluation.held_out import TrainingOverlap, split_to_score

@@ -148,8 +148,7 @@ def gather_settings(
     data: str | None, recipe: Path | None, assignments: tuple[str, ...], **flags: Any
 ) -> dict[str, Any]:
     """Merge the settings of DATA, the `--config` file, `--set` and the flags. Later ones override earlier ones."""
-    from htc_gym.config.definitions import settings_for
-    from htc_gym.config.layering import anchor_paths, merge, parse_assignment, read_settings
+    from htc_gym.config.layering import anchor_paths, merge, parse_assignment, read_settings, settings_for
 
     of_data = {} if data is None else settings_for(data)
     of_recipe = {} if recipe is None else read_settings(recipe)

@@ -50,7 +50,7 @@ def train(
     With a taxonomy, DATA may be partly labelled, unlabelled or absent.
     """
     from htc_gym.runs import folder
-    from htc_gym.runs.lock import locked
+    from htc_gym.runs.guard import locked
 
     if refit_dev and arguments["refit"]:
         raise click.UsageError("give either --refit, which learns from the test split too, or --refit-dev")
@@ -160,7 +160,7 @@ def update(
     RUN stays as it is. With --taxonomy, the new run follows that, and NEW uses its labels.
     """
     from htc_gym.runs.folder import require_unused
-    from htc_gym.runs.lock import locked
+    from htc_gym.runs.guard import locked
 
     if new is None and not (taxonomy or mapping or retrain):
         raise click.UsageError("give NEW, --taxonomy FILE, or both")
@@ -243,7 +243,7 @@ def strip(run: Path, out: Path, device: str | None, trust_code: bool, model_fold
     It is trained again on RUN's documents, with keep_documents=false. RUN stays as it is: keep it for updates.
     """
     from htc_gym.runs.folder import require_unused
-    from htc_gym.runs.lock import locked
+    from htc_gym.runs.guard import locked
 
     with locked(out):
         require_unused(out)

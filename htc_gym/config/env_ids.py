@@ -28,8 +28,7 @@ def register(env_id: str, data: str | os.PathLike[str] | None = None, **settings
         >>> gym.make("HTC-Recall-v0").spec.kwargs["reward"]
         'f2'
     """
-    from htc_gym.config.definitions import env_arguments
-    from htc_gym.config.layering import anchor_paths, merge
+    from htc_gym.config.layering import anchor_paths, env_arguments, merge
 
     of_data = {} if data is None else env_arguments(data)
     _register(env_id, merge(of_data, anchor_paths(settings, Path())))

@@ -1,13 +1,24 @@
-"""Settings from TOML files and `KEY=VALUE` strings, and how one source overrides another."""
+"""Where settings come from, and how one source overrides another.
 
+The sources are TOML files, `KEY=VALUE` strings, and what a user names as data: an env id, a definition or a path.
+"""
+
+import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
+
+from htc_gym.config.env_ids import ENTRY_POINT
 from htc_gym.io.taxonomies import listed_files
 from htc_gym.io.text import read_text
-from htc_gym.utils.errors import InputError
+from htc_gym.utils.errors import InputError, unknown
+
+# Arguments of one env that are no part of the task.
+_PER_ENV = ("split", "on_illegal", "render_mode")
 
 
 def read_settings(path: Path) -> dict[str, Any]:
@@ -126,3 +137,31 @@ def _as_table(key: str, value: Any) -> Any:
     if callable(value):
         return {"function": value}
     return {"name": value}
+
+
+def settings_for(source: str | os.PathLike[str]) -> dict[str, Any]:
+    """The settings that `source` stands for, with no defaults filled in."""
+    return {key: value for key, value in env_arguments(source).items() if key != "max_episode_steps"}
+
+
+def env_arguments(source: str | os.PathLike[str]) -> dict[str, Any]:
+    """The same settings, and `max_episode_steps` if `source` has that limit."""
+    name = os.fspath(source).removeprefix("htc_gym:")
+    specs = {env_id: spec for env_id, spec in gym.registry.items() if spec.entry_point == ENTRY_POINT}
+    if name in specs:
+        spec = specs[name]
+        arguments = {key: value for key, value in spec.kwargs.items() if key not in _PER_ENV}
+        if spec.max_episode_steps:
+            arguments["max_episode_steps"] = spec.max_episode_steps
+        return arguments
+    if re.fullmatch(r"[\w-]+-v\d+", name) and not Path(name).exists():
+        raise unknown("env id or folder", name, specs)
+    if not name.lower().endswith(".toml"):
+        return anchor_paths({"data": name}, Path())
+    settings = read_settings(Path(name))
+    if "base" not in settings:
+        return settings
+    base = str(settings.pop("base"))
+    if base not in specs:
+        raise InputError(f"{name}: {unknown('base env id', base, specs)}")
+    return merge(env_arguments(base), settings)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from scipy import sparse
 
-from htc_gym.config.definitions import env_arguments
+from htc_gym.config.layering import env_arguments
 from htc_gym.config.settings import EnvConfig
 from htc_gym.corpus import Corpus, Split
 from htc_gym.datasets.loading import load_corpus

@@ -1,4 +1,4 @@
-"""Gymnasium vector environments that step all their rows in a few array operations."""
+"""Vector environments that step all their rows in a few array operations, on NumPy or on a torch device."""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -12,11 +12,11 @@ from gymnasium.vector.utils import batch_space
 
 from htc_gym.config.settings import EnvConfig
 from htc_gym.envs import spaces
-from htc_gym.envs.ask_batch import episode_batch
 from htc_gym.envs.asking import draw_keys
+from htc_gym.envs.batch import episode_batch
 from htc_gym.envs.resets import Shuffle, Snapshot, requested_rows
 from htc_gym.envs.rules import raises_on_illegal, step_limit
-from htc_gym.envs.task import Task
+from htc_gym.envs.task import Source, Task, task_settings
 from htc_gym.utils.arrays import NUMPY, Array, Backend
 from htc_gym.utils.errors import InputError, unknown
 
@@ -253,3 +253,45 @@ def _autoreset_mode(mode: AutoresetMode | str) -> AutoresetMode:
         return AutoresetMode(mode)
     except ValueError:
         raise unknown("autoreset_mode", str(mode), [known.value for known in AutoresetMode]) from None
+
+
+class TorchEnv(HTCVectorEnv):
+    """The vector env with its state, masks, rewards and observations as tensors that stay on `device`.
+
+    Finished rows stay put unless `autoreset_mode` says otherwise. Info has no `document_id`, which no tensor can
+    hold, and `final_obs` is one batch of observations.
+
+    Args:
+        data: An env id, an env definition, a corpus folder or a file.
+        num_envs: The number of rows.
+        **arguments: Those of the vector env, such as `device`, `split` or `encoder`.
+
+    Attributes:
+        device: The torch device that holds its tensors.
+        episodes: The batch of episodes behind it, with their documents, rules and reward.
+
+    Raises:
+        InputError: If the data or a setting cannot be used.
+
+    Example:
+        >>> from htc_gym.envs import TorchEnv
+        >>> env = TorchEnv("HTC-Synthetic-v0", num_envs=4, device="cpu")
+        >>> observations, info = env.reset(seed=0)
+        >>> first_legal = env.action_masks().int().argmax(1)
+        >>> observations, rewards, terminated, truncated, info = env.step(first_legal)
+        >>> rewards.shape
+        torch.Size([4])
+    """
+
+    def __init__(self, data: Source, /, num_envs: int = 1, **arguments: Any) -> None:
+        arguments = {"autoreset_mode": AutoresetMode.DISABLED} | arguments
+        super().__init__(num_envs, **task_settings(data, arguments))
+        self.device = self._backend.device
+
+    def _choose_backend(self, config: EnvConfig) -> Backend:
+        from htc_gym.utils.devices import resolve_device  # It loads torch, which the other envs need not.
+
+        return Backend(resolve_device(config.device))
+
+    def _final_observations(self, ended: Array) -> Any:
+        return self.episodes.observe()

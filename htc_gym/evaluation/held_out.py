@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from htc_gym.config.definitions import settings_for
+from htc_gym.config.layering import settings_for
 from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import Corpus, Documents, Split
 from htc_gym.datasets.loading import CorpusConfig, is_unsplit, load_split

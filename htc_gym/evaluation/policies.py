@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from htc_gym.agents.rollouts.scoring import score_episodes
-from htc_gym.envs.ask_batch import episode_batch
+from htc_gym.agents.rollouts.play import score_episodes
 from htc_gym.envs.asking import document_keys
+from htc_gym.envs.batch import episode_batch
 from htc_gym.envs.rules import step_limit
 from htc_gym.envs.task import Source, Task, task_settings
 from htc_gym.utils.arrays import NUMPY, Array

@@ -19,8 +19,7 @@ from htc_gym.metrics import selection_score
 from htc_gym.model.model import Model
 from htc_gym.model.sources import code_digests, input_files
 from htc_gym.runs import folder
-from htc_gym.runs.guard import is_study_results, require_not_input
-from htc_gym.runs.lock import locked
+from htc_gym.runs.guard import is_study_results, locked, require_not_input
 from htc_gym.training.train import resolve_config, train_or_resume
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log

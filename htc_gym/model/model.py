@@ -38,7 +38,7 @@ from htc_gym.model.thresholds import NO_DEV_RECORD, DevPredictions, DevRecord, P
 from htc_gym.model.triage import Triage, TriageContext
 from htc_gym.runs.documents import KeptDocuments
 from htc_gym.runs.folder import SavedRun, read_run, require_unused, write_run
-from htc_gym.runs.lock import locked
+from htc_gym.runs.guard import locked
 from htc_gym.runs.results import DataInfo, Results
 from htc_gym.runs.store import State
 from htc_gym.taxonomy import Taxonomy, indicator

@@ -17,9 +17,6 @@ from htc_gym.io.output import PRIVATE_FOLDER, is_draft, write_atomically
 from htc_gym.runs import migrate
 from htc_gym.runs.documents import KeptDocuments
 from htc_gym.runs.migrate import FORMAT_VERSION
-from htc_gym.runs.migrate_agents import migrate_agents
-from htc_gym.runs.migrate_encoders import migrate_encoders
-from htc_gym.runs.migrate_evidence import migrate_evidence
 from htc_gym.runs.results import DataInfo, Results
 from htc_gym.runs.store import State, load_state, save_state
 from htc_gym.runs.taxonomy_file import dump_taxonomy, load_taxonomy
@@ -228,8 +225,8 @@ def read_run(folder: Path) -> SavedRun:
         _require_intact(folder, _DOCUMENT_FILES, checksums)
         documents = KeptDocuments(migrate.migrate_documents(load_state(folder, "documents"), version), taxonomy)
 
-    encoder = migrate_encoders(migrate_evidence(load_state(folder, "encoder"), config, version), config, version)
-    agent = migrate_agents(migrate.migrate_model(load_state(folder, "agent"), version), config, version)
+    encoder = migrate.migrate_encoder(load_state(folder, "encoder"), config.encoder, version)
+    agent = migrate.migrate_model(load_state(folder, "agent"), version)
     damaged = f"{folder / 'run.json'} is damaged"
     data_info = validate(DataInfo, entries["results"], damaged)
     results = validate(Results, entries["results"], damaged)

@@ -27,7 +27,7 @@ from htc_gym.model.sources import input_files, load_as_trained, require_same_sou
 from htc_gym.runs import folder
 from htc_gym.runs.documents import KeptDocuments
 from htc_gym.runs.guard import require_not_input
-from htc_gym.runs.migrate_encoders import as_begun
+from htc_gym.runs.migrate import as_begun
 from htc_gym.runs.results import DataInfo, Results, StageResult
 from htc_gym.runs.resuming import begin, recorded_sources, require_same_data, resumed_settings
 from htc_gym.runs.tracking import Tracker, eval_tags

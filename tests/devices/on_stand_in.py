@@ -16,7 +16,7 @@ import torch
 import htc_gym
 from htc_gym.agents.asking.rules import Rule
 from htc_gym.agents.learning import minibatches, ppo
-from htc_gym.agents.learning.parallel import DataParallel
+from htc_gym.agents.learning.minibatches import DataParallel
 from htc_gym.agents.registry import _AGENTS
 from htc_gym.belief import fitting
 from htc_gym.encoders.registry import _ENCODERS

@@ -6,13 +6,13 @@ import pytest
 
 import htc_gym
 from htc_gym.model.model import Model
-from htc_gym.runs.lock import locked
+from htc_gym.runs.guard import locked
 from tests.helpers import refuse, succeed
 
 RELEASED = Path(__file__).parent / "format-1-all"
 HOLD = """
 import pathlib, sys
-from htc_gym.runs.lock import locked
+from htc_gym.runs.guard import locked
 
 with locked(pathlib.Path(sys.argv[1])):
     print("held", flush=True)

@@ -15,12 +15,12 @@ from htc_gym.agents.base import Decisions, EpisodicAgent
 from htc_gym.agents.policies.base import Actor
 from htc_gym.agents.policies.question_features import Forecaster, QuestionFeatures, placing_actor
 from htc_gym.agents.rollouts.dialogues import NO_QUESTION
-from htc_gym.agents.rollouts.scoring import score_episodes
+from htc_gym.agents.rollouts.play import score_episodes
 from htc_gym.config.settings import AskConfig, TrainConfig
 from htc_gym.encoders.base import Encoder, Features
 from htc_gym.encoders.registry import encoder_class
-from htc_gym.envs.ask_batch import AskBatch
 from htc_gym.envs.asking import document_keys
+from htc_gym.envs.batch import AskBatch
 from htc_gym.envs.task import require_evidence
 from htc_gym.utils.arrays import chunks
 from htc_gym.utils.devices import resolve_device

@@ -22,7 +22,7 @@ from htc_gym.agents.rollouts.play import mask_logits
 from htc_gym.config.settings import AskConfig, TrainConfig
 from htc_gym.encoders.base import Encoder
 from htc_gym.encoders.networks.base import load_weights, weights_of
-from htc_gym.envs.ask_batch import AskBatch
+from htc_gym.envs.batch import AskBatch
 from htc_gym.envs.task import Task
 from htc_gym.runs.store import State
 from htc_gym.runs.tracking import Tracker

@@ -12,7 +12,7 @@ from htc_gym.agents.asking.base import BeliefAgent, best_above, take_or_default
 from htc_gym.agents.learning.loop import Stage
 from htc_gym.agents.policies.question_features import QuestionFeatures, probability_of_yes
 from htc_gym.config.settings import AskConfig, TrainConfig
-from htc_gym.envs.ask_batch import AskBatch
+from htc_gym.envs.batch import AskBatch
 from htc_gym.envs.task import Task
 from htc_gym.runs.store import State
 from htc_gym.runs.tracking import Tracker, eval_tags

@@ -14,8 +14,8 @@ from htc_gym.agents.policies.question_features import Forecaster, placing_actor
 from htc_gym.agents.rollouts.play import play_out, roll_out
 from htc_gym.belief.focus import Focus
 from htc_gym.config.settings import AskConfig, TrainConfig
-from htc_gym.envs.ask_batch import AskBatch
 from htc_gym.envs.asking import NOISE_KEYS, simulated_answers
+from htc_gym.envs.batch import AskBatch
 from htc_gym.envs.task import Task
 
 # The number of states whose tensors fit a CPU's cache.

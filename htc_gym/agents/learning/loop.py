@@ -15,13 +15,12 @@ from torch import Tensor
 
 from htc_gym.agents.learning.optimizers import Optimizer
 from htc_gym.agents.policies.base import Actor, Encoded
-from htc_gym.agents.rollouts.play import roll_out
-from htc_gym.agents.rollouts.scoring import score_episodes
+from htc_gym.agents.rollouts.play import roll_out, score_episodes
 from htc_gym.config.settings import TrainConfig
 from htc_gym.encoders.networks.base import load_weights, weights_of
 from htc_gym.envs.batch import EpisodeBatch
 from htc_gym.envs.task import Task
-from htc_gym.envs.torch_env import TorchEnv
+from htc_gym.envs.vector import TorchEnv
 from htc_gym.metrics import describe_scores, selection_score
 from htc_gym.runs.store import State
 from htc_gym.runs.tracking import Tracker, eval_tags

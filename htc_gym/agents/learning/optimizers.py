@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn, optim
 
-from htc_gym.runs.migrate_agents import migrate_optimizer
+from htc_gym.runs.migrate import migrate_optimizer
 from htc_gym.runs.store import State
 from htc_gym.utils.adamw import AdamW
 from htc_gym.utils.processes import group

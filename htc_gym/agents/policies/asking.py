@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from torch.nn.functional import pad, silu
 
 from htc_gym.agents.policies.question_features import Forecaster, Gains, QuestionFeatures
-from htc_gym.belief.logic import from_above, from_below
-from htc_gym.belief.network import HIDDEN_SIZE as BELIEF_HIDDEN_SIZE
+from htc_gym.belief.belief import HIDDEN_SIZE as BELIEF_HIDDEN_SIZE
+from htc_gym.belief.focus import from_above, from_below
 
 _MAX_QUESTIONS = 12  # M
 _HIDDEN_SIZE = 32

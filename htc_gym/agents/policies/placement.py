@@ -81,10 +81,10 @@ class PlacementPolicy(Policy):
         self.facts.copy_(_label_facts(task))
         # The best threshold for F1 is half of that F1. Training finds it, but not on a few documents or none.
         uncovered = 1 - coverage(task.taxonomy, task.gold("train"))
-        self.set_cut(0.5 - _THRESHOLD_DROP * uncovered)
+        self.set_threshold(0.5 - _THRESHOLD_DROP * uncovered)
 
     @torch.no_grad()
-    def set_cut(self, probability: float) -> None:
+    def set_threshold(self, probability: float) -> None:
         """Make the untrained policy stop once no legal label has this probability."""
         self.state.get_parameter("2.bias")[0] = torch.tensor(probability).logit()
 

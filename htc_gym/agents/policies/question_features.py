@@ -11,10 +11,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from htc_gym.agents.policies.base import Actor
-from htc_gym.belief.belief import Belief
-from htc_gym.belief.focus import Focus
-from htc_gym.belief.logic import from_above, from_below
-from htc_gym.belief.network import SETTLED_LOGIT
+from htc_gym.belief.belief import SETTLED_LOGIT, Belief
+from htc_gym.belief.focus import Focus, from_above, from_below
 from htc_gym.config.settings import TrainConfig
 from htc_gym.envs.rewards import Reward
 

@@ -1,4 +1,4 @@
-"""Playing a batch of episodes to the end, all at once."""
+"""Playing a batch of episodes to the end, all at once, and scoring one episode on each document of a split."""
 
 from collections.abc import Callable
 from operator import itemgetter
@@ -14,11 +14,15 @@ from htc_gym.agents.policies.base import Actor, View
 from htc_gym.agents.policies.placement import PlacementLogits
 from htc_gym.agents.rollouts.episodes import ShortlistEpisodes, start_episodes
 from htc_gym.agents.rollouts.shortlist_rules import rules_for_candidates
+from htc_gym.envs.batch import EpisodeBatch
 from htc_gym.envs.rules import Rules
-from htc_gym.utils.arrays import Array, backend_of, csr_of
+from htc_gym.metrics import score_predictions
+from htc_gym.utils.arrays import Array, backend_of, chunks, csr_of
+from htc_gym.utils.processes import distributed_map
 
 # The logit of an illegal action. It is finite, because the entropy of logits that hold -inf is NaN.
 _MASKED = -1e9
+_BATCH_SIZE = 512
 
 
 class Playable(Protocol):
@@ -212,3 +216,24 @@ def _as_tensors(rollout: Rollout) -> Rollout:
             probabilities=torch.as_tensor(choices.probabilities),
         )
     return Rollout(torch.as_tensor(rollout.episodes), torch.as_tensor(rollout.labels), rollout.shape, choices)
+
+
+def score_episodes(
+    env: EpisodeBatch, play: Callable[[Array], tuple[sparse.csr_array, dict[str, Array]]]
+) -> dict[str, float]:
+    """Return the metrics of one episode on each document of the env's split.
+
+    `play` takes N rows of the split, and returns the bool `(N, L)` labels placed and some named `(N,)` values, such as
+    the returns under `mean_reward`. The mean of each is given beside the metrics.
+    """
+
+    def play_batch(rows: Array) -> tuple[sparse.csr_array, dict[str, float]]:
+        placed, values = play(rows)
+        return placed, {name: float(column.sum()) for name, column in values.items()}
+
+    batches = chunks(env.backend.arange(len(env.documents)), _BATCH_SIZE)
+    placed, totals = zip(*distributed_map(play_batch, batches), strict=True)
+    scores = score_predictions(sparse.vstack(placed), env.sparse_gold, env.ordered)
+    for name in totals[0]:
+        scores[name] = sum(batch[name] for batch in totals) / len(env.documents)
+    return scores
