@@ -32,7 +32,7 @@ from htc_gym.model.model import Model
 from htc_gym.runs.folder import digest
 from htc_gym.server.served import ServedModel
 from htc_gym.server.store import Store
-from htc_gym.server.triage_worker import sort
+from htc_gym.server.triage_worker import triage
 
 MOST_TEXTS = 2000
 SECONDS_BEFORE_A_KEY = 0.1
@@ -40,12 +40,12 @@ SECONDS_BEFORE_A_KEY = 0.1
 OUT_OF_REACH = 0.999999
 # Times each key press inside the browser, until the frame that shows the next question has been drawn.
 STOPWATCH = """
-const desk = document.querySelector(".desk");
+const workspace = document.querySelector(".workspace");
 addEventListener("keydown", (event) => {
   window.took = new Promise((resolve) => new MutationObserver((_, observer) => {
     observer.disconnect();
     requestAnimationFrame(() => setTimeout(() => resolve(performance.now() - event.timeStamp)));
-  }).observe(desk, { attributeFilter: ["data-turn"] }));
+  }).observe(workspace, { attributeFilter: ["data-turn"] }));
 }, true);
 """
 
@@ -130,10 +130,10 @@ def fill_store(path: Path, run: Path, texts: list[str], waiting: int) -> None:
     served = ServedModel(Model.load(run), digest(run / "run.json"), 0)
     documents = Documents([str(row) for row in range(waiting)], repeated(texts, waiting))
     first_copies = documents.take(np.arange(min(len(texts), waiting)))
-    predictions, refusal = sort(served, first_copies, OUT_OF_REACH)
+    predictions, refusal = triage(served, first_copies, OUT_OF_REACH)
     with Store(path, served.model.taxonomy) as store:
         job_id = store.jobs.add("a.jsonl", json_lines(documents.texts), {}, [], OUT_OF_REACH, documents)
-        store.jobs.record_sorting(store.jobs.get(job_id), served.key, 0, repeated(predictions, waiting), refusal)
+        store.jobs.record_triage(store.jobs.get(job_id), served.key, 0, repeated(predictions, waiting), refusal)
 
 
 def key_presses(address: str, presses: int) -> None:

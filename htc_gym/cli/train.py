@@ -102,14 +102,16 @@ def _show_scores(model: "Model") -> None:
 
 def _show_examples(model: "Model") -> None:
     """Print the predictions for a few test documents, which are spread evenly over the split."""
+    import numpy as np
+
     from htc_gym.taxonomy import marked
 
     corpus = model.find_training_corpus().corpus
     if corpus is None or corpus.test.documents.texts is None or not len(corpus.test):
         return
     taxonomy = model.taxonomy
-    rows = {(2 * index + 1) * len(corpus.test) // (2 * _EXAMPLES) for index in range(_EXAMPLES)}
-    shown = corpus.test.take(sorted(rows))
+    middles = np.arange(1, 2 * _EXAMPLES, 2) * len(corpus.test) // (2 * _EXAMPLES)
+    shown = corpus.test.take(np.unique(middles))
     texts = shown.documents.full_texts()
     all_gold = taxonomy.close(shown.gold)
 

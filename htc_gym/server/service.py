@@ -17,7 +17,7 @@ from htc_gym.server.labels import Labels
 from htc_gym.server.review_queue import ReviewQueue
 from htc_gym.server.served import Batcher, ServedModel
 from htc_gym.server.store import Job, Store
-from htc_gym.server.triage_worker import TriageWorker, sort
+from htc_gym.server.triage_worker import TriageWorker, triage
 from htc_gym.server.updating import Source, Versions
 from htc_gym.utils.validation import validate
 
@@ -69,7 +69,7 @@ class Service:
         served = self.current()
         documents, notes = read_file(name, content, options, served.model)
         # A model of vectors refuses texts here, before they are stored, and the other way round.
-        sort(served, documents.take([0]), precision)
+        triage(served, documents.take([0]), precision)
         reading = {
             "options": options.model_dump(mode="json", exclude_defaults=True),
             "remembered": served.model.text_columns,

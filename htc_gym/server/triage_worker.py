@@ -84,15 +84,15 @@ class TriageWorker:
         documents = self._store.documents.rows(job.id, first_row, max(rows_that_fit, 1))
         if not documents:  # The job has just been deleted.
             return
-        predictions, refusal = sort(served, Document.join(documents), job.precision)
-        self._store.jobs.record_sorting(job, served.key, first_row, predictions, refusal)
+        predictions, refusal = triage(served, Document.join(documents), job.precision)
+        self._store.jobs.record_triage(job, served.key, first_row, predictions, refusal)
 
         seconds = time.perf_counter() - started
         ideal_size = int(len(documents) * _BATCH_SECONDS / seconds)
         self._batch_size = max(_MIN_BATCH_SIZE, min(ideal_size, 2 * self._batch_size, _MAX_BATCH_SIZE))
 
 
-def sort(served: ServedModel, documents: Documents, precision: float) -> tuple[list[Prediction], str | None]:
+def triage(served: ServedModel, documents: Documents, precision: float) -> tuple[list[Prediction], str | None]:
     """Return the predictions at a precision, and why it cannot be promised, if it cannot. All are then for review."""
     try:
         return served.predict(documents, PredictOptions(precision=precision)), None

@@ -40,7 +40,7 @@ def export(tmp_path, reading):
             read_with = {"options": {}, "remembered": ["text"]}
             job = store.jobs.add(name, content, read_with, list(notes), 0.9, Documents(ids, texts))
             predictions = [{"scores": {"d2": position}, "review": False} for position in range(len(ids))]
-            store.jobs.record_sorting(store.jobs.get(job), "model", 0, predictions, None)
+            store.jobs.record_triage(store.jobs.get(job), "model", 0, predictions, None)
             return export_sheet(store, store.jobs.get(job), MODEL, None).content
 
     return exported

@@ -61,9 +61,9 @@ def visit(browser):
 
 def press(page, key):
     """Press a key, and wait for the next turn."""
-    before = page.locator(".desk").get_attribute("data-turn")
+    before = page.locator(".workspace").get_attribute("data-turn")
     page.keyboard.press(key)
-    expect(page.locator(".desk")).not_to_have_attribute("data-turn", before)
+    expect(page.locator(".workspace")).not_to_have_attribute("data-turn", before)
 
 
 def tab_to(page, name):
@@ -97,7 +97,7 @@ def placed(page):
 def settle(page, gold):
     """Answer truthfully about one document, and set its labels if the questions did not find them."""
     name = shown_id(page)
-    while page.locator(".desk").is_visible() and shown_id(page) == name:
+    while page.locator(".workspace").is_visible() and shown_id(page) == name:
         if page.locator(".label .name").count():
             press(page, "y" if page.locator(".label .name").inner_text() in gold[name] else "n")
         elif placed(page) != gold[name]:
@@ -134,7 +134,7 @@ def test_a_whole_job_by_keyboard_through_sigkill_an_update_and_back(visit, askin
         press(page, "u")
         assert (shown_id(page), page.locator(".label").inner_text()) == (second, question)
         press(page, "s")
-        while page.locator(".desk").is_visible():
+        while page.locator(".workspace").is_visible():
             done.append(settle(page, gold))
         assert (len(set(done)), done[-1]) == (job["waiting"], second)
         expect(page.locator(".ending")).to_contain_text("Nothing is waiting")

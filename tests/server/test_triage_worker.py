@@ -14,13 +14,13 @@ def test_a_job_is_triaged_alike_in_batches_of_few_characters(server, monkeypatch
     content = sheet(20)[0]
     expected = server.results(server.bring(content)["id"])
     sizes = []
-    sort = triage_worker.sort
+    triage = triage_worker.triage
 
     def counted(served, documents, precision):
         sizes.append(len(documents))
-        return sort(served, documents, precision)
+        return triage(served, documents, precision)
 
-    monkeypatch.setattr(triage_worker, "sort", counted)
+    monkeypatch.setattr(triage_worker, "triage", counted)
     monkeypatch.setattr(triage_worker, "_MAX_BATCH_CHARACTERS", 1)
     assert server.results(server.bring(content)["id"]) == expected
     assert sizes == [1] * 20

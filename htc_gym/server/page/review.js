@@ -23,7 +23,7 @@ export function reviewView(root, jobId, firstRow) {
     h("section.card.document", { "aria-label": "Document" }, heading, text),
     h("section.card.question", { "aria-label": "Question" }, wording, h("div.controls", {}, answers, tools)),
   ];
-  const workspace = h("div.desk", { hidden: true }, h("div.stack", {}, cards), tree.element);
+  const workspace = h("div.workspace", { hidden: true }, h("div.stack", {}, cards), tree.element);
   let turn; // The server's reply to the last action
   let status;
   let isSending = false;

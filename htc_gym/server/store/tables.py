@@ -68,7 +68,7 @@ class JobTable:
         with self._database.writing() as sql:
             sql.execute("UPDATE jobs SET precision = ?, refusal = NULL, sorted = 0 WHERE id = ?", (precision, job))
 
-    def record_sorting(
+    def record_triage(
         self, job: Job, model_key: str, start: int, predictions: Sequence[dict[str, Any]], refusal: str | None
     ) -> None:
         """Keep the predictions of the rows from `start` on. A document that a person has touched keeps its state."""
