@@ -14,15 +14,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from htc_gym.sparse.rows import (
-    Csr,
-    CsrParts,
-    kept_parts,
-    largest_mask,
-    ranges,
-    row_lengths,
-    take_rows,
-)
+from htc_gym.sparse.rows import Csr, CsrParts, kept_parts, largest_mask, ranges, row_lengths, take_rows
 from htc_gym.utils.arrays import csr_of, on_device, weighed_chunks
 
 # A product is compiled only if it has at least this many rows and this many multiplications.

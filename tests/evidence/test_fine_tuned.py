@@ -36,7 +36,8 @@ def short_probe(monkeypatch):
 def examples(count, seed):
     """Whether the first and last letters go together, which neither shows alone."""
     rng = np.random.default_rng(seed)
-    ends, middles = rng.integers(2, size=(count, 2)), rng.choice([*"cdefghijklmnop"], (count, 3))
+    ends = rng.integers(2, size=(count, 2))
+    middles = rng.choice([*"cdefghijklmnop"], (count, 3))
     items = [" ".join(["ab"[first], *middle, "yz"[last]]) for (first, last), middle in zip(ends, middles, strict=True)]
     return items, [[LABELS[first ^ last]] for first, last in ends]
 
@@ -68,7 +69,8 @@ def test_the_tuned_layers_learn_what_the_head_alone_cannot(wide, monkeypatch, he
     if many:
         monkeypatch.setattr(upper_layers, "_MOST_LABELS", 4)
         monkeypatch.setattr(upper_layers, "_HARD_NEGATIVES", 2)
-    (items, labels), losses = examples(100, 1), []
+    items, labels = examples(100, 1)
+    losses = []
     for tuning in ({"epochs": 1, "learning_rate": 1e-9}, {"epochs": 12}):
         tuning |= {"head": head, "folds": 2}
         encoder, _ = fitted(wide, *examples(240, 0), tuning, among_siblings=many, shortlist=2)
@@ -80,7 +82,8 @@ def test_the_tuned_layers_learn_what_the_head_alone_cannot(wide, monkeypatch, he
 
 def test_a_documents_held_out_logits_do_not_depend_on_its_own_labels(wide):
     items, labels = examples(240, 0)
-    labels[items.index(once := next(item for item in items if items.count(item) == 1))] = ["unused0"]
+    once = next(item for item in items if items.count(item) == 1)
+    labels[items.index(once)] = ["unused0"]
     first, _ = fitted(wide, items, labels)
     (row,) = first.training_set.gold[:, [TAXONOMY.index["unused0"]]].nonzero()[0]
     labels[items.index(once)] = ["unused1"]
@@ -104,8 +107,10 @@ def test_logits_depend_on_neither_the_batch_nor_the_candidates(wide):
 def test_a_cpu_trains_in_bfloat16_only_if_it_has_the_instructions(wide, monkeypatch, has_instructions):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_instructions})
     encoder = EvidenceEncoder(TAXONOMY, {"model": str(wide), "precision": "float32"}, "cpu")
-    lower, seen = LowerLayers(encoder._embedder, 1), []
-    upper, (states,) = upper_layers.UpperLayers(lower, "token", len(TAXONOMY)), lower.read(texts(["a b"]))
+    lower = LowerLayers(encoder._embedder, 1)
+    seen = []
+    upper = upper_layers.UpperLayers(lower, "token", len(TAXONOMY))
+    (states,) = lower.read(texts(["a b"]))
     upper.layers[0].output.dense.register_forward_hook(lambda _, __, output: seen.append(output.dtype))
     upper.loss(states, split(["a b"], [["paired"]]).gold.astype(np.float32))
     upper.embed(states)
@@ -115,7 +120,8 @@ def test_a_cpu_trains_in_bfloat16_only_if_it_has_the_instructions(wide, monkeypa
 @pytest.mark.parametrize("tuned", [1, 5])
 def test_the_lower_and_upper_layers_together_are_the_model(wide, tuned):
     encoder = EvidenceEncoder(TAXONOMY, {"model": str(wide), "precision": "float32", "max_tokens": 40}, "cpu")
-    documents, rng = texts(["a", "b c " * 50, "d e f"]), np.random.default_rng(0)
+    documents = texts(["a", "b c " * 50, "d e f"])
+    rng = np.random.default_rng(0)
     lower = LowerLayers(encoder._embedder, tuned)
     with lower.stored(documents) as stored:
         found = upper_layers.UpperLayers(lower, "token", 1).embed(stored.read(np.arange(3), 1, rng))
@@ -131,8 +137,10 @@ def test_a_restored_or_updated_encoder_holds_documents_out_without_their_texts(w
     restored.set_state(encoder.get_state())
     np.testing.assert_array_equal(held_out_logits(restored), held_out_logits(encoder))
 
-    updated = restored.updated(split([new := "a q q q y"], [["unused3"]]))
-    before, after = held_out_logits(restored), held_out_logits(updated)
+    new = "a q q q y"
+    updated = restored.updated(split([new], [["unused3"]]))
+    before = held_out_logits(restored)
+    after = held_out_logits(updated)
     np.testing.assert_allclose(after[:-1], before, atol=1e-5)
     signal = signal_of(updated)
     (states,) = signal._lower.read(texts([new]))
@@ -149,7 +157,8 @@ def test_a_run_stores_the_tuned_weights_and_the_cache_keeps_them(wide, tmp_path,
         settings = {"rl_epochs": 0, "epochs": 1, "encoder": f"evidence:{wide}", "encoder_options": options}
         return HTCClassifier(settings=settings).fit(*examples(300, 0))
 
-    (model := fit()).save(tmp_path / "run")
+    model = fit()
+    model.save(tmp_path / "run")
     monkeypatch.setattr(FineTunedModel, "_fit_folds", Mock(side_effect=RuntimeError("tuned again")))
     fit(vocabulary=50)
     with pytest.raises(RuntimeError, match="tuned again"):

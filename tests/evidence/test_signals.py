@@ -46,7 +46,8 @@ def test_a_new_signal_is_one_class_and_one_line(among_siblings, monkeypatch, tmp
         model.fit(*padded_texts(150, 0)).save(tmp_path / folder)
         return model
 
-    new, before = padded_texts(100, 1), fitted("before")
+    new = padded_texts(100, 1)
+    before = fitted("before")
     monkeypatch.setattr(encoder, "SIGNALS", [*SIGNALS, Parity])
     after = fitted("after")
     assert before.score(*new) < 0.7
