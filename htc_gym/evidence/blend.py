@@ -25,11 +25,12 @@ _PRIOR_BIAS = -1.5
 _PENALTY = 2.0
 _PENALTY_WITHOUT_COVERAGE = 30.0
 # The documents that a thread scores at once. Kernel ridge and the models among siblings are cheaper in large batches.
-# With an inverted index nothing is, and large batches would only take memory.
+# With an inverted index, large batches save little time and take much memory.
 _PART_SIZE = 2048
 _PART_SIZE_AMONG_SIBLINGS = 4096
 _PART_SIZE_IF_INVERTED = 512
 _FEWEST_FOR_A_THREAD = 128
+_FEWEST_FOR_PROGRESS_BAR = 8192
 
 T = TypeVar("T")
 
@@ -99,7 +100,7 @@ def map_in_parts(work: Callable[[np.ndarray], T], rows: np.ndarray, train: Train
     """Yield the result of `work` on consecutive parts of the rows, which threads share."""
     threads = workers()
     rounds: Iterable[np.ndarray] = chunks(rows, threads * _part_size(train))
-    if len(rows) > 2 * threads * _PART_SIZE:
+    if len(rows) > _FEWEST_FOR_PROGRESS_BAR:
         rounds = track(rounds, "weighing evidence")
     for round_rows in rounds:
         if len(round_rows) <= _FEWEST_FOR_A_THREAD:
