@@ -39,7 +39,8 @@ from htc_gym.training.train import resolve_config, train, train_or_resume
 from htc_gym.utils.devices import resolve_device
 from htc_gym.utils.errors import InputError
 
-_FEWEST_TO_COMPARE, _WIDEST_SCORE_GAP = 200, 0.05
+_FEWEST_TO_COMPARE = 200  # Test documents. On fewer, two seeds differ by more than the gap below.
+_WIDEST_SCORE_GAP = 0.05  # In Samples-F1, between trainings on two devices
 
 
 class Sizes(NamedTuple):
@@ -112,7 +113,8 @@ _CHOSEN = [
 
 def cases() -> list[Case]:
     """Return the chosen cases, and one for each registered agent or encoder that they leave out."""
-    agents, encoders = {case.agent for case in _CHOSEN}, {str(case.encoder).partition(":")[0] for case in _CHOSEN}
+    agents = {case.agent for case in _CHOSEN}
+    encoders = {str(case.encoder).partition(":")[0] for case in _CHOSEN}
     left = [name for name in _AGENTS if name not in agents]
     asking = [name for name in left if issubclass(agent_class(name), BeliefAgent)]
     trainable = [name for name in _ENCODERS if encoder_class(name).describes_documents]
@@ -129,7 +131,11 @@ def env_encoders() -> list[str]:
 
     def spelled(name: str) -> str:
         model = encoder_class(name).Options.model_fields.get("model")
-        return f"{name}:{'RUN' if name == 'run' else 'MODEL'}" if model and model.is_required() else name
+        if model is None or not model.is_required():
+            return name
+        if name == "run":
+            return "run:RUN"
+        return f"{name}:MODEL"
 
     return [spelled(name) for name in _ENCODERS]
 
@@ -155,7 +161,9 @@ class Checker:
     """Runs the checks in a scratch folder. Each returns its findings, or raises."""
 
     def __init__(self, device: str, scratch: Path, sizes: Sizes) -> None:
-        self._devices, self._scratch, self._sizes = (device, "cpu"), scratch, sizes
+        self._devices = (device, "cpu")
+        self._scratch = scratch
+        self._sizes = sizes
         shape = {"labels": sizes.labels, "depth": 4, "second_parents": 0.1, "documents": sizes.documents}
         self._common = {"dataset": "synthetic", "data_options": shape, "epochs": sizes.epochs, "rl_epochs": 2}
         self._common = merge(self._common, sizes.settings)
@@ -177,16 +185,19 @@ class Checker:
 
     def check_training(self, case: Case) -> str:
         """Train, resume, save, load and predict, in both directions between the device and the CPU."""
-        settings, (device, cpu) = self._settings(case), self._devices
+        settings = self._settings(case)
+        device, cpu = self._devices
         trained = [self._train(settings, name) for name in self._devices]
         # A transformer runs in bfloat16 on CUDA, which keeps three digits.
         limits = (0.95, 0.05) if "MODEL" in str(case.encoder) else (0.99, 0.01)
         lines = [f"seconds to train: {trained[0].seconds:.1f} on {device}, {trained[1].seconds:.1f} on {cpu}"]
         models = {f"on {side.device}": side.model for side in trained}
         for here, there in (trained, trained[::-1]):
-            moved, route = Model.load(here.folder / "run", there.device), f"from {here.device} to {there.device}"
+            route = f"from {here.device} to {there.device}"
+            moved = Model.load(here.folder / "run", there.device)
             lines.append(f"moved {route}: {compare_predictions(here.model, moved, *limits)}")
-            if (unfinished := here.folder / "unfinished").exists():
+            unfinished = here.folder / "unfinished"
+            if unfinished.exists():
                 with _caching_in(there.folder), _keeping_last_checkpoint(unfinished, here.folder / "again") as stages:
                     models[f"resumed {route}"] = train_or_resume({"device": there.device}, unfinished)
                 require(0 < len(stages) < here.epochs, f"resumed {route}, it ran {len(stages)} of {here.epochs} epochs")
@@ -200,20 +211,26 @@ class Checker:
         with _caching_in(self._scratch):
             # Both read the features that the CPU cached, so that any difference is the env's own.
             make = partial(TorchEnv, "HTC-Synthetic-v0", rows, autoreset_mode="SameStep", **arguments)
-            envs = [make(device=name) for name in self._devices[::-1]][::-1]
-        rng, seconds = np.random.default_rng(0), np.zeros(2)
-        _compare_outputs(*(env.reset(seed=0) for env in envs), envs[0].device)
+            cpu_env = make(device="cpu")
+            device_env = make(device=self._devices[0])
+        device = device_env.device
+        rng = np.random.default_rng(0)
+        seconds = np.zeros(2)
+        _compare_outputs(device_env.reset(seed=0), cpu_env.reset(seed=0), device)
         for _ in range(self._sizes.steps):
-            masks = envs[1].action_masks().numpy()
-            actions = torch.tensor((rng.random(masks.shape) + (masks | (rng.random((rows, 1)) < 0.1))).argmax(1))
-            timed = [_timed(partial(env.step, actions.to(env.device)), str(env.device)) for env in envs]
-            _compare_outputs(timed[0][0], timed[1][0], envs[0].device)
-            seconds += [taken for _, taken in timed]
+            masks = cpu_env.action_masks().numpy()
+            ignores_mask = rng.random((rows, 1)) < 0.1
+            actions = torch.tensor((rng.random(masks.shape) + (masks | ignores_mask)).argmax(1))
+            on_device, device_seconds = _timed(partial(device_env.step, actions.to(device)), str(device))
+            on_cpu, cpu_seconds = _timed(partial(cpu_env.step, actions), "cpu")
+            _compare_outputs(on_device, on_cpu, device)
+            seconds += [device_seconds, cpu_seconds]
         return f"steps a second, {rows} rows: {self._rates(rows * self._sizes.steps / seconds)}"
 
     def time_rollouts(self, case: Case, batch: int) -> str:
         """Time a trained policy's rollouts with their backward pass."""
-        folder, rates = self._train(self._settings(case), "cpu").folder, []
+        folder = self._train(self._settings(case), "cpu").folder
+        rates = []
         for name in self._devices:
             agent: Any = Model.load(folder / "run", name).agent
             with _caching_in(folder):
@@ -221,7 +238,9 @@ class Checker:
             rows = env.backend.arange(batch) % len(env.documents)
             observed = agent.policy.reader(env.encoder, env.features, env.backend)(rows)
             update = partial(_roll_out_and_back, agent.policy, observed, env, rows, agent.config.rollouts)
-            rates.append(batch * (1 + agent.config.rollouts) / np.median([_timed(update, name)[1] for _ in range(5)]))
+            episodes = batch * (1 + agent.config.rollouts)  # The greedy one too
+            seconds = np.median([_timed(update, name)[1] for _ in range(5)])
+            rates.append(episodes / seconds)
         return f"episodes a second, {batch} documents a batch: {self._rates(rates)}"
 
     def _train(self, settings: dict[str, Any], device: str) -> _Trained:
@@ -251,18 +270,23 @@ class Checker:
 
     def _provide(self, needed: str) -> Path:
         """Return the folder of MODEL or RUN, which is made on first use."""
-        if not (folder := self._scratch / needed).exists():
-            if needed == "MODEL":
-                _write_model(folder)
-            else:
-                (self._train(self._settings(Case("flat", "textcnn")), "cpu").folder / "run").rename(folder)
+        folder = self._scratch / needed
+        if folder.exists():
+            return folder
+        if needed == "MODEL":
+            _write_model(folder)
+        else:
+            trained = self._train(self._settings(Case("flat", "textcnn")), "cpu")
+            (trained.folder / "run").rename(folder)
         return folder
 
 
 def compare_predictions(first: Model, second: Model, fewest_alike: float, widest_gap: float) -> str:
     """Require that two models give nearly all test documents the same labels, with nearly the same scores."""
-    test, gap = load_corpus(first.agent.config).test, 0.0
-    ours, theirs = (model.predict_with_gold(test).predicted.toarray() for model in (first, second))
+    test = load_corpus(first.agent.config).test
+    ours = first.predict_with_gold(test).predicted.toarray()
+    theirs = second.predict_with_gold(test).predicted.toarray()
+    gap = 0.0
     if not first.agent.reads_gold:
         gaps = np.abs(first.all_scores(test.documents) - second.all_scores(test.documents))
         # Among the labels not placed, rounding may move a few across the edge of a shortlist.
@@ -289,8 +313,9 @@ def _caching_in(folder: Path) -> Any:
 def _compare_outputs(on_device: Any, on_cpu: Any, device: torch.device) -> None:
     if isinstance(on_cpu, dict):
         require(on_device.keys() == on_cpu.keys(), f"the keys differ: {list(on_device)} and {list(on_cpu)}")
-        on_device, on_cpu = tuple(on_device[key] for key in on_cpu), tuple(on_cpu.values())
-    if isinstance(on_cpu, tuple):
+        for key in on_cpu:
+            _compare_outputs(on_device[key], on_cpu[key], device)
+    elif isinstance(on_cpu, tuple):
         for pair in zip(on_device, on_cpu, strict=True):
             _compare_outputs(*pair, device)
     else:
@@ -301,7 +326,8 @@ def _compare_outputs(on_device: Any, on_cpu: Any, device: torch.device) -> None:
 @contextmanager
 def _keeping_last_checkpoint(run: Path, copy: Path) -> Iterator[list[str]]:
     """Leave in `copy` the run as a stop before its last epoch would. Yields the stage of each epoch that has ended."""
-    save, stages = Checkpoints.save, []
+    save = Checkpoints.save
+    stages = []
 
     def save_and_copy(checkpoints: Checkpoints, name: str, state: dict[str, Any]) -> None:
         save(checkpoints, name, state)
@@ -321,7 +347,10 @@ def _timed(work: Callable[[], Any], device: str) -> tuple[Any, float]:
     started = time.perf_counter()
     result = work()
     backend = torch.get_device_module(device)
-    backend.synchronize(*([] if backend is torch.mps else [device]))  # MPS has one device, and takes no argument.
+    if backend is torch.mps:
+        backend.synchronize()  # MPS has one device, and takes no argument.
+    else:
+        backend.synchronize(device)
     return result, time.perf_counter() - started
 
 
@@ -344,7 +373,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--documents", type=int)
     parser.add_argument("--batches", type=int, nargs="+", help="rows a batch, for the envs and the rollouts")
     arguments = parser.parse_args(argv)
-    given = {key: value for key in Sizes._fields if (value := getattr(arguments, key, None)) is not None}
+    given = {key: value for key, value in vars(arguments).items() if key in Sizes._fields and value is not None}
     sizes = (QUICK if arguments.quick else FULL)._replace(**given)
     if sizes.epochs < 2:
         parser.error("--epochs must be at least 2, to leave one to resume")
@@ -355,7 +384,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     failures = 0
     with tempfile.TemporaryDirectory() as scratch, mock.patch.dict(os.environ, HF_HUB_OFFLINE="1"):
         every = Checker(device, Path(scratch), sizes).checks()
-        if not (chosen := {title: check for title, check in every.items() if arguments.only in title}):
+        chosen = {title: check for title, check in every.items() if arguments.only in title}
+        if not chosen:
             parser.error(f"no check has {arguments.only!r} in its title")
         print(f"torch {torch.__version__}, {device} against {torch.get_num_threads()} CPU threads", flush=True)
         for title, check in chosen.items():
