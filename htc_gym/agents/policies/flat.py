@@ -57,9 +57,9 @@ class Flat(Policy):
 
 
 class Hmcn(Flat):
-    """HMCN-F (Wehrmann, Cerri and Barros 2018): a layer and a local output for each level, and a global output."""
+    """HMCN-F (Wehrmann, Cerri and Barros 2018): a layer and a local output for each level, and a global output.
 
-    """Acts as the flat policy does, on a mix of the local and the global logits.
+    It acts as the flat policy does, on a mix of the local and the global logits.
 
     Args:
         options: The `agent_options` of the `hmcn` agent.
