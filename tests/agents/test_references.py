@@ -28,7 +28,6 @@ def test_random_is_uniform_and_the_same_alone():
     model = run(dataset="synthetic", data_options={"labels": 4, "depth": 1}, agent="random", max_labels=1)
     documents = load_corpus(model.agent.config).train.documents
     together = list(model.predict(documents))
-    assert np.unique([[*row] for row in together], return_counts=True)[1] / len(together) == pytest.approx(
-        [0.25] * 4, abs=0.06
-    )
+    _, counts = np.unique([prediction["labels"] for prediction in together], return_counts=True)
+    assert counts / len(together) == pytest.approx([0.25] * 4, abs=0.06)
     assert [next(model.predict(documents.take([row]))) for row in range(5)] == together[:5]
