@@ -74,6 +74,7 @@ def run_shell(script, bert, monkeypatch):
         assert "failed" not in result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [name for name, page in PAGES.items() if EXAMPLE.search(read(page))])
 def test_a_pages_examples_run_in_order(page, bert, tmp_path, monkeypatch):
     """With a tiny corpus and model in place of those that they name."""
@@ -144,6 +145,7 @@ def test_every_setting_is_documented(model, page):
     assert [name for name in settings if f"`{name}`" not in text] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", sorted((ROOT / "agents").rglob("*.toml")), ids=lambda path: path.stem)
 def test_each_recipe_trains(recipe, tmp_path):
     data = write_corpus(tmp_path, SHOP, train=shop_rows(6))

@@ -75,6 +75,7 @@ def test_a_docstring_explains_every_argument(name):
         assert set(inspect.signature(value).parameters) - {"self"} <= set(explained), value
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["htc_gym", *PUBLIC])
 def test_a_public_name_has_examples_that_run(name, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)

@@ -30,6 +30,7 @@ def test_the_callback_also_scores_an_unmasked_algorithm(shop):
     assert callback.scores == htc_gym.evaluate(lambda seen, _: model.predict(seen, deterministic=True)[0], shop, "dev")
 
 
+@pytest.mark.slow
 def test_maskable_ppo_needs_no_wrapper_even_in_spawned_workers(shop):
     make = partial(gym.make, "htc_gym:HTC-HPO-v0", data=shop, on_illegal="raise")
     for env in (make(), SubprocVecEnv([make] * 2, start_method="spawn")):

@@ -27,6 +27,7 @@ def never(vague):
     return run(data=vague, agent="ask-never", ask=COST).results.test
 
 
+@pytest.mark.slow
 def test_the_trained_agent_gains_far_more_than_its_questions_cost(asking_run, never):
     model = Model.load(asking_run)
     scores = model.results.test
@@ -40,6 +41,7 @@ def test_the_trained_agent_gains_far_more_than_its_questions_cost(asking_run, ne
     assert [len(curves.Scalars(tag)) for tag in ("eval/questions", "rollout/questions")] == [3, 2]
 
 
+@pytest.mark.slow
 def test_it_earns_the_same_in_the_env_itself(asking_run, vague):
     policy = htc_gym.load(asking_run).as_policy()
     scores = htc_gym.evaluate(policy, vague, encoder="evidence", ask=COST)
@@ -50,6 +52,7 @@ def test_it_earns_the_same_in_the_env_itself(asking_run, vague):
         htc_gym.evaluate(policy, vague, encoder="lsa")
 
 
+@pytest.mark.slow
 def test_one_run_serves_other_costs_and_budgets(asking_run):
     model = Model.load(asking_run)
     asked = [reviewed(model, cost=cost).questions.mean() for cost in (0, 0.01, COST, 0.1, 5)]
@@ -58,6 +61,7 @@ def test_one_run_serves_other_costs_and_budgets(asking_run):
     assert [reviewed(model, budget=budget).questions.max() for budget in (0, 2)] == [0, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "options"), [("self-critical", {}), ("maskable-ppo", {"n_envs": 64, "minibatch": 256})]
 )
@@ -75,6 +79,7 @@ def test_training_mends_a_policy_that_asks_too_little(vague, monkeypatch, agent,
     assert after["return"] > before["return"] + 0.04
 
 
+@pytest.mark.slow
 def test_the_dqn_example_learns_to_ask_and_reviews_as_it_plays(vague, never, tmp_path):
     agent = f"{Path(__file__).parents[2] / 'agents' / 'dqn.py'}:DQN"
     model = run(tmp_path / "run", data=vague, agent=agent, ask=COST, agent_options={"steps": 25_000})
@@ -87,6 +92,7 @@ def test_the_dqn_example_learns_to_ask_and_reviews_as_it_plays(vague, never, tmp
     )
 
 
+@pytest.mark.slow
 def test_every_rule_beats_never_asking_and_compare_sets_them_side_by_side(vague, tmp_path):
     names = ["ask-never", "ask-band", "ask-top-down", "ask-doubtful", "ask-voi", "ask-oracle"]
     table = succeed(
@@ -100,6 +106,7 @@ def test_every_rule_beats_never_asking_and_compare_sets_them_side_by_side(vague,
     assert "Return gain" in table.stdout
 
 
+@pytest.mark.slow
 def test_a_rule_is_tuned_on_dev_and_keeps_its_thresholds(vague, tmp_path):
     cheap, dear = (
         run(tmp_path / str(cost), data=vague, agent="ask-doubtful", ask=cost, refit=cost > 0.1) for cost in (0.002, 0.3)
@@ -108,11 +115,13 @@ def test_a_rule_is_tuned_on_dev_and_keeps_its_thresholds(vague, tmp_path):
     assert Model.load(tmp_path / "0.3").agent.thresholds == dear.agent.thresholds
 
 
+@pytest.mark.slow
 def test_with_wrong_answers_it_is_still_ahead_of_never_asking(vague, never):
     model = run(data=vague, ask={"cost": COST, "error": 0.15, "budget": 5}, rl_epochs=1)
     assert model.results.test["return"] > never["return"] + 0.03
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -135,6 +144,7 @@ def test_it_keeps_to_the_limits(tmp_path, settings):
     assert config.min_labels <= sizes.min() <= sizes.max() <= most
 
 
+@pytest.mark.slow
 def test_a_resumed_run_ends_as_an_unbroken_one(vague, asking_run, tmp_path, monkeypatch):
     def stop_after_saving(self, *arguments, save=Checkpoints.save):
         save(self, *arguments)

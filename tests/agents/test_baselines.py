@@ -34,6 +34,7 @@ def svm_weights(inputs, wanted, **settings):
     return LinearSVC(fit_intercept=False, tol=1e-6, max_iter=100_000, **settings).fit(inputs, wanted).coef_[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "encoder", "least"),
     [
@@ -71,6 +72,7 @@ def test_td_svm_trains_among_a_parents_documents_and_never_passes_a_refusal(shop
         assert next(model.predict(texts(["mud"])))["labels"] == expected
 
 
+@pytest.mark.slow
 def test_hsvm_reaches_the_optimum_of_the_structured_objective():
     paths = TREE.lineage.toarray().astype(float)
     distances = np.abs(paths[:, None] - paths).sum(2)[DEEPEST] / 2

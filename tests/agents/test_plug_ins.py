@@ -15,6 +15,7 @@ def to_beat():
     return max(0.8, run(dataset="synthetic", agent="random").results.test["samples_f1"] + 0.5)
 
 
+@pytest.mark.slow
 def test_the_dqn_beats_random_by_a_wide_margin(tmp_path, to_beat):
     agent = ["--agent", f"{PLUG_INS / 'dqn.py'}:DQN", "--set", "agent_options.steps=20000", "--device", "cpu"]
     succeed("train", "HTC-Synthetic-v0", "--out", tmp_path, *agent)
@@ -22,6 +23,7 @@ def test_the_dqn_beats_random_by_a_wide_margin(tmp_path, to_beat):
     assert len(EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("eval/samples_f1")) > 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "steps"), [("tianshou_dqn", 10_000), ("torchrl_ppo", 3072)])
 def test_each_library_beats_random_by_a_wide_margin(tmp_path, to_beat, name, steps):
     train = runpy.run_path(str(PLUG_INS / f"{name}.py"))["train"]

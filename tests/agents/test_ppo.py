@@ -17,6 +17,7 @@ def curve(folder, tag):
     return [event.value for event in EventAccumulator(str(folder / "tensorboard")).Reload().Scalars(tag)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("policy", "encoder"), [("mlp", "evidence"), ("label", "lsa")])
 def test_rewards_alone_teach_either_policy_and_the_run_loads(shop, tmp_path, policy, encoder):
     options = SMALL | {"policy": policy}
@@ -28,6 +29,7 @@ def test_rewards_alone_teach_either_policy_and_the_run_loads(shop, tmp_path, pol
     assert list(Model.load(tmp_path, "cpu").predict(documents)) == list(model.predict(documents))
 
 
+@pytest.mark.slow
 def test_the_default_policy_follows_its_reward():
     def recall(reward):
         noisy = {

@@ -85,6 +85,7 @@ def test_the_rate_off_the_shortlist_counts_only_documents_that_had_the_parent_an
     assert unlisted_rates(shop, listed * 0.5, gold)[sandals] == pytest.approx(100 / 400, abs=0.002)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("error", [0, 0.15])
 def test_it_is_calibrated_after_any_number_of_answers_and_beats_the_logic(vague, error):
     task = Task.of(task_settings(vague, {"encoder": "evidence", "ask": {"error": error}, "device": "cpu"}))

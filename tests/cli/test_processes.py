@@ -37,6 +37,7 @@ def finish(*arguments):
     return out, errors
 
 
+@pytest.mark.slow
 def test_gradients_and_embeddings_match_one_process(shop, bert, tmp_path):
     from tests.cli import shared_work
 
@@ -50,6 +51,7 @@ def test_gradients_and_embeddings_match_one_process(shop, bert, tmp_path):
             np.testing.assert_allclose(shared[name], values, atol=1e-5, err_msg=name)
 
 
+@pytest.mark.slow
 def test_a_killed_job_resumes_and_then_predicts_in_order(shop, tmp_path):
     train = ["-m", "htc_gym", "train", shop, *TRAIN, "--out"]
     with torchrun(*train, tmp_path / "killed") as job:

@@ -1,11 +1,14 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from tests.helpers import refuse, shop_rows, succeed, write_corpus, write_model
 
 RECIPE = Path(__file__).parents[2] / "agents" / "token-vs-sequence.toml"
 
 
+@pytest.mark.slow
 def test_dev_chooses_over_seeds_and_a_second_call_trains_only_what_is_new(shop, tmp_path):
     command = ["search", shop, "--out", tmp_path, "--agent", "flat", "--set", "epochs=3", "--grid", "seed=0,1"]
     succeed(*command, "--grid", "learning_rate=1e-9")

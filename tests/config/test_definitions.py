@@ -12,6 +12,7 @@ def first_labels(observations, masks):
     return np.where(observations["placed"].sum(1) < 4, masks.argmax(1), masks.shape[1] - 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.toml")), ids=lambda path: path.stem)
 def test_each_example_changes_the_task_that_it_is_based_on(path):
     base = "HTC-Synthetic-v0" if "Synthetic" in path.read_text() else "HTC-HPO-v0"

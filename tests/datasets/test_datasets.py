@@ -67,6 +67,7 @@ def test_rcv1_downloads_the_official_split_and_says_so(monkeypatch, caplog):
     assert (info["f1"], info["document_id"]) == (1, "26151")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoder", ["lsa", "sparse", "evidence"])
 def test_rcv1s_matrix_is_never_made_dense(monkeypatch, encoder):
     made_dense, toarray = [], sparse.csr_array.toarray

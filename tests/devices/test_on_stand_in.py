@@ -2,7 +2,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 
+
+@pytest.mark.slow
 def test_everything_runs_on_a_second_device():
     """The stand-in cannot be taken out of torch again, so its tests get a process of their own."""
     tests = Path(__file__).with_name("on_stand_in.py")

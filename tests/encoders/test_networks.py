@@ -30,6 +30,7 @@ def read(encoder, network, documents):
     return network(encoder.reader(encoder.transform(documents), CPU)(torch.arange(len(documents))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [*WORD_NETWORKS, "hlstm", "graph-cnn", "word-ids", "sequence:{}", "token:{}", "frozen:{}"]
 )
@@ -44,6 +45,7 @@ def test_odd_texts_give_the_same_alone_and_in_a_batch(shop, bert, name):
         torch.testing.assert_close(alone.label_logits[0], together.label_logits[row])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WORD_NETWORKS)
 @pytest.mark.parametrize("agent", ["flat", "hilap-sl", "hilap", "maskable-ppo"])
 def test_each_network_learns_under_each_agent(shop, tmp_path, name, agent):
@@ -108,6 +110,7 @@ def test_word_vectors_start_the_training_words_and_add_none(shop, tmp_path, head
         build(shop, "han", vectors=path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "agent"), [("textcnn", "flat"), ("han", "hilap"), ("bow-cnn", "ppo"), ("token:{}", "flat")]
 )

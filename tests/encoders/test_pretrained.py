@@ -295,6 +295,7 @@ def test_every_shard_of_a_large_model_is_checked(shop, model, tmp_path):
         task(shop, "frozen", **encoder.options.model_dump())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["frozen", "sequence"])
 def test_a_run_keeps_to_its_commit_when_the_hub_moves_on(shop, bert, tmp_path, monkeypatch, kind):
     """The Hub's cache, used offline, stands in for the Hub."""

@@ -103,6 +103,7 @@ def model():
     return HTCClassifier(settings={"epochs": 1, "rl_epochs": 0}).fit(*rings(400, 0))
 
 
+@pytest.mark.slow
 def test_a_table_of_mixed_scales_is_learned_and_stored(model, tmp_path):
     table, labels = rings(200, 1)
     assert model.score(table, labels) > 0.88
@@ -124,6 +125,7 @@ def scores_from(name, model, table):
     return column(signal_of(encoder, name).score(Batch.of(given, train.featurizer.transform(given, None), train.index)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "gain"), [("networks", 1), ("forest", 0.3)])
 def test_an_update_teaches_a_signal_and_leaves_the_old_one(model, name, gain):
     corner = np.tile([-3e-4, -2, 1090, 0], (13, 1)) * np.random.default_rng(2).normal(1, 0.005, (13, 4))
@@ -154,6 +156,7 @@ def on_noise():
     return encoder, Batch.of(documents(NORMAL), index.points, index)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["networks", "forest"])
 def test_held_out_scores_know_nothing_of_a_documents_own_labels(on_noise, name):
     encoder, batch = on_noise

@@ -40,6 +40,7 @@ def test_the_quick_paths_give_the_same_tokens(text, rules):
     assert tokenize(f"{text} \u6771", rules) == [*tokenize(text, rules), "\u6771"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("marks", [[GLAD, ANGRY, HEART], ["C", "C++", "C#"]], ids=["emoji", "signs"])
 @pytest.mark.parametrize("settings", [{}, {"agent": "flat", "encoder": "textcnn"}], ids=["default", "word-ids"])
 def test_a_mark_alone_can_decide_the_label_and_a_run_keeps_its_rules(marks, settings, tmp_path):

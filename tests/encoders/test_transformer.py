@@ -31,6 +31,7 @@ def words(count, start=0):
     return " ".join(f"w{(start + number) % 50}" for number in range(count))
 
 
+@pytest.mark.slow
 @given(st.integers(0, 25), st.integers(0, 25), st.integers(4, 20), st.data())
 def test_every_token_counts_once_and_nothing_else_does(description, first, second, size, data):
     windows = Windows(description, size, data.draw(st.integers(0, size - 4)))
@@ -115,6 +116,7 @@ def test_recomputing_windows_to_save_memory_changes_no_gradient(shop, bert, monk
     assert little < much / 3
 
 
+@pytest.mark.slow
 def test_a_label_after_token_600_is_learned_only_by_reading_on(tmp_path, bert):
     rng = random.Random(0)
 
@@ -135,6 +137,7 @@ def test_a_label_after_token_600_is_learned_only_by_reading_on(tmp_path, bert):
     assert accuracy("token") > 0.95 > 0.7 > accuracy("sequence", max_tokens=256)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("head", "agent"), [("token", "self-critical"), ("sequence", "flat")])
 def test_a_head_learns_a_hierarchy_and_its_run_needs_no_model(shop, tmp_path, head, agent):
     folder = write_model(tmp_path / "model", "Electra")

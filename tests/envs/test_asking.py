@@ -48,6 +48,7 @@ def test_the_picture_shows_each_answer(tmp_path):
     assert colours == [[False, False], [True, False], [True, True]]
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(taxonomies(), limits(), REWARDS, st.integers(0, 3), st.data())
 def test_asking_follows_its_rules_and_leaves_those_of_labelling_alone(
@@ -75,6 +76,7 @@ def test_asking_follows_its_rules_and_leaves_those_of_labelling_alone(
     assert info["questions"] == len(asked) == budget - observation["questions_left"]
 
 
+@pytest.mark.slow
 @settings(max_examples=50)
 @given(taxonomies(), limits(), REWARDS, st.sampled_from([0, 0.4]), st.integers(0, 4), st.data())
 def test_every_form_gives_the_same_trajectories(tmp_path_factory, taxonomy, limits, reward, error, budget, data):

@@ -26,6 +26,7 @@ def same(batch, row, single):
         np.testing.assert_array_equal(np.asarray(batch[key][row]), value)
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     taxonomies(),
@@ -140,6 +141,7 @@ def test_misuse_is_named(shop):
     assert envs.step(np.array([0, 1]))[0]["placed"].sum() == 2
 
 
+@pytest.mark.slow
 @settings(max_examples=150, deadline=None)
 @given(
     taxonomies(),

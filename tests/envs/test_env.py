@@ -37,6 +37,7 @@ def check(env):
         sb3_check_env(env)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env_id", [name for name in gym.registry if name.startswith("HTC-")])
 def test_both_checkers_pass_on_every_id(env_id, request):
     data = {"data": request.getfixturevalue("real_data") / "rcv1-text"} if "RCV1" in env_id else {}
@@ -70,6 +71,7 @@ def test_any_adds_no_ancestors_to_predictions_or_gold(tmp_path):
     assert (info["labels"], info["f1"]) == (["shoes", "boots"], 1)
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(taxonomies(), limits(), st.data())
 def test_the_return_is_scikit_learns_f1(tmp_path_factory, taxonomy, limits, data):
@@ -97,6 +99,7 @@ def test_an_oracle_reaches_one(tmp_path_factory, taxonomy, data):
     assert total == pytest.approx(1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoder", ENCODERS)
 @settings(max_examples=5)
 @given(taxonomies(), st.data())

@@ -57,6 +57,7 @@ def started(form, data, **task):
     return env
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("task", [{"encoder": "lsa"}, {"encoder": "sparse"}, NOISY], ids=["lsa", "sparse", "ask"])
 def test_a_copy_made_in_mid_episode_goes_on_alike(shop, form, task):
@@ -72,6 +73,7 @@ def test_an_env_pickles_with_any_encoder(shop, bert, encoder):
     assert play(pickle.loads(pickle.dumps(env)), 10) == play(env, 10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["single", "vector", "torch"])
 @pytest.mark.parametrize("task", [{"encoder": "lsa"}, NOISY], ids=["plain", "ask"])
 def test_a_state_can_be_set_again_and_again_and_in_another_env(shop, form, task):
@@ -160,6 +162,7 @@ def test_the_sb3_env_gives_all_its_masks_at_once(shop):
     assert data_equivalence(env.action_masks(), np.array([[0, 1, 1, 1, 0, 1], [1, 0, 0, 1, 1, 1]], bool))
 
 
+@pytest.mark.slow
 def test_sb3s_stock_policy_learns_from_sparse_observations_and_loads_elsewhere(shop, tmp_path):
     env = gym.make(ID, data=shop, encoder="sparse")
     assert sorted(env.reset(seed=0)[0]) == ["current", "indices", "placed", "values"]

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -9,6 +10,7 @@ from htc_gym.utils.arrays import NUMPY, Backend
 from tests.helpers import SlowEpisode, limits, taxonomies, with_ancestors
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(taxonomies(), limits(), st.data())
 def test_every_form_of_the_rules_equals_the_brute_force_frontier(taxonomy, limits, data):

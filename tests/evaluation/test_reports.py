@@ -53,6 +53,7 @@ def test_a_frame_shows_what_is_placed(shop):
     assert blue[1] > blue[0] > 0
 
 
+@pytest.mark.slow
 def test_a_browser_shows_5000_labels_and_users_markup_as_text_with_no_request(tmp_path):
     if not (browser := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
         pytest.skip("no Chromium on PATH")

@@ -101,6 +101,7 @@ def test_a_shortlist_holds_its_ancestors_and_knows_their_relations():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
 def test_evidence_is_calibrated_and_as_good_on_train_as_on_new_documents(way):
     task = task_of(CORPUS.train, **WAYS[way])
@@ -116,6 +117,7 @@ def test_evidence_is_calibrated_and_as_good_on_train_as_on_new_documents(way):
             assert evidence[within].mean() == pytest.approx(gold[within].mean(), abs=0.07)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("way", "copies"), [("whole", 3), *((way, 1) for way in WAYS)])
 def test_with_shuffled_labels_training_evidence_is_at_chance(way, copies):
     order = np.random.default_rng(0).permutation(len(CORPUS.train))
@@ -123,6 +125,7 @@ def test_with_shuffled_labels_training_evidence_is_at_chance(way, copies):
     assert 0.44 < mean_auc(task_of(Split.join([shuffled] * copies), **WAYS[way]), "train") < 0.53
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["regions", "siblings", "hard negatives"])
 def test_evidence_depends_on_neither_the_batch_nor_the_threads(way):
     task = task_of(CORPUS.train, **WAYS[way])
@@ -139,6 +142,7 @@ def test_evidence_depends_on_neither_the_batch_nor_the_threads(way):
         torch.set_num_threads(threads)
 
 
+@pytest.mark.slow
 def test_a_large_taxonomy_trains_among_siblings_and_loads_again(tmp_path):
     shape = {"labels": 1600, "depth": 3, "documents": 260, "second_parents": 0.2, "noise": 0.2}
     model = run(tmp_path, dataset="synthetic", data_options=shape, rl_epochs=1)

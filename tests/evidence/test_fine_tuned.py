@@ -64,6 +64,7 @@ def held_out_logits(encoder):
     return signal_of(encoder).score_held_out(batch_of([], np.arange(encoder.training_set.gold.shape[0])))["logit"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("head", "many"), [("token", False), ("sequence", False), ("token", True)])
 def test_the_tuned_layers_learn_what_the_head_alone_cannot(wide, monkeypatch, head, many):
     if many:
@@ -80,6 +81,7 @@ def test_the_tuned_layers_learn_what_the_head_alone_cannot(wide, monkeypatch, he
     assert encoder.get_state()["blend"][-2] > 0.1
 
 
+@pytest.mark.slow
 def test_a_documents_held_out_logits_do_not_depend_on_its_own_labels(wide):
     items, labels = examples(240, 0)
     once = next(item for item in items if items.count(item) == 1)
@@ -92,6 +94,7 @@ def test_a_documents_held_out_logits_do_not_depend_on_its_own_labels(wide):
     assert moved[row - 1] > 0.01
 
 
+@pytest.mark.slow
 def test_logits_depend_on_neither_the_batch_nor_the_candidates(wide):
     signal = signal_of(fitted(wide, *examples(240, 0))[0])
     items = ["", "a b " * 400, *examples(70, 1)[0]]
@@ -131,6 +134,7 @@ def test_the_lower_and_upper_layers_together_are_the_model(wide, tuned):
     assert torch.equal(half.values[:, 0], whole.values[:, 0])
 
 
+@pytest.mark.slow
 def test_a_restored_or_updated_encoder_holds_documents_out_without_their_texts(wide):
     encoder, features = fitted(wide, *examples(240, 0), {"folds": 2, "epochs": 4})
     restored = EvidenceEncoder(TAXONOMY, encoder.options.model_dump(), "cpu")
@@ -151,6 +155,7 @@ def test_a_restored_or_updated_encoder_holds_documents_out_without_their_texts(w
     assert updated.updated(split([new], [["unused4"]])).held_out()[0].shape == evidence.shape
 
 
+@pytest.mark.slow
 def test_a_run_stores_the_tuned_weights_and_the_cache_keeps_them(wide, tmp_path, monkeypatch):
     def fit(**options):
         options = {"fine_tune": True} | options

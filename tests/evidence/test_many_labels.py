@@ -127,6 +127,7 @@ def test_two_ways_of_training_cannot_both_be_asked_for():
         HTCClassifier(settings={"encoder_options": options}).fit(["one", "two"], ["a", "b"])
 
 
+@pytest.mark.slow
 def test_a_flat_taxonomys_labels_without_documents_are_found_by_name_or_synonym(tmp_path):
     rng, words, filler = np.random.default_rng(0), made_up_words(600, 0), made_up_words(200, 1)
     rows = [f"{words[label]}\t{words[300 + label]}" for label in range(300)]

@@ -145,6 +145,7 @@ def lines_of(name):
     return (CASES / name).read_text().splitlines()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "taxonomy", "options", "expected"),
     [

@@ -56,6 +56,7 @@ def damage(folder, name, content, data):
     return save(folder, name, damaged(data, content if isinstance(content, bytes) else content.encode()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", DOCUMENTS | MORE)
 @settings(max_examples=60)
 @given(st.data())
@@ -68,6 +69,7 @@ def test_damaged_documents_give_a_corpus_or_an_input_error(tmp_path, name, data)
         assert all(read_rows(path, labelled=False).documents.ids)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TAXONOMIES | EDGES)
 @settings(max_examples=60)
 @given(st.data())
@@ -83,6 +85,7 @@ def test_damaged_word_vectors_give_one_size_or_an_input_error(tmp_path, data):
         assert len({len(vector) for vector in found.values()}) <= 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("read", "name", "content", "message"),
     [

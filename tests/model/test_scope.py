@@ -88,6 +88,7 @@ def test_a_bag_of_words_that_keeps_no_documents_knows_its_vocabulary():
     assert filed(model._model, [*JUNK, *ordinary]) == ordinary
 
 
+@pytest.mark.slow
 def test_junk_goes_to_review_on_a_real_corpus(real_data, tmp_path):
     succeed("train", real_data / "clinc150-5shot", "--out", tmp_path, "--device", "cpu")
     model = Model.load(tmp_path, "cpu")

@@ -24,6 +24,7 @@ def scores_of(ranking, gold, ranked=EVERY, pooled=EVERY, unknown=None):
     return tally.scores()
 
 
+@pytest.mark.slow
 @given(CHANCES, GOLD, MASKS.filter(lambda mask: mask.sum() > 1), MASKS)
 def test_ndcg_and_average_precision_are_scikit_learns(probabilities, gold, ranked, pooled):
     scores = scores_of(Ranking(probabilities), gold, ranked, pooled)
@@ -36,6 +37,7 @@ def test_ndcg_and_average_precision_are_scikit_learns(probabilities, gold, ranke
     assert scores["micro_average_precision"] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 @given(CHANCES, GOLD, MASKS)
 def test_a_tie_scores_as_the_mean_over_its_orders(probabilities, gold, ranked):
     scores = scores_of(Ranking(probabilities), gold, ranked)
@@ -49,6 +51,7 @@ def test_a_tie_scores_as_the_mean_over_its_orders(probabilities, gold, ranked):
         assert scores[f"recall_at_{k}"] == pytest.approx(np.mean([row[:k].sum() / max(row.sum(), 1) for row in hits]))
 
 
+@pytest.mark.slow
 @given(CHANCES, GOLD, MASKS, st.integers(1, 5), st.integers(1, 3))
 def test_batches_of_shortlists_score_as_one_dense_array(probabilities, gold, ranked, size, cut):
     labels = np.random.default_rng(0).permuted(np.tile(np.arange(5), (4, 1)), axis=1)

@@ -46,6 +46,7 @@ def precisions(record, thresholds):
     return right[kept > 0].mean(), right[filed].mean() if filed.any() else 1.0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("overrates", [1, 3])
 def test_cuts_from_a_few_documents_seldom_break_the_promise(overrates):
     world = simulated(20_000, 1000, overrates)
@@ -92,6 +93,7 @@ def odd_record(seed):
     return record_of(probabilities, rng.random((count, 1)) < truth)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_there_is_one_ceiling(seed):
     whole = odd_record(seed)
@@ -108,6 +110,7 @@ def test_there_is_one_ceiling(seed):
             assert stats.binomtest(right, (kept > 0).sum(), precision, alternative="greater").pvalue <= 0.1
 
 
+@pytest.mark.slow
 def test_a_promise_at_the_ceiling_seldom_falls_short():
     world = simulated(20_000, 1000)
     shortfalls = []
@@ -161,6 +164,7 @@ def test_the_number_that_a_refusal_asks_for_is_enough_and_not_far_more(record, p
     assert not is_promised(held_out // 5, 0.15)
 
 
+@pytest.mark.slow
 def test_the_number_is_enough_for_a_model_that_must_back_off():
     outcomes = []
     for seed in range(40):
@@ -190,6 +194,7 @@ def test_a_weak_model_offers_a_little_less_than_it_showed():
     assert 0.7 <= wrong_every(4, 400).limit.ceiling < 0.75
 
 
+@pytest.mark.slow
 def test_a_summary_keeps_the_promises_and_nothing_for_each_document(tmp_path):
     record = simulated(600, 0, overrates=3)
     save_state(record.summarised().get_state(), tmp_path, "summary")

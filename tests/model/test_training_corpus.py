@@ -38,6 +38,7 @@ FILES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keeps_documents", ["true", "false"])
 @pytest.mark.parametrize("name", FILES)
 def test_a_run_of_format_2_scores_and_resumes_as_it_did(tmp_path, name, keeps_documents):

@@ -242,6 +242,7 @@ def test_another_encoder_is_triaged_by_the_documents_that_the_run_keeps(data, tm
     assert len(clear["why"]["boots"]["nearest"]) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("setting", ["keep_documents=false", "refit=true"])
 def test_a_run_keeps_its_promise_with_no_data_and_after_a_refit(data, tmp_path, setting):
     shutil.copytree(data, tmp_path / "data")

@@ -33,6 +33,7 @@ def model(request):
     return htc_gym.load(request.getfixturevalue(request.param))
 
 
+@pytest.mark.slow
 def test_answers_raise_the_score_and_documents_come_one_at_a_time(model):
     asked = []
 

@@ -26,6 +26,7 @@ def test_a_corpus_folder_opens_whole(name):
     assert corpus_summary(Path(name)) == EXPECTED["corpora"][name]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXPECTED["runs"])
 def test_a_run_predicts_what_it_always_did_even_when_saved_again(name, tmp_path):
     htc_gym.load(name, device="cpu").save(tmp_path / name)

@@ -52,6 +52,7 @@ def stop_at(patch, count, error=KeyboardInterrupt):
     patch.setattr(Checkpoints, "save", failing_save)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "stops"),
     [
@@ -78,6 +79,7 @@ def test_a_resumed_run_is_the_unbroken_one(shop, bert, tmp_path, flags, stops):
         assert not (out / "checkpoints").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="no SIGKILL")
 def test_a_killed_process_resumes(shop, tmp_path):
     train = ["train", str(shop), "--agent", "flat", *QUICK, "--set", "epochs=9", "--set", "patience=9", "--out"]

@@ -14,6 +14,8 @@ from htc_gym.server.access import Access
 from tests.helpers import succeed
 from tests.server.servers import PATIENCE, command, in_thread, sheet
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "<img src=x onerror=document.title='run'>"
 expect.set_options(timeout=1000 * PATIENCE)
 

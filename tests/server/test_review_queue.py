@@ -36,6 +36,7 @@ def test_the_questions_and_labels_are_those_of_a_review_in_python(server, job, a
     assert (reviewer.turn["job"]["reviewed"], reviewer.turn["job"]["questions_a_document"]) == (6, round(asked / 6, 2))
 
 
+@pytest.mark.slow
 def test_people_at_once_never_do_the_same_document(server, job):
     waiting = [each["id"] for each in server.results(job) if each["review"]]
 

@@ -34,6 +34,7 @@ def test_it_gives_what_the_command_gives(server, asking_run, options, flags):
     assert reply == {"predictions": from_command(asking_run, *flags)}
 
 
+@pytest.mark.slow
 def test_why_gives_training_texts_only_if_the_operator_allows_it(server, asking_run, tmp_path):
     body = {"texts": TEXTS, "threshold": 0.4, "why": True}
     expected = from_command(asking_run, "--threshold", 0.4, "--why")

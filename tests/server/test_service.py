@@ -53,6 +53,7 @@ def open_umask():
     os.umask(umask)
 
 
+@pytest.mark.slow
 @posix
 def test_versions_are_private_and_go_with_the_job_that_they_learned_from(asking_run, tmp_path, open_umask):
     with in_thread(asking_run, tmp_path / "store") as server:
@@ -142,6 +143,7 @@ def test_a_store_that_everyone_may_read_is_made_private(tmp_path, before, after)
         assert mode(path) == after
 
 
+@pytest.mark.slow
 def test_nothing_stays_of_an_answer_that_was_learned_and_then_undone(shop, tmp_path, monkeypatch):
     monkeypatch.setenv("HTC_GYM_DATA", str(tmp_path))
     # A run of this encoder is always trained again, which could fill the cache.

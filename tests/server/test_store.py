@@ -96,6 +96,7 @@ def test_a_store_has_one_server_and_a_sound_place(store, tmp_path):
     refuse("part of the run", "serve", run, "--store", run / "run.json", "--port", 0)
 
 
+@pytest.mark.slow
 def test_every_acknowledged_answer_survives_sigkill(asking_run, tmp_path):
     file = tmp_path / "sheet.csv"
     file.write_bytes(sheet(400)[0])

@@ -1,6 +1,8 @@
 import shutil
 import threading
 
+import pytest
+
 from htc_gym import HTCClassifier, InputError
 from htc_gym.runs.folder import digest
 from htc_gym.server import updating
@@ -12,6 +14,7 @@ def labels_of(server, text):
     return server.call("POST", "predict", json={"texts": [text]})["predictions"][0]["labels"]
 
 
+@pytest.mark.slow
 def test_an_update_takes_over_survives_a_restart_and_can_be_taken_back(asking_run, tmp_path):
     store = tmp_path / "store"
     files = {file: digest(file) for file in asking_run.iterdir() if file.is_file()}
@@ -79,6 +82,7 @@ def test_a_failed_update_says_why_and_changes_nothing(asking_run, tmp_path, monk
         assert server.call("GET", "models") == {"in_use": 0, "models": [{"version": 0}]}
 
 
+@pytest.mark.slow
 def test_a_version_that_is_clearly_worse_never_takes_over(tmp_path):
     HTCClassifier(taxonomy=GARDEN).fit(*garden_texts(80)).save(tmp_path / "run")
     texts, labels = garden_texts(200, 2)

@@ -86,6 +86,7 @@ def test_the_forms_agree_to_the_last_bit(rows, dtype):
         np.testing.assert_equal(result, results[0])
 
 
+@pytest.mark.slow
 def test_numba_is_loaded_by_one_large_product_and_by_no_number_of_small_ones():
     code = """
 import sys

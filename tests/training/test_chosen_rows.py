@@ -32,6 +32,7 @@ def accuracy(model, texts, labels):
     return np.mean([found[-1:] == [label] for found, label in zip(model.predict(texts), labels, strict=True)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [40, 150, 260])
 @pytest.mark.parametrize("has_unlabelled", [True, False])
 def test_labelling_the_doubted_rows_keeps_what_the_taxonomy_got_right(count, has_unlabelled):
@@ -46,6 +47,7 @@ def test_labelling_the_doubted_rows_keeps_what_the_taxonomy_got_right(count, has
     assert accuracy(model, new_texts, new_labels) > accuracy(start, new_texts, new_labels) + 0.1
 
 
+@pytest.mark.slow
 def test_the_150_most_doubted_rows_of_clinc150_gain_5_points_on_the_rest(real_data):
     corpus = read_corpus(real_data / "clinc150")
     taxonomy = corpus.taxonomy

@@ -27,6 +27,7 @@ def test_copies_that_disagree_share_the_score_and_go_to_review(tmp_path):
     assert clear["top_scores"]["Nursing"] > 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"among_siblings": True}, {"hard_negatives": True}])
 @pytest.mark.parametrize("votes", [{"t1": 1, "p1": 1}, {"t1": 6, "t2": 2}, {"p1": 4, "p2": 3, "t2": 3}])
 def test_any_vote_among_copies_is_kept(votes, options):
@@ -58,6 +59,7 @@ def test_one_vector_a_label_is_learned():
     assert model.predict(train.documents.vectors) == [[model.classes_[label]] for label in train.gold.indices]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [60, 600])
 @pytest.mark.parametrize("parts", [["x", "y"], ["x", "y", "z"]])
 def test_parts_that_nothing_tells_apart_share_the_score(count, parts):

@@ -46,6 +46,7 @@ def full():
     return HTCClassifier(taxonomy=TAXONOMY).fit(*documents())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "choice",
     [
@@ -90,6 +91,7 @@ def test_vectors_lose_their_rare_columns(tmp_path):
     assert load(tmp_path).predict(vectors[:2]) == [["a"], ["b"]]
 
 
+@pytest.mark.slow
 def test_one_command_makes_such_a_copy_of_an_updated_run(full, tmp_path):
     updated = full.update(["quixotry kneeler"], ["t1"])
     updated.save(tmp_path / "run")
@@ -106,6 +108,7 @@ def test_one_command_makes_such_a_copy_of_an_updated_run(full, tmp_path):
     refuse("its data came from Python", "strip", tmp_path / "copy", "--out", tmp_path / "again")
 
 
+@pytest.mark.slow
 def test_a_released_run_with_that_setting_is_stripped_from_its_data(tmp_path, monkeypatch):
     for name in ("fine-tuned", "texts", "bert"):
         shutil.copytree(STORED / name, tmp_path / name)

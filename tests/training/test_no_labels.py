@@ -41,6 +41,7 @@ def test_unlabelled_texts_teach_new_words_and_priors():
     assert skewed.predict_proba(["zzz"])[0, leaves].argmax() == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("count", "among_siblings"), [(3, False), (40, False), (40, True), (260, False), (260, True)])
 def test_a_label_with_no_documents_is_still_predicted(count, among_siblings):
     texts, labels = garden_texts(count, labels=["t1", "t2", "p1", "p2"])

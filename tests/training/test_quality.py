@@ -6,6 +6,7 @@ there, so every signal also has a floor of its own. Training, whose seed alone m
 """
 
 import numpy as np
+import pytest
 from sklearn.metrics import average_precision_score
 
 from htc_gym.corpus import Corpus
@@ -19,6 +20,7 @@ LEAST_GAINS = {"micro_f1": -0.02, "macro_f1": 0.004, "samples_f1": 0.015}  # The
 AVERAGE_PRECISION_FLOORS = {"svm": 0.84, "kernel_ridge": 0.85, "neighbours": 0.79, "names": 0.08}  # Of the first column
 
 
+@pytest.mark.slow
 def test_the_default_model_and_each_of_its_signals_are_as_good_as_they_were():
     whole = hpo.load(0)
     train, dev, test = (

@@ -22,6 +22,7 @@ def shifted_by_a_row(count):
     return texts, labels[1:] + labels[:1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("retrain", [None, True, False])
 def test_labels_that_are_shifted_by_a_row_are_refused(model, retrain):
     with pytest.raises(WorseUpdate, match=r"Samples-F1 falls from 1.000 to 0\.\d+. .* allow_worse=True"):
@@ -29,6 +30,7 @@ def test_labels_that_are_shifted_by_a_row_are_refused(model, retrain):
     assert deepest(model.predict(PROBES)) == TRUTH
 
 
+@pytest.mark.slow
 def test_the_command_saves_a_worse_run_only_if_told_to(model, tmp_path):
     model.save(tmp_path / "run")
     rows = [{"text": text, "labels": labels} for text, labels in zip(*shifted_by_a_row(600), strict=True)]

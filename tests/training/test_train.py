@@ -25,6 +25,7 @@ AGENTS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("agent", "encoder"), AGENTS)
 def test_each_agent_learns_and_predicts_the_same_alone_and_after_loading(shop, tmp_path, agent, encoder):
     model = run(tmp_path, data=shop, agent=agent, encoder=encoder, epochs=12, rl_epochs=6)
@@ -36,6 +37,7 @@ def test_each_agent_learns_and_predicts_the_same_alone_and_after_loading(shop, t
         assert label_scores(model, documents.take([row]))[0] == pytest.approx(together[row], abs=1.1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("agent", "encoder"), AGENTS[:3])
 def test_a_seed_fixes_the_model_and_leaves_the_callers_random_state(tmp_path, monkeypatch, agent, encoder):
     def weights(name, seed):
@@ -49,6 +51,7 @@ def test_a_seed_fixes_the_model_and_leaves_the_callers_random_state(tmp_path, mo
     assert torch.equal(torch.get_rng_state(), before)
 
 
+@pytest.mark.slow
 def test_rewards_alone_teach_the_papers_network(shop):
     model = run(
         data=shop,
@@ -74,6 +77,7 @@ def test_early_stopping_keeps_the_best_epoch_on_dev(tmp_path):
     assert model.evaluate(load_corpus(model.agent.config).dev)["samples_f1"] == pytest.approx(max(curve))
 
 
+@pytest.mark.slow
 def test_rewards_steer_the_default_agent():
     def dev(reward):
         return run(**NOISY, reward=reward, rl_epochs=3).results.dev
@@ -83,6 +87,7 @@ def test_rewards_steer_the_default_agent():
     assert eager["micro_precision"] < even["micro_precision"] < wary["micro_precision"]
 
 
+@pytest.mark.slow
 def test_a_budget_holds_and_scores_are_calibrated():
     model = run(**NOISY, reward={"budget": 3}, rl_epochs=1)
     test = load_corpus(model.agent.config).test
@@ -97,6 +102,7 @@ def test_a_budget_holds_and_scores_are_calibrated():
         assert half[:, 0].mean() == pytest.approx(half[:, 1].mean(), abs=0.07)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("agent", "encoder"), AGENTS)
 @settings(max_examples=8)
 @given(taxonomies(), st.data())

@@ -58,6 +58,7 @@ def update(*arguments):
     return json.loads(succeed("update", *arguments, "--json").stdout)
 
 
+@pytest.mark.slow
 def test_adjusting_learns_new_words_and_leaves_the_old_model_alone(model, tmp_path):
     probes = ["mulch kneeler", *garden_texts(20, 5)[0]]
     before = model.predict_proba(probes)
@@ -71,6 +72,7 @@ def test_adjusting_learns_new_words_and_leaves_the_old_model_alone(model, tmp_pa
     assert np.allclose(load(tmp_path / "run").predict_proba(probes), new.predict_proba(probes), atol=2e-4)
 
 
+@pytest.mark.slow
 def test_a_correction_beats_training_and_lasts(model, tmp_path):
     corrected = model.update(TEXTS[:3], [["p3"], ["p1", "t1"], []])
     expected = [["P", "p3"], ["T", "P", "t1", "p1"], []]
@@ -111,6 +113,7 @@ def test_answers_settle_only_what_they_are_about(fresh):
     assert "P" not in new.update(texts[2:3], answers=[{"P": False}]).predict(texts[2:3])[0]
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(st.lists(st.tuples(st.sampled_from(GARDEN.labels), st.booleans()), min_size=1, max_size=4))
 def test_the_last_answer_always_holds_and_labels_keep_their_ancestors(fresh, answers):
@@ -195,6 +198,7 @@ def test_a_released_run_is_adjusted_from_its_vectors(name, tmp_path):
         old.update(taxonomy=GARDEN)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("labels", "words"), [(["t1", "p1"], "several paths"), ([], "no label")])
 def test_an_odd_row_is_reported_and_lifts_no_limit(model, labels, words, caplog):
     probes = ["spades for roses", "unheard of", *garden_texts(20, 5)[0]]
@@ -206,6 +210,7 @@ def test_an_odd_row_is_reported_and_lifts_no_limit(model, labels, words, caplog)
         assert {len(found) for found in deepest(each.predict(probes)[2:])} == {1}
 
 
+@pytest.mark.slow
 def test_many_odd_rows_lift_a_limit_and_the_policy_is_trained_without_it():
     model = HTCClassifier(taxonomy=GARDEN).fit(TEXTS, LABELS)
     pairs = zip(garden_texts(30, 3, ["t1"])[0], garden_texts(30, 4, ["p1"])[0], strict=True)
@@ -231,6 +236,7 @@ def test_a_clone_of_a_loaded_run_infers_its_limits_again(run):
     assert "paths" not in load(run).settings
 
 
+@pytest.mark.slow
 def test_dev_grows_from_new_documents_and_none_is_unlearned(fresh):
     model = fresh
     sizes = []

@@ -8,6 +8,7 @@ from tests.helpers import shop_rows
 TEXTS, LABELS = zip(*((row["text"], row["labels"]) for row in shop_rows(50)), strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [

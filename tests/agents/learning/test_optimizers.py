@@ -39,6 +39,7 @@ def descend(parts, optimizer, steps):
         optimizer.descend(loss(parts))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sparse_after", [True, False])
 @pytest.mark.parametrize("sparse_before", [True, False])
 def test_training_goes_on_alike_whether_or_not_the_tables_were_sparse(sparse_before, sparse_after, tmp_path):

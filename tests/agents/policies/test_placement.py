@@ -1,6 +1,7 @@
 from unittest.mock import patch
 
 import numpy as np
+import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -34,6 +35,7 @@ def roll_out_by_the_general_rules(actor, rules, samples=0):
         return roll_out(actor, rules, samples)
 
 
+@pytest.mark.slow
 @settings(max_examples=60, deadline=None, derandomize=True)
 @given(taxonomies(), shortlist_limits(), st.sampled_from([1, 4]))
 def test_it_predicts_alike_on_numpy_and_on_torch(taxonomy, limits, documents):
@@ -45,6 +47,7 @@ def test_it_predicts_alike_on_numpy_and_on_torch(taxonomy, limits, documents):
     assert on_numpy.as_matrix().toarray().tolist() == on_torch.as_matrix().toarray().tolist()
 
 
+@pytest.mark.slow
 @settings(max_examples=60, deadline=None, derandomize=True)
 @given(taxonomies(), shortlist_limits(), st.integers(0, 99))
 def test_it_samples_alike_on_numpy_and_on_torch(taxonomy, limits, seed):

@@ -64,6 +64,7 @@ def gradient(value, policy):
     return torch.cat([part.to_dense().flatten() for part in parts])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("network", [hilap.HiLAP, hilap.ResidualHiLAP, PlacementPolicy])
 @pytest.mark.parametrize("limits", [{}, {"min_labels": 1, "max_labels": 3}])
 def test_the_mean_sampled_gradient_is_the_exact_gradient_of_expected_f1(network, limits):

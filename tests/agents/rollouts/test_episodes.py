@@ -26,6 +26,7 @@ def idle_actor(documents, candidates=None):
     return Actor(documents, None, None, candidates)
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(taxonomies(), limits(), st.sampled_from([0, SMALL_TAXONOMY]), st.data())
 def test_a_shortlist_plays_and_scores_as_the_whole_taxonomy_does(taxonomy, limits, small, data):
@@ -55,6 +56,7 @@ def test_a_shortlist_plays_and_scores_as_the_whole_taxonomy_does(taxonomy, limit
     np.testing.assert_allclose(scores.flatten(), env.scores(), atol=1e-6)
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(taxonomies(), limits(), st.data())
 def test_the_frontier_is_exactly_the_legal_actions(taxonomy, limits, data):
@@ -70,6 +72,7 @@ def test_the_frontier_is_exactly_the_legal_actions(taxonomy, limits, data):
     assert not len(frontier.rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["hilap", "self-critical"])
 def test_training_on_the_frontier_gives_the_same_model(shop, monkeypatch, agent):
     def weights():
@@ -102,6 +105,7 @@ def test_rollouts_take_only_legal_actions_even_from_one_candidate(taxonomy, limi
     assert all(checked)
 
 
+@pytest.mark.slow
 @settings(max_examples=100, deadline=None, derandomize=True)
 @given(taxonomies(), limits(), st.integers(0, 99), st.sampled_from([1, 30]))
 def test_a_memoryless_rollout_has_the_episodes_and_the_gradient_of_any_other(taxonomy, limits, seed, sharpness):

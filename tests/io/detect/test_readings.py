@@ -359,6 +359,7 @@ COLUMNS = {
 }
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(
     st.lists(st.lists(WORDS, max_size=5).map(" ".join), min_size=2, max_size=9),

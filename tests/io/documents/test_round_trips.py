@@ -115,6 +115,7 @@ def expected(corpus, spell=str):
     return {text: row and sorted(map(spell, ids(row))) for text, row in corpus.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WRITERS)
 @settings(max_examples=30)
 @given(st.data())

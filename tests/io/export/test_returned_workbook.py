@@ -64,6 +64,7 @@ def names_of(table):
     return [column.name for column in table.tableColumns]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sortable", ["filter", "narrow filter", "table", "narrow table"])
 @pytest.mark.parametrize("has_values", [False, True], ids=["from a script", "from LibreOffice"])
 def test_sorting_in_libreoffice_keeps_rows_with_their_labels_and_formulas(office, tmp_path, sortable, has_values):

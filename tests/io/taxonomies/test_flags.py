@@ -207,6 +207,7 @@ TITLES = [
 ]
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(st.integers(1, 4), st.booleans(), st.data())
 def test_every_reading_on_offer_works_and_no_message_is_long(tmp_path, width, has_header, data):

@@ -12,6 +12,7 @@ def inspect(*arguments):
     return json.loads(succeed("inspect", *arguments, "--json").stdout)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "labels", "depth", "descriptions"),
     [
@@ -33,6 +34,7 @@ def test_a_published_taxonomy_loads_with_no_flags(real_data, name, labels, depth
     assert [facts[key] for key in ("labels", "depth", "descriptions", "documents")] == [labels, depth, descriptions, 0]
 
 
+@pytest.mark.slow
 def test_naics_codes_give_the_corpus_tree_and_cover_its_index(real_data):
     sheet = real_data / "formats" / "2022_NAICS_Descriptions.xlsx"
     found = read_taxonomy(sheet)
@@ -43,6 +45,7 @@ def test_naics_codes_give_the_corpus_tree_and_cover_its_index(real_data):
     assert inspect(index, "--taxonomy", sheet, "--skip-unknown-labels")["documents"] == 20373
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "given",
     [

@@ -179,6 +179,7 @@ def test_nothing_is_fetched(tmp_path, caplog, server):
     assert requests == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [

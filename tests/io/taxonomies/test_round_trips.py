@@ -151,6 +151,7 @@ def contents(taxonomy):
     return sorted(zip(map(path, taxonomy.labels), taxonomy.descriptions, synonyms, strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WRITERS)
 @settings(max_examples=20)
 @given(trees())
@@ -178,6 +179,7 @@ SMALL = [
 SMALL_FILES = {name: write(SMALL) for name, write in WRITERS.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WRITERS)
 @settings(max_examples=40)
 @given(st.data())
