@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from htc_gym.cli.options import PATH, json_option, scoring_options, settings_files, typed_flags
-from htc_gym.cli.shared import aligned, score_table, torchrun_group
+from htc_gym.cli.shared import aligned, fast_imports, score_table, torchrun_group
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.processes import is_main_process
 from htc_gym.utils.progress import count_documents, log
@@ -141,10 +141,11 @@ def evaluate(
     **flags: Any,
 ) -> None:
     """Score RUN on DATA, or on the data that it was trained on."""
-    from htc_gym.evaluation.held_out import TrainingOverlap, split_to_score
-    from htc_gym.evaluation.promises import USUAL_PROMISES, PromiseTally, promise_table
-    from htc_gym.model.model import Model
-    from htc_gym.model.scoring import USUAL_DEPTHS, RankingScorer
+    with fast_imports():
+        from htc_gym.evaluation.held_out import TrainingOverlap, split_to_score
+        from htc_gym.evaluation.promises import USUAL_PROMISES, PromiseTally, promise_table
+        from htc_gym.model.model import Model
+        from htc_gym.model.scoring import USUAL_DEPTHS, RankingScorer
 
     with torchrun_group(device):
         model = Model.load(run, device or "auto", trust_code, model_folder)

@@ -17,7 +17,7 @@ from htc_gym.cli.options import (
     text_options,
     typed_flags,
 )
-from htc_gym.cli.shared import label_title
+from htc_gym.cli.shared import fast_imports, label_title
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import count_documents, log, printable
 
@@ -135,15 +135,16 @@ def pick(
     **flags: Any,
 ) -> None:
     """List the documents in FILE that are most worth labelling next, as JSON Lines, best first."""
-    from htc_gym.io.documents.stream import RowStream
-    from htc_gym.io.export.labelling_sheet import check_sheet, labelled_in, sheet_lines, write_sheet
-    from htc_gym.io.options import ReadOptions
-    from htc_gym.model.model import Model
-    from htc_gym.model.sources import input_files
-    from htc_gym.review.pick import is_labelled, pick_documents
-    from htc_gym.runs.folder import run_files
-    from htc_gym.runs.guard import require_safe_output
-    from htc_gym.utils.validation import validate
+    with fast_imports():
+        from htc_gym.io.documents.stream import RowStream
+        from htc_gym.io.export.labelling_sheet import check_sheet, labelled_in, sheet_lines, write_sheet
+        from htc_gym.io.options import ReadOptions
+        from htc_gym.model.model import Model
+        from htc_gym.model.sources import input_files
+        from htc_gym.review.pick import is_labelled, pick_documents
+        from htc_gym.runs.folder import run_files
+        from htc_gym.runs.guard import require_safe_output
+        from htc_gym.utils.validation import validate
 
     options = validate(ReadOptions, typed_flags(flags))
     model = Model.load(run, device or "auto", trust_code, model_folder)

@@ -169,13 +169,14 @@ def update(
     with locked(out):
         require_unused(out)
 
-        from htc_gym.datasets.loading import read_new_taxonomy
-        from htc_gym.io.options import ReadOptions
-        from htc_gym.io.taxonomies.options import TaxonomyOptions, TaxonomySettings, own_flags
-        from htc_gym.model.model import Model
-        from htc_gym.training.feedback import feedback_in_file
-        from htc_gym.training.update import update_model
-        from htc_gym.utils.validation import validate
+        with fast_imports():
+            from htc_gym.datasets.loading import read_new_taxonomy
+            from htc_gym.io.options import ReadOptions
+            from htc_gym.io.taxonomies.options import TaxonomyOptions, TaxonomySettings, own_flags
+            from htc_gym.model.model import Model
+            from htc_gym.training.feedback import feedback_in_file
+            from htc_gym.training.update import update_model
+            from htc_gym.utils.validation import validate
 
         typed = typed_flags(flags)
         options = validate(ReadOptions, {key: typed[key] for key in typed.keys() - TaxonomySettings.model_fields})
