@@ -4,7 +4,7 @@
 in `kernels.py` is two to seven times as fast on a large batch. But loading it takes half a second, which a small
 prediction would never earn back, so that uses NumPy. `scripts/benchmark_sparse.py` times the forms side by side.
 
-sparse_dot_topn does the job of `top_products`, but takes three times as long on long postings, and on one text.
+sparse_dot_topn does the job of `top_products`, but takes three times as long on long postings, and twice on one text.
 """
 
 from typing import NamedTuple
