@@ -32,7 +32,7 @@ class Decisions(NamedTuple):
     questions: np.ndarray | None = None  # (N,): how many it asked, if it had a reviewer
     # The (N, K) logits of all the labels that it considered, placed or not, and those labels, or None for all L.
     # They are computed anyway, and save ranking a second pass. A caller that keeps many decisions should drop them.
-    weighed: tuple[np.ndarray, np.ndarray | None] | None = None
+    considered: tuple[np.ndarray, np.ndarray | None] | None = None
 
     @property
     def placed(self) -> sparse.csr_array:
@@ -212,7 +212,7 @@ class Agent(ABC):
             positive = logits > 0
             lacks_ancestor = taxonomy.close(positive).sum(axis=1) > positive.sum(axis=1)
             n_inconsistent = int(lacks_ancestor.sum())
-        return Decisions(placed_logits, n_inconsistent, weighed=(logits, None))
+        return Decisions(placed_logits, n_inconsistent, considered=(logits, None))
 
 
 class EpisodicAgent(Agent):
@@ -244,8 +244,8 @@ class EpisodicAgent(Agent):
         # No candidate's logit is above a parent's, so they need no cap. `min_labels` can force a label off the list.
         positions, is_candidate = backend.find_in_rows(actor.candidates, rollout.episodes, rollout.labels)
         placed_logits = backend.xp.where(is_candidate, take_flat(actor.label_logits, positions), -np.inf)
-        weighed = (backend.to_numpy(actor.label_logits), backend.to_numpy(actor.candidates))
-        return Decisions(rollout.as_matrix(placed_logits), weighed=weighed)
+        considered = (backend.to_numpy(actor.label_logits), backend.to_numpy(actor.candidates))
+        return Decisions(rollout.as_matrix(placed_logits), considered=considered)
 
 
 class LearnsNothing(Agent):

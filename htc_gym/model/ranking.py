@@ -103,10 +103,10 @@ class Ranker(NamedTuple):
         Args:
             blend: The `(N, L)` probabilities of the encoder's blend, if `needs_blend`.
         """
-        if decided.weighed is None or self.agent.asks:
+        if decided.considered is None or self.agent.asks:
             _, logits = self.agent.predict(features)
             return Ranking(self._probabilities(documents, features, blend, logits))
-        logits, shortlists = decided.weighed
+        logits, shortlists = decided.considered
         if shortlists is None:
             return Ranking(self._probabilities(documents, features, blend, logits))
         if not self.ranks_all:
