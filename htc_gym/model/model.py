@@ -42,7 +42,6 @@ from htc_gym.runs.guard import locked
 from htc_gym.runs.results import DataInfo, Results
 from htc_gym.runs.store import State
 from htc_gym.taxonomy import Taxonomy, indicator
-from htc_gym.utils.arrays import csr_of
 from htc_gym.utils.errors import InputError, is_out_of_memory
 from htc_gym.utils.processes import distributed_map
 from htc_gym.utils.progress import log, track
@@ -234,7 +233,7 @@ class Model:
     def _scores(self, logits: sparse.csr_array) -> sparse.csr_array:
         """Return `(N, L)` probabilities, with an entry for each label placed, even if that is 0."""
         probabilities = self.calibration.probabilities(logits.data).round(DECIMALS)
-        return csr_of(probabilities, logits.indices, logits.indptr, logits.shape[1])
+        return sparse.csr_array((probabilities, logits.indices, logits.indptr), logits.shape)
 
     # Scoring against gold labels
 
