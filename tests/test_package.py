@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -29,3 +30,13 @@ def test_a_first_prediction_loads_nothing_slow_but_torch():
     command = [sys.executable, "-c", code, "predict", run]
     prediction, loaded = subprocess.check_output(command, input='{"text": "mud boots"}\n', text=True).splitlines()
     assert ("labels" in prediction, loaded) == (True, "set()")
+
+
+def test_no_pattern_repeats_a_group_possessively():
+    """Before 3.11.5, as in Debian 12, Python matches `(...)*+` wrongly. The atomic group `(?>(...)*)` does its job."""
+    found = []
+    for path in (Path(__file__).parents[1] / "htc_gym").rglob("*.py"):
+        for number, line in enumerate(path.read_text(encoding="utf-8").splitlines(), 1):
+            if re.search(r"(?<!\\)\)([*+?]|\{[\d,]+\})\+", line):
+                found.append(f"{path.name}:{number}")
+    assert found == []

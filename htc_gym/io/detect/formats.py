@@ -56,7 +56,7 @@ def detect_format(text: str, request: Request) -> Format:
         return "lines"  # Its indentation would be mistaken for columns.
     if re.fullmatch(r"\.I\s+\S+\s*", lines[0]):
         return "lyrl2004"
-    if re.match(r"\s*+(?:%.*+\s++)*+@relation\s", text, re.IGNORECASE):
+    if re.match(r"\s*+(?>(?:%.*+\s++)*)@relation\s", text, re.IGNORECASE):
         return "arff"
     fasttext_lines = sum(bool(FASTTEXT_LABEL.search(line)) for line in lines)
     if 2 * fasttext_lines >= len(lines):

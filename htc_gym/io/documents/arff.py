@@ -22,9 +22,9 @@ from htc_gym.utils.progress import list_first_few, log
 
 _ATTRIBUTE = re.compile(r"""@attribute\s+('[^']*'|"[^"]*"|[^\s{]++)\s*(\{.*\}|\w+)\s*(.*)""", re.IGNORECASE)
 # Either kind of quote may open a value, which `csv` cannot be told. One inside a word, as in 5'UTR, is a letter.
-_QUOTED = r"""(?<![^\s,{])(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
-_BEFORE_COMMENT = re.compile(rf"(?:{_QUOTED}|[^%]|(?<=\S)%)*+")
-_CELL = re.compile(rf"(?:^|,)((?:{_QUOTED}|[^,])*+)")
+_QUOTED = r"""(?<![^\s,{])(?:'(?>(?:[^'\\]++|\\.)*)'|"(?>(?:[^"\\]++|\\.)*)")"""
+_BEFORE_COMMENT = re.compile(rf"""(?>(?:[^%'"]++|{_QUOTED}|[^%]|(?<=\S)%)*)""")
+_CELL = re.compile(rf"""(?:^|,)((?>(?:[^,'"]++|{_QUOTED}|[^,])*))""")
 _HEADER_DIGEST = "ARFF features "
 _WITH_GAPS = _HEADER_DIGEST + "with gaps"
 _NUMERIC = ("numeric", "real", "integer")

@@ -15,9 +15,9 @@ from htc_gym.taxonomy import Label, Taxonomy
 from htc_gym.utils.errors import InputError
 
 _NESTED = re.compile(r"""\{\s*["'}]|\[\s*[\[{]""")
-_ITEM = r"""(?:'((?:[^'\\]|\\.)*+)'|"((?:[^"\\]|\\.)*+)"|(-?\d[\d.]*+))"""
-_LIST = re.compile(rf"\[\s*+(?:{_ITEM}[\s,]*+)*+\]")
-_URIS = re.compile(r"(?:<[A-Za-z][\w+.-]*+:[^\s<>]++>[\s,;|]*+)++|(?:https?://[^\s,;|]++\s*+)++")
+_ITEM = r"""(?:'((?>(?:[^'\\]++|\\.)*))'|"((?>(?:[^"\\]++|\\.)*))"|(-?\d[\d.]*+))"""
+_LIST = re.compile(rf"\[\s*+(?>(?:{_ITEM}[\s,]*+)*)\]")
+_URIS = re.compile(r"(?>(?:<[A-Za-z][\w+.-]*+:[^\s<>]++>[\s,;|]*+)+)|(?>(?:https?://[^\s,;|]++\s*+)+)")
 _LABEL_STUDIO_KEYS = ("choices", "taxonomy")
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 # The ways that people fill a column for one label, other than with numbers. An empty cell is a no in all of them.

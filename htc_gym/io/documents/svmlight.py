@@ -28,7 +28,7 @@ _INDEX_ZERO = re.compile(r"(?<!\S)0:")
 _LARGEST_INDEX = 2**31 - 2
 _LARGEST_VALUE = 1e38
 _FIRST_FEATURE = re.compile(r"(?:^|\s)(?:qid:\d+(?:\s|$)|(?=-?\d+:))")
-_PAIRS = re.compile(r"\s*+(?:[^\s:]++:[^\s:]++\s*+)*+")
+_PAIRS = re.compile(r"\s*+(?>(?:[^\s:]++:[^\s:]++\s*+)*)")
 _COMMENT = re.compile(r"(?:^|\s)#.*")
 
 

@@ -14,7 +14,7 @@ _QUOTED = re.compile(r'"((?:[^"\\]|\\.)*)"')
 # OBO 1.2 has the first tag alone. The others are from OBO 1.0.
 _SYNONYM_TAGS = ("synonym", "exact_synonym", "narrow_synonym", "broad_synonym", "related_synonym")
 # A value ends where a comment or a list of modifiers starts. A chemical's name may hold braces too.
-_VALUE = re.compile(r"(?:\\.|(?!\s!|\s\{[\w:./#-]{1,200}\s?=).)*+")
+_VALUE = re.compile(r"(?>(?:[^\s\\]++|\\.|(?!\s!|\s\{[\w:./#-]{1,200}\s?=).)*)")
 
 
 @dataclass

@@ -13,7 +13,7 @@ from htc_gym.utils import limits
 from htc_gym.utils.errors import InputError
 
 # Bullets, runs of dashes and the branches that `tree` draws count as indentation.
-_INDENT = re.compile(r"(?:[\s│├└─]|[|`+]-+\s|\|\s|[*+•◦▪·]\s|[-\u2013\u2014]+\s|-{2,}(?=[^\W\d]))*+")
+_INDENT = re.compile(r"(?>(?:[\s│├└─]++|[|`+]-+\s|\|\s|[*+•◦▪·]\s|[-\u2013\u2014]+\s|-{2,}(?=[^\W\d]))*)")
 _NUMBERING = re.compile(r"(?:\d+(?:\.\d+)*|[a-zA-Z]|[ivxIVX]+)[.)]\s+")
 _HEADING = re.compile(r"(#{1,6})\s+")
 _NUMBER = re.compile(r"(\(?)([0-9]{1,4}|[a-z]|[A-Z]|[ivx]{2,6}|[IVX]{2,6})([.)])\s+\S")

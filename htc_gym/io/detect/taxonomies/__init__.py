@@ -110,7 +110,7 @@ def _indents(text: str, rows: list[Row]) -> dict[tuple[int, str], str]:
 
 def _text_format(kind: str | None, suffix: str, text: str, known: Known, is_delimited: bool) -> str:
     """Tell the format by how the text starts, after any comments. That overrules only a name that suggests CSV."""
-    top = re.sub(r"\A(?:\s*#.*)*+\s*", "", text[:_SNIFFED_CHARACTERS])
+    top = re.sub(r"\A(?>(?:\s*#.*)*)\s*", "", text[:_SNIFFED_CHARACTERS])
     if kind in (None, "csv"):
         kind = next((name for name, start in _STARTS.items() if re.match(start, top)), kind)
     if kind == "json" and re.search(r'"@(?:context|graph)"\s*:|"@id"\s*:\s*"\w+:', top):
