@@ -19,6 +19,7 @@ from htc_gym.envs.rules import Rules
 from htc_gym.envs.task import Task
 from htc_gym.runs.store import State
 from htc_gym.runs.tracking import Tracker
+from htc_gym.sparse.rows import row_lengths, with_values
 from htc_gym.utils.arrays import NUMPY, Backend, backend_of, take_flat
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.validation import Settings, validate
@@ -38,7 +39,7 @@ class Decisions(NamedTuple):
     def placed(self) -> sparse.csr_array:
         """Bool `(N, L)`. A logit of 0 is an entry too."""
         logits = self.logits
-        return sparse.csr_array((np.ones(logits.nnz, bool), logits.indices, logits.indptr), logits.shape)
+        return with_values(logits, np.ones(logits.nnz, bool))
 
 
 class Agent(ABC):
@@ -201,7 +202,7 @@ class Agent(ABC):
         taxonomy = self.encoder.taxonomy
         rows, labels = np.nonzero(placed)
         lineages = taxonomy.lineage[labels]
-        capped_logits = logits[rows.repeat(np.diff(lineages.indptr)), lineages.indices]
+        capped_logits = logits[rows.repeat(row_lengths(lineages)), lineages.indices]
         if len(rows):
             capped_logits = np.minimum.reduceat(capped_logits, lineages.indptr[:-1])
         indptr = np.searchsorted(rows, np.arange(len(placed) + 1))

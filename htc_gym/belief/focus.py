@@ -13,6 +13,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from htc_gym.sparse.rows import row_lengths
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.arrays import Backend, RaggedRows
 
@@ -49,7 +50,7 @@ def unlisted_rates(taxonomy: Taxonomy, evidence: sparse.csr_array, gold: sparse.
     parents = taxonomy.children.T.tocsr()  # (L, L + 1), with the root last
     first_edges = parents.indptr[:-1]
     # The prior is that a parent passes half of its documents on to one child or another.
-    n_children = np.diff(taxonomy.children.indptr)
+    n_children = row_lengths(taxonomy.children)
     n_siblings = np.maximum.reduceat(n_children[parents.indices], first_edges)
     if not evidence.shape[0]:
         return (0.5 / n_siblings).astype(np.float32)

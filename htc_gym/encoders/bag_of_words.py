@@ -9,6 +9,7 @@ from htc_gym.corpus import Documents, Split
 from htc_gym.encoders.base import Encoder, Features, Observer
 from htc_gym.encoders.vectoriser import Vectoriser
 from htc_gym.runs.store import State
+from htc_gym.sparse.rows import row_lengths
 from htc_gym.utils.arrays import Array, Backend, RaggedRows
 from htc_gym.utils.validation import Settings
 
@@ -61,7 +62,7 @@ class SparseEncoder(_BagOfWordsEncoder):
 
     def _keep_largest(self, vectors: sparse.csr_array) -> sparse.csr_array:
         max_entries = self.options.max_entries
-        for row in np.flatnonzero(np.diff(vectors.indptr) > max_entries):
+        for row in np.flatnonzero(row_lengths(vectors) > max_entries):
             values = vectors.data[vectors.indptr[row] : vectors.indptr[row + 1]]
             largest_first = np.argsort(-np.abs(values), kind="stable")
             values[largest_first[max_entries:]] = 0

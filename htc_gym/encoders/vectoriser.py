@@ -13,6 +13,7 @@ from htc_gym.corpus import Documents
 from htc_gym.encoders.terms import TERMS, Terms, Tokenized, integer_for, run_lengths
 from htc_gym.encoders.tokens import tokenize
 from htc_gym.runs.store import State
+from htc_gym.sparse.rows import row_lengths, with_values
 from htc_gym.utils.arrays import csr_of
 from htc_gym.utils.errors import InputError
 
@@ -149,9 +150,9 @@ def transform_joined(vectorisers: list[Vectoriser], documents: Documents) -> spa
 
 def unit_rows(vectors: sparse.csr_array) -> sparse.csr_array:
     """Return the vectors divided by their Euclidean norms, in float32."""
-    sizes = np.diff(vectors.indptr)
+    sizes = row_lengths(vectors)
     values = vectors.data / _norms(vectors.data, sizes).repeat(sizes)
-    return sparse.csr_array((values.astype(np.float32), vectors.indices, vectors.indptr), vectors.shape)
+    return with_values(vectors, values.astype(np.float32))
 
 
 def in_columns(vectors: sparse.csr_array, columns: np.ndarray) -> sparse.csr_array:

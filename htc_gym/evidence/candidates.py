@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from scipy import sparse
 
-from htc_gym.sparse.rows import fixed_length_rows, largest, row_numbers
+from htc_gym.sparse.rows import fixed_length_rows, largest, row_lengths, row_numbers
 from htc_gym.taxonomy import Taxonomy
 
 _RANK_OFFSET = 3
@@ -43,7 +43,7 @@ def choose_candidates(
 def _raise_ancestors(scores: sparse.csr_array, taxonomy: Taxonomy) -> sparse.csr_array:
     """Return `(N, L)` scores in which each label ranks just above the best one below it."""
     lineages = taxonomy.lineage[scores.indices]
-    lengths = np.diff(lineages.indptr)
+    lengths = row_lengths(lineages)
     cells = row_numbers(scores).repeat(lengths) * len(taxonomy) + lineages.indices
     distinct_cells, inverse = np.unique(cells, return_inverse=True)
     best = np.zeros(len(distinct_cells))

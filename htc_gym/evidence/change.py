@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from htc_gym.corpus import Documents
+from htc_gym.sparse.rows import row_lengths
 
 
 class Change(NamedTuple):
@@ -34,6 +35,6 @@ class Change(NamedTuple):
     def widen_rows(self, matrix: sparse.csr_array) -> sparse.csr_array:
         """The same, for a matrix with a row for each term."""
         lengths = np.zeros(self.terms[-1] + 1, matrix.indptr.dtype)
-        lengths[self.terms[:-1] + 1] = np.diff(matrix.indptr)
+        lengths[self.terms[:-1] + 1] = row_lengths(matrix)
         starts = lengths.cumsum(dtype=lengths.dtype)
         return sparse.csr_array((matrix.data, matrix.indices, starts), (int(self.terms[-1]), matrix.shape[1]))

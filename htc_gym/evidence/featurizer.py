@@ -13,7 +13,7 @@ from htc_gym.encoders.vectoriser import Vectoriser, fit_joined, fit_vocabularies
 from htc_gym.evidence.index.nearest import find_neighbours, postings_of
 from htc_gym.evidence.scaling import Scaler
 from htc_gym.runs.store import State
-from htc_gym.sparse.rows import largest
+from htc_gym.sparse.rows import largest, row_lengths
 from htc_gym.utils.progress import log
 
 # In an inverted index, a vector keeps this many terms, and a pair of words has this share of its idf.
@@ -114,7 +114,7 @@ def _neighbour_agreement(vectorisers: list[Vectoriser], texts: Tokenized, gold: 
 def _heaviest_terms(vectorisers: list[Vectoriser], vectors: sparse.csr_array) -> sparse.csr_array:
     """Keep as many terms of each vector as the vectorisers allow. The rest would only take time and memory."""
     most_terms = vectorisers[0].state.get("most_terms")  # Only those of `fit_salient` have a limit.
-    if most_terms is None or np.diff(vectors.indptr).max(initial=0) <= most_terms:
+    if most_terms is None or row_lengths(vectors).max(initial=0) <= most_terms:
         return vectors
     parts = []
     for start in range(0, vectors.shape[0], _ROWS_AT_ONCE):

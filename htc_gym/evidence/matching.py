@@ -13,7 +13,7 @@ from htc_gym.encoders.transformer.embedder import Embedder
 from htc_gym.evidence.featurizer import Featurizer, Points
 from htc_gym.runs.store import State
 from htc_gym.sparse.products import dense_product
-from htc_gym.sparse.rows import largest, row_numbers
+from htc_gym.sparse.rows import largest, row_lengths, row_numbers, with_values
 from htc_gym.taxonomy import Taxonomy
 
 # BM25's saturation of a term's count, and how far it allows for the length of a label's texts.
@@ -114,9 +114,9 @@ def searched_terms(points: Points) -> sparse.csr_array:
     A vector has unit length even if only a scrap of its text is known, so one with few terms is scaled down.
     """
     vectors = largest(points.vectors, _MOST_TERMS)
-    sizes = np.diff(vectors.indptr).astype(np.float32)
+    sizes = row_lengths(vectors).astype(np.float32)
     values = vectors.data * (sizes / (sizes + _FEW_TERMS))[row_numbers(vectors)]
-    return sparse.csr_array((values, vectors.indices, vectors.indptr), vectors.shape)
+    return with_values(vectors, values)
 
 
 def _synonym_labels(taxonomy: Taxonomy) -> np.ndarray:

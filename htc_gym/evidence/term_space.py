@@ -16,6 +16,7 @@ from htc_gym.encoders.tokens import tokenize
 from htc_gym.encoders.vectoriser import fit_joined
 from htc_gym.evidence.featurizer import Featurizer, Points
 from htc_gym.evidence.index.comparison import Comparison, TrainingIndex
+from htc_gym.sparse.rows import row_lengths
 from htc_gym.taxonomy import Taxonomy, indicator
 
 _VOCABULARY = 100_000
@@ -104,7 +105,7 @@ class TermSpace:
         has_term = self._documents_by_term[terms]
         gold = self._gold_by_label[:, labels]
         base_rate = (gold.sum(axis=0) / gold.shape[0]).clip(max=1)
-        with_term = np.diff(has_term.indptr)[:, None]
+        with_term = row_lengths(has_term)[:, None]
         # Among a few common labels, a rare term often has all its documents in one by luck.
         by_luck = base_rate * with_term + np.sqrt(with_term * base_rate * (1 - base_rate))
         beyond_chance = (has_term @ gold).toarray() - by_luck

@@ -10,6 +10,7 @@ from htc_gym.belief.belief import Belief
 from htc_gym.belief.fitting import fit_belief
 from htc_gym.config.settings import AskConfig
 from htc_gym.envs.task import require_evidence
+from htc_gym.sparse.rows import row_lengths
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
 from htc_gym.utils.validation import validate
@@ -73,7 +74,7 @@ class EnvPolicy:
         agent = self._agent
         stop = len(agent.encoder.taxonomy)  # The actions are the labels, then STOP, then a question for each label.
         evidence = sparse.csr_array(observations["document"])
-        if evidence.shape[1] != stop or (np.diff(evidence.indptr) != agent.encoder.shortlist_size).any():
+        if evidence.shape[1] != stop or (row_lengths(evidence) != agent.encoder.shortlist_size).any():
             raise InputError(
                 "these observations are not this model's. Give the env its data and its encoder's settings"
             )

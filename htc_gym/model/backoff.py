@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from htc_gym.sparse.rows import row_numbers
+from htc_gym.sparse.rows import row_lengths, row_numbers, with_values
 from htc_gym.taxonomy import Taxonomy, leaves
 
 # Probabilities are summed as integer multiples of 1 / UNITS, so that no result depends on the rest of its batch.
@@ -140,10 +140,10 @@ def implying_labels(taxonomy: Taxonomy, assignable: np.ndarray) -> np.ndarray:
     An only child follows from its parent if no document is filed under that parent directly.
     """
     children = taxonomy.children
-    has_one_child = np.diff(children.indptr)[:-1] == 1
+    has_one_child = row_lengths(children)[:-1] == 1
     parents = np.flatnonzero(has_one_child & ~assignable)
     only_children = children.indices[children.indptr[parents]]
-    has_one_parent = np.diff(taxonomy.parents.indptr)[only_children] == 1
+    has_one_parent = row_lengths(taxonomy.parents)[only_children] == 1
 
     implying = np.arange(len(taxonomy))
     implying[only_children[has_one_parent]] = parents[has_one_parent]
@@ -158,4 +158,4 @@ def with_implied(probabilities: sparse.csr_array, implying: np.ndarray) -> spars
         return probabilities
     of_implying = probabilities[row_numbers(probabilities), implying[probabilities.indices]]
     raised = np.maximum(probabilities.data, of_implying)
-    return sparse.csr_array((raised, probabilities.indices, probabilities.indptr), probabilities.shape)
+    return with_values(probabilities, raised)

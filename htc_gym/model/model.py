@@ -41,6 +41,7 @@ from htc_gym.runs.folder import SavedRun, read_run, require_unused, write_run
 from htc_gym.runs.guard import locked
 from htc_gym.runs.results import DataInfo, Results
 from htc_gym.runs.store import State
+from htc_gym.sparse.rows import with_values
 from htc_gym.taxonomy import Taxonomy, indicator
 from htc_gym.utils.errors import InputError, is_out_of_memory
 from htc_gym.utils.processes import distributed_map
@@ -233,7 +234,7 @@ class Model:
     def _scores(self, logits: sparse.csr_array) -> sparse.csr_array:
         """Return `(N, L)` probabilities, with an entry for each label placed, even if that is 0."""
         probabilities = self.calibration.probabilities(logits.data).round(DECIMALS)
-        return sparse.csr_array((probabilities, logits.indices, logits.indptr), logits.shape)
+        return with_values(logits, probabilities)
 
     # Scoring against gold labels
 

@@ -10,7 +10,7 @@ from scipy import sparse
 from htc_gym.corpus import Documents
 from htc_gym.encoders.tokens import tokenize
 from htc_gym.evidence import TermSpace
-from htc_gym.sparse.rows import kept, row_numbers
+from htc_gym.sparse.rows import kept, row_lengths, row_numbers
 from htc_gym.taxonomy import marked
 
 NOTHING_KNOWN = -1.0
@@ -39,7 +39,7 @@ def are_empty(documents: Documents) -> np.ndarray:
     if vectors is None:
         return np.fromiter(map(_has_no_word, documents.full_texts()), bool, len(documents))
     if vectors.data.all():
-        return np.diff(vectors.indptr) == 0
+        return row_lengths(vectors) == 0
     return (vectors != 0).sum(axis=1) == 0
 
 
@@ -81,7 +81,7 @@ class Similarity(NamedTuple):
             familiarity = np.maximum(cosines.mean(axis=1), cosines[:, 0] ** 2)
             if documents.kind == "texts":
                 familiarity[_fragments(space, batch, familiarity, coverage)] = _MAX_FAMILIARITY_THRESHOLD
-            terms = np.diff(vectors.indptr)
+            terms = row_lengths(vectors)
             result.terms[rows] = terms
             result.nearest[rows] = cosines[:, 0].round(4)
             result.familiarity[rows] = np.where(terms > 0, familiarity.round(4), NOTHING_KNOWN)

@@ -11,7 +11,7 @@ from htc_gym.model.backoff import BackoffOrder, with_implied
 from htc_gym.model.corrections import Corrections
 from htc_gym.model.scope import Similarity, are_empty, are_vague
 from htc_gym.model.thresholds import PrecisionThresholds
-from htc_gym.sparse.rows import row_numbers
+from htc_gym.sparse.rows import row_numbers, with_values
 from htc_gym.taxonomy import Taxonomy
 
 # Why a document needs review.
@@ -40,7 +40,7 @@ class TriageResult(NamedTuple):
     @property
     def labels(self) -> sparse.csr_array:
         scores = self.scores
-        return sparse.csr_array((np.ones(scores.nnz, bool), scores.indices, scores.indptr), scores.shape)
+        return with_values(scores, np.ones(scores.nnz, bool))
 
 
 class Triage:

@@ -16,6 +16,7 @@ from htc_gym.io.documents.rows import Rows
 from htc_gym.io.options import Request
 from htc_gym.io.tables.table import batches
 from htc_gym.io.text import filled_lines, line_error
+from htc_gym.sparse.rows import row_lengths
 from htc_gym.taxonomy import Label
 from htc_gym.utils import limits
 from htc_gym.utils.errors import InputError
@@ -143,7 +144,7 @@ def _checked_vectors(
     columns = indices - first_index
     vectors = sparse.csr_array((values, columns, row_ends), shape=(len(lines), columns.max(initial=0) + 1))
     vectors.sum_duplicates()
-    has_repeats = np.diff(vectors.indptr) != np.diff(row_ends)
+    has_repeats = row_lengths(vectors) != np.diff(row_ends)
     if has_repeats.any():
         line, _ = lines[has_repeats.argmax()]
         raise line_error(path, line, "a feature index appears twice")
