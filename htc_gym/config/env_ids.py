@@ -35,10 +35,11 @@ def register(env_id: str, data: str | os.PathLike[str] | None = None, **settings
 
 
 def register_built_in() -> None:
-    for name in ("HPO", "RCV1", "NYT", "Yelp", "Synthetic"):
+    with_ask_twin = ("HPO", "CLINC150", "GoEmotions", "Reuters", "NAICS", "EisenGO", "RCV1", "Synthetic")
+    for name in (*with_ask_twin, "NYT", "Yelp"):
         _register(f"HTC-{name}-v0", {"dataset": name.lower()})
     _register("HTC-XNLI-v0", {"dataset": "xnli", "ordered": True})
-    for name in ("HPO", "RCV1", "Synthetic"):
+    for name in with_ask_twin:
         _register(f"HTC-{name}-Ask-v0", {"dataset": name.lower(), "encoder": "evidence", "ask": 0.02})
 
 

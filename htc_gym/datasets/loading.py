@@ -12,7 +12,8 @@ from typing import Any, Literal
 from pydantic import Field, InstanceOf, ValidationInfo, field_serializer, field_validator
 
 from htc_gym.corpus import SPLITS, Corpus, Split
-from htc_gym.datasets import hpo, nyt, rcv1, synthetic, xnli, yelp
+from htc_gym.datasets import clinc150, eisen_go, goemotions, hpo, naics, nyt, rcv1, reuters, synthetic, xnli, yelp
+from htc_gym.datasets.downloads import download, release_files
 from htc_gym.datasets.home import advice, data_home
 from htc_gym.io.detect.readings import Flags
 from htc_gym.io.documents.arff import check_same_features
@@ -22,10 +23,22 @@ from htc_gym.io.taxonomies import as_taxonomy, listed_files
 from htc_gym.io.taxonomies.options import TaxonomyOptions, TaxonomySettings, own_flags
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError
+from htc_gym.utils.progress import log
 from htc_gym.utils.validation import Settings, validate
 
 # Each module has `holds`, which recognises a folder of its publisher's files, `read`, and an `Options` class.
 _PUBLISHED: dict[str, Any] = {"rcv1": rcv1, "xnli": xnli, "yelp": yelp, "nyt": nyt}
+# Each module has `DOWNLOADS`, its `CREDIT`, the patterns of the `FILES` that it needs, and `read`.
+_DOWNLOADABLE: dict[str, Any] = {
+    "clinc150": clinc150,
+    "goemotions": goemotions,
+    "reuters": reuters,
+    "naics": naics,
+    "eisengo": eisen_go,
+}
+_Dataset = Literal[
+    "hpo", "clinc150", "goemotions", "reuters", "naics", "eisengo", "rcv1", "nyt", "yelp", "xnli", "synthetic"
+]
 
 _TaxonomySource = Path | tuple[Path, ...] | Taxonomy | None
 
@@ -33,13 +46,16 @@ _TaxonomySource = Path | tuple[Path, ...] | Taxonomy | None
 class CorpusConfig(TaxonomySettings, ReadOptions):
     """The settings that say which documents and taxonomy to load, and how to read and split them."""
 
-    dataset: Literal["hpo", "rcv1", "nyt", "yelp", "xnli", "synthetic"] | None = None
+    internal = ReadOptions.internal | {"sorts_topics"}
+
+    dataset: _Dataset | None = None
     data: Path | None = None
     taxonomy: Path | tuple[Path, ...] | InstanceOf[Taxonomy] | None = None
     language: str | None = None
     data_options: dict[str, Any] = Field(default_factory=dict)
     split_seed: int = 0
     ordered: bool = False
+    sorts_topics: bool = True  # Whether RCV1's labels go by their codes, and not as a file lists them
 
     @field_validator("taxonomy", mode="before")
     @classmethod
@@ -128,6 +144,8 @@ def _can_stream(data: Path, split: str, config: CorpusConfig) -> bool:
     """Whether the split has a file of its own in an ordinary corpus folder."""
     if split == "train" or config.data_options or not data.is_dir():
         return False
+    if config.dataset in _DOWNLOADABLE or config.dataset == "rcv1":
+        return False
     return split in split_files(data) and not _publisher(data, config.dataset)
 
 
@@ -142,6 +160,8 @@ def _check_scale(split: Split, taxonomy: Taxonomy, config: CorpusConfig) -> Spli
 
 def _load(config: CorpusConfig, remembered: tuple[str, ...]) -> Corpus:
     dataset = config.dataset
+    if dataset in _DOWNLOADABLE:
+        return _load_downloadable(dataset, config, remembered)
     if config.data is not None:
         return _load_files(config.data.expanduser(), config, remembered)
     if dataset is None:
@@ -162,9 +182,36 @@ def _load(config: CorpusConfig, remembered: tuple[str, ...]) -> Corpus:
     return _build_dataset(dataset, options, config.split_seed)
 
 
+def _load_downloadable(dataset: str, config: CorpusConfig, remembered: tuple[str, ...]) -> Corpus:
+    """Read the publisher's files from `data`, or else from the data home, or else download them."""
+    module = _DOWNLOADABLE[dataset]
+    if config.data is not None:
+        folder = config.data.expanduser()
+    elif _holds_users_files(data_home() / dataset):
+        folder = data_home() / dataset
+    else:
+        folder = download(dataset, module.DOWNLOADS, module.CREDIT)
+    try:
+        files = release_files(folder, module.FILES)
+    except InputError:
+        if folder.is_dir() and "train" in split_files(folder) and taxonomy_file(folder):
+            return _load_files(folder, config, remembered)  # An ordinary corpus folder
+        raise
+    if config.taxonomy is not None:
+        raise InputError(f"the {dataset} data set has its own taxonomy, so `taxonomy` cannot go with it")
+    validate(Settings, config.data_options, "data_options")
+    return _read_release(dataset, tuple(files), config.split_seed, _versions(files[0].parent, *files))
+
+
+@lru_cache(maxsize=2)
+def _read_release(dataset: str, files: tuple[Path, ...], split_seed: int, version: object) -> Corpus:
+    """`version` is only part of the cache key, so that changed files are read again."""
+    return _DOWNLOADABLE[dataset].read(list(files), split_seed)
+
+
 def _load_files(data: Path, config: CorpusConfig, remembered: tuple[str, ...]) -> Corpus:
     reading = config.reading()
-    if config.dataset in _PUBLISHED:
+    if config.dataset in _PUBLISHED or config.dataset in _DOWNLOADABLE:
         # A benchmark's env id must give the same splits in every version.
         reading = reading.model_copy(update={"split_by": "row"})
     taxonomy_files = listed_files(config.taxonomy) or [config.taxonomy]
@@ -176,6 +223,7 @@ def _load_files(data: Path, config: CorpusConfig, remembered: tuple[str, ...]) -
         options=json.dumps(config.data_options, sort_keys=True, default=str),
         reading=reading,
         split_seed=config.split_seed,
+        sorts_topics=config.sorts_topics,
         remembered=remembered,
         version=_versions(data, *taxonomy_files),
     )
@@ -202,6 +250,7 @@ def _read(
     options: str,
     reading: ReadOptions,
     split_seed: int,
+    sorts_topics: bool,
     remembered: tuple[str, ...],
     version: object,
 ) -> Corpus:
@@ -210,11 +259,17 @@ def _read(
     if publisher is not None:
         if taxonomy is not None:
             raise InputError(f"{data} holds a published data set, which has its own taxonomy")
-        return publisher.read(data, validate(publisher.Options, json.loads(options), "data_options"), split_seed)
-    if json.loads(options):
+        corpus = publisher.read(data, validate(publisher.Options, json.loads(options), "data_options"), split_seed)
+    elif json.loads(options):
         raise InputError("data_options shape a generated corpus or a publisher's own files, and apply to no other data")
-    given = _given_taxonomy(data, taxonomy, taxonomy_options, dataset)
-    return read_corpus(data, given, split_seed, reading, remembered)
+    else:
+        given = _given_taxonomy(data, taxonomy, taxonomy_options, dataset)
+        corpus = read_corpus(data, given, split_seed, reading, remembered)
+    if dataset != "rcv1":
+        return corpus
+    if corpus.train.documents.kind == "vectors":
+        log.warning("%s holds only vectors. %s", data, rcv1.WHERE_THE_TOKENS_ARE)
+    return rcv1.in_order_of_codes(corpus) if sorts_topics else corpus
 
 
 def _given_taxonomy(

@@ -4,6 +4,7 @@ import hashlib
 import tarfile
 import zipfile
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, ParseError
@@ -71,7 +72,7 @@ def xml_files(folder: Path) -> Iterator[tuple[str, bytes]]:
         name = entry.name.lower()
         if name.startswith((".", "__macosx")):
             continue
-        try:
+        with _reading(entry):
             if entry.is_dir():
                 is_loop = entry.is_symlink() and folder.resolve().is_relative_to(entry.resolve())
                 if not is_loop:
@@ -83,11 +84,20 @@ def xml_files(folder: Path) -> Iterator[tuple[str, bytes]]:
             elif name.endswith(".zip"):
                 yield from _xml_in_zip(entry)
             elif name.endswith((".tgz", ".tar.gz", ".tar.xz", ".tar")):
-                yield from _xml_in_tar(entry)
-        except (*READ_ERRORS, tarfile.TarError) as error:
-            if is_out_of_memory(error):
-                raise
-            raise InputError(f"{entry}: cannot be read: {error}") from None
+                yield from tar_members(entry, ".xml")
+
+
+def tar_members(path: Path, suffix: str) -> Iterator[tuple[str, bytes]]:
+    """The name and content of each file in a tar archive that has this suffix."""
+    with _reading(path), tarfile.open(path) as archive:
+        for member in archive:
+            check_unpacked(path, member.offset_data + member.size)
+            if member.isfile() and _has_suffix(member.name, suffix):
+                name = f"{path}/{member.name}"
+                _check_size(name, member.size)
+                file = archive.extractfile(member)
+                assert file is not None
+                yield name, file.read()
 
 
 def parse_xml(name: str, content: bytes) -> Element:
@@ -113,28 +123,29 @@ def _xml_in_zip(path: Path) -> Iterator[tuple[str, bytes]]:
     with zipfile.ZipFile(path) as archive:
         check_unpacked(path, sum(member.file_size for member in archive.infolist()))
         for member in archive.infolist():
-            if _is_xml(member.filename):
+            if _has_suffix(member.filename, ".xml"):
                 name = f"{path}/{member.filename}"
                 _check_size(name, member.file_size)
                 yield name, archive.read(member)
 
 
-def _xml_in_tar(path: Path) -> Iterator[tuple[str, bytes]]:
-    with tarfile.open(path) as archive:
-        for member in archive:
-            check_unpacked(path, member.offset_data + member.size)
-            if member.isfile() and _is_xml(member.name):
-                name = f"{path}/{member.name}"
-                _check_size(name, member.size)
-                file = archive.extractfile(member)
-                assert file is not None
-                yield name, file.read()
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    """Report a damaged archive as bad input."""
+    try:
+        yield
+    except (*READ_ERRORS, tarfile.TarError) as error:
+        if is_out_of_memory(error):
+            raise
+        raise InputError(f"{path}: cannot be read: {error}") from None
 
 
-def _is_xml(name: str) -> bool:
-    return name.lower().endswith(".xml") and not name.rpartition("/")[2].startswith(".")
+def _has_suffix(name: str, suffix: str) -> bool:
+    return name.lower().endswith(suffix) and not name.rpartition("/")[2].startswith(".")
 
 
 def _check_size(name: str, size: int) -> None:
     if size > _LARGEST_XML:
-        raise InputError(f"{name}: it is larger than {_LARGEST_XML:,} bytes, which is the limit for one XML document")
+        raise InputError(
+            f"{name}: it is larger than {_LARGEST_XML:,} bytes, which is the limit for one file of a release"
+        )

@@ -2,6 +2,7 @@
 
 import socket
 from collections.abc import Iterator
+from dataclasses import replace
 from http.client import HTTPException
 from itertools import islice
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
-from htc_gym.corpus import Corpus, Documents, Split
+from htc_gym.corpus import SPLITS, Corpus, Documents, Split
 from htc_gym.datasets.home import advice, data_home
 from htc_gym.datasets.publishers import Item, find, parse_xml, restrict_taxonomy, split_of, text_of, xml_files
 from htc_gym.io.documents.corpus_files import taxonomy_file
@@ -25,6 +26,10 @@ WHERE = (
     "The RCV1 articles need an agreement with NIST (https://trec.nist.gov/data/reuters/reuters.html), and their "
     "tokens are in the on-line appendices of Lewis et al. 2004. Put the NewsML files, or the LYRL2004 token files "
     "with rcv1-v2.topics.qrels, or a corpus folder's files,"
+)
+WHERE_THE_TOKENS_ARE = (
+    "Word networks and transformers need texts. RCV1's tokens, lyrl2004_tokens_*.dat, are with rcv1-v2.topics.qrels at "
+    "http://www.ai.mit.edu/projects/jmlr/papers/volume5/lewis04a/lyrl2004_rcv1v2_README.htm"
 )
 _TIMEOUT_SECONDS = 5
 _LAST_TRAINING_ID = 26_150
@@ -116,14 +121,30 @@ def _read_hierarchy(folder: Path, codes: list[str]) -> Taxonomy:
 def download(split_seed: int) -> Corpus:
     """The official tf-idf vectors, through scikit-learn."""
     log.warning(
-        "No corpus folder at %s, so using the official RCV1 vectors. "
-        "scikit-learn downloads them once (about 656 MB) into %s",
+        "No corpus folder at %s, so using only the official RCV1 vectors. "
+        "scikit-learn downloads them once (about 656 MB) into %s. %s",
         data_home() / "rcv1",
         data_home(),
+        WHERE_THE_TOKENS_ARE,
     )
     codes, train = _fetch("train")
     _, test = _fetch("test")
     return Corpus.from_splits(topic_taxonomy(codes), train, test=test, split_seed=split_seed)
+
+
+def in_order_of_codes(corpus: Corpus) -> Corpus:
+    """Give the labels the order that the download and the tokens have, whatever a taxonomy's file lists first."""
+    listed = corpus.taxonomy
+    if listed.labels == sorted(listed.labels):
+        return corpus
+    taxonomy = listed.with_edges(sorted(listed.edges, key=lambda edge: edge[1]))
+    taxonomy.derived = listed.derived
+    columns = [listed.index[label] for label in taxonomy.labels]
+    splits = {}
+    for name in SPLITS:
+        split = corpus.split(name)
+        splits[name] = Split(split.documents, split.gold[:, columns].sorted_indices())
+    return replace(corpus, taxonomy=taxonomy, train=splits["train"], dev=splits["dev"], test=splits["test"])
 
 
 def is_downloaded(file: Path) -> bool:

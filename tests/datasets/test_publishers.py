@@ -15,7 +15,7 @@ from htc_gym import InputError
 from htc_gym.corpus import SPLITS
 from htc_gym.datasets.loading import CorpusConfig, load_corpus
 from htc_gym.io.taxonomies import read_taxonomy
-from tests.helpers import damaged
+from tests.helpers import damaged, write_corpus
 from tests.io.samples import save
 
 
@@ -109,6 +109,24 @@ def test_rcv1_from_tokens_keeps_the_chronological_split(tmp_path):
         "GCAT",
         "GSPO",
     ]
+
+
+def test_rcv1s_id_gives_its_actions_in_one_order_from_every_source(tmp_path, caplog):
+    edges = [("", "GCAT"), ("", "ECAT"), ("GCAT", "GSPO"), ("ECAT", "E11")]
+    hierarchy = "".join(f"parent: {parent or 'Root'} child: {child}\n" for parent, child in edges)
+    for name in ("tokens", "listed"):
+        (tmp_path / name).mkdir()
+    load(tmp_path / "tokens", "tokens")
+    load(tmp_path / "listed", "tokens", {"rcv1.topics.hier.orig": "parent: None child: Root\n" + hierarchy})
+    write_corpus(tmp_path / "vectors", edges)
+    save(tmp_path / "vectors", "train.svm", "E11 1:0.5\n")
+    for name in ("tokens", "listed", "vectors"):
+        assert "only vectors" not in caplog.text
+        env = gym.make("HTC-RCV1-v0", data=tmp_path / name, encoder="index")
+        assert env.unwrapped.taxonomy.labels == ["E11", "ECAT", "GCAT", "GSPO"]
+        env.reset()
+        assert [env.step(action) for action in (1, 0, 4)][-1][-1]["f1"] == 1
+    assert "lyrl2004_tokens" in caplog.text.partition("only vectors")[2]
 
 
 def test_rcv1_from_newsml_files_and_daily_zips(tmp_path):

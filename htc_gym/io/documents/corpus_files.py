@@ -46,13 +46,25 @@ def read_corpus(
 
     `remembered` names the text columns of the model that the corpus is read for.
     """
-    options = options or ReadOptions()
     files, taxonomy = _find_files(path, taxonomy)
+    return read_split_files(files, taxonomy, split_seed, options, remembered, path)
+
+
+def read_split_files(
+    files: Mapping[str, Path],
+    taxonomy: Taxonomy | None = None,
+    split_seed: int = 0,
+    options: ReadOptions | None = None,
+    remembered: Sequence[str] = (),
+    source: Path | None = None,
+) -> Corpus:
+    """As `read_corpus`, given the file of each split. `source` is what the user named."""
+    options = options or ReadOptions()
     streams = _open_splits(files, options, taxonomy, remembered, whole=True)
     rows = {name: stream.first_batch for name, stream in streams.items()}
     if taxonomy is None:
         taxonomy = rows["train"].taxonomy
-    return corpus_from_rows(rows, taxonomy, split_seed, options, path)
+    return corpus_from_rows(rows, taxonomy, split_seed, options, source)
 
 
 def corpus_from_rows(
