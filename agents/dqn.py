@@ -5,6 +5,7 @@ htc-gym train HTC-HPO-Ask-v0 --out runs/dqn-ask --agent agents/dqn.py:DQN
 """
 
 import copy
+import math
 import subprocess
 import sys
 from typing import NamedTuple
@@ -127,7 +128,7 @@ def double_q_loss(network: QNetwork, target_network: QNetwork, batch: Transition
 
 class DQN(htc_gym.StepwiseAgent):
     class Options(htc_gym.Agent.Options):
-        steps: int = 100_000  # --set agent_options.steps=N
+        steps: int = 100_000  # Unless there is a budget of `env_steps`, as in `htc-gym benchmark`
 
     def __init__(self, config, encoder) -> None:
         super().__init__(config, encoder)
@@ -158,12 +159,14 @@ class DQN(htc_gym.StepwiseAgent):
         buffer = ReplayBuffer()
         observations, _ = env.reset(seed=self.config.seed)
         states = read_states(observations, env.action_masks())
-        n_updates = self.options.steps // N_ENVS
-        eval_interval = max(1, n_updates // N_EVALUATIONS)
+        steps = self.config.env_steps or self.options.steps
+        eval_interval = self.config.eval_interval or steps / N_EVALUATIONS
+        n_updates = math.ceil(steps / N_ENVS)
         for update in range(n_updates):
-            if update % eval_interval == 0 and len(task.corpus.dev):
+            step = update * N_ENVS
+            if step % eval_interval < N_ENVS and len(task.corpus.dev):
                 scores = htc_gym.evaluate(self.act, task, split="dev")
-                tracker.log({f"eval/{name}": value for name, value in scores.items()}, update * N_ENVS)
+                tracker.log({f"eval/{name}": value for name, value in scores.items()}, step)
 
             progress = update / n_updates
             transitions = self._step(env, states, epsilon=max(0.1, 1 - 4 * progress))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
+from htc_gym._version import __version__
 from htc_gym.config.env_ids import ENTRY_POINT
 from htc_gym.envs.env import HTCEnv
 from htc_gym.envs.task import Source, Task, task_settings
@@ -60,7 +61,7 @@ def export_to_minari(
 
     Returns:
         The `minari.MinariDataset`. Its `recover_environment()` makes the env again, unless a setting was a function
-        or `data` was a task.
+        or `data` was a task. `storage.metadata["observations"]` is the fingerprint of what the policy saw.
 
     Raises:
         InputError: If the data or a setting cannot be used, the policy does not return actions, or the id is taken.
@@ -91,9 +92,11 @@ def export_to_minari(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "`.*` is set to None|env_spec is None")  # Each field of metadata is optional.
         try:
-            return minari.create_dataset_from_buffers(dataset_id, buffers, env, **(metadata or {}))
+            dataset = minari.create_dataset_from_buffers(dataset_id, buffers, env, **(metadata or {}))
         except ValueError as error:
             raise InputError(f"Minari cannot store {dataset_id!r}: {error}") from None
+    dataset.storage.update_metadata({"htc_gym_version": __version__, "observations": task.fingerprint})
+    return dataset
 
 
 def _env_spec(arguments: dict[str, Any], max_steps: int | None) -> EnvSpec | None:

@@ -236,13 +236,12 @@ class EpochRates(Tracker):
         self.policy_gradient: list[float] = []
 
     def log(self, scalars, step) -> None:
-        rate = scalars.get("time/documents_per_second")
-        if rate is None:
-            return
-        if "train/policy_loss" in scalars:
-            self.policy_gradient.append(rate)
-        else:
-            self.supervised.append(rate)
+        if "time/documents_per_second" in scalars:
+            self.policy_gradient.append(scalars["time/documents_per_second"])
+
+    def log_supervised(self, scalars, epoch) -> None:
+        if epoch:
+            self.supervised.append(scalars["time/documents_per_second"])
 
 
 def play_episode(env: HTCEnv, policy, encoded, row: int, greedy: bool) -> tuple[float, torch.Tensor]:

@@ -28,6 +28,7 @@ from htc_gym.agents.asking.base import BeliefAgent
 from htc_gym.agents.learning.self_critical import policy_gradient
 from htc_gym.agents.registry import _AGENTS, _ASKING, agent_class
 from htc_gym.config.layering import merge
+from htc_gym.config.settings import TrainConfig
 from htc_gym.datasets.loading import load_corpus
 from htc_gym.encoders.registry import _ENCODERS, encoder_class
 from htc_gym.envs import TorchEnv
@@ -340,7 +341,8 @@ def _keeping_last_checkpoint(run: Path, copy: Path) -> Iterator[list[str]]:
 
 
 def _roll_out_and_back(policy: Any, observed: Any, env: Any, rows: torch.Tensor, rollouts: int) -> None:
-    policy_gradient(policy, policy.encode(observed), env, rows, rollouts)["train/policy_loss"].backward()
+    measures, _ = policy_gradient(policy.as_actor(policy.encode(observed)), env, rows, rollouts, TrainConfig())
+    measures["train/policy_loss"].backward()
 
 
 def _timed(work: Callable[[], Any], device: str) -> tuple[Any, float]:

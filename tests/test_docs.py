@@ -70,6 +70,7 @@ def run_shell(script, bert, monkeypatch):
                 arguments[1] = "corpus"
             if "agents/token-vs-sequence.toml" in arguments:
                 arguments += ["--grid", "encoder=token:MODEL", "--grid", "encoder_options.overlap=200"]
+                arguments += ["--set", "data=essays", "--set", "ordered=true"]
         result = succeed(*(re.sub(r"MODEL|google/[\w.-]+", str(bert), word) for word in arguments))
         assert "failed" not in result.stderr
 

@@ -117,9 +117,10 @@ class Agent(ABC):
 
         Args:
             task: Has `taxonomy`, `gold(split)` and `features(split)`. It can stand wherever data is named, as in
-                `TorchEnv(task, 64)`.
-            tracker: Has `log(scalars, step)` for curves, and `checkpoints.save(name, state)` and
-                `checkpoints.load(name)` for resuming.
+                `make_vec(task, 64)` or `TorchEnv(task, 64)`.
+            tracker: Has `log(scalars, step)` for curves against env steps, and `checkpoints.save(name, state)`
+                and `checkpoints.load(name)` for resuming. The last step logged counts as the agent's total, which must
+                keep to `config.env_steps` if that is set.
 
         Returns:
             Nothing. Built-in agents that train in stages return how each ended.

@@ -34,6 +34,17 @@ _THRESHOLD = 0.25
 # Where every document is filed under one leaf, the whole code is what the user needs, and it costs little F1.
 _THRESHOLD_ON_WHOLE_PATHS = 0.02
 _SHARE_ON_WHOLE_PATHS = 0.9
+# docs/results-rl.md says what each of these gains.
+_HILAP_DEFAULTS = {
+    "rl_epochs": 12,
+    "patience": 12,  # The policy gradient gains most in its last epochs, as the learning rate falls.
+    "supervised_weight": 0.02,
+    "discount": 0.9,
+    "temperature": 0.33,
+    "word_dropout": 20,
+    "rl_dropout": 0.45,
+    "oversample": 0.03,
+}
 
 
 class SelfCriticalAgent(PolicyAgent):
@@ -83,9 +94,9 @@ class SelfCriticalAgent(PolicyAgent):
         n_labelled = gold.shape[0]
         if n_labelled < _FEW_DOCUMENTS and coverage(task.taxonomy, gold) < 0.5:
             return False
-        # Only training can follow a reward of the user's own, and a user who sets its epochs wants it.
+        # Only training can follow a reward of the user's own, and a user who sets its length wants it.
         has_own_reward = self.config.reward != RewardConfig.model_validate(_DEFAULT_REWARD)
-        if has_own_reward or self.config.rl_epochs != _DEFAULT_EPOCHS:
+        if has_own_reward or self.config.rl_epochs != _DEFAULT_EPOCHS or self.config.env_steps:
             return True
         if share_with_peers(task.taxonomy, gold) < ENOUGH_WITH_PEERS:
             return False
@@ -112,7 +123,12 @@ class SelfCriticalAgent(PolicyAgent):
 
 
 class HiLAPAgent(PolicyAgent):
-    """HiLAP, as its paper trains it."""
+    """HiLAP (Mao et al. 2019). agents/hilap-paper.toml has the paper's own settings."""
+
+    @classmethod
+    def defaults(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+        of_encoder = encoder_class(settings.get("encoder", "sparse")).training_defaults
+        return {"encoder": "sparse"} | _HILAP_DEFAULTS | of_encoder
 
     def plan(self) -> TrainingPlan:
         return _hilap_plan(HiLAP(self.encoder, self.config, self._backend), self.config)

@@ -11,7 +11,17 @@ from scipy import sparse
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from htc_gym.belief.focus import MIN_PROBABILITY, Focus, FocusSelector, from_above, from_below, imply, on_one_path
+from htc_gym.belief.focus import (
+    MIN_PROBABILITY,
+    Focus,
+    FocusSelector,
+    from_above,
+    from_below,
+    imply,
+    likelihood_ratio_of_no,
+    on_one_path,
+)
+from htc_gym.config.settings import ErrorRates
 from htc_gym.encoders.networks.base import load_weights, weights_of
 from htc_gym.runs.store import State
 from htc_gym.taxonomy import Taxonomy
@@ -23,7 +33,7 @@ _MESSAGE_SIZE = 8
 _CO_OCCURRENCE_RANK = 16
 _N_INPUTS = 17
 _N_LABEL_FACTS = 6
-# The logit of a label that a reviewer who is never wrong has settled. No other label's is as large.
+# The logit of a label that an answer which cannot be wrong has settled. No other label's is as large.
 SETTLED_LOGIT = 20.0
 # The documents times labels that are held in dense arrays at once.
 _MAX_DENSE_CELLS = 4_000_000
@@ -42,15 +52,15 @@ class BeliefNetwork(nn.Module):
     """Untrained, it gives what the hierarchy's logic implies. It learns how far the labels depart from that logic.
 
     Args:
-        error: The probability that an answer is wrong.
+        error_rates: How often an answer is wrong.
         one_path: Whether the logic assumes that a document ends at just one label.
     """
 
     facts: Tensor  # (L, label facts): fixed inputs that describe each label
 
-    def __init__(self, n_labels: int, error: float, one_path: bool) -> None:
+    def __init__(self, n_labels: int, error_rates: ErrorRates, one_path: bool) -> None:
         super().__init__()
-        self.error = error
+        self.error_rates = error_rates
         self.one_path = one_path
         self.register_buffer("facts", torch.zeros(n_labels, _N_LABEL_FACTS))
         self.first = nn.Linear(_N_INPUTS + _N_LABEL_FACTS, HIDDEN_SIZE)
@@ -76,10 +86,10 @@ class BeliefNetwork(nn.Module):
         # 1. Apply the hierarchy's logic.
         yes = (answers == 1).float()
         no = (answers == -1).float()
-        implied = imply(focus, answers, self.error)
+        implied = imply(focus, answers, self.error_rates)
         probabilities = implied.probabilities
         if self.one_path:
-            probabilities = on_one_path(focus, answers, self.error)
+            probabilities = on_one_path(focus, answers, self.error_rates)
         prior_logits = focus.priors.logit()
         implied_logits = probabilities.logit(MIN_PROBABILITY)
         change = probabilities - focus.priors
@@ -117,9 +127,10 @@ class BeliefNetwork(nn.Module):
         logits = logits + change_weight * (implied_logits - prior_logits).clamp(-4, 4)
         logits = logits + (1 + co_occurrence_weight) * co_occurrence[..., 0]
         logits = logits.clamp(1 - SETTLED_LOGIT, SETTLED_LOGIT - 1)
-        if not self.error:
-            confirmed = from_below(focus.lineage, yes) > 0
-            logits = logits.masked_fill(denials_above > 0, -SETTLED_LOGIT).masked_fill(confirmed, SETTLED_LOGIT)
+        if not self.error_rates.false_no:
+            logits = logits.masked_fill(denials_above > 0, -SETTLED_LOGIT)
+        if not self.error_rates.false_yes:
+            logits = logits.masked_fill(from_below(focus.lineage, yes) > 0, SETTLED_LOGIT)
         return Revised(_cap_by_ancestors(logits, focus.lineage), hidden)
 
     def _co_occurrence(self, labels: Tensor, change: Tensor, probabilities: Tensor) -> Tensor:
@@ -162,7 +173,7 @@ class Belief:
 
     Attributes:
         frequency: `(L,)`: the number of training documents with each label.
-        error: The probability of a wrong answer that it allows for. At 0 an answer settles its label.
+        error_rates: The wrong answers that it allows for. An answer that cannot be wrong settles its label.
         documents_per_batch: How many documents to give `focus` at once.
     """
 
@@ -170,12 +181,12 @@ class Belief:
         self._settings = {key: value for key, value in state.items() if key != "weights"}
         self.taxonomy = taxonomy
         self.frequency = state["frequency"]
-        self.error = state["error"]
+        self.error_rates = ErrorRates(*state["error_rates"])
         self.backend = Backend(resolve_device(device))
         self.documents_per_batch = max(1, min(_MAX_BATCH_SIZE, _MAX_DENSE_CELLS // len(taxonomy)))
         self._selector = FocusSelector(taxonomy, state["rates"], state["shortlist"], self.backend)
         with seeded(0, torch.device("cpu")):
-            self.network = BeliefNetwork(len(taxonomy), self.error, state["one_path"])
+            self.network = BeliefNetwork(len(taxonomy), self.error_rates, state["one_path"])
         if "weights" in state:
             load_weights(self.network, state["weights"])
         self.network.to(self.backend.device).requires_grad_(False)
@@ -211,6 +222,6 @@ class Belief:
         confirmed = self._selector.with_ancestors(answers == 1)
         known = confirmed.scatter(1, focus.labels, True)
         probabilities = confirmed.float().scatter(1, focus.labels, revised)
-        factor_after_no = self.error / max(1 - self.error, self.error)
+        factor_after_no = min(likelihood_ratio_of_no(self.error_rates), 1) if self.error_rates.false_no else 0.0
         factors = torch.where(answers == -1, factor_after_no, 1.0)
         return self._selector.propagate_down(probabilities, known, factors)

@@ -14,6 +14,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from htc_gym.belief.belief import Belief
 from htc_gym.belief.focus import Focus, imply, unlisted_rates
+from htc_gym.config.settings import ErrorRates
 from htc_gym.corpus import matrix_digest
 from htc_gym.encoders.cache import cached
 from htc_gym.evidence import label_facts
@@ -54,16 +55,16 @@ class _Examples(NamedTuple):
 
 
 def fit_belief(
-    taxonomy: Taxonomy, evidence: sparse.csr_array, gold: sparse.csr_array, error: float, device: str
+    taxonomy: Taxonomy, evidence: sparse.csr_array, gold: sparse.csr_array, error_rates: ErrorRates, device: str
 ) -> Belief:
-    """Return a belief for a reviewer who is wrong with probability `error`. It is kept in the cache.
+    """Return a belief for a reviewer who errs at these rates. It is kept in the cache.
 
     Args:
         evidence: `(N, L)` shortlists, each made without its own document's labels.
         gold: Bool `(N, L)`, closed over ancestors.
     """
-    key = [_source_digest(), taxonomy.edges, matrix_digest(evidence).hex(), matrix_digest(gold).hex(), error]
-    state = cached("Belief", key, partial(_fit, taxonomy, evidence, gold, error, device))
+    key = [_source_digest(), taxonomy.edges, matrix_digest(evidence).hex(), matrix_digest(gold).hex(), error_rates]
+    state = cached("Belief", key, partial(_fit, taxonomy, evidence, gold, error_rates, device))
     return Belief(taxonomy, state, device)
 
 
@@ -73,14 +74,16 @@ def _source_digest() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
-def _fit(taxonomy: Taxonomy, evidence: sparse.csr_array, gold: sparse.csr_array, error: float, device: str) -> State:
+def _fit(
+    taxonomy: Taxonomy, evidence: sparse.csr_array, gold: sparse.csr_array, error_rates: ErrorRates, device: str
+) -> State:
     n_documents = gold.shape[0]
     trains_network = n_documents >= _MIN_DOCUMENTS
     shortlist_size = int(evidence.indptr[1]) if n_documents else _DEFAULT_SHORTLIST_SIZE
     state = {
         "rates": unlisted_rates(taxonomy, evidence, gold),
         "frequency": gold.sum(axis=0),
-        "error": error,
+        "error_rates": list(error_rates),
         "shortlist": shortlist_size,
         # A network learns that labels exclude each other. Without one, the logic must assume it.
         "one_path": not trains_network and _has_one_path_each(taxonomy, gold),
@@ -134,13 +137,15 @@ def _simulate_reviews(belief: Belief, evidence: sparse.csr_array, gold: Tensor) 
     holds for any other way of choosing too.
     """
     focus = belief.focus(evidence)
-    is_wrong = torch.rand_like(focus.priors) < belief.error
-    says_yes = gold.gather(1, focus.labels) ^ is_wrong
+    error_rates = belief.error_rates
+    applies = gold.gather(1, focus.labels)
+    is_wrong = torch.rand_like(focus.priors) < torch.where(applies, error_rates.false_no, error_rates.false_yes)
+    says_yes = applies ^ is_wrong
     replies = (2 * says_yes - 1).to(torch.int8)  # The answer that each question would get
     answers = torch.zeros_like(replies)
     questions_left = _draw_review_lengths(len(replies), replies.device)
     for round_size in _ROUND_SIZES:
-        columns = _draw_questions(focus, answers, belief.error, round_size)
+        columns = _draw_questions(focus, answers, error_rates, round_size)
         is_asked = belief.backend.arange(columns.shape[1]) < questions_left[:, None]
         new_answers = torch.where(is_asked, replies.gather(1, columns), answers.gather(1, columns))
         answers.scatter_(1, columns, new_answers)
@@ -159,9 +164,9 @@ def _draw_review_lengths(n_reviews: int, device: torch.device) -> Tensor:
     return (length_draw**1.3 * limits).floor()
 
 
-def _draw_questions(focus: Focus, answers: Tensor, error: float, count: int) -> Tensor:
+def _draw_questions(focus: Focus, answers: Tensor, error_rates: ErrorRates, count: int) -> Tensor:
     """Return up to `count` positions in each focus, drawn without replacement in favour of uncertain labels."""
-    probabilities = imply(focus, answers, error).probabilities
+    probabilities = imply(focus, answers, error_rates).probabilities
     weights = (probabilities * (1 - probabilities) + 2e-3) * (answers == 0)
     exponential_noise = -torch.rand_like(weights).log()
     return (weights / exponential_noise**0.7).topk(min(count, weights.shape[1])).indices

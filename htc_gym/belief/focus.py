@@ -13,6 +13,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from htc_gym.config.settings import ErrorRates
 from htc_gym.sparse.rows import row_lengths
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.arrays import Backend, RaggedRows
@@ -166,21 +167,21 @@ class Implied(NamedTuple):
     supported: Tensor  # The probability that a yes about itself or a descendant is right
 
 
-def imply(focus: Focus, answers: Tensor, error: float) -> Implied:
-    """Revise the priors by the `(N, K)` answers, each of which is wrong with probability `error`.
+def imply(focus: Focus, answers: Tensor, error_rates: ErrorRates) -> Implied:
+    """Revise the priors by the `(N, K)` answers, some of which may be wrong.
 
     The model is a noisy-OR: each label is chosen for itself at some rate, and applies if it or a descendant is chosen.
     A no removes the rates at and below a label. A yes confirms the ancestors, and scales up the rates below.
     """
     yes = answers == 1
-    after_denials = _apply_denials(focus, answers == -1, error)
+    after_denials = _apply_denials(focus, answers == -1, error_rates)
 
     # A yes confirms the label and its ancestors.
-    yes_ratio = _odds_of_right_answer(error) if error else _CERTAIN_RATIO
+    yes_ratio = _likelihood_ratio_of_yes(error_rates) if error_rates.false_yes else _CERTAIN_RATIO
     yes_is_right = _posterior(after_denials, yes_ratio) * yes
     supported = _max_from_below(focus.lineage, yes_is_right)
     lower_bound = supported
-    if error:
+    if error_rates.false_yes:
         # If that yes is wrong, the label may still apply for another reason.
         before_yes = _max_from_below(focus.lineage, after_denials * yes)
         other_reason = ((after_denials - before_yes) / (1 - before_yes)).clamp(min=0)
@@ -195,13 +196,12 @@ def imply(focus: Focus, answers: Tensor, error: float) -> Implied:
     return Implied(after_denials, probabilities, unexplained, supported)
 
 
-def _apply_denials(focus: Focus, no: Tensor, error: float) -> Tensor:
+def _apply_denials(focus: Focus, no: Tensor, error_rates: ErrorRates) -> Tensor:
     """Return the `(N, K)` probabilities of the noisy-OR, given only the labels whose answer was `no`."""
-    error = _clip_error(error)
     total_rates = -(-focus.priors).log1p()  # Of a label together with its descendants
     own_rates = (total_rates - from_below(focus.parents, total_rates)).maximum(_MIN_OWN_SHARE * total_rates)
     # A no multiplies the rates at and below its label by this factor.
-    factors = _posterior(focus.priors, error / (1 - error)) / focus.priors
+    factors = _posterior(focus.priors, likelihood_ratio_of_no(error_rates)) / focus.priors
     own_share_kept = from_above(focus.lineage, factors.log() * no).exp()
     total_share_kept = from_below(focus.lineage, own_rates * own_share_kept) / from_below(focus.lineage, own_rates)
     probabilities = -(-total_rates * total_share_kept).expm1()
@@ -209,7 +209,7 @@ def _apply_denials(focus: Focus, no: Tensor, error: float) -> Tensor:
     return probabilities.clamp(_EPSILON, 1 - MIN_PROBABILITY)
 
 
-def on_one_path(focus: Focus, answers: Tensor, error: float) -> Tensor:
+def on_one_path(focus: Focus, answers: Tensor, error_rates: ErrorRates) -> Tensor:
     """Return the `(N, K)` probabilities by Bayes' rule, where a document ends at just one label of a tree.
 
     Unlike in `imply`, a no then raises the probabilities of all the other branches.
@@ -219,9 +219,10 @@ def on_one_path(focus: Focus, answers: Tensor, error: float) -> Tensor:
     priors = focus.priors
     ends_here = (priors - from_below(focus.parents, priors)).maximum(_MIN_OWN_SHARE**2 * priors)
     ends_elsewhere = (1 - ends_here.sum(1, keepdim=True)).clamp(min=MIN_PROBABILITY)
-    # How many fewer answers are wrong if the document ends here, than if it ends out of focus.
-    fewer_wrong = from_above(focus.lineage, yes - no)
-    logits = ends_here.log() + math.log(_odds_of_right_answer(error)) * fewer_wrong
+    # How much likelier the answers are if the document ends here than if it ends out of focus, as a logarithm.
+    yes_weight = math.log(_likelihood_ratio_of_yes(error_rates))
+    no_weight = math.log(likelihood_ratio_of_no(error_rates))
+    logits = ends_here.log() + from_above(focus.lineage, yes_weight * yes + no_weight * no)
     posterior = torch.cat([logits, ends_elsewhere.log()], 1).softmax(1)[:, :-1]
     return from_below(focus.lineage, posterior).clamp(_EPSILON, 1)
 
@@ -246,13 +247,18 @@ def _max_from_below(links: Tensor, values: Tensor) -> Tensor:
     return (links * values[:, :, None]).amax(1)
 
 
-def _clip_error(error: float) -> float:
-    return min(max(error, _EPSILON), 1 - _EPSILON)
+def _likelihood_ratio_of_yes(error_rates: ErrorRates) -> float:
+    """How much likelier a yes is if the label applies than if it does not."""
+    return (1 - _clip_rate(error_rates.false_no)) / _clip_rate(error_rates.false_yes)
 
 
-def _odds_of_right_answer(error: float) -> float:
-    error = _clip_error(error)
-    return (1 - error) / error
+def likelihood_ratio_of_no(error_rates: ErrorRates) -> float:
+    """The same for a no."""
+    return _clip_rate(error_rates.false_no) / (1 - _clip_rate(error_rates.false_yes))
+
+
+def _clip_rate(rate: float) -> float:
+    return min(max(rate, _EPSILON), 1 - _EPSILON)
 
 
 def _posterior(priors: Tensor, likelihood_ratio: float) -> Tensor:

@@ -122,6 +122,8 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
             earlier = _as_table(key, merged.get(key))
             if key == "ask" and isinstance(earlier, dict):
                 value = _as_table(key, value)
+                if isinstance(value, dict) and "error" in value:  # It sets both rates.
+                    earlier = {name: item for name, item in earlier.items() if name not in ("false_yes", "false_no")}
             if isinstance(earlier, dict) and isinstance(value, dict):
                 value = merge(earlier, value)
             merged[key] = value

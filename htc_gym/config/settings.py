@@ -1,8 +1,10 @@
 """Every setting of an environment and of a training run. docs/settings.md explains each."""
 
+import math
 import re
 from collections.abc import Callable
-from typing import Any, Literal, Self
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import (
     Field,
@@ -19,6 +21,7 @@ from htc_gym.utils.errors import unknown
 from htc_gym.utils.validation import Settings
 
 _NAMED_REWARDS = {"rare": {"rarity": 0.12}, "macro": {"rarity": 0.3}}
+_DEFAULT_EVALUATIONS = 10
 
 
 class RewardConfig(Settings):
@@ -59,6 +62,21 @@ class RewardConfig(Settings):
             raise ValueError("a reward function replaces the F-score, so beta, rarity and weights cannot go with it")
         return self
 
+    def __str__(self) -> str:
+        """Its name, with whatever departs from that, such as "f1" or "rare, cost=0.02"."""
+        changed = self.model_dump(mode="json", exclude_defaults=True)
+        name = f"f{changed.pop('beta', 1):g}"
+        function = changed.pop("function", None)
+        if function is not None:
+            name = Path(function).name
+        for known, settings in _NAMED_REWARDS.items():
+            if self.beta == 1 and self.rarity == settings["rarity"]:
+                name = known
+                del changed["rarity"]
+        if "weights" in changed:
+            changed["weights"] = f"{len(self.weights)} labels"
+        return ", ".join([name, *(f"{key}={value}" for key, value in changed.items())])
+
     @field_serializer("function", when_used="json")
     def _name_function(self, function: Any) -> str | None:
         if not callable(function):
@@ -67,13 +85,37 @@ class RewardConfig(Settings):
         return f"{function.__module__}:{name}"
 
 
+class ErrorRates(NamedTuple):
+    """How often a reviewer's answer is wrong."""
+
+    false_yes: float = 0.0  # The probability of a yes about a label that does not apply
+    false_no: float = 0.0  # The probability of a no about one that does
+
+    @property
+    def is_perfect(self) -> bool:
+        return not self.false_yes and not self.false_no
+
+    @property
+    def informedness(self) -> float:
+        """Youden's J: how much likelier a yes is if the label applies than if it does not."""
+        return 1 - self.false_yes - self.false_no
+
+
 class AskConfig(Settings):
     """The terms on which an agent may ask a reviewer whether a label applies."""
 
     cost: NonNegativeFloat = 0.02
     budget: NonNegativeInt = 12
-    error: float = Field(default=0.0, ge=0, le=1)
+    error: float = Field(default=0.0, ge=0, le=1)  # The default of the next two
+    false_yes: float | None = Field(default=None, ge=0, le=1)
+    false_no: float | None = Field(default=None, ge=0, le=1)
     belief: bool = False
+
+    @property
+    def error_rates(self) -> ErrorRates:
+        false_yes = self.error if self.false_yes is None else self.false_yes
+        false_no = self.error if self.false_no is None else self.false_no
+        return ErrorRates(false_yes, false_no)
 
     @model_validator(mode="before")
     @classmethod
@@ -133,6 +175,8 @@ class TrainConfig(EnvConfig):
     keep_documents: bool = True
     epochs: NonNegativeInt = 12
     rl_epochs: NonNegativeInt = 5
+    env_steps: PositiveInt | None = None
+    eval_interval: PositiveInt | None = None
     epoch_documents: PositiveInt | None = None
     patience: PositiveInt = 4
     batch_size: PositiveInt = 128
@@ -144,11 +188,29 @@ class TrainConfig(EnvConfig):
     flat_weight: float = Field(default=0.5, ge=0, le=1)
     supervised_weight: NonNegativeFloat = 0.1
     entropy_weight: NonNegativeFloat = 0.0
+    discount: float = Field(default=1.0, ge=0, le=1)
+    temperature: PositiveFloat = 1.0
+    word_dropout: NonNegativeFloat = 0.0
+    oversample: float = Field(default=0.0, ge=0, le=1)
     document_size: PositiveInt = 256
     hidden_size: PositiveInt = 500
     label_size: PositiveInt = 50
     dropout: float = Field(default=0.5, ge=0, lt=1)
     rl_dropout: float = Field(default=0.3, ge=0, lt=1)
+
+    @model_validator(mode="after")
+    def _interval_needs_budget(self) -> Self:
+        if self.eval_interval is not None and self.env_steps is None:
+            raise ValueError("eval_interval divides a budget of env steps, so it needs env_steps too")
+        return self
+
+    @property
+    def eval_steps(self) -> list[int]:
+        """The env steps at which to score the policy on dev, ending with `env_steps`. Empty with no budget."""
+        if self.env_steps is None:
+            return []
+        interval = self.eval_interval or math.ceil(self.env_steps / _DEFAULT_EVALUATIONS)
+        return [*range(interval, self.env_steps, interval), self.env_steps]
 
     @property
     def learned_splits(self) -> tuple[str, ...]:

@@ -6,10 +6,10 @@ from pydantic import PositiveInt
 from scipy import sparse
 
 from htc_gym.corpus import Documents, Split
-from htc_gym.encoders.base import Encoder, Features, Observer
+from htc_gym.encoders.base import Encoder, Features, Observer, keeps_word
 from htc_gym.encoders.vectoriser import Vectoriser
 from htc_gym.runs.store import State
-from htc_gym.sparse.rows import row_lengths
+from htc_gym.sparse.rows import kept, row_lengths
 from htc_gym.utils.arrays import Array, Backend, RaggedRows
 from htc_gym.utils.validation import Settings
 
@@ -44,6 +44,13 @@ class SparseEncoder(_BagOfWordsEncoder):
             "indices": spaces.Box(0, self.vectoriser.width, shape, np.int64),
             "values": spaces.Box(-1, 1, shape, np.float32),
         }
+
+    def drop_words(self, features: Features, half_count: float) -> Features:
+        from sklearn.preprocessing import normalize  # Slow to import, and only training needs it
+
+        assert isinstance(features, sparse.csr_array)
+        document_counts = np.bincount(features.indices)[features.indices]
+        return normalize(kept(features, keeps_word(document_counts, half_count)), copy=False)
 
     def observer(self, features: Features, backend: Backend) -> Observer:
         ragged = RaggedRows(features, backend)

@@ -50,6 +50,7 @@ class Encoder(ABC):
         Options: A pydantic model of the settings that `encoder_options` may hold.
         options: The values of those settings.
         cached: Whether fitting is slow enough to keep its result on disk.
+        revision: It goes up whenever a built-in encoder begins to give other features for the same data and options.
         training_defaults: Settings that suit its `network`, where the user and the agent give none.
         describes_documents: Whether its features say anything about a document, so that an agent can learn from them.
         gives_shortlists: Whether each row of its features is sparse, and holds the probabilities of `shortlist_size`
@@ -83,6 +84,7 @@ class Encoder(ABC):
 
     Options: ClassVar[type[Settings]] = Settings
     cached: ClassVar[bool] = False
+    revision: ClassVar[int] = 1
     training_defaults: ClassVar[dict[str, Any]] = {}
     describes_documents: ClassVar[bool] = True
     gives_shortlists: ClassVar[bool] = False
@@ -172,6 +174,10 @@ class Encoder(ABC):
 
         return layer_for(self.spaces(), len(self.taxonomy), config)
 
+    def drop_words(self, features: Features, half_count: float) -> Features:
+        """Return the training features with words dropped at random, as `keeps_word` draws them, if they hold words."""
+        return features
+
     def reader(self, features: Features, backend: Backend) -> Observer:
         """Return a function from rows to the input of `network`, which may hold more than an observation can."""
         return self.observer(features, backend)
@@ -183,6 +189,14 @@ class Encoder(ABC):
             return lambda rows: {"document": backend.take(table, rows)}
         ragged = RaggedRows(features, backend)
         return lambda rows: {"document": ragged.dense(rows)}
+
+
+def keeps_word(document_counts: np.ndarray, half_count: float) -> np.ndarray:
+    """Draw whether to keep words that so many documents have each. One in `half_count` documents is kept half the time.
+
+    This is the word dropout of Kiperwasser and Goldberg (2016). It draws from NumPy's global generator.
+    """
+    return np.random.random(document_counts.shape) * (document_counts + half_count) < document_counts
 
 
 def in_parts(encode: Callable[[Documents], Features], documents: Documents, title: str) -> Features:

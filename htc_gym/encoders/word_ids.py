@@ -15,7 +15,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import Documents, Split
-from htc_gym.encoders.base import Encoder, Features
+from htc_gym.encoders.base import Encoder, Features, keeps_word
 from htc_gym.encoders.tokens import tokenize
 from htc_gym.io.word_vectors import read_word_vectors
 from htc_gym.runs.store import State
@@ -60,6 +60,14 @@ class WordIdsEncoder(Encoder):
 
     def spaces(self) -> dict[str, spaces.Box]:
         return {"document": spaces.Box(0, self._id_count - 1, (self._width,), np.int32)}
+
+    def drop_words(self, features: Features, half_count: float) -> Features:
+        """A dropped word becomes an unknown one."""
+        assert isinstance(features, np.ndarray)
+        ascending = np.sort(features, axis=1)
+        document_counts = np.bincount(ascending[np.diff(ascending, prepend=-1) > 0])
+        is_kept = keeps_word(document_counts[features], half_count)
+        return np.where(is_kept, features, features.clip(max=UNKNOWN))
 
     def get_state(self) -> State:
         return {"vocabulary": list(self._ids), "token_rules": self.token_rules}

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from htc_gym.config.settings import AskConfig, Limits
+from htc_gym.config.settings import AskConfig, ErrorRates, Limits
 from htc_gym.envs.episode import Episode
 from htc_gym.envs.rules import Rules, State
 from htc_gym.taxonomy import Taxonomy
@@ -17,8 +17,8 @@ from htc_gym.utils.arrays import NUMPY, Array, Backend, take_flat
 NOISE_KEYS = 2**32
 
 
-def simulated_answers(truths: Any, keys: Any, labels: Any, error: float) -> Any:
-    """Return 1 for yes and -1 for no, as numbers or as arrays. Each answer is wrong with probability `error`.
+def simulated_answers(truths: Any, keys: Any, labels: Any, error_rates: ErrorRates) -> Any:
+    """Return 1 for yes and -1 for no, as numbers or as arrays. Some answers are wrong, at the given rates.
 
     A hash of the episode's key and the label decides which are wrong, and not a draw at the time of asking. Every form
     of the env therefore errs alike, and policies that are compared meet the same mistakes.
@@ -28,7 +28,9 @@ def simulated_answers(truths: Any, keys: Any, labels: Any, error: float) -> Any:
         mixed = (mixed + added + 0x9E3779B9) % NOISE_KEYS
         for _ in range(2):
             mixed = (mixed ^ (mixed >> 16)) * 0x45D9F3B % NOISE_KEYS
-    is_wrong = mixed < round(error * NOISE_KEYS)
+    yes_limit = round(error_rates.false_yes * NOISE_KEYS)
+    no_limit = round(error_rates.false_no * NOISE_KEYS)
+    is_wrong = mixed < yes_limit + truths * (no_limit - yes_limit)
     says_yes = truths != is_wrong
     return 2 * says_yes - 1
 
@@ -38,7 +40,7 @@ def draw_keys(ask: AskConfig | None, count: int, rng: np.random.Generator) -> np
 
     Nothing is drawn unless the reviewer errs, so that a seed serves the same documents with and without `ask`.
     """
-    if ask is None or not ask.error:
+    if ask is None or ask.error_rates.is_perfect:
         return np.zeros(count, np.int64)
     return rng.integers(NOISE_KEYS, size=count)
 

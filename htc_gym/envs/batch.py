@@ -204,7 +204,7 @@ class AskBatch(EpisodeBatch):
         asks = legal & (actions > self.rules.stop)
         asking = rows[asks]
         labels = actions[asks] - self.rules.stop - 1
-        answers = simulated_answers(self._truths[asking, labels], self._keys[asking], labels, self.ask.error)
+        answers = simulated_answers(self._truths[asking, labels], self._keys[asking], labels, self.ask.error_rates)
         self.rules.record(self.state, asking, labels, answers)
         self._stale[asking] = True
         super().advance(rows[~asks], actions[~asks], legal[~asks])

@@ -226,7 +226,7 @@ class HTCEnv(gym.Env[Observation, np.int64]):
         # Under `ancestors="any"` the gold is not closed, and an ancestor of a gold label applies all the same.
         lineage = self.taxonomy.lineage
         applies = any(label in lineage.indices[lineage.indptr[gold] : lineage.indptr[gold + 1]] for gold in self._gold)
-        self._episode.record(label, simulated_answers(applies, self._key, label, self.ask.error))
+        self._episode.record(label, simulated_answers(applies, self._key, label, self.ask.error_rates))
         self._revise_belief()
         return -self.ask.cost
 

@@ -1,5 +1,7 @@
 """A corpus with its encoder, rules and reward: all that environments and agents are built from."""
 
+import hashlib
+import json
 import os
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -7,12 +9,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from scipy import sparse
 
 from htc_gym.config.layering import env_arguments
-from htc_gym.config.settings import EnvConfig
+from htc_gym.config.settings import EnvConfig, ErrorRates
+from htc_gym.config.user_code import code_digest
 from htc_gym.corpus import Corpus, Split
 from htc_gym.datasets.loading import load_corpus
 from htc_gym.encoders.base import Encoder, Features
 from htc_gym.encoders.cache import SplitFeatures
-from htc_gym.encoders.registry import make_encoder
+from htc_gym.encoders.registry import is_user_encoder, make_encoder
 from htc_gym.envs.rewards import Reward
 from htc_gym.envs.rules import target_labels
 from htc_gym.utils.arrays import NUMPY, Backend
@@ -75,6 +78,24 @@ class Task:
         """Fit the encoder now. Unlike `features`, this allows a corpus with no labelled documents."""
         self._features["train"]
 
+    @property
+    def fingerprint(self) -> str:
+        """A hash of all that decides the features. Tasks that share it observe each document alike.
+
+        It does not hash the features themselves, whose last digits differ between machines. A pretrained model's
+        files count once the encoder has recorded them, as fitting does.
+        """
+        encoder = self.encoder
+        version: object = encoder.revision
+        if is_user_encoder(self.config.encoder):
+            version = code_digest(self.config.encoder)
+        # An option that is left at its default is the revision's concern, so adding one changes no fingerprint.
+        options = encoder.options.model_dump(mode="json", exclude_defaults=True, exclude={"model_folder"})
+        label_texts = [self.taxonomy.descriptions, self.taxonomy.synonyms]
+        parts = [self.corpus.fingerprint, label_texts, type(encoder).__name__, version, options]
+        parts += [encoder.token_rules, encoder.keeps_documents]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
     def reward(self, backend: Backend = NUMPY) -> Reward:
         config = self.config.reward
         if self.config.ask is not None:
@@ -88,9 +109,9 @@ class Task:
         from htc_gym.belief.fitting import fit_belief  # It loads torch, which an env need not.
 
         require_evidence(self.encoder, self.config.encoder)
-        error = 0.0 if self.config.ask is None else self.config.ask.error
+        error_rates = ErrorRates() if self.config.ask is None else self.config.ask.error_rates
         gold = self.taxonomy.close(self.gold("train"))
-        return fit_belief(self.taxonomy, self._features["train"], gold, error, self.config.device)
+        return fit_belief(self.taxonomy, self._features["train"], gold, error_rates, self.config.device)
 
 
 def require_evidence(encoder: Encoder | type[Encoder], name: str) -> None:

@@ -248,6 +248,29 @@ class HTCVectorEnv(VectorEnv):
         return final
 
 
+def make_vec(data: Source, /, num_envs: int = 1, **arguments: Any) -> VectorEnv:
+    """Make the Gymnasium vector env that `gym.make_vec` does, for data that need not have an env id.
+
+    Args:
+        data: The task that an agent's `fit` is given, or an env id, an env definition, a corpus folder or a file.
+        num_envs: The number of rows.
+        **arguments: Those of the vector env, such as `split` or `autoreset_mode`.
+
+    Returns:
+        A `VectorEnv` on NumPy. Its `action_masks()` gives the legal actions of all rows.
+
+    Raises:
+        InputError: If the data or a setting cannot be used.
+
+    Example:
+        >>> from htc_gym.envs import make_vec
+        >>> observations, info = make_vec("HTC-Synthetic-v0", num_envs=4).reset(seed=0)
+        >>> info["action_mask"].shape
+        (4, 41)
+    """
+    return HTCVectorEnv(num_envs, **task_settings(data, arguments))
+
+
 def _autoreset_mode(mode: AutoresetMode | str) -> AutoresetMode:
     try:
         return AutoresetMode(mode)

@@ -1,7 +1,6 @@
 """Training agents by encoders by seeds on one split, and comparing each method with the best baseline."""
 
 import itertools
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,38 +9,21 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from htc_gym.config.layering import anchor_paths, merge, read_settings
+from htc_gym.config.layering import anchor_paths, merge
+from htc_gym.config.settings import TrainConfig
 from htc_gym.envs.task import Task
 from htc_gym.evaluation.reports import break_down, comparison_page
-from htc_gym.evaluation.trials import Point, run_trials, summarise, write_results
+from htc_gym.evaluation.tables import as_latex, as_markdown
+from htc_gym.evaluation.trials import Point, is_recipe, method_names, read_recipe, run_trials, summarise, write_results
 from htc_gym.io.output import write_output
 from htc_gym.metrics import ratio
 from htc_gym.model.model import Model
-from htc_gym.utils.errors import InputError
+from htc_gym.utils.errors import InputError, unknown
 from htc_gym.utils.progress import printable
-
-# The data and its split, which every method must share.
-_DATA_SETTINGS = ("data", "dataset", "data_options", "taxonomy", "split_seed")
 
 METRICS = ("micro_f1", "macro_f1", "samples_f1")
 _RESAMPLES = 1000
 _CELLS_AT_ONCE = 4_000_000
-
-_MARKDOWN_SPECIAL = re.compile(r"([\\`*_\[\]<>|&!~$])")
-_LATEX_ESCAPES = str.maketrans(
-    {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "\u00b1": r"$\pm$",
-        "<": "$<$",
-        ">": "$>$",
-        "|": "$|$",
-        "[": "{[}",
-        "]": "{]}",
-    }
-    | {mark: "\\" + mark for mark in "&%$#_{}"}
-)
 
 
 @dataclass
@@ -50,6 +32,7 @@ class _Method:
 
     agent: str
     encoder: str
+    reward: str  # The one that it was trained and chosen on
     is_baseline: bool
     reads_gold: bool
     runs: list[dict[str, Any]] = field(default_factory=list)
@@ -60,7 +43,9 @@ class _Method:
         config = model.config
         task = Task(config)
         # Only a slow encoder's features are in the cache. Fitting the others again would take longer than encoding.
-        features = task.features("test") if task.encoder.cached else None
+        features = None
+        if task.encoder.cached and task.fingerprint == model.data_info.observations:
+            features = task.features("test")
         outcome = model.predict_with_gold(task.corpus.test, features, ask=config.ask)
         tally = model.new_tally()
         tally.add(outcome.predicted, outcome.gold, outcome.questions.sum())
@@ -69,6 +54,8 @@ class _Method:
             {
                 "run": folder.name,
                 "seed": config.seed,
+                "observations": model.data_info.observations,
+                "env_steps": model.results.env_steps,
                 "dev": model.results.dev,
                 "test": model.results.test | figures["scores"] | tally.scores(),
                 "seconds": model.results.training_seconds,
@@ -85,6 +72,7 @@ class _Method:
         summary: dict[str, Any] = {
             "agent": self.agent,
             "encoder": self.encoder,
+            "reward": self.reward,
             "runs": self.runs,
             "is_baseline": self.is_baseline,
             "reads_gold": self.reads_gold,
@@ -105,28 +93,39 @@ class _Method:
 
 
 def compare(
-    settings: Mapping[str, Any],
+    common: Mapping[str, Any],
+    typed: Mapping[str, Any],
     agents: Sequence[str],
     encoders: Sequence[str],
     seeds: int,
     out: Path,
     inputs: Sequence[Path] = (),
+    reference: str | None = None,
 ) -> dict[str, Any]:
     """Train what `out` still lacks, and write results.json, results.md, results.tex and report.html there.
 
     Args:
+        common: The settings of the data and of `--config`, which a recipe overrides.
+        typed: Those of `--set` and the flags, which override a recipe.
         agents: Each is an agent's name or a recipe's file.
         encoders: With none, each agent takes its own.
         seeds: How many runs each method gets.
         out: A folder whose lock the caller holds.
         inputs: The files that the settings came from.
+        reference: The one of `agents` that gains are measured against.
     """
+    settings = merge(common, typed)
     if settings.get("refit") and settings["refit"] != "dev":
         raise InputError("a refitted model has seen the test split, so it cannot be compared on it")
+    names = method_names(agents)
+    if reference is not None:
+        reference = names.get(reference, reference)
+        if reference not in names.values():
+            raise unknown("reference", reference, names.values())
     first_seed = settings.get("seed", 0)
     points = _points(agents, encoders, range(first_seed, first_seed + seeds))
-    trials = [(point, _trial_settings(settings, point)) for point in points]
-    recipes = [Path(agent) for agent in agents if _is_recipe(agent)]
+    trials = [(point, _trial_settings(common, typed, point)) for point in points]
+    recipes = [Path(agent) for agent in agents if is_recipe(agent)]
     outputs = [out / name for name in ("results.json", "results.md", "results.tex", "report.html")]
 
     methods: dict[tuple[str, str], _Method] = {}
@@ -137,19 +136,16 @@ def compare(
         else:
             key = (trial.point["agent"], trial.model.config.encoder)
             if key not in methods:
-                methods[key] = _new_method(trial.point["agent"], trial.model)
+                methods[key] = _new_method(names[trial.point["agent"]], trial.model)
             methods[key].add_run(trial.model, out / trial.run)
-        results = _results(list(methods.values()), failures)
+        results = _results(list(methods.values()), failures, reference)
         write_results(results, out / "results.json")
 
-    write_output(out / "results.md", as_markdown(results).encode())
-    write_output(out / "results.tex", as_latex(results).encode())
-    write_output(out / "report.html", comparison_page(results, table_cells(results), out).encode())
+    table = table_cells(results)
+    write_output(out / "results.md", as_markdown(table).encode())
+    write_output(out / "results.tex", as_latex(table, text_columns=3).encode())
+    write_output(out / "report.html", comparison_page(results, table, out).encode())
     return results
-
-
-def _is_recipe(agent: str) -> bool:
-    return agent.lower().endswith(".toml")
 
 
 def _points(agents: Sequence[str], encoders: Sequence[str], seeds: range) -> list[Point]:
@@ -165,27 +161,27 @@ def _points(agents: Sequence[str], encoders: Sequence[str], seeds: range) -> lis
     return points
 
 
-def _trial_settings(common: Mapping[str, Any], point: Point) -> dict[str, Any]:
-    agent = point["agent"]
-    if not _is_recipe(agent):
-        return merge(common, anchor_paths(point, Path()))
-    recipe = read_settings(Path(agent))
-    for key in _DATA_SETTINGS:
-        if key in recipe:
-            raise InputError(f"{agent} sets {key}, but every method must have the same data")
+def _trial_settings(common: Mapping[str, Any], typed: Mapping[str, Any], point: Point) -> dict[str, Any]:
+    """Lay a method's recipe over the common settings, and what the user typed over that. Its agent stays its own."""
+    recipe = read_recipe(point["agent"])
     without_agent = {key: value for key, value in point.items() if key != "agent"}
-    return merge(recipe, common, anchor_paths(without_agent, Path()))
+    settings = merge(common, recipe, typed, anchor_paths(without_agent, Path()))
+    if "agent" in settings:
+        settings["agent"] = recipe.get("agent", TrainConfig().agent)
+    return settings
 
 
-def _new_method(agent: str, model: Model) -> _Method:
-    name = Path(agent).stem if _is_recipe(agent) else agent
-    return _Method(name, model.config.encoder, model.agent.is_baseline, model.agent.reads_gold)
+def _new_method(name: str, model: Model) -> _Method:
+    config = model.config
+    return _Method(name, config.encoder, str(config.reward), model.agent.is_baseline, model.agent.reads_gold)
 
 
-def _results(methods: list[_Method], failures: list[dict[str, Any]]) -> dict[str, Any]:
+def _results(methods: list[_Method], failures: list[dict[str, Any]], reference_name: str | None) -> dict[str, Any]:
     """Return what results.json holds. Each method but the reference gets the intervals of its gains over that."""
-    # The reference is the best baseline, or else the best agent. It is chosen on dev, since choosing on test flatters.
-    eligible = [method for method in methods if not method.reads_gold]
+    # By default it is the best baseline, or else the best agent. It is chosen on dev, since choosing on test flatters.
+    eligible = [method for method in methods if method.agent == reference_name]
+    if not eligible:
+        eligible = [method for method in methods if not method.reads_gold]
     reference = max(eligible, key=lambda method: (method.is_baseline, method.dev_score()), default=None)
 
     summaries = []
@@ -247,7 +243,7 @@ def gain_intervals(scores: np.ndarray, reference: np.ndarray) -> dict[str, list[
 def table_cells(results: Mapping[str, Any]) -> list[list[str]]:
     """Return the header, and then a row for each method with its test scores in percent."""
     has_questions = any("return" in method["test"]["mean"] for method in results["methods"])
-    header = ["Agent", "Encoder", "Micro-F1", "Macro-F1", "Samples-F1"]
+    header = ["Agent", "Encoder", "Reward", "Micro-F1", "Macro-F1", "Samples-F1"]
     if has_questions:
         header += ["Questions", "Return", "Return gain, 95%"]
     else:
@@ -259,7 +255,7 @@ def table_cells(results: Mapping[str, Any]) -> list[list[str]]:
 def _method_cells(method: Mapping[str, Any], has_questions: bool) -> list[str]:
     mean = method["test"]["mean"]
     deviation = method["test"]["sd"]
-    cells = [printable(method["agent"]), printable(method["encoder"])]
+    cells = [printable(method[key]) for key in ("agent", "encoder", "reward")]
     for metric in METRICS:
         cell = f"{100 * mean[metric]:.1f}"
         if deviation:
@@ -276,35 +272,3 @@ def _method_cells(method: Mapping[str, Any], has_questions: bool) -> list[str]:
     cells.append(f"{method['seconds']:.0f} s")
     cells.append(f"{method['bytes'] / 1e6:.1f} MB")
     return cells
-
-
-def as_text(results: Mapping[str, Any]) -> str:
-    """Format the results of `compare` for a terminal."""
-    rows = table_cells(results)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = []
-    for row in rows:
-        padded = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
-        lines.append("  ".join(padded).rstrip())
-    return "\n".join(lines)
-
-
-def as_markdown(results: Mapping[str, Any]) -> str:
-    """Format the results of `compare` as a Markdown table."""
-    rows = []
-    for row in table_cells(results):
-        rows.append([_MARKDOWN_SPECIAL.sub(r"\\\1", cell) for cell in row])
-    rows.insert(1, ["---"] * len(rows[0]))
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
-
-
-def as_latex(results: Mapping[str, Any]) -> str:
-    """Format the results of `compare` as a LaTeX tabular."""
-    rows = table_cells(results)
-    lines = []
-    for row in rows:
-        escaped = [cell.translate(_LATEX_ESCAPES) for cell in row]
-        lines.append(" & ".join(escaped) + r" \\")
-    alignment = "ll" + "r" * (len(rows[0]) - 2)
-    begin = r"\begin{tabular}{" + alignment + "}"
-    return "\n".join([begin, r"\hline", lines[0], r"\hline", *lines[1:], r"\hline", r"\end{tabular}", ""])

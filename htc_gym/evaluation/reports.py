@@ -16,6 +16,7 @@ from htc_gym.corpus import Documents
 from htc_gym.envs.render import describe, walk
 from htc_gym.metrics import ratio, score_predictions
 from htc_gym.model.model import Model, PredictionsWithGold
+from htc_gym.runs.tracking import SUPERVISED
 from htc_gym.taxonomy import Taxonomy, marked
 
 _GROUP_METRICS = ("micro_f1", "macro_f1", "micro_precision", "micro_recall")
@@ -112,8 +113,8 @@ def run_page(
     taxonomy = outcome.taxonomy
     curves = _read_curves(run)
     charts = [
-        _line_chart("Dev scores in training", {name: curves.get(tag, []) for name, tag in _DEV_CURVES.items()}),
-        _line_chart("Training loss", {"loss": curves.get("train/loss", [])}),
+        *_stage_charts(curves, SUPERVISED, "supervised training", "epochs"),
+        *_stage_charts(curves, "", "training", "env steps"),
         _group_chart("By level", _level_names(len(figures["levels"])), figures["levels"]),
         _group_chart("By popularity, in thirds", _THIRDS, figures["popularity_thirds"]),
         _promise_chart(figures["promises"]),
@@ -151,7 +152,7 @@ def comparison_page(results: Mapping[str, Any], table: list[list[str]], out: Pat
         return _bar_chart(title, group_names[: len(reference_scores)], gains)
 
     charts = [
-        _line_chart("Dev Samples-F1 in training, first seed", curves),
+        _line_chart("Dev Samples-F1 in training, first seed", curves, "env steps"),
         gain_chart("levels", "level", _level_names(len(methods[reference]["levels"]))),
         gain_chart("popularity_thirds", "popularity", _THIRDS),
     ]
@@ -284,8 +285,17 @@ def _empty_chart(title: str, low: float, high: float, names: Iterable[str]) -> _
     return chart
 
 
-def _line_chart(title: str, curves: Mapping[str, Curve]) -> _Chart | None:
-    """Chart values against env steps."""
+def _stage_charts(curves: Mapping[str, Curve], prefix: str, stage: str, x_title: str) -> list[_Chart | None]:
+    """Chart the dev scores and the loss whose tags start with `prefix`."""
+    dev_curves = {name: curves.get(prefix + tag, []) for name, tag in _DEV_CURVES.items()}
+    loss_curves = {"loss": curves.get(prefix + "train/loss", [])}
+    return [
+        _line_chart(f"Dev scores in {stage}", dev_curves, x_title),
+        _line_chart(f"Loss in {stage}", loss_curves, x_title),
+    ]
+
+
+def _line_chart(title: str, curves: Mapping[str, Curve], x_title: str) -> _Chart | None:
     drawn = {}
     for name, curve in curves.items():
         finite = [(step, value) for step, value in curve if np.isfinite(value)]
@@ -297,7 +307,7 @@ def _line_chart(title: str, curves: Mapping[str, Curve]) -> _Chart | None:
     steps, values = np.concatenate(list(drawn.values())).T
     last_step = max(steps.max(), 1)
     chart = _empty_chart(title, values.min(), values.max(), drawn)
-    chart.x_title = "env steps"
+    chart.x_title = x_title
     chart.x_ticks = [(chart.x(share), f"{share * last_step:,.0f}") for share in (0, 0.5, 1)]
     for curve in drawn.values():
         chart.lines.append(" ".join(f"{chart.x(step / last_step):.1f},{chart.y(value):.1f}" for step, value in curve))

@@ -5,15 +5,15 @@ import itertools
 import json
 import re
 import statistics
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from htc_gym._version import __version__
-from htc_gym.config.layering import merge, nest
-from htc_gym.config.settings import TrainConfig
-from htc_gym.datasets.loading import load_corpus
+from htc_gym.config.layering import anchor_paths, merge, nest, read_settings
+from htc_gym.config.settings import EnvConfig, TrainConfig
+from htc_gym.datasets.loading import CorpusConfig, load_corpus
 from htc_gym.io.output import write_output
 from htc_gym.metrics import selection_score
 from htc_gym.model.model import Model
@@ -29,6 +29,8 @@ Point = dict[str, Any]
 
 # Values of these keys are set side by side, not chosen among.
 _COMPARED = ("agent", "encoder")
+# The data and its split, which every method must share.
+_DATA_SETTINGS = ("data", "dataset", "data_options", "taxonomy", "split_seed")
 
 
 class Trial(NamedTuple):
@@ -36,8 +38,59 @@ class Trial(NamedTuple):
 
     point: Point
     run: str  # The name of its folder
+    config: TrainConfig  # As it was asked for today
     model: Model | None  # None if it failed
     error: str = ""
+
+
+class Fingerprints:
+    """Refuses results that would be set side by side although they did not see the same thing."""
+
+    def __init__(self) -> None:
+        self._first: dict[Hashable, tuple[str | None, str]] = {}
+
+    def require_same(self, key: Hashable, fingerprint: str | None, owner: str, what: str = "observations") -> None:
+        """Check that all results with this key have one fingerprint. `owner` names this result in the error."""
+        first_fingerprint, first_owner = self._first.setdefault(key, (fingerprint, owner))
+        if fingerprint != first_fingerprint:
+            raise InputError(
+                f"{first_owner} and {owner} saw different {what} under the same settings "
+                f"({first_fingerprint or 'not recorded'} and {fingerprint or 'not recorded'}), so they cannot be "
+                "compared. One comes from another release, or from other files. Train both into a new folder"
+            )
+
+
+def encoder_settings(config: EnvConfig) -> str:
+    """Return the settings by which two runs on the same data are meant to observe it differently, as JSON."""
+    settings = config.model_dump(mode="json", include={"encoder", "encoder_options", "token_rules"})
+    settings["keep_documents"] = not isinstance(config, TrainConfig) or config.keep_documents
+    return json.dumps(settings, sort_keys=True)
+
+
+def _data_settings(config: CorpusConfig) -> str:
+    return config.model_dump_json(include=set(CorpusConfig.model_fields))
+
+
+def is_recipe(agent: str) -> bool:
+    return agent.lower().endswith(".toml")
+
+
+def read_recipe(agent: str) -> dict[str, Any]:
+    """Return the settings that an entry of `--agents` stands for: a recipe's, or else just the agent."""
+    if not is_recipe(agent):
+        return anchor_paths({"agent": agent}, Path())
+    recipe = read_settings(Path(agent))
+    for key in _DATA_SETTINGS:
+        if key in recipe:
+            raise InputError(f"{agent} sets {key}, but every method must have the same data")
+    return recipe
+
+
+def method_names(agents: Sequence[str]) -> dict[str, str]:
+    """Return what a table calls each entry of `--agents`: a recipe's stem, unless another entry has that too."""
+    stems = {agent: Path(agent).stem if is_recipe(agent) else agent for agent in agents}
+    counts = Counter(stems.values())
+    return {agent: stem if counts[stem] == 1 else agent for agent, stem in stems.items()}
 
 
 def run_trials(
@@ -56,12 +109,15 @@ def run_trials(
     """
     # A mistake in any trial's settings shows now, and not hours in.
     configs = [resolve_config(settings) for _, settings in trials]
-    for split in splits:
-        load_corpus(configs[0]).require(split)
+    for config in {_data_settings(config): config for config in configs}.values():
+        for split in splits:
+            load_corpus(config).require(split)
     _prepare_outputs(outputs, inputs, configs)
+    _warn_of_repeats([point for point, _ in trials], configs)
 
     last_error = ""
     any_succeeded = False
+    fingerprints = Fingerprints()
     for number, ((point, settings), config) in enumerate(zip(trials, configs, strict=True), 1):
         log.info("Trial %d of %d: %s", number, len(trials), describe_point(point))
         trial = _run_trial(point, settings, config, outputs[0].parent)
@@ -70,8 +126,10 @@ def run_trials(
             last_error = trial.error
         else:
             any_succeeded = True
+            key = (_data_settings(config), encoder_settings(config))
+            fingerprints.require_same(key, trial.model.data_info.observations, trial.run)
         yield trial
-    if not any_succeeded:
+    if trials and not any_succeeded:
         raise InputError(f"every trial failed. The last: {last_error}")
 
 
@@ -89,18 +147,26 @@ def _prepare_outputs(outputs: Sequence[Path], inputs: Sequence[Path], configs: S
         write_results({}, results_file)
 
 
+def _warn_of_repeats(points: Sequence[Point], configs: Sequence[TrainConfig]) -> None:
+    first_points: dict[str, Point] = {}
+    for point, config in zip(points, configs, strict=True):
+        first = first_points.setdefault(config.model_dump_json(), point)
+        if first is not point:
+            log.warning("Two trials have the same settings: %s; and %s", describe_point(first), describe_point(point))
+
+
 def _run_trial(point: Point, settings: Mapping[str, Any], config: TrainConfig, out: Path) -> Trial:
     name = ""
     try:
         name = _run_name(point, settings, config)
         with locked(out / name):
-            return Trial(point, name, train_or_resume(settings, out / name))
+            return Trial(point, name, config, train_or_resume(settings, out / name))
     except OSError:
         raise  # The disk would fail the others too.
     except InputError as error:
-        return Trial(point, name, None, str(error))
+        return Trial(point, name, config, None, str(error))
     except Exception as error:
-        return Trial(point, name, None, f"{type(error).__name__}: {error}")
+        return Trial(point, name, config, None, f"{type(error).__name__}: {error}")
 
 
 def _run_name(point: Point, settings: Mapping[str, Any], config: TrainConfig) -> str:
@@ -186,6 +252,7 @@ def _trial_record(trial: Trial) -> dict[str, Any]:
     return {
         "point": trial.point,
         "run": trial.run,
+        "observations": trial.model.data_info.observations,
         "seconds": results.training_seconds,
         "dev": results.dev,
         "test": results.test,

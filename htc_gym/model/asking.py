@@ -8,7 +8,8 @@ from htc_gym.agents.base import Agent
 from htc_gym.agents.rollouts.dialogues import NO_QUESTION
 from htc_gym.belief.belief import Belief
 from htc_gym.belief.fitting import fit_belief
-from htc_gym.config.settings import AskConfig
+from htc_gym.config.layering import merge
+from htc_gym.config.settings import AskConfig, ErrorRates
 from htc_gym.envs.task import require_evidence
 from htc_gym.sparse.rows import row_lengths
 from htc_gym.utils.errors import InputError
@@ -17,47 +18,49 @@ from htc_gym.utils.validation import validate
 
 
 class Interviewers:
-    """The agents that choose a model's questions, one for each error rate of the reviewer. They are not saved."""
+    """The agents that choose a model's questions, one for each reviewer's error rates. They are not saved."""
 
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
-        self._rules: dict[float, Agent] = {}
+        self._rules: dict[ErrorRates, Agent] = {}
 
     def terms(self, cost: float | None = None, budget: int | None = None, error: float | None = None) -> AskConfig:
         """Return the terms that the model was trained with, or the default ones, changed by those given."""
         trained = self._agent.config.ask or AskConfig()
         given = {"cost": cost, "budget": budget, "error": error}
         changes = {key: value for key, value in given.items() if value is not None}
-        return validate(AskConfig, trained.model_dump() | changes)
+        merged = merge({"ask": trained.model_dump()}, {"ask": changes})
+        return validate(AskConfig, merged["ask"])
 
-    def for_error(self, error: float) -> Agent:
+    def for_reviewer(self, error_rates: ErrorRates) -> Agent:
         """Return the model's own agent if it was trained for such a reviewer, or else the best rule on its evidence."""
         agent = self._agent
         config = agent.config
-        if agent.asks and config.ask is not None and config.ask.error == error:
+        if agent.asks and config.ask is not None and config.ask.error_rates == error_rates:
             return agent
-        if error not in self._rules:
+        if error_rates not in self._rules:
             require_evidence(agent.encoder, config.encoder)
             log.info(
                 "This run has no agent for these questions, so a rule will ask. Its belief is learned once, and cached"
             )
             evidence, gold = agent.encoder.held_out()
-            self._add_rule(error, fit_belief(agent.encoder.taxonomy, evidence, gold, error, config.device))
-        return self._rules[error]
+            self._add_rule(fit_belief(agent.encoder.taxonomy, evidence, gold, error_rates, config.device))
+        return self._rules[error_rates]
 
     def borrow(self, original: "Interviewers") -> None:
         """Let a model that was only adjusted use its original's beliefs. Learning them again would take far longer."""
-        for error, rule in list(original._rules.items()):
-            self._add_rule(error, rule.belief)
+        for rule in list(original._rules.values()):
+            self._add_rule(rule.belief)
 
-    def _add_rule(self, error: float, belief: Belief) -> None:
+    def _add_rule(self, belief: Belief) -> None:
         config = self._agent.config
         # A bonus for rare labels would spend the reviewer's time on unlikely ones.
         reward = config.reward.model_copy(update={"rarity": 0})
-        config = config.model_copy(update={"ask": AskConfig(error=error), "agent_options": {}, "reward": reward})
+        ask = AskConfig(false_yes=belief.error_rates.false_yes, false_no=belief.error_rates.false_no)
+        config = config.model_copy(update={"ask": ask, "agent_options": {}, "reward": reward})
         rule = ValueOfInformation(config, self._agent.encoder)
         rule.belief = belief
-        self._rules[error] = rule
+        self._rules[belief.error_rates] = rule
 
 
 class EnvPolicy:

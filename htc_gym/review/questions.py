@@ -82,7 +82,7 @@ class Review:
         logits = self._agent.decide_after(self._features, answers, self._terms).logits
         probabilities = special.expit(logits.data.astype(float)).round(4)
         scores = dict(zip(logits.indices.tolist(), probabilities.tolist(), strict=True))
-        if not self._terms.error:
+        if self._terms.error_rates.is_perfect:
             scores = self._overruled(scores, answers)
         return {self._taxonomy.labels[label]: scores[label] for label in sorted(scores)}
 
@@ -148,7 +148,7 @@ class Review:
 
 def start_reviews(model: Model, documents: Documents, terms: AskConfig) -> Iterator[Review]:
     """Yield a new review for each document."""
-    agent = model.interviewers.for_error(terms.error)
+    agent = model.interviewers.for_reviewer(terms.error_rates)
     for rows in documents.batch_rows(_BATCH_SIZE):
         batch = documents.take(rows)
         features: Any = agent.encoder.transform(batch)

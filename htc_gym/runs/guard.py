@@ -58,7 +58,7 @@ def _holds_file(source: Path, written: os.stat_result) -> bool:
 
 
 def is_study_results(path: Path) -> bool:
-    """Whether `compare` or `search` wrote this file, by which it knows a folder as its own."""
+    """Whether `compare`, `benchmark` or `search` wrote this file, by which it knows a folder as its own."""
     if not (path.is_file() and os.access(path, os.R_OK)):
         return False
     with path.open("rb") as file:

@@ -16,8 +16,8 @@ FORMAT_VERSION = 3
 
 # How a run of format 1 read its data. It must go on seeing the same splits and words.
 _FORMAT_1_SETTINGS = {"split_by": "row", "blank_means_none": True, "join_sheets": False, "token_rules": 1}
-# Up to format 2, every row counted as it stood, and no word stood for an empty level.
-_FORMAT_2_SETTINGS = {"verdict_column": "none", "missing_value": [""]}
+# Up to format 2, every row counted as it stood, no word stood for an empty level, and a file gave RCV1's order.
+_FORMAT_2_SETTINGS = {"verdict_column": "none", "missing_value": [""], "sorts_topics": False}
 # Format 1 does not say which limits were inferred, so any may have been.
 _FORMAT_1_RESULTS = {"inferred_limits": ["min_labels", "paths"]}
 _FORMAT_2_UPDATE_REPORT: dict[str, Any] = {"odd": [], "lifted": {}, "check": None}
@@ -174,6 +174,8 @@ def migrate_model(state: State, version: int) -> State:
         _rename(record.get("order", {}), {"chances": "probabilities"})
         if "belief" in state:
             state["belief"].setdefault("one_path", False)
+            error = state["belief"].pop("error")
+            state["belief"]["error_rates"] = [error, error]
     return state
 
 

@@ -19,6 +19,8 @@ class DataInfo(_Record):
     documents: dict[str, int] = {"train": 0, "dev": 0, "test": 0}
     # The corpus's fingerprint. None once an update has added to the corpus without training again.
     corpus: str | None = None
+    # The task's fingerprint. None after such an update too, and in a run of an earlier release.
+    observations: str | None = None
     # A hash of each other file that training read, by the setting that names it.
     sources: dict[str, Any] = {}
     # The names of the limits that training took from the data, as the user had not set them.
@@ -72,6 +74,7 @@ class Results(_Record):
 
     stages: list[StageResult] = []
     training_seconds: float = 0.0
+    env_steps: int | None = None  # As the agent last logged them. None in a run of an earlier release
     test: Scores = {}  # Empty if there is no test split, or it has not been scored since an update
     update: UpdateReport | None = None  # The update that made this model, if one did
 

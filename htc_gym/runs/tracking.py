@@ -1,18 +1,25 @@
 """What training writes as it goes: curves for TensorBoard, and checkpoints."""
 
+import json
 import re
 import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from htc_gym.config.layering import flatten
 from htc_gym.config.settings import TrainConfig
+from htc_gym.datasets.loading import CorpusConfig
 from htc_gym.io.output import PRIVATE_FILE, PRIVATE_FOLDER
 from htc_gym.runs.store import State, load_packed, save_packed
 from htc_gym.utils.processes import is_main_process
 
 if TYPE_CHECKING:
     from torch.utils.tensorboard import SummaryWriter
+
+SUPERVISED = "supervised/"  # It starts the tags of supervised epochs.
+# The dozens of settings on how to read a file would crowd the others out of the HParams tab.
+_NO_HPARAMS = CorpusConfig.model_fields.keys() - {"dataset", "data", "split_seed"}
 
 
 class Checkpoints:
@@ -58,19 +65,37 @@ class Tracker:
 
     def log(self, scalars: Mapping[str, float], step: int) -> None:
         self.step = step
-        if self._writer:
-            for tag, value in scalars.items():
-                self._writer.add_scalar(tag, value, step)
-            self._writer.flush()
+        self._write(scalars, step)
+
+    def log_supervised(self, scalars: Mapping[str, float], epoch: int) -> None:
+        """Supervised training takes no env steps, so its curves have tags of their own, against epochs."""
+        self._write({SUPERVISED + tag: value for tag, value in scalars.items()}, epoch)
 
     def log_config(self, config: TrainConfig) -> None:
-        if self._writer:
-            # Indented as a Markdown code block, so that names and paths show as typed.
-            self._writer.add_text("config", textwrap.indent(config.model_dump_json(indent=2), "    "), 0)
+        """Write the settings for TensorBoard's Text and HParams tabs."""
+        if not self._writer:
+            return
+        from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+
+        # Indented as a Markdown code block, so that names and paths show as typed.
+        self._writer.add_text("config", textwrap.indent(config.model_dump_json(indent=2), "    "), 0)
+        hparams = {}
+        for key, value in flatten(config.model_dump(mode="json", exclude=set(_NO_HPARAMS))).items():
+            if value is not None:
+                hparams[key] = json.dumps(value) if isinstance(value, list) else value
+        # SummaryWriter.add_hparams would make a second run, which has none of the curves.
+        assert self._writer.file_writer is not None
+        self._writer.file_writer.add_summary(hparams_pb(hparams))
 
     def close(self) -> None:
         if self._writer:
             self._writer.close()
+
+    def _write(self, scalars: Mapping[str, float], step: int) -> None:
+        if self._writer:
+            for tag, value in scalars.items():
+                self._writer.add_scalar(tag, value, step)
+            self._writer.flush()
 
 
 def _open_writer(folder: Path) -> "SummaryWriter":

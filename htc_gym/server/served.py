@@ -66,7 +66,7 @@ class ServedModel:
                 return
             try:
                 self._borrow_from_original()
-                self.model.interviewers.for_error(self._terms.error)
+                self.model.interviewers.for_reviewer(self._terms.error_rates)
                 self.questions = "ready"
             except Exception as error:
                 self.why_no_questions = describe_failure(error)

@@ -210,7 +210,7 @@ def _run_update(task: UpdateTask) -> dict[str, Any]:
     updated.save(task.out)
     if update.retrained:
         with suppress(InputError):  # This fills the cache for the server. Not every run can ask.
-            updated.interviewers.for_error(updated.interviewers.terms().error)
+            updated.interviewers.for_reviewer(updated.interviewers.terms().error_rates)
 
     changes = diff_models(in_use, updated, Document.join(task.sample))
     return {

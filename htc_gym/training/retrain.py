@@ -28,7 +28,7 @@ def adjusted(model: Model, config: TrainConfig, encoder: Encoder, corpus: Corpus
     agent.set_state(model.agent.get_state())
 
     # The data that the run was trained on is no longer all that it knows.
-    data_info = model.data_info.model_copy(update={"corpus": None})
+    data_info = model.data_info.model_copy(update={"corpus": None, "observations": None})
     documents = None
     if corpus is not None:
         data_info = data_info.model_copy(update={"documents": split_sizes(corpus)})

@@ -15,7 +15,7 @@ from htc_gym.agents.base import Agent
 from htc_gym.agents.learning.loop import Stage
 from htc_gym.agents.registry import agent_class
 from htc_gym.config.layering import merge
-from htc_gym.config.settings import TrainConfig
+from htc_gym.config.settings import EnvConfig, TrainConfig
 from htc_gym.corpus import SPLITS, Corpus, Split
 from htc_gym.datasets.loading import load_corpus
 from htc_gym.encoders.registry import encoder_class, with_model_folder, with_pin
@@ -57,17 +57,18 @@ def train(config: TrainConfig, out: Path | None = None, corpus: Corpus | None = 
     sources = source_digests(config)
     inferred = infer_limits(config, corpus.taxonomy, corpus.train.gold)
     config = config.model_copy(update=inferred)
-    data_info = DataInfo(
-        documents=split_sizes(corpus),
-        corpus=corpus.fingerprint,
-        sources=sources,
-        inferred_limits=list(inferred),
-        text_columns=list(corpus.text_columns),
-    )
 
     # 2. Fit the encoder. The run is begun only afterwards, so that bad data or settings leave nothing behind.
     task, agent = _encode(config, corpus)
     config = agent.config
+    data_info = DataInfo(
+        documents=split_sizes(corpus),
+        corpus=corpus.fingerprint,
+        observations=task.fingerprint,
+        sources=sources,
+        inferred_limits=list(inferred),
+        text_columns=list(corpus.text_columns),
+    )
     barrier()
     if out is not None and is_main_process():
         begin(out, config, corpus, sources)
@@ -83,6 +84,8 @@ def train(config: TrainConfig, out: Path | None = None, corpus: Corpus | None = 
         if not stages and len(corpus.dev):
             stages = [Stage("final", 0, model.evaluate(corpus.dev, task.features("dev")))]
             tracker.log(eval_tags(stages[0].dev), tracker.step)
+        elif stages and not tracker.step:  # With no env steps, its curve is this one point.
+            tracker.log(eval_tags(stages[-1].dev), 0)
 
     # 4. Calibrate its scores on dev.
     if len(corpus.dev):
@@ -100,7 +103,8 @@ def train(config: TrainConfig, out: Path | None = None, corpus: Corpus | None = 
     if len(corpus.test) and config.refit == "dev":
         test_scores = all_measures(model, corpus.test)
     stage_results = [StageResult(**stage._asdict()) for stage in stages]
-    model = replace(model, results=Results(stages=stage_results, training_seconds=seconds, test=test_scores))
+    results = Results(stages=stage_results, training_seconds=seconds, env_steps=tracker.step, test=test_scores)
+    model = replace(model, results=results)
 
     # 7. Save. That deletes the checkpoints, so every process must have finished with them.
     barrier()
@@ -148,6 +152,9 @@ def resolve_config(settings: Mapping[str, Any], stored: bool = False) -> TrainCo
     if "reward" in settings:
         defaults.pop("reward", None)
     config = validate(TrainConfig, merge(defaults, settings), stored=stored)
+    if config.dataset is not None and "token_rules" not in settings:
+        # An agent that is trained on an env id sees what the env shows.
+        config = config.model_copy(update={"token_rules": EnvConfig().token_rules})
     if not encoder.describes_documents:
         raise InputError(f"the {config.encoder} encoder gives an agent nothing to read: it is for policies of your own")
     if group.size > 1 and not agent.shares_training:

@@ -9,19 +9,20 @@ from htc_gym.belief import fitting
 from htc_gym.belief.belief import Belief
 from htc_gym.belief.fitting import fit_belief
 from htc_gym.belief.focus import unlisted_rates
+from htc_gym.config.settings import ErrorRates
 from htc_gym.envs.task import Task, task_settings
 from htc_gym.taxonomy import Taxonomy, indicator
 from tests.asking import vague_rows
 from tests.helpers import SHOP, taxonomies, texts
 
 
-def untrained(taxonomy, error, shortlist=1, rate=0.2):
-    state = {"error": error, "shortlist": shortlist, "frequency": np.ones(len(taxonomy)), "one_path": False}
+def untrained(taxonomy, error_rates=(0, 0), shortlist=1, rate=0.2):
+    state = {"error_rates": error_rates, "shortlist": shortlist, "frequency": np.ones(len(taxonomy)), "one_path": False}
     return Belief(taxonomy, state | {"rates": np.full(len(taxonomy), rate, np.float32)}, "cpu")
 
 
 @settings(max_examples=80)
-@given(taxonomies(), st.sampled_from([0, 0, 0.1, 0.5, 1]), st.data())
+@given(taxonomies(), st.sampled_from([(0, 0), (0, 0), (0.1, 0.1), (0.5, 0.5), (1, 1), (0, 0.3), (0.3, 0)]), st.data())
 def test_any_weights_and_any_answers_give_probabilities_that_obey_the_hierarchy(taxonomy, error, data):
     belief = untrained(taxonomy, error)
     size = len(taxonomy)
@@ -38,25 +39,26 @@ def test_any_weights_and_any_answers_give_probabilities_that_obey_the_hierarchy(
         sparse.csr_array(evidence), np.where(answers == 2, 0, answers).astype(np.int8)
     )
     assert (probabilities == unknown_is_silent).all()
-    if not error:
+    if not any(error):
         confirmed = taxonomy.close(answers == 1).toarray()
         denied = taxonomy.cap_by_parents(np.where((answers == -1) & ~confirmed, 0, 1)) == 0
         assert (probabilities[confirmed] > 1 - 1e-6).all()
         assert (probabilities[denied] < 1e-6).all()
 
 
-@pytest.mark.parametrize("error", [0, 0.1])
-def test_untrained_it_follows_bayes_rule_along_a_path(error):
+@pytest.mark.parametrize(("false_yes", "false_no"), [(0, 0), (0.1, 0.1), (0.2, 0.11), (0, 0.3), (0.3, 0)])
+def test_untrained_it_follows_bayes_rule_along_a_path(false_yes, false_no):
     chain = Taxonomy([("", "a"), ("a", "b")])
     priors = np.array([0.6, 0.3])
-    belief = untrained(chain, error, shortlist=2)
+    belief = untrained(chain, (false_yes, false_no), shortlist=2)
     evidence = sparse.csr_array(priors[None].astype(np.float32))
     np.testing.assert_allclose(belief.probabilities(evidence)[0], priors, atol=1e-4)
     # The three possible sets of labels.
     worlds = np.array([[0, 0], [1, 0], [1, 1]])
     probabilities = np.array([0.4, 0.3, 0.3])
     for label, answer in ((0, 1), (0, -1), (1, 1), (1, -1)):
-        after = probabilities * np.where(worlds[:, label] == (answer > 0), 1 - error, error)
+        says_yes = np.where(worlds[:, label], 1 - false_no, false_yes)
+        after = probabilities * (says_yes if answer > 0 else 1 - says_yes)
         answers = np.zeros((1, 2), np.int8)
         answers[0, label] = answer
         np.testing.assert_allclose(belief.probabilities(evidence, answers)[0], after @ worlds / after.sum(), atol=0.04)
@@ -64,7 +66,7 @@ def test_untrained_it_follows_bayes_rule_along_a_path(error):
 
 def test_a_label_off_the_shortlist_has_a_probability_and_comes_into_focus():
     wide = Taxonomy([("", "listed"), ("", "far"), *(("", f"t{i}") for i in range(30)), ("far", "x"), ("x", "y")])
-    belief = untrained(wide, 0)
+    belief = untrained(wide)
     evidence = sparse.csr_array(indicator([[0]], len(wide)) * np.float32(0.5))
     far, x, y = map(wide.find, ("far", "x", "y"))
     answers = np.zeros((1, len(wide)), np.int8)
@@ -114,7 +116,7 @@ def test_a_documents_probabilities_do_not_depend_on_its_batch_or_on_the_cache(va
     answers = np.random.default_rng(0).integers(-1, 2, (150, 16), np.int8)
     answers[::2] = 0
     alone = np.vstack([task.belief.probabilities(evidence[[row]], answers[[row]]) for row in range(150)])
-    again = fit_belief(task.taxonomy, task.features("train"), task.gold("train"), 0.0, "cpu")
+    again = fit_belief(task.taxonomy, task.features("train"), task.gold("train"), ErrorRates(), "cpu")
     np.testing.assert_allclose(again.probabilities(evidence, answers), alone, atol=1e-4)
 
 
@@ -125,7 +127,7 @@ def test_a_belief_that_another_version_cached_is_not_read(monkeypatch, tmp_path)
     evidence = gold * np.float32(0.5)
     with monkeypatch.context() as patch:
         patch.setattr(fitting, "_source_digest", lambda: "another version")
-        fit_belief(shop, evidence, gold, 0.0, "cpu")
+        fit_belief(shop, evidence, gold, ErrorRates(), "cpu")
     for _ in range(2):
-        fit_belief(shop, evidence, gold, 0.0, "cpu")
+        fit_belief(shop, evidence, gold, ErrorRates(), "cpu")
     assert len(list(tmp_path.glob("cache/Belief-*"))) == 2

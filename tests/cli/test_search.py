@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+import htc_gym
 from tests.helpers import refuse, shop_rows, succeed, write_corpus, write_model
 
 RECIPE = Path(__file__).parents[2] / "agents" / "token-vs-sequence.toml"
@@ -40,6 +41,8 @@ def test_the_study_runs_on_electra_and_reports_the_overlap_that_cannot_be(tmp_pa
     assert result.stderr.count("an overlap of 300 leaves no room") == 2
     assert result.stdout.split()[:3] == ["Accuracy", "Kappa", "SMD"]
     assert len(json.loads((tmp_path / "out" / "search.json").read_text())["best"]) == 2
+    (token_run, _) = sorted((tmp_path / "out").glob("*/run.json"), key=lambda run: "token:" not in run.read_text())
+    assert htc_gym.load(token_run.parent).settings["encoder_options"]["combine"] == "mean-label"
 
 
 def test_a_bad_grid_trains_nothing(shop, tmp_path):

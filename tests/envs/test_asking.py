@@ -144,6 +144,27 @@ def test_answers_are_wrong_at_the_rate_asked_for_and_independently(tmp_path, err
     assert (wrong[0] != wrong[2]).any() == (error == 0.1)
 
 
+@pytest.mark.parametrize(
+    ("ask", "false_yes", "false_no"),
+    [
+        ({"false_yes": 0.2, "false_no": 0.11}, 0.2, 0.11),
+        ({"false_no": 0.3}, 0, 0.3),
+        ({"error": 0.4, "false_no": 0}, 0.4, 0),
+    ],
+)
+def test_a_false_yes_and_a_false_no_have_rates_of_their_own(tmp_path, ask, false_yes, false_no):
+    folder = write_corpus(tmp_path, SHOP, train=[{"text": "a", "labels": ["boots"]}])
+    envs = gym.make_vec("HTC-HPO-v0", 20_000, data=folder, encoder="index", ask=ask)
+    envs.reset(seed=0)
+    answers = [envs.step(np.full(20_000, ASK + label))[0]["answers"] for label in range(5)][-1]
+    applies = np.array([1, 1, 0, 1, 0])
+    np.testing.assert_allclose((answers == 1).mean(0), np.where(applies, 1 - false_no, false_yes), atol=0.01)
+
+
+def test_a_later_error_sets_both_rates():
+    assert merge({"ask": {"false_yes": 0.2, "cost": 1}}, {"ask": {"error": 0}}) == {"ask": {"cost": 1, "error": 0}}
+
+
 def test_evaluate_gives_the_mean_number_of_questions_and_takes_off_their_cost(shop):
     def ask_everything(observations, masks):
         placing = np.c_[observations["answers"] == 1, np.full(len(masks), 0.5), np.full((len(masks), 5), 2)]

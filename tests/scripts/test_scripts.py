@@ -16,7 +16,6 @@ from scipy import sparse
 
 import htc_gym
 from htc_gym.io.documents.corpus_files import read_corpus
-from tests.asking import EDGES, vague_rows
 from tests.helpers import SHOP, shop_rows, write_corpus
 from tests.scripts.running import (
     ROOT,
@@ -98,6 +97,15 @@ def test_benchmark_published(tmp_path):
         ["tib-gnd", "nDCG@5", "htc-gym"],
     ]
     assert_between(0.9, 1, *column(rows, 3))
+
+
+def test_benchmark_published_counts_only_the_leaves_of_a_flat_corpus(tmp_path, monkeypatch):
+    """Every test document is of sandals, and is said to be of boots. So only their parent can be right."""
+    wrong = [row | {"labels": ["boots"]} for row in shop_rows(30, 2) if row["labels"] == ["sandals"]]
+    write_corpus(tmp_path / "reuters", SHOP, train=shop_rows(40), dev=shop_rows(12, 1), test=wrong)
+    monkeypatch.setenv("HTC_GYM_DATA", str(tmp_path))
+    [row] = only_table("benchmark_published.py", "--corpora", "HTC-Reuters-v0")
+    assert (row[1], number(row[3])) == ("Micro-F1 on leaves", 0)
 
 
 def test_benchmark_published_scores_a_peers_ranking(tmp_path):
@@ -278,25 +286,6 @@ def test_benchmark_triage(shop_run, tmp_path):
     assert re.search(r"\d+ junk texts, promise 0.8: filed 0\n", output)
     assert "2 foreign texts, promise 0.8: review 1.000" in output
     assert "dev of 60, promise 0.8: made 2 of 2, short in 0" in output
-
-
-def test_benchmark_ask(short_training, tmp_path):
-    splits = {"train": vague_rows(80, 0), "dev": vague_rows(20, 1), "test": vague_rows(20, 2)}
-    data = short_training(write_corpus(tmp_path / "vague", EDGES, **splits))
-    out = tmp_path / "runs"
-    rows = only_table("benchmark_ask.py", data, "--out", out, "--seeds", 1, "--budget", 3)
-    assert len(rows) == 7
-    for row in rows:
-        assert_between(0, 100, row[3])
-        assert_between(0, 3, row[4])
-        assert number(row[2]) == pytest.approx(number(row[3]) - 2 * number(row[4]), abs=0.1)  # A question costs 2%.
-    never = rows[0]
-    oracle = rows[-1]
-    assert number(never[4]) == 0
-    assert number(oracle[2]) > number(never[2])
-    assert column(rows, 5).count("") == 1  # The best rule is the reference.
-    assert len(json.loads((out / "results.json").read_text())["agents"]) == 7
-    assert "#1f77b4" in colours(out / "curves.png")
 
 
 def test_benchmark_question(shop_run):

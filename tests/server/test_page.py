@@ -213,13 +213,13 @@ def test_a_run_with_no_labels_in_a_narrow_window_shows_markup_as_text(visit, tmp
     (tmp_path / "taxonomy.tsv").write_text("\n".join(lines))
     succeed("train", "--taxonomy", tmp_path / "taxonomy.tsv", "--out", tmp_path / "run", "--device", "cpu")
     may_prepare = threading.Event()
-    prepare = Interviewers.for_error
+    prepare = Interviewers.for_reviewer
 
     def prepare_when_allowed(*arguments):
         may_prepare.wait(PATIENCE)
         return prepare(*arguments)
 
-    monkeypatch.setattr(Interviewers, "for_error", prepare_when_allowed)
+    monkeypatch.setattr(Interviewers, "for_reviewer", prepare_when_allowed)
     text = f"<b>mud</b> or beach <script>1</script> {'w' * 200}"
     with in_thread(tmp_path / "run", tmp_path / "store") as server:
         page = visit(server.url, width=340)

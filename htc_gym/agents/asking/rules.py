@@ -185,7 +185,7 @@ class ValueOfInformation(Rule):
         columns = estimates.topk(min(self.options.questions, states.focus_size)).indices  # (S, M)
         allowed = may_ask.gather(1, columns)
         predicted = states.predicted
-        says_yes = probability_of_yes(states.logits.gather(1, columns).sigmoid(), self.belief.error)
+        says_yes = probability_of_yes(states.logits.gather(1, columns).sigmoid(), self.belief.error_rates)
 
         gains = torch.where(allowed, 0, -torch.inf)
         for answer, probabilities in ((1, says_yes), (-1, 1 - says_yes)):

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from htc_gym.agents.learning.losses import Measures
 from htc_gym.agents.learning.minibatches import MinibatchMethod
-from htc_gym.agents.learning.self_critical import reinforce
+from htc_gym.agents.learning.self_critical import count_env_steps, reinforce
 from htc_gym.agents.policies.asking import COST_RANGE, AskingPolicy, Questions, describe_questions
 from htc_gym.agents.policies.base import Actor
 from htc_gym.agents.policies.question_features import Forecaster, placing_actor
@@ -143,11 +143,11 @@ class SelfCriticalAsking(MinibatchMethod):
             expected_returns = reviews.expected_scores.view(copies, -1) - spent
             targets = returns.lerp(expected_returns, _EXPECTED_SCORE_SHARE)
         baselines = (targets.sum(0) - targets) / (copies - 1)
-        measures = reinforce(self.policy, choices, returns, targets - baselines, self.config.entropy_weight)
+        advantages = (targets - baselines).flatten()[choices.episodes]
+        measures = reinforce(self.policy, choices, returns, advantages, self.config.entropy_weight)
 
-        n_sampled_placements = int((placed.episodes >= len(rows)).sum())
-        steps = len(choices.episodes) + n_sampled_placements
-        measures["rollout/ep_len_mean"] = torch.tensor(steps / n_questions[1:].numel())
+        steps = int(n_questions.sum()) + count_env_steps(placed.steps, n_questions.numel(), env.rules.stop)
+        measures["rollout/ep_len_mean"] = torch.tensor(steps / n_questions.numel())
         measures["rollout/questions"] = n_questions[1:].float().mean()
         return measures, steps
 
@@ -155,7 +155,7 @@ class SelfCriticalAsking(MinibatchMethod):
         """Return the int8 `(B, K)` answers that a reviewer would give about the labels in focus."""
         truths = self._env.all_truths.dense(rows).gather(1, focus.labels)
         noise_keys = torch.randint_like(rows, NOISE_KEYS)[:, None]
-        return simulated_answers(truths, noise_keys, focus.labels, self._ask.error).to(torch.int8)
+        return simulated_answers(truths, noise_keys, focus.labels, self._ask.error_rates).to(torch.int8)
 
 
 def _draw_costs_and_budgets(ask: AskConfig, rows: Tensor) -> tuple[Tensor, Tensor]:

@@ -4,6 +4,7 @@ import math
 import time
 import zlib
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -46,10 +47,12 @@ class Method(ABC):
     Attributes:
         name: The name of its stage in messages, results and checkpoints.
         updates: The number of optimizer steps in an epoch.
+        takes_env_steps: Whether it plays episodes. Every action of every training episode is one env step.
     """
 
     name: str
     updates: int
+    takes_env_steps = True
 
     def __init__(self, policy: Any, task: Task, config: TrainConfig) -> None:
         self.policy = policy
@@ -57,8 +60,12 @@ class Method(ABC):
         self.config = config
 
     @abstractmethod
-    def train_epoch(self, title: str, optimizer: Optimizer) -> tuple[dict[str, float], int]:
-        """Train for one epoch. Return the values for the curves, with `train/loss`, and the env steps taken."""
+    def train_epoch(self, title: str, optimizer: Optimizer, steps: int | None) -> tuple[dict[str, float], int]:
+        """Train for one epoch, or if `steps` is given until at least that many env steps are taken.
+
+        Returns:
+            The values for the curves, with `train/loss`, and the env steps taken.
+        """
 
     def actor(self, encoded: Encoded) -> Actor:
         """Return how a policy acts when this method has trained it."""
@@ -74,6 +81,7 @@ def run_stage(
 ) -> Stage:
     """Train for up to `epochs`, and keep the weights that do best on dev. With no dev split, keep the last.
 
+    With `env_steps`, a method that plays episodes spends that budget instead, and an epoch is one `eval_interval`.
     Each epoch has a seed of its own, so that a run that is resumed from any checkpoint ends as an unbroken one would.
     `score_dev` replaces the greedy rollout as the way to score the current weights.
     """
@@ -104,9 +112,12 @@ class _StageRunner:
         self._max_epochs = max_epochs
         self._tracker = tracker
         self._score_dev = score_dev
-        self._optimizer = Optimizer(
-            self._policy, learning_rate, method.config.weight_decay, max_epochs * method.updates
-        )
+        self._eval_steps = method.config.eval_steps if method.takes_env_steps and max_epochs else []
+        schedule_length = max_epochs * method.updates
+        if self._eval_steps:
+            self._max_epochs = len(self._eval_steps)
+            schedule_length = self._eval_steps[-1]
+        self._optimizer = Optimizer(self._policy, learning_rate, method.config.weight_decay, schedule_length)
 
     def run(self) -> Stage:
         checkpoints = self._tracker.checkpoints
@@ -128,10 +139,12 @@ class _StageRunner:
     def _start(self) -> None:
         self._epochs_done = 0
         self._keep_as_best(self._score_dev())
-        if not self._tracker.step:
-            self._tracker.log(eval_tags(self._best.dev), 0)
+        if self._max_epochs:
+            self._log(eval_tags(self._best.dev), 0)
 
     def _is_finished(self) -> bool:
+        if self._eval_steps:
+            return self._tracker.step >= self._eval_steps[-1]
         if self._epochs_done >= self._max_epochs:
             return True
         may_stop_early = self._epochs_done * self._method.updates >= _UPDATES_BEFORE_STOPPING
@@ -145,16 +158,30 @@ class _StageRunner:
         seed = zlib.crc32(f"{method.config.seed} {method.name} {self._epochs_done}".encode())
         started = time.perf_counter()
         with seeded(seed, next(self._policy.parameters()).device):
-            curves, steps = method.train_epoch(title, self._optimizer)
+            curves, steps = method.train_epoch(title, self._optimizer, self._steps_to_next_evaluation())
         if not math.isfinite(curves["train/loss"]):
             raise InputError(f"{title}: the loss is no longer finite. Lower the learning rate")
-        curves["time/fps"] = steps / (time.perf_counter() - started)
+        if method.takes_env_steps:
+            curves["time/fps"] = steps / (time.perf_counter() - started)
 
         dev_scores = self._score_dev()
-        self._tracker.log(curves | eval_tags(dev_scores), self._tracker.step + steps)
+        self._log(curves | eval_tags(dev_scores), steps)
         dev_summary = f", dev {describe_scores(dev_scores)}" if dev_scores else ""
         log.info("%s: loss %.3f%s", title, curves["train/loss"], dev_summary)
         return dev_scores
+
+    def _steps_to_next_evaluation(self) -> int | None:
+        """None without a budget. A batch is never cut short, so one may pass several evaluations."""
+        if not self._eval_steps:
+            return None
+        taken = self._tracker.step
+        return self._eval_steps[bisect_right(self._eval_steps, taken)] - taken
+
+    def _log(self, scalars: dict[str, float], new_steps: int) -> None:
+        if self._method.takes_env_steps:
+            self._tracker.log(scalars, self._tracker.step + new_steps)
+        else:
+            self._tracker.log_supervised(scalars, self._epochs_done)
 
     def _keep_as_best(self, dev_scores: dict[str, float]) -> None:
         self._best = Stage(self._method.name, self._epochs_done, dev_scores)

@@ -84,6 +84,17 @@ def self_critical_advantages(returns: Tensor) -> Tensor:
     return returns - returns[0]
 
 
+def discounted_advantages(rewards: Tensor, discount: float) -> Tensor:
+    """Each step's discounted return, less that of the greedy episode from the same step on, as in HiLAP's code.
+
+    `rewards` is `(steps, 1 + rollouts, B)`, greedy first, and 0 once an episode has ended.
+    """
+    advantages = rewards - rewards[:, :1]
+    for step in reversed(range(len(advantages) - 1)):
+        advantages[step] += discount * advantages[step + 1]
+    return advantages
+
+
 def reinforce_loss(log_probabilities: Tensor, advantages: Tensor, episodes: int) -> Tensor:
     """Its gradient is minus REINFORCE's estimate. The tensors hold one entry for each choice of every episode."""
     return -(log_probabilities * advantages).sum() / episodes

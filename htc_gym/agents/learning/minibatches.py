@@ -7,9 +7,10 @@ import math
 import time
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
+from itertools import chain, count
 from typing import Any, NamedTuple
 
 import torch
@@ -111,27 +112,48 @@ class MinibatchMethod(Method):
     def batch_loss(self, rows: Tensor) -> tuple[Measures, int]:
         """Return the loss and the other measures for these rows of the training split, and the env steps taken."""
 
-    def train_epoch(self, title: str, optimizer: Optimizer) -> tuple[dict[str, float], int]:
+    def draw_documents(self) -> Tensor:
+        """Return the rows for one pass over the training split, in order."""
+        return torch.randperm(len(self._env.documents))[: self._epoch_documents]
+
+    def train_epoch(self, title: str, optimizer: Optimizer, steps: int | None) -> tuple[dict[str, float], int]:
         self.policy.train()
         started = time.perf_counter()
-        device = self._env.backend.device
-        order = torch.randperm(len(self._env.documents))[: self._epoch_documents]
-        batches = order.to(device).tensor_split(self.updates)
-        means = defaultdict[str, float](float)
-        steps = 0
-        # All processes have drawn the same batches. Their dropout and rollouts must differ.
-        with _seeded_by_rank(device):
+        totals = defaultdict[str, float](float)
+        n_documents = 0
+        steps_taken = 0
+        # All processes draw the same batches. Their dropout and rollouts must differ.
+        batches = self._batches() if steps is None else self._endless_batches()
+        with _seeded_by_rank(self._env.backend.device):
             for rows in track(batches, title):
                 result = self._data_parallel(self.batch_loss, rows)
+                if steps is not None:
+                    optimizer.pace = result.steps
                 optimizer.descend(result.loss)
-                steps += result.steps
+                n_documents += len(rows)
+                steps_taken += result.steps
                 for tag, value in result.measures.items():
-                    means[tag] += value * len(rows) / self._epoch_documents
-                if not math.isfinite(means["train/loss"]):
+                    totals[tag] += value * len(rows)
+                is_spent = steps is not None and steps_taken >= steps
+                if is_spent or not math.isfinite(totals["train/loss"]):
                     break
         self._data_parallel.broadcast_buffers()
-        means["time/documents_per_second"] = self._epoch_documents / (time.perf_counter() - started)
-        return dict(means), steps
+        means = {tag: total / n_documents for tag, total in totals.items()}
+        means["time/documents_per_second"] = n_documents / (time.perf_counter() - started)
+        return means, steps_taken
+
+    def _batches(self) -> Sequence[Tensor]:
+        return self.draw_documents().to(self._env.backend.device).tensor_split(self.updates)
+
+    def _endless_batches(self) -> Iterator[Tensor]:
+        """Return the batches of one pass after another, each drawn with a seed that all processes share."""
+        first_seed = torch.initial_seed()
+
+        def draw(seed: int) -> Sequence[Tensor]:
+            with seeded(seed % 2**32, torch.device("cpu")):
+                return self._batches()
+
+        return chain.from_iterable(map(draw, count(first_seed + 1)))
 
     @cached_property
     def _read(self) -> Observer:
@@ -147,14 +169,13 @@ class Supervised(MinibatchMethod):
     """Training on the gold labels."""
 
     name = "supervised"
+    takes_env_steps = False
 
     def batch_loss(self, rows: Tensor) -> tuple[Measures, int]:
         assert self._supervised_loss is not None
         gold = self._env.all_gold.dense(rows)
         measures = self._supervised_loss(self.policy.encode(self._read(rows)), gold)
-        # It counts the steps that placing the gold labels and stopping would take, so that all stages share an axis.
-        steps = int(gold.sum()) + len(rows)
-        return measures | {"train/loss": measures["train/supervised_loss"]}, steps
+        return measures | {"train/loss": measures["train/supervised_loss"]}, 0
 
     def actor(self, encoded: Encoded) -> Actor:
         return self.policy.as_supervised_actor(encoded)

@@ -20,7 +20,7 @@ from htc_gym.utils.progress import track
 _FEWEST_ROLLOUTS_AN_EPOCH = 4
 # The tag for each key in SB3's record of an episode.
 _EPISODE_CURVES = {"r": "rollout/ep_rew_mean", "l": "rollout/ep_len_mean", "questions": "rollout/questions"}
-_TRAIN_CURVES = ("loss", "value_loss", "policy_gradient_loss", "approx_kl", "clip_fraction", "explained_variance")
+_TRAIN_CURVES = ("loss", "value_loss", "approx_kl", "clip_fraction", "explained_variance")
 
 
 class Ppo(Method):
@@ -61,23 +61,28 @@ class Ppo(Method):
         minibatches_per_pass = math.ceil(self._rollout_steps / options.minibatch)
         self.updates = self._rollouts * options.passes * minibatches_per_pass
 
-    def train_epoch(self, title: str, optimizer: Optimizer) -> tuple[dict[str, float], int]:
+    def train_epoch(self, title: str, optimizer: Optimizer, steps: int | None) -> tuple[dict[str, float], int]:
+        rollouts = self._rollouts
+        if steps is not None:
+            rollouts = math.ceil(steps / self._rollout_steps)
+            optimizer.pace = self._rollout_steps * self._rollouts / self.updates
         ppo = self._ppo
         ppo.policy.optimizer = optimizer
         ppo.env.seed(np.random.randint(2**31))
-        for rollout in track(range(self._rollouts), title):
+        for rollout in track(range(rollouts), title):
             ppo.learn(
                 self._rollout_steps,
                 log_interval=None,
                 reset_num_timesteps=rollout == 0,
                 use_masking=self._use_masks,
             )
-        return self._curves(), self._rollouts * self._rollout_steps
+        return self._curves(), rollouts * self._rollout_steps
 
     def _curves(self) -> dict[str, float]:
         """Return what SB3 recorded of its latest update and episodes, under our tags."""
         recorded = self._ppo.logger.name_to_value
         curves = {f"train/{name}": float(recorded[f"train/{name}"]) for name in _TRAIN_CURVES}
+        curves["train/policy_loss"] = float(recorded["train/policy_gradient_loss"])
         curves["train/entropy"] = -float(recorded["train/entropy_loss"])
         for key, tag in _EPISODE_CURVES.items():
             values = [episode[key] for episode in self._ppo.ep_info_buffer if key in episode]

@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 from htc_gym.agents.policies.base import Actor
 from htc_gym.belief.belief import SETTLED_LOGIT, Belief
 from htc_gym.belief.focus import Focus, from_above, from_below
-from htc_gym.config.settings import TrainConfig
+from htc_gym.config.settings import ErrorRates, TrainConfig
 from htc_gym.envs.rewards import Reward
 
 _EPSILON = 1e-6
@@ -69,9 +69,9 @@ def placing_actor(labels: Tensor, logits: Tensor, threshold: Tensor) -> Actor:
     return Actor(len(labels), lambda view: action_logits.index_select(0, view.documents), logits, labels)
 
 
-def probability_of_yes(probabilities: Tensor, error: float) -> Tensor:
-    """Return how likely a reviewer who is wrong with probability `error` is to say that each label applies."""
-    return (1 - 2 * error) * probabilities + error
+def probability_of_yes(probabilities: Tensor, error_rates: ErrorRates) -> Tensor:
+    """Return how likely a reviewer who errs at these rates is to say that each label applies."""
+    return error_rates.informedness * probabilities + error_rates.false_yes
 
 
 class Forecaster:
@@ -139,23 +139,24 @@ class Forecaster:
         # To first order, placing a label adds `slope` times the excess of its probability over `break_even`.
         slope = ((1 + self._reward_config.beta**2) / features.denominator)[:, None]
         break_even = (features.score / features.denominator + self._reward_config.cost)[:, None] / slope
-        crossing = (slope * _crossing_gain(lineage, probabilities, break_even, self.belief.error)).clamp(min=0)
-        variance = (slope * _variance_removed(lineage, probabilities, self.belief.error)).clamp(min=0)
+        error_rates = self.belief.error_rates
+        crossing = (slope * _crossing_gain(lineage, probabilities, break_even, error_rates)).clamp(min=0)
+        variance = (slope * _variance_removed(lineage, probabilities, error_rates)).clamp(min=0)
         return Gains(crossing, variance, crossing + _VARIANCE_WEIGHT * variance)
 
 
-def _crossing_gain(lineage: Tensor, probabilities: Tensor, break_even: Tensor, error: float) -> Tensor:
+def _crossing_gain(lineage: Tensor, probabilities: Tensor, break_even: Tensor, error_rates: ErrorRates) -> Tensor:
     """Return `(S, K)`: how much asking about label i raises the expected sum of `max(p_j - break_even, 0)`.
 
     The sum is over i itself, its ancestors and its descendants. The `(S, K, K)` steps are taken in place, for speed.
     """
     # The probability that the answer about i is yes and that j applies, where one is above the other.
     joint = torch.minimum(probabilities[:, :, None], probabilities[:, None])
-    if error:
-        joint = joint.mul_(1 - 2 * error).add_(error * probabilities[:, None])
+    if not error_rates.is_perfect:
+        joint = joint.mul_(error_rates.informedness).add_(error_rates.false_yes * probabilities[:, None])
     # The excess of j's probability over `break_even`: now, and after each answer times that answer's probability.
     excess = (probabilities - break_even)[:, None]
-    excess_if_yes = joint.sub_((break_even * probability_of_yes(probabilities, error))[:, :, None])
+    excess_if_yes = joint.sub_((break_even * probability_of_yes(probabilities, error_rates))[:, :, None])
     excess_if_no = excess - excess_if_yes
     # max(x, 0) is (x + |x|) / 2, and the terms in x cancel.
     twice_gain = excess_if_no.abs_().add_(excess_if_yes.abs_()).sub_(excess.abs())
@@ -163,10 +164,10 @@ def _crossing_gain(lineage: Tensor, probabilities: Tensor, break_even: Tensor, e
     return twice_gain.mul_(related).sum(2) / 2
 
 
-def _variance_removed(lineage: Tensor, probabilities: Tensor, error: float) -> Tensor:
+def _variance_removed(lineage: Tensor, probabilities: Tensor, error_rates: ErrorRates) -> Tensor:
     """Return `(S, K)`: the variance that asking about a label removes from itself, its ancestors and descendants."""
     # Sums of the squared covariances between the label and those others.
     upwards = probabilities**2 * from_above(lineage, (1 - probabilities) ** 2)
     downwards = (1 - probabilities) ** 2 * (from_below(lineage, probabilities**2) - probabilities**2)
-    says_yes = probability_of_yes(probabilities, error)
-    return (upwards + downwards) * (1 - 2 * error) ** 2 / (says_yes * (1 - says_yes) + _EPSILON)
+    says_yes = probability_of_yes(probabilities, error_rates)
+    return (upwards + downwards) * error_rates.informedness**2 / (says_yes * (1 - says_yes) + _EPSILON)

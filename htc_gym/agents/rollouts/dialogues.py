@@ -33,5 +33,5 @@ def simulate_dialogues(
         labels = labels[asks]
         if not len(rows):
             break
-        answers[rows, labels] = simulated_answers(applies[rows, labels], keys[rows], labels, ask.error)
+        answers[rows, labels] = simulated_answers(applies[rows, labels], keys[rows], labels, ask.error_rates)
     return answers

@@ -4,6 +4,7 @@ With B documents, episode i labels document `i % B`. Property tests hold the thr
 """
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,17 +16,26 @@ from htc_gym.envs.rules import Rules
 from htc_gym.utils.arrays import Array, take_flat
 
 
+class Step(NamedTuple):
+    """One step of a batch. An unfinished episode that it does not list chose STOP."""
+
+    episodes: Array
+    actions: Array
+
+
 class Episodes(ABC):
     """`copies` new episodes on each of the actor's documents.
 
     Attributes:
         rows: The numbers of the episodes that are unfinished, ascending.
+        steps: The actions so far.
     """
 
     def __init__(self, actor: Actor, rules: Rules, copies: int) -> None:
         self._rules = rules
         self._batch_size = actor.documents
         self.rows = rules.backend.arange(copies * actor.documents)
+        self.steps: list[Step] = []
 
     @abstractmethod
     def view(self) -> View:
@@ -83,6 +93,7 @@ class DenseEpisodes(Episodes):
             first_legal = self._state.mask[self.rows[stuck]].byte().argmax(1)
             actions = actions.index_put((stuck,), first_legal)
         self._step(actions)
+        self.steps.append(Step(self.rows, actions))
         self.rows = self.rows[~self._state.done[self.rows]]
 
     def placed(self) -> tuple[Tensor, Tensor]:
@@ -185,6 +196,7 @@ class ShortlistEpisodes(Episodes):
             positions = columns + self._documents * self._list_size
         self._current = take_flat(self._tables.candidates, positions)
         self._placed, self._opened = self._tables.step(positions, self._placed, self._opened)
+        self.steps.append(Step(self.rows, self._current))
 
     def placed(self) -> tuple[Array, Array]:
         episodes, columns = self._rules.backend.xp.where(self._final)

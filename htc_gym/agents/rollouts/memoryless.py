@@ -15,7 +15,7 @@ from torch import Tensor
 
 from htc_gym.agents.policies.base import Actor
 from htc_gym.agents.rollouts import play, shortlist_rules
-from htc_gym.agents.rollouts.episodes import ShortlistEpisodes
+from htc_gym.agents.rollouts.episodes import ShortlistEpisodes, Step
 from htc_gym.envs.rules import Rules
 
 # The functions below import the kernels when they run, since that loads numba, which predicting does not need.
@@ -51,11 +51,12 @@ class TabledChoices(NamedTuple):
 
 
 class MemorylessRollout(NamedTuple):
-    """As `Rollout`: the episode and the label of each placement, and the sampled choices."""
+    """As `Rollout`: the episode and the label of each placement, the sampled choices, and the steps."""
 
     episodes: Tensor
     labels: Tensor
     choices: TabledChoices
+    steps: list[Step]
 
 
 def is_memoryless(actor: Actor, rules: Rules) -> bool:
@@ -81,6 +82,7 @@ def roll_out_memoryless(actor: Actor, rules: Rules, samples: int) -> MemorylessR
     sampled_rows: list[np.ndarray] = []
     probabilities = []
     gradients = []
+    steps = []
     while len(rows):
         if visited_count > len(logits):
             logits = np.concatenate([logits, np.empty((visited_count, width), np.float32)])
@@ -100,7 +102,8 @@ def roll_out_memoryless(actor: Actor, rules: Rules, samples: int) -> MemorylessR
 
         continues = step.actions < rules.stop
         rows = rows[continues]
-        visited_count = advance(arrays, rows, step.actions[continues], documents, visited_count)
+        steps.append(Step(rows, step.actions[continues]))
+        visited_count = advance(arrays, rows, steps[-1].actions, documents, visited_count)
 
     choices = TabledChoices(
         episodes=torch.from_numpy(np.concatenate(sampled_rows)),
@@ -111,7 +114,7 @@ def roll_out_memoryless(actor: Actor, rules: Rules, samples: int) -> MemorylessR
         gradients=gradients,
     )
     episodes, labels = np.divmod(np.flatnonzero(arrays.placed), width)
-    return MemorylessRollout(torch.from_numpy(episodes), torch.from_numpy(labels), choices)
+    return MemorylessRollout(torch.from_numpy(episodes), torch.from_numpy(labels), choices, steps)
 
 
 def _start(rules: Rules, rows: np.ndarray, documents: int) -> "EpisodeArrays":

@@ -1,6 +1,6 @@
 """Playing a batch of episodes to the end, all at once, and scoring one episode on each document of a split."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple, Protocol
 
@@ -12,7 +12,7 @@ from torch.nn.functional import pad
 
 from htc_gym.agents.policies.base import Actor, View
 from htc_gym.agents.policies.placement import PlacementLogits
-from htc_gym.agents.rollouts.episodes import ShortlistEpisodes, start_episodes
+from htc_gym.agents.rollouts.episodes import ShortlistEpisodes, Step, start_episodes
 from htc_gym.agents.rollouts.shortlist_rules import rules_for_candidates
 from htc_gym.envs.batch import EpisodeBatch
 from htc_gym.envs.rules import Rules
@@ -51,6 +51,7 @@ class Rollout(NamedTuple):
     labels: Tensor  # (P,)
     shape: tuple[int, int]  # The number of episodes, and L
     choices: Choices | None  # None if every episode was greedy
+    steps: Sequence[Step] = ()  # Empty for one episode alone. They may be on NumPy where the rest is on torch
 
     def as_matrix(self, values: Array = None) -> sparse.csr_array:
         """Return an `(episodes, L)` matrix with an entry for each pair: True, or one of the `(P,)` values."""
@@ -79,7 +80,7 @@ def roll_out(actor: Actor, rules: Rules, samples: int = 0) -> Rollout:
     episodes = start_episodes(actor, rules, 1 + samples)
     choices = play_out(episodes, logits, actor.documents)
     placed_in, labels = episodes.placed()
-    return Rollout(placed_in, labels, ((1 + samples) * actor.documents, rules.stop), choices)
+    return Rollout(placed_in, labels, ((1 + samples) * actor.documents, rules.stop), choices, episodes.steps)
 
 
 @torch.no_grad()
@@ -215,7 +216,8 @@ def _as_tensors(rollout: Rollout) -> Rollout:
             columns=torch.as_tensor(choices.columns),
             probabilities=torch.as_tensor(choices.probabilities),
         )
-    return Rollout(torch.as_tensor(rollout.episodes), torch.as_tensor(rollout.labels), rollout.shape, choices)
+    episodes = torch.as_tensor(rollout.episodes)
+    return rollout._replace(episodes=episodes, labels=torch.as_tensor(rollout.labels), choices=choices)
 
 
 def score_episodes(

@@ -173,6 +173,8 @@ class SequenceEncoder(Encoder):
         observed_tokens: PositiveInt = 1024
         freeze: bool = False
         learning_rate: PositiveFloat | None = None
+        # Only the token head has predictions to combine. Both take the option, so that one recipe can compare them.
+        combine: Combine = "mean-probability"
 
     training_defaults: ClassVar[dict[str, Any]] = {
         "epochs": 4,
@@ -261,8 +263,5 @@ class SequenceEncoder(Encoder):
 
 
 class TokenEncoder(SequenceEncoder):
-    class Options(SequenceEncoder.Options):
-        combine: Combine = "mean-probability"
-
     def _combine(self) -> Combine | None:
         return self.options.combine

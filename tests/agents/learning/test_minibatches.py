@@ -22,9 +22,9 @@ def test_an_epochs_rollouts_are_shared_among_its_documents(settings, expected, m
     played = set()
     policy_gradient = self_critical.policy_gradient
 
-    def watched(policy, encoded, env, rows, rollouts, entropy_weight):
+    def watched(actor, env, rows, rollouts, config):
         played.add(rollouts)
-        return policy_gradient(policy, encoded, env, rows, rollouts, entropy_weight)
+        return policy_gradient(actor, env, rows, rollouts, config)
 
     monkeypatch.setattr(self_critical, "policy_gradient", watched)
     HTCClassifier(settings={"rl_epochs": 1} | settings).fit(TEXTS, LABELS)

@@ -59,6 +59,10 @@ def expected_f1(policy, encoded, episode):
     return total
 
 
+def sample(policy, encoded, env, rollouts, **settings):
+    return policy_gradient(policy.as_actor(encoded), env, torch.tensor([0]), rollouts, TrainConfig(**settings))[0]
+
+
 def gradient(value, policy):
     parts = torch.autograd.grad(value, list(policy.parameters()), retain_graph=True, materialize_grads=True)
     return torch.cat([part.to_dense().flatten() for part in parts])
@@ -70,7 +74,7 @@ def gradient(value, policy):
 def test_the_mean_sampled_gradient_is_the_exact_gradient_of_expected_f1(network, limits):
     policy, env, encoded = build(network, **limits)
     exact = expected_f1(policy, encoded, SlowEpisode(TAXONOMY, Limits(**limits)))
-    measures = policy_gradient(policy, encoded, env, torch.tensor([0]), 200_000)
+    measures = sample(policy, encoded, env, 200_000)
     assert measures["rollout/ep_rew_mean"].item() == pytest.approx(exact.item(), abs=0.003)
     wanted, sampled = gradient(exact, policy), gradient(-measures["train/policy_loss"], policy)
     assert (sampled - wanted).norm() < 0.04 * wanted.norm()
@@ -82,7 +86,7 @@ def test_leaving_out_episodes_that_tie_changes_no_gradient_and_the_entropy_is_es
     found = []
     for entropy_weight in (0, 0.5):  # With a weight, every choice is scored again.
         torch.manual_seed(1)
-        found.append(policy_gradient(policy, encoded, env, torch.tensor([0]), 20_000, entropy_weight))
+        found.append(sample(policy, encoded, env, 20_000, entropy_weight=entropy_weight))
     without, whole = found
     wanted = gradient(whole["train/policy_loss"], policy)
     assert (gradient(without["train/loss"], policy) - wanted).norm() < 1e-3 * wanted.norm()
@@ -94,7 +98,7 @@ def test_leaving_out_episodes_that_tie_changes_no_gradient_and_the_entropy_is_es
 def test_a_batch_in_which_every_episode_ties_has_a_zero_gradient():
     policy, env, encoded = build(hilap.HiLAP)
     env.reward.function = lambda placed, gold: [1.0] * len(placed)
-    assert not gradient(policy_gradient(policy, encoded, env, torch.tensor([0]), 5)["train/loss"], policy).any()
+    assert not gradient(sample(policy, encoded, env, 5)["train/loss"], policy).any()
 
 
 def embedding(policy, env):

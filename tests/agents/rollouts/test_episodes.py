@@ -117,7 +117,7 @@ def test_a_memoryless_rollout_has_the_episodes_and_the_gradient_of_any_other(tax
     torch.manual_seed(seed)
     usual = roll_out(actor, rules, samples=4)
     torch.manual_seed(seed)
-    episodes, labels, tabled = roll_out_memoryless(actor, rules, samples=4)
+    episodes, labels, tabled, _ = roll_out_memoryless(actor, rules, samples=4)
     assert (episodes.tolist(), labels.tolist()) == (usual.episodes.tolist(), usual.labels.tolist())
     assert torch.equal(tabled.episodes, usual.choices.episodes)
 
