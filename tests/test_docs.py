@@ -64,6 +64,9 @@ def run_shell(script, bert, monkeypatch):
             monkeypatch.setattr("htc_gym.server.listening.tune_process", lambda: None)
             monkeypatch.setattr("webbrowser.open", lambda page: None)
             arguments += ["--port", "0"]
+        if arguments[0] == "benchmark" and "--agents" in arguments:
+            arguments = [word for word in arguments if word != "--reference"]  # It goes with the whole suite's terms.
+            arguments += ["--tasks", "corpus", "--steps", "64", "--seeds", "1"]
         if arguments[0] in ("train", "compare", "search"):
             arguments += SHORT
             if not Path(arguments[1]).exists() and not arguments[1].startswith("--"):

@@ -4,6 +4,7 @@ import pytest
 
 import htc_gym
 from htc_gym import InputError
+from htc_gym.envs.task import Task
 from htc_gym.offline import export_to_minari
 from tests.envs.test_batched import same
 from tests.envs.test_rewards import agreement
@@ -26,6 +27,7 @@ def test_minari_loads_episodes_that_the_recovered_env_repeats(shop, task):
     dataset = minari.load_dataset("shop/test-v0")
     env = dataset.recover_environment()
     documents = []
+    assert dataset.storage.metadata["observations"] == Task.of({"data": shop, "encoder": "index"}).fingerprint
     assert (dataset.total_episodes, dataset.observation_space) == (70, env.observation_space)
     for episode in dataset:
         documents.append(episode.observations["document"][0].item())

@@ -12,7 +12,7 @@ from htc_gym.evaluation.tables import Table
 from htc_gym.utils.progress import printable
 
 Run = dict[str, Any]
-"""One method's result on one task with one seed. docs/benchmarks.md lists its keys."""
+"""One method's result on one task with one seed. docs/benchmark-suite.md lists its keys."""
 
 _RESAMPLES = 2000
 # A batch of episodes is never cut short, so an agent that keeps to its budget may still end a little past it.

@@ -348,3 +348,14 @@ def test_write_demo_data(tmp_path):
     assert len(sheet_ids) == len(corpus.test) == 1534
     assert sheet_ids.isdisjoint(corpus.train.documents.ids + corpus.dev.documents.ids + corpus.test.documents.ids)
     assert any(corpus.taxonomy.descriptions)
+
+
+def test_write_reference_scores(shop, tmp_path):
+    succeed("benchmark", "--out", tmp_path / "runs", "--tasks", shop, "--agents", "svm,random", "--steps", 10)
+    run_script("write_reference_scores.py", tmp_path / "runs", "--out", tmp_path / "shipped.json")
+    results = json.loads((tmp_path / "runs" / "results.json").read_text())
+    shipped = json.loads((tmp_path / "shipped.json").read_text())
+    assert shipped["terms"] == {"env_steps": 10, "eval_interval": 1, "reward": "f1"}
+    for kept, run in zip(shipped["runs"], results["runs"], strict=True):
+        assert run.keys() - kept.keys() == {"run", "seconds"}
+        assert kept["test"] == pytest.approx(run["test"], abs=1e-5)
