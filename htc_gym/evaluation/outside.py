@@ -16,8 +16,10 @@ from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import list_first_few
 
 
-class _Prediction(BaseModel, strict=True):
-    id: str | int
+class _Prediction(BaseModel):
+    """One line of a file. The reader gives numbers as text, so an id of 7 is "7"."""
+
+    id: str
     labels: list[str]
     questions: NonNegativeInt | None = None
 
@@ -60,7 +62,7 @@ def score_prediction_file(path: Path, task: Task) -> dict[str, float]:
     for line, record in stream_records(path):
         try:
             prediction = _parse(record, task)
-            document_id = str(prediction.id)
+            document_id = prediction.id
             if document_id not in known_ids:
                 raise InputError(f"no test document has the id {document_id[:60]!r}. The first has {ids[0]!r}")
             if document_id in labels_by_id:

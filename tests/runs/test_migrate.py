@@ -67,8 +67,8 @@ def test_evidence_within_a_run_encoder_is_migrated_even_if_it_is_older_than_that
 
 @pytest.mark.parametrize(("stored", "expected"), [({}, False), ({"one_path": True}, True)])
 def test_a_belief_of_format_2_assumes_one_path_only_if_it_says_so(stored, expected):
-    state = migrate_model({"agent": {}, "belief": dict(stored)}, 2)
-    assert state["belief"] == {"one_path": expected}
+    state = migrate_model({"agent": {}, "belief": stored | {"error": 0.1}}, 2)
+    assert state["belief"] == {"one_path": expected, "error_rates": [0.1, 0.1]}
 
 
 def test_a_run_of_format_1_resumes_from_a_checkpoint_in_todays_form(monkeypatch, tmp_path):

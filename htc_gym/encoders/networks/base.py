@@ -102,12 +102,10 @@ class SparseLayer(Network):
 
     def forward(self, observations: dict[str, Tensor]) -> Reading:
         indices = observations["indices"]  # (B, entries)
-        rows, columns = torch.where(indices > 0)
-        values = self.dropout(observations["values"][rows, columns])
-        # An entry that dropout has zeroed would cost as much as any other.
-        kept = values.nonzero()[:, 0]
-        counts = torch.bincount(rows[kept], minlength=len(indices))
-        summed = self.bag(indices[rows[kept], columns[kept]].long(), counts.cumsum(0) - counts, values[kept])
+        mask = indices > 0
+        counts = mask.sum(1)
+        values = self.dropout(observations["values"][mask])
+        summed = self.bag(indices[mask].long(), counts.cumsum(0) - counts, values)
         return self.reading((summed + self.bias).relu())
 
 
