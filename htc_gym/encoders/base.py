@@ -175,7 +175,12 @@ class Encoder(ABC):
         return layer_for(self.spaces(), len(self.taxonomy), config)
 
     def drop_words(self, features: Features, half_count: float) -> Features:
-        """Return the training features with words dropped at random, as `keeps_word` draws them, if they hold words."""
+        """Return the features with words dropped at random. An encoder whose features are not words drops nothing.
+
+        Args:
+            features: Those of the training documents.
+            half_count: A word that this many documents have is dropped half the time, and a rarer one more often.
+        """
         return features
 
     def reader(self, features: Features, backend: Backend) -> Observer:

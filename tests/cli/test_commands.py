@@ -61,7 +61,7 @@ def test_tensorboard_gets_every_curve_and_the_config(shop, tmp_path):
         "time/fps",
         "time/documents_per_second",
     }
-    assert tags["tensors"] == ["config/text_summary"]
+    assert set(tags["tensors"]) == {"config/text_summary", "_hparams_/session_start_info"}
 
 
 def test_evaluate_agrees_with_training_and_takes_other_data(run, tmp_path):

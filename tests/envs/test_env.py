@@ -11,6 +11,7 @@ from stable_baselines3.common.env_checker import check_env as sb3_check_env
 
 import htc_gym
 from htc_gym import InputError
+from tests.datasets.pinning import RELEASES
 from tests.datasets.test_publishers import OPTIONS, load
 from tests.helpers import SHOP, label_sets, limits, shop_rows, taxonomies, with_ancestors, write_corpus, write_jsonl
 
@@ -41,6 +42,9 @@ def check(env):
 @pytest.mark.parametrize("env_id", [name for name in gym.registry if name.startswith("HTC-")])
 def test_both_checkers_pass_on_every_id(env_id, request):
     data = {"data": request.getfixturevalue("real_data") / "rcv1-text"} if "RCV1" in env_id else {}
+    plain_id = env_id.replace("-Ask", "")
+    if plain_id in RELEASES:
+        data = {"data": request.getfixturevalue("real_data") / RELEASES[plain_id]}
     if env_id in ("HTC-NYT-v0", "HTC-Yelp-v0", "HTC-XNLI-v0"):
         release = env_id.split("-")[1].lower()
         load(folder := request.getfixturevalue("tmp_path"), release)

@@ -16,7 +16,7 @@ from scipy import sparse
 
 import htc_gym
 from htc_gym.io.documents.corpus_files import read_corpus
-from tests.helpers import SHOP, shop_rows, write_corpus
+from tests.helpers import SHOP, shop_rows, succeed, write_corpus
 from tests.scripts.running import (
     ROOT,
     SCRIPTS,

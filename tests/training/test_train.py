@@ -70,9 +70,8 @@ def test_rewards_alone_teach_the_papers_network(shop):
 
 def test_early_stopping_keeps_the_best_epoch_on_dev(tmp_path):
     model = run(tmp_path, **NOISY, agent="flat", epochs=60, patience=2, learning_rate=0.05)
-    curve = [
-        event.value for event in EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("eval/samples_f1")
-    ]
+    events = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
+    curve = [event.value for event in events.Scalars("supervised/eval/samples_f1")]
     assert np.argmax(curve) < len(curve) - 1 < 60
     assert model.evaluate(load_corpus(model.agent.config).dev)["samples_f1"] == pytest.approx(max(curve))
 
