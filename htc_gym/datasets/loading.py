@@ -206,6 +206,9 @@ def _load_downloadable(dataset: str, config: CorpusConfig, remembered: tuple[str
 @lru_cache(maxsize=2)
 def _read_release(dataset: str, files: tuple[Path, ...], split_seed: int, version: object) -> Corpus:
     """`version` is only part of the cache key, so that changed files are read again."""
+    for file in files:
+        if not file.stat().st_size:  # As a download by hand that failed leaves it
+            raise InputError(f"{file} is empty. Fetch it again")
     return _DOWNLOADABLE[dataset].read(list(files), split_seed)
 
 

@@ -32,8 +32,11 @@ def read(files: list[Path], split_seed: int) -> Corpus:
     taxonomy = _read_taxonomy(descriptions_file)
     items = []
     for row, (code, text) in enumerate(_rows(index_file, ["NAICS22", "INDEX ITEM DESCRIPTION"])):
-        if code != _NO_CODE:
-            items.append(Item(str(row), text, [code]))
+        if code == _NO_CODE:
+            continue
+        if code not in taxonomy.index:
+            raise InputError(f"{index_file}: {text[:60]!r} has the code {code!r}, which {descriptions_file.name} lacks")
+        items.append(Item(str(row), text, [code]))
     return Corpus.from_splits(taxonomy, split_of(items, taxonomy), split_seed=split_seed)
 
 

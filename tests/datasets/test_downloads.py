@@ -131,6 +131,9 @@ def test_data_replaces_the_download_and_nothing_is_substituted_for_it(publisher,
     (publisher.folder / "data_full.json").write_text('{"train": 3}')
     with pytest.raises(InputError, match="not a file of CLINC150"):
         clinc(data=publisher.folder)
+    (publisher.folder / "data_full.json").write_text("")
+    with pytest.raises(InputError, match=r"data_full\.json is empty"):
+        clinc(data=publisher.folder)
     (publisher.folder / "domains.json").unlink()
     with pytest.raises(InputError, match=r"has no domains\.json"):
         clinc(data=publisher.folder)
