@@ -29,15 +29,15 @@ if TYPE_CHECKING:
     from htc_gym.encoders.networks.base import Network
 
 UNKNOWN = 1
-# The second stage is gentler than on `sparse`, whose settings cost these networks Samples-F1.
+# The second stage is a compromise: biotools' dev split wants more noise in it, and that of Reuters less.
 _TRAINING = {
     "batch_size": 64,
     "learning_rate": 0.01,
     "rl_epochs": 8,
     "rl_learning_rate": 0.002,
     "rl_dropout": 0.3,
-    "supervised_weight": 0.3,
-    "word_dropout": 3,
+    "supervised_weight": 0.1,
+    "word_dropout": 10,
     "oversample": 0.03,
 }
 _SENTENCE_END = re.compile(r"(?<=[.!?\u061f\u0964])\s+|[\u3002\uff01\uff1f]|\n\s*\n")
@@ -250,8 +250,8 @@ class BowCnnEncoder(_WordNetworkEncoder):
         "rl_epochs": 12,
         "rl_learning_rate": 0.003,
         "rl_dropout": 0.5,
-        "supervised_weight": 0.1,
-        "word_dropout": 10,
+        "supervised_weight": 0.02,
+        "word_dropout": 20,
     }
 
     def network(self, config: TrainConfig) -> "Network":
