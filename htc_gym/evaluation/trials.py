@@ -178,10 +178,12 @@ def _run_name(point: Point, settings: Mapping[str, Any], config: TrainConfig) ->
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True, default=str).encode()).hexdigest()
 
     words = []
-    for value in list(point.values())[:8]:
+    for key, value in list(point.items())[:8]:
         before_colon = str(value).partition(":")[0]
         word = re.sub(r"[^\w.]+", "-", before_colon)
-        words.append(word[-20:].strip("-."))
+        # A path says most at its end. A benchmark's tasks differ at both ends, and TensorBoard lists runs by this name.
+        length = 60 if key == "task" else 20
+        words.append(word[-length:].strip("-."))
     return "_".join([*words, digest[:8]])
 
 

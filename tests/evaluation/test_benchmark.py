@@ -160,6 +160,13 @@ def test_reference_scores_are_mixed_in_only_on_the_same_terms_data_and_observati
     refuse("saw different data", *ON_SHOP, "--policy", "mine.py:stop_at_once", "--reference")
 
 
+def test_a_runs_folder_has_the_whole_name_of_its_task(tmp_path):
+    write_shop(tmp_path / "the-first-of-two-shops-with-long-names")
+    succeed("benchmark", "--out", "out", "--tasks", "the-first-of-two-shops-with-long-names", "--agents", "svm")
+    (run,) = read_json(tmp_path / "out" / "results.json")["runs"]
+    assert run["run"].startswith("the-first-of-two-shops-with-long-names_svm_0_")
+
+
 def runs_of(method, scores):
     """A run for each of the `(seeds, tasks)` scores."""
     runs = []
