@@ -64,7 +64,7 @@ def run_shell(script, bert, monkeypatch):
             monkeypatch.setattr("htc_gym.server.listening.tune_process", lambda: None)
             monkeypatch.setattr("webbrowser.open", lambda page: None)
             arguments += ["--port", "0"]
-        if arguments[0] == "benchmark" and "--agents" in arguments:
+        if arguments[0] == "benchmark" and {"--agents", "--seeds"} & set(arguments):  # These train on the whole suite.
             arguments = [word for word in arguments if word != "--reference"]  # It goes with the whole suite's terms.
             arguments += ["--tasks", "corpus", "--steps", "64", "--seeds", "1"]
         if arguments[0] in ("train", "compare", "search"):
@@ -84,6 +84,7 @@ def test_a_pages_examples_run_in_order(page, bert, tmp_path, monkeypatch):
     """With a tiny corpus and model in place of those that they name."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
+    monkeypatch.setattr("htc_gym.datasets.loading.download", lambda name, *_: pytest.fail(f"It downloads {name}"))
     rows = [row | {"labels": row["labels"][:1]} for row in shop_rows(7)]
     write_corpus(tmp_path / "corpus", SHOP, train=rows[:3], dev=rows[3:5], test=rows[5:])
     (tmp_path / "essays").mkdir()
