@@ -126,7 +126,7 @@ def tables(results: Mapping[str, Any]) -> dict[str, Table]:
             cells = _method_cells(figures, summary["tasks"], terms["env_steps"])
             gain = "reference"
             if method != summary["reference"]:
-                gain = _estimate(figures, "gain", "gain_interval", "+z.1f")
+                gain = _estimate(figures, "gain", "gain_interval", "+.1f")
             table.append([method, *cells, gain])
         by_title[title] = [[printable(cell) for cell in row] for row in table]
     return by_title
