@@ -181,7 +181,8 @@ def _run_name(point: Point, settings: Mapping[str, Any], config: TrainConfig) ->
     for key, value in list(point.items())[:8]:
         before_colon = str(value).partition(":")[0]
         word = re.sub(r"[^\w.]+", "-", before_colon)
-        # A path says most at its end. A benchmark's tasks differ at both ends, and TensorBoard lists runs by this name.
+        # TensorBoard lists runs by this name, so a benchmark's task is given whole. Stored searches and comparisons
+        # find their runs by it, so the length of the other words cannot change.
         length = 60 if key == "task" else 20
         words.append(word[-length:].strip("-."))
     return "_".join([*words, digest[:8]])
