@@ -23,14 +23,19 @@ from htc_gym.io.documents.rows import Rows
 from htc_gym.io.options import ReadOptions
 from htc_gym.io.taxonomies import as_taxonomy
 from htc_gym.io.taxonomies.options import own_flags
+from htc_gym.levels import corpus_at_level
 from htc_gym.model.asking import EnvPolicy
 from htc_gym.model.files import FileJob, check_destination
 from htc_gym.model.model import Model
 from htc_gym.model.options import PredictOptions
+from htc_gym.model.promises import PromiseWithdrawn
 from htc_gym.model.scoring import USUAL_DEPTHS, RankingScorer
+from htc_gym.model.shift import FEWEST_COMPARED
 from htc_gym.model.sources import input_files
+from htc_gym.model.triage import withdraw
 from htc_gym.review.audit import Audit, audit_corpus, for_audit
 from htc_gym.review.diff import diff_models
+from htc_gym.review.estimate import USUAL_TARGET, estimate_file
 from htc_gym.review.pick import pick_documents
 from htc_gym.review.questions import Review, start_reviews
 from htc_gym.runs.guard import require_safe_output
@@ -40,6 +45,7 @@ from htc_gym.training.retrain import stripped
 from htc_gym.training.train import resolve_config, train
 from htc_gym.training.update import update_model
 from htc_gym.utils.errors import InputError
+from htc_gym.utils.progress import log
 from htc_gym.utils.validation import validate
 
 _ARGUMENTS = ("agent", "encoder", "reward", "seed", "device")
@@ -132,6 +138,8 @@ class HTCClassifier(BaseEstimator):
         mapping: Any = None,
         retrain: bool | None = None,
         allow_worse: bool = False,
+        by: str = "",
+        take_back: Any = None,
     ) -> "HTCClassifier":
         """Learn from new or corrected documents, or follow a taxonomy that has changed. This model stays as it is.
 
@@ -145,6 +153,8 @@ class HTCClassifier(BaseEstimator):
             retrain: Whether to train again on all the documents that the model keeps, or only adjust it to these. By
                 default it is adjusted while that is as good.
             allow_worse: Whether to return the new model even if it is clearly worse on held-out documents.
+            by: The name of the person who gave `y` and `answers`, for `history`.
+            take_back: Documents whose latest labels or answers are withdrawn. What was said before stands again.
 
         Returns:
             The updated classifier. It predicts these documents as they were labelled or answered.
@@ -167,7 +177,11 @@ class HTCClassifier(BaseEstimator):
         feedback = feedback_in_memory(X, y, answers, old, taxonomy, self.levels)
         if feedback is not None:
             self._check_width(X, feedback.documents)
-        model = update_model(old, feedback, taxonomy, mapping, retrain, score=False, allow_worse=allow_worse)
+            feedback = replace(feedback, by=str(by))
+        taken_back = None if take_back is None else self._documents(take_back)
+        model = update_model(
+            old, feedback, taxonomy, mapping, retrain, score=False, allow_worse=allow_worse, taken_back=taken_back
+        )
         return type(self)(**parameters)._adopt(model)
 
     def strip(self) -> "HTCClassifier":
@@ -210,6 +224,7 @@ class HTCClassifier(BaseEstimator):
         Raises:
             NotFittedError: If it has not been fitted.
             CannotPromise: If the model does not reach `precision`, or too few held-out documents show that it does.
+                It is a `PromiseWithdrawn` if `X` as a whole is clearly unlike those documents.
             InputError: If `X` cannot be read, or holds vectors for a model of texts or the reverse. Also if an option
                 is out of range, or both `threshold` and `precision` are given.
         """
@@ -234,7 +249,10 @@ class HTCClassifier(BaseEstimator):
             NotFittedError: If it has not been fitted.
             InputError: As for `predict`.
         """
-        predictions = self.predict_details(X, top_k=top_k, threshold=threshold, precision=precision)
+        predictions, why_withdrawn = self._predict(X, top_k=top_k, threshold=threshold, precision=precision)
+        # There is no flag here to say that labels rest on a promise which no longer holds.
+        if why_withdrawn and any(row["labels"] and row["review"] for row in predictions):
+            raise PromiseWithdrawn.because(why_withdrawn)
         if top_k is None:
             return [row["scores"] for row in predictions]
         if threshold is None and precision is None:
@@ -256,11 +274,12 @@ class HTCClassifier(BaseEstimator):
             X: N documents, of the kind that `fit` was given.
             top_k: Add `top` and `top_scores`: this many likeliest labels of those that documents are filed under.
             threshold: As for `predict`. It adds `review`, which is true unless a person has settled the document.
-            precision: As for `predict`. It adds `review`. Where that is true, both add `review_reason`.
+            precision: As for `predict`. It adds `review`. Where that is true, both add `review_reason`. If `X` as a
+                whole is clearly unlike the held-out documents, the promise is withdrawn and all need review.
             why: Add `why`: for each deepest or top label, the words that counted most and the nearest documents.
 
         Returns:
-            For each document, a dict with its `id`, `labels` and `scores`, and what the options add.
+            For each document, a dict with its `id`, `labels`, `scores` and `source`, and what the options add.
 
         Raises:
             NotFittedError: If it has not been fitted.
@@ -275,10 +294,10 @@ class HTCClassifier(BaseEstimator):
             >>> blank["labels"], blank["review_reason"]
             ([], 'empty')
         """
-        if not hasattr(self, "classes_"):  # The whole check is slow beside the work on one text.
-            check_is_fitted(self)
-        options = validate(PredictOptions, {"top_k": top_k, "threshold": threshold, "precision": precision, "why": why})
-        return list(self._model.predict(self._documents(X), options))
+        predictions, why_withdrawn = self._predict(X, top_k=top_k, threshold=threshold, precision=precision, why=why)
+        if why_withdrawn:
+            log.warning("Every document needs review: %s", PromiseWithdrawn.because(why_withdrawn))
+        return predictions
 
     def predict_file(
         self, file: str | os.PathLike[str], out: str | os.PathLike[str], *, keep_columns: bool = False, **options: Any
@@ -296,6 +315,7 @@ class HTCClassifier(BaseEstimator):
 
         Raises:
             NotFittedError: If it has not been fitted.
+            PromiseWithdrawn: If the file is clearly unlike the held-out documents. `out` is written, with no row filed.
             InputError: As for `predict`. Also if `file` cannot be read, or `out` has an unknown ending, or is `file`
                 itself, the model's training data or part of a run.
 
@@ -316,7 +336,9 @@ class HTCClassifier(BaseEstimator):
         check_destination(Path(out), keep_columns)
         require_safe_output(Path(out), [Path(file), *input_files(self._model.config)])
         job = FileJob(self._model, Path(file), validate(ReadOptions, options), predict_options, keep_columns)
-        return job.write(Path(out))
+        count = job.write(Path(out))
+        job.require_promise_kept()
+        return count
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Give every label a probability.
@@ -493,7 +515,7 @@ class HTCClassifier(BaseEstimator):
             count: How many to choose. If fewer are left, all are chosen.
 
         Returns:
-            Their positions in `X`, best first.
+            Their positions in `X`, best first. Up to a fifth are drawn at random, for `estimate`, and spread among them.
 
         Raises:
             NotFittedError: If it has not been fitted.
@@ -506,6 +528,57 @@ class HTCClassifier(BaseEstimator):
         """
         check_is_fitted(self)
         return pick_documents(self._model, self._documents(X), count).rows
+
+    def estimate(self, X: Any, target: float = USUAL_TARGET) -> dict[str, Any]:
+        """Say what share of the documents `predict` gets exactly right, counting those that people have labelled.
+
+        Args:
+            X: The N documents of a whole file, of the kind that `fit` was given.
+            target: The accuracy for which to count the labels that are still needed.
+
+        Returns:
+            What `htc-gym estimate --json` prints. `accuracy` has a 95% interval from `low` to `high`. It is None until
+            enough rows are labelled, and `missing_labels` then says how many more from `pick` that takes.
+
+        Raises:
+            NotFittedError: If it has not been fitted.
+            InputError: If `X` cannot be read or has no text, `target` is no share, or the run keeps no documents.
+
+        Example:
+            >>> texts = [f"{word} number {number}" for number in range(300) for word in ("boots", "tote")]
+            >>> model = HTCClassifier(taxonomy={"Shoes": [], "Bags": []}).fit(texts)
+            >>> model.estimate(texts)["missing_labels"]
+            100
+            >>> rows = model.pick(texts, 100)
+            >>> model = model.update([texts[row] for row in rows], [("Shoes", "Bags")[row % 2] for row in rows])
+            >>> model.estimate(texts)["accuracy"] > 0.9
+            True
+        """
+        check_is_fitted(self)
+        return estimate_file(self._model, self._documents(X), target)
+
+    def history(self, X: Any) -> list[list[dict[str, Any]]]:
+        """Show who has said what about each document, and when.
+
+        Args:
+            X: N documents, of the kind that `fit` was given.
+
+        Returns:
+            For each document its entries, beginning with the one that stands. Each has `source`, `by`, `time`,
+            `at_random`, the `labels` that apply, those `denied`, and whether the labels are `complete`.
+
+        Raises:
+            NotFittedError: If it has not been fitted.
+            InputError: If `X` cannot be read.
+
+        Example:
+            >>> model = HTCClassifier().fit(["mud boots", "a roomy tote"], ["Shoes", "Bags"])
+            >>> (entries,) = model.update(["clogs"], ["Shoes"], by="day shift").history(["clogs"])
+            >>> entries[0]["by"], entries[0]["labels"]
+            ('day shift', ['Shoes'])
+        """
+        check_is_fitted(self)
+        return [self._model.record.history(key, self._model.taxonomy) for key in self._documents(X).hashes()]
 
     def diff(self, new: "HTCClassifier", X: Any, examples: int = 10) -> dict[str, Any]:
         """Show what would change if another model replaced this one. A label that was only renamed is no change.
@@ -587,6 +660,20 @@ class HTCClassifier(BaseEstimator):
         tags.classifier_tags = ClassifierTags(multi_label=True)
         return tags
 
+    def _predict(self, X: Any, **given: Any) -> tuple[list[dict[str, Any]], str]:
+        """Return the predictions, and why any promise was withdrawn, or "" if it was not."""
+        if not hasattr(self, "classes_"):  # The whole check is slow beside the work on one text.
+            check_is_fitted(self)
+        options = validate(PredictOptions, given)
+        documents = self._documents(X)
+        if options.precision is None or len(documents) < FEWEST_COMPARED:
+            return list(self._model.predict(documents, options)), ""
+        watch = self._model.shift_watch()
+        predictions = list(self._model.predict(documents, options, watch=watch))
+        if watch.reason:
+            withdraw(predictions)
+        return predictions, watch.reason
+
     def _read_corpus(self, X: Any, y: Any) -> tuple[TrainConfig, Rows, Corpus]:
         given = {name: getattr(self, name) for name in _ARGUMENTS if getattr(self, name) is not None}
         config = resolve_config(given | (self.settings or {}))
@@ -594,7 +681,7 @@ class HTCClassifier(BaseEstimator):
         taxonomy = None if source is None else as_taxonomy(source, config.taxonomy_options())
         rows = rows_from(X, y, config, taxonomy, self.levels)
         corpus = corpus_from_rows({"train": rows}, taxonomy, config.split_seed, config, has_test=False)
-        return config, rows, corpus
+        return config, rows, corpus_at_level(corpus, config.level)
 
     def _adopt(self, model: Model) -> Self:
         self._model = model

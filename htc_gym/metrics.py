@@ -1,9 +1,28 @@
 """Scores of predicted label sets against gold ones."""
 
+import math
+from collections import Counter
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+
+from htc_gym.taxonomy import Taxonomy
+
+_AT_LEVEL = "accuracy_at_level_"
+_Z_95 = 1.96
+
+
+class LevelAccuracy(NamedTuple):
+    """How many documents are exactly right down to a level, with Wilson's 95% interval for their share."""
+
+    level: int
+    right: int
+    documents: int
+    accuracy: float
+    low: float
+    high: float
 
 
 class Tally:
@@ -14,10 +33,13 @@ class Tally:
 
     Where no document has two gold labels there is also `accuracy`, and where they are `ordered`, `qwk` and `smd`.
     Given the `cost` of a question, there are `questions`, the mean per document, and `return`, which is Samples-F1
-    less their cost.
+    less their cost. Given the `taxonomy`, and where each document has one code, there are the number of `documents`
+    and `accuracy_at_level_1` and so on, down to the deepest level.
     """
 
-    def __init__(self, labels: int, ordered: bool = False, cost: float | None = None) -> None:
+    def __init__(
+        self, labels: int, ordered: bool = False, cost: float | None = None, taxonomy: Taxonomy | None = None
+    ) -> None:
         self._ordered = ordered
         self._cost = cost
         self.documents = 0
@@ -29,6 +51,9 @@ class Tally:
         self._true_positives = np.zeros(labels, np.int64)
         self._predicted = np.zeros(labels, np.int64)
         self._gold = np.zeros(labels, np.int64)
+        # It is dropped at the first document that has no code or several.
+        self._taxonomy = taxonomy
+        self._right_by_level: Counter[int] = Counter()
         # The sum of the outer products of (1, predicted rank, gold rank), over the labelled documents
         self._moments = np.zeros((3, 3))
 
@@ -51,6 +76,11 @@ class Tally:
         self._most_gold_labels = max(self._most_gold_labels, gold_sizes.max(initial=0))
         if self._ordered:
             self._add_moments(predicted, gold)
+        if self._taxonomy is not None and (self._taxonomy.deepest(gold).sum(axis=1) != 1).any():
+            self._taxonomy = None
+        if self._taxonomy is not None:
+            for level in range(1, self._taxonomy.depth + 1):
+                self._right_by_level[level] += int(are_right_at(predicted, gold, self._taxonomy, level).sum())
 
     def scores(self) -> dict[str, float]:
         true_positives = self._true_positives
@@ -65,6 +95,9 @@ class Tally:
         }
         if self._most_gold_labels <= 1:
             scores["accuracy"] = scores["exact_match"]
+        if self._taxonomy is not None:
+            scores["documents"] = self.documents
+            scores |= {f"{_AT_LEVEL}{level}": right / self.documents for level, right in self._right_by_level.items()}
         if self._cost is not None:
             scores["questions"] = self._questions / self.documents
             scores["return"] = scores["samples_f1"] - self._cost * scores["questions"]
@@ -97,6 +130,27 @@ class Tally:
         # With no variance to divide by, the mean difference is given in steps of the scale.
         deviation = np.sqrt(total_variance / 2) if total_variance else 1.0
         return {"qwk": kappa, "smd": mean_difference / deviation}
+
+
+def are_right_at(predicted: sparse.csr_array, gold: sparse.csr_array, taxonomy: Taxonomy, level: int) -> np.ndarray:
+    """Return bool `(N,)`: whether the `(N, L)` labels and their ancestors are exactly the gold ones down to a level."""
+    differences = taxonomy.close(predicted) != taxonomy.close(gold)
+    return ~(differences @ (taxonomy.levels <= level))
+
+
+def level_accuracies(scores: Mapping[str, float]) -> list[LevelAccuracy]:
+    """Return what a `Tally`'s scores say of each level, from the top down. It is nothing unless each has one code."""
+    rows: list[LevelAccuracy] = []
+    while f"{_AT_LEVEL}{len(rows) + 1}" in scores:
+        accuracy = scores[f"{_AT_LEVEL}{len(rows) + 1}"]
+        count = int(scores["documents"])
+        spread = _Z_95**2 / count
+        centre = (accuracy + spread / 2) / (1 + spread)
+        margin = math.sqrt(spread * accuracy * (1 - accuracy) + spread**2 / 4) / (1 + spread)
+        rows.append(
+            LevelAccuracy(len(rows) + 1, round(accuracy * count), count, accuracy, centre - margin, centre + margin)
+        )
+    return rows
 
 
 def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:

@@ -17,6 +17,8 @@ from htc_gym.utils.normalising import normalise
 PATH_SEPARATOR = " > "
 _TOO_DEEP = f"the taxonomy is more than {limits.DEPTH} levels deep, which is the limit"
 _BETWEEN_STEPS = re.compile(r"(?<=\s)>(?=\s)")
+# A few signs with a digit among them, or a section's capital letter
+_CODE = re.compile(r"(?=.*[0-9])[\w.:-]{1,20}|[A-Z]{1,2}")
 
 Label = str | tuple[str, ...]
 """A label as a user typed it, in which ` > ` separates levels, or a tuple of the names along its path."""
@@ -88,6 +90,7 @@ class Taxonomy:
         levels: Int `(L,)`. The length of the longest path from the root to each label, which is 1 at the top level.
         derived: Whether the taxonomy was built from the paths in documents' labels. If so, other documents may hold
             labels that it lacks.
+        deeper: If the setting `level` cut labels off, the ids of those that stand for each, by its id, alias or name.
 
     Raises:
         InputError: If there are no labels, an id is empty, the edges form a cycle, or a size limit is passed.
@@ -124,6 +127,7 @@ class Taxonomy:
         self.synonyms = [_other_names(others, name) for name, others in zip(self.names, given_synonyms, strict=True)]
         self.aliases = dict(aliases or {})
         self.derived = False
+        self.deeper: dict[str, list[str]] = {}
 
     def _in_label_order(self, values: Mapping[str, Any] | None) -> list[Any]:
         """Each label's value, or "" if it has none."""
@@ -253,6 +257,7 @@ class Taxonomy:
             synonyms=dict(zip(self.labels, self.synonyms, strict=True)),
         )
         other.aliases = {alias: label for alias, label in self.aliases.items() if label in other.index}
+        other.deeper = {key: labels for key, labels in self.deeper.items() if other.index.keys() >= set(labels)}
         return other
 
     def __len__(self) -> int:
@@ -279,8 +284,34 @@ class Taxonomy:
             label: An id or an alias, which are tried first, or else a name or a path of ids and names.
 
         Returns:
-            Positions in `labels`: none if the label is unknown, and several if it is ambiguous.
+            Positions in `labels`: none if the label is unknown, and several if it is ambiguous. A label that `level`
+            cut off matches an ancestor.
         """
+        return self._own_matches(label) or self.standing_for(label)[:1]
+
+    def standing_for(self, label: Label) -> list[int]:
+        """Find the labels that stand for one which the setting `level` cut off.
+
+        Args:
+            label: An id, an alias, a name, or a path of ids and names.
+
+        Returns:
+            The positions of its nearest remaining ancestors. For any other label there are none.
+        """
+        if not self.deeper:
+            return []
+        steps = split_path(label)
+        if not steps or self._own_matches(label):
+            return []
+        ancestors = self.deeper.get(PATH_SEPARATOR.join(steps))
+        if ancestors is None and len(steps) > self.depth:
+            positions = self._own_matches(steps[: self.depth])
+            return positions if len(positions) == 1 else []
+        if ancestors is None:
+            ancestors = self.deeper.get(steps[-1], [])
+        return [self.index[ancestor] for ancestor in ancestors]
+
+    def _own_matches(self, label: Label) -> list[int]:
         steps = split_path(label)
         path = PATH_SEPARATOR.join(steps)
         as_typed = clean_label(label) if isinstance(label, str) else path
@@ -383,6 +414,19 @@ class Taxonomy:
         return np.maximum.reduceat(scores[:, descendants.indices], descendants.indptr[:-1], axis=1)
 
     @cached_property
+    def codes(self) -> list[str]:
+        """Each label's short code, such as `9111`: its id if that is one, else its shortest such alias, else its id.
+
+        It is the very list `labels` if no label has a code besides its id.
+        """
+        codes = list(self.labels)
+        for alias in sorted(self.aliases, key=len):
+            position = self.index.get(self.aliases[alias])
+            if position is not None and _CODE.fullmatch(alias) and not _CODE.fullmatch(codes[position]):
+                codes[position] = alias
+        return self.labels if codes == self.labels else codes
+
+    @cached_property
     def _by_plain_id(self) -> dict[str, int]:
         return {plain_spaces(label): position for label, position in self.index.items()}
 
@@ -399,6 +443,11 @@ class Taxonomy:
     def _links(self) -> set[tuple[int, int]]:
         """The `(parent, child)` edges as positions, without those from the root."""
         return {(self.index[parent], self.index[child]) for parent, child in self.edges if parent}
+
+
+def find_all(taxonomy: Taxonomy, label: Label) -> list[int]:
+    """The positions that a document gets for a label. In a DAG, one that `level` cut off may give several."""
+    return taxonomy.standing_for(label) or [taxonomy.find(label)]
 
 
 def leaves(taxonomy: Taxonomy) -> np.ndarray:

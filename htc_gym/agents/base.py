@@ -161,6 +161,11 @@ class Agent(ABC):
     def uses_belief(self) -> bool:
         return self.config.ask is not None and self.config.ask.belief
 
+    @property
+    def cross_validates(self) -> bool:
+        """Whether it answers the features that `fit` gave for the training documents as it would new documents."""
+        return False
+
     def choose_questions(
         self, features: Features, answers: np.ndarray, ask: AskConfig, gold: sparse.csr_array | None = None
     ) -> np.ndarray:

@@ -76,6 +76,11 @@ class SelfCriticalAgent(PolicyAgent):
             defaults["epoch_rollouts"] = 65_536
         return defaults
 
+    @property
+    def cross_validates(self) -> bool:
+        """The evidence for a training document is out of fold, and the policy is too small to memorise it."""
+        return isinstance(self.policy, PlacementPolicy)
+
     def fit(self, task: Task, tracker: Tracker) -> list[Stage]:
         if not isinstance(self.policy, PlacementPolicy) or self._can_learn_from(task):
             return super().fit(task, tracker)

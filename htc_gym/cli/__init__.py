@@ -9,6 +9,7 @@ import click
 
 from htc_gym._version import __version__
 from htc_gym.cli.compare import benchmark, compare, search
+from htc_gym.cli.estimate import estimate, history
 from htc_gym.cli.evaluate import evaluate, report
 from htc_gym.cli.inspect import cache, inspect
 from htc_gym.cli.labelling import audit, diff, pick
@@ -20,7 +21,7 @@ from htc_gym.utils.errors import InputError, is_out_of_memory
 from htc_gym.utils.processes import torchrun_size
 from htc_gym.utils.progress import log, printable
 
-_FOR_FILING = [train, predict, review, serve, update, diff, pick, audit, strip]
+_FOR_FILING = [train, predict, review, serve, update, diff, pick, estimate, history, audit, strip]
 _FOR_STUDYING = [evaluate, inspect, search, compare, benchmark, report, explain]
 
 

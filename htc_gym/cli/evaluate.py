@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from htc_gym.cli.options import PATH, json_option, scoring_options, settings_files, typed_flags
-from htc_gym.cli.shared import aligned, fast_imports, score_table, torchrun_group
+from htc_gym.cli.shared import aligned, describe_run, fast_imports, torchrun_group
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.processes import is_main_process
 from htc_gym.utils.progress import count_documents, log
@@ -178,7 +178,7 @@ def evaluate(
             of_promises = {"promises": promised.scores()} if promises else {}
             click.echo(json.dumps(scores | of_promises))
             return
-        tables = [score_table({name: scores}), _ranking_table(name, scores, depths)]
+        tables = [describe_run({name: scores}), _ranking_table(name, scores, depths)]
         if "trained_on" in scores:
             tables.append(f"The run was trained on {scores['trained_on']:,} of these documents.")
         if promises or promised.has_any:

@@ -141,7 +141,8 @@ def pick(
         from htc_gym.io.options import ReadOptions
         from htc_gym.model.model import Model
         from htc_gym.model.sources import input_files
-        from htc_gym.review.pick import is_labelled, pick_documents
+        from htc_gym.review.pick import pick_documents
+        from htc_gym.review.progress import is_labelled
         from htc_gym.runs.folder import run_files
         from htc_gym.runs.guard import require_safe_output
         from htc_gym.utils.validation import validate
@@ -216,25 +217,26 @@ def diff(
 
 
 def _diff_lines(changes: dict[str, Any]) -> Iterator[str]:
-    titles = {row["label"]: label_title(row["label"], row["name"]) for row in changes["labels"]}
+    titles = {row["label"]: label_title(row["code"], row["name"]) for row in changes["labels"]}
+    filed = {row["label"] for row in changes["labels"] if row["filed"]}
     share = f" ({changes['changed'] / changes['documents']:.1%})" if changes["changed"] else ""
     yield f"{changes['changed']:,} of {changes['documents']:,} documents would get other labels{share}."
     if changes["renamed"]:
         yield f"{len(changes['renamed']):,} label(s) have a new id, which is not counted as a change."
-    labels = changes["labels"]
+    labels = [row for row in changes["labels"] if row["filed"]] or changes["labels"]
     if labels:
         yield ""
         yield f"{'Before':>8}{'Gained':>8}{'Lost':>8}{'After':>8}  Label"
     for row in labels[:_SHOWN_LABELS]:
         counts = "".join(f"{row[key]:>8,}" for key in ("before", "gained", "lost", "after"))
         yield f"{counts}  {titles[row['label']]}"
-    if len(labels) > _SHOWN_LABELS:
-        yield f"{len(labels) - _SHOWN_LABELS:,} more labels change. --json lists them all."
+    hidden = len(changes["labels"]) - min(len(labels), _SHOWN_LABELS)
+    if hidden:
+        yield f"{hidden:,} more labels change, counting ancestors. --json lists them all."
     for example in changes["examples"]:
         yield ""
         words = (example["text"] or "").split()
         yield f"{example['id']}: {' '.join(words)}".rstrip()
-        for label in example["lost"]:
-            yield f"  - {titles[label]}"
-        for label in example["gained"]:
-            yield f"  + {titles[label]}"
+        for sign, changed in (("-", example["lost"]), ("+", example["gained"])):
+            for label in [label for label in changed if label in filed] or changed:
+                yield f"  {sign} {titles[label]}"

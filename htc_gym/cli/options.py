@@ -57,6 +57,9 @@ text_options = combine_options(
         help="csv, xlsx, parquet, json, svmlight, arff, fasttext, libmultilabel, annif or lines.",
     ),
 )
+own_labels_option = click.option(
+    "--label-column", multiple=True, metavar="NAME", help="The labels that some rows have already, or none."
+)
 reading_options = combine_options(
     text_options,
     click.option("--label-column", multiple=True, metavar="NAME", help="May be repeated, or be none."),

@@ -7,11 +7,17 @@ from typing import Any
 
 import click
 
-from htc_gym.cli.options import PATH, json_option, loading_options, text_options, typed_flags
+from htc_gym.cli.options import PATH, json_option, loading_options, own_labels_option, text_options, typed_flags
 from htc_gym.cli.shared import fast_imports, torchrun_group
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.processes import is_main_process, torchrun_size
 from htc_gym.utils.progress import log, printable
+
+
+class _Withdrawn(click.ClickException):
+    """The predictions are written, but none is filed. A nightly job can tell this from bad input by its status."""
+
+    exit_code = 3
 
 
 @click.command()
@@ -30,6 +36,7 @@ from htc_gym.utils.progress import log, printable
 @click.option("--why", is_flag=True, help="Add the words that counted most, and the nearest labelled documents.")
 @loading_options
 @text_options
+@own_labels_option
 def predict(
     run: Path,
     file: Path,
@@ -47,6 +54,7 @@ def predict(
         from htc_gym.model.files import FileJob, check_destination
         from htc_gym.model.model import Model
         from htc_gym.model.options import PredictOptions
+        from htc_gym.model.promises import PromiseWithdrawn
         from htc_gym.model.sources import input_files
         from htc_gym.runs.folder import run_files
         from htc_gym.runs.guard import require_safe_output
@@ -68,6 +76,10 @@ def predict(
                 click.echo("".join(json_lines([batch])), nl=False)
         else:
             log.info("Wrote %d prediction(s) to %s", job.write(out), out)
+        try:
+            job.require_promise_kept()
+        except PromiseWithdrawn as error:
+            raise _Withdrawn(str(error)) from None
 
 
 @click.command()

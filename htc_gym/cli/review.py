@@ -52,7 +52,7 @@ def review(
     """
     from htc_gym.corpus import Documents
     from htc_gym.io.documents.stream import RowStream
-    from htc_gym.io.export.predictions import check_documents_fit, check_output, plain_predictions, write_predictions
+    from htc_gym.io.export.predictions import check_documents_fit, check_output, write_predictions
     from htc_gym.io.options import ReadOptions
     from htc_gym.model.model import Model
     from htc_gym.model.sources import input_files
@@ -76,14 +76,15 @@ def review(
     if out is not None:
         check_documents_fit(out, [documents])
 
-    def batches() -> Iterator[tuple[Documents, Iterator[dict[str, Any]]]]:
+    def batches() -> Iterator[tuple[Documents, list[dict[str, Any]]]]:
         terminal = _Terminal(model.taxonomy, documents)
         results = []
         for row, dialogue in enumerate(start_reviews(model, documents, terms)):
             terminal.conduct(dialogue, row)
             scores = dialogue.scores
-            results.append(scores)
-            line = {"id": documents.ids[row], "labels": list(scores), "scores": scores, "answers": dialogue.answers}
+            prediction = {"id": documents.ids[row], "labels": list(scores), "scores": scores, "source": dialogue.source}
+            results.append(prediction)
+            line = prediction | {"answers": dialogue.answers}
             # The texts let `update` learn from these lines.
             if documents.texts is not None:
                 line["text"] = documents.texts[row]
@@ -91,7 +92,7 @@ def review(
                 line["text_pair"] = documents.text_pairs[row]
             click.echo(json.dumps(line))
         log.info("Labelled %d document(s), with %d answer(s)", len(documents), terminal.answered)
-        yield documents, plain_predictions(documents, results)
+        yield documents, results
 
     # The file is opened before the first question, so that a place that cannot be written costs no answers.
     if out is None:

@@ -43,6 +43,22 @@ def label_title(label: str, name: str) -> str:
     return label if label.endswith(name) else f"{label} ({name})"
 
 
+def describe_run(rows: Mapping[str, Mapping[str, float]]) -> str:
+    """Format one run's scores. Where each document has one code they lead with accuracy, at each level for the last."""
+    from htc_gym.metrics import level_accuracies
+
+    table = {"": ["Right", "Accuracy", "95% interval"]}
+    for number, (name, scores) in enumerate(rows.items(), 1):
+        levels = level_accuracies(scores)
+        for row in levels if number == len(rows) else levels[-1:]:
+            title = f"{name}, level {row.level}" if len(levels) > 1 else name
+            interval = f"{100 * row.low:.1f} to {100 * row.high:.1f}"
+            table[printable(title)] = [f"{row.right:,} of {row.documents:,}", f"{row.accuracy:.1%}", interval]
+    if len(table) == 1:
+        return score_table(rows)
+    return "\n".join([*aligned(table), "", score_table(rows)])
+
+
 def score_table(
     rows: Mapping[str, Mapping[str, float]], spreads: Mapping[str, Mapping[str, float]] | None = None
 ) -> str:

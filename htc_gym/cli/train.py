@@ -2,6 +2,7 @@
 
 import json
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +19,7 @@ from htc_gym.cli.options import (
     training_options,
     typed_flags,
 )
-from htc_gym.cli.shared import fast_imports, score_table, torchrun_group
+from htc_gym.cli.shared import describe_run, fast_imports, torchrun_group
 from htc_gym.utils.processes import is_main_process
 from htc_gym.utils.progress import list_first_few, log, printable
 
@@ -93,7 +94,7 @@ def _show_scores(model: "Model") -> None:
         title = "test, before the refit" if has_seen_test else "test"
         rows[title] = results.test
     if rows:
-        click.echo(score_table(rows))
+        click.echo(describe_run(rows))
     if results.test and has_seen_test:
         log.info("The refit has seen the test split. To score a refit on train and dev alone, use --refit-dev")
     if not model.data_info.documents["dev"]:
@@ -138,6 +139,8 @@ def _show_examples(model: "Model") -> None:
     default=None,
     help="Train again on all the run's documents, or only adjust it. The default adjusts while that is as good.",
 )
+@click.option("--by", default="", metavar="NAME", help="Who gave the labels in NEW. The run records it.")
+@click.option("--take-back", type=PATH, metavar="FILE", help="Withdraw the latest label or answer of each text in it.")
 @click.option("--allow-worse", is_flag=True, help="Save the new run even if it is clearly worse on held-out documents.")
 @json_option
 @loading_options
@@ -150,6 +153,8 @@ def update(
     language: str | None,
     mapping: Path | None,
     retrain: bool | None,
+    by: str,
+    take_back: Path | None,
     allow_worse: bool,
     as_json: bool,
     device: str | None,
@@ -164,13 +169,14 @@ def update(
     from htc_gym.runs.folder import require_unused
     from htc_gym.runs.guard import locked
 
-    if new is None and not (taxonomy or mapping or retrain):
-        raise click.UsageError("give NEW, --taxonomy FILE, or both")
+    if new is None and not (taxonomy or mapping or retrain or take_back):
+        raise click.UsageError("give NEW, --taxonomy FILE or --take-back FILE")
     with locked(out):
         require_unused(out)
 
         with fast_imports():
             from htc_gym.datasets.loading import read_new_taxonomy
+            from htc_gym.io.documents.stream import RowStream
             from htc_gym.io.options import ReadOptions
             from htc_gym.io.taxonomies.options import TaxonomyOptions, TaxonomySettings, own_flags
             from htc_gym.model.model import Model
@@ -185,8 +191,14 @@ def update(
         documents = ReadOptions(path_separator=options.path_separator or config.path_separator)
         stored = TaxonomyOptions(language or config.language, own_flags(dict(config)), documents)
         new_taxonomy = read_new_taxonomy(list(taxonomy), stored, own_flags(typed)) if taxonomy else None
-        feedback = None if new is None else feedback_in_file(new, options, model, new_taxonomy)
-        updated = update_model(model, feedback, new_taxonomy, mapping, retrain, allow_worse=allow_worse)
+        feedback = None if new is None else replace(feedback_in_file(new, options, model, new_taxonomy), by=by)
+        taken_back = None
+        if take_back is not None:
+            stream = RowStream(take_back, options, False, model.text_columns, whole=True, taxonomy=model.taxonomy)
+            taken_back = stream.first_batch.documents
+        updated = update_model(
+            model, feedback, new_taxonomy, mapping, retrain, allow_worse=allow_worse, taken_back=taken_back
+        )
         updated.write(out)
     report = updated.results.update
     assert report is not None
@@ -194,7 +206,9 @@ def update(
         click.echo(json.dumps(report.model_dump()))
     else:
         click.echo(_describe_update(report))
-    if not report.after:
+    if not report.after and updated.dev_record is not None:
+        log.info("`htc-gym estimate` says how much of a file the new run gets right")
+    elif not report.after:
         reason = model.why_no_corpus or "it holds no labelled documents out"
         log.info("There are no scores to compare, because %s", reason)
     log.info("Saved the run in %s", out)
@@ -204,6 +218,8 @@ def _describe_update(report: "UpdateReport") -> str:
     lines = [_describe_label_change(change) for change in report.labels]
     counts = [
         (report.new, "new document(s) were learned"),
+        (report.at_random, "of the documents were drawn at random, and show how often the model is right"),
+        (report.taken_back, "document(s) had their latest labels taken back"),
         (report.relabelled, "document(s) that the run had were relabelled"),
         (report.held_out, "document(s) are in dev or test: they are predicted as corrected, but are not learned from"),
         (report.answered, "of the documents have only answers, so their other labels are the model's guess"),
@@ -224,7 +240,7 @@ def _describe_update(report: "UpdateReport") -> str:
     if rows and report.labels:
         lines.append("The scores before are over the old labels.")
     if rows:
-        lines.append(score_table(rows))
+        lines.append(describe_run(rows))
     return "\n".join(lines)
 
 
@@ -258,5 +274,5 @@ def strip(run: Path, out: Path, device: str | None, trust_code: bool, model_fold
         copy = stripped(model)
         copy.write(out)
     if model.results.test and copy.results.test:
-        click.echo(score_table({"test, before": model.results.test, "test, after": copy.results.test}))
+        click.echo(describe_run({"test, before": model.results.test, "test, after": copy.results.test}))
     log.info("Saved the run in %s", out)

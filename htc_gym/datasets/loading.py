@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, InstanceOf, ValidationInfo, field_serializer, field_validator
+from pydantic import Field, InstanceOf, PositiveInt, ValidationInfo, field_serializer, field_validator
 
 from htc_gym.corpus import SPLITS, Corpus, Split
 from htc_gym.datasets import clinc150, eisen_go, goemotions, hpo, naics, nyt, rcv1, reuters, synthetic, xnli, yelp
@@ -21,6 +21,7 @@ from htc_gym.io.documents.corpus_files import is_folder_of_texts, read_corpus, s
 from htc_gym.io.options import ReadOptions
 from htc_gym.io.taxonomies import as_taxonomy, listed_files
 from htc_gym.io.taxonomies.options import TaxonomyOptions, TaxonomySettings, own_flags
+from htc_gym.levels import corpus_at_level
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
@@ -55,6 +56,7 @@ class CorpusConfig(TaxonomySettings, ReadOptions):
     data_options: dict[str, Any] = Field(default_factory=dict)
     split_seed: int = 0
     ordered: bool = False
+    level: PositiveInt | None = None
     sorts_topics: bool = True  # Whether RCV1's labels go by their codes, and not as a file lists them
 
     @field_validator("taxonomy", mode="before")
@@ -111,7 +113,7 @@ def read_new_taxonomy(given: Any, stored: TaxonomyOptions, flags: Flags = ()) ->
 
 def load_corpus(config: CorpusConfig, remembered: Sequence[str] = ()) -> Corpus:
     """Read `config.data` if there is one, else the named data set. Envs over unchanged files share one corpus."""
-    corpus = _load(config, tuple(remembered))
+    corpus = corpus_at_level(_load(config, tuple(remembered)), config.level)
     for name in SPLITS:
         _check_scale(corpus.split(name), corpus.taxonomy, config)
     return corpus
@@ -142,7 +144,7 @@ def load_split(
 
 def _can_stream(data: Path, split: str, config: CorpusConfig) -> bool:
     """Whether the split has a file of its own in an ordinary corpus folder."""
-    if split == "train" or config.data_options or not data.is_dir():
+    if split == "train" or config.data_options or config.level or not data.is_dir():
         return False
     if config.dataset in _DOWNLOADABLE or config.dataset == "rcv1":
         return False

@@ -17,6 +17,7 @@ from htc_gym.io.documents.rows import Rows, labelled_batches
 from htc_gym.io.documents.stream import RowStream
 from htc_gym.io.documents.svmlight import remembered_first_index
 from htc_gym.io.options import LABEL_SPELLING, ReadOptions
+from htc_gym.levels import taxonomy_at_level
 from htc_gym.model.model import Model
 from htc_gym.model.sources import read_training_corpus
 from htc_gym.taxonomy import Taxonomy, indicator
@@ -26,7 +27,7 @@ from htc_gym.utils.progress import log
 from htc_gym.utils.validation import validate
 
 # The run's settings that any other data is read with, unless the user gives them.
-_ALWAYS_INHERITED = ("split_seed", "split_by", "language", *LABEL_SPELLING)
+_ALWAYS_INHERITED = ("split_seed", "split_by", "language", "level", *LABEL_SPELLING)
 # Those that it also takes to cut a copy of the run's own data into the same splits.
 _INHERITED_FOR_SPLITS = ("blank_means_none", "fill_down", "join_sheets", "verdict_column")
 
@@ -129,7 +130,8 @@ def labelled_for(taxonomy: Taxonomy, parts: Iterable[Rows], options: ReadOptions
     separators, (labels,) = survey([parts], options, taxonomy)
     new_labels = {label for label in labels if not taxonomy.matches(label)}
     if new_labels and taxonomy.derived and not options.skip_unknown_labels:
-        taxonomy = _extended(taxonomy, Taxonomy.from_paths(new_labels).edges)
+        level = taxonomy.depth if taxonomy.deeper else None
+        taxonomy = _extended(taxonomy, taxonomy_at_level(Taxonomy.from_paths(new_labels), level).edges)
     return labelled_batches(parts, separators, labels, taxonomy, options.skip_unknown_labels), taxonomy
 
 

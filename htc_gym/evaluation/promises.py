@@ -51,7 +51,7 @@ class PromiseTally:
         gold = outcome.taxonomy.close(split.gold)
         known_gold = gold[:, : len(model.taxonomy)]
         scores = model.scores_of(outcome)
-        triage = Triage(model.triage_context, split.documents, scores, model.corrections.for_scoring())
+        triage = Triage(model.triage_context, split.documents, scores, model.record.for_scoring())
         for promise, thresholds in self._thresholds.items():
             result = triage.with_promise(thresholds)
             is_filed = result.reasons == ""

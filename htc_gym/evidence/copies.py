@@ -38,6 +38,12 @@ def distinct(documents: Documents) -> Distinct:
     return Distinct(first_rows[order], np.argsort(order)[inverse], keys[order])
 
 
+def copy_keys(documents: Documents) -> np.ndarray:
+    """Return uint64 `(N,)` keys that are equal for the documents that `distinct` takes as copies."""
+    _, copy_of, keys = distinct(documents)
+    return keys[copy_of]
+
+
 def mean_gold(groups: Distinct, gold: sparse.csr_array) -> sparse.csr_array:
     """Return `(D, L)`: for each distinct document, the mean of its copies' `(N, L)` gold."""
     count = len(groups.copy_of)

@@ -5,7 +5,7 @@ Documents go through four steps:
 1. A `Featurizer` makes their vectors.
 2. Each `Signal` scores their labels, or only some candidates if the labels are very many.
 3. The `Stacker` blends those scores, picks a shortlist, and calibrates its probabilities.
-4. Where the corpus calls for it, a `FewLabelModel` and `Disputes` adjust these.
+4. Where the corpus calls for it, a `FewLabelModel`, offsets for the labels' shares and `Disputes` adjust these.
 
 In training, each signal scores a document without its own labels, and the stacker learns from those held-out scores.
 """
@@ -28,13 +28,14 @@ from htc_gym.encoders.vectoriser import Vectoriser
 from htc_gym.evidence.blend import SignalScores, map_in_parts, prune_training_batch, score_batch
 from htc_gym.evidence.calibrator import FEWEST_DOCUMENTS, Calibrator
 from htc_gym.evidence.copies import Disputes, distinct, mean_gold
-from htc_gym.evidence.featurizer import Featurizer, Points, fit_salient, fit_vectorisers, restore_vectoriser
+from htc_gym.evidence.featurizer import Featurizer, Points, fit_salient, fit_vectorisers, restore_vectoriser, smoothed
 from htc_gym.evidence.few_labels import FewLabelModel, trust_in_blend
 from htc_gym.evidence.growing import grow
 from htc_gym.evidence.index.comparison import TrainingIndex
 from htc_gym.evidence.index.regions import WHOLE
 from htc_gym.evidence.matching import label_texts
 from htc_gym.evidence.plan import EvidenceOptions, Plan, Strategy, make_plan
+from htc_gym.evidence.shares import fit_offsets, may_be_even, with_offsets
 from htc_gym.evidence.shortlist import Evidence
 from htc_gym.evidence.signals import SIGNALS
 from htc_gym.evidence.signals.base import Batch, Signal, TrainingSet
@@ -49,6 +50,10 @@ _CANDIDATES_PER_PLACE = 4  # For each place on the shortlist
 # More documents than these would not be worth their time.
 _MOST_UNLABELLED = 20_000
 _MOST_DEV = 2000
+# Embeddings are smoothed by up to so many texts. With few for each label, a text's neighbours mostly have other labels.
+_MOST_LANDMARKS = 8000
+_LANDMARKS_A_LABEL = 8
+_FEWEST_LANDMARKS = 200
 # From this `trust_in_blend` on, the training documents count as a fair sample.
 _TRUSTED = 0.5
 # No probability is exactly 0, so that a sparse row keeps one entry for each place on its shortlist.
@@ -72,6 +77,7 @@ class EvidenceEncoder(EmbeddingEncoder):
     _signals: list[Signal]
     _stacker: Stacker
     _few_labels: FewLabelModel | None
+    _offsets: np.ndarray | None
     _tempers_disputes: bool
     _disputes: Disputes | None
 
@@ -115,11 +121,12 @@ class EvidenceEncoder(EmbeddingEncoder):
         unlabelled = self._unlabelled_sample() if documents.kind == "texts" else None
         vectorisers, vectors = self._fit_vectorisers(documents, gold, unlabelled, plan)
         embeddings = self._embedder.embed_cached(train.documents)[groups.rows] if self._embedder else None
-        index = TrainingIndex.fit(Points(vectors, embeddings), plan.region_size, self._device)
-        self._set_training_set(gold, index, vectorisers, self.keeps_documents)
+        landmarks = self._landmarks(embeddings, unlabelled)
+        index = TrainingIndex.fit(Points(vectors, smoothed(embeddings, landmarks)), plan.region_size, self._device)
+        self._set_training_set(gold, index, Featurizer(vectorisers, self._embedder, landmarks), self.keeps_documents)
 
         self._lend_other_documents(unlabelled)
-        evidence = self._fit_models(Batch.of(documents, index.points, index))
+        evidence = self._fit_models(Batch.of(documents, index.points, index), unlabelled)
         self._train.unlabelled = None
         self._train.dev = None
         if not self.keeps_documents:
@@ -130,6 +137,15 @@ class EvidenceEncoder(EmbeddingEncoder):
         if not self.unlabelled:
             return None
         return self.unlabelled.take(distinct(self.unlabelled).rows[:_MOST_UNLABELLED])
+
+    def _landmarks(self, embeddings: np.ndarray | None, unlabelled: Documents | None) -> np.ndarray | None:
+        """Return the embeddings of the labelled and unlabelled texts, if there is a file of the latter to learn from."""
+        if embeddings is None or self._embedder is None or unlabelled is None or not self.keeps_documents:
+            return None
+        landmarks = np.vstack([self._embedder.embed_cached(unlabelled), embeddings])[:_MOST_LANDMARKS]
+        if len(landmarks) < max(_FEWEST_LANDMARKS, _LANDMARKS_A_LABEL * len(self.taxonomy)):
+            return None
+        return landmarks.astype(np.float16).astype(np.float32)  # As a run stores them
 
     def _fit_vectorisers(
         self, documents: Documents, gold: sparse.csr_array, unlabelled: Documents | None, plan: Plan
@@ -153,7 +169,7 @@ class EvidenceEncoder(EmbeddingEncoder):
             dev = self.dev.take(np.random.default_rng(0).permutation(len(self.dev))[:_MOST_DEV])
             self._train.dev = (points_of(dev.documents), dev.gold)
 
-    def _fit_models(self, batch: Batch) -> Evidence:
+    def _fit_models(self, batch: Batch, unlabelled: Documents | None) -> Evidence:
         """Fit steps 2 to 4 to the batch of all training documents, and return their held-out evidence."""
         self._signals = self._choose_signals(batch, already_fitted=[])
         _fit_signals(self._signals, batch, skip=[])
@@ -161,6 +177,8 @@ class EvidenceEncoder(EmbeddingEncoder):
         if not len(batch.rows):
             return evidence
         self._fit_few_labels()
+        if self._few_labels is not None and unlabelled is not None:
+            self._fit_offsets(unlabelled)
         if self._few_labels is None and self._disputes is None:
             return evidence
         parts = map_in_parts(lambda rows: self._adjust(batch.take(rows), evidence.take(rows)), batch.rows, self._train)
@@ -203,6 +221,19 @@ class EvidenceEncoder(EmbeddingEncoder):
         if match is not None and trust < 1 and self._train.keeps_documents:
             self._few_labels = FewLabelModel.fit(match, trust)
 
+    def _fit_offsets(self, unlabelled: Documents) -> None:
+        train = self._train
+        points = train.unlabelled
+        if points is None or not may_be_even(self.taxonomy, train.gold, len(unlabelled)):
+            return
+
+        def evidence_of(rows: np.ndarray) -> Evidence:
+            batch = Batch.of(unlabelled.take(rows), points.take(rows), train.index)
+            return self._evidence(batch, score_batch(self._signals, batch, held_out=False))
+
+        parts = map_in_parts(evidence_of, np.arange(len(unlabelled)), train)
+        self._offsets = fit_offsets(self.taxonomy, train.gold, Evidence.join(list(parts)))
+
     def _forget_documents(self) -> None:
         """Keep only totals of the training set. No signal that is in use reads its rows."""
         no_rows = np.arange(0)
@@ -227,7 +258,8 @@ class EvidenceEncoder(EmbeddingEncoder):
         grown = grow(self._train, self._keys, changed)
         new = copy.copy(self)
         new._keys = grown.keys
-        new._set_training_set(grown.gold, grown.index, grown.featurizer.vectorisers, keeps_documents=True)
+        new._set_training_set(grown.gold, grown.index, grown.featurizer, keeps_documents=True)
+        new._offsets = self._offsets
 
         refits = grown.gold.shape[0] < FEWEST_DOCUMENTS or not self._train.gold.shape[0]
         updated_signals = []
@@ -311,6 +343,8 @@ class EvidenceEncoder(EmbeddingEncoder):
             return evidence
         if self._few_labels is not None:
             evidence = self._few_labels.adjust(batch, evidence)
+        if self._offsets is not None:
+            evidence = with_offsets(evidence, self._offsets, self.taxonomy)
         labels, probabilities = evidence
         if self._disputes is not None:
             probabilities = self._disputes.temper(batch.nearest()[0], labels, probabilities)
@@ -345,12 +379,14 @@ class EvidenceEncoder(EmbeddingEncoder):
 
     def get_state(self) -> State:
         train = self._train
+        landmarks = train.featurizer.landmarks
         return {
             "strategy": self._strategy.value,
             "shortlist": self.shortlist_size,
             "keeps_documents": train.keeps_documents,
             "tempers_disputes": self._tempers_disputes,
             "vectorisers": [vectoriser.state for vectoriser in train.featurizer.vectorisers],
+            "landmarks": None if landmarks is None else landmarks.astype(np.float16),
             "train": train.index.points,
             "index": train.index.state,
             "gold": train.gold,
@@ -360,6 +396,7 @@ class EvidenceEncoder(EmbeddingEncoder):
             "blend": self._stacker.blend,
             "calibrator": weights_of(self._stacker.calibrator),
             "few_labels": None if self._few_labels is None else self._few_labels.state,
+            "offsets": self._offsets,
         }
 
     def set_state(self, state: State) -> None:
@@ -369,7 +406,10 @@ class EvidenceEncoder(EmbeddingEncoder):
         self._keys = state["keys"]
         vectorisers = [restore_vectoriser(part) for part in state["vectorisers"]]
         index = TrainingIndex(Points(*state["train"]), state["index"], self._device)
-        self._set_training_set(state["gold"], index, vectorisers, state["keeps_documents"], state["totals"])
+        landmarks = None if state["landmarks"] is None else state["landmarks"].astype(np.float32)
+        featurizer = Featurizer(vectorisers, self._embedder, landmarks)
+        self._set_training_set(state["gold"], index, featurizer, state["keeps_documents"], state["totals"])
+        self._offsets = state["offsets"]
 
         kinds = {kind.name: kind for kind in SIGNALS}
         self._signals = [kinds[name](self._train) for name in state["signals"]]
@@ -385,7 +425,7 @@ class EvidenceEncoder(EmbeddingEncoder):
         self,
         gold: sparse.csr_array,
         index: TrainingIndex,
-        vectorisers: list[Vectoriser],
+        featurizer: Featurizer,
         keeps_documents: bool,
         stored_totals: State | None = None,
     ) -> None:
@@ -396,13 +436,14 @@ class EvidenceEncoder(EmbeddingEncoder):
             self.taxonomy,
             gold,
             index,
-            Featurizer(vectorisers, self._embedder),
+            featurizer,
             candidates,
             fine_tune=self.options.fine_tune,
             keeps_documents=keeps_documents,
             stored_totals=stored_totals,
         )
         self._few_labels = None
+        self._offsets = None
         self._disputes = None
         if self._tempers_disputes and Disputes.exist(gold):
             self._disputes = Disputes(self._train)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from scipy import sparse
 
 from htc_gym.corpus import Documents
@@ -25,6 +26,13 @@ _OPENINGS = [[4, 9], [8, 5], [14, 3], [28, 1]]
 _TRIAL_DOCUMENTS = 8000
 _TRIAL_QUERIES = 2000
 _ROWS_AT_ONCE = 4096
+# An embedding is moved by this multiple of the weighted mean of so many landmarks.
+_SMOOTHING = 1.5
+_LANDMARKS_A_TEXT = 10
+# The weight of staying put, so that a text with only distant neighbours hardly moves.
+_FAR_WEIGHT = 0.25
+_SAME_TEXT = 0.999
+_SMOOTHED_AT_ONCE = 512
 
 
 class Points(NamedTuple):
@@ -39,15 +47,40 @@ class Points(NamedTuple):
 
 
 class Featurizer(NamedTuple):
-    """Makes the points of new documents."""
+    """Makes the points of new documents.
+
+    Attributes:
+        landmarks: The embeddings of the corpus's texts, if many are unlabelled. Each document's is `smoothed` by them.
+    """
 
     vectorisers: list[Vectoriser]
     embedder: Embedder | None
+    landmarks: np.ndarray | None = None
 
     def transform(self, documents: Documents, embeddings: np.ndarray | None) -> Points:
         """The caller embeds the documents, because that is quicker in larger batches than the signals take."""
         vectors = transform_joined(self.vectorisers, documents)
-        return Points(_heaviest_terms(self.vectorisers, vectors), embeddings)
+        return Points(_heaviest_terms(self.vectorisers, vectors), smoothed(embeddings, self.landmarks))
+
+
+def smoothed(embeddings: np.ndarray | None, landmarks: np.ndarray | None) -> np.ndarray | None:
+    """Move each embedding towards its nearest landmarks, which draws the texts of one subject together.
+
+    This is one step of a graph convolution, and uses no labels. A text is not its own neighbour, so it gets the same
+    result whether or not it is among the landmarks.
+    """
+    if embeddings is None or landmarks is None:
+        return embeddings
+    table = torch.as_tensor(landmarks)
+    parts = []
+    for part in torch.as_tensor(embeddings).split(_SMOOTHED_AT_ONCE):
+        cosines = part @ table.T
+        nearest = cosines.masked_fill_(cosines > _SAME_TEXT, 0).topk(_LANDMARKS_A_TEXT)
+        weights = nearest.values.clamp(min=0).square()
+        weights /= weights.sum(1, keepdim=True) + _FAR_WEIGHT
+        pull = (weights[:, None] @ table[nearest.indices])[:, 0]
+        parts.append(torch.nn.functional.normalize(part + _SMOOTHING * pull))
+    return torch.cat(parts).numpy()
 
 
 def restore_vectoriser(state: State) -> Vectoriser:

@@ -12,6 +12,7 @@ from htc_gym.evidence.featurizer import Featurizer
 from htc_gym.evidence.index.comparison import TrainingIndex
 from htc_gym.evidence.signals.base import TrainingSet
 from htc_gym.sparse.products import dense_product
+from htc_gym.sparse.rows import with_rows
 from htc_gym.utils.arrays import chunks
 
 _SAME_COSINE = 1 - 1e-5
@@ -49,11 +50,11 @@ def grow(train: TrainingSet, keys: np.ndarray, changed: Split) -> Grown:
 
     no_labels = sparse.csr_array((len(added), len(train.taxonomy)), dtype=np.float32)
     old_gold = sparse.vstack([train.gold, no_labels], format="csr")
-    new_gold = _replace_rows(old_gold, rows, changed_gold)
+    new_gold = with_rows(old_gold, rows, changed_gold)
 
     embedder = train.featurizer.embedder
     vectorisers = [vectoriser.extended(added, total) for vectoriser in train.featurizer.vectorisers]
-    featurizer = Featurizer(vectorisers, embedder)
+    featurizer = train.featurizer._replace(vectorisers=vectorisers)
     changed_rows = np.unique(rows)
     change = Change(changed_rows, old_gold[changed_rows], _new_columns(train.featurizer, featurizer), added)
 
@@ -76,12 +77,6 @@ def _find_rows(train: TrainingSet, train_keys: np.ndarray, documents: Documents,
             cosines = dense_product(vectors, by_term)
             rows[part] = np.where(cosines.max(1) > _SAME_COSINE, unkeyed[cosines.argmax(1)], -1)
     return rows
-
-
-def _replace_rows(matrix: sparse.csr_array, rows: np.ndarray, replacements: sparse.csr_array) -> sparse.csr_array:
-    sources = np.arange(matrix.shape[0])
-    sources[rows] = matrix.shape[0] + np.arange(len(rows))
-    return sparse.vstack([matrix, replacements], format="csr")[sources]
 
 
 def _new_columns(old: Featurizer, new: Featurizer) -> np.ndarray:

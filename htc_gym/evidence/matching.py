@@ -30,9 +30,14 @@ _FEW_TERMS = 2
 _DESCRIPTION_WORDS = 60
 
 
+def spoken_names(taxonomy: Taxonomy) -> list[str]:
+    """Return the labels' names as a text would have them. `freeze_account` would be one word, which no text has."""
+    return [name.replace("_", " ") for name in taxonomy.names]
+
+
 def label_texts(taxonomy: Taxonomy) -> list[str]:
     """Return all that the taxonomy says of each label."""
-    parts = zip(taxonomy.names, taxonomy.synonyms, taxonomy.descriptions, strict=True)
+    parts = zip(spoken_names(taxonomy), taxonomy.synonyms, taxonomy.descriptions, strict=True)
     return ["\n".join([name, *synonyms, description]) for name, synonyms, description in parts]
 
 
@@ -46,7 +51,7 @@ def describe_labels(taxonomy: Taxonomy, featurizer: Featurizer) -> State:
 
     words = [tokenize(text, vectorisers[0].token_rules) for text in label_texts(taxonomy)]
     counts = sparse.hstack([_saturated(vectoriser.count(words)) for vectoriser in vectorisers], format="csr")
-    phrases = [*taxonomy.names, *chain.from_iterable(taxonomy.synonyms)]
+    phrases = [*spoken_names(taxonomy), *chain.from_iterable(taxonomy.synonyms)]
     phrase_vectors = featurizer.transform(Documents(phrases, phrases), None).vectors
     state: State = {"terms": by_term(counts), "phrases": by_term(phrase_vectors)}
     if featurizer.embedder:
@@ -59,7 +64,7 @@ def _embed_labels(taxonomy: Taxonomy, phrases: list[str], embedder: Embedder) ->
     described = [label for label, text in enumerate(taxonomy.descriptions) if text]
     descriptions = []
     for label in described:
-        words = f"{taxonomy.names[label]}. {taxonomy.descriptions[label]}".split()
+        words = f"{phrases[label]}. {taxonomy.descriptions[label]}".split()
         descriptions.append(" ".join(words[:_DESCRIPTION_WORDS]))
     texts = phrases + descriptions
     embeddings = embedder.embed_cached(Documents(texts, texts))

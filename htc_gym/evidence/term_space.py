@@ -72,21 +72,22 @@ class TermSpace:
         """Return `(N, terms)` rows of unit length. A row is empty if none of its document's terms is known."""
         return self.featurizer.transform(documents, None).vectors
 
-    def compare(self, vectors: sparse.csr_array, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Compare N vectors with their `count` nearest training documents.
+    def compare(self, vectors: sparse.csr_array, count: int, skipped: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """Compare N vectors with their `count` nearest training documents, after the `skipped` very nearest.
 
         Returns:
             The `(N, count)` cosines, the nearest first, and the `(N,)` share of each vector's squared length that lies
             on terms which those documents have.
         """
-        if self.training is None:
+        if self.training is None or self.training.points.vectors.shape[0] <= skipped:
             return np.zeros((vectors.shape[0], 1)), np.zeros(vectors.shape[0])
         points = Points(vectors, None)
-        neighbours = Comparison(self.training, points).nearest(np.arange(vectors.shape[0]), points)[0].first(count)
+        nearest = Comparison(self.training, points).nearest(np.arange(vectors.shape[0]), points)[0]
+        neighbours = nearest.first(skipped + count)
         training_vectors = self.training.points.vectors
-        is_neighbour = indicator(neighbours.rows.tolist(), training_vectors.shape[0]).astype(np.float32)
+        is_neighbour = indicator(neighbours.rows[:, skipped:].tolist(), training_vectors.shape[0]).astype(np.float32)
         in_neighbours = (is_neighbour @ training_vectors) != 0
-        return neighbours.closeness.astype(np.float64), (vectors.power(2) * in_neighbours).sum(axis=1)
+        return neighbours.closeness[:, skipped:].astype(np.float64), (vectors.power(2) * in_neighbours).sum(axis=1)
 
     def words(self, text: str) -> tuple[list[str], np.ndarray]:
         """Return a text's words, and whether the vocabulary has each."""

@@ -1,7 +1,9 @@
 """Labelling a whole file of documents."""
 
+import pickle
+import tempfile
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 from htc_gym.corpus import Documents
@@ -13,8 +15,13 @@ from htc_gym.io.export.table_writer import is_workbook
 from htc_gym.io.options import ReadOptions
 from htc_gym.model.model import Model
 from htc_gym.model.options import Prediction, PredictOptions
+from htc_gym.model.own_labels import as_given, own_labels
+from htc_gym.model.promises import PromiseWithdrawn
+from htc_gym.model.triage import withdraw
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import count_documents, log
+
+_Batch = tuple[Documents, list[Prediction]]
 
 
 def check_destination(out: Path | None, keep_columns: bool) -> None:
@@ -29,23 +36,33 @@ def check_destination(out: Path | None, keep_columns: bool) -> None:
 
 
 class FileJob:
-    """One file to label. With `keep_columns`, every document gets a review flag, whatever the options."""
+    """One file to label.
+
+    With `keep_columns`, every document gets a review flag, whatever the options, and keeps any labels that it has.
+    """
 
     def __init__(
         self, model: Model, file: Path, reading: ReadOptions, options: PredictOptions, keep_columns: bool
     ) -> None:
         model.check_options(options)
+        if reading.label_column and not keep_columns:
+            raise InputError("--label-column names the labels that a returned sheet keeps, so it needs --keep-columns")
         self._model = model
         self._options = options
         self._keep_columns = keep_columns
         self._stream = RowStream(file, reading, labelled=False, remembered=model.text_columns, taxonomy=model.taxonomy)
+        self._why_withdrawn = ""
 
-    def batches(self) -> Iterator[tuple[Documents, list[Prediction]]]:
+    def batches(self) -> Iterator[_Batch]:
         """Yield each batch of the file's documents with their predictions."""
+        batches = self._checked_for_shift() if self._options.precision else self._predicted()
+        given = iter(own_labels(self._model, self._stream)) if self._keep_columns else iter([])
         triaged = 0
         need_review = 0
-        for documents in count_documents(self._documents(), "predicting"):
-            predictions = list(self._model.predict(documents, self._options, always_flag=self._keep_columns))
+        for documents, predictions in batches:
+            for prediction, labels in zip(predictions, islice(given, len(predictions)), strict=False):
+                if labels is not None:
+                    as_given(prediction, labels, self._model.taxonomy)
             flags = [prediction["review"] for prediction in predictions if "review" in prediction]
             triaged += len(flags)
             need_review += sum(flags)
@@ -62,6 +79,31 @@ class FileJob:
         if is_workbook(out) and can_be_read_again(self._stream):
             check_documents_fit(out, self._documents())
         return write_predictions(out, self.batches(), self._model.taxonomy)
+
+    def require_promise_kept(self) -> None:
+        """Raise `PromiseWithdrawn` if the file, which has been read by now, was clearly unlike the held-out one."""
+        if self._why_withdrawn:
+            raise PromiseWithdrawn.because(self._why_withdrawn)
+
+    def _predicted(self) -> Iterator[_Batch]:
+        for documents in count_documents(self._documents(), "predicting"):
+            yield documents, list(self._model.predict(documents, self._options, self._keep_columns))
+
+    def _checked_for_shift(self) -> Iterator[_Batch]:
+        """No row may go out as filed before the last has been seen. So they wait on disk, in a file with no name."""
+        watch = self._model.shift_watch()
+        with tempfile.TemporaryFile() as waiting:
+            count = 0
+            for documents in count_documents(self._documents(), "predicting"):
+                pickle.dump((documents, list(self._model.predict(documents, self._options, watch=watch))), waiting)
+                count += 1
+            self._why_withdrawn = watch.reason
+            waiting.seek(0)
+            for _ in range(count):
+                documents, predictions = pickle.load(waiting)
+                if self._why_withdrawn:
+                    withdraw(predictions)
+                yield documents, predictions
 
     def _documents(self) -> Iterator[Documents]:
         return (rows.documents for rows in self._stream)

@@ -27,25 +27,32 @@ from htc_gym.metrics import Tally
 from htc_gym.model.asking import Interviewers
 from htc_gym.model.backoff import BackoffOrder, assignable_labels, implying_labels, with_implied
 from htc_gym.model.calibration import Calibration
-from htc_gym.model.corrections import Corrections
+from htc_gym.model.full_codes import full_codes, stops_short
 from htc_gym.model.options import PLAIN, Prediction, PredictOptions
-from htc_gym.model.promises import PrecisionLimit
+from htc_gym.model.promises import Labelled, PrecisionLimit
+from htc_gym.model.random_rows import draws
 from htc_gym.model.ranking import DECIMALS, Ranker, Ranking, rounded
 from htc_gym.model.reasons import Explainer
+from htc_gym.model.record import LabelRecord, Origin
 from htc_gym.model.scope import Similarity, are_blank, are_empty, familiarity_threshold, without_blanks
+from htc_gym.model.shift import Profile, ShiftWatch
 from htc_gym.model.sources import CorpusLookup, read_training_corpus, user_code
 from htc_gym.model.thresholds import NO_DEV_RECORD, DevPredictions, DevRecord, PrecisionThresholds, restore_dev_record
 from htc_gym.model.triage import Triage, TriageContext
+from htc_gym.model.validation import ENOUGH_DEV, MOST_OUT_OF_FOLD, OutOfFold, Validation, confidences
 from htc_gym.runs.documents import KeptDocuments
 from htc_gym.runs.folder import SavedRun, read_run, require_unused, write_run
 from htc_gym.runs.guard import locked
 from htc_gym.runs.results import DataInfo, Results
 from htc_gym.runs.store import State
-from htc_gym.sparse.rows import with_values
-from htc_gym.taxonomy import Taxonomy, indicator
+from htc_gym.sparse.rows import row_lengths, row_numbers, with_rows, with_values
+from htc_gym.taxonomy import Taxonomy, indicator, leaves
+from htc_gym.utils.arrays import chunks
 from htc_gym.utils.errors import InputError, is_out_of_memory
 from htc_gym.utils.processes import distributed_map
 from htc_gym.utils.progress import log, track
+
+_CELLS_AT_ONCE = 8_000_000
 
 
 class PredictionsWithGold(NamedTuple):
@@ -60,7 +67,7 @@ class PredictionsWithGold(NamedTuple):
 
 
 class _Batch(NamedTuple):
-    """What the agent decided for some of the documents, after the corrections."""
+    """What the agent decided for some of the documents, after what the record says."""
 
     rows: np.ndarray
     logits: sparse.csr_array  # (rows, L), with an entry for each label placed
@@ -77,8 +84,9 @@ class Model:
 
     Attributes:
         calibration: Turns the agent's logits into probabilities.
-        corrections: What people have said about particular documents.
-        dev_record: How it did on dev, which a promise of precision rests on. None if that was not recorded.
+        record: Who has said what about particular documents.
+        out_of_fold: Its answers for some of the documents that it learned, made without their labels.
+        dev_record: How it did on held-out documents, which a promise of precision rests on. None if that was not recorded.
         data_info: What it remembers of its training data.
         documents: The training data itself. None if the run keeps no documents.
         trained_on: Uint64 hashes of the documents that it learned from, ascending. None if the run keeps none.
@@ -89,7 +97,8 @@ class Model:
 
     agent: Agent
     calibration: Calibration = field(default_factory=Calibration)
-    corrections: Corrections = field(default_factory=Corrections)
+    record: LabelRecord = field(default_factory=LabelRecord.empty)
+    out_of_fold: OutOfFold | None = None
     dev_record: DevRecord | None = None
     data_info: DataInfo = field(default_factory=DataInfo)
     documents: KeptDocuments | None = None
@@ -113,24 +122,46 @@ class Model:
     # Predicting
 
     def predict(
-        self, documents: Documents, options: PredictOptions = PLAIN, always_flag: bool = False
+        self,
+        documents: Documents,
+        options: PredictOptions = PLAIN,
+        always_flag: bool = False,
+        watch: ShiftWatch | None = None,
     ) -> Iterator[Prediction]:
         """Return the objects that `htc-gym predict` prints, one for each document, in order.
 
         Args:
             always_flag: Whether to add `review` even with no precision or threshold. That changes no label.
+            watch: What is shown the documents, if there is a precision. It comes from `shift_watch`.
 
         Raises:
             CannotPromise: At once, and not only when the first prediction is taken.
         """
         self.check_options(options)
-        batches = self._decide(documents, self.corrections, ranker=self._ranker_for(options))
-        return chain.from_iterable(self._predictions(documents, batch, options, always_flag) for batch in batches)
+        batches = self._decide(documents, self.record, ranker=self._ranker_for(options))
+        return chain.from_iterable(
+            self._predictions(documents, batch, options, always_flag, watch) for batch in batches
+        )
 
     def check_options(self, options: PredictOptions) -> None:
         """Raise `CannotPromise` if the options ask for a precision that this model cannot promise."""
         if options.precision is not None:
             self.thresholds(options.precision)
+
+    def shift_watch(self) -> ShiftWatch:
+        """Return what compares one file with the held-out documents."""
+        dev_record = self._record_for_promises
+        profile = None if dev_record is None else dev_record.profile
+        if profile is None and self.validation.size:
+            profile = self._record_on(self.validation).profile
+        return ShiftWatch(profile)
+
+    def answers(
+        self, documents: Documents, features: Features | None = None, record: LabelRecord | None = None
+    ) -> sparse.csr_array:
+        """Return the `(N, L)` logits of the labels placed: the model's own, unless it is given a record to follow."""
+        parts = [batch.logits for batch in self._decide(documents, record or LabelRecord.empty(), features)]
+        return sparse.vstack(parts, format="csr") if parts else sparse.csr_array((0, len(self.taxonomy)))
 
     def all_scores(self, documents: Documents) -> np.ndarray:
         """Return the `(N, L)` probabilities of all labels, whether or not they are placed."""
@@ -142,7 +173,7 @@ class Model:
 
     def ranker(self, wanted: np.ndarray | None = None, depth: int = 0) -> Ranker:
         """Return what ranks all labels, or at least the likeliest `depth` of the bool `(L,)` wanted ones."""
-        return Ranker(self.agent, self.calibration, self.corrections, wanted, depth)
+        return Ranker(self.agent, self.calibration, self.record, wanted, depth)
 
     def _ranker_for(self, options: PredictOptions) -> Ranker | None:
         if options.threshold is None and options.top_k is None:
@@ -154,7 +185,7 @@ class Model:
     def _decide(
         self,
         documents: Documents,
-        corrections: Corrections,
+        record: LabelRecord,
         features: Features | None = None,
         gold: sparse.csr_array | None = None,
         ask: AskConfig | None = None,
@@ -180,31 +211,62 @@ class Model:
                 decided = self.agent.decide_with_reviewer(encoded, gold[rows], document_keys(rows), ask)
 
             ranking = None if ranker is None else ranker.rank(batch, encoded, blend_probabilities, decided)
-            logits = corrections.overrule(batch, without_blanks(batch, decided.logits), self.taxonomy)
+            logits = record.overrule(batch, without_blanks(batch, decided.logits), self.taxonomy)
+            if self.config.level and not self.agent.reads_gold:
+                logits = self._with_full_codes(batch, encoded, logits, record, was_asked=ask is not None)
             questions = np.zeros(len(rows), int) if decided.questions is None else decided.questions
             return _Batch(rows, logits, decided.inconsistent, questions, ranking)
 
         batch_size = self.agent.documents_per_batch if ranker is None else ranker.documents_per_batch
         return distributed_map(decide, track(documents.batch_rows(batch_size), "predicting"))
 
+    def _with_full_codes(
+        self, documents: Documents, features: Features, logits: sparse.csr_array, record: LabelRecord, was_asked: bool
+    ) -> sparse.csr_array:
+        """Complete the labels that stop above the run's level, unless someone gave them so."""
+        found_rows, positions = record.find(documents)
+        is_short = stops_short(logits, self.taxonomy)
+        if self.config.min_labels:
+            is_short |= (row_lengths(logits) == 0) & ~are_blank(documents)
+        is_short[found_rows[record.complete[positions]]] = False
+        for rows in chunks(np.flatnonzero(is_short), 1 + _CELLS_AT_ONCE // self.taxonomy.lineage.nnz):
+            _, all_logits = self.agent.predict(features[rows])
+            verdicts = np.zeros(all_logits.shape, np.int8)
+            for row, position in zip(*record.find(documents.take(rows)), strict=True):
+                verdicts[row] = record.verdicts(position, self.taxonomy)
+            # With one path, the likeliest leaf of all is more often right than the best below where the agent stopped.
+            kept = np.zeros(all_logits.shape, bool)
+            if was_asked or self.config.paths != "one":
+                kept[row_numbers(logits[rows]), logits[rows].indices] = True
+            logits = with_rows(logits, rows, full_codes(kept, all_logits, verdicts, self.taxonomy))
+        return logits
+
     def _predictions(
-        self, all_documents: Documents, batch: _Batch, options: PredictOptions, always_flag: bool
+        self,
+        all_documents: Documents,
+        batch: _Batch,
+        options: PredictOptions,
+        always_flag: bool,
+        watch: ShiftWatch | None,
     ) -> list[Prediction]:
         """Turn the agent's decisions for one batch into what the options ask for."""
         documents = _take(all_documents, batch.rows)
         if options.threshold is not None and batch.ranking is not None:
             scores = batch.ranking.at_least(options.threshold, len(self.taxonomy))
         else:
-            scores = self._scores(batch.logits)
+            scores = self.scores(batch.logits)
 
         review_reasons = None
         if options.precision is not None:
-            triage = Triage(self.triage_context, documents, scores, self.corrections)
+            triage = Triage(self.triage_context, documents, scores, self.record)
+            if watch is not None:
+                triage.show_to(watch)
             scores, review_reasons = triage.with_promise(self.thresholds(options.precision))
         elif options.threshold is not None or always_flag:
-            triage = Triage(self.triage_context, documents, scores, self.corrections)
+            triage = Triage(self.triage_context, documents, scores, self.record)
             scores, review_reasons = triage.without_promise(drop_empty=options.threshold is not None)
 
+        sources = self.record.sources_of(documents, scores)
         label_ids = self.taxonomy.labels
         all_labels = scores.indices.tolist()
         all_scores = scores.data.tolist()
@@ -214,6 +276,7 @@ class Model:
             ids = [label_ids[label] for label in labels]
             prediction: Prediction = {"id": documents.ids[row], "labels": ids}
             prediction["scores"] = dict(zip(ids, all_scores[start:end], strict=True))
+            prediction["source"] = sources[row]
             if review_reasons is not None:
                 prediction["review"] = bool(review_reasons[row])
                 if prediction["review"]:
@@ -231,7 +294,7 @@ class Model:
             predictions.append(prediction)
         return predictions
 
-    def _scores(self, logits: sparse.csr_array) -> sparse.csr_array:
+    def scores(self, logits: sparse.csr_array) -> sparse.csr_array:
         """Return `(N, L)` probabilities, with an entry for each label placed, even if that is 0."""
         probabilities = self.calibration.probabilities(logits.data).round(DECIMALS)
         return with_values(logits, probabilities)
@@ -263,7 +326,7 @@ class Model:
             known_gold = gold[:, : len(self.taxonomy)]
 
         batches = []
-        for batch in self._decide(split.documents, self.corrections.for_scoring(), features, known_gold, ask, ranker):
+        for batch in self._decide(split.documents, self.record.for_scoring(), features, known_gold, ask, ranker):
             if on_ranking is not None and batch.ranking is not None:
                 on_ranking(batch.rows, batch.ranking)
             batches.append(batch._replace(ranking=None))
@@ -278,7 +341,7 @@ class Model:
         """Return the `(N, L)` probabilities of the labels that were predicted."""
         placed = outcome.predicted
         shape = (placed.shape[0], len(self.taxonomy))
-        return self._scores(sparse.csr_array((outcome.logits, placed.indices, placed.indptr), shape))
+        return self.scores(sparse.csr_array((outcome.logits, placed.indices, placed.indptr), shape))
 
     def evaluate(
         self, split: Split, features: Features | None = None, gold_taxonomy: Taxonomy | None = None
@@ -291,40 +354,82 @@ class Model:
 
     def new_tally(self, gold_taxonomy: Taxonomy | None = None) -> Tally:
         question_cost = None if self.config.ask is None else self.config.ask.cost
-        return Tally(len(gold_taxonomy or self.taxonomy), self.config.ordered, question_cost)
+        taxonomy = gold_taxonomy or self.taxonomy
+        return Tally(len(taxonomy), self.config.ordered, question_cost, taxonomy)
 
     # Calibration and promises
 
-    def calibrated(self, dev: Split, features: Features) -> Self:
-        """Return a copy whose scores fit how often its labels are right on dev, with a record of how it did there."""
-        outcome = self.predict_with_gold(dev, features)
-        model = self
-        if outcome.predicted.nnz:
-            is_right = outcome.gold[outcome.predicted.nonzero()]
-            model = replace(self, calibration=Calibration.fit(outcome.logits, is_right))
-        record = model._record_on(dev, outcome)
+    def with_out_of_fold(self, corpus: Corpus, features: Callable[[str], Features]) -> Self:
+        """Return a copy that keeps its answers for the documents which it learns. `features` gives a split's."""
+        out_of_fold = None
+        if self.agent.cross_validates and len(corpus.train):
+            documents = corpus.train.documents
+            rows = np.arange(len(documents))
+            if len(corpus.dev) >= ENOUGH_DEV:
+                rows = np.flatnonzero(self.record.origins_of(documents) != Origin.TRAINING_FILE)
+            # The random rows are those with the lowest draws.
+            rows = np.sort(rows[np.argsort(draws(documents.take(rows)), kind="stable")[:MOST_OUT_OF_FOLD]])
+            documents = documents.take(rows)
+            out_of_fold = OutOfFold.of(documents, self.answers(documents, features("train")[rows]))
+        if self.config.refit and len(corpus.dev) and not self.agent.reads_gold:
+            logits = self.answers(corpus.dev.documents, features("dev"))
+            out_of_fold = OutOfFold.of(corpus.dev.documents, logits, out_of_fold)
+        return replace(self, out_of_fold=out_of_fold)
+
+    def calibrated(self, corpus: Corpus, dev_features: Features | None = None) -> Self:
+        """Return a copy whose scores fit how often its held-out answers are right, with a record of how those did."""
+        validation = self._answered(corpus, dev_features).fair_part(self.record, self.taxonomy)
+        model = self if self.config.keep_documents else replace(self, out_of_fold=None)
+        if not validation.size:
+            return model
+        if validation.logits.nnz:
+            is_right = target_labels(self.taxonomy, self.config, validation.split.gold)[validation.predicted.nonzero()]
+            model = replace(model, calibration=Calibration.fit(validation.logits.data, is_right))
+        record = model._record_on(validation)
         return replace(model, dev_record=record if self.config.keep_documents else record.summarised())
+
+    @cached_property
+    def answered(self) -> Validation:
+        """All the labelled documents for which it has an answer that did not draw on their labels, apart from test."""
+        return self._answered(self.training_corpus or Corpus.of_taxonomy(self.taxonomy))
+
+    @cached_property
+    def validation(self) -> Validation:
+        """Those of `answered` that are a fair sample."""
+        return self.answered.fair_part(self.record, self.taxonomy)
+
+    def _answered(self, corpus: Corpus, dev_features: Features | None = None) -> Validation:
+        answered = Validation.of_none(corpus.dev)
+        if self.config.refit and self.out_of_fold is not None:
+            answered = self.out_of_fold.answers_for(corpus.dev, self.record.for_scoring())
+        elif len(corpus.dev) and (dev_features is not None or not self.config.refit):
+            outcome = self.predict_with_gold(corpus.dev, dev_features)
+            answered = Validation(corpus.dev, with_values(outcome.predicted, outcome.logits), answered.is_learned)
+        answered = answered._replace(is_learned=np.zeros(answered.size, bool))
+        if self.out_of_fold is None or not self.agent.cross_validates:
+            return answered
+        return answered.plus(self.out_of_fold.answers_for(corpus.train, self.record))
 
     def thresholds(self, precision: float) -> PrecisionThresholds:
         """Return the thresholds that reach a precision, or raise `CannotPromise`."""
         record = self._record_for_promises
         if record is None:
             raise PrecisionLimit().refusal(precision, self._why_no_record())
-        return record.thresholds(precision, sum(self.data_info.documents.values()))
+        sizes = self.data_info.documents
+        by_pick = self.agent.cross_validates and (not sizes["dev"] or Origin.RANDOM in self.record.origins)
+        all_count = record.limit.documents > sizes["dev"]
+        return record.thresholds(precision, Labelled(sum(sizes.values()), by_pick, all_count))
 
     @cached_property
     def _record_for_promises(self) -> DevRecord | None:
-        """The stored record, or else one that is made now from the dev split, if that can be had."""
+        """The stored record, or else one that is made now from the held-out documents, if those can be had."""
         if self.dev_record is not None:
             return self.dev_record
-        if not self.data_info.documents["dev"]:
+        if not self.data_info.documents["dev"] and self.out_of_fold is None:
             return NO_DEV_RECORD
         if self.config.refit or self.training_corpus is None:
             return None
-        dev = self.training_corpus.dev
-        if not len(dev):
-            return NO_DEV_RECORD
-        return self._record_on(dev, self.predict_with_gold(dev))
+        return self._record_on(self.validation) if self.validation.size else NO_DEV_RECORD
 
     def _why_no_record(self) -> str:
         lacking = "the run has no record of how it did on its dev split"
@@ -332,24 +437,31 @@ class Model:
             return f"{lacking}, and was refitted on that split. Train it again"
         return f"{lacking}, and {self.why_no_corpus}. Put the data back, or train it again"
 
-    def _record_on(self, dev: Split, outcome: PredictionsWithGold) -> DevPredictions:
+    def _record_on(self, validation: Validation) -> DevPredictions:
         taxonomy = self.taxonomy
+        documents = validation.split.documents
+        scores = self.scores(validation.logits)
         implying = implying_labels(taxonomy, self.assignable_labels)
-        order = BackoffOrder.of(with_implied(self.scores_of(outcome), implying), taxonomy)
+        order = BackoffOrder.of(with_implied(scores, implying), taxonomy)
         right = np.zeros(0, bool)
-        if outcome.predicted.nnz:
-            right = taxonomy.close(dev.gold)[order.rows, order.labels]
-        finished = taxonomy.deepest(outcome.predicted) @ ~self.assignable_labels == 0
+        if scores.nnz:
+            right = taxonomy.close(validation.split.gold)[order.rows, order.labels]
+        finished = taxonomy.deepest(validation.predicted) @ ~self.assignable_labels == 0
 
-        in_scope = ~are_empty(dev.documents)
+        in_scope = ~are_empty(documents)
         min_familiarity = None
         space = TermSpace.of(self.agent.encoder)
         if space is not None:
-            familiarity = Similarity.of(space, dev.documents).familiarity
+            familiarity = np.empty(len(documents))
+            for are_learned in (False, True):
+                rows = np.flatnonzero(validation.is_learned == are_learned)
+                familiarity[rows] = Similarity.of(space, documents.take(rows), are_learned).familiarity
             min_familiarity = familiarity_threshold(familiarity)
             in_scope &= familiarity >= min_familiarity
-        _, copy_of = np.unique(dev.documents.hashes(), return_inverse=True)
-        return DevPredictions(order, right, finished, in_scope, copy_of, min_familiarity)
+        _, copy_of = np.unique(documents.hashes(), return_inverse=True)
+        rows = np.flatnonzero(in_scope)
+        profile = Profile.of(documents.take(rows), confidences(scores[rows], taxonomy, self.assignable_labels))
+        return DevPredictions(order, right, finished, in_scope, copy_of, min_familiarity, profile)
 
     # What it derives from its training data
 
@@ -379,6 +491,8 @@ class Model:
         """Bool `(L,)`: the labels that documents are filed under directly."""
         if self.stored_assignable is not None:
             return self.stored_assignable
+        if self.config.level:
+            return leaves(self.taxonomy)
         if self.documents is not None:
             splits = {"dev", *self.config.learned_splits}
             return assignable_labels(self.taxonomy, [self.documents.gold(name) for name in splits])
@@ -414,8 +528,9 @@ class Model:
         space = self.term_space
         if space is None or space.training is None:
             return 0.0  # With no neighbours to measure by, only a document with no known term is unfamiliar.
-        if self.dev_record is not None and self.dev_record.min_familiarity is not None:
-            return self.dev_record.min_familiarity
+        dev_record = self.dev_record if self.data_info.documents["dev"] else self._record_for_promises
+        if dev_record is not None and dev_record.min_familiarity is not None:
+            return dev_record.min_familiarity
         # After a refit the encoder's own space holds dev too, which would then look wholly familiar.
         holds_dev = self.config.refit and TermSpace.of(self.agent.encoder) is not None
         if holds_dev or self.training_corpus is None:
@@ -424,7 +539,7 @@ class Model:
 
     @cached_property
     def _explainer(self) -> Explainer:
-        return Explainer(self.agent, self.corrections, self.term_space, self._corpus_lookup)
+        return Explainer(self.agent, self.record, self.term_space, self._corpus_lookup)
 
     @cached_property
     def interviewers(self) -> Interviewers:
@@ -450,8 +565,10 @@ class Model:
         state: State = {"agent": agent.get_state(), "calibration": self.calibration._asdict()}
         if agent.uses_belief:
             state["belief"] = agent.belief.get_state()
-        if len(self.corrections):
-            state["corrections"] = self.corrections.get_state()
+        if len(self.record):
+            state["label_record"] = self.record.get_state()
+        if self.out_of_fold is not None:
+            state["out_of_fold"] = self.out_of_fold._asdict()
         if self.dev_record is not None:
             state["dev_record"] = self.dev_record.get_state()
         if self.stored_assignable is not None:
@@ -493,7 +610,10 @@ class Model:
             return cls(
                 agent=agent,
                 calibration=Calibration(**state["calibration"]),
-                corrections=Corrections(**state.get("corrections", {})),
+                record=LabelRecord.from_state(state["label_record"])
+                if "label_record" in state
+                else LabelRecord.empty(),
+                out_of_fold=OutOfFold(**state["out_of_fold"]) if "out_of_fold" in state else None,
                 dev_record=dev_record,
                 data_info=run.data_info,
                 documents=run.documents,

@@ -1,6 +1,6 @@
 """Which precision a run can promise, and how many labelled documents it would take to promise more.
 
-A promise is a precision whose Clopper-Pearson lower bound on the dev split is at least the one asked for.
+A promise is a precision whose Clopper-Pearson lower bound on the held-out documents is at least the one asked for.
 """
 
 import math
@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from htc_gym.model.random_rows import labels_for_sample
+from htc_gym.model.validation import MOST_OUT_OF_FOLD
 from htc_gym.utils.errors import InputError
 
 # The significance level of the one-sided test that a promise rests on.
@@ -58,6 +60,41 @@ class CannotPromise(InputError):
     """
 
 
+class PromiseWithdrawn(CannotPromise):
+    """The documents are clearly unlike the held-out ones, so the precision that those showed need not hold for them.
+
+    It is a `CannotPromise`. The message says how they differ.
+
+    Args:
+        *args: The message.
+
+    Example:
+        >>> import htc_gym
+        >>> texts = [f"a pair of {word} in size {size}, in stock" for size in range(200) for word in ("boots", "bags")]
+        >>> model = htc_gym.HTCClassifier().fit(texts, ["Shoes", "Bags"] * 200)
+        >>> try:
+        ...     model.predict([f"boots size {size}" for size in range(200)], precision=0.9)
+        ... except PromiseWithdrawn as error:
+        ...     print(str(error).split(":")[0])
+        the promise is withdrawn, since the documents are clearly unlike the held-out ones that it rests on
+    """
+
+    @classmethod
+    def because(cls, reason: str) -> "PromiseWithdrawn":
+        return cls(f"the promise is withdrawn, since {reason}. Review them, or label some that `pick` gives and update")
+
+
+class Labelled(NamedTuple):
+    """How many labelled documents a run has, and how more would become held-out ones."""
+
+    documents: int = 0
+    by_pick: bool = False  # Whether those are the rows that `pick` draws at random
+    all_count: bool = False  # Whether the training documents count too, out of fold
+
+
+NOTHING_LABELLED = Labelled()
+
+
 class PrecisionLimit(NamedTuple):
     """The highest precision that a run can promise, with what dev showed. The default is for a run with no dev."""
 
@@ -68,8 +105,8 @@ class PrecisionLimit(NamedTuple):
     precisions: np.ndarray = np.zeros(0)
     sizes: np.ndarray = np.zeros(0)
 
-    def require(self, precision: float, labelled: int) -> None:
-        """Raise `CannotPromise` if the precision is above the ceiling. The run has `labelled` documents in all."""
+    def require(self, precision: float, labelled: Labelled) -> None:
+        """Raise `CannotPromise` if the precision is above the ceiling."""
         if precision > self.ceiling:
             raise self.refusal(precision, self._explain(precision, labelled))
 
@@ -77,7 +114,7 @@ class PrecisionLimit(NamedTuple):
         offer = f"{self.ceiling:g}" if self.ceiling else "nothing"
         return CannotPromise(f"a precision of {precision} cannot be promised: {reason}. It can promise {offer}")
 
-    def _explain(self, precision: float, labelled: int) -> str:
+    def _explain(self, precision: float, labelled: Labelled) -> str:
         """Say why a precision is refused, and how many labels would do."""
         if precision > LEVELS[-1]:
             return f"no number of labels would do, since no run promises more than {LEVELS[-1]:g}"
@@ -149,13 +186,22 @@ def draws_needed(target: float, observed: float = 1.0, size: float = 0.0) -> flo
     return float((margin / effect) ** 2 + 1 / (planned - target))
 
 
-def _describe_enough(held_out: float, held_out_now: int, labelled_now: int) -> str:
+def _describe_enough(held_out: float, held_out_now: int, labelled: Labelled) -> str:
     """Say how many labelled documents give this many held-out ones, whether by `train` or by `update`."""
     held_out = _rounded_up(held_out)
-    in_one_file = max(held_out / DEV_SHARE, MIN_LABELLED_FOR_DEV) / (1 - _TEST_SHARE)
-    by_updates = labelled_now + (held_out - held_out_now) / MAX_NEW_SHARE_FOR_DEV
-    labelled = _rounded_up(max(in_one_file, by_updates))
-    return f"about {labelled:,} labelled documents in all would be enough, so that {held_out:,} are held out as dev"
+    if labelled.by_pick:
+        total = labelled.documents + labels_for_sample(held_out) - labels_for_sample(held_out_now)
+    elif labelled.all_count and held_out <= MOST_OUT_OF_FOLD:
+        total = labelled.documents * held_out / held_out_now
+    else:
+        in_one_file = max(held_out / DEV_SHARE, MIN_LABELLED_FOR_DEV) / (1 - _TEST_SHARE)
+        by_updates = labelled.documents + (held_out - held_out_now) / MAX_NEW_SHARE_FOR_DEV
+        total = max(in_one_file, by_updates)
+    total = _rounded_up(total)
+    enough = f"about {total:,} labelled documents in all would be enough, so that {held_out:,} are held out"
+    if labelled.by_pick:
+        return f"{enough}. That is {total - labelled.documents:,} more from `pick`"
+    return enough
 
 
 def _rounded_up(count: float) -> int:

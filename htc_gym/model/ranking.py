@@ -9,7 +9,7 @@ from htc_gym.agents.base import Agent, Decisions
 from htc_gym.corpus import Documents
 from htc_gym.encoders.base import Features
 from htc_gym.model.calibration import Calibration
-from htc_gym.model.corrections import Corrections
+from htc_gym.model.record import LabelRecord
 from htc_gym.model.scope import are_blank
 from htc_gym.utils.arrays import chunks
 
@@ -69,7 +69,7 @@ class Ranker(NamedTuple):
 
     agent: Agent
     calibration: Calibration
-    corrections: Corrections
+    record: LabelRecord
     wanted: np.ndarray | None = None
     depth: int = 0
 
@@ -132,13 +132,13 @@ class Ranker(NamedTuple):
             margin[features.nonzero()] = 0
             probabilities = probabilities - margin + margin * blend.clip(min=1e-12)
         probabilities[are_blank(documents)] = 0
-        return self.corrections.overrule_probabilities(documents, taxonomy.cap_by_parents(probabilities), taxonomy)
+        return self.record.overrule_probabilities(documents, taxonomy.cap_by_parents(probabilities), taxonomy)
 
     def _deep_enough(self, documents: Documents, probabilities: np.ndarray, labels: np.ndarray) -> Ranking:
         """Rank the shortlists, and all labels for the few documents that are corrected, blank or listed too short."""
         assert self.wanted is not None
         needs_all = (self.wanted[labels].sum(1) < self.depth) | are_blank(documents)
-        corrected_rows, _ = self.corrections.find(documents)
+        corrected_rows, _ = self.record.find(documents)
         needs_all[corrected_rows] = True
         if not needs_all.any():
             return Ranking(probabilities, labels)

@@ -16,7 +16,7 @@ from htc_gym.corpus import Documents, Split
 from htc_gym.encoders.base import in_parts
 from htc_gym.encoders.tokens import written_words
 from htc_gym.evidence import TermSpace
-from htc_gym.model.corrections import Corrections
+from htc_gym.model.record import LabelRecord
 from htc_gym.model.sources import CorpusLookup
 from htc_gym.model.syllables import UNSPACED_RUN, stretch_around, syllable_pairs, syllables
 from htc_gym.taxonomy import indicator
@@ -58,10 +58,10 @@ class Explainer:
         training: The documents among which the nearest are found.
     """
 
-    def __init__(self, agent: Agent, corrections: Corrections, space: TermSpace | None, training: CorpusLookup) -> None:
+    def __init__(self, agent: Agent, record: LabelRecord, space: TermSpace | None, training: CorpusLookup) -> None:
         self._agent = agent
         self._taxonomy = agent.encoder.taxonomy
-        self._corrections = corrections
+        self._record = record
         self._space = space
         self._training = training
 
@@ -102,8 +102,8 @@ class Explainer:
         return self._taxonomy.cap_by_parents(np.vstack(parts)).astype(np.float64).clip(-_MAX_LOGIT, _MAX_LOGIT)
 
     def _confirmed_labels(self, document: Documents) -> set[int]:
-        _, positions = self._corrections.find(document)
-        return set(self._corrections.yes[positions].indices.tolist())
+        _, positions = self._record.find(document)
+        return set(self._record.yes[positions].indices.tolist())
 
     def _without_words(self, document: Documents) -> tuple[list[Any], Documents]:
         """Return the words to try, and the document followed by a copy that lacks each."""

@@ -71,12 +71,13 @@ class Similarity(NamedTuple):
     terms: np.ndarray  # The number of the document's terms that are known
 
     @classmethod
-    def of(cls, space: TermSpace, documents: Documents) -> Self:
+    def of(cls, space: TermSpace, documents: Documents, are_learned: bool = False) -> Self:
+        """If the documents `are_learned`, each is compared with the other training documents, as if it were new."""
         result = cls(*np.empty((3, len(documents))))
         for rows in documents.batch_rows(_BATCH_SIZE):
             batch = documents.take(rows)
             vectors = space.vectors(batch)
-            cosines, coverage = space.compare(vectors, _NEIGHBOURS)
+            cosines, coverage = space.compare(vectors, _NEIGHBOURS, skipped=int(are_learned))
             # One near copy is enough, even if it is alone of its kind. The square makes a loose match count for little.
             familiarity = np.maximum(cosines.mean(axis=1), cosines[:, 0] ** 2)
             if documents.kind == "texts":

@@ -7,7 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from htc_gym.model.backoff import UNITS, BackoffOrder, BackoffParams
-from htc_gym.model.promises import LEVELS, MIN_DRAWS, RISK, PrecisionLimit, lower_bounds
+from htc_gym.model.promises import LEVELS, MIN_DRAWS, NOTHING_LABELLED, RISK, Labelled, PrecisionLimit, lower_bounds
+from htc_gym.model.shift import Profile
 from htc_gym.runs.store import State
 
 # The precisions for which a summary keeps thresholds.
@@ -67,6 +68,7 @@ class DevPredictions:
         in_scope: Bool `(N,)`.
         copy_of: `(N,)` numbers, which are the same for copies of one document.
         min_familiarity: The threshold for being in scope, or None if the encoder could not measure it.
+        profile: What the documents in scope are like. None if that was not recorded.
     """
 
     order: BackoffOrder
@@ -75,6 +77,7 @@ class DevPredictions:
     in_scope: np.ndarray
     copy_of: np.ndarray
     min_familiarity: float | None
+    profile: Profile | None = None
     _cache: dict[float, PrecisionThresholds] = field(default_factory=dict, init=False)
 
     def get_state(self) -> State:
@@ -85,11 +88,12 @@ class DevPredictions:
             "in_scope": self.in_scope,
             "copy_of": self.copy_of,
             "min_familiarity": self.min_familiarity,
+            "profile": self.profile,
         }
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        parts: State = state | {"order": BackoffOrder(**state["order"])}
+        parts: State = state | {"order": BackoffOrder(**state["order"]), "profile": _profile_in(state)}
         return cls(**parts)
 
     def summarised(self) -> "DevSummary":
@@ -97,9 +101,9 @@ class DevPredictions:
         ceiling = self.limit.ceiling
         levels = sorted(level for level in {*_SUMMARY_LEVELS, ceiling} if 0 < level <= ceiling)
         thresholds = {level: self.thresholds(level) for level in levels}
-        return DevSummary(self.limit, thresholds, self.min_familiarity)
+        return DevSummary(self.limit, thresholds, self.min_familiarity, self.profile)
 
-    def thresholds(self, precision: float, labelled: int = 0) -> PrecisionThresholds:
+    def thresholds(self, precision: float, labelled: Labelled = NOTHING_LABELLED) -> PrecisionThresholds:
         """Return the boldest thresholds that reach the precision. Raise `CannotPromise` if it is above the ceiling."""
         self.limit.require(precision, labelled)
         thresholds = self._cache.get(precision)
@@ -216,24 +220,31 @@ class DevSummary:
         limit: As in `DevPredictions`.
         levels: The thresholds for some precisions, of which the highest is the ceiling.
         min_familiarity: As in `DevPredictions`.
+        profile: As in `DevPredictions`.
     """
 
     limit: PrecisionLimit
     levels: dict[float, PrecisionThresholds]
     min_familiarity: float | None
+    profile: Profile | None = None
 
     def get_state(self) -> State:
         levels = [[level, *thresholds.backoff, thresholds.min_filed] for level, thresholds in self.levels.items()]
-        return {"limit": self.limit._asdict(), "levels": levels, "min_familiarity": self.min_familiarity}
+        return {
+            "limit": self.limit._asdict(),
+            "levels": levels,
+            "min_familiarity": self.min_familiarity,
+            "profile": self.profile,
+        }
 
     @classmethod
     def from_state(cls, state: State) -> Self:
         levels = {}
         for level, penalty, target, min_filed in state["levels"]:
             levels[level] = PrecisionThresholds(BackoffParams(penalty, target), min_filed)
-        return cls(PrecisionLimit(**state["limit"]), levels, state["min_familiarity"])
+        return cls(PrecisionLimit(**state["limit"]), levels, state["min_familiarity"], _profile_in(state))
 
-    def thresholds(self, precision: float, labelled: int = 0) -> PrecisionThresholds:
+    def thresholds(self, precision: float, labelled: Labelled = NOTHING_LABELLED) -> PrecisionThresholds:
         """Return the thresholds of the next level up. Raise `CannotPromise` if the precision is above the ceiling."""
         self.limit.require(precision, labelled)
         next_level = min(level for level in self.levels if level >= precision)
@@ -241,10 +252,14 @@ class DevSummary:
 
 
 DevRecord = DevPredictions | DevSummary
-"""How a model did on its dev split, in either form."""
+"""How a model did on its held-out documents, in either form."""
 
 NO_DEV_RECORD = DevSummary(PrecisionLimit(), {}, None)
 """That of a run with no held-out documents, which refuses every promise."""
+
+
+def _profile_in(state: State) -> Profile | None:
+    return None if state["profile"] is None else Profile(*state["profile"])
 
 
 def restore_dev_record(state: State) -> DevRecord:

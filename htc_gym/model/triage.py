@@ -8,17 +8,21 @@ from scipy import sparse
 from htc_gym.corpus import Documents
 from htc_gym.evidence import TermSpace
 from htc_gym.model.backoff import BackoffOrder, with_implied
-from htc_gym.model.corrections import Corrections
+from htc_gym.model.options import Prediction
+from htc_gym.model.record import PERSON, LabelRecord
 from htc_gym.model.scope import Similarity, are_empty, are_vague
+from htc_gym.model.shift import ShiftWatch
 from htc_gym.model.thresholds import PrecisionThresholds
+from htc_gym.model.validation import confidences
 from htc_gym.sparse.rows import row_numbers, with_values
-from htc_gym.taxonomy import Taxonomy
+from htc_gym.taxonomy import Taxonomy, marked
 
 # Why a document needs review.
 EMPTY = "empty"
 UNFAMILIAR = "unfamiliar"
 UNSURE = "unsure"
 UNPROMISED = "unpromised"
+SHIFTED = "shifted"
 
 
 class TriageContext(NamedTuple):
@@ -51,7 +55,7 @@ class Triage:
     """
 
     def __init__(
-        self, context: TriageContext, documents: Documents, scores: sparse.csr_array, corrections: Corrections
+        self, context: TriageContext, documents: Documents, scores: sparse.csr_array, record: LabelRecord
     ) -> None:
         self._context = context
         self._documents = documents
@@ -64,12 +68,19 @@ class Triage:
             self.out_of_scope[self._similarity.familiarity < context.min_familiarity] = UNFAMILIAR
         self.out_of_scope[are_empty(documents)] = EMPTY
 
-        rows, positions = corrections.find(documents)
-        self._is_settled = np.zeros(len(documents), bool)
-        self._is_settled[rows] = corrections.complete[positions]
+        rows, positions = record.find(documents)
+        self._is_settled = record.are_settled(documents)
         self._confirmed_labels = {}
         for row, position in zip(rows.tolist(), positions, strict=True):
-            self._confirmed_labels[row] = corrections.yes[[position]].indices
+            self._confirmed_labels[row] = marked(record.yes, position)
+
+    def show_to(self, watch: ShiftWatch) -> None:
+        """Add the documents that no person has settled."""
+        context = self._context
+        rows = np.flatnonzero(~self._is_settled & (self.out_of_scope == ""))
+        unfamiliar = int((~self._is_settled & (self.out_of_scope == UNFAMILIAR)).sum())
+        of_rows = confidences(self._scores[rows], context.taxonomy, context.assignable)
+        watch.add(self._documents.take(rows), of_rows, unfamiliar)
 
     def without_promise(self, drop_empty: bool = False) -> TriageResult:
         """Keep the labels. With no promise behind them, every document needs review unless a person has settled it."""
@@ -130,3 +141,10 @@ class Triage:
         result.reasons[(result.reasons == "") & (~is_sure | stops_short | has_no_label)] = UNSURE
         result.reasons[self._is_settled] = ""
         return result
+
+
+def withdraw(predictions: list[Prediction]) -> None:
+    """Send the documents that a promise would have filed to review, in place. A person's labels need no promise."""
+    for prediction in predictions:
+        if not prediction["review"] and prediction["source"] != PERSON:
+            prediction |= {"review": True, "review_reason": SHIFTED}

@@ -5,11 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from htc_gym.model.promises import CannotPromise as CannotPromise
+    from htc_gym.model.promises import PromiseWithdrawn as PromiseWithdrawn
     from htc_gym.review.audit import Audit as Audit
     from htc_gym.review.questions import Review as Review
 
 # These are imported on first use. A review's questions do not need the scikit-learn that an audit loads.
-_LAZY = {"Audit": "review.audit", "CannotPromise": "model.promises", "Review": "review.questions"}
+_LAZY = {
+    "Audit": "review.audit",
+    "CannotPromise": "model.promises",
+    "PromiseWithdrawn": "model.promises",
+    "Review": "review.questions",
+}
 __all__ = [*_LAZY]
 
 

@@ -66,9 +66,9 @@ def diff_models(old: Model, new: Model, documents: Documents | Iterable[Document
         JSON values under these keys. Ancestors count as labels.
 
         - `documents` and `changed`: how many there are, and how many of them get other labels.
-        - `labels`: each label that gains or loses a document, the most changed first. It has `label`, `name`, its
-          numbers of documents `before` and `after`, the numbers `gained` and `lost`, and a few `examples`, each with
-          `id`, `text` and `change`.
+        - `labels`: each label that gains or loses a document, the most changed first, but with those that documents
+          are `filed` under before their ancestors. It has `label`, `code`, `name`, its numbers of documents `before`
+          and `after`, the numbers `gained` and `lost`, and a few `examples`, each with `id`, `text` and `change`.
         - `examples`: the surest changes, each with `id`, `text`, and the labels `old`, `new`, `gained` and `lost`.
         - `renamed`: the new id of each label of `old` that has another.
 
@@ -82,14 +82,11 @@ def diff_models(old: Model, new: Model, documents: Documents | Iterable[Document
     # At least one is asked for, since `nlargest` would otherwise leave the documents unread.
     surest = heapq.nlargest(max(examples, 1), changed, key=lambda document: document.confidence)
 
-    names = {}
-    for label, name in zip(old.taxonomy.labels, old.taxonomy.names, strict=True):
-        names[renamed.get(label, label)] = name
-    names.update(zip(new.taxonomy.labels, new.taxonomy.names, strict=True))
+    facts = {renamed.get(label, label): of_label for label, of_label in _label_facts(old).items()} | _label_facts(new)
     return {
         "documents": tally.documents,
         "changed": tally.changed,
-        "labels": tally.by_label(names),
+        "labels": tally.by_label(facts),
         "examples": [document.as_example() for document in surest[:examples]],
         "renamed": renamed,
     }
@@ -123,12 +120,12 @@ class _Tally:
             if counts[label] <= _EXAMPLES_PER_LABEL:
                 self._examples[label].append({"id": document.id, "text": document.text, "change": change})
 
-    def by_label(self, names: dict[str, str]) -> list[dict[str, Any]]:
-        """Return a row for each label that gained or lost a document, the most changed first."""
-        return [
+    def by_label(self, facts: dict[str, dict[str, Any]]) -> list[dict[str, Any]]:
+        """Return a row for each label that gained or lost a document, in the order that `diff_models` gives."""
+        rows = [
             {
                 "label": label,
-                "name": names[label],
+                **facts[label],
                 "before": self._before[label],
                 "after": self._before[label] + self._gained[label] - self._lost[label],
                 "gained": self._gained[label],
@@ -137,6 +134,13 @@ class _Tally:
             }
             for label, _ in (self._gained + self._lost).most_common()
         ]
+        return sorted(rows, key=lambda row: not row["filed"])
+
+
+def _label_facts(model: Model) -> dict[str, dict[str, Any]]:
+    taxonomy = model.taxonomy
+    columns = zip(taxonomy.labels, taxonomy.codes, taxonomy.names, model.assignable_labels.tolist(), strict=True)
+    return {label: {"code": code, "name": name, "filed": is_filed} for label, code, name, is_filed in columns}
 
 
 def _predict_with_both(

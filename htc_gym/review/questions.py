@@ -4,14 +4,16 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from htc_gym.agents.base import Agent
 from htc_gym.agents.rollouts.dialogues import DONT_KNOW, NO_QUESTION
 from htc_gym.config.settings import AskConfig
 from htc_gym.corpus import Documents
 from htc_gym.encoders.base import Features
+from htc_gym.model.full_codes import full_codes, stops_short
 from htc_gym.model.model import Model
+from htc_gym.model.record import MODEL, PERSON
 from htc_gym.model.scope import are_blank
 from htc_gym.training.feedback import check_reply
 from htc_gym.utils.errors import InputError
@@ -80,11 +82,20 @@ class Review:
         """
         answers = self._as_array()
         logits = self._agent.decide_after(self._features, answers, self._terms).logits
+        if self._agent.config.level and stops_short(logits, self._taxonomy)[0]:
+            logits = self._with_full_code(logits, answers)
         probabilities = special.expit(logits.data.astype(float)).round(4)
         scores = dict(zip(logits.indices.tolist(), probabilities.tolist(), strict=True))
         if self._terms.error_rates.is_perfect:
             scores = self._overruled(scores, answers)
         return {self._taxonomy.labels[label]: scores[label] for label in sorted(scores)}
+
+    @property
+    def source(self) -> str:
+        """Who the labels are from: "person" if one has said yes to them all, and else "model"."""
+        confirmed = self._taxonomy.close(self._as_array() == _YES).indices
+        labels = {self._taxonomy.index[label] for label in self.scores}
+        return PERSON if labels and labels <= set(confirmed.tolist()) else MODEL
 
     def answer(self, reply: bool | None, label: str | None = None) -> None:
         """Take an answer. It counts against the budget, and replaces any earlier one about the same label.
@@ -101,6 +112,8 @@ class Review:
             label = self.question
         if label is None:
             raise InputError("this review has no question left. Name the label that the answer is about")
+        if not reply and self._taxonomy.standing_for(label):
+            raise InputError(f"{label!r} is below the level of this run, so only a yes about it says anything")
         position = self._taxonomy.find(label)
         self._answers.pop(position, None)  # So that the new answer comes last
         self._answers[position] = None if reply is None else bool(reply)
@@ -121,6 +134,15 @@ class Review:
         free_answers = np.count_nonzero(answers) - len(self._answers)
         terms = self._terms.model_copy(update={"budget": self._terms.budget + free_answers})
         return int(self._agent.choose_questions(self._features, answers, terms)[0])
+
+    def _with_full_code(self, logits: sparse.csr_array, answers: np.ndarray) -> sparse.csr_array:
+        """Take the labels down to the run's level, around any that were denied. Those placed keep their logits."""
+        _, all_logits = self._agent.predict(self._features)
+        all_logits[0, logits.indices] = logits.data
+        kept = np.zeros(all_logits.shape, bool)
+        kept[0, logits.indices] = True
+        verdicts = np.where(answers == _NO, -1, 0)
+        return full_codes(kept, all_logits, verdicts, self._taxonomy)
 
     def _overruled(self, scores: dict[int, float], answers: np.ndarray) -> dict[int, float]:
         """Return the scores without the denied labels and their descendants, and with 1 for the confirmed ones."""
@@ -152,12 +174,12 @@ def start_reviews(model: Model, documents: Documents, terms: AskConfig) -> Itera
     for rows in documents.batch_rows(_BATCH_SIZE):
         batch = documents.take(rows)
         features: Any = agent.encoder.transform(batch)
-        corrected_rows, positions = model.corrections.find(batch)
+        corrected_rows, positions = model.record.find(batch)
         correction_of_row = dict(zip(corrected_rows, positions, strict=True))
         for row, is_blank in enumerate(are_blank(batch)):
             settled = None
             if row in correction_of_row:
-                settled = model.corrections.verdicts(correction_of_row[row], model.taxonomy)
+                settled = model.record.verdicts(correction_of_row[row], model.taxonomy)
             elif is_blank:
                 settled = np.full(len(model.taxonomy), _NO, np.int8)
             yield Review(agent, features[row : row + 1], terms, settled)

@@ -14,7 +14,6 @@ from scipy import sparse
 from htc_gym.corpus import Documents
 from htc_gym.encoders.terms import TERMS
 from htc_gym.encoders.vectoriser import fit_joined
-from htc_gym.evidence import distinct
 from htc_gym.sparse.products import Products
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.arrays import chunks
@@ -30,12 +29,6 @@ class Neighbours(NamedTuple):
 
     cosines: np.ndarray
     rows: np.ndarray
-
-
-def copy_keys(documents: Documents) -> np.ndarray:
-    """Return uint64 `(N,)` keys that are equal for the documents that the evidence encoder takes as copies."""
-    _, copy_of, keys = distinct(documents)
-    return keys[copy_of]
 
 
 def unit_vectors(documents: Documents) -> sparse.csr_array:

@@ -20,7 +20,8 @@ _FORMAT_1_SETTINGS = {"split_by": "row", "blank_means_none": True, "join_sheets"
 _FORMAT_2_SETTINGS = {"verdict_column": "none", "missing_value": [""], "sorts_topics": False}
 # Format 1 does not say which limits were inferred, so any may have been.
 _FORMAT_1_RESULTS = {"inferred_limits": ["min_labels", "paths"]}
-_FORMAT_2_UPDATE_REPORT: dict[str, Any] = {"odd": [], "lifted": {}, "check": None}
+_FORMAT_2_UPDATE_REPORT: dict[str, Any] = {"odd": [], "lifted": {}, "check": None, "at_random": 0, "taken_back": 0}
+_CHOSEN = 2  # `Origin.CHOSEN`
 _WORD_ID_ENCODERS = ("word-ids", "textcnn", "han", "bow-cnn", "hlstm", "graph-cnn")
 _PRETRAINED_ENCODERS = ("evidence", "frozen", "sequence", "token")
 
@@ -101,7 +102,8 @@ def _migrate_evidence(state: State) -> State:
         state = _evidence_from_format_1(state)
     if "strategy" not in state:
         state = _evidence_from_format_2(state)
-    return state | {"vectorisers": [_with_token_rules(vectoriser) for vectoriser in state["vectorisers"]]}
+    vectorisers = [_with_token_rules(vectoriser) for vectoriser in state["vectorisers"]]
+    return state | {"vectorisers": vectorisers, "landmarks": None, "offsets": None}
 
 
 def _evidence_from_format_1(state: State) -> State:
@@ -172,11 +174,26 @@ def migrate_model(state: State, version: int) -> State:
         record = state.get("dev_record", {})
         _rename(record, {"ladders": "order", "reach": "limit", "least_familiarity": "min_familiarity"})
         _rename(record.get("order", {}), {"chances": "probabilities"})
+        if record:
+            record["profile"] = None
+        if "corrections" in state:
+            state["label_record"] = _label_record(state.pop("corrections"))
         if "belief" in state:
             state["belief"].setdefault("one_path", False)
             error = state["belief"].pop("error")
             state["belief"]["error_rates"] = [error, error]
     return state
+
+
+def _label_record(corrections: State) -> State:
+    """Format 2 kept only the latest word on each document, with no name or time. Its rows count as chosen ones."""
+    zeros = np.zeros(len(corrections["keys"]), np.int64)
+    return corrections | {
+        "origins": np.full(len(zeros), _CHOSEN, np.int8),
+        "sources": {"values": ["person"], "positions": zeros},
+        "names": {"values": [""], "positions": zeros},
+        "times": zeros,
+    }
 
 
 def _rename(state: State, names: dict[str, str]) -> None:

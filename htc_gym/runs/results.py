@@ -58,6 +58,8 @@ class UpdateReport(_Record):
     odd: list[str]  # The ids of the documents that break a limit which stays
     answered: int  # Documents with yes/no answers alone
     unlabelled: int
+    at_random: int  # Documents that `pick` drew at random
+    taken_back: int
     retrained: bool
     adjusted: int  # Documents that have been learned by adjusting since the last full training
     lifted: dict[str, Any]  # The new value of each limit that was lifted

@@ -21,6 +21,7 @@ from htc_gym.io.output import PRIVATE_FILE
 from htc_gym.io.tables.table import HEADER_WITHIN_ROWS
 from htc_gym.io.text import filled_lines
 from htc_gym.model.model import Model
+from htc_gym.model.record import MODEL, PERSON
 from htc_gym.server.access import MAX_CHARACTERS_IN_FILE, MAX_DOCUMENTS_IN_FILE
 from htc_gym.server.errors import TooLarge
 from htc_gym.server.places import IdsAndTexts, find_places
@@ -168,7 +169,9 @@ def _result(document: Document) -> dict[str, Any]:
     work = document.work
     scores = document.scores
     needs_review = work.state in ("new", "waiting")
-    result = {"id": document.name, "labels": list(scores), "scores": scores, "review": needs_review}
+    source = MODEL if work.steps else document.prediction.get("source", MODEL)
+    result = {"id": document.name, "labels": list(scores), "scores": scores}
+    result |= {"source": PERSON if work.confirmed else source, "review": needs_review}
     if needs_review:
         result["review_reason"] = document.review_reason or "unsure"
     return result | {"state": work.state, "answers": work.answers, "confirmed": work.confirmed}

@@ -238,7 +238,7 @@ def feedback_from(documents: Sequence[Document]) -> Feedback:
         else:
             labels.append(None)
             answers.append(document.work.answers)
-    return Feedback(Document.join(documents), labels, answers)
+    return Feedback(Document.join(documents), labels, answers, is_chosen=True)
 
 
 def _require_no_worse(check: UpdateCheck | None) -> None:

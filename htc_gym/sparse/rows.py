@@ -52,6 +52,13 @@ def with_values(matrix: sparse.csr_array, values: np.ndarray) -> sparse.csr_arra
     return sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
 
 
+def with_rows(matrix: sparse.csr_array, rows: np.ndarray, replacements: sparse.csr_array) -> sparse.csr_array:
+    """Return the matrix with these rows replaced. Stored zeros stay."""
+    sources = np.arange(matrix.shape[0])
+    sources[rows] = matrix.shape[0] + np.arange(len(rows))
+    return sparse.vstack([matrix, replacements], format="csr")[sources]
+
+
 def values_at(matrix: sparse.csr_array, columns: np.ndarray) -> np.ndarray:
     """Return the `(N, K)` values that each row has in its own K `columns`."""
     rows = np.arange(len(columns))[:, None]

@@ -29,11 +29,15 @@ class Feedback:
     Attributes:
         labels: All of a document's labels, as ids, names or paths, or None if they are not given.
         answers: For each document, whether single labels apply. None is "don't know". It may be left empty.
+        by: The name of the person who gave them, if it is known.
+        is_chosen: Whether the documents are known to be no fair sample, as those that waited for review are not.
     """
 
     documents: Documents
     labels: Sequence[Sequence[Label] | None]
     answers: Sequence[Mapping[str, bool | None]] = field(default_factory=list)
+    by: str = ""
+    is_chosen: bool = False
 
 
 def feedback_in_file(path: Path, options: ReadOptions, model: Model, taxonomy: Taxonomy | None) -> Feedback:

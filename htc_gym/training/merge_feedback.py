@@ -1,6 +1,7 @@
-"""Turning feedback into corrections to remember and labels to learn from, and adding those to a corpus."""
+"""Turning feedback into entries of the record and labels to learn from, and adding those to a corpus."""
 
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
@@ -10,10 +11,11 @@ import numpy as np
 from scipy import sparse
 
 from htc_gym.corpus import SPLITS, Corpus, Documents, Split
-from htc_gym.model.corrections import Corrections
 from htc_gym.model.model import Model
 from htc_gym.model.promises import DEV_SHARE, MAX_NEW_SHARE_FOR_DEV, MIN_LABELLED_FOR_DEV
-from htc_gym.taxonomy import Label, Taxonomy, indicator, marked
+from htc_gym.model.record import LabelRecord, Origin
+from htc_gym.sparse.rows import with_rows
+from htc_gym.taxonomy import Label, Taxonomy, find_all, indicator, marked
 from htc_gym.training.feedback import Feedback
 from htc_gym.utils.progress import list_first_few, log
 
@@ -24,7 +26,7 @@ class MergedFeedback(NamedTuple):
     """M distinct documents that someone has labelled or answered about, and the rest of the feedback's documents."""
 
     split: Split  # With only answers, a document's gold is partly the model's own guess
-    corrections: Corrections  # Of the same documents, in the same order
+    record: LabelRecord  # Of the same documents, in the same order
     unlabelled: Documents
 
 
@@ -48,14 +50,15 @@ class _KnownLabels:
     def from_labels(cls, labels: Sequence[Label], taxonomy: Taxonomy) -> Self:
         known = cls(complete=True)
         for label in labels:
-            known.yes |= _lineage(taxonomy, taxonomy.find(label))
+            for position in find_all(taxonomy, label):
+                known.yes |= _lineage(taxonomy, position)
         return known
 
     @classmethod
-    def from_corrections(cls, corrections: Corrections, position: int) -> Self:
-        yes = set(marked(corrections.yes, position))
-        no = set(marked(corrections.no, position))
-        return cls(yes, no, bool(corrections.complete[position]))
+    def from_record(cls, record: LabelRecord, position: int) -> Self:
+        yes = set(marked(record.yes, position))
+        no = set(marked(record.no, position))
+        return cls(yes, no, bool(record.complete[position]))
 
     def answer(self, label: int, applies: bool, taxonomy: Taxonomy) -> None:
         """A later answer overrules whatever it contradicts."""
@@ -70,7 +73,7 @@ class _KnownLabels:
             self.no.add(label)
 
 
-def merge_feedback(feedback: Feedback, taxonomy: Taxonomy, earlier: Corrections) -> MergedFeedback:
+def merge_feedback(feedback: Feedback, taxonomy: Taxonomy, earlier: LabelRecord) -> MergedFeedback:
     """Gather what is said of each document, with what was said before. Its gold holds only what is confirmed."""
     hashes = feedback.documents.hashes().tolist()
     earlier_rows, earlier_positions = earlier.find(feedback.documents)
@@ -92,7 +95,7 @@ def merge_feedback(feedback: Feedback, taxonomy: Taxonomy, earlier: Corrections)
         elif answers and key not in known:
             known[key] = _KnownLabels()
             if row in earlier_by_row:
-                known[key] = _KnownLabels.from_corrections(earlier, earlier_by_row[row])
+                known[key] = _KnownLabels.from_record(earlier, earlier_by_row[row])
         for label, applies in answers:
             known[key].answer(label, applies, taxonomy)
         last_rows[key] = row
@@ -100,23 +103,28 @@ def merge_feedback(feedback: Feedback, taxonomy: Taxonomy, earlier: Corrections)
         log.warning("A text is given again with other labels, and the later ones count: %s", list_first_few(conflicts))
 
     keys = sorted(known)
-    corrections = Corrections(
+    record = LabelRecord.of(
         keys=np.array(keys, np.uint64),
         yes=indicator([sorted(known[key].yes) for key in keys], len(taxonomy)),
         no=indicator([sorted(known[key].no) for key in keys], len(taxonomy)),
         complete=np.array([known[key].complete for key in keys], bool),
-        held_out=np.zeros(len(keys), bool),
+        names=feedback.by,
+        times=int(time.time()),
     )
-    split = Split(feedback.documents.take([last_rows[key] for key in keys]), taxonomy.deepest(corrections.yes))
+    split = Split(feedback.documents.take([last_rows[key] for key in keys]), taxonomy.deepest(record.yes))
     unlabelled = [row for row, key in enumerate(hashes) if key not in known and not is_missing[row]]
-    return MergedFeedback(split, corrections, feedback.documents.take(unlabelled))
+    return MergedFeedback(split, record, feedback.documents.take(unlabelled))
 
 
 def _answers_in_row(feedback: Feedback, row: int, taxonomy: Taxonomy) -> list[tuple[int, bool]]:
     """Return each label with whether it applies. The yeses come last, since one outweighs a no above it."""
     if not feedback.answers:
         return []
-    replies = {taxonomy.find(label): reply for label, reply in feedback.answers[row].items()}
+    replies = {}
+    for label, reply in feedback.answers[row].items():
+        # That a label below the run's `level` does not apply says nothing about its ancestors.
+        if reply or not taxonomy.standing_for(label):
+            replies |= dict.fromkeys(find_all(taxonomy, label), reply)
     answers = [(label, bool(reply)) for label, reply in replies.items() if reply is not None]
     return sorted(answers, key=lambda answer: answer[1])
 
@@ -145,31 +153,31 @@ def with_guesses(
         old_to_new: Bool `(old labels, L)`: what each of the model's labels is in `taxonomy`, if it is one.
     """
     documents = feedback.split.documents
-    corrections = feedback.corrections
-    rows = np.flatnonzero(~corrections.complete)
+    record = feedback.record
+    rows = np.flatnonzero(~record.complete)
     if not len(rows):
         return feedback
-    earlier_gold = _earlier_gold(corpus, corrections.keys[rows])
+    earlier_gold = _earlier_gold(corpus, record.keys[rows])
     has_one_path = model.config.paths == "one" and taxonomy.is_tree
     condition_on = _given_one_path if has_one_path else _given_confirmed
 
     gold = feedback.split.gold.tolil()
-    no = corrections.no.tolil()
+    no = record.no.tolil()
     for batch in np.array_split(rows, math.ceil(len(rows) / _GUESSED_AT_ONCE)):
         scores = model.all_scores(documents.take(batch)) @ old_to_new
         for row, prior in zip(batch, scores, strict=True):
-            key = int(corrections.keys[row])
+            key = int(record.keys[row])
             if key in earlier_gold:
                 # Its earlier labels come first, and the model only chooses among the others.
                 prior = np.where(taxonomy.close(earlier_gold[key]).toarray()[0], 1.0, prior / 100)
-            verdicts = corrections.verdicts(row, taxonomy)
+            verdicts = record.verdicts(row, taxonomy)
             posterior = condition_on(prior, verdicts, taxonomy)
             is_likely = taxonomy.cap_by_parents(posterior[None])[0] > 0.5
             chosen = np.where(verdicts == 0, is_likely, verdicts == 1)
             gold[[row]] = taxonomy.deepest(chosen[None])
             # Where a document has one path, a yes also denies the path that the model would have taken.
             no[row, np.flatnonzero((posterior == 0) & (prior > 0.1) & (verdicts == 0))] = True
-    return MergedFeedback(Split(documents, gold.tocsr()), replace(corrections, no=no.tocsr()), feedback.unlabelled)
+    return MergedFeedback(Split(documents, gold.tocsr()), replace(record, no=no.tocsr()), feedback.unlabelled)
 
 
 def _earlier_gold(corpus: Corpus | None, keys: np.ndarray) -> dict[int, sparse.csr_array]:
@@ -201,9 +209,12 @@ def _given_confirmed(probabilities: np.ndarray, verdicts: np.ndarray, taxonomy: 
 
 
 def add_to_corpus(
-    corpus: Corpus, feedback: MergedFeedback, learned_splits: Sequence[str]
+    corpus: Corpus, feedback: MergedFeedback, learned_splits: Sequence[str], cross_validates: bool
 ) -> tuple[Corpus, MergedFeedback, SplitCounts]:
     """Relabel the documents that the corpus has, in whichever split, and add the others to train or dev.
+
+    Args:
+        cross_validates: Whether the model can learn from the rows that were drawn at random and still be scored on them.
 
     Returns:
         The new corpus, the feedback with its held-out documents marked, and the counts.
@@ -214,10 +225,8 @@ def add_to_corpus(
     was_learned = np.zeros(count, bool)
     for name in SPLITS:
         split = corpus.split(name)
-        rows, positions = feedback.corrections.find(split.documents)
-        gold_rows = np.arange(len(split))
-        gold_rows[rows] = len(split) + positions
-        splits[name] = Split(split.documents, sparse.vstack([split.gold, feedback.split.gold], format="csr")[gold_rows])
+        rows, positions = feedback.record.find(split.documents)
+        splits[name] = Split(split.documents, with_rows(split.gold, rows, feedback.split.gold[positions]))
         is_new[positions] = False
         if name in learned_splits:
             was_learned[positions] = True
@@ -225,8 +234,11 @@ def add_to_corpus(
     to_dev = np.zeros(count, bool)
     if "dev" not in learned_splits:
         # The feedback is in the order of its hashes, which is a random one. A guess is no gold to be scored against.
-        eligible = np.flatnonzero(is_new & feedback.corrections.complete)
-        to_dev[eligible[: _dev_quota(corpus, int(is_new.sum()))]] = True
+        is_eligible = is_new & feedback.record.complete
+        fair_rows = np.flatnonzero(is_eligible & (feedback.record.origins == Origin.FAIR_BATCH))
+        to_dev[fair_rows[: _dev_quota(corpus, int(is_new.sum()))]] = True
+        if not cross_validates:
+            to_dev |= is_eligible & (feedback.record.origins == Origin.RANDOM)
     to_train = is_new & ~to_dev
     for name, is_added in (("train", to_train), ("dev", to_dev)):
         if is_added.any():
@@ -236,7 +248,7 @@ def add_to_corpus(
     unlabelled = _still_unlabelled(corpus, feedback)
     return (
         replace(corpus, train=splits["train"], dev=splits["dev"], test=splits["test"], unlabelled_documents=unlabelled),
-        feedback._replace(corrections=replace(feedback.corrections, held_out=held_out)),
+        feedback._replace(record=replace(feedback.record, held_out=held_out)),
         SplitCounts(int(to_train.sum()), int(was_learned.sum()), int(held_out.sum())),
     )
 
@@ -257,5 +269,5 @@ def _still_unlabelled(corpus: Corpus, feedback: MergedFeedback) -> Documents | N
         return None
     documents = Documents.join(parts)
     keys, first_rows = np.unique(documents.hashes(), return_index=True)
-    rows = np.sort(first_rows[~np.isin(keys, feedback.corrections.keys)])
+    rows = np.sort(first_rows[~np.isin(keys, feedback.record.keys)])
     return documents.take(rows) if len(rows) else None

@@ -1,4 +1,4 @@
-"""Following a change of taxonomy: what became of each label, and a run's documents and corrections in the new ones."""
+"""Following a change of taxonomy: what became of each label, and a run's documents and record in the new ones."""
 
 import os
 from collections import defaultdict
@@ -15,7 +15,7 @@ from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import SPLITS, Corpus, Documents, Split
 from htc_gym.evidence import EvidenceEncoder
 from htc_gym.io.documents.feedback import read_label_map
-from htc_gym.model.corrections import Corrections
+from htc_gym.model.record import LabelRecord
 from htc_gym.taxonomy import PATH_SEPARATOR, Taxonomy, indicator, marked, path_to
 from htc_gym.utils.errors import InputError, suggest
 from htc_gym.utils.progress import list_first_few, log
@@ -209,23 +209,23 @@ def _find(taxonomy: Taxonomy, label: str, source: str) -> int:
         raise InputError(f"{source}, {error}") from None
 
 
-def remap_corrections(corrections: Corrections, changes: LabelChanges) -> Corrections:
-    """Return the corrections in the new labels, as far as they still hold."""
-    if not len(corrections):
-        return corrections
-    old_deepest = changes.old.deepest(corrections.yes)
+def remap_record(record: LabelRecord, changes: LabelChanges) -> LabelRecord:
+    """Return the record in the new labels, as far as its entries still hold."""
+    if not len(record):
+        return record
+    old_deepest = changes.old.deepest(record.yes)
     yes = changes.new.close(old_deepest @ changes.certain())
 
     # A no still holds for a new label only if all the old labels that now lie under it were denied.
     successors = indicator(changes.successors, len(changes.new))
     lies_under = changes.new.close(successors).astype(np.int32)
-    all_denied = (corrections.no @ changes.old.lineage.T).astype(np.int32) @ lies_under
+    all_denied = (record.no @ changes.old.lineage.T).astype(np.int32) @ lies_under
     all_denied.data = all_denied.data == lies_under.sum(axis=0)[all_denied.indices]
-    no = sparse.csr_array(all_denied.astype(bool).multiply(corrections.no @ successors) > yes)
+    no = sparse.csr_array(all_denied.astype(bool).multiply(record.no @ successors) > yes)
 
     has_split_label = old_deepest @ np.array([len(parts) > 1 for parts in changes.successors])
     lost_all = (yes.sum(axis=1) == 0) & (old_deepest.sum(axis=1) > 0)
-    return replace(corrections, yes=yes, no=no, complete=corrections.complete & ~has_split_label & ~lost_all)
+    return replace(record, yes=yes, no=no, complete=record.complete & ~has_split_label & ~lost_all)
 
 
 def remap_corpus(corpus: Corpus, changes: LabelChanges, examples: Split, config: TrainConfig) -> Corpus:

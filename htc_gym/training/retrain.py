@@ -8,6 +8,9 @@ from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import Corpus, Split
 from htc_gym.encoders.base import Encoder
 from htc_gym.model.model import Model
+from htc_gym.model.random_rows import draws
+from htc_gym.model.record import LabelRecord
+from htc_gym.model.validation import MOST_OUT_OF_FOLD, OutOfFold
 from htc_gym.runs.documents import KeptDocuments
 from htc_gym.runs.results import Results
 from htc_gym.training.remap_labels import LabelChanges
@@ -16,7 +19,9 @@ from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
 
 
-def adjusted(model: Model, config: TrainConfig, encoder: Encoder, corpus: Corpus | None, learned: Split) -> Model:
+def adjusted(
+    model: Model, config: TrainConfig, encoder: Encoder, corpus: Corpus | None, learned: Split, record: LabelRecord
+) -> Model:
     """Return a model with the updated encoder, and the old one's policy, belief and calibration."""
     if not config.keep_documents:
         # Its encoder could be adjusted, so the setting does not describe what it holds.
@@ -36,8 +41,16 @@ def adjusted(model: Model, config: TrainConfig, encoder: Encoder, corpus: Corpus
     trained_on = None
     if model.trained_on is not None:
         trained_on = np.union1d(model.trained_on, learned.documents.hashes())
+    out_of_fold = model.out_of_fold
+    if agent.cross_validates and corpus is not None and model.trained_on is not None:
+        # The old model has not seen the new documents, and differs little from this one.
+        unseen = learned.documents.take(np.flatnonzero(~np.isin(learned.documents.hashes(), model.trained_on)))
+        unseen = unseen.take(np.argsort(draws(unseen), kind="stable")[:MOST_OUT_OF_FOLD])
+        out_of_fold = OutOfFold.of(unseen, model.answers(unseen), out_of_fold)
     return Model(
         agent=agent,
+        record=record,
+        out_of_fold=out_of_fold,
         calibration=model.calibration,
         data_info=data_info,
         documents=documents,
@@ -52,7 +65,9 @@ def can_retrain(model: Model) -> bool:
     return model.training_corpus is not None and (model.trusts_code or not runs_code)
 
 
-def retrained(model: Model, config: TrainConfig, corpus: Corpus | None, changes: LabelChanges | None) -> Model:
+def retrained(
+    model: Model, config: TrainConfig, corpus: Corpus | None, changes: LabelChanges | None, record: LabelRecord
+) -> Model:
     """Return a model that is trained from the start on `corpus`, or else on the old model's own."""
     if corpus is None:
         corpus = require_corpus(model, "This update trains the model again, which")
@@ -63,7 +78,7 @@ def retrained(model: Model, config: TrainConfig, corpus: Corpus | None, changes:
         )
     # The limits are marked as set, so that training does not infer them again from documents among which are odd ones.
     limits = config.model_dump(include={"paths", "min_labels"})
-    new = train(config.model_copy(update=limits), corpus=corpus)
+    new = train(config.model_copy(update=limits), corpus=corpus, record=record)
 
     old_info = model.data_info
     renamed = changes.renamed() if changes else {}
@@ -80,9 +95,9 @@ def stripped(model: Model) -> Model:
     corpus, why_missing = model.find_training_corpus()
     if corpus is None:
         raise InputError(f"A copy without documents is trained on those of the run, but {why_missing}")
-    if len(model.corrections):
+    if len(model.record):
         log.info("The copy learns from what people have said about single documents, but cannot look it up")
-    return retrained(model, model.config.model_copy(update={"keep_documents": False}), corpus, None)
+    return retrained(model, model.config.model_copy(update={"keep_documents": False}), corpus, None, model.record)
 
 
 def require_corpus(model: Model, need: str) -> Corpus:

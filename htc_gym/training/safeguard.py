@@ -45,7 +45,7 @@ def compare(old: Model, new: Model, changes: LabelChanges | None = None) -> Upda
     """Score both models in the labels of the new one. Return None if no document is held out from both."""
     split = _held_out_from_both(old, new)
     if split is None:
-        return None
+        return None if changes else _compare_out_of_fold(old, new)
     if changes is None:
         before = old.predict_with_gold(split).predicted
     else:
@@ -53,7 +53,22 @@ def compare(old: Model, new: Model, changes: LabelChanges | None = None) -> Upda
         in_old_labels = old.predict_with_gold(Split(split.documents, no_gold)).predicted
         before = old.taxonomy.deepest(in_old_labels) @ changes.certain()
     after = new.predict_with_gold(split).predicted
+    return _paired_check(before, after, split, new)
 
+
+def _compare_out_of_fold(old: Model, new: Model) -> UpdateCheck | None:
+    """Compare on the old model's random rows, which both have learned, by the answers that they made without them."""
+    if old.out_of_fold is None or not old.validation.size:
+        return None
+    old_keys = old.validation.split.documents.hashes()
+    _, old_rows, new_rows = np.intersect1d(old_keys, new.answered.split.documents.hashes(), return_indices=True)
+    if len(old_rows) < 2:
+        return None
+    after = new.answered.take(new_rows)
+    return _paired_check(old.validation.take(old_rows).predicted, after.predicted, after.split, new)
+
+
+def _paired_check(before: sparse.csr_array, after: sparse.csr_array, split: Split, new: Model) -> UpdateCheck:
     gold = target_labels(new.taxonomy, new.config, split.gold)
     old_scores = _f1(before, gold)
     new_scores = _f1(after, gold)

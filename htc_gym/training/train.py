@@ -22,6 +22,7 @@ from htc_gym.encoders.registry import encoder_class, with_model_folder, with_pin
 from htc_gym.envs.task import Task
 from htc_gym.model.backoff import assignable_labels
 from htc_gym.model.model import Model
+from htc_gym.model.record import LabelRecord
 from htc_gym.model.scoring import all_measures
 from htc_gym.model.sources import input_files, load_as_trained, require_same_sources, source_digests, user_code
 from htc_gym.runs import folder
@@ -40,11 +41,13 @@ from htc_gym.utils.progress import log
 from htc_gym.utils.validation import validate
 
 
-def train(config: TrainConfig, out: Path | None = None, corpus: Corpus | None = None) -> Model:
+def train(
+    config: TrainConfig, out: Path | None = None, corpus: Corpus | None = None, record: LabelRecord | None = None
+) -> Model:
     """Train on `corpus`, or else on the data that `config` names.
 
     With `out`, the run is written to that folder, and training resumes from any checkpoints in it. The caller holds
-    the folder's lock.
+    the folder's lock. `record` is that of the model which this one replaces, if it does.
     """
     started = time.perf_counter()
     if out is not None and not folder.is_unfinished(out):
@@ -75,7 +78,7 @@ def train(config: TrainConfig, out: Path | None = None, corpus: Corpus | None = 
     barrier()
 
     # 3. Fit the agent.
-    model = _new_model(agent, corpus, data_info)
+    model = _new_model(agent, corpus, data_info, record)
     curves = None if out is None else out / folder.CURVES
     checkpoints = None if out is None else out / folder.CHECKPOINTS
     with closing(Tracker(curves, checkpoints)) as tracker:
@@ -87,9 +90,9 @@ def train(config: TrainConfig, out: Path | None = None, corpus: Corpus | None = 
         elif stages and not tracker.step:  # With no env steps, its curve is this one point.
             tracker.log(eval_tags(stages[-1].dev), 0)
 
-    # 4. Calibrate its scores on dev.
-    if len(corpus.dev):
-        model = model.calibrated(corpus.dev, task.features("dev"))
+    # 4. Calibrate its scores on the held-out documents.
+    model = model.with_out_of_fold(corpus, task.features)
+    model = model.calibrated(corpus, task.features("dev") if len(corpus.dev) else None)
     seconds = time.perf_counter() - started
 
     # 5. Score it on test, unless a refit that never sees that split will be scored instead.
@@ -105,6 +108,8 @@ def train(config: TrainConfig, out: Path | None = None, corpus: Corpus | None = 
     stage_results = [StageResult(**stage._asdict()) for stage in stages]
     results = Results(stages=stage_results, training_seconds=seconds, env_steps=tracker.step, test=test_scores)
     model = replace(model, results=results)
+    if not config.keep_documents:
+        model = replace(model, record=LabelRecord.empty())  # It was needed only to tell which rows are a fair sample.
 
     # 7. Save. That deletes the checkpoints, so every process must have finished with them.
     barrier()
@@ -211,15 +216,26 @@ def _encode(config: TrainConfig, corpus: Corpus) -> tuple[Task, Agent]:
     return task, agent
 
 
-def _new_model(agent: Agent, corpus: Corpus, data_info: DataInfo) -> Model:
+def _new_model(agent: Agent, corpus: Corpus, data_info: DataInfo, record: LabelRecord | None) -> Model:
     """Return a model of the agent with as much of the corpus as the run may keep."""
     learned_splits = agent.config.learned_splits
     if agent.config.keep_documents:
         trained_on = np.frombuffer(corpus.trained_on(learned_splits), "<u8")
-        return Model(agent, data_info=data_info, documents=KeptDocuments.of(corpus), trained_on=trained_on)
+        if record is None:
+            record = LabelRecord.of_partly_labelled(corpus)
+        return Model(
+            agent, record=record, data_info=data_info, documents=KeptDocuments.of(corpus), trained_on=trained_on
+        )
     # It keeps no hashes either, which would let anyone test whether the run has seen a text.
     gold = [corpus.split(name).gold for name in {"dev", *learned_splits}]
-    return Model(agent, data_info=data_info, stored_assignable=assignable_labels(corpus.taxonomy, gold))
+    if agent.config.level:
+        gold = []
+    return Model(
+        agent,
+        record=record or LabelRecord.empty(),
+        data_info=data_info,
+        stored_assignable=assignable_labels(corpus.taxonomy, gold),
+    )
 
 
 def _fit(agent: Agent, task: Task, tracker: Tracker) -> list[Stage]:

@@ -10,8 +10,9 @@ from scipy import sparse
 from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import Corpus, Documents, Split
 from htc_gym.encoders.base import Encoder
-from htc_gym.model.corrections import Corrections
+from htc_gym.levels import taxonomy_at_level
 from htc_gym.model.model import Model
+from htc_gym.model.record import LabelRecord, Origin
 from htc_gym.model.scoring import all_measures
 from htc_gym.runs.results import Scores, StageResult, UpdateCheck, UpdateReport
 from htc_gym.taxonomy import Taxonomy
@@ -19,15 +20,19 @@ from htc_gym.training.feedback import Feedback
 from htc_gym.training.health import label_counts
 from htc_gym.training.inferred_limits import breaking_limits, limits_to_lift
 from htc_gym.training.merge_feedback import MergedFeedback, SplitCounts, add_to_corpus, merge_feedback, with_guesses
-from htc_gym.training.remap_labels import LabelChanges, remap_corpus, remap_corrections
+from htc_gym.training.origins import with_origins, with_training_labels
+from htc_gym.training.remap_labels import LabelChanges, remap_corpus, remap_record
 from htc_gym.training.retrain import adjusted, can_retrain, require_corpus, retrained
 from htc_gym.training.safeguard import compare, is_clearly_worse, refusal
+from htc_gym.training.take_back import take_back
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import list_first_few, log
 
 # Adjusting is as good as training again until this share of the documents, and this many, have changed since training.
 _MAX_ADJUSTED_SHARE = 0.2
 _ALWAYS_ADJUSTED = 50
+# A round of picked rows changes what the unlabelled texts teach, so a model of up to this many is trained again on it.
+_MOST_RETRAINED_EACH_ROUND = 5000
 _HOW_LIMIT_IS_BROKEN = {"min_labels": "have no label", "paths": "have labels on several paths"}
 
 
@@ -37,14 +42,15 @@ class _NewData(NamedTuple):
     taxonomy: Taxonomy
     changes: LabelChanges | None  # None if the taxonomy is the old model's
     corpus: Corpus | None  # The old corpus with the feedback. None if the old one cannot be had
-    corrections: Corrections  # The old ones with the feedback
+    record: LabelRecord  # The old ones with the feedback
     feedback: MergedFeedback
     counts: SplitCounts
+    taken_back: int
 
     @property
     def learned(self) -> Split:
         """The feedback that is learned from. That on dev and test documents is only remembered."""
-        return self.feedback.split.take(np.flatnonzero(~self.feedback.corrections.held_out))
+        return self.feedback.split.take(np.flatnonzero(~self.feedback.record.held_out))
 
 
 class _Outcome(NamedTuple):
@@ -61,6 +67,7 @@ def update_model(
     retrain: bool | None = None,
     score: bool = True,
     allow_worse: bool = False,
+    taken_back: Documents | None = None,
 ) -> Model:
     """Return the updated model. The old one stays as it is, and may go on predicting in another thread.
 
@@ -73,6 +80,7 @@ def update_model(
         score: Whether to score the dev and test documents before and after, which may take longer than the rest.
             Without it, an adjusted model also keeps the old one's calibration.
         allow_worse: Whether to return a model that is clearly worse on held-out documents, and not raise `WorseUpdate`.
+        taken_back: The documents whose latest labels or answers are withdrawn, before the feedback is added.
     """
     started = time.perf_counter()
     if feedback is None:
@@ -81,8 +89,10 @@ def update_model(
         model.agent.encoder.transform(feedback.documents.take([0]))  # It refuses the wrong kind of document by name.
 
     # 1. Follow the taxonomy, and put each document of the feedback in its split.
-    data = _new_data(model, feedback, taxonomy or model.taxonomy, mapping, may_be_empty=bool(retrain))
+    data = _new_data(model, feedback, taxonomy or model.taxonomy, mapping, taken_back, may_be_empty=bool(retrain))
     changes = data.changes
+    if data.taken_back and retrain is False:
+        raise InputError("taking labels back needs training again, so the model cannot be only adjusted")
 
     # 2. Lift a limit only if many documents break it, and the policy can be trained without it.
     has_labels = data.corpus is not None and data.corpus.train.gold.nnz > 0
@@ -95,8 +105,7 @@ def update_model(
     adjusted_count = len(data.learned)
     if model.results.update is not None:
         adjusted_count += model.results.update.adjusted
-    is_due = adjusted_count > max(_ALWAYS_ADJUSTED, _MAX_ADJUSTED_SHARE * model.data_info.documents["train"])
-    if retrain is None and is_due and data.corpus is not None:
+    if retrain is None and data.corpus is not None and _is_due(model, data, adjusted_count):
         retrain = True
     encoder = None
     if not (retrain or changes or lifted):
@@ -124,8 +133,10 @@ def update_model(
     report = UpdateReport(
         **data.counts._asdict(),
         odd=odd_ids,
-        answered=int((~data.feedback.corrections.complete).sum()),
+        answered=int((~data.feedback.record.complete).sum()),
         unlabelled=len(data.feedback.unlabelled),
+        at_random=int((data.feedback.record.origins == Origin.RANDOM).sum()),
+        taken_back=data.taken_back,
         retrained=outcome.is_retrained,
         adjusted=0 if outcome.is_retrained else adjusted_count,
         lifted=lifted,
@@ -142,30 +153,47 @@ def update_model(
     return new
 
 
-def _new_data(model: Model, feedback: Feedback, taxonomy: Taxonomy, mapping: Any, may_be_empty: bool) -> _NewData:
-    taxonomy = _with_new_paths(taxonomy, feedback)
+def _is_due(model: Model, data: _NewData, adjusted_count: int) -> bool:
+    """Whether adjusting would no longer be as good as training again. It cannot forget a document at all."""
+    size = model.data_info.documents["train"]
+    if data.taken_back:
+        return True
+    if Origin.RANDOM in data.record.origins and size <= _MOST_RETRAINED_EACH_ROUND:
+        return adjusted_count >= _ALWAYS_ADJUSTED
+    return adjusted_count > max(_ALWAYS_ADJUSTED, _MAX_ADJUSTED_SHARE * size)
+
+
+def _new_data(
+    model: Model, feedback: Feedback, taxonomy: Taxonomy, mapping: Any, taken_back: Documents | None, may_be_empty: bool
+) -> _NewData:
+    taxonomy = taxonomy_at_level(_with_new_paths(taxonomy, feedback), model.config.level)
     corpus = model.training_corpus
-    corrections = model.corrections
+    record = model.record
+    taken_back_count = 0
+    if taken_back is not None:
+        record, corpus, taken_back_count = take_back(taken_back, record, require_corpus(model, "Taking labels back"))
     changes = None
     if taxonomy is not model.taxonomy or mapping is not None:
         old_counts = label_counts(require_corpus(model, "A change of taxonomy"))
         changes = LabelChanges(model.taxonomy, taxonomy, mapping, old_counts)
-        corrections = remap_corrections(corrections, changes)
+        record = remap_record(record, changes)
 
-    merged = merge_feedback(feedback, taxonomy, corrections)
-    if not (len(merged.split) or changes or may_be_empty):
+    merged = merge_feedback(feedback, taxonomy, record)
+    if not (len(merged.split) or changes or taken_back_count or may_be_empty):
         raise InputError("there is nothing to learn: no document has a label or an answer, and no taxonomy is given")
     old_to_new = sparse.eye_array(len(taxonomy), format="csr")
     if changes is not None and corpus is not None:
-        examples = merged.split.take(np.flatnonzero(merged.corrections.complete))
+        examples = merged.split.take(np.flatnonzero(merged.record.complete))
         corpus = remap_corpus(corpus, changes, examples, model.config)
         old_to_new = changes.direct()
     merged = with_guesses(merged, taxonomy, corpus, model, old_to_new)
 
     counts = SplitCounts(new=len(merged.split), relabelled=0, held_out=0)
     if corpus is not None:
-        corpus, merged, counts = add_to_corpus(corpus, merged, model.config.learned_splits)
-    return _NewData(taxonomy, changes, corpus, corrections.followed_by(merged.corrections), merged, counts)
+        merged, record = with_origins(merged, record, corpus, model, feedback.is_chosen)
+        record = with_training_labels(record, merged, corpus)
+        corpus, merged, counts = add_to_corpus(corpus, merged, model.config.learned_splits, model.agent.cross_validates)
+    return _NewData(taxonomy, changes, corpus, record.followed_by(merged.record), merged, counts, taken_back_count)
 
 
 def _with_new_paths(taxonomy: Taxonomy, feedback: Feedback) -> Taxonomy:
@@ -176,14 +204,15 @@ def _with_new_paths(taxonomy: Taxonomy, feedback: Feedback) -> Taxonomy:
     new_labels = [label for label in labels if not taxonomy.matches(label)]
     if not new_labels:
         return taxonomy
-    return Taxonomy.from_paths([*taxonomy.labels, *new_labels])
+    return Taxonomy.from_paths([*taxonomy.labels, *taxonomy.deeper, *new_labels])
 
 
 def _lifted_limits(model: Model, data: _NewData) -> dict[str, Any]:
     """Return the new value of each inferred limit that the documents or the taxonomy no longer fit."""
     config = model.config
     inferred = model.data_info.inferred_limits
-    labels = data.corrections.yes[_conclusive_rows(data.corrections)]
+    record = data.record.standing()
+    labels = record.yes[_conclusive_rows(record)]
     training_size = model.data_info.documents["train"] + len(data.learned)
     lifted = limits_to_lift(config, inferred, data.taxonomy, labels, training_size)
     if data.changes is not None and "paths" in inferred and _needs_several_paths(config, data.changes):
@@ -193,9 +222,9 @@ def _lifted_limits(model: Model, data: _NewData) -> dict[str, Any]:
     return lifted
 
 
-def _conclusive_rows(corrections: Corrections) -> np.ndarray:
+def _conclusive_rows(record: LabelRecord) -> np.ndarray:
     """Return the rows that can break a limit. Answers of no alone do not show that no label applies."""
-    return np.flatnonzero(corrections.complete | (corrections.yes.sum(axis=1) > 0))
+    return np.flatnonzero(record.complete | (record.yes.sum(axis=1) > 0))
 
 
 def _needs_several_paths(config: TrainConfig, changes: LabelChanges) -> bool:
@@ -221,9 +250,9 @@ def _with_remapped_weights(config: TrainConfig, changes: LabelChanges | None) ->
 def _report_odd_documents(config: TrainConfig, data: _NewData) -> list[str]:
     """Warn of the documents that break a limit which stays, and return their ids."""
     feedback = data.feedback
-    rows = _conclusive_rows(feedback.corrections)
+    rows = _conclusive_rows(feedback.record)
     odd_ids = []
-    for key, is_odd in breaking_limits(config, data.taxonomy, feedback.corrections.yes[rows]).items():
+    for key, is_odd in breaking_limits(config, data.taxonomy, feedback.record.yes[rows]).items():
         ids = [str(feedback.split.documents.ids[row]) for row in rows[is_odd]]
         if ids:
             log.warning(
@@ -248,10 +277,9 @@ def _adjusted_encoder(model: Model, learned: Split) -> Encoder | None:
 def _make_model(old: Model, config: TrainConfig, data: _NewData, adjusted_encoder: Encoder | None) -> _Outcome:
     """Build a model on the adjusted encoder, or with none train one again, and compare it with the old one."""
     if adjusted_encoder is None:
-        new = retrained(old, config, data.corpus, data.changes)
+        new = retrained(old, config, data.corpus, data.changes, data.record)
     else:
-        new = adjusted(old, config, adjusted_encoder, data.corpus, data.learned)
-    new = replace(new, corrections=data.corrections)
+        new = adjusted(old, config, adjusted_encoder, data.corpus, data.learned, data.record)
     return _Outcome(new, adjusted_encoder is None, compare(old, new, data.changes))
 
 
@@ -284,9 +312,11 @@ def _rescored(model: Model) -> Model:
     corpus = model.training_corpus
     assert corpus is not None
     stages = model.results.stages
+    if model.dev_record is None and not len(corpus.dev):
+        model = model.calibrated(corpus)
     if len(corpus.dev) and not stages:
         features = model.agent.encoder.transform(corpus.dev.documents)
-        model = model.calibrated(corpus.dev, features)
+        model = model.calibrated(corpus, features)
         stages = [StageResult(name="updated", epochs=0, dev=model.evaluate(corpus.dev, features))]
     test = model.results.test
     if len(corpus.test) and not test:

@@ -10,9 +10,9 @@ import pytest
 from scipy import sparse
 
 import htc_gym
-from htc_gym.model.corrections import Corrections
 from htc_gym.model.model import Model
 from htc_gym.model.options import PredictOptions
+from htc_gym.model.record import LabelRecord
 from htc_gym.review import CannotPromise
 from htc_gym.taxonomy import indicator
 from tests.helpers import cli, refuse, succeed, texts, write_corpus, write_jsonl
@@ -173,7 +173,7 @@ def test_what_a_person_settled_overrules_the_model(run, options):
     documents, taxonomy = texts(said), plain.taxonomy
     yes, no = (indicator([map(taxonomy.find, row[at]) for row in said.values()], 6) for at in (0, 1))
     complete = np.array([row[2] for row in said.values()])
-    corrections = Corrections(documents.hashes(), taxonomy.close(yes), no, complete, np.zeros(5, bool))
+    corrections = LabelRecord(documents.hashes(), taxonomy.close(yes), no, complete, np.zeros(5, bool))
     model = replace(plain, corrections=corrections.take(np.argsort(corrections.keys)))
     foreign, blank, vague, clear, odd = model.predict(documents, PredictOptions(top_k=4, why=True, **options))
     assert (foreign["scores"], foreign["review"], foreign["top"]) == ({"bags": 1, "totes": 1}, False, ["totes"])

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from htc_gym.model.corrections import Corrections
 from htc_gym.model.model import Model
+from htc_gym.model.record import LabelRecord
 from htc_gym.review import pick
 from htc_gym.review.pick import Balance, Candidates, Coverage, NewLabels, choose_batch, choose_greedily, pick_documents
 from htc_gym.review.shared import unit_vectors
@@ -53,7 +53,7 @@ def test_labelled_documents_copies_and_empty_texts_are_passed_over(folder, tmp_p
 def test_a_corrected_document_is_passed_over(folder):
     model, documents = Model.load(folder), texts(FAMILIAR[:3])
     labels = indicator([[]], len(model.taxonomy))
-    corrections = Corrections(documents.hashes()[1:2], labels, labels, np.ones(1, bool), np.zeros(1, bool))
+    corrections = LabelRecord(documents.hashes()[1:2], labels, labels, np.ones(1, bool), np.zeros(1, bool))
     assert sorted(pick_documents(replace(model, corrections=corrections), documents, 3).rows) == [0, 2]
 
 

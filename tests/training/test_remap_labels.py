@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from htc_gym import HTCClassifier, InputError, Taxonomy, load
 from htc_gym.io.documents.feedback import read_label_map
-from htc_gym.model.corrections import Corrections
+from htc_gym.model.record import LabelRecord
 from htc_gym.taxonomy import indicator
-from htc_gym.training.remap_labels import LabelChanges, remap_corrections
+from htc_gym.training.remap_labels import LabelChanges, remap_record
 from tests.garden import EDGES, GARDEN, NAMES, deepest, garden_texts, write_taxonomy
 from tests.helpers import refuse, succeed
 
@@ -113,8 +113,8 @@ def test_answers_that_were_true_stay_true(leaf, asked):
     mapping = {"t1": "dig", "p1": "bed", "p2": "bed", "p3": ["oak", "birch"]}
     changes, truth = LabelChanges(GARDEN, NEW, mapping, np.ones(len(GARDEN), bool)), {leaf, leaf[0].upper()}
     yes, no = (indicator([[GARDEN.index[one] for one in part]], len(GARDEN)) for part in (asked & truth, asked - truth))
-    said = Corrections(np.zeros(1, np.uint64), GARDEN.close(yes), no, np.zeros(1, bool), np.zeros(1, bool))
-    verdicts = remap_corrections(said, changes).verdicts(0, NEW)
+    said = LabelRecord(np.zeros(1, np.uint64), GARDEN.close(yes), no, np.zeros(1, bool), np.zeros(1, bool))
+    verdicts = remap_record(said, changes).verdicts(0, NEW)
     for successor in changes.successors[GARDEN.index[leaf]]:
         applies = NEW.lineage[[successor]].toarray()[0]
         assert not (applies & (verdicts == -1)).any()

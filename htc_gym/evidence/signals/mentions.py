@@ -11,6 +11,7 @@ from htc_gym.encoders.vectoriser import unit_rows
 from htc_gym.evidence.candidates import by_rank
 from htc_gym.evidence.change import Change
 from htc_gym.evidence.index.nearest import postings_of
+from htc_gym.evidence.matching import spoken_names
 from htc_gym.evidence.signals.base import Batch, Columns, Signal, TrainingSet
 from htc_gym.sparse.products import group_products, pair_products, top_products
 from htc_gym.sparse.rows import fixed_length_rows, kept, row_lengths, values_at, with_values
@@ -61,7 +62,7 @@ class Mentions(Signal):
         taxonomy = self.train.taxonomy
         featurizer = self.train.featurizer
         texts = []
-        for name, synonyms in zip(taxonomy.names, taxonomy.synonyms, strict=True):
+        for name, synonyms in zip(spoken_names(taxonomy), taxonomy.synonyms, strict=True):
             texts += [name, *synonyms]
         phrases = Documents(texts, texts)
         meanings = None

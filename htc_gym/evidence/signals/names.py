@@ -6,6 +6,7 @@ import torch
 from htc_gym.corpus import Documents
 from htc_gym.evidence.change import Change
 from htc_gym.evidence.featurizer import Points
+from htc_gym.evidence.matching import spoken_names
 from htc_gym.evidence.signals.base import Batch, Columns, Signal
 from htc_gym.runs.store import State
 from htc_gym.sparse.products import dense_product, pair_products
@@ -29,7 +30,7 @@ class NameMatches(Signal):
 
     def fit(self, batch: Batch) -> None:
         featurizer = self.train.featurizer
-        names = Documents(self.train.taxonomy.labels, self.train.taxonomy.names)
+        names = Documents(self.train.taxonomy.labels, spoken_names(self.train.taxonomy))
         embeddings = featurizer.embedder.embed_cached(names) if featurizer.embedder else None
         self.set_state(featurizer.transform(names, embeddings)._asdict())
 

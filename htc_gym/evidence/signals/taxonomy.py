@@ -20,7 +20,11 @@ from htc_gym.utils.progress import log
 _LEXICAL = {"terms": 14.0, "best_phrase": 6.0}
 _WITH_MODEL = {"terms": 7.0, "best_phrase": 1.0, "meaning": 12.0, "best_meaning": 3.0}
 _OF_THE_TREE = {"branch": 0.5, "leaf": 2.5}
-_OF_UNLABELLED = {"prior": 0.7, "alike": 3.0}
+_OF_UNLABELLED = {"prior": 0.7, "alike": 3.0, "alike_in_meaning": 12.0}
+# A vague name is near every text. So each label loses this share of its mean cosine with the unlabelled texts, which is
+# estimated as if there were so many more texts, all unrelated to it.
+_CENTRING = 0.5
+_UNRELATED_TEXTS = 50
 # A label counts as having this many times its fair share of the unlabelled texts before any is seen.
 _PRIOR_SHARES = 3.0
 # Below that of the best few labels, a logit falls faster by this factor.
@@ -52,8 +56,9 @@ _CPU = torch.device("cpu")
 class TaxonomyMatch(Signal):
     """A softmax over the labels of how well a text matches each. A label's probability includes its descendants'.
 
-    Unlabelled texts add each label's prior, and one round of self-training. Labelled documents set only the handful of
-    weights that all labels share, and lend their labels to near copies. A document is never its own near copy.
+    Unlabelled texts add each label's prior and usual cosine, and one round of self-training. Labelled documents set
+    only the handful of weights that all labels share, and lend their labels to near copies. A document is never its own
+    near copy.
     """
 
     name = "taxonomy"
@@ -97,6 +102,9 @@ class TaxonomyMatch(Signal):
         learned = None
         if train.unlabelled is not None:
             # Before any tuning, so that what it learns does not depend on which documents were labelled.
+            if train.unlabelled.embeddings is not None:
+                embeddings = train.unlabelled.embeddings
+                self._state["mean_embedding"] = embeddings.sum(0) / (len(embeddings) + _UNRELATED_TEXTS)
             learned = self._learn_from_unlabelled(train.unlabelled)
         if len(batch.rows):
             self._tune(batch.points, train.gold, list(weights))
@@ -175,6 +183,10 @@ class TaxonomyMatch(Signal):
         """Return an `(N, L)` measure for each weight."""
         state = self._state
         measures = self._matcher(points)
+        if "mean_embedding" in state:
+            usual = torch.as_tensor(_CENTRING * (state["labels"]["profiles"] @ state["mean_embedding"]))
+            measures["meaning"] -= usual
+            measures["best_meaning"] -= usual
         starting = _WITH_MODEL if "meaning" in measures else _LEXICAL
         own = _weighted_sum(measures, starting)
         # A label's place in the tree: how well the text matches the branches that it is on.
@@ -183,7 +195,13 @@ class TaxonomyMatch(Signal):
         if "priors" in state:
             measures["prior"] = torch.as_tensor(state["priors"]).expand_as(own)
             measures["alike"] = torch.as_tensor(dense_product(searched_terms(points), state["centroids"]))
+        if "meanings" in state:
+            measures["alike_in_meaning"] = self._directions(points) @ torch.as_tensor(state["meanings"]).T
         return measures
+
+    def _directions(self, points: Points) -> Tensor:
+        """Return unit vectors that say how each text's embedding differs from the mean one."""
+        return torch.nn.functional.normalize(torch.as_tensor(points.embeddings - self._state["mean_embedding"]))
 
     def _filed_under(self, points: Points, weights: dict[str, float]) -> Tensor:
         """Return `(N, L)`: the probability that a text is filed directly under each label."""
@@ -218,10 +236,14 @@ class TaxonomyMatch(Signal):
             counts += probabilities.sum(0)
             guesses.append(best_guesses(probabilities))
         fair_counts = (self._state["weights"]["leaf"] * self._is_leaf).softmax(0) * max(counts.sum(), len(counts))
-        return {
+        learned = {
             "priors": (counts / fair_counts / _PRIOR_SHARES).log1p().numpy(),
             "centroids": centroids_of(guesses, points),
         }
+        # With fewer texts than labels, a centroid would mostly repeat one text's own guess.
+        if points.embeddings is not None and len(points.embeddings) >= len(counts):
+            learned["meanings"] = (_mean_by_label(guesses) @ self._directions(points).numpy()).astype(np.float32)
+        return learned
 
     def _tune(self, points: Points, gold: sparse.csr_array, keys: list[str]) -> None:
         """Fit the weights with these keys to the first few labelled documents."""
@@ -230,6 +252,7 @@ class TaxonomyMatch(Signal):
         rows = np.arange(min(gold.shape[0], max(_FEWEST_TUNED_ON, _CELLS // len(taxonomy))))
         targets = torch.as_tensor(row_shares(taxonomy.deepest(gold[rows] >= 0.5)).toarray())
         measures = self._measures(points.take(rows))
+        keys = [key for key in keys if key in measures]
         fixed = _weighted_sum(measures, {key: weight for key, weight in weights.items() if key not in keys})
         start = torch.tensor([weights[key] for key in keys])
         inputs = torch.stack([measures[key] for key in keys]).flatten(1) * start[:, None]
@@ -276,9 +299,14 @@ def best_guesses(probabilities: Tensor) -> sparse.csr_array:
 
 def centroids_of(guesses: list[sparse.csr_array], points: Points) -> sparse.csr_array:
     """Return `(terms, L)`: the heaviest terms of the texts that have each label among their `best_guesses`."""
-    by_label = sparse.vstack(guesses).T.tocsr()
-    means = sparse.diags_array(1 / (by_label.sum(axis=1) + 1)) @ by_label @ points.vectors
+    means = _mean_by_label(guesses) @ points.vectors
     return largest(means.tocsr().astype(np.float32), _TERMS_A_LABEL).T.tocsr()
+
+
+def _mean_by_label(guesses: list[sparse.csr_array]) -> sparse.csr_array:
+    """Return `(L, N)` weights that average over each label's texts, as if it had one more, which is all 0."""
+    by_label = sparse.vstack(guesses).T.tocsr()
+    return sparse.diags_array(1 / (by_label.sum(axis=1) + 1)) @ by_label
 
 
 def row_shares(matrix: sparse.csr_array) -> sparse.csr_array:

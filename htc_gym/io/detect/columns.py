@@ -20,7 +20,7 @@ from htc_gym.io.tables.delimited import advice_columns
 from htc_gym.io.tables.table import Table, column_name
 from htc_gym.utils.errors import InputError
 
-_ADDED = re.compile(r"(?:predicted(?:(?:top)?(?:names|ids|scores)|why)|needsreview|reviewreason)\d*")
+_ADDED = re.compile(r"(?:predicted(?:(?:top)?(?:names|codes|ids|scores)|why|source)|needsreview|reviewreason)\d*")
 _PARENT = re.compile(r"parents?|parent\w*(?:id|code)")
 # A column is the text, by its contents alone, only if it has this many times as much text as any other.
 _DOMINANCE = 3

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from itertools import chain, pairwise
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from htc_gym.corpus import Documents, Split
 from htc_gym.io.documents.label_cells import Separators
 from htc_gym.io.options import ReadOptions
 from htc_gym.io.text import line_error
-from htc_gym.taxonomy import Label, Taxonomy, UnknownLabel, indicator
+from htc_gym.taxonomy import Label, Taxonomy, UnknownLabel, find_all, indicator
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
 
@@ -73,7 +73,7 @@ class Rows:
 def to_splits(parts: Iterable[Rows], taxonomy: Taxonomy, skip_unknown: bool) -> Iterator[Split]:
     """Convert the labelled rows in each batch of one file to a `Split`, whose gold is a sparse bool `(N, L)` matrix."""
     matches = cache(taxonomy.matches)
-    find = cache(taxonomy.find)
+    find = cache(partial(find_all, taxonomy))
     skipped = _LeftOut()
     blank = _LeftOut()
     # The warnings come before the last split, since a caller may ask for no more after it.
@@ -89,7 +89,7 @@ def to_splits(parts: Iterable[Rows], taxonomy: Taxonomy, skip_unknown: bool) -> 
                 skipped.add(line)
             else:
                 try:
-                    gold.append([find(label) for label in labels])
+                    gold.append([position for label in labels for position in find(label)])
                 except InputError as error:
                     raise _label_error(rows.path, line, error) from None
                 kept.append(row)

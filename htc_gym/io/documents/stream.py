@@ -1,5 +1,6 @@
 """Reading one file of documents, in the format that its suffix or its content indicates."""
 
+import copy
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -122,6 +123,13 @@ class RowStream:
         if self._size:
             return next(self._batches(quiet=True))
         return list(self)[-1]  # A reader gives some warnings and errors only after its last batch.
+
+    def with_labels(self, options: ReadOptions, earlier: ReadOptions) -> Rows:
+        """Read the whole file again, with any labels that it has. It reports nothing."""
+        stream = copy.copy(self)
+        stream.request = self.request._replace(options=options, labelled=True, earlier=earlier, may_lack_labels=True)
+        stream._size = None
+        return list(stream._batches(quiet=True))[-1]
 
     def first_table(self) -> Table | None:
         """The cells of the first batch, unless the file holds vectors. It reports nothing."""

@@ -12,7 +12,7 @@ from typing import Any
 
 from htc_gym.corpus import Documents
 from htc_gym.io.documents.stream import NoDocuments, RowStream
-from htc_gym.io.export.predictions import LIST_SEPARATOR, document_columns, has_names, names_cell
+from htc_gym.io.export.predictions import codes_cell, document_columns, has_codes, has_names, names_cell
 from htc_gym.io.export.table_writer import TABLE_SUFFIXES, write_table
 from htc_gym.io.output import is_stream, open_output
 from htc_gym.taxonomy import Taxonomy
@@ -78,14 +78,14 @@ def write_sheet(path: Path, documents: Documents, advice: Advice, taxonomy: Taxo
 
 
 def _advice_columns(advice: Advice, taxonomy: Taxonomy) -> dict[str, list[str]]:
-    """Ids stand alone, so that they can be copied into `labels`. Their names follow, unless the ids say as much."""
+    """Short codes stand alone, to be copied into `labels`. The names follow, unless the codes say as much."""
     columns = {}
     for title, values in advice.items():
         holds_labels = all(isinstance(value, list) for value in values)
         if not holds_labels:
             columns[title] = [str(number) for number in values]
             continue
-        columns[title] = [LIST_SEPARATOR.join(labels) for labels in values]
-        if has_names(taxonomy):
+        columns[title] = [codes_cell(labels, taxonomy) for labels in values]
+        if has_names(taxonomy) or has_codes(taxonomy):
             columns[f"{title}_names"] = [names_cell(labels, taxonomy) for labels in values]
     return columns

@@ -28,11 +28,6 @@ def json_lines(batches: Batches) -> Iterator[str]:
             yield json.dumps(prediction) + "\n"
 
 
-def plain_predictions(documents: Documents, scores: Iterable[dict[str, float]]) -> Iterator[dict[str, Any]]:
-    """Return the predictions for documents, from each one's dict of labels and their scores."""
-    return ({"id": name, "labels": list(row), "scores": row} for name, row in zip(documents.ids, scores, strict=True))
-
-
 def check_output(path: Path) -> None:
     """Refuse a name that gives no format. A pipe or a device, such as /dev/stdout, then gets JSON Lines instead."""
     if path.suffix.lower() not in _SUFFIXES and not is_stream(path):
@@ -91,7 +86,7 @@ def _table_rows(batches: Batches, taxonomy: Taxonomy) -> Iterator[list[str]]:
         predicted = [_prediction_cells(prediction, taxonomy, shows_names) for prediction in predictions]
         if not document_titles:
             document_titles = list(columns)
-            no_labels = _prediction_cells({"scores": {}}, taxonomy, shows_names)
+            no_labels = _prediction_cells({"scores": {}, "source": ""}, taxonomy, shows_names)
             example = predicted[0] if predicted else no_labels
             yield document_titles + list(example)
         own_columns = [columns.get(title, [""] * len(documents)) for title in document_titles]
@@ -105,8 +100,10 @@ def _prediction_cells(prediction: Prediction, taxonomy: Taxonomy, shows_names: b
     cells = {"labels": LIST_SEPARATOR.join(scores)}
     if shows_names:
         cells["names"] = names_cell(scores, taxonomy)
+    if has_codes(taxonomy):
+        cells["codes"] = codes_cell(scores, taxonomy)
     cells["scores"] = LIST_SEPARATOR.join(map(str, scores.values()))
-    return cells | option_cells(prediction, taxonomy)
+    return cells | option_cells(prediction, taxonomy) | {"source": prediction["source"]}
 
 
 def document_columns(documents: Documents) -> dict[str, list[str]]:
@@ -118,6 +115,11 @@ def document_columns(documents: Documents) -> dict[str, list[str]]:
 def has_names(taxonomy: Taxonomy) -> bool:
     """Whether the labels' names say anything that their ids do not."""
     return any(not label.endswith(name) for label, name in zip(taxonomy.labels, taxonomy.names, strict=True))
+
+
+def has_codes(taxonomy: Taxonomy) -> bool:
+    """Whether some labels have a short code besides their id."""
+    return taxonomy.codes is not taxonomy.labels
 
 
 def free_titles(titles: list[str], header: list[str]) -> list[str]:
@@ -132,17 +134,21 @@ def free_titles(titles: list[str], header: list[str]) -> list[str]:
 
 
 def label_cells(prefix: str, labels: Iterable[str], scores: Mapping[str, float], taxonomy: Taxonomy) -> dict[str, Any]:
-    """Return cells of names, ids and scores, by their titles. A single score stays a number."""
+    """Return cells of names, any short codes, ids and scores, by their titles. A single score stays a number."""
     labels = list(labels)
     own_scores: list[Any] = [scores.get(label, "") for label in labels] if scores else []
     scores_cell: str | float = LIST_SEPARATOR.join(map(str, own_scores))
     if len(own_scores) == 1:
         scores_cell = own_scores[0]
-    return {
-        f"{prefix}_names": names_cell(labels, taxonomy),
-        f"{prefix}_ids": LIST_SEPARATOR.join(labels),
-        f"{prefix}_scores": scores_cell,
-    }
+    cells: dict[str, Any] = {f"{prefix}_names": names_cell(labels, taxonomy)}
+    if has_codes(taxonomy):
+        cells[f"{prefix}_codes"] = codes_cell(labels, taxonomy)
+    return cells | {f"{prefix}_ids": LIST_SEPARATOR.join(labels), f"{prefix}_scores": scores_cell}
+
+
+def codes_cell(labels: Iterable[str], taxonomy: Taxonomy) -> str:
+    """The short codes of some label ids, in one cell."""
+    return LIST_SEPARATOR.join(taxonomy.codes[taxonomy.index[label]] for label in labels)
 
 
 def names_cell(labels: Iterable[str], taxonomy: Taxonomy) -> str:

@@ -79,7 +79,11 @@ def _added_columns(predictions: Iterable[Prediction], taxonomy: Taxonomy) -> tup
         return {taxonomy.labels[position] for position in lineage} - {label}
 
     # These titles serve only if there is no prediction to take them from.
-    titles = [*label_cells("predicted", [], {}, taxonomy), *option_cells({"review": False}, taxonomy)]
+    titles = [
+        *label_cells("predicted", [], {}, taxonomy),
+        *option_cells({"review": False}, taxonomy),
+        "predicted_source",
+    ]
     rows: list[list] = []
     for prediction in predictions:
         implied: set[str] = set()
@@ -87,6 +91,7 @@ def _added_columns(predictions: Iterable[Prediction], taxonomy: Taxonomy) -> tup
             implied |= ancestors(label)
         deepest = [label for label in prediction["labels"] if label not in implied]
         cells = label_cells("predicted", deepest, prediction["scores"], taxonomy) | option_cells(prediction, taxonomy)
+        cells["predicted_source"] = prediction["source"]
         if not rows:
             titles = list(cells)
         rows.append([cells.get(title, "") for title in titles])

@@ -1,0 +1,126 @@
+"""The labelled documents that show how often a model is right, each with an answer that did not draw on its labels.
+
+The dev split is one part of them. The default model also answers its training documents from out-of-fold evidence, so
+those count too, as far as they are a fair sample. Shapes use N for documents and L for labels.
+"""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+
+from htc_gym.corpus import Documents, Split
+from htc_gym.metrics import are_right_at
+from htc_gym.model.record import LabelRecord, Origin
+from htc_gym.sparse.rows import row_lengths, with_values
+from htc_gym.taxonomy import Taxonomy
+
+# A dev split of this size needs no help from the training file.
+ENOUGH_DEV = 1000
+MOST_OUT_OF_FOLD = 3000
+# Two sets of documents are pooled unless their accuracies are this many standard errors apart.
+_STANDARD_ERRORS = 1.96
+
+
+class OutOfFold(NamedTuple):
+    """What a model would have answered for N distinct documents, had it not learned them."""
+
+    keys: np.ndarray  # Uint64 (N,) hashes, ascending
+    logits: sparse.csr_array  # (N, L), with an entry for each label placed
+
+    @classmethod
+    def of(cls, documents: Documents, logits: sparse.csr_array, earlier: "OutOfFold | None" = None) -> Self:
+        """Return the answers for these documents, and any `earlier` ones, which count where both have a document."""
+        keys = documents.hashes()
+        if earlier is not None:
+            keys = np.concatenate([earlier.keys, keys])
+            logits = sparse.vstack([earlier.logits, logits], format="csr")
+        keys, rows = np.unique(keys, return_index=True)
+        return cls(keys, logits[rows])
+
+    def answers_for(self, split: Split, record: LabelRecord) -> "Validation":
+        """Return those of the split's documents that it has, unless their gold is partly a guess."""
+        hashes = split.documents.hashes()
+        is_usable = np.isin(hashes, self.keys)
+        rows, positions = record.find(split.documents)
+        is_usable[rows] &= record.complete[positions] | (record.origins[positions] == Origin.TRAINING_FILE)
+        rows = np.flatnonzero(is_usable)
+        return Validation(split.take(rows), self.logits[self.keys.searchsorted(hashes[rows])], np.ones(len(rows), bool))
+
+
+class Validation(NamedTuple):
+    """N labelled documents, with the model's answers."""
+
+    split: Split
+    logits: sparse.csr_array  # (N, L), with an entry for each label placed
+    is_learned: np.ndarray  # Bool (N,): whether it is a training document
+
+    @classmethod
+    def of_none(cls, like: Split) -> Self:
+        empty = like.take(np.arange(0))
+        return cls(empty, sparse.csr_array(empty.gold.shape), np.zeros(0, bool))
+
+    @property
+    def size(self) -> int:
+        return len(self.split)
+
+    @property
+    def predicted(self) -> sparse.csr_array:
+        return with_values(self.logits, np.ones(self.logits.nnz, bool))
+
+    def take(self, rows: np.ndarray) -> "Validation":
+        return Validation(self.split.take(rows), self.logits[rows], self.is_learned[rows])
+
+    def plus(self, other: "Validation") -> "Validation":
+        if not other.size:
+            return self
+        if not self.size:
+            return other
+        logits = sparse.vstack([self.logits, other.logits], format="csr")
+        return Validation(Split.join([self.split, other.split]), logits, np.r_[self.is_learned, other.is_learned])
+
+    def are_right(self, taxonomy: Taxonomy) -> np.ndarray:
+        """Return bool `(N,)`: whether each answer is exactly the gold."""
+        return are_right_at(self.predicted, self.split.gold, taxonomy, taxonomy.depth)
+
+    def fair_part(self, record: LabelRecord, taxonomy: Taxonomy) -> "Validation":
+        """Return dev, the rows that were drawn at random, and the training file's rows if dev bears them out.
+
+        Chosen rows never count. A training file that the model finds easier or harder than dev is of another kind.
+        """
+        origins = record.origins_of(self.split.documents)
+        is_fair = ~self.is_learned | (origins == Origin.RANDOM)
+        from_files = self.is_learned & np.isin(origins, [Origin.TRAINING_FILE, Origin.FAIR_BATCH])
+        is_right = self.are_right(taxonomy)
+        if agree(is_right[~self.is_learned], is_right[from_files]):
+            is_fair |= from_files
+        return self.take(np.flatnonzero(is_fair))
+
+
+def agree(outcomes: np.ndarray, others: np.ndarray) -> bool:
+    """Whether two samples of right and wrong answers may have the same accuracy. An empty one bears nothing out."""
+    if not len(outcomes) or not len(others):
+        return False
+    pooled = np.concatenate([outcomes, others]).mean()
+    standard_error = math.sqrt(pooled * (1 - pooled) * (1 / len(outcomes) + 1 / len(others)))
+    return bool(abs(outcomes.mean() - others.mean()) <= _STANDARD_ERRORS * standard_error)
+
+
+def confidences(
+    scores: sparse.csr_array, taxonomy: Taxonomy, assignable: np.ndarray, level: int | None = None
+) -> np.ndarray:
+    """Return `(N,)`: each document's lowest score down to `level`. It is 0 if its labels stop short, or it has none.
+
+    Args:
+        scores: `(N, L)`, with an entry for each label placed.
+        assignable: Bool `(L,)`: the labels that documents are filed under directly.
+    """
+    level = level or taxonomy.depth
+    has_labels = row_lengths(scores) > 0
+    lowest = np.zeros(scores.shape[0])
+    if has_labels.any():
+        values = np.where(taxonomy.levels[scores.indices] <= level, scores.data, 1)
+        lowest[has_labels] = np.minimum.reduceat(values, scores.indptr[:-1][has_labels])
+    deepest = taxonomy.deepest(with_values(scores, np.ones(scores.nnz, bool)))
+    return lowest * ~(deepest @ (~assignable & (taxonomy.levels < level)))
