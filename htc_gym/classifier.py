@@ -252,7 +252,7 @@ class HTCClassifier(BaseEstimator):
         predictions, why_withdrawn = self._predict(X, top_k=top_k, threshold=threshold, precision=precision)
         # There is no flag here to say that labels rest on a promise which no longer holds.
         if why_withdrawn and any(row["labels"] and row["review"] for row in predictions):
-            raise PromiseWithdrawn.because(why_withdrawn)
+            raise PromiseWithdrawn(why_withdrawn)
         if top_k is None:
             return [row["scores"] for row in predictions]
         if threshold is None and precision is None:
@@ -296,7 +296,7 @@ class HTCClassifier(BaseEstimator):
         """
         predictions, why_withdrawn = self._predict(X, top_k=top_k, threshold=threshold, precision=precision, why=why)
         if why_withdrawn:
-            log.warning("Every document needs review: %s", PromiseWithdrawn.because(why_withdrawn))
+            log.warning("%s", why_withdrawn)
         return predictions
 
     def predict_file(
@@ -515,7 +515,7 @@ class HTCClassifier(BaseEstimator):
             count: How many to choose. If fewer are left, all are chosen.
 
         Returns:
-            Their positions in `X`, best first. Up to a fifth are drawn at random, for `estimate`, and spread among them.
+            Their positions in `X`, best first. Those that are drawn at random, for `estimate`, are spread among them.
 
         Raises:
             NotFittedError: If it has not been fitted.

@@ -19,7 +19,7 @@ from htc_gym.envs.rules import Rules
 from htc_gym.envs.task import Task
 from htc_gym.runs.store import State
 from htc_gym.runs.tracking import Tracker
-from htc_gym.sparse.rows import row_lengths, with_values
+from htc_gym.sparse.rows import row_lengths, stored
 from htc_gym.utils.arrays import NUMPY, Backend, backend_of, take_flat
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.validation import Settings, validate
@@ -38,8 +38,7 @@ class Decisions(NamedTuple):
     @property
     def placed(self) -> sparse.csr_array:
         """Bool `(N, L)`. A logit of 0 is an entry too."""
-        logits = self.logits
-        return with_values(logits, np.ones(logits.nnz, bool))
+        return stored(self.logits)
 
 
 class Agent(ABC):

@@ -139,7 +139,7 @@ class EvidenceEncoder(EmbeddingEncoder):
         return self.unlabelled.take(distinct(self.unlabelled).rows[:_MOST_UNLABELLED])
 
     def _landmarks(self, embeddings: np.ndarray | None, unlabelled: Documents | None) -> np.ndarray | None:
-        """Return the embeddings of the labelled and unlabelled texts, if there is a file of the latter to learn from."""
+        """Return the embeddings of the labelled and unlabelled texts, or None if they are too few to smooth by."""
         if embeddings is None or self._embedder is None or unlabelled is None or not self.keeps_documents:
             return None
         landmarks = np.vstack([self._embedder.embed_cached(unlabelled), embeddings])[:_MOST_LANDMARKS]

@@ -83,7 +83,7 @@ class FileJob:
     def require_promise_kept(self) -> None:
         """Raise `PromiseWithdrawn` if the file, which has been read by now, was clearly unlike the held-out one."""
         if self._why_withdrawn:
-            raise PromiseWithdrawn.because(self._why_withdrawn)
+            raise PromiseWithdrawn(self._why_withdrawn)
 
     def _predicted(self) -> Iterator[_Batch]:
         for documents in count_documents(self._documents(), "predicting"):

@@ -6,7 +6,7 @@ Shapes use N for documents and L for labels.
 import numpy as np
 from scipy import sparse, special
 
-from htc_gym.sparse.rows import with_values
+from htc_gym.sparse.rows import stored, with_values
 from htc_gym.taxonomy import Taxonomy, leaves
 
 # Leaves that the agent has not scored would all tie. Their ancestors then decide, with this weight.
@@ -15,7 +15,7 @@ _WEIGHT_OF_ANCESTORS = 1e-9
 
 def stops_short(placed: sparse.csr_array, taxonomy: Taxonomy) -> np.ndarray:
     """Return bool `(N,)`: whether one of a document's paths ends above a leaf. `placed` has an entry for each label."""
-    labels = with_values(placed, np.ones(placed.nnz, bool))
+    labels = stored(placed)
     return taxonomy.deepest(labels) @ ~leaves(taxonomy)
 
 

@@ -86,7 +86,7 @@ class Model:
         calibration: Turns the agent's logits into probabilities.
         record: Who has said what about particular documents.
         out_of_fold: Its answers for some of the documents that it learned, made without their labels.
-        dev_record: How it did on held-out documents, which a promise of precision rests on. None if that was not recorded.
+        dev_record: How it did on held-out documents, which promises rest on. None if that was not recorded.
         data_info: What it remembers of its training data.
         documents: The training data itself. None if the run keeps no documents.
         trained_on: Uint64 hashes of the documents that it learned from, ascending. None if the run keeps none.
@@ -382,9 +382,12 @@ class Model:
         model = self if self.config.keep_documents else replace(self, out_of_fold=None)
         if not validation.size:
             return model
-        if validation.logits.nnz:
-            is_right = target_labels(self.taxonomy, self.config, validation.split.gold)[validation.predicted.nonzero()]
-            model = replace(model, calibration=Calibration.fit(validation.logits.data, is_right))
+        # Two numbers need few documents, and out-of-fold answers are a little less sure than the model's own.
+        is_random = self.record.origins_of(validation.split.documents) == Origin.RANDOM
+        sample = validation.take(np.flatnonzero(~validation.is_learned | is_random))
+        if sample.logits.nnz:
+            is_right = target_labels(self.taxonomy, self.config, sample.split.gold)[sample.predicted.nonzero()]
+            model = replace(model, calibration=Calibration.fit(sample.logits.data, is_right))
         record = model._record_on(validation)
         return replace(model, dev_record=record if self.config.keep_documents else record.summarised())
 

@@ -1,4 +1,4 @@
-"""The labels that a user's sheet already has in some of its rows. They go out as a person's, in place of the model's."""
+"""The labels that a user's sheet already has in some of its rows. They go out in place of the model's."""
 
 from htc_gym.io.detect.separators import survey
 from htc_gym.io.documents.rows import Rows

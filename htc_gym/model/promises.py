@@ -79,10 +79,6 @@ class PromiseWithdrawn(CannotPromise):
         the promise is withdrawn, since the documents are clearly unlike the held-out ones that it rests on
     """
 
-    @classmethod
-    def because(cls, reason: str) -> "PromiseWithdrawn":
-        return cls(f"the promise is withdrawn, since {reason}. Review them, or label some that `pick` gives and update")
-
 
 class Labelled(NamedTuple):
     """How many labelled documents a run has, and how more would become held-out ones."""

@@ -14,6 +14,10 @@ from htc_gym.evidence import copy_keys
 _LABELS_A_ROW = 5
 _ENOUGH_ROWS = 150
 _LABELS_A_LATER_ROW = 10
+# A model that is right about half the time takes more rows to measure as closely. They are drawn early.
+_ACCURACIES = (0.55, 0.68)
+_FEWEST_LABELS_A_ROW = 3
+_LABELS_A_SPARE_ROW = 40
 # A run of low draws is taken for a sample from this log likelihood ratio on. Chance gives it about once in 1,000.
 _CLEAR_RATIO = 10.0
 _FEWEST_RECOGNISED = 5
@@ -25,18 +29,23 @@ def draws(documents: Documents) -> np.ndarray:
 
 
 def labels_for_sample(size: float) -> float:
-    """Return how many rows of a file `pick` has given by the time that its random sample has this size."""
+    """Return how many rows of a file `pick` has given at most, once its random sample has this size."""
     return _LABELS_A_ROW * min(size, _ENOUGH_ROWS) + _LABELS_A_LATER_ROW * max(size - _ENOUGH_ROWS, 0)
 
 
-def random_quota(labelled: int, sampled: int, count: int) -> int:
-    """Return how many of `count` picks to draw at random, given how many rows are labelled and in the sample.
+def random_quota(labelled: int, sampled: int, accuracy: float, count: int) -> int:
+    """Return how many of `count` picks to draw at random. A sample that has fallen behind takes up to half of them.
 
-    A sample that has fallen behind takes up to half of the picks.
+    Args:
+        labelled: How many rows of the file have labels.
+        sampled: How many of those are in the sample.
+        accuracy: How often the model is right on the sample.
     """
-    total = labelled + count
-    early = min(total, _LABELS_A_ROW * _ENOUGH_ROWS)
-    due = early // _LABELS_A_ROW + (total - early) // _LABELS_A_LATER_ROW
+    early = min(labelled + count, _LABELS_A_ROW * _ENOUGH_ROWS)
+    later = labelled + count - early
+    due = early // _LABELS_A_ROW + later // _LABELS_A_LATER_ROW
+    more_often = np.interp(accuracy, _ACCURACIES, (_FEWEST_LABELS_A_ROW, _LABELS_A_ROW))
+    due = max(due, int(early / more_often) + later // _LABELS_A_SPARE_ROW)
     return max(0, min(due - sampled, (count + 1) // 2))
 
 

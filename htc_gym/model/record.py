@@ -10,7 +10,7 @@ from scipy import sparse
 
 from htc_gym.corpus import Corpus, Documents, Split
 from htc_gym.runs.store import State
-from htc_gym.sparse.rows import row_lengths, with_rows, with_values
+from htc_gym.sparse.rows import row_lengths, stored, with_rows, with_values
 from htc_gym.taxonomy import Taxonomy, marked
 
 MODEL = "model"
@@ -189,7 +189,7 @@ class LabelRecord:
         sources = np.full(len(documents), MODEL, object)
         rows, positions = self.find(documents)
         if len(rows):
-            placed = with_values(scores, np.ones(scores.nnz, bool))[rows]
+            placed = stored(scores)[rows]
             are_all_confirmed = (row_lengths(placed) > 0) & (row_lengths(placed > self.yes[positions]) == 0)
             is_theirs = self.complete[positions] | are_all_confirmed
             sources[rows[is_theirs]] = self.sources[positions[is_theirs]]
@@ -231,7 +231,7 @@ class LabelRecord:
         if not len(rows):
             return logits
         yes = self.yes[positions]
-        placed = with_values(logits, np.ones(logits.nnz, bool))[rows]
+        placed = stored(logits)[rows]
         open_labels = placed.multiply(~self.complete[positions, None]) > self.no[positions] @ taxonomy.lineage.T
         labels = sparse.csr_array(open_labels + yes)
         labels.sort_indices()

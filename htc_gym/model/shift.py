@@ -93,9 +93,13 @@ class ShiftWatch:
 
     @property
     def reason(self) -> str:
-        """Why the promise does not hold for this file, or "" if nothing speaks against it."""
-        opening = "the documents are clearly unlike the held-out ones that it rests on"
-        if self._unfamiliar >= max(self._familiar, FEWEST_COMPARED):
-            return f"{opening}: {self._unfamiliar / (self._unfamiliar + self._familiar):.0%} of them are unfamiliar"
+        """The message that withdraws the promise for this file, or "" if nothing speaks against it."""
         difference = "" if self._held_out is None else self._in_scope.how_unlike(self._held_out)
-        return difference and f"{opening}: {difference}"
+        if self._unfamiliar >= max(self._familiar, FEWEST_COMPARED):
+            difference = f"{self._unfamiliar / (self._unfamiliar + self._familiar):.0%} of them are unfamiliar"
+        if not difference:
+            return ""
+        return (
+            "the promise is withdrawn, since the documents are clearly unlike the held-out ones that it rests on: "
+            f"{difference}. They all need review, until a run is trained on such documents"
+        )

@@ -14,7 +14,7 @@ from htc_gym.model.scope import Similarity, are_empty, are_vague
 from htc_gym.model.shift import ShiftWatch
 from htc_gym.model.thresholds import PrecisionThresholds
 from htc_gym.model.validation import confidences
-from htc_gym.sparse.rows import row_numbers, with_values
+from htc_gym.sparse.rows import row_numbers, stored
 from htc_gym.taxonomy import Taxonomy, marked
 
 # Why a document needs review.
@@ -43,8 +43,7 @@ class TriageResult(NamedTuple):
 
     @property
     def labels(self) -> sparse.csr_array:
-        scores = self.scores
-        return with_values(scores, np.ones(scores.nnz, bool))
+        return stored(self.scores)
 
 
 class Triage:

@@ -13,7 +13,7 @@ from scipy import sparse
 from htc_gym.corpus import Documents, Split
 from htc_gym.metrics import are_right_at
 from htc_gym.model.record import LabelRecord, Origin
-from htc_gym.sparse.rows import row_lengths, with_values
+from htc_gym.sparse.rows import row_lengths, stored
 from htc_gym.taxonomy import Taxonomy
 
 # A dev split of this size needs no help from the training file.
@@ -66,8 +66,12 @@ class Validation(NamedTuple):
         return len(self.split)
 
     @property
+    def hashes(self) -> np.ndarray:
+        return self.split.documents.hashes()
+
+    @property
     def predicted(self) -> sparse.csr_array:
-        return with_values(self.logits, np.ones(self.logits.nnz, bool))
+        return stored(self.logits)
 
     def take(self, rows: np.ndarray) -> "Validation":
         return Validation(self.split.take(rows), self.logits[rows], self.is_learned[rows])
@@ -122,5 +126,5 @@ def confidences(
     if has_labels.any():
         values = np.where(taxonomy.levels[scores.indices] <= level, scores.data, 1)
         lowest[has_labels] = np.minimum.reduceat(values, scores.indptr[:-1][has_labels])
-    deepest = taxonomy.deepest(with_values(scores, np.ones(scores.nnz, bool)))
+    deepest = taxonomy.deepest(stored(scores))
     return lowest * ~(deepest @ (~assignable & (taxonomy.levels < level)))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse, special
 
-from htc_gym.corpus import SPLITS, Documents, Split
+from htc_gym.corpus import SPLITS, Corpus, Documents, Split
 from htc_gym.metrics import are_right_at
 from htc_gym.model.model import Model
 from htc_gym.model.record import PERSON, Origin
@@ -18,7 +18,7 @@ from htc_gym.model.scope import are_blank
 from htc_gym.model.shift import Profile
 from htc_gym.model.validation import Validation, agree, confidences
 from htc_gym.review.progress import Progress
-from htc_gym.sparse.rows import with_values
+from htc_gym.sparse.rows import stored
 from htc_gym.training.retrain import require_corpus
 from htc_gym.utils.errors import InputError
 
@@ -32,10 +32,9 @@ _SCORE_LOGITS = np.linspace(-4, 6, 51)
 _SHIFTS = np.linspace(-8, 8, 161)
 _SLOPES = np.linspace(0, 2.5, 26)
 _SHIFT_PRIOR = (0.0, 2.5)  # A mean and a standard deviation
-_SLOPE_PRIOR = (0.9, 0.4)
+_SLOPE_PRIOR = (1.0, 0.4)
+_BANDWIDTH = 0.5  # Counts by score are smoothed over so many logits
 _DRAWS = 4000
-# Learning is taken to cut the model's mistakes by at most this power of the number of labels.
-_FASTEST_LEARNING = 1.0
 
 
 class _Answers(NamedTuple):
@@ -45,6 +44,22 @@ class _Answers(NamedTuple):
     scores: sparse.csr_array  # (N, L), with an entry for each label placed
     copies: np.ndarray  # (N,): the rows that each has
     is_skipped: np.ndarray  # Bool (N,): whether it was drawn at random, and left without labels
+
+
+class _Evidence(NamedTuple):
+    """Labelled documents with held-out answers."""
+
+    sample: Validation  # A fair sample of the whole file, or of documents like it
+    picked: Validation  # The file's other labelled documents
+
+
+class _RightRows(NamedTuple):
+    """How many rows of some answers are right, with a 95% interval."""
+
+    expected: float
+    low: int
+    high: int
+    probabilities: np.ndarray  # (N,): that of each distinct text
 
 
 def estimate_file(
@@ -61,7 +76,7 @@ def estimate_file(
     """
     if isinstance(target, bool) or not isinstance(target, int | float) or not 0 < target <= 1:
         raise InputError(f"the target is a share above 0 and up to 1, such as 0.95, and not {target!r}")
-    require_corpus(model, "An estimate")
+    corpus = require_corpus(model, "An estimate")
     if is_given is None:
         is_given = np.zeros(len(documents), bool)
     is_empty = are_blank(documents) & ~is_given
@@ -69,51 +84,50 @@ def estimate_file(
         raise InputError("there is nothing to estimate: no row has a text")
     size = int((~is_empty).sum())
 
+    # 1. Set aside the rows that people have labelled, and those whose labels the training file has.
     rest = documents.take(np.flatnonzero(~is_empty & ~is_given))
     scores = model.scores(model.answers(rest, record=model.record))
     by_model = np.flatnonzero(model.record.sources_of(rest, scores) != PERSON)
-    known_rows, known_gold = _known_gold(model, rest.take(by_model))
-    known_labels = _labels(scores[by_model[known_rows]])
+    known_rows, known_gold = _known_gold(model, corpus, rest.take(by_model))
+    known_labels = stored(scores[by_model[known_rows]])
+
+    # 2. Judge the others by the evidence, at each level. Without any, all that is known is that some may be right.
     progress = Progress(model, documents)
     answers = _distinct_answers(rest, scores, np.delete(by_model, known_rows), documents.take(progress.skipped_rows))
     evidence = _evidence(model, progress, documents, answers) if len(answers.copies) else None
-
-    levels = []
+    can_tell = evidence is not None or not len(answers.copies)
+    right = _RightRows(0, 0, answers.copies.sum(), np.zeros(0))
+    levels: list[dict[str, Any]] = []
     for level in range(1, model.taxonomy.depth + 1):
         sure = size - len(by_model) + are_right_at(known_labels, known_gold, model.taxonomy, level).sum()
-        counts, probabilities = _right_counts(model, answers, evidence, level)
-        accuracy, low, high = (None if count is None else float(sure + count) / size for count in counts)
-        levels.append({"level": level, "accuracy": accuracy, "low": low, "high": high})
+        if evidence is not None:
+            right = _right_rows(model, answers, evidence, level)
+        accuracy, low, high = (float(sure + count) / size for count in right[:3])
+        levels.append({"level": level, "accuracy": accuracy if can_tell else None, "low": low, "high": high})
 
-    whole = levels[-1]
-    is_unknown = whole["accuracy"] is None
-    needed = None
-    if not is_unknown:
-        shortfall = (target - whole["accuracy"]) * size
-        needed = _labels_needed(progress, answers, probabilities, shortfall, model.data_info.documents["train"])
+    # 3. Count the labels that are still needed.
+    more_labels = None
+    if can_tell:
+        mistakes = (1 - right.probabilities) * answers.copies
+        more_labels = _labels_to_mend(progress, mistakes, (target - accuracy) * size, len(corpus.train))
     return {
-        "accuracy": whole["accuracy"],
-        "low": whole["low"],
-        "high": whole["high"],
+        "accuracy": levels[-1]["accuracy"],
+        "low": low,
+        "high": high,
         "documents": size,
         "by_person": size - len(by_model),
         "by_model": len(by_model),
         "empty": int(is_empty.sum()),
         "levels": levels,
-        "held_out": 0 if evidence is None else evidence.size,
-        "missing_labels": _labels_until_sampled(progress) if is_unknown else 0,
+        "held_out": 0 if evidence is None else evidence.sample.size,
+        "missing_labels": 0 if can_tell else _labels_until_sampled(progress),
         "target": target,
-        "more_labels": needed,
+        "more_labels": more_labels,
     }
 
 
-def _labels(scores: sparse.csr_array) -> sparse.csr_array:
-    return with_values(scores, np.ones(scores.nnz, bool))
-
-
-def _known_gold(model: Model, documents: Documents) -> tuple[np.ndarray, sparse.csr_array]:
-    """Return the rows that the run's training file has, and their gold. Any guesses in other gold are left out."""
-    corpus = require_corpus(model, "An estimate")
+def _known_gold(model: Model, corpus: Corpus, documents: Documents) -> tuple[np.ndarray, sparse.csr_array]:
+    """Return the rows that the run's training file has, and their gold. Other gold may be partly a guess."""
     labelled = Split.join([corpus.split(name) for name in SPLITS])
     labelled = labelled.take(np.flatnonzero(model.record.origins_of(labelled.documents) == Origin.TRAINING_FILE))
     keys, first_rows = np.unique(labelled.documents.hashes(), return_index=True)
@@ -126,20 +140,26 @@ def _distinct_answers(documents: Documents, scores: sparse.csr_array, rows: np.n
     return _Answers(documents.take(rows[first]), scores[rows[first]], copies, np.isin(keys, skipped.hashes()))
 
 
-def _evidence(model: Model, progress: Progress, documents: Documents, answers: _Answers) -> Validation | None:
-    """Return the labelled documents to judge the answers by, or None if too few are fit for that.
+def _evidence(model: Model, progress: Progress, documents: Documents, answers: _Answers) -> _Evidence | None:
+    """Return the labelled documents to judge the answers by, or None if too few are fit for that."""
+    answered = model.answered
+    sample = progress.sample or answered.take(np.arange(0))
+    if sample.size < _ENOUGH_SAMPLED:
+        sample = sample.plus(_alike_held_out(model, sample, documents, answers))
+    _, distinct = np.unique(sample.hashes, return_index=True)
+    if len(distinct) < _FEWEST_SAMPLED:
+        return None
+    is_picked = np.isin(answered.hashes, documents.hashes()) & ~np.isin(answered.hashes, sample.hashes)
+    return _Evidence(sample.take(distinct), answered.take(np.flatnonzero(is_picked)))
 
-    The file's own random rows come first. The run's other held-out documents help if the file is like them.
-    """
-    own = progress.sample or Validation.of_none(model.validation.split)
-    if own.size >= _ENOUGH_SAMPLED:
-        return own
+
+def _alike_held_out(model: Model, own: Validation, documents: Documents, answers: _Answers) -> Validation:
+    """Return the run's held-out documents beyond the file's `own` sample, or none if the file is unlike them."""
     others = model.validation
-    hashes = others.split.documents.hashes()
-    is_in_file = np.isin(hashes, documents.hashes())
+    is_in_file = np.isin(others.hashes, documents.hashes())
     # A batch from this very file may have been chosen by what the model got wrong, which no comparison would show.
     is_from_training = model.record.origins_of(others.split.documents) == Origin.TRAINING_FILE
-    rows = np.flatnonzero((~is_in_file | is_from_training) & ~np.isin(hashes, own.split.documents.hashes()))
+    rows = np.flatnonzero((~is_in_file | is_from_training) & ~np.isin(others.hashes, own.hashes))
     others = others.take(rows)
 
     of_file = _profile(model, answers.documents, answers.scores)
@@ -147,59 +167,67 @@ def _evidence(model: Model, progress: Progress, documents: Documents, answers: _
     are_alike = not of_file.how_unlike(of_others, either_way=bool(is_in_file[rows].any()))
     if own.size >= _FEWEST_SAMPLED:
         are_alike &= agree(own.are_right(model.taxonomy), others.are_right(model.taxonomy))
-    evidence = own.plus(others) if are_alike else own
-    return evidence if evidence.size >= _FEWEST_SAMPLED else None
+    return others if are_alike else others.take(np.arange(0))
 
 
 def _profile(model: Model, documents: Documents, scores: sparse.csr_array) -> Profile:
     return Profile.of(documents, confidences(scores, model.taxonomy, model.assignable_labels))
 
 
-def _right_counts(
-    model: Model, answers: _Answers, evidence: Validation | None, level: int
-) -> tuple[tuple[float | None, float, float], np.ndarray]:
-    """Return how many rows of the answers are right down to a level, with the bounds, and each text's probability."""
-    copies = answers.copies
-    if not len(copies):
-        return (0, 0, 0), np.zeros(0)
-    if evidence is None:
-        return (None, 0, copies.sum()), np.zeros(len(copies))
+def _right_rows(model: Model, answers: _Answers, evidence: _Evidence, level: int) -> _RightRows:
+    """Estimate how many rows of the answers are right down to a level."""
 
     def bins_of(scores: sparse.csr_array) -> np.ndarray:
         logits = special.logit(confidences(scores, model.taxonomy, model.assignable_labels, level))
-        return np.abs(logits.clip(-99, 99)[:, None] - _SCORE_LOGITS).argmin(axis=1)
+        return np.abs(logits.clip(_SCORE_LOGITS[0], _SCORE_LOGITS[-1])[:, None] - _SCORE_LOGITS).argmin(axis=1)
+
+    def outcomes(labelled: Validation) -> np.ndarray:
+        own_bins = bins_of(model.scores(labelled.logits))
+        is_right = are_right_at(labelled.predicted, labelled.split.gold, model.taxonomy, level)
+        return np.stack([_by_bin(own_bins, is_right), _by_bin(own_bins, ~is_right)])
 
     bins = bins_of(answers.scores)
-    sample_bins = bins_of(model.scores(evidence.logits))
-    is_right = are_right_at(evidence.predicted, evidence.split.gold, model.taxonomy, level)
-    _, distinct = np.unique(evidence.split.documents.hashes(), return_index=True)
+    copies = answers.copies
     rng = np.random.default_rng(0)
-    curves = _plausible_curves(sample_bins[distinct], is_right[distinct], rng)
-
-    def by_bin(weights: np.ndarray) -> np.ndarray:
-        return np.bincount(bins, weights, len(_SCORE_LOGITS))
+    curves = _plausible_curves(outcomes(evidence.sample), outcomes(evidence.picked), _by_bin(bins), rng)
 
     # Even with the curve known, each text is right or wrong by chance, and all its copies with it.
-    expected = curves @ by_bin(copies)
-    totals = rng.normal(expected, np.sqrt(curves * (1 - curves) @ by_bin(copies**2.0)))
+    expected = curves @ _by_bin(bins, copies)
+    totals = rng.normal(expected, np.sqrt(curves * (1 - curves) @ _by_bin(bins, copies**2.0)))
     low, high = np.quantile(totals, [0.025, 0.975])
     probabilities = curves.mean(axis=0)[bins]
     # People skip the hardest rows. So the low end allows that the model is wrong on that whole share of the file.
-    skipped = probabilities[answers.is_skipped].sum()
-    low -= copies.sum() * skipped / (len(distinct) + answers.is_skipped.sum())
-    return (expected.mean(), max(math.floor(low), 0), min(math.ceil(high), copies.sum())), probabilities
+    low -= copies.sum() * probabilities[answers.is_skipped].sum() / (evidence.sample.size + answers.is_skipped.sum())
+    return _RightRows(expected.mean(), max(math.floor(low), 0), min(math.ceil(high), copies.sum()), probabilities)
 
 
-def _plausible_curves(bins: np.ndarray, is_right: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Return `(draws, bins)` probabilities of being right, from a Bayesian logistic regression on the score's logit."""
-    right = np.bincount(bins, is_right, len(_SCORE_LOGITS))
-    wrong = np.bincount(bins, ~is_right, len(_SCORE_LOGITS))
+def _by_bin(bins: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    return np.bincount(bins, weights, len(_SCORE_LOGITS))
+
+
+def _plausible_curves(
+    sample: np.ndarray, picked: np.ndarray, open_texts: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Return `(draws, bins)` probabilities that an open text is right, by Bayesian logistic regression on its score.
+
+    Picked rows are wrong more often than open ones, even at the same score, and the sample stands for both kinds. The
+    share and the outcomes of the picked ones are known, so that part of the sample is accounted for.
+
+    Args:
+        sample: `(2, bins)`: how many of the random sample are right, and how many wrong, at each score.
+        picked: The same of the other labelled rows.
+        open_texts: `(bins,)`: how many of the texts without labels have each score.
+    """
     shifts, slopes = (grid.ravel() for grid in np.meshgrid(_SHIFTS, _SLOPES))
-    logits = shifts[:, None] + slopes[:, None] * _SCORE_LOGITS
-    log_posterior = special.log_expit(logits) @ right + special.log_expit(-logits) @ wrong
+    curves = special.expit(shifts[:, None] + slopes[:, None] * _SCORE_LOGITS)
+    smoothing = np.exp(-np.square((_SCORE_LOGITS[:, None] - _SCORE_LOGITS) / _BANDWIDTH) / 2) + 1e-9
+    right = curves * (smoothing @ open_texts) + smoothing @ picked[0]
+    in_sample = (right / (smoothing @ (open_texts + picked.sum(axis=0)))).clip(1e-6, 1 - 1e-6)
+
+    log_posterior = np.log(in_sample) @ sample[0] + np.log1p(-in_sample) @ sample[1]
     for values, (mean, deviation) in ((shifts, _SHIFT_PRIOR), (slopes, _SLOPE_PRIOR)):
         log_posterior -= np.square((values - mean) / deviation) / 2
-    return special.expit(logits[rng.choice(len(logits), _DRAWS, p=special.softmax(log_posterior))])
+    return curves[rng.choice(len(curves), _DRAWS, p=special.softmax(log_posterior))]
 
 
 def _labels_until_sampled(progress: Progress) -> int:
@@ -209,21 +237,22 @@ def _labels_until_sampled(progress: Progress) -> int:
     return next((count for count in range(1, left) if progress.random_quota(count) >= missing), left)
 
 
-def _labels_needed(
-    progress: Progress, answers: _Answers, probabilities: np.ndarray, shortfall: float, learned: int
-) -> list[int]:
-    """Return about how many more labels make up for so many wrong rows: if the model learns fast, and if not at all."""
+def _labels_to_mend(progress: Progress, mistakes: np.ndarray, shortfall: float, learned: int) -> list[int]:
+    """Return about how many more labels put so many rows right: if the model learns fast, and if it learns nothing.
+
+    Args:
+        mistakes: `(N,)`: the wrong rows to expect of each text without labels.
+        learned: How many documents the model has learned from.
+    """
     if shortfall <= 0:
         return [0, 0]
-    mistakes = np.sort((1 - probabilities) * answers.copies)[::-1]
     counts = np.arange(len(mistakes) + 1)
-    drawn = np.minimum([progress.random_quota(count) for count in counts.tolist()], counts)
+    drawn = np.array([progress.random_quota(count) for count in counts.tolist()])
     # The picked rows are the likeliest mistakes, and the drawn ones take their share of the rest.
     picked = counts - drawn
-    left = (mistakes.sum() - np.append(0, mistakes.cumsum())[picked]) * (
-        1 - drawn / (len(mistakes) - picked).clip(min=1)
-    )
-    labelled = max(learned, 1)
-    learning = (labelled / (labelled + counts)) ** _FASTEST_LEARNING
-    allowed = max(mistakes.sum() - shortfall, 0) + 1e-9
+    left = mistakes.sum() - np.append(0, np.sort(mistakes)[::-1].cumsum())[picked]
+    left *= 1 - drawn / (len(mistakes) - picked).clip(min=1)
+    # At best, the mistakes also fall in inverse proportion to the number of labels.
+    learning = (1 + learned) / (1 + learned + counts)
+    allowed = max(mistakes.sum() - shortfall, 0) + 1e-6
     return [int(np.argmax(left * factor <= allowed)) for factor in (learning, 1)]

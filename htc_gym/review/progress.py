@@ -74,11 +74,15 @@ class Progress:
 
     def random_quota(self, count: int) -> int:
         """Return how many of the next `count` picks are to be drawn at random."""
-        return random_quota(int(self.has_labels.sum()), self.sample_size, count)
+        return random_quota(int(self.has_labels.sum()), self.sample_size, self._accuracy, count)
+
+    @cached_property
+    def _accuracy(self) -> float:
+        return 1.0 if self.sample is None else float(self.sample.are_right(self._model.taxonomy).mean())
 
     @cached_property
     def _drawn(self) -> int:
-        """How many texts have been drawn: up to the last that the record says was, and on to the next without labels."""
+        """How many texts have been drawn: up to the last one on record, and on to the next without labels."""
         origins = self._model.record.origins_of(self._documents.take(self.rows))
         recorded = int(np.flatnonzero(origins == Origin.RANDOM).max(initial=-1)) + 1
         if (~self.has_labels[:recorded]).sum() > _MOST_SKIPPED * recorded:

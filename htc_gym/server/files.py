@@ -169,8 +169,8 @@ def _result(document: Document) -> dict[str, Any]:
     work = document.work
     scores = document.scores
     needs_review = work.state in ("new", "waiting")
-    source = MODEL if work.steps else document.prediction.get("source", MODEL)
-    result = {"id": document.name, "labels": list(scores), "scores": scores}
+    source = MODEL if work.steps else (document.prediction or {}).get("source", MODEL)
+    result: dict[str, Any] = {"id": document.name, "labels": list(scores), "scores": scores}
     result |= {"source": PERSON if work.confirmed else source, "review": needs_review}
     if needs_review:
         result["review_reason"] = document.review_reason or "unsure"

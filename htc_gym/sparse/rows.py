@@ -52,6 +52,11 @@ def with_values(matrix: sparse.csr_array, values: np.ndarray) -> sparse.csr_arra
     return sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
 
 
+def stored(matrix: sparse.csr_array) -> sparse.csr_array:
+    """Return the bool matrix that marks the stored entries, even those that are 0."""
+    return with_values(matrix, np.ones(matrix.nnz, bool))
+
+
 def with_rows(matrix: sparse.csr_array, rows: np.ndarray, replacements: sparse.csr_array) -> sparse.csr_array:
     """Return the matrix with these rows replaced. Stored zeros stay."""
     sources = np.arange(matrix.shape[0])

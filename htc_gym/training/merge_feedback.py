@@ -120,7 +120,7 @@ def _answers_in_row(feedback: Feedback, row: int, taxonomy: Taxonomy) -> list[tu
     """Return each label with whether it applies. The yeses come last, since one outweighs a no above it."""
     if not feedback.answers:
         return []
-    replies = {}
+    replies: dict[int, bool | None] = {}
     for label, reply in feedback.answers[row].items():
         # That a label below the run's `level` does not apply says nothing about its ancestors.
         if reply or not taxonomy.standing_for(label):
@@ -214,7 +214,7 @@ def add_to_corpus(
     """Relabel the documents that the corpus has, in whichever split, and add the others to train or dev.
 
     Args:
-        cross_validates: Whether the model can learn from the rows that were drawn at random and still be scored on them.
+        cross_validates: Whether the model can learn from the random rows, and still be scored on them.
 
     Returns:
         The new corpus, the feedback with its held-out documents marked, and the counts.

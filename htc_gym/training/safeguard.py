@@ -60,8 +60,7 @@ def _compare_out_of_fold(old: Model, new: Model) -> UpdateCheck | None:
     """Compare on the old model's random rows, which both have learned, by the answers that they made without them."""
     if old.out_of_fold is None or not old.validation.size:
         return None
-    old_keys = old.validation.split.documents.hashes()
-    _, old_rows, new_rows = np.intersect1d(old_keys, new.answered.split.documents.hashes(), return_indices=True)
+    _, old_rows, new_rows = np.intersect1d(old.validation.hashes, new.answered.hashes, return_indices=True)
     if len(old_rows) < 2:
         return None
     after = new.answered.take(new_rows)

@@ -100,8 +100,13 @@ def test_the_promise_holds_and_every_way_of_scoring_agrees_with_the_predictions(
 
 def test_evaluate_prints_all_its_tables_on_standard_output(run):
     plain = succeed("evaluate", run)
-    scores, ranking, overlap, promises = plain.stdout.split("\n\n")
-    assert [table.split()[0] for table in (scores, ranking, promises)] == ["Micro-F1", "P@1", "Promised"]
+    accuracy, scores, ranking, overlap, promises = plain.stdout.split("\n\n")
+    assert [table.split()[0] for table in (accuracy, scores, ranking, promises)] == [
+        "Right",
+        "Micro-F1",
+        "P@1",
+        "Promised",
+    ]
     assert overlap.startswith("The run was trained on")
     assert "Promised" not in plain.stderr
     assert "promises" not in json.loads(succeed("evaluate", run, "--json").stdout)
@@ -173,8 +178,8 @@ def test_what_a_person_settled_overrules_the_model(run, options):
     documents, taxonomy = texts(said), plain.taxonomy
     yes, no = (indicator([map(taxonomy.find, row[at]) for row in said.values()], 6) for at in (0, 1))
     complete = np.array([row[2] for row in said.values()])
-    corrections = LabelRecord(documents.hashes(), taxonomy.close(yes), no, complete, np.zeros(5, bool))
-    model = replace(plain, corrections=corrections.take(np.argsort(corrections.keys)))
+    record = LabelRecord.of(documents.hashes(), taxonomy.close(yes), no=no, complete=complete)
+    model = replace(plain, record=record.take(np.argsort(record.keys)))
     foreign, blank, vague, clear, odd = model.predict(documents, PredictOptions(top_k=4, why=True, **options))
     assert (foreign["scores"], foreign["review"], foreign["top"]) == ({"bags": 1, "totes": 1}, False, ["totes"])
     assert foreign["why"]["totes"]["confirmed"]
@@ -206,7 +211,7 @@ def test_sheets_hold_what_the_options_add(model, run, tmp_path):
     (source := tmp_path / "mine.csv").write_text(f"price;text\n3,50;{CLEAR}\n9;{VAGUE}\n;\n7;\n")
     succeed("predict", run, source, "--keep-columns", "--precision", 0.95, "--out", tmp_path / "a.csv")
     cells = [line.split(";") for line in (tmp_path / "a.csv").read_text().splitlines()]
-    assert [row[:1] + row[3:4] + row[5:] for row in cells] == [
+    assert [row[:1] + row[3:4] + row[5:7] for row in cells] == [
         ["price", "predicted_ids", "needs_review", "review_reason"],
         ["3,50", "boots", "no", ""],
         ["9", "shoes", "yes", "unsure"],
@@ -286,7 +291,7 @@ def test_a_run_from_a_taxonomy_alone_does_all_but_promise():
         "empty",
         "unfamiliar",
     )
-    with pytest.raises(CannotPromise, match=r"no held-out documents.*about 5,200 labelled documents"):
+    with pytest.raises(CannotPromise, match=r"no held-out documents.*about 3,400 labelled documents"):
         model.predict([CLEAR], precision=0.95)
 
 

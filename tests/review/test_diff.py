@@ -84,7 +84,8 @@ def test_a_rename_by_update_is_no_change(runs, tmp_path):
 def test_a_person_is_shown_labels_and_examples(runs):
     shown = succeed("diff", *runs[:2], stdin="pole canvas \x1b[2J peg\nstrap beach toe\n").stdout
     assert shown.startswith("1 of 2 documents would get other labels (50.0%).")
-    assert "0: pole canvas \\x1b[2J peg\n  - outdoor\n  - tents\n  + shoes\n  + sandals" in shown
+    assert "0: pole canvas \\x1b[2J peg\n  - tents\n  + sandals" in shown
+    assert "shoes" not in shown
     assert ["1", "1", "0", "2", "sandals"] in [line.split() for line in shown.splitlines()]
     assert succeed("diff", *runs[:2], stdin="").stdout == "0 of 0 documents would get other labels.\n"
 

@@ -5,12 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from scipy import sparse
 
 from htc_gym.model.model import Model
+from htc_gym.model.random_rows import draws
 from htc_gym.model.record import LabelRecord
 from htc_gym.review import pick
-from htc_gym.review.pick import Balance, Candidates, Coverage, NewLabels, choose_batch, choose_greedily, pick_documents
+from htc_gym.review.pick import choose_batch, pick_documents
 from htc_gym.review.shared import unit_vectors
 from htc_gym.taxonomy import indicator
 from htc_gym.utils.errors import InputError
@@ -53,13 +55,14 @@ def test_labelled_documents_copies_and_empty_texts_are_passed_over(folder, tmp_p
 def test_a_corrected_document_is_passed_over(folder):
     model, documents = Model.load(folder), texts(FAMILIAR[:3])
     labels = indicator([[]], len(model.taxonomy))
-    corrections = LabelRecord(documents.hashes()[1:2], labels, labels, np.ones(1, bool), np.zeros(1, bool))
-    assert sorted(pick_documents(replace(model, corrections=corrections), documents, 3).rows) == [0, 2]
+    record = LabelRecord.of(documents.hashes()[1:2], labels)
+    assert sorted(pick_documents(replace(model, record=record), documents, 3).rows) == [0, 2]
 
 
 @pytest.mark.parametrize("part", [1000, 40])
 def test_each_unfamiliar_kind_is_picked_once_before_familiar_documents(folder, monkeypatch, part):
     monkeypatch.setattr(pick, "_PART_SIZE", part)
+    monkeypatch.setattr(pick, "_PICKS_A_PART", part // 2)
     kinds = ["gas burners with a valve", "woollen socks in pairs", "head torch and batteries"]
     pool = FAMILIAR + [f"{kind} {number}" for kind in kinds for number in range(6)]
     rows = pick_documents(Model.load(folder), texts(pool), 3).rows
@@ -71,42 +74,47 @@ def test_a_few_picks_from_a_large_file_are_not_all_versions_of_its_longest_text(
     rng = np.random.default_rng(0)
     pool = [" ".join(f"w{word}" for word in rng.integers(300, size=6)) for _ in range(1000)]
     pool += [" ".join(f"long{word}" for word in range(20)) + f" v{version}" for version in range(10)]
-    nothing = sparse.csr_array((len(pool), 1))
-    candidates = Candidates(vectors := unit_vectors(texts(pool)), np.zeros(len(pool)), np.ones(len(pool)), nothing)
-    assert (choose_batch(candidates, vectors[:0], np.zeros(1), 10) >= 1000).sum() == 1
+    vectors = unit_vectors(texts(pool))
+    assert (choose_batch(vectors, np.ones(len(pool)), vectors[:0], 10) >= 1000).sum() == 1
 
 
-def test_of_two_lone_documents_the_one_with_a_new_label_or_more_doubt_is_picked(folder, monkeypatch):
-    model, documents = Model.load(folder), texts(["aaa bbb", "ccc ddd"])
+def test_of_two_lone_documents_the_one_with_more_doubt_or_more_copies_is_picked(folder, monkeypatch):
+    model = Model.load(folder)
+    sure = {"outdoor": 1, "tents": 0.9}
+    unsure = {"outdoor": 0.4, "tents": 0.3}
 
-    def picked(*rows):
-        probabilities = [[row.get(label, 0.0) for label in model.taxonomy.labels] for row in rows]
-        monkeypatch.setattr(pick, "_probabilities", lambda *_: sparse.csr_array(probabilities))
-        return pick_documents(model, documents, 1).rows
+    def picked(pool, by_text):
+        def probabilities(model, documents):
+            rows = [by_text[text] for text in documents.texts]
+            return sparse.csr_array([[row.get(label, 0.0) for label in model.taxonomy.labels] for row in rows])
 
-    sure, unsure, new = {"outdoor": 1, "tents": 1}, {"outdoor": 0.4, "tents": 0.3}, {"outdoor": 1, "stoves": 1}
-    for better in (unsure, new):
-        assert picked(sure, better) + picked(better, sure) == [1, 0]
+        monkeypatch.setattr(pick, "_probabilities", probabilities)
+        return pool[pick_documents(model, texts(pool), 1).rows[0]]
+
+    for better, other in (("aaa bbb", "ccc ddd"), ("ccc ddd", "aaa bbb")):
+        assert picked([better, other], {better: unsure, other: sure}) == better
+        assert picked([other, better, better], {better: unsure, other: unsure}) == better
 
 
-def test_gains_that_are_kept_up_to_date_equal_those_computed_anew():
-    rng, vectors = np.random.default_rng(0), unit_vectors(texts(FAMILIAR[:25]))
-    probabilities, covered = rng.random((25, 4)), rng.random(25).astype(np.float32) / 2
-    cosines, shortfall = (vectors @ vectors.T).toarray(), rng.normal(size=vectors.shape[1]) / 10
-    weights = rng.random(25)
-    criteria = [
-        Coverage(vectors, covered, weights),
-        Balance(vectors, shortfall),
-        NewLabels(sparse.csr_array(probabilities), np.ones(4)),
-    ]
-    chosen = choose_greedily(np.zeros(25), [(1.0, criterion) for criterion in criteria], 5)
-    expected = [
-        (cosines - np.maximum(covered, cosines[chosen].max(0))).clip(min=0) @ weights,
-        vectors @ shortfall + 6 * cosines.mean(1) - cosines[chosen].sum(0),
-        probabilities @ (1 - probabilities[chosen]).prod(0),
-    ]
-    assert len(set(chosen)) == 5
-    assert np.array([criterion.gains for criterion in criteria]) == pytest.approx(np.array(expected), abs=1e-4)
+def test_gains_that_are_kept_up_to_date_choose_as_those_computed_anew():
+    vectors = unit_vectors(texts(FAMILIAR[:25]))
+    doubts = torch.as_tensor(np.random.default_rng(0).random(25)).float()
+    weights = doubts / pick._covariance_given(vectors, vectors[:0]).diagonal()
+    expected = []
+    for _ in range(8):
+        covariance = pick._covariance_given(vectors, vectors[np.array(expected, int)])
+        variances = covariance.diagonal()
+        gains = weights * variances + (covariance.square() @ weights - weights * variances**2) / (variances + 0.3)
+        gains[expected] = -1
+        expected.append(int(gains.argmax()))
+    assert pick._choose_greedily(pick._covariance_given(vectors, vectors[:0]), doubts, 8) == expected
+
+
+def test_the_lowest_draws_are_spread_among_the_picks_whatever_the_order_of_the_file(folder):
+    pool = [f"{text} {number}" for number, text in enumerate(FAMILIAR)]
+    lowest = [pool[row] for row in np.argsort(draws(texts(pool)))[:4]]
+    for order in (pool, pool[::-1]):
+        assert [order[row] for row in pick_documents(Model.load(folder), texts(order), 20).rows[4::5]] == lowest
 
 
 @pytest.mark.parametrize("name", ["flat-evidence", "evidence-siblings", "evidence-model", "svm", "flat-han"])

@@ -17,6 +17,7 @@ from scipy import sparse
 import htc_gym
 from htc_gym.io.documents.corpus_files import read_corpus
 from tests.helpers import SHOP, shop_rows, succeed, write_corpus
+from tests.job import JOB, job_file
 from tests.scripts.running import (
     ROOT,
     SCRIPTS,
@@ -260,6 +261,16 @@ def test_benchmark_chosen_rows(shop):
     for row in rows:
         assert_between(0, 1, *row[1:])
     assert number(rows[0][3]) >= 0.9
+
+
+def test_benchmark_job(tmp_path):
+    items, gold = job_file(400, clarity=0.6)
+    rows = [{"text": text, "labels": [label]} for text, label in zip(items, gold, strict=True)]
+    folder = write_corpus(tmp_path / "job", JOB.edges, train=rows[:20], test=rows[20:])
+    (row,) = only_table("benchmark_job.py", folder, "--seeds", 1, "--step", 100)
+    assert_between(0.1, 0.9, row[1], row[2])
+    assert number(row[3]) == pytest.approx(number(row[2]) / number(row[1]), abs=0.01)
+    assert row[5] == "4 of 4"
 
 
 def test_benchmark_pick(shop, short_training):

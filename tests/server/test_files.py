@@ -131,7 +131,7 @@ def test_the_delimiter_and_the_encoding_are_those_that_give_the_stored_texts(exp
     notes = ["a.csv is not UTF-8: read as cp1251. --encoding names another", *NO_HEADER]
     first, second = (word.encode("koi8-r").decode("cp1251") for word in ("грязь", "сумка"))
     exported = export("a.csv", content, numbered(first, second), notes).decode("utf-8-sig")
-    assert exported.splitlines() == [f"a,b;{first};d2;d2;0;no;", f"c,d;{second};d2;d2;1;no;"]
+    assert exported.splitlines() == [f"a,b;{first};d2;d2;0;no;;model", f"c,d;{second};d2;d2;1;no;;model"]
 
 
 def test_records_have_a_row_each(export):

@@ -31,7 +31,10 @@ def test_the_released_store_opens_whole(store):
         (job,) = opened.jobs.all()
         assert {key: getattr(job, key) for key in expected["job"]} == expected["job"]
         assert opened.jobs.file(job.id).decode() == expected["file"]
-        assert list(results(opened, job)) == expected["results"]
+        sources = ["person" if result["confirmed"] else "model" for result in expected["results"]]
+        found = list(results(opened, job))
+        assert [result.pop("source") for result in found] == sources
+        assert found == expected["results"]
         assert opened.models.made_from(expected["run"]) == expected["models"]
         assert opened.models.chosen(expected["run"]) == 1
         assert [each.row for each in opened.documents.next_waiting(job.id, [], 9)] == expected["queue"]

@@ -113,7 +113,7 @@ def test_answers_that_were_true_stay_true(leaf, asked):
     mapping = {"t1": "dig", "p1": "bed", "p2": "bed", "p3": ["oak", "birch"]}
     changes, truth = LabelChanges(GARDEN, NEW, mapping, np.ones(len(GARDEN), bool)), {leaf, leaf[0].upper()}
     yes, no = (indicator([[GARDEN.index[one] for one in part]], len(GARDEN)) for part in (asked & truth, asked - truth))
-    said = LabelRecord(np.zeros(1, np.uint64), GARDEN.close(yes), no, np.zeros(1, bool), np.zeros(1, bool))
+    said = LabelRecord.of(np.zeros(1, np.uint64), GARDEN.close(yes), no=no, complete=False)
     verdicts = remap_record(said, changes).verdicts(0, NEW)
     for successor in changes.successors[GARDEN.index[leaf]]:
         applies = NEW.lineage[[successor]].toarray()[0]

@@ -16,15 +16,15 @@ from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError
 
 TAXONOMY = Taxonomy([("", "s"), ("s", "b"), ("", "t")], names={"s": "Shoes", "b": "Böots", "t": "=Tents"})
-TITLES = ["predicted_names", "predicted_ids", "predicted_scores", "needs_review", "review_reason"]
-BOOTS, NONE = ["Böots", "b", "0.9", "no", ""], ["", "", "", "yes", "unsure"]
+TITLES = ["predicted_names", "predicted_ids", "predicted_scores", "needs_review", "review_reason", "predicted_source"]
+BOOTS, NONE = ["Böots", "b", "0.9", "no", "", "person"], ["", "", "", "yes", "unsure", "model"]
 
 
 def predicted(text):
     if "mud" in text:
-        return {"labels": ["s", "b"], "scores": {"s": 0.99, "b": 0.9}, "review": False}
+        return {"labels": ["s", "b"], "scores": {"s": 0.99, "b": 0.9}, "source": "person", "review": False}
     scores = {"t": 0.5} if "peg" in text else {}
-    return {"labels": list(scores), "scores": scores, "review": True, "review_reason": "unsure"}
+    return {"labels": list(scores), "scores": scores, "source": "model", "review": True, "review_reason": "unsure"}
 
 
 def returned(source, name, **options):
@@ -68,8 +68,8 @@ def test_every_cell_comes_back_as_it_was_beside_its_own_prediction(tmp_path_fact
 def test_titles_gaps_and_footers_stay_where_they_were(tmp_path):
     content = "sep=;\r\nExport für Mai\r\n\r\nid;text;sum\r\n1;mud;3,5\r\n;;\r\n2;other\r\nTotal;;3,5\r\n"
     assert returned(saved(tmp_path / "in.csv", content, "cp1252"), "out.csv").read_bytes().decode() == (
-        f"\ufeffsep=;\r\nExport für Mai\r\n\r\nid;text;sum;{';'.join(TITLES)}\r\n1;mud;3,5;Böots;b;0.9;no;\r\n;;\r\n"
-        "2;other;;;;;yes;unsure\r\nTotal;;3,5\r\n"
+        f"\ufeffsep=;\r\nExport für Mai\r\n\r\nid;text;sum;{';'.join(TITLES)}\r\n1;mud;3,5;Böots;b;0.9;no;;person\r\n"
+        ";;\r\n2;other;;;;;yes;unsure;model\r\nTotal;;3,5\r\n"
     )
 
 

@@ -154,7 +154,7 @@ def test_every_other_part_is_copied_and_extensions_stay(tmp_path):
 def test_other_programs_ways_of_writing_a_sheet(tmp_path, changes):
     out = returned(rewritten(saved(sheet_of(), tmp_path), changes), "out.xlsx")
     sheet = openpyxl.load_workbook(out).active
-    assert [row[3:8] for row in values_of(sheet)] == ADDED
+    assert [row[3:9] for row in values_of(sheet)] == ADDED
     assert not sheet.column_dimensions["D"].hidden
     assert pd.read_excel(out)["needs_review"].tolist() == ["no", "yes", "no"]
 
@@ -189,11 +189,11 @@ def test_each_joined_sheets_filter_takes_in_the_new_columns(tmp_path, caplog):
     out = returned(saved(may, tmp_path), "out.xlsx")
 
     may, june = openpyxl.load_workbook(out)
-    assert (may.auto_filter.ref, june.auto_filter.ref, june.auto_filter.sortState.ref) == ("A1:H1", "A2:H5", "A3:H5")
+    assert (may.auto_filter.ref, june.auto_filter.ref, june.auto_filter.sortState.ref) == ("A1:I1", "A2:I5", "A3:I5")
     assert set(re.findall(r">([^<]+)</definedName>", parts_of(out)["xl/workbook.xml"])) == {
         "Sheet!$C$2:$C$4",
-        "'Sheet'!$A$1:$H$1",
-        "'It''s June'!$A$2:$H$5",
+        "'Sheet'!$A$1:$I$1",
+        "'It''s June'!$A$2:$I$5",
     }
     assert not caplog.messages
 
@@ -207,8 +207,8 @@ def test_a_table_gains_columns_and_keeps_its_totals_row(tmp_path):
     once = returned(source, "once.xlsx")
     sheet = openpyxl.load_workbook(once).active
     table = sheet.tables["Orders"]
-    assert (table.ref, table.autoFilter.ref, names_of(table)) == ("A2:H6", "A2:H5", ROWS[0] + TITLES)
-    assert [row[3:] for row in values_of(sheet)[1:]] == [*ADDED, [""] * 5]
+    assert (table.ref, table.autoFilter.ref, names_of(table)) == ("A2:I6", "A2:I5", ROWS[0] + TITLES)
+    assert [row[3:] for row in values_of(sheet)[1:]] == [*ADDED, [""] * 6]
 
     sheet = openpyxl.load_workbook(returned(once, "twice.xlsx")).active
     table = sheet.tables["Orders"]
@@ -222,7 +222,7 @@ def test_a_table_takes_in_the_columns_between_it_and_the_new_ones(tmp_path, capl
     sheet = back(sheet, tmp_path)
     table = sheet.tables["Orders"]
     assert names_of(table) == [cell.value for cell in sheet[1]] == [*ROWS[0], "2024", "Column E", *TITLES]
-    assert (table.ref, sheet["E3"].value) == ("A1:J4", "a remark with no title")
+    assert (table.ref, sheet["E3"].value) == ("A1:K4", "a remark with no title")
     assert "also sorts the cells between A1:C4" in caplog.text
 
 
@@ -231,8 +231,8 @@ def test_tables_above_each_other_all_gain_the_columns(tmp_path):
     sheet.add_table(Table(displayName="May", ref="A1:C4"))
     sheet.add_table(Table(displayName="June", ref="A6:C9"))
     sheet = back(sheet, tmp_path)
-    assert dict(sheet.tables.items()) == {"May": "A1:H4", "June": "A6:H9"}
-    assert [row[3:] for row in values_of(sheet)] == [*ADDED, [""] * 5, *ADDED]
+    assert dict(sheet.tables.items()) == {"May": "A1:I4", "June": "A6:I9"}
+    assert [row[3:] for row in values_of(sheet)] == [*ADDED, [""] * 6, *ADDED]
 
 
 @pytest.mark.parametrize("area", ["A1:A3", "F1:F3"])

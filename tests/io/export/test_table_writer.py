@@ -10,7 +10,7 @@ from openpyxl.utils.escape import unescape
 from htc_gym.corpus import Documents
 from htc_gym.io.documents.stream import read_rows
 from htc_gym.io.export import table_writer
-from htc_gym.io.export.predictions import plain_predictions, write_predictions
+from htc_gym.io.export.predictions import write_predictions
 from htc_gym.io.export.table_writer import Dialect, write_table
 from htc_gym.io.tables.delimited import guard_cell, unguard_cell
 from htc_gym.utils.errors import InputError
@@ -43,7 +43,7 @@ def test_no_call_is_left_unguarded(rest, sign):
 def test_predictions_read_back(tmp_path, suffix):
     written = ["bell \x07 and \x1b[0m", "=1+1", "'=quoted", "+44 20 7946", "'+44 20", "_x0041_", "x" * 32_767]
     documents = Documents([f"-a{row}" for row in range(len(written))], written)
-    predictions = plain_predictions(documents, [{"t": 0.5}] * len(written))
+    predictions = [{"scores": {"t": 0.5}, "source": "model"}] * len(written)
     assert write_predictions(tmp_path / f"a{suffix}", [(documents, predictions)], TAXONOMY) == len(written)
     rows = read_rows(tmp_path / f"a{suffix}")
     assert (rows.documents.ids, rows.documents.texts) == (documents.ids, written)
