@@ -159,10 +159,13 @@ def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
 
 
 def score_predictions(
-    predicted: sparse.csr_array | np.ndarray, gold: sparse.csr_array, ordered: bool = False
+    predicted: sparse.csr_array | np.ndarray,
+    gold: sparse.csr_array,
+    ordered: bool = False,
+    taxonomy: Taxonomy | None = None,
 ) -> dict[str, float]:
     """The scores of a `Tally` for one batch of at least one document."""
-    tally = Tally(gold.shape[1], ordered)
+    tally = Tally(gold.shape[1], ordered, taxonomy=taxonomy)
     tally.add(predicted, gold)
     return tally.scores()
 

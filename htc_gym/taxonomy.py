@@ -18,7 +18,7 @@ PATH_SEPARATOR = " > "
 _TOO_DEEP = f"the taxonomy is more than {limits.DEPTH} levels deep, which is the limit"
 _BETWEEN_STEPS = re.compile(r"(?<=\s)>(?=\s)")
 # A few signs with a digit among them, or a section's capital letter
-_CODE = re.compile(r"(?=.*[0-9])[\w.:-]{1,20}|[A-Z]{1,2}")
+_CODE = re.compile(r"(?=.*[0-9])[\w.:-]{1,16}|[A-Z]{1,2}")
 
 Label = str | tuple[str, ...]
 """A label as a user typed it, in which ` > ` separates levels, or a tuple of the names along its path."""

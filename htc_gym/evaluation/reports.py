@@ -14,7 +14,7 @@ from scipy import sparse
 
 from htc_gym.corpus import Documents
 from htc_gym.envs.render import describe, walk
-from htc_gym.metrics import ratio, score_predictions
+from htc_gym.metrics import level_accuracies, ratio, score_predictions
 from htc_gym.model.model import Model, PredictionsWithGold
 from htc_gym.runs.tracking import SUPERVISED
 from htc_gym.taxonomy import Taxonomy, marked
@@ -44,7 +44,7 @@ Curve = Sequence[tuple[float, float]]
 def break_down(outcome: PredictionsWithGold, popularity: np.ndarray, ordered: bool = False) -> dict[str, Any]:
     """Return the figures of a report as JSON values. `popularity` is each label's number of training documents."""
     taxonomy = outcome.taxonomy
-    scores = score_predictions(outcome.predicted, outcome.gold, ordered)
+    scores = score_predictions(outcome.predicted, outcome.gold, ordered, taxonomy)
     levels = [np.flatnonzero(taxonomy.levels == level) for level in range(1, taxonomy.depth + 1)]
     thirds = np.array_split(np.argsort(-popularity, kind="stable"), 3)
     return {
@@ -125,6 +125,7 @@ def run_page(
         config=model.config,
         split=split,
         documents=len(documents),
+        accuracies=level_accuracies(figures["scores"]),
         charts=charts,
         tree=_label_tree(taxonomy, figures["labels"]),
         titles={label: describe(taxonomy, position) for label, position in taxonomy.index.items()},

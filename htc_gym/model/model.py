@@ -4,7 +4,7 @@ Shapes use N for documents and L for labels.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, pairwise
 from pathlib import Path
@@ -25,34 +25,31 @@ from htc_gym.envs.rules import target_labels
 from htc_gym.evidence import TermSpace, training_gold
 from htc_gym.metrics import Tally
 from htc_gym.model.asking import Interviewers
-from htc_gym.model.backoff import BackoffOrder, assignable_labels, implying_labels, with_implied
+from htc_gym.model.backoff import assignable_labels, implying_labels
 from htc_gym.model.calibration import Calibration
-from htc_gym.model.full_codes import full_codes, stops_short
+from htc_gym.model.full_codes import with_full_codes
+from htc_gym.model.held_out import answered_in, dev_record_of
 from htc_gym.model.options import PLAIN, Prediction, PredictOptions
 from htc_gym.model.promises import Labelled, PrecisionLimit
-from htc_gym.model.random_rows import draws
 from htc_gym.model.ranking import DECIMALS, Ranker, Ranking, rounded
 from htc_gym.model.reasons import Explainer
 from htc_gym.model.record import LabelRecord, Origin
-from htc_gym.model.scope import Similarity, are_blank, are_empty, familiarity_threshold, without_blanks
-from htc_gym.model.shift import Profile, ShiftWatch
+from htc_gym.model.scope import Similarity, are_blank, familiarity_threshold, without_blanks
+from htc_gym.model.shift import ShiftWatch
 from htc_gym.model.sources import CorpusLookup, read_training_corpus, user_code
-from htc_gym.model.thresholds import NO_DEV_RECORD, DevPredictions, DevRecord, PrecisionThresholds, restore_dev_record
+from htc_gym.model.thresholds import NO_DEV_RECORD, DevRecord, PrecisionThresholds, restore_dev_record
 from htc_gym.model.triage import Triage, TriageContext
-from htc_gym.model.validation import ENOUGH_DEV, MOST_OUT_OF_FOLD, OutOfFold, Validation, confidences
+from htc_gym.model.validation import OutOfFold, Validation
 from htc_gym.runs.documents import KeptDocuments
 from htc_gym.runs.folder import SavedRun, read_run, require_unused, write_run
 from htc_gym.runs.guard import locked
 from htc_gym.runs.results import DataInfo, Results
 from htc_gym.runs.store import State
-from htc_gym.sparse.rows import row_lengths, row_numbers, with_rows, with_values
+from htc_gym.sparse.rows import with_values
 from htc_gym.taxonomy import Taxonomy, indicator, leaves
-from htc_gym.utils.arrays import chunks
 from htc_gym.utils.errors import InputError, is_out_of_memory
 from htc_gym.utils.processes import distributed_map
 from htc_gym.utils.progress import log, track
-
-_CELLS_AT_ONCE = 8_000_000
 
 
 class PredictionsWithGold(NamedTuple):
@@ -153,7 +150,7 @@ class Model:
         dev_record = self._record_for_promises
         profile = None if dev_record is None else dev_record.profile
         if profile is None and self.validation.size:
-            profile = self._record_on(self.validation).profile
+            profile = dev_record_of(self, self.validation).profile
         return ShiftWatch(profile)
 
     def answers(
@@ -213,33 +210,12 @@ class Model:
             ranking = None if ranker is None else ranker.rank(batch, encoded, blend_probabilities, decided)
             logits = record.overrule(batch, without_blanks(batch, decided.logits), self.taxonomy)
             if self.config.level and not self.agent.reads_gold:
-                logits = self._with_full_codes(batch, encoded, logits, record, was_asked=ask is not None)
+                logits = with_full_codes(self.agent, batch, encoded, logits, record, was_asked=ask is not None)
             questions = np.zeros(len(rows), int) if decided.questions is None else decided.questions
             return _Batch(rows, logits, decided.inconsistent, questions, ranking)
 
         batch_size = self.agent.documents_per_batch if ranker is None else ranker.documents_per_batch
         return distributed_map(decide, track(documents.batch_rows(batch_size), "predicting"))
-
-    def _with_full_codes(
-        self, documents: Documents, features: Features, logits: sparse.csr_array, record: LabelRecord, was_asked: bool
-    ) -> sparse.csr_array:
-        """Complete the labels that stop above the run's level, unless someone gave them so."""
-        found_rows, positions = record.find(documents)
-        is_short = stops_short(logits, self.taxonomy)
-        if self.config.min_labels:
-            is_short |= (row_lengths(logits) == 0) & ~are_blank(documents)
-        is_short[found_rows[record.complete[positions]]] = False
-        for rows in chunks(np.flatnonzero(is_short), 1 + _CELLS_AT_ONCE // self.taxonomy.lineage.nnz):
-            _, all_logits = self.agent.predict(features[rows])
-            verdicts = np.zeros(all_logits.shape, np.int8)
-            for row, position in zip(*record.find(documents.take(rows)), strict=True):
-                verdicts[row] = record.verdicts(position, self.taxonomy)
-            # With one path, the likeliest leaf of all is more often right than the best below where the agent stopped.
-            kept = np.zeros(all_logits.shape, bool)
-            if was_asked or self.config.paths != "one":
-                kept[row_numbers(logits[rows]), logits[rows].indices] = True
-            logits = with_rows(logits, rows, full_codes(kept, all_logits, verdicts, self.taxonomy))
-        return logits
 
     def _predictions(
         self,
@@ -357,61 +333,17 @@ class Model:
         taxonomy = gold_taxonomy or self.taxonomy
         return Tally(len(taxonomy), self.config.ordered, question_cost, taxonomy)
 
-    # Calibration and promises
-
-    def with_out_of_fold(self, corpus: Corpus, features: Callable[[str], Features]) -> Self:
-        """Return a copy that keeps its answers for the documents which it learns. `features` gives a split's."""
-        out_of_fold = None
-        if self.agent.cross_validates and len(corpus.train):
-            documents = corpus.train.documents
-            rows = np.arange(len(documents))
-            if len(corpus.dev) >= ENOUGH_DEV:
-                rows = np.flatnonzero(self.record.origins_of(documents) != Origin.TRAINING_FILE)
-            # The random rows are those with the lowest draws.
-            rows = np.sort(rows[np.argsort(draws(documents.take(rows)), kind="stable")[:MOST_OUT_OF_FOLD]])
-            documents = documents.take(rows)
-            out_of_fold = OutOfFold.of(documents, self.answers(documents, features("train")[rows]))
-        if self.config.refit and len(corpus.dev) and not self.agent.reads_gold:
-            logits = self.answers(corpus.dev.documents, features("dev"))
-            out_of_fold = OutOfFold.of(corpus.dev.documents, logits, out_of_fold)
-        return replace(self, out_of_fold=out_of_fold)
-
-    def calibrated(self, corpus: Corpus, dev_features: Features | None = None) -> Self:
-        """Return a copy whose scores fit how often its held-out answers are right, with a record of how those did."""
-        validation = self._answered(corpus, dev_features).fair_part(self.record, self.taxonomy)
-        model = self if self.config.keep_documents else replace(self, out_of_fold=None)
-        if not validation.size:
-            return model
-        # Two numbers need few documents, and out-of-fold answers are a little less sure than the model's own.
-        is_random = self.record.origins_of(validation.split.documents) == Origin.RANDOM
-        sample = validation.take(np.flatnonzero(~validation.is_learned | is_random))
-        if sample.logits.nnz:
-            is_right = target_labels(self.taxonomy, self.config, sample.split.gold)[sample.predicted.nonzero()]
-            model = replace(model, calibration=Calibration.fit(sample.logits.data, is_right))
-        record = model._record_on(validation)
-        return replace(model, dev_record=record if self.config.keep_documents else record.summarised())
+    # Held-out documents and promises
 
     @cached_property
     def answered(self) -> Validation:
         """All the labelled documents for which it has an answer that did not draw on their labels, apart from test."""
-        return self._answered(self.training_corpus or Corpus.of_taxonomy(self.taxonomy))
+        return answered_in(self, self.training_corpus or Corpus.of_taxonomy(self.taxonomy))
 
     @cached_property
     def validation(self) -> Validation:
         """Those of `answered` that are a fair sample."""
         return self.answered.fair_part(self.record, self.taxonomy)
-
-    def _answered(self, corpus: Corpus, dev_features: Features | None = None) -> Validation:
-        answered = Validation.of_none(corpus.dev)
-        if self.config.refit and self.out_of_fold is not None:
-            answered = self.out_of_fold.answers_for(corpus.dev, self.record.for_scoring())
-        elif len(corpus.dev) and (dev_features is not None or not self.config.refit):
-            outcome = self.predict_with_gold(corpus.dev, dev_features)
-            answered = Validation(corpus.dev, with_values(outcome.predicted, outcome.logits), answered.is_learned)
-        answered = answered._replace(is_learned=np.zeros(answered.size, bool))
-        if self.out_of_fold is None or not self.agent.cross_validates:
-            return answered
-        return answered.plus(self.out_of_fold.answers_for(corpus.train, self.record))
 
     def thresholds(self, precision: float) -> PrecisionThresholds:
         """Return the thresholds that reach a precision, or raise `CannotPromise`."""
@@ -432,39 +364,13 @@ class Model:
             return NO_DEV_RECORD
         if self.config.refit or self.training_corpus is None:
             return None
-        return self._record_on(self.validation) if self.validation.size else NO_DEV_RECORD
+        return dev_record_of(self, self.validation) if self.validation.size else NO_DEV_RECORD
 
     def _why_no_record(self) -> str:
         lacking = "the run has no record of how it did on its dev split"
         if self.config.refit:
             return f"{lacking}, and was refitted on that split. Train it again"
         return f"{lacking}, and {self.why_no_corpus}. Put the data back, or train it again"
-
-    def _record_on(self, validation: Validation) -> DevPredictions:
-        taxonomy = self.taxonomy
-        documents = validation.split.documents
-        scores = self.scores(validation.logits)
-        implying = implying_labels(taxonomy, self.assignable_labels)
-        order = BackoffOrder.of(with_implied(scores, implying), taxonomy)
-        right = np.zeros(0, bool)
-        if scores.nnz:
-            right = taxonomy.close(validation.split.gold)[order.rows, order.labels]
-        finished = taxonomy.deepest(validation.predicted) @ ~self.assignable_labels == 0
-
-        in_scope = ~are_empty(documents)
-        min_familiarity = None
-        space = TermSpace.of(self.agent.encoder)
-        if space is not None:
-            familiarity = np.empty(len(documents))
-            for are_learned in (False, True):
-                rows = np.flatnonzero(validation.is_learned == are_learned)
-                familiarity[rows] = Similarity.of(space, documents.take(rows), are_learned).familiarity
-            min_familiarity = familiarity_threshold(familiarity)
-            in_scope &= familiarity >= min_familiarity
-        _, copy_of = np.unique(documents.hashes(), return_inverse=True)
-        rows = np.flatnonzero(in_scope)
-        profile = Profile.of(documents.take(rows), confidences(scores[rows], taxonomy, self.assignable_labels))
-        return DevPredictions(order, right, finished, in_scope, copy_of, min_familiarity, profile)
 
     # What it derives from its training data
 

@@ -16,8 +16,6 @@ from htc_gym.model.record import LabelRecord, Origin
 from htc_gym.sparse.rows import row_lengths, stored
 from htc_gym.taxonomy import Taxonomy
 
-# A dev split of this size needs no help from the training file.
-ENOUGH_DEV = 1000
 MOST_OUT_OF_FOLD = 3000
 # Two sets of documents are pooled unless their accuracies are this many standard errors apart.
 _STANDARD_ERRORS = 1.96

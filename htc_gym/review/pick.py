@@ -21,13 +21,15 @@ from htc_gym.model.model import Model
 from htc_gym.review.progress import Progress
 from htc_gym.review.shared import end_probabilities, expected_f1, nearest, ranked, unit_vectors
 from htc_gym.sparse.products import dense_product
-from htc_gym.sparse.rows import largest
+from htc_gym.sparse.rows import largest, row_lengths
 from htc_gym.utils.arrays import chunks
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
 
 # Where even the best guess would lose more F1 than this, the labels are often just noisy, so more doubt adds nothing.
 _FULL_DOUBT = 0.35
+# Where a text may have several labels, a longer one teaches more of them.
+_POWER_OF_LENGTH = 0.7
 # Where a label has many texts, a close second shows a boundary that one more label would settle for them all. So the
 # margin's share of the doubt grows with the texts a label.
 _TEXTS_A_LABEL = (3, 12)
@@ -86,6 +88,8 @@ def pick_documents(model: Model, documents: Documents, count: int) -> Picks:
     doubts = _doubts(model, probabilities, ends, len(progress.rows)) * progress.copies[~progress.has_labels]
     doubts *= _share_unlike_kept(model, pool)
     vectors, labelled = _vectors_with_labelled(model, pool)
+    if model.config.paths != "one":
+        doubts *= (1 + row_lengths(vectors)) ** _POWER_OF_LENGTH
 
     # The open rows are in the order of their draws.
     drawn = np.arange(min(progress.random_quota(count), len(rows)))
@@ -185,8 +189,8 @@ def choose_batch(vectors: sparse.csr_array, doubts: np.ndarray, labelled: sparse
     if not count:
         return np.zeros(0, np.int64)
     part_count = 1 if len(doubts) <= _PART_SIZE else math.ceil(count / _PICKS_A_PART)
-    # Of too many candidates, a sample is taken in proportion to the square of their doubts (the Gumbel trick).
-    merits = 2 * np.log(doubts) + np.random.default_rng(0).gumbel(size=len(doubts))
+    # Of too many candidates, a sample is taken in proportion to their doubts (the Gumbel trick).
+    merits = np.log(doubts) + np.random.default_rng(0).gumbel(size=len(doubts))
     sample = np.argsort(-merits, kind="stable")[: part_count * _PART_SIZE]
 
     chosen = np.empty(count, np.int64)
@@ -195,7 +199,9 @@ def choose_batch(vectors: sparse.csr_array, doubts: np.ndarray, labelled: sparse
         rows = sample[part::part_count]
         share = len(chosen[part::part_count])
         covariance = _covariance_given(vectors[rows], labelled)
-        chosen[part::part_count] = rows[_choose_greedily(covariance, torch.as_tensor(doubts[rows]).float(), share)]
+        own_doubts = torch.as_tensor(doubts[rows]).float()
+        stands_for = float(doubts.sum() / doubts[rows].sum())
+        chosen[part::part_count] = rows[_choose_greedily(covariance, own_doubts, share, stands_for)]
         labelled = sparse.vstack([labelled, vectors[chosen[part::part_count]]], format="csr")
     return chosen
 
@@ -222,11 +228,11 @@ def _kernel(vectors: sparse.csr_array, others: sparse.csr_array) -> Tensor:
     return cosines.addcmul_(cosines, cosines).mul_(0.5)
 
 
-def _choose_greedily(covariance: Tensor, doubts: Tensor, count: int) -> list[int]:
+def _choose_greedily(covariance: Tensor, doubts: Tensor, count: int, stands_for: float = 1.0) -> list[int]:
     """Return `count` candidates, each the one that removes the most doubt after those before it.
 
     A candidate's doubt is taken to fall with its variance. A label removes all of its own row's, and the share of each
-    other row's that it explains (as in A-optimal design).
+    other row's that it explains (as in A-optimal design). In a sample, each other row `stands_for` so many.
     """
     variances = covariance.diagonal().clone()
     weights = doubts / variances.clamp(min=1e-3)
@@ -235,7 +241,7 @@ def _choose_greedily(covariance: Tensor, doubts: Tensor, count: int) -> list[int
     chosen: list[int] = []
     for number in range(count):
         own = weights * variances
-        gains = own + (spill - own * variances) / (variances + _NOISE)
+        gains = own + stands_for * (spill - own * variances) / (variances + _NOISE)
         gains[chosen] = -torch.inf
         row = int(gains.argmax())
         chosen.append(row)

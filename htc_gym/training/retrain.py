@@ -8,11 +8,11 @@ from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import Corpus, Split
 from htc_gym.encoders.base import Encoder
 from htc_gym.model.model import Model
-from htc_gym.model.random_rows import draws
 from htc_gym.model.record import LabelRecord
-from htc_gym.model.validation import MOST_OUT_OF_FOLD, OutOfFold
+from htc_gym.model.validation import OutOfFold
 from htc_gym.runs.documents import KeptDocuments
 from htc_gym.runs.results import Results
+from htc_gym.training.calibrate import first_drawn
 from htc_gym.training.remap_labels import LabelChanges
 from htc_gym.training.train import split_sizes, train
 from htc_gym.utils.errors import InputError
@@ -45,7 +45,7 @@ def adjusted(
     if agent.cross_validates and corpus is not None and model.trained_on is not None:
         # The old model has not seen the new documents, and differs little from this one.
         unseen = learned.documents.take(np.flatnonzero(~np.isin(learned.documents.hashes(), model.trained_on)))
-        unseen = unseen.take(np.argsort(draws(unseen), kind="stable")[:MOST_OUT_OF_FOLD])
+        unseen = unseen.take(first_drawn(unseen))
         out_of_fold = OutOfFold.of(unseen, model.answers(unseen), out_of_fold)
     return Model(
         agent=agent,

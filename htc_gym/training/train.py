@@ -32,6 +32,7 @@ from htc_gym.runs.migrate import as_begun
 from htc_gym.runs.results import DataInfo, Results, StageResult
 from htc_gym.runs.resuming import begin, recorded_sources, require_same_data, resumed_settings
 from htc_gym.runs.tracking import Tracker, eval_tags
+from htc_gym.training.calibrate import calibrated, with_out_of_fold
 from htc_gym.training.health import label_counts, report_health, report_taxonomy_health, warn_of_unseen
 from htc_gym.training.inferred_limits import infer_limits
 from htc_gym.utils.devices import resolve_device, seeded
@@ -91,8 +92,8 @@ def train(
             tracker.log(eval_tags(stages[-1].dev), 0)
 
     # 4. Calibrate its scores on the held-out documents.
-    model = model.with_out_of_fold(corpus, task.features)
-    model = model.calibrated(corpus, task.features("dev") if len(corpus.dev) else None)
+    model = with_out_of_fold(model, corpus, task.features)
+    model = calibrated(model, corpus, task.features("dev") if len(corpus.dev) else None)
     seconds = time.perf_counter() - started
 
     # 5. Score it on test, unless a refit that never sees that split will be scored instead.

@@ -16,6 +16,7 @@ from htc_gym.model.record import LabelRecord, Origin
 from htc_gym.model.scoring import all_measures
 from htc_gym.runs.results import Scores, StageResult, UpdateCheck, UpdateReport
 from htc_gym.taxonomy import Taxonomy
+from htc_gym.training.calibrate import calibrated
 from htc_gym.training.feedback import Feedback
 from htc_gym.training.health import label_counts
 from htc_gym.training.inferred_limits import breaking_limits, limits_to_lift
@@ -313,10 +314,10 @@ def _rescored(model: Model) -> Model:
     assert corpus is not None
     stages = model.results.stages
     if model.dev_record is None and not len(corpus.dev):
-        model = model.calibrated(corpus)
+        model = calibrated(model, corpus)
     if len(corpus.dev) and not stages:
         features = model.agent.encoder.transform(corpus.dev.documents)
-        model = model.calibrated(corpus, features)
+        model = calibrated(model, corpus, features)
         stages = [StageResult(name="updated", epochs=0, dev=model.evaluate(corpus.dev, features))]
     test = model.results.test
     if len(corpus.test) and not test:

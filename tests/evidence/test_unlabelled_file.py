@@ -50,7 +50,7 @@ def test_a_run_keeps_what_it_learned_from_the_file(bert, tmp_path):
     texts = [f"{text} {' '.join(rng.choice(['mud', 'lace', 'peg', 'toe', 'pole', 'camp'], 4))}" for text in texts]
     model = HTCClassifier(taxonomy=JOB, encoder=f"evidence:{bert}").fit(texts, gold[:60] + [None] * 240)
     state = model._model.agent.encoder.get_state()
-    assert len(state["landmarks"]) > 290
+    assert len(state["landmarks"]) == 300 - model._model.data_info.documents["dev"]
     assert state["offsets"] is not None
     adjusted = model.update(texts[60:62], gold[60:62])
     adjusted.save(tmp_path / "run")

@@ -95,7 +95,10 @@ def test_the_promise_holds_and_every_way_of_scoring_agrees_with_the_predictions(
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert f"<td>{100 * scored['filed']:.1f}" in page
     assert "Precision against the share filed" in page
-    assert "0.99 cannot be promised" in page
+    assert "Accuracy" in page.partition("Micro-F1")[0]
+    succeed("train", data, "--agent", "svm", "--out", tmp_path / "svm")  # It has only dev to go by.
+    succeed("report", tmp_path / "svm", "--out", tmp_path / "svm.html")
+    assert "0.99 cannot be promised" in (tmp_path / "svm.html").read_text(encoding="utf-8")
 
 
 def test_evaluate_prints_all_its_tables_on_standard_output(run):
@@ -110,7 +113,7 @@ def test_evaluate_prints_all_its_tables_on_standard_output(run):
     assert overlap.startswith("The run was trained on")
     assert "Promised" not in plain.stderr
     assert "promises" not in json.loads(succeed("evaluate", run, "--json").stdout)
-    assert "labelled documents in all would be enough" in succeed("evaluate", run, "--precision", 0.99).stdout
+    assert "labelled documents in all would be enough" in succeed("evaluate", run, "--precision", 0.998).stdout
 
 
 def test_empty_and_unfamiliar_texts_get_no_label(model):

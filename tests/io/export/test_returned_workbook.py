@@ -213,7 +213,7 @@ def test_a_table_gains_columns_and_keeps_its_totals_row(tmp_path):
     sheet = openpyxl.load_workbook(returned(once, "twice.xlsx")).active
     table = sheet.tables["Orders"]
     assert names_of(table) == values_of(sheet)[1] == ROWS[0] + TITLES + [f"{title}_2" for title in TITLES]
-    assert [column.id for column in table.tableColumns] == list(range(1, 14))
+    assert [column.id for column in table.tableColumns] == list(range(1, 16))
 
 
 def test_a_table_takes_in_the_columns_between_it_and_the_new_ones(tmp_path, caplog):
