@@ -1,15 +1,17 @@
 """Measures the promise of precision and the check of scope, for the figures in docs/results-review.md."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from htc_gym.corpus import Documents, Split
+from htc_gym.corpus import Corpus, Documents, Split
 from htc_gym.evaluation.promises import PromiseTally
 from htc_gym.io.documents.stream import read_rows
 from htc_gym.model.model import Model
 from htc_gym.model.options import PredictOptions
+from htc_gym.training.calibrate import calibrated
 
 PROMISES = (0.8, 0.9, 0.95)
 # Placeholders, cross-references, numbers, dates, prices and stop words. The check was not tuned on these.
@@ -35,14 +37,15 @@ def promises_on(model: Model, split: Split) -> None:
         print("  " + ", ".join(parts))
 
 
-def small_dev_splits(model: Model, dev: Split, scored: Split, size: int, draws: int) -> None:
+def small_dev_splits(model: Model, corpus: Corpus, scored: Split, size: int, draws: int) -> None:
     """Set the thresholds on random parts of dev, and count how often the promise then fails on `scored`."""
+    dev = corpus.dev
     rng = np.random.default_rng(0)
     predictions = model.predict_with_gold(scored)
     precisions: dict[float, list[float]] = {promise: [] for promise in PROMISES}
     for _ in range(draws):
         part = dev.take(rng.choice(len(dev), size, replace=False))
-        recalibrated = model.calibrated(part, model.agent.encoder.transform(part.documents))
+        recalibrated = calibrated(model, replace(corpus, dev=part))
         tally = PromiseTally(recalibrated, PROMISES)
         tally.add(scored, predictions)
         for row in tally.scores():
@@ -100,7 +103,7 @@ def main() -> None:
             if arguments.foreign:
                 foreign_texts(model, arguments.foreign)
         for size in arguments.dev_size:
-            small_dev_splits(model, corpus.dev, scored, size, arguments.draws)
+            small_dev_splits(model, corpus, scored, size, arguments.draws)
 
 
 if __name__ == "__main__":

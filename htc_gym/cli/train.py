@@ -206,7 +206,7 @@ def update(
         click.echo(json.dumps(report.model_dump()))
     else:
         click.echo(_describe_update(report))
-    if not report.after and updated.dev_record is not None:
+    if report.at_random:
         log.info("`htc-gym estimate` says how much of a file the new run gets right")
     elif not report.after:
         reason = model.why_no_corpus or "it holds no labelled documents out"

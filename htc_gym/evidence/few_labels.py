@@ -31,13 +31,20 @@ _DOCUMENTS = (2000, 4000)
 _DOCUMENTS_PER_LABEL = (10, 20)
 # It does not, while this share of all the texts may belong to labels with no documents.
 _UNCOVERED = (FAIRLY_COVERED, 3 * FAIRLY_COVERED)
-# Until then it has at most this share, which it gets on a text whose likely labels all have documents.
-# A softmax suits one label a document and only approximates more, so the share grows with their mean number.
-_SHARE_OF_BLEND = (0.7, 0.95)
-_LABELS_PER_DOCUMENT = (1.0, 1.3)
-# Self-training helps only where a label draws several unlabelled texts, so its weight grows with their number.
-_SELF_TRAINING = (0.0, 8.0)
+# The `density` goes from 0 to 1 between these numbers of unlabelled texts a label. Each pair below is for its two ends.
 _UNLABELLED_PER_LABEL = (2, 12)
+# Self-training helps only where a label draws several texts.
+_SELF_TRAINING = (0.0, 8.0)
+# There, a few labelled ones also say more than the taxonomy does, apart from a label's very name. So the match's logits
+# are scaled down, that of the best phrase is added, and the logits may stray further.
+_POWER_OF_MATCH = (1.0, 0.4)
+_WEIGHT_OF_PHRASE = (0.0, 4.0)
+_VARIANCE = (50.0, 200.0)
+# Until the blend takes over it has at most this share, which it gets on a text whose likely labels all have documents.
+_SHARE_OF_BLEND = (0.7, 0.4)
+# A softmax suits one label a document and only approximates more, so the share grows to this with their mean number.
+_SHARE_ON_LABEL_SETS = 0.95
+_LABELS_PER_DOCUMENT = (1.0, 1.3)
 # The share of texts whose label the match is taken to miss altogether. It keeps every label within reach.
 _UNMATCHED = 0.1
 # Fewer documents than this with no label are odd rows, from which nothing is learned.
@@ -69,23 +76,22 @@ class FewLabelModel:
     @classmethod
     def fit(cls, match: TaxonomyMatch, trust: float) -> "FewLabelModel":
         """Fit to the training set, and then to what that says of any unlabelled texts."""
-        first = cls._solve(match, trust, None)
         unlabelled = match.train.unlabelled
-        if unlabelled is None:
-            return first
-        count = unlabelled.vectors.shape[0]
-        weight = float(np.interp(count / len(match.train.taxonomy), _UNLABELLED_PER_LABEL, _SELF_TRAINING))
-        if not weight:
+        count = 0 if unlabelled is None else unlabelled.vectors.shape[0]
+        density = float(np.interp(count / len(match.train.taxonomy), _UNLABELLED_PER_LABEL, (0, 1)))
+        first = cls._solve(match, {"trust": trust, "density": density, "centroids": None})
+        if unlabelled is None or not density:
             return first
         guesses = [best_guesses(first._posterior(unlabelled.take(rows), None)) for rows in first._parts(count)]
-        return cls._solve(match, trust, weight * centroids_of(guesses, unlabelled))
+        centroids = _at_density(first.state, _SELF_TRAINING) * centroids_of(guesses, unlabelled)
+        return cls._solve(match, first.state | {"centroids": centroids})
 
     def updated(self, match: TaxonomyMatch, change: Change) -> "FewLabelModel":
         """Fit to the changed training set. What the unlabelled texts taught stays, since they are not kept."""
         centroids = self.state["centroids"]
         if centroids is not None:
             centroids = change.widen_rows(centroids)
-        return self._solve(match, self.state["trust"], centroids)
+        return self._solve(match, self.state | {"centroids": centroids})
 
     def adjust(self, batch: Batch, blended: Evidence) -> Evidence:
         """Return new shortlists of the same size, which hold the likeliest labels by `mix`."""
@@ -112,25 +118,27 @@ class FewLabelModel:
 
         trust = self.state["trust"]
         covered = (filed * self._has_documents).sum(1, keepdim=True)
-        largest_share = float(np.interp(draws, _LABELS_PER_DOCUMENT, _SHARE_OF_BLEND))
+        shares = (_at_density(self.state, _SHARE_OF_BLEND), _SHARE_ON_LABEL_SETS)
+        largest_share = float(np.interp(draws, _LABELS_PER_DOCUMENT, shares))
         share = trust + (1 - trust) * largest_share * covered
         return torch.lerp(own, torch.as_tensor(blended).float(), share).numpy()
 
     @classmethod
-    def _solve(cls, match: TaxonomyMatch, trust: float, centroids: sparse.csr_array | None) -> "FewLabelModel":
+    def _solve(cls, match: TaxonomyMatch, settings: State) -> "FewLabelModel":
+        """`settings` hold the `trust` in the blend, the `density`, and any `centroids`."""
         filed = _filed_under(match.train)
         sizes = filed.sum(axis=1)
         has_none = sizes == 0
         if has_none.sum() < _FEWEST_WITH_NO_LABEL:
             has_none[:] = False
-        state = {
-            "trust": trust,
-            "centroids": centroids,
+        state = settings | {
             "no_label": float(max(has_none.sum() / (len(sizes) + _PRIOR_DOCUMENTS), _TINY)),
             "labels_a_document": float(max(sizes.sum() / max(np.count_nonzero(sizes), 1), 1)),
         }
         targets = row_shares(sparse.hstack([filed, sparse.csr_array(has_none[:, None])], format="csr"))
-        residuals = Residuals.fit(match.train.index.points, partial(_prior, match, state), targets)
+        residuals = Residuals.fit(
+            match.train.index.points, partial(_prior, match, state), targets, _at_density(state, _VARIANCE)
+        )
         return cls(match, state | {"residuals": residuals.state})
 
     def _posterior(self, points: Points, own_rows: np.ndarray | None) -> Tensor:
@@ -150,10 +158,18 @@ def _filed_under(train: TrainingSet) -> sparse.csr_array:
     return train.gold * train.taxonomy.deepest(train.gold > 0)
 
 
+def _at_density(state: State, ends: tuple[float, float]) -> float:
+    return float(np.interp(state["density"], (0, 1), ends))
+
+
 def _prior(match: TaxonomyMatch, state: State, points: Points) -> Tensor:
     """Return `(N, L + 1)` log probabilities, before the labelled documents' residuals. The last is of no label."""
     matched = match.untuned(points)
     logits = ((1 - _UNMATCHED) * matched + _UNMATCHED / matched.shape[1]).log()
+    if state["density"]:
+        logits = match.softened(
+            logits, points, _at_density(state, _POWER_OF_MATCH), _at_density(state, _WEIGHT_OF_PHRASE)
+        )
     if state["centroids"] is not None:
         logits += torch.as_tensor(dense_product(points.vectors, state["centroids"]))
     labelled = logits.log_softmax(1) + math.log1p(-state["no_label"])

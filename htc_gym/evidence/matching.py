@@ -105,6 +105,10 @@ class Matcher:
             measures["best_meaning"] = self._best_phrase(embeddings @ torch.as_tensor(state["phrase_embeddings"]).T)
         return measures
 
+    def best_phrase(self, points: Points) -> Tensor:
+        """Return that one measure."""
+        return self._best_phrase(torch.as_tensor(dense_product(searched_terms(points), self._state["phrases"])))
+
     def _best_phrase(self, by_phrase: Tensor) -> Tensor:
         """Return `(N, L)`: the best of the `(N, P)` scores among each label's name and synonyms."""
         names = by_phrase[:, : self._label_count]

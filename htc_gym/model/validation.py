@@ -87,15 +87,15 @@ class Validation(NamedTuple):
         return are_right_at(self.predicted, self.split.gold, taxonomy, taxonomy.depth)
 
     def fair_part(self, record: LabelRecord, taxonomy: Taxonomy) -> "Validation":
-        """Return dev, the rows that were drawn at random, and the training file's rows if dev bears them out.
+        """Return dev, the rows that were drawn at random, and the training file's rows if those bear them out.
 
-        Chosen rows never count. A training file that the model finds easier or harder than dev is of another kind.
+        Chosen rows never count. A training file that the model finds easier or harder is of another kind.
         """
         origins = record.origins_of(self.split.documents)
         is_fair = ~self.is_learned | (origins == Origin.RANDOM)
         from_files = self.is_learned & np.isin(origins, [Origin.TRAINING_FILE, Origin.FAIR_BATCH])
         is_right = self.are_right(taxonomy)
-        if agree(is_right[~self.is_learned], is_right[from_files]):
+        if agree(is_right[is_fair], is_right[from_files]):
             is_fair |= from_files
         return self.take(np.flatnonzero(is_fair))
 

@@ -5,6 +5,7 @@ prediction-powered inference (Angelopoulos et al. 2023). Shapes use N for docume
 """
 
 import math
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +27,8 @@ USUAL_TARGET = 0.95
 _FEWEST_SAMPLED = 20
 # A file's own sample of this size needs no help from other documents.
 _ENOUGH_SAMPLED = 150
+# Of fewer rows that the file came with, a comparison would not show that they are its easy ones.
+_FEWEST_COMPARABLE = 100
 
 # The posterior of the logistic curve from a score to being right is worked out on a grid.
 _SCORE_LOGITS = np.linspace(-4, 6, 51)
@@ -104,6 +107,10 @@ def estimate_file(
             right = _right_rows(model, answers, evidence, level)
         accuracy, low, high = (float(sure + count) / size for count in right[:3])
         levels.append({"level": level, "accuracy": accuracy if can_tell else None, "low": low, "high": high})
+    # A row that is right at one level is right at those above, which separate curves need not show.
+    for deeper, higher in pairwise(reversed(levels)):
+        if can_tell:
+            higher |= {key: max(higher[key], deeper[key]) for key in ("accuracy", "low", "high")}
 
     # 3. Count the labels that are still needed.
     more_labels = None
@@ -158,8 +165,9 @@ def _alike_held_out(model: Model, own: Validation, documents: Documents, answers
     others = model.validation
     is_in_file = np.isin(others.hashes, documents.hashes())
     # A batch from this very file may have been chosen by what the model got wrong, which no comparison would show.
-    is_from_training = model.record.origins_of(others.split.documents) == Origin.TRAINING_FILE
-    rows = np.flatnonzero((~is_in_file | is_from_training) & ~np.isin(others.hashes, own.hashes))
+    is_comparable = is_in_file & (model.record.origins_of(others.split.documents) == Origin.TRAINING_FILE)
+    is_comparable &= is_comparable.sum() >= _FEWEST_COMPARABLE
+    rows = np.flatnonzero((~is_in_file | is_comparable) & ~np.isin(others.hashes, own.hashes))
     others = others.take(rows)
 
     of_file = _profile(model, answers.documents, answers.scores)

@@ -103,6 +103,8 @@ def _migrate_evidence(state: State) -> State:
     if "strategy" not in state:
         state = _evidence_from_format_2(state)
     vectorisers = [_with_token_rules(vectoriser) for vectoriser in state["vectorisers"]]
+    if state["few_labels"] is not None:
+        state["few_labels"]["density"] = 0.0
     return state | {"vectorisers": vectorisers, "landmarks": None, "offsets": None}
 
 

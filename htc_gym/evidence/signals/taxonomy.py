@@ -163,6 +163,12 @@ class TaxonomyMatch(Signal):
         weights = self._starting_weights | _OF_UNLABELLED | {"leaf": self._state["weights"]["leaf"]}
         return torch.cat([self._filed_under(points.take(rows), weights) for rows in self._parts(points)])
 
+    def softened(self, logits: Tensor, points: Points, power: float, phrase_weight: float) -> Tensor:
+        """Scale `(N, L)` logits by `power`, except for the bonus of a leaf, and add the match with the best phrase."""
+        leaf_bonus = (1 - power) * self._state["weights"]["leaf"] * self._is_leaf
+        best_phrase = torch.cat([self._matcher.best_phrase(points.take(rows)) for rows in self._parts(points)])
+        return power * logits + leaf_bonus + phrase_weight * best_phrase
+
     def with_descendants(self, filed: Tensor) -> Tensor:
         """Add to each of the `(N, L)` probabilities those of the labels below it."""
         return (self._total_below @ filed.T.contiguous()).T

@@ -20,7 +20,6 @@ from htc_gym.sparse.products import dense_product
 from htc_gym.sparse.rows import largest
 from htc_gym.utils.arrays import chunks
 
-_PRIOR_VARIANCE = 50.0  # Of a logit
 # Every step takes the loss to be this curved (after Böhning 1992), so one inverse serves for all steps and classes.
 _CURVATURE = 0.25
 _STEPS = 20
@@ -46,8 +45,15 @@ class Residuals:
         self.state = state
 
     @classmethod
-    def fit(cls, train: Points, prior: Callable[[Points], Tensor], targets: sparse.csr_array) -> "Residuals":
-        """Fit `(N, L)` targets, whose rows add up to 1, or to 0 to be ignored. `prior` gives log probabilities."""
+    def fit(
+        cls, train: Points, prior: Callable[[Points], Tensor], targets: sparse.csr_array, variance: float
+    ) -> "Residuals":
+        """Fit `(N, L)` targets, whose rows add up to 1, or to 0 to be ignored.
+
+        Args:
+            prior: Gives log probabilities.
+            variance: That of a logit around the prior's.
+        """
         latest = np.arange(targets.shape[0])[-_MOST_DOCUMENTS:]
         points = train.take(latest)
         targets = targets[latest]
@@ -57,7 +63,7 @@ class Residuals:
         active = _active_classes(expected, targets)
         start = torch.cat([_with_others_joined(prior(points.take(rows)), active) for rows in parts])
         kernel = _kernel(points, points, points.vectors.T.tocsr())
-        solved = _solve(kernel, start, torch.as_tensor(targets[:, active].toarray()))
+        solved = _solve(kernel, start, torch.as_tensor(targets[:, active].toarray()), variance)
         coefficients = _pruned(solved.numpy(), active, targets.shape[1])
 
         # Without the kernel's diagonal, no document's own coefficients count towards its logits.
@@ -101,20 +107,20 @@ def _with_others_joined(logits: Tensor, active: np.ndarray) -> Tensor:
     return torch.cat([logits[:, active], others], 1)
 
 
-def _solve(kernel: Tensor, start: Tensor, targets: Tensor) -> Tensor:
+def _solve(kernel: Tensor, start: Tensor, targets: Tensor, variance: float) -> Tensor:
     """Return the dual coefficients. The logits at the `start` have a last column that has no target, and stays."""
     hessian = _CURVATURE * kernel
-    hessian.diagonal().add_(1 / _PRIOR_VARIANCE)
+    hessian.diagonal().add_(1 / variance)
     inverse = torch.cholesky_inverse(torch.linalg.cholesky(hessian))
     coefficients = torch.zeros_like(targets)
     logits = start.clone()
     totals = targets.sum(1, keepdim=True)
     for _ in range(_STEPS):
-        gradient = targets - totals * logits.softmax(1)[:, :-1] - coefficients / _PRIOR_VARIANCE
+        gradient = targets - totals * logits.softmax(1)[:, :-1] - coefficients / variance
         step = inverse @ gradient
         coefficients += step
         # This is `kernel @ step`, by the definition of the inverse.
-        logits[:, :-1] += (gradient - step / _PRIOR_VARIANCE) / _CURVATURE
+        logits[:, :-1] += (gradient - step / variance) / _CURVATURE
     return coefficients
 
 
