@@ -18,7 +18,7 @@ def label_counts(corpus: Corpus, splits: tuple[str, ...] = SPLITS) -> np.ndarray
 
 def report_health(corpus: Corpus) -> dict[str, int]:
     """Warn once of each kind of flaw, and count them. The corpus itself warns of texts in two splits."""
-    unused_labels = [corpus.taxonomy.labels[label] for label in np.flatnonzero(label_counts(corpus) == 0)]
+    unused_labels = [corpus.taxonomy.codes[label] for label in np.flatnonzero(label_counts(corpus) == 0)]
     without_labels = []
     without_text = []
     text_counts: Counter[str] = Counter()

@@ -23,6 +23,8 @@ from htc_gym.utils.arrays import chunks
 # Every step takes the loss to be this curved (after Böhning 1992), so one inverse serves for all steps and classes.
 _CURVATURE = 0.25
 _STEPS = 20
+# In leaving a document out, the loss at the others is taken to be this curved. It was matched to exact refits.
+_LEFT_OUT_CURVATURE = 0.011
 # Of the classes with no document, only those that the prior favours most are lowered. The rest stay as they are.
 _MOST_LOWERED = 256
 _COEFFICIENTS_A_DOCUMENT = 48
@@ -36,7 +38,7 @@ _CELLS = 2_000_000
 
 
 class Residuals:
-    """A fitted model. Its state holds the sparse `(N, L)` dual `coefficients`, and the softmax's `sharpness`."""
+    """A fitted model. Its state holds the sparse `(N, L)` dual `coefficients`, `own_weights`, and a `sharpness`."""
 
     def __init__(self, train: Points, state: State) -> None:
         # The first documents have no coefficients if there are too many.
@@ -66,18 +68,20 @@ class Residuals:
         solved = _solve(kernel, start, torch.as_tensor(targets[:, active].toarray()), variance)
         coefficients = _pruned(solved.numpy(), active, targets.shape[1])
 
-        # Without the kernel's diagonal, no document's own coefficients count towards its logits.
-        kernel.fill_diagonal_(0)
+        own_weights = _own_weights(kernel, variance)
+        kernel.diagonal().copy_(own_weights)
         sample = parts[0]
         held_out = prior(points.take(sample)) + torch.as_tensor(kernel[sample].numpy() @ coefficients)
-        return cls(train, {"coefficients": coefficients, "sharpness": _sharpness(held_out, targets[sample])})
+        sharpness = _sharpness(held_out, targets[sample])
+        return cls(train, {"coefficients": coefficients, "own_weights": own_weights.numpy(), "sharpness": sharpness})
 
     def posterior(self, points: Points, prior: Tensor, own_rows: np.ndarray | None) -> Tensor:
         """Return `(documents, L)` probabilities. For training documents, `own_rows` leaves each one's own part out."""
         kernel = _kernel(points, self._train, self._by_term).numpy()
         if own_rows is not None:
             rows = np.flatnonzero(own_rows >= self._skipped)
-            kernel[rows, own_rows[rows] - self._skipped] = 0
+            columns = own_rows[rows] - self._skipped
+            kernel[rows, columns] = self.state["own_weights"][columns]
         logits = prior + torch.as_tensor(kernel @ self.state["coefficients"])
         return (self.state["sharpness"] * logits).softmax(1)
 
@@ -122,6 +126,17 @@ def _solve(kernel: Tensor, start: Tensor, targets: Tensor, variance: float) -> T
         # This is `kernel @ step`, by the definition of the inverse.
         logits[:, :-1] += (gradient - step / variance) / _CURVATURE
     return coefficients
+
+
+def _own_weights(kernel: Tensor, variance: float) -> Tensor:
+    """Return `(N,)` values for the kernel's diagonal, with which each document gets its leave-one-out logits.
+
+    Without a document, its neighbours would make up for part of its coefficients. What they would not is its variance
+    given them (Laplace's approximation, as in Vehtari et al. 2016). Zeros would make the model seem far worse.
+    """
+    noise = 1 / (_LEFT_OUT_CURVATURE * variance)
+    inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel + noise * torch.eye(len(kernel))))
+    return kernel.diagonal() - (1 / inverse.diagonal() - noise)
 
 
 def _pruned(coefficients: np.ndarray, active: np.ndarray, classes: int) -> sparse.csr_array:
