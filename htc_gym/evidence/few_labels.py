@@ -24,6 +24,7 @@ from htc_gym.evidence.signals.taxonomy import TaxonomyMatch, best_guesses, centr
 from htc_gym.evidence.solvers.residuals import Residuals
 from htc_gym.runs.store import State
 from htc_gym.sparse.products import dense_product
+from htc_gym.sparse.rows import largest
 from htc_gym.utils.arrays import chunks
 
 # The blend takes over gradually, between these numbers of documents or of documents a label.
@@ -35,6 +36,8 @@ _UNCOVERED = (FAIRLY_COVERED, 3 * FAIRLY_COVERED)
 _UNLABELLED_PER_LABEL = (2, 12)
 # Self-training helps only where a label draws several texts.
 _SELF_TRAINING = (0.0, 8.0)
+_FOLDS = 8
+_SHIFTS_A_DOCUMENT = 16
 # There, a few labelled ones also say more than the taxonomy does, apart from a label's very name. So the match's logits
 # are scaled down, that of the best phrase is added, and the logits may stray further.
 _POWER_OF_MATCH = (1.0, 0.4)
@@ -79,12 +82,32 @@ class FewLabelModel:
         unlabelled = match.train.unlabelled
         count = 0 if unlabelled is None else unlabelled.vectors.shape[0]
         density = float(np.interp(count / len(match.train.taxonomy), _UNLABELLED_PER_LABEL, (0, 1)))
-        first = cls._solve(match, {"trust": trust, "density": density, "centroids": None})
+        first = cls._solve(match, {"trust": trust, "density": density, "centroids": None, "own_shifts": None})
         if unlabelled is None or not density:
             return first
-        guesses = [best_guesses(first._posterior(unlabelled.take(rows), None)) for rows in first._parts(count)]
-        centroids = _at_density(first.state, _SELF_TRAINING) * centroids_of(guesses, unlabelled)
-        return cls._solve(match, first.state | {"centroids": centroids})
+        return cls._solve(match, first.state | first._self_training(unlabelled))
+
+    def _self_training(self, unlabelled: Points) -> State:
+        """Return the `centroids` of the texts that it gives each label, and `own_shifts` of the training documents.
+
+        A document's label draws its unlabelled neighbours into that label's centroid, and so would vouch for itself.
+        Its sparse `(N, L)` shifts lead from those logits to the ones by centroids that were made without its fold.
+        """
+        vectors = self._train.index.points.vectors
+        folds = [np.arange(vectors.shape[0])[start::_FOLDS] for start in range(_FOLDS)]
+        guesses: list[list[sparse.csr_array]] = [[] for _ in range(1 + _FOLDS)]
+        for rows in self._parts(unlabelled.vectors.shape[0]):
+            points = unlabelled.take(rows)
+            posteriors = self._residuals.posteriors_without(points, _prior(self._match, self.state, points), folds)
+            for own_guesses, posterior in zip(guesses, posteriors, strict=True):
+                own_guesses.append(best_guesses(posterior[:, :-1]))
+        weight = _at_density(self.state, _SELF_TRAINING)
+        centroids, *of_folds = (weight * centroids_of(own_guesses, unlabelled) for own_guesses in guesses)
+        shifts = [
+            largest(vectors[rows] @ (own - centroids), _SHIFTS_A_DOCUMENT)
+            for rows, own in zip(folds, of_folds, strict=True)
+        ]
+        return {"centroids": centroids, "own_shifts": sparse.vstack(shifts, "csr")[np.concatenate(folds).argsort()]}
 
     def updated(self, match: TaxonomyMatch, change: Change) -> "FewLabelModel":
         """Fit to the changed training set. What the unlabelled texts taught stays, since they are not kept."""
@@ -125,7 +148,7 @@ class FewLabelModel:
 
     @classmethod
     def _solve(cls, match: TaxonomyMatch, settings: State) -> "FewLabelModel":
-        """`settings` hold the `trust` in the blend, the `density`, and any `centroids`."""
+        """`settings` hold the `trust` in the blend, the `density`, and what `_self_training` gives."""
         filed = _filed_under(match.train)
         sizes = filed.sum(axis=1)
         has_none = sizes == 0
@@ -147,6 +170,10 @@ class FewLabelModel:
         `own_rows` are given for training documents, each of which is then left out.
         """
         prior = _prior(self._match, self.state, points)
+        shifts = self.state["own_shifts"]
+        if own_rows is not None and shifts is not None:
+            rows = np.flatnonzero(own_rows < shifts.shape[0])  # An update's documents were never in the centroids.
+            prior[rows, :-1] += torch.as_tensor(shifts[own_rows[rows]].toarray())
         return self._residuals.posterior(points, prior, own_rows)[:, :-1]
 
     def _parts(self, count: int) -> list[np.ndarray]:

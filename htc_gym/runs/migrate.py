@@ -104,7 +104,7 @@ def _migrate_evidence(state: State) -> State:
         state = _evidence_from_format_2(state)
     vectorisers = [_with_token_rules(vectoriser) for vectoriser in state["vectorisers"]]
     if state["few_labels"] is not None:
-        state["few_labels"]["density"] = 0.0
+        state["few_labels"] |= {"density": 0.0, "own_shifts": None}
         residuals = state["few_labels"]["residuals"]
         residuals["own_weights"] = np.zeros(residuals["coefficients"].shape[0], np.float32)
     return state | {"vectorisers": vectorisers, "landmarks": None, "offsets": None}

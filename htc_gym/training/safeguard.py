@@ -1,4 +1,4 @@
-"""The last defence of an update: a paired comparison with the model that it would replace, on held-out documents."""
+"""The last defence of an update: comparing it with the model that it would replace, on held-out documents."""
 
 import math
 from typing import TypeGuard
@@ -11,6 +11,7 @@ from htc_gym.envs.rules import target_labels
 from htc_gym.metrics import ratio
 from htc_gym.model.model import Model
 from htc_gym.runs.results import UpdateCheck
+from htc_gym.sparse.rows import stored
 from htc_gym.training.remap_labels import LabelChanges
 from htc_gym.utils.errors import InputError
 
@@ -19,6 +20,10 @@ _MIN_FALL = 0.02
 _STANDARD_ERRORS = 2.33
 # So many documents show a fall of a few points, and keep a small update quick.
 _MAX_DOCUMENTS = 500
+# New labels seem unrelated to their texts if the model keeps less than this share of its lead over chance on them.
+_SKILL_LEFT = 0.15
+_STANDARD_ERRORS_UNRELATED = 4.0
+_FEWEST_DRAWN = 10
 
 
 class WorseUpdate(InputError):
@@ -45,7 +50,7 @@ def compare(old: Model, new: Model, changes: LabelChanges | None = None) -> Upda
     """Score both models in the labels of the new one. Return None if no document is held out from both."""
     split = _held_out_from_both(old, new)
     if split is None:
-        return None if changes else _compare_out_of_fold(old, new)
+        return None
     if changes is None:
         before = old.predict_with_gold(split).predicted
     else:
@@ -53,21 +58,7 @@ def compare(old: Model, new: Model, changes: LabelChanges | None = None) -> Upda
         in_old_labels = old.predict_with_gold(Split(split.documents, no_gold)).predicted
         before = old.taxonomy.deepest(in_old_labels) @ changes.certain()
     after = new.predict_with_gold(split).predicted
-    return _paired_check(before, after, split, new)
 
-
-def _compare_out_of_fold(old: Model, new: Model) -> UpdateCheck | None:
-    """Compare on the old model's random rows, which both have learned, by the answers that they made without them."""
-    if old.out_of_fold is None or not old.validation.size:
-        return None
-    _, old_rows, new_rows = np.intersect1d(old.validation.hashes, new.answered.hashes, return_indices=True)
-    if len(old_rows) < 2:
-        return None
-    after = new.answered.take(new_rows)
-    return _paired_check(old.validation.take(old_rows).predicted, after.predicted, after.split, new)
-
-
-def _paired_check(before: sparse.csr_array, after: sparse.csr_array, split: Split, new: Model) -> UpdateCheck:
     gold = target_labels(new.taxonomy, new.config, split.gold)
     old_scores = _f1(before, gold)
     new_scores = _f1(after, gold)
@@ -89,6 +80,31 @@ def refusal(check: UpdateCheck, advice: str) -> WorseUpdate:
         f"{check.before:.3f} to {check.after:.3f}. The new labels may be wrong, shifted by a row, or given by other "
         f"rules than the old ones. {advice}"
     )
+
+
+def require_related(old: Model, drawn: Split) -> None:
+    """Refuse labels that have nothing to do with their texts, as when a column was shifted by a row or sorted alone.
+
+    A run that grows by `pick` has no dev split to show that. But it is right about some of the newly `drawn` rows.
+    """
+    if len(drawn) < _FEWEST_DRAWN or old.validation.size < _FEWEST_DRAWN:
+        return
+    taxonomy = old.taxonomy
+    before = _f1(old.validation.predicted, taxonomy.close(old.validation.split.gold))
+    predicted = stored(old.answers(drawn.documents))
+    gold = taxonomy.close(drawn.gold)
+    now = _f1(predicted, gold)
+    by_chance = np.mean(
+        [_f1(predicted, gold[np.roll(np.arange(len(drawn)), step)]) for step in range(1, _FEWEST_DRAWN)]
+    )
+    standard_error = before.std() * math.sqrt(1 / len(before) + 1 / len(now))
+    has_lost_its_skill = now.mean() - by_chance < _SKILL_LEFT * (before.mean() - by_chance)
+    if has_lost_its_skill and before.mean() - now.mean() > _STANDARD_ERRORS_UNRELATED * standard_error:
+        raise WorseUpdate(
+            f"the new labels seem unrelated to their texts: on {len(drawn):,} random rows among them, the model's "
+            f"Samples-F1 is {now.mean():.3f}, where it was {before.mean():.3f} and chance gives {by_chance:.3f}. They "
+            "may be shifted by a row. If they are right, pass --allow-worse, or allow_worse=True in Python"
+        )
 
 
 def _held_out_from_both(old: Model, new: Model) -> Split | None:

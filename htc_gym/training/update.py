@@ -24,7 +24,7 @@ from htc_gym.training.merge_feedback import MergedFeedback, SplitCounts, add_to_
 from htc_gym.training.origins import with_origins, with_training_labels
 from htc_gym.training.remap_labels import LabelChanges, remap_corpus, remap_record
 from htc_gym.training.retrain import adjusted, can_retrain, require_corpus, retrained
-from htc_gym.training.safeguard import compare, is_clearly_worse, refusal
+from htc_gym.training.safeguard import compare, is_clearly_worse, refusal, require_related
 from htc_gym.training.take_back import take_back
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import list_first_few, log
@@ -52,6 +52,12 @@ class _NewData(NamedTuple):
     def learned(self) -> Split:
         """The feedback that is learned from. That on dev and test documents is only remembered."""
         return self.feedback.split.take(np.flatnonzero(~self.feedback.record.held_out))
+
+    @property
+    def drawn(self) -> Split:
+        """The feedback that was drawn at random, and has all its labels."""
+        record = self.feedback.record
+        return self.feedback.split.take(np.flatnonzero(record.complete & (record.origins == Origin.RANDOM)))
 
 
 class _Outcome(NamedTuple):
@@ -94,6 +100,8 @@ def update_model(
     changes = data.changes
     if data.taken_back and retrain is False:
         raise InputError("taking labels back needs training again, so the model cannot be only adjusted")
+    if changes is None and not allow_worse:
+        require_related(model, data.drawn)
 
     # 2. Lift a limit only if many documents break it, and the policy can be trained without it.
     has_labels = data.corpus is not None and data.corpus.train.gold.nnz > 0
@@ -136,7 +144,7 @@ def update_model(
         odd=odd_ids,
         answered=int((~data.feedback.record.complete).sum()),
         unlabelled=len(data.feedback.unlabelled),
-        at_random=int((data.feedback.record.origins == Origin.RANDOM).sum()),
+        at_random=len(data.drawn),
         taken_back=data.taken_back,
         retrained=outcome.is_retrained,
         adjusted=0 if outcome.is_retrained else adjusted_count,

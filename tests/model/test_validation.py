@@ -48,5 +48,7 @@ def test_an_adjusted_model_keeps_its_held_out_answers_and_gains_the_new_ones():
 def test_a_round_of_shifted_labels_is_refused_with_no_dev_split():
     items, gold = job_file(1500, clarity=0.7)
     model = after_round(started(items), 300, items, gold)
-    with pytest.raises(WorseUpdate):
-        labelled(model, model.pick(items, 900), items, gold[1:] + gold[:1])
+    rows = model.pick(items, 100)
+    with pytest.raises(WorseUpdate, match="unrelated to their texts"):
+        labelled(model, rows, items, gold[1:] + gold[:1])
+    assert labelled(model, rows, items, gold[1:] + gold[:1], allow_worse=True).history(items)[rows[0]]

@@ -5,7 +5,7 @@ stands, so it matters little how those documents were chosen.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -84,6 +84,16 @@ class Residuals:
             kernel[rows, columns] = self.state["own_weights"][columns]
         logits = prior + torch.as_tensor(kernel @ self.state["coefficients"])
         return (self.state["sharpness"] * logits).softmax(1)
+
+    def posteriors_without(self, points: Points, prior: Tensor, folds: list[np.ndarray]) -> Iterator[Tensor]:
+        """Yield new documents' probabilities, and then those without the coefficients of each fold of training rows."""
+        kernel = _kernel(points, self._train, self._by_term).numpy()
+        coefficients = self.state["coefficients"]
+        logits = prior + torch.as_tensor(kernel @ coefficients)
+        for rows in [np.arange(0), *folds]:
+            columns = rows[rows >= self._skipped] - self._skipped
+            of_fold = torch.as_tensor(kernel[:, columns] @ coefficients[columns])
+            yield (self.state["sharpness"] * (logits - of_fold)).softmax(1)
 
     @cached_property
     def _by_term(self) -> sparse.csr_array:
