@@ -67,6 +67,7 @@ class EvidenceEncoder(EmbeddingEncoder):
 
     Options = EvidenceOptions
     cached = True
+    revision = 2
     gives_shortlists = True
     needs_labels = False
 

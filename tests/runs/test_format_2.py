@@ -72,4 +72,5 @@ def test_an_unfinished_run_resumes(tmp_path, monkeypatch):
 def test_every_signal_is_in_a_stored_run():
     """A new signal needs a stored run of its own when it is released."""
     stored = {signal for name in EXPECTED["runs"] for signal in read_run(Path(name)).encoder["signals"]}
-    assert stored == {signal.name for signal in SIGNALS} - {"label_weights"}  # Which no release has stored yet
+    unreleased = {"label_weights", "meanings"}
+    assert stored == {signal.name for signal in SIGNALS} - unreleased

@@ -244,7 +244,8 @@ def test_dev_grows_from_new_documents_and_none_is_unlearned(fresh):
         model = model.update(*garden_texts(count, seed))
         corpus = model._model.documents.corpus
         sizes.append((len(corpus.train), len(corpus.dev)))
-    assert sizes == [(290, 0), (306, 4), (310, 4), (470, 44), (733, 81)]
+    # Nothing can show that a batch of 20 or of 4 is a fair sample.
+    assert sizes == [(290, 0), (310, 0), (314, 0), (474, 40), (733, 81)]
     assert len(fresh.update(garden_texts(400)[0], answers=[{"T": True}] * 400)._model.documents.corpus.dev) == 0
 
 
