@@ -77,10 +77,10 @@ def _interval(result: dict[str, Any]) -> str:
 def _way_to_target(result: dict[str, Any]) -> str:
     target = f"{100 * result['target']:g}%"
     fewest, most = result["more_labels"]
+    if most and result["accuracy"] >= result["target"]:
+        return f"The target of {target} is probably reached. Up to about {most:,} more labels would make sure."
     if most:
         return f"{target} needs about {fewest:,} to {most:,} more labels, depending on how fast the model learns."
-    if result["low"] < result["target"]:
-        return f"The target of {target} is probably reached. More labels would make sure."
     return f"The target of {target} is reached."
 
 

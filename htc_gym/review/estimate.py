@@ -116,7 +116,11 @@ def estimate_file(
     more_labels = None
     if can_tell:
         mistakes = (1 - right.probabilities) * answers.copies
-        more_labels = _labels_to_mend(progress, mistakes, (target - accuracy) * size, len(corpus.train))
+        # The fewest are for a file at the top of its interval and a model that learns fast, the most for the reverse.
+        more_labels = [
+            _labels_to_mend(progress, mistakes, (1 - target) / max(1 - high, 1e-9), len(corpus.train)),
+            _labels_to_mend(progress, mistakes, (1 - target) / max(1 - low, 1e-9), None),
+        ]
     return {
         "accuracy": levels[-1]["accuracy"],
         "low": low,
@@ -245,22 +249,22 @@ def _labels_until_sampled(progress: Progress) -> int:
     return next((count for count in range(1, left) if progress.random_quota(count) >= missing), left)
 
 
-def _labels_to_mend(progress: Progress, mistakes: np.ndarray, shortfall: float, learned: int) -> list[int]:
-    """Return about how many more labels put so many rows right: if the model learns fast, and if it learns nothing.
+def _labels_to_mend(progress: Progress, mistakes: np.ndarray, share_allowed: float, learned: int | None) -> int:
+    """Return about how many more labels bring the wrong rows down to a share of what they are.
 
     Args:
         mistakes: `(N,)`: the wrong rows to expect of each text without labels.
-        learned: How many documents the model has learned from.
+        learned: How many documents the model has learned from. None counts on no more learning.
     """
-    if shortfall <= 0:
-        return [0, 0]
+    if share_allowed >= 1:
+        return 0
     counts = np.arange(len(mistakes) + 1)
     drawn = np.array([progress.random_quota(count) for count in counts.tolist()])
     # The picked rows are the likeliest mistakes, and the drawn ones take their share of the rest.
     picked = counts - drawn
     left = mistakes.sum() - np.append(0, np.sort(mistakes)[::-1].cumsum())[picked]
     left *= 1 - drawn / (len(mistakes) - picked).clip(min=1)
-    # At best, the mistakes also fall in inverse proportion to the number of labels.
-    learning = (1 + learned) / (1 + learned + counts)
-    allowed = max(mistakes.sum() - shortfall, 0) + 1e-6
-    return [int(np.argmax(left * factor <= allowed)) for factor in (learning, 1)]
+    if learned is not None:
+        # At best, the mistakes also fall in inverse proportion to the number of labels.
+        left *= (1 + learned) / (1 + learned + counts)
+    return int(np.argmax(left <= share_allowed * mistakes.sum() + 1e-6))
