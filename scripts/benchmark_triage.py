@@ -12,6 +12,7 @@ from htc_gym.io.documents.stream import read_rows
 from htc_gym.model.model import Model
 from htc_gym.model.options import PredictOptions
 from htc_gym.training.calibrate import calibrated
+from htc_gym.training.train import resolve_config, train
 
 PROMISES = (0.8, 0.9, 0.95)
 # Placeholders, cross-references, numbers, dates, prices and stop words. The check was not tuned on these.
@@ -82,12 +83,41 @@ def short_texts(model: Model, split: Split) -> None:
             print(f"  {len(texts)} {name} texts, promise {promise}: filed {filed}")
 
 
+def cut_texts(model: Model, split: Split) -> None:
+    """Show whether the promise is withdrawn for the split's texts, whole and cut to their first few words."""
+    for words in (None, 4, 2):
+        texts = [" ".join(text.split()[:words]) for text in split.documents.full_texts()]
+        watch = model.shift_watch()
+        list(model.predict(Documents(texts, texts), PredictOptions(precision=PROMISES[0]), watch=watch))
+        print(f"  {words or 'all'} words: {watch.reason or 'the promise stands'}")
+
+
+def small_training_files(corpus: Corpus, scored: Split, size: int, draws: int) -> None:
+    """Train on random parts of train, with thresholds from their dev alone, and from their out-of-fold answers too."""
+    rng = np.random.default_rng(0)
+    results: dict[str, list[dict]] = {"dev alone": [], "out of fold too": []}
+    for _ in range(draws):
+        part = corpus.train.take(rng.choice(len(corpus.train), size, replace=False))
+        small = Corpus.from_splits(corpus.taxonomy, part, test=part.take(np.arange(0)))
+        model = train(resolve_config({}), corpus=small)
+        predictions = model.predict_with_gold(scored)
+        for name, own in zip(results, [calibrated(replace(model, out_of_fold=None), small), model], strict=True):
+            tally = PromiseTally(own, PROMISES[-1:])
+            tally.add(scored, predictions)
+            results[name] += [row for row in tally.scores() if row.get("precision") is not None]
+    for name, rows in results.items():
+        precisions = ", ".join(f"{row['precision']:.3f}" for row in rows)
+        recall, filed = (sum(row[key] for row in rows) / draws for key in ("micro_recall", "filed"))
+        print(f"  {size} documents, {name}: precision {precisions}; recall {recall:.3f}, filed {filed:.3f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="+", type=Path, help="runs that keep their documents")
     parser.add_argument("--split", choices=["dev", "test"], default="test")
     parser.add_argument("--foreign", type=Path, help="a file of texts on other subjects")
     parser.add_argument("--dev-size", type=int, action="append", default=[], help="also try dev splits this small")
+    parser.add_argument("--train-size", type=int, help="also train on so many of the documents")
     parser.add_argument("--draws", type=int, default=30)
     arguments = parser.parse_args()
     for run in arguments.runs:
@@ -100,6 +130,7 @@ def main() -> None:
         promises_on(model, scored)
         if corpus.train.documents.kind == "texts":
             short_texts(model, scored)
+            cut_texts(model, scored)
             if arguments.foreign:
                 foreign_texts(model, arguments.foreign)
         for size in arguments.dev_size:

@@ -7,6 +7,7 @@ import pytest
 from htc_gym.cli import main
 from htc_gym.config.settings import RewardConfig, TrainConfig
 from tests.helpers import SHOP, cli, shop_rows, succeed, write_corpus
+from tests.job import LEAVES, job_file
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
@@ -78,6 +79,16 @@ def run_shell(script, bert, monkeypatch):
         assert "failed" not in result.stderr
 
 
+def write_industries(folder):
+    """A generated corpus folder that stands in for NAICS, with codes of two to five digits."""
+    items, gold = job_file(400, clarity=0.7)
+    codes = {leaf: f"1{1 + 'abc'.index(leaf[0])}1{leaf[1]}1" for leaf in LEAVES}
+    edges = [(code[: size - 1] if size > 2 else "", code[:size]) for code in codes.values() for size in range(2, 6)]
+    rows = [{"text": text, "labels": [codes[leaf]]} for text, leaf in zip(items, gold, strict=True)]
+    folder.parent.mkdir()
+    write_corpus(folder, list(dict.fromkeys(edges)), train=rows[:20], dev=rows[20:40], test=rows[40:])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [name for name, page in PAGES.items() if EXAMPLE.search(read(page))])
 def test_a_pages_examples_run_in_order(page, bert, tmp_path, monkeypatch):
@@ -85,6 +96,9 @@ def test_a_pages_examples_run_in_order(page, bert, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
     monkeypatch.setattr("htc_gym.datasets.loading.download", lambda name, *_: pytest.fail(f"It downloads {name}"))
+    if page == "docs/tutorial.md":
+        write_industries(tmp_path / "home" / "naics")
+        monkeypatch.setenv("HTC_GYM_DATA", str(tmp_path / "home"))
     rows = [row | {"labels": row["labels"][:1]} for row in shop_rows(7)]
     write_corpus(tmp_path / "corpus", SHOP, train=rows[:3], dev=rows[3:5], test=rows[5:])
     (tmp_path / "essays").mkdir()

@@ -87,9 +87,9 @@ class HTCEnv(gym.Env[Observation, np.int64]):
         self.action_space = spaces.action_space(task.encoder, self.ask)
 
         # A step reads single items, which is faster from lists than from arrays.
-        gold = task.gold(split)
-        self._gold_starts = gold.indptr.tolist()
-        self._gold_labels = gold.indices.tolist()
+        self.gold = task.gold(split)
+        self._gold_starts = self.gold.indptr.tolist()
+        self._gold_labels = self.gold.indices.tolist()
         self._reward = task.reward()
         self._worth = self._reward.worth.tolist()
         self._penalty = self._reward.penalty.tolist()
