@@ -135,6 +135,8 @@ def main() -> None:
                 foreign_texts(model, arguments.foreign)
         for size in arguments.dev_size:
             small_dev_splits(model, corpus, scored, size, arguments.draws)
+        if arguments.train_size:
+            small_training_files(corpus, scored, arguments.train_size, arguments.draws)
 
 
 if __name__ == "__main__":

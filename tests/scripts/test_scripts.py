@@ -291,12 +291,15 @@ def test_benchmark_audit(shop):
 def test_benchmark_triage(shop_run, tmp_path):
     foreign = tmp_path / "foreign.txt"
     foreign.write_text("the orbit of a distant comet\na sonata for two violins\n")
-    output = run_script("benchmark_triage.py", shop_run, "--foreign", foreign, "--dev-size", 60, "--draws", 2)
+    flags = ["--foreign", foreign, "--dev-size", 60, "--train-size", 60, "--draws", 2]
+    output = run_script("benchmark_triage.py", shop_run, *flags)
     precision = re.search(r"promised 0.800, precision (\S+),", output)[1]
     assert_between(0.8, 1, precision)
     assert re.search(r"\d+ junk texts, promise 0.8: filed 0\n", output)
     assert "2 foreign texts, promise 0.8: review 1.000" in output
     assert "dev of 60, promise 0.8: made 2 of 2, short in 0" in output
+    assert "all words: the promise stands" in output
+    assert re.search(r"60 documents, out of fold too: precision 1.000, 1.000", output)
 
 
 def test_benchmark_question(shop_run):
