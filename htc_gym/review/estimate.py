@@ -6,6 +6,7 @@ prediction-powered inference (Angelopoulos et al. 2023). Shapes use N for docume
 
 import math
 from itertools import pairwise
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,7 +78,7 @@ def estimate_file(
     Raises:
         InputError: If the target is no share, no row has a text, or the run does not have its documents.
     """
-    if isinstance(target, bool) or not isinstance(target, int | float) or not 0 < target <= 1:
+    if isinstance(target, bool) or not isinstance(target, Real) or not 0 < target <= 1:
         raise InputError(f"the target is a share above 0 and up to 1, such as 0.95, and not {target!r}")
     corpus = require_corpus(model, "An estimate")
     if is_given is None:
@@ -132,7 +133,7 @@ def estimate_file(
         "levels": levels,
         "held_out": 0 if evidence is None else evidence.sample.size,
         "missing_labels": 0 if can_tell else _labels_until_sampled(progress),
-        "target": target,
+        "target": float(target),
         "more_labels": more_labels,
     }
 

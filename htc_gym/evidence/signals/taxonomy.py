@@ -21,8 +21,8 @@ _LEXICAL = {"terms": 14.0, "best_phrase": 6.0}
 _WITH_MODEL = {"terms": 7.0, "best_phrase": 1.0, "meaning": 12.0, "best_meaning": 3.0}
 _OF_THE_TREE = {"branch": 0.5, "leaf": 2.5}
 _OF_UNLABELLED = {"prior": 0.7, "alike": 3.0, "alike_in_meaning": 12.0}
-# A vague name is near every text. So each label loses this share of its mean cosine with the unlabelled texts, which is
-# estimated as if there were so many more texts, all unrelated to it.
+# A bare name may be so vague that it is near every text. So among such labels, each loses this share of its mean cosine
+# with the unlabelled texts. That mean is estimated as if there were so many more texts, all unrelated to it.
 _CENTRING = 0.5
 _UNRELATED_TEXTS = 50
 # A label counts as having this many times its fair share of the unlabelled texts before any is seen.
@@ -74,6 +74,8 @@ class TaxonomyMatch(Signal):
         self._mean_below = SparseRows(row_shares(lineage.T), _CPU)
         self._mean_above = SparseRows(row_shares(above), _CPU)
         self._is_leaf = torch.as_tensor(leaves(train.taxonomy)).float()
+        label_texts = zip(train.taxonomy.descriptions, train.taxonomy.synonyms, strict=True)
+        self._centring = _CENTRING * float(np.mean([not any(texts) for texts in label_texts]))
 
     def applies(self) -> bool:
         """Once the labels have many documents each, a match of words adds too little to be worth its time."""
@@ -190,7 +192,7 @@ class TaxonomyMatch(Signal):
         state = self._state
         measures = self._matcher(points)
         if "mean_embedding" in state:
-            usual = torch.as_tensor(_CENTRING * (state["labels"]["profiles"] @ state["mean_embedding"]))
+            usual = torch.as_tensor(self._centring * (state["labels"]["profiles"] @ state["mean_embedding"]))
             measures["meaning"] -= usual
             measures["best_meaning"] -= usual
         starting = _WITH_MODEL if "meaning" in measures else _LEXICAL
