@@ -65,7 +65,7 @@ def test_every_released_name_is_still_public():
 
 
 # An exception has no signature to compare with.
-EXCEPTIONS = ("htc_gym.InputError", "htc_gym.WorseUpdate", "htc_gym.review.CannotPromise")
+EXCEPTIONS = [name for name, value in PUBLIC.items() if inspect.isclass(value) and issubclass(value, Exception)]
 
 
 @pytest.mark.parametrize("name", [name for name in PUBLIC if name not in EXCEPTIONS])
