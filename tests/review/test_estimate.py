@@ -89,9 +89,14 @@ def test_a_promise_is_made_once_pick_has_given_as_many_labels_as_the_refusal_say
 
 
 def test_the_count_of_labels_to_a_target_holds_what_it_then_takes(rounds):
-    fewest, most = rounds[3].estimate(TEXTS, 0.95)["more_labels"]
+    estimate = rounds[3].estimate(TEXTS, 0.99)
+    fewest, most = estimate["more_labels"]
     assert 0 < fewest < most < 600
-    assert accuracy(after_round(rounds[3], most, TEXTS, GOLD), TEXTS, GOLD) >= 0.95
+    assert accuracy(after_round(rounds[3], fewest // 2, TEXTS, GOLD), TEXTS, GOLD) < 0.99
+    assert accuracy(after_round(rounds[3], most, TEXTS, GOLD), TEXTS, GOLD) >= 0.99
+    # A target within the interval may be reached already.
+    fewest, most = rounds[3].estimate(TEXTS, estimate["accuracy"])["more_labels"]
+    assert 0 == fewest < most
     assert rounds[3].estimate(TEXTS, 0.4)["more_labels"] == [0, 0]
     assert rounds[3].estimate(TEXTS, 1)["more_labels"][1] == 600
 
