@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from htc_gym.corpus import SPLITS, Corpus, Split
-from htc_gym.taxonomy import Taxonomy, marked
+from htc_gym.taxonomy import Taxonomy, marked, other_names
 from htc_gym.utils.errors import InputError
 
 
@@ -38,7 +38,7 @@ def taxonomy_at_level(taxonomy: Taxonomy, level: int | None) -> Taxonomy:
         if taxonomy.matches(name) == [label]:
             spellings.append(name)
         cut.deeper |= {spelling: [cut.labels[ancestor] for ancestor in ancestors] for spelling in spellings}
-    cut.synonyms = [_distinct_from(name, others) for name, others in zip(cut.names, synonyms, strict=True)]
+    cut.synonyms = [other_names(others, name) for name, others in zip(cut.names, synonyms, strict=True)]
     return cut
 
 
@@ -68,7 +68,3 @@ def _moved_up(taxonomy: Taxonomy, cut: Taxonomy) -> sparse.csr_array:
     """Return bool `(L, labels of cut)`: each label itself if it remains, and else its nearest remaining ancestors."""
     remaining = [taxonomy.index[label] for label in cut.labels]
     return cut.deepest(taxonomy.lineage[:, remaining])
-
-
-def _distinct_from(name: str, synonyms: list[str]) -> tuple[str, ...]:
-    return tuple(synonym for synonym in dict.fromkeys(synonyms) if synonym != name)

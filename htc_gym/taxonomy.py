@@ -124,7 +124,7 @@ class Taxonomy:
         self.names = [clean_label(name) or label for label, name in zip(self.labels, given_names, strict=True)]
         self.descriptions = [clean_label(text) for text in self._in_label_order(descriptions)]
         given_synonyms = self._in_label_order(synonyms)
-        self.synonyms = [_other_names(others, name) for name, others in zip(self.names, given_synonyms, strict=True)]
+        self.synonyms = [other_names(others, name) for name, others in zip(self.names, given_synonyms, strict=True)]
         self.aliases = dict(aliases or {})
         self.derived = False
         self.deeper: dict[str, list[str]] = {}
@@ -563,7 +563,8 @@ def _significant_digits(code: str) -> tuple[str, str] | None:
     return whole.lstrip("0"), fraction.rstrip("0")
 
 
-def _other_names(synonyms: Iterable[str], name: str) -> tuple[str, ...]:
+def other_names(synonyms: Iterable[str], name: str) -> tuple[str, ...]:
+    """The distinct synonyms, cleaned, without the label's own name."""
     if isinstance(synonyms, str):
         synonyms = [synonyms]  # A lone string is one synonym, and not a sequence of letters.
     cleaned = map(clean_label, synonyms)

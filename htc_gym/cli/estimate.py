@@ -33,8 +33,8 @@ def estimate(
     with fast_imports():
         import numpy as np
 
-        from htc_gym.io.documents.stream import RowStream
         from htc_gym.io.options import ReadOptions
+        from htc_gym.model.files import open_texts
         from htc_gym.model.model import Model
         from htc_gym.model.own_labels import own_labels
         from htc_gym.review.estimate import estimate_file
@@ -42,9 +42,7 @@ def estimate(
 
     options = validate(ReadOptions, typed_flags(flags))
     model = Model.load(run, device or "auto", trust_code, model_folder)
-    stream = RowStream(
-        file, options, labelled=False, remembered=model.text_columns, whole=True, taxonomy=model.taxonomy
-    )
+    stream = open_texts(model, file, options, whole=True)
     documents = stream.first_batch.documents
     given = own_labels(model, stream)
     is_given = np.array([labels is not None for labels in given]) if given else None
@@ -93,13 +91,13 @@ def history(
     run: Path, file: Path, device: str | None, trust_code: bool, model_folder: Path | None, **flags: Any
 ) -> None:
     """List who has told RUN what about each document in FILE, and when, as JSON Lines."""
-    from htc_gym.io.documents.stream import RowStream
     from htc_gym.io.options import ReadOptions
+    from htc_gym.model.files import open_texts
     from htc_gym.model.model import Model
     from htc_gym.utils.validation import validate
 
     options = validate(ReadOptions, typed_flags(flags))
     model = Model.load(run, device or "auto", trust_code, model_folder)
-    for rows in RowStream(file, options, labelled=False, remembered=model.text_columns, taxonomy=model.taxonomy):
+    for rows in open_texts(model, file, options):
         for name, key in zip(rows.documents.ids, rows.documents.hashes(), strict=True):
             click.echo(json.dumps({"id": name, "history": model.record.history(key, model.taxonomy)}))

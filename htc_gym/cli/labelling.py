@@ -136,9 +136,9 @@ def pick(
 ) -> None:
     """List the documents in FILE that are most worth labelling next, as JSON Lines, best first."""
     with fast_imports():
-        from htc_gym.io.documents.stream import RowStream
         from htc_gym.io.export.labelling_sheet import check_sheet, labelled_in, sheet_lines, write_sheet
         from htc_gym.io.options import ReadOptions
+        from htc_gym.model.files import open_texts
         from htc_gym.model.model import Model
         from htc_gym.model.sources import input_files
         from htc_gym.review.pick import pick_documents
@@ -150,10 +150,7 @@ def pick(
     options = validate(ReadOptions, typed_flags(flags))
     model = Model.load(run, device or "auto", trust_code, model_folder)
     require_safe_output(out, [file, *run_files(run), *input_files(model.config)])
-    stream = RowStream(
-        file, options, labelled=False, remembered=model.text_columns, whole=True, taxonomy=model.taxonomy
-    )
-    documents = stream.first_batch.documents
+    documents = open_texts(model, file, options, whole=True).first_batch.documents
     if out is not None:
         check_sheet(out, documents)
         unlearned = int((~is_labelled(model, labelled_in(out))).sum())

@@ -51,9 +51,9 @@ def review(
     remaining documents are labelled without questions.
     """
     from htc_gym.corpus import Documents
-    from htc_gym.io.documents.stream import RowStream
     from htc_gym.io.export.predictions import check_documents_fit, check_output, write_predictions
     from htc_gym.io.options import ReadOptions
+    from htc_gym.model.files import open_texts
     from htc_gym.model.model import Model
     from htc_gym.model.sources import input_files
     from htc_gym.review.questions import start_reviews
@@ -70,7 +70,7 @@ def review(
     terms = model.interviewers.terms(cost, budget, error)
     options = validate(ReadOptions, typed_flags(flags))
     # The whole file is read first, so that a fault in its last line cannot end a review that is under way.
-    stream = RowStream(file, options, labelled=False, remembered=model.text_columns, taxonomy=model.taxonomy)
+    stream = open_texts(model, file, options)
     parts = [rows.documents for rows in stream]
     documents = Documents.join(parts) if parts else Documents([], [])
     if out is not None:

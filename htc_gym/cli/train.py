@@ -176,9 +176,9 @@ def update(
 
         with fast_imports():
             from htc_gym.datasets.loading import read_new_taxonomy
-            from htc_gym.io.documents.stream import RowStream
             from htc_gym.io.options import ReadOptions
             from htc_gym.io.taxonomies.options import TaxonomyOptions, TaxonomySettings, own_flags
+            from htc_gym.model.files import open_texts
             from htc_gym.model.model import Model
             from htc_gym.training.feedback import feedback_in_file
             from htc_gym.training.update import update_model
@@ -194,8 +194,7 @@ def update(
         feedback = None if new is None else replace(feedback_in_file(new, options, model, new_taxonomy), by=by)
         taken_back = None
         if take_back is not None:
-            stream = RowStream(take_back, options, False, model.text_columns, whole=True, taxonomy=model.taxonomy)
-            taken_back = stream.first_batch.documents
+            taken_back = open_texts(model, take_back, options, whole=True).first_batch.documents
         updated = update_model(
             model, feedback, new_taxonomy, mapping, retrain, allow_worse=allow_worse, taken_back=taken_back
         )

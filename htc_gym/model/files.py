@@ -35,6 +35,11 @@ def check_destination(out: Path | None, keep_columns: bool) -> None:
         check_output(out)
 
 
+def open_texts(model: Model, file: Path, reading: ReadOptions, whole: bool = False) -> RowStream:
+    """Open a file of documents for a model, with no labels. Its columns are looked for where training found them."""
+    return RowStream(file, reading, labelled=False, remembered=model.text_columns, whole=whole, taxonomy=model.taxonomy)
+
+
 class FileJob:
     """One file to label.
 
@@ -50,7 +55,7 @@ class FileJob:
         self._model = model
         self._options = options
         self._keep_columns = keep_columns
-        self._stream = RowStream(file, reading, labelled=False, remembered=model.text_columns, taxonomy=model.taxonomy)
+        self._stream = open_texts(model, file, reading)
         self._why_withdrawn = ""
 
     def batches(self) -> Iterator[_Batch]:

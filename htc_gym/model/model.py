@@ -398,10 +398,10 @@ class Model:
     @cached_property
     def assignable_labels(self) -> np.ndarray:
         """Bool `(L,)`: the labels that documents are filed under directly."""
-        if self.stored_assignable is not None:
-            return self.stored_assignable
         if self.config.level:
             return leaves(self.taxonomy)
+        if self.stored_assignable is not None:
+            return self.stored_assignable
         if self.documents is not None:
             splits = {"dev", *self.config.learned_splits}
             return assignable_labels(self.taxonomy, [self.documents.gold(name) for name in splits])

@@ -108,9 +108,9 @@ def estimate_file(
             right = _right_rows(model, answers, evidence, level)
         accuracy, low, high = (float(sure + count) / size for count in right[:3])
         levels.append({"level": level, "accuracy": accuracy if can_tell else None, "low": low, "high": high})
-    # A row that is right at one level is right at those above, which separate curves need not show.
-    for deeper, higher in pairwise(reversed(levels)):
-        if can_tell:
+    if can_tell:
+        # A row that is right at one level is right at those above, which separate curves need not show.
+        for deeper, higher in pairwise(reversed(levels)):
             higher |= {key: max(higher[key], deeper[key]) for key in ("accuracy", "low", "high")}
 
     # 3. Count the labels that are still needed.

@@ -29,14 +29,17 @@ def with_origins(
         is_chosen: Whether the new documents are known to be no fair batch.
     """
     documents = feedback.split.documents
-    labelled = Documents.join([corpus.split(name).documents for name in SPLITS])
-    is_new = ~np.isin(documents.hashes(), np.concatenate([labelled.hashes(), record.keys]))
+    splits = [corpus.split(name).documents for name in SPLITS]  # Joined, they would all be hashed again.
+    is_new = ~np.isin(documents.hashes(), np.concatenate([record.keys, *(split.hashes() for split in splits)]))
     origins = np.where(is_new, Origin.CHOSEN, record.origins_of(documents)).astype(np.int8)
     new = documents.take(np.flatnonzero(is_new))
 
     # The sample also takes in the rows that were picked for other reasons before their turn came.
-    by_updates = np.isin(record.origins_of(labelled), [Origin.CHOSEN, Origin.RANDOM])
-    candidates = Documents.join([new, labelled.take(np.flatnonzero(by_updates))])
+    parts = [new]
+    for split in splits:
+        by_updates = np.isin(record.origins_of(split), [Origin.CHOSEN, Origin.RANDOM])
+        parts.append(split.take(np.flatnonzero(by_updates)))
+    candidates = Documents.join(parts)
     candidate_draws = draws(candidates)
     drawn_keys = candidates.hashes()[candidate_draws <= sample_end(candidate_draws)]
 

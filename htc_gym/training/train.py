@@ -229,8 +229,6 @@ def _new_model(agent: Agent, corpus: Corpus, data_info: DataInfo, record: LabelR
         )
     # It keeps no hashes either, which would let anyone test whether the run has seen a text.
     gold = [corpus.split(name).gold for name in {"dev", *learned_splits}]
-    if agent.config.level:
-        gold = []
     return Model(
         agent,
         record=record or LabelRecord.empty(),
