@@ -49,7 +49,7 @@ def serve(
     from htc_gym.server.access import Access
 
     access = Access(host, token, allow_host)
-    for package in ("fastapi", "uvicorn"):
+    for package in ("fastapi", "prometheus_client", "uvicorn"):
         if find_spec(package) is None:
             raise InputError(f'serve needs {package}, from the `serve` extra: pip install "htc-gym[serve]"')
 

@@ -4,7 +4,7 @@ Shapes use N for documents and L for labels.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, pairwise
 from pathlib import Path
@@ -115,6 +115,10 @@ class Model:
     @property
     def text_columns(self) -> list[str]:
         return self.data_info.text_columns
+
+    def with_record(self, record: LabelRecord) -> Self:
+        """Return a copy that follows another record. Its promises rest on the same documents as before."""
+        return replace(self, record=record, dev_record=self._record_for_promises)
 
     # Predicting
 

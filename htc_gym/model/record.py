@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime
 from enum import IntEnum
-from typing import Any, Self
+from typing import Any, Final, Self
 
 import numpy as np
 from scipy import sparse
@@ -13,9 +13,9 @@ from htc_gym.runs.store import State
 from htc_gym.sparse.rows import row_lengths, stored, with_rows, with_values
 from htc_gym.taxonomy import Taxonomy, marked
 
-MODEL = "model"
-LLM = "llm"
-PERSON = "person"
+MODEL: Final = "model"
+LLM: Final = "llm"
+PERSON: Final = "person"
 
 
 class Origin(IntEnum):

@@ -59,7 +59,7 @@ class Picks(NamedTuple):
     suggested: list[list[str]]
 
 
-def pick_documents(model: Model, documents: Documents, count: int) -> Picks:
+def pick_documents(model: Model, documents: Documents, count: int, among: np.ndarray | None = None) -> Picks:
     """Pick the documents whose labels would remove the most doubt, with random ones spread evenly among them.
 
     Documents that the model has been given labels for are passed over, as are copies and empty texts. The same
@@ -69,6 +69,8 @@ def pick_documents(model: Model, documents: Documents, count: int) -> Picks:
         model: Any model that predicts. It need not have been trained on any document.
         documents: The documents to pick from.
         count: How many to pick. If fewer are left, all are picked.
+        among: Bool `(N,)`: the rows that may be picked. If that leaves out a text with no labels, none is drawn at
+            random, since a part of a file gives no sample of it.
 
     Raises:
         InputError: If `count` is not a positive whole number, or the model cannot read this kind of document.
@@ -78,21 +80,25 @@ def pick_documents(model: Model, documents: Documents, count: int) -> Picks:
     model.agent.encoder.transform(documents.take(range(min(len(documents), 1))))  # It refuses the wrong kind by name.
     progress = Progress(model, documents)
     _report_passed_over(model, progress, len(documents), count)
-    rows = progress.open_rows
+    is_offered = ~progress.has_labels
+    if among is not None:
+        is_offered &= among[progress.rows]
+    rows = progress.rows[is_offered]
     if not len(rows):
         return Picks([], [])
 
     pool = documents.take(rows)
     probabilities = _probabilities(model, pool)
     ends = end_probabilities(probabilities, model.assignable_labels, model.taxonomy)
-    doubts = _doubts(model, probabilities, ends, len(progress.rows)) * progress.copies[~progress.has_labels]
+    doubts = _doubts(model, probabilities, ends, len(progress.rows)) * progress.copies[is_offered]
     doubts *= _share_unlike_kept(model, pool)
     vectors, labelled = _vectors_with_labelled(model, pool)
     if model.config.paths != "one":
         doubts *= (1 + row_lengths(vectors)) ** _POWER_OF_LENGTH
 
     # The open rows are in the order of their draws.
-    drawn = np.arange(min(progress.random_quota(count), len(rows)))
+    quota = progress.random_quota(count) if len(rows) == len(progress.open_rows) else 0
+    drawn = np.arange(min(quota, len(rows)))
     others = np.arange(len(drawn), len(rows))
     labelled = sparse.vstack([labelled, vectors[drawn]], format="csr")
     best = others[choose_batch(vectors[others], doubts[others], labelled, min(count, len(rows)) - len(drawn))]

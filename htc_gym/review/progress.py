@@ -14,6 +14,17 @@ from htc_gym.model.validation import Validation
 
 # If more of the drawn rows than this have no labels, the others are no sample of this file.
 _MOST_SKIPPED = 0.3
+# New labels are worth an update once they are this share of those that the model has learned, within these bounds.
+_SHARE_WORTH_LEARNING = 0.25
+_FEWEST_WORTH_LEARNING = 50
+_ALWAYS_WORTH_LEARNING = 300
+
+
+def is_worth_updating(model: Model, new_labels: int, rows_left: int) -> bool:
+    """Whether the model has enough to learn from, and enough rows are left for a better one to save work on."""
+    share = _SHARE_WORTH_LEARNING * model.data_info.documents["train"]
+    enough = np.clip(share, _FEWEST_WORTH_LEARNING, _ALWAYS_WORTH_LEARNING)
+    return bool(new_labels >= enough and rows_left >= _FEWEST_WORTH_LEARNING)
 
 
 def is_labelled(model: Model, documents: Documents) -> np.ndarray:

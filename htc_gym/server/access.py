@@ -17,8 +17,14 @@ MAX_BODY_BYTES = 8 * 2**20
 MAX_UPLOAD_BYTES = 128 * 2**20
 MAX_TEXTS_IN_REQUEST = 1000
 MAX_TEXTS_IN_QUEUE = 20_000
+MAX_CHARACTERS_IN_QUEUE = 200_000_000
+MAX_CHARACTERS_EXPLAINED = 100_000  # `why` predicts some fifty variants of a text, and cannot stop in between.
+MAX_REPLY_BYTES = 64 * 2**20
 MAX_DOCUMENTS_IN_FILE = 1_000_000
 MAX_CHARACTERS_IN_FILE = 500_000_000  # A compressed file holds far more than its upload.
+# Ordering the queue and estimating the accuracy hold a whole job in memory.
+MAX_DOCUMENTS_TRACKED = 200_000
+MAX_CHARACTERS_TRACKED = 100_000_000
 
 _MIN_TOKEN_LENGTH = 16
 _HOST_HEADER = re.compile(r"(?:\[(?P<ipv6>[0-9a-f:.]+)\]|(?P<name>[\w.-]+))(?::\d{1,5})?", re.ASCII)
@@ -68,7 +74,7 @@ class Access:
         if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
             return Denial(403, f"a page from the Origin {origin[:100]!r} may not use this server")
 
-        if method in ("GET", "HEAD") and _PUBLIC_PATH.fullmatch(path):
+        if is_public(method, path):
             return None  # So a link from another site may still open the page.
         # A browser sends no Origin for an image or a script.
         if headers.get("sec-fetch-site") in ("cross-site", "same-site"):
@@ -93,6 +99,10 @@ class Access:
             return True
         scheme, _, token = authorization_header.partition(" ")
         return scheme.lower() == "bearer" and secrets.compare_digest(token.encode(), self._token.encode())
+
+
+def is_public(method: str, path: str) -> bool:
+    return method in ("GET", "HEAD") and _PUBLIC_PATH.fullmatch(path) is not None
 
 
 def _is_loopback(host: str) -> bool:

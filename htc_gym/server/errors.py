@@ -1,6 +1,8 @@
 """Refusals that have an HTTP status of their own. Any other `InputError` is a 422."""
 
-from htc_gym.utils.errors import InputError
+import sqlite3
+
+from htc_gym.utils.errors import InputError, is_out_of_memory
 from htc_gym.utils.progress import log
 
 
@@ -26,9 +28,15 @@ class Busy(Refusal):
     status = 429
 
 
+class Stopping(Refusal):
+    status = 503
+
+
 def describe_failure(error: Exception) -> str:
     """Return the message for a failure in the background. An unexpected error is also logged, with its traceback."""
-    if isinstance(error, InputError | OSError):
+    if is_out_of_memory(error):
+        return "the server ran out of memory"
+    if isinstance(error, InputError | OSError | sqlite3.OperationalError):
         return str(error)
     log.error("Work in the background failed", exc_info=error)
     return f"{type(error).__name__}: {error}"

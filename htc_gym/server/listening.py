@@ -1,17 +1,22 @@
 """Running the application on a socket until the server is stopped."""
 
+import atexit
+import gc
+import os
 import signal
 import socket
 import sys
 from contextlib import suppress
+from types import FrameType
 
 import torch
 import uvicorn
 from fastapi import FastAPI
 
+from htc_gym.server.uploads import delete_temporary_files
 from htc_gym.utils.errors import InputError
 
-_SECONDS_TO_STOP = 5
+_SECONDS_TO_STOP = 3
 _LOOPBACK_OF_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -47,10 +52,28 @@ def tune_process() -> None:
     sys.setswitchinterval(0.0002)
 
 
+class _Server(uvicorn.Server):
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        app = self.config.app
+        assert isinstance(app, FastAPI)
+        app.state.service.predictor.stop()  # uvicorn waits for the requests under way.
+        super().handle_exit(sig, frame)
+
+
 def run(app: FastAPI, listener: socket.socket) -> None:
+    """Serve until Ctrl-C or SIGTERM."""
     config = uvicorn.Config(
         app, log_level="warning", ws="none", proxy_headers=False, timeout_graceful_shutdown=_SECONDS_TO_STOP
     )
+    # A full collection would walk all that the imports and the model have made, and hold up a request for that long.
+    gc.freeze()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it closes the store too, as Ctrl-C does.
     with suppress(KeyboardInterrupt):
-        uvicorn.Server(config).run([listener])
+        _Server(config).run([listener])
+    atexit.register(_exit_at_once)
+
+
+def _exit_at_once() -> None:
+    """End without shutting the interpreter down, which aborts the process if a background thread is inside torch."""
+    delete_temporary_files()
+    os._exit(0)

@@ -2,11 +2,10 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from htc_gym.model.options import PLAIN
 from htc_gym.server.errors import Conflict
 from htc_gym.server.labels import Labels
 from htc_gym.server.served import NextQuestion, ServedModel
@@ -14,8 +13,6 @@ from htc_gym.server.store import Document, Step, Store, Work
 
 # An open page renews its lease every few seconds, but a browser lets a hidden tab do so only once a minute.
 LEASE_SECONDS = 300
-# A review whose questions leave every label this likely ends by itself. Any other ends with "Is this right?".
-_SETTLED_PROBABILITY = 0.9
 
 
 class Session(NamedTuple):
@@ -30,6 +27,7 @@ class Turn(NamedTuple):
 
     document: Document | None = None  # The one that they have open. None if none is free
     next_question: NextQuestion | None = None
+    choices: dict[str, float] | None = None  # The likeliest labels, with their probabilities
     finished: Document | None = None  # The one that the action finished, if it did
 
 
@@ -100,13 +98,13 @@ class ReviewQueue:
                     return Turn()
                 row = free.row
             document = self.hold(session, row)
-        return Turn(document, _next_question(self._current_model(), document))
+        return self._turn(document)
 
     def hold(self, session: Session, row: int, revision: int | None = None) -> Document:
         """Take or renew the lease on a document, and return it. Refuse if it is not at `revision`."""
         with self._lock:
             document = self._documents.get(session.job, row)
-            if document.work.state == "new":
+            if document.prediction is None and not document.is_settled:
                 raise Conflict("the model has not read this document yet. Try again in a moment")
             if revision is not None and revision != document.work.revision:
                 raise Conflict("this document has changed since it was shown, so nothing was done")
@@ -118,21 +116,27 @@ class ReviewQueue:
             if self.leases.held_by(session.reviewer, session.job) is not None:
                 self.leases.release(session.reviewer)
 
-    def step(self, session: Session, row: int, revision: int, step: Step) -> Turn:
-        """Take an answer or an edit about one label."""
+    def step(self, session: Session, row: int, revision: int, step: Step, several: bool | None = None) -> Turn:
+        """Take an answer or an edit about one label.
+
+        Args:
+            several: Whether the document may have labels on several paths. The default is as the model has it.
+        """
+        served = self._current_model()
+        if several is None:
+            several = not served.has_one_path
         step = step._replace(label=self._labels.resolve(step.label))
         document = self.hold(session, row, revision)
-        work, next_question = _after_step(self._current_model(), self._labels, document, step)
-        changed = self._save(session, document, work)
-        if work.state == "reviewed":
+        changed = self._save(session, document, _after_step(served, self._labels, document, step, several))
+        if changed.work.confirmed:
             return self._open_next(session, finished=changed)
-        return Turn(changed, next_question)
+        return self._turn(changed)
 
     def confirm(self, session: Session, row: int, revision: int, labels: Sequence[str]) -> Turn:
         """Finish a document with exactly these labels and their ancestors."""
         label_ids = [self._labels.resolve(label) for label in labels]
         document = self.hold(session, row, revision)
-        changed = self._save(session, document, _after_confirming(self._labels, document, label_ids))
+        changed = self._save(session, document, _confirmed(document.work, self._labels.closed(label_ids)))
         return self._open_next(session, finished=changed)
 
     def skip(self, session: Session, row: int, revision: int) -> Turn:
@@ -156,24 +160,30 @@ class ReviewQueue:
         return self.open(session, change.row)
 
     def prefetch(self, turn: Turn) -> None:
-        """While a person reads, fill the cache with the questions after a yes and a no, and on the next document."""
+        """While a person reads, fill the cache for the next document, and for a yes and a no on this one."""
         if turn.document is None or turn.next_question is None:
             return
         document = turn.document
         question = turn.next_question.question
         upcoming = []
-        if question is not None:
-            for reply in (True, False):
-                upcoming.append((document, document.work.answers | {question: reply}))
         following = self._first_free(document.job)
         if following is not None:
             upcoming.append((following, following.work.answers))
+        if question is not None:
+            for reply in (True, False):
+                upcoming.append((document, document.work.answers | {question: reply}))
 
         served = self._current_model()
         for upcoming_document, answers in upcoming:
             if self._documents.rows(document.job, document.row, 1) != [document]:
                 return  # They have answered already.
             served.next_question(upcoming_document, answers)
+            served.all_scores(upcoming_document)
+
+    def _turn(self, document: Document) -> Turn:
+        served = self._current_model()
+        choices = served.choices(document, _answers_that_narrow(served, document.work))
+        return Turn(document, _next_question(served, document), choices)
 
     def _first_free(self, job: int) -> Document | None:
         free = self._documents.next_waiting(job, taken=self.leases.holders(job))
@@ -203,43 +213,50 @@ def _next_question(served: ServedModel, document: Document) -> NextQuestion:
         return next_question
     scores = work.scores
     if scores is None:  # Its stored prediction has only the sure labels, and a reviewer is better served by a guess.
-        scores = served.predict(Document.join([document]), PLAIN)[0]["scores"]
+        scores = served.guesses([document])[0]
     return NextQuestion(None, scores, lacks_agent=True)
 
 
-def _after_step(served: ServedModel, labels: Labels, document: Document, step: Step) -> tuple[Work, NextQuestion]:
-    """Return the work with one more step, and the question after it."""
-    work = replace(document.work, state="waiting", confirmed=False, steps=(*document.work.steps, step))
-    from_agent = None
-    if document.work.takes_questions:
-        from_agent = served.next_question(document, work.answers)
+def _answers_that_narrow(served: ServedModel, work: Work) -> dict[str, bool | None]:
+    """Return the answers that the choices must agree with.
 
-    if from_agent is not None and step.asked:
-        if work.has_yes_or_no and from_agent.question is None and _is_settled(served, labels, from_agent.scores):
-            work = replace(work, state="reviewed")
-        return replace(work, scores=from_agent.scores), from_agent
+    Setting and removing labels leaves the choices on their keys. Only a label that is too high to file under narrows
+    them, to those below it.
+    """
+    if work.confirmed:
+        return {}  # It is open again to be corrected.
+    standing = work.answers
+    index = served.model.taxonomy.index
+    answers = {}
+    for label, reply, asked in work.steps:
+        is_heading = reply and not served.model.assignable_labels[index[label]]
+        if label in standing and standing[label] == reply and (asked or is_heading):
+            answers[label] = reply
+    return answers
+
+
+def _after_step(served: ServedModel, labels: Labels, document: Document, step: Step, several: bool) -> Work:
+    work = replace(document.work, state="waiting", confirmed=False, steps=(*document.work.steps, step))
+    if step.asked and step.reply and not several and labels.is_leaf(step.label):
+        # Nothing is left that they have not seen, so this is the same as choosing the label.
+        chosen = replace(work, steps=(*document.work.steps, step._replace(asked=False)))
+        return _confirmed(chosen, labels.closed([step.label]))
+
+    if step.asked and document.work.takes_questions:
+        from_agent = served.next_question(document, work.answers)
+        if from_agent is not None:
+            return replace(work, scores=from_agent.scores)
 
     scores = _next_question(served, document).scores
-    if step.reply:
-        if from_agent is not None:
-            # The first label that a person sets removes the guesses that it makes unlikely. It brings in no new ones.
-            scores = {label: from_agent.scores[label] for label in scores if label in from_agent.scores}
-        scores = scores | dict.fromkeys(labels.lineage(step.label), 1.0)
+    if step.reply and several:
+        scores = labels.with_label(scores, step.label)
+    elif step.reply:
+        scores = labels.closed([step.label])
     elif step.reply is not None:
-        scores = {label: score for label, score in scores.items() if step.label not in labels.lineage(label)}
-    scores = labels.in_taxonomy_order(scores)
-    return replace(work, scores=scores), NextQuestion(None, scores, lacks_agent=not work.is_edited)
+        affirmed = [label for label, reply in document.work.answers.items() if reply]
+        scores = labels.without_label(scores, step.label, affirmed)
+    return replace(work, scores=scores)
 
 
-def _after_confirming(labels: Labels, document: Document, confirmed: Iterable[str]) -> Work:
-    scores: dict[str, float] = {}
-    for label in confirmed:
-        scores |= dict.fromkeys(labels.lineage(label), 1.0)
-    return replace(document.work, state="reviewed", confirmed=True, scores=labels.in_taxonomy_order(scores))
-
-
-def _is_settled(served: ServedModel, labels: Labels, scores: dict[str, float]) -> bool:
-    """Whether these labels are sure enough to need no confirming."""
-    # A few noes can leave a parent that is certain, but under which no document is ever filed.
-    is_deep_enough = all(served.model.assignable_labels[labels.deepest(scores)])
-    return is_deep_enough and min(scores.values(), default=0) >= _SETTLED_PROBABILITY
+def _confirmed(work: Work, scores: dict[str, float]) -> Work:
+    return replace(work, state="reviewed", confirmed=True, scores=scores)

@@ -1,4 +1,4 @@
-"""Everything behind the routes, joined together, and the erasing of a job. It knows nothing of HTTP."""
+"""Everything behind the routes, joined together, and the deleting of a job. It knows nothing of HTTP."""
 
 import threading
 from collections.abc import Collection
@@ -9,17 +9,23 @@ from typing import Any, Self
 from htc_gym.corpus import Documents
 from htc_gym.io.options import ReadOptions
 from htc_gym.io.output import PRIVATE_FOLDER, close_to_others
-from htc_gym.model.options import Prediction, PredictOptions
+from htc_gym.model.options import PLAIN, Prediction, PredictOptions
 from htc_gym.runs.folder import delete_run, require_outside_runs
 from htc_gym.server.errors import Conflict
-from htc_gym.server.files import read_file
 from htc_gym.server.labels import Labels
+from htc_gym.server.predictor import Predictor
+from htc_gym.server.progress import Estimator
 from htc_gym.server.review_queue import ReviewQueue
-from htc_gym.server.served import Batcher, ServedModel
+from htc_gym.server.search import LabelSearch
+from htc_gym.server.served import ServedModel
 from htc_gym.server.store import Job, Store
-from htc_gym.server.triage_worker import TriageWorker, triage
+from htc_gym.server.triage_worker import TriageWorker
 from htc_gym.server.updating import Source, Versions
+from htc_gym.server.uploads import ReadFile, read_file
+from htc_gym.utils.errors import InputError
 from htc_gym.utils.validation import validate
+
+_LOWEST_PRECISION = 0.01
 
 
 class Service:
@@ -37,18 +43,21 @@ class Service:
         self.name = source.folder.resolve().name
         self.precision = precision
         self.labels = Labels(model.taxonomy)
+        self.label_search = LabelSearch(model.taxonomy)
+        self.predictor = Predictor(self._predict, len(model.taxonomy))
         self._show_training_texts = show_training_texts
-        # Starting an update, choosing a version and erasing a job must not overlap.
+        # Starting an update, choosing a version and deleting a job must not overlap.
         self._versions_lock = threading.Lock()
         with ExitStack() as cleanup:
             self.store = cleanup.enter_context(Store(store, model.taxonomy))
             close_to_others(self.store.models_folder)
-            self.triage_worker = TriageWorker(self.store, self.current)
-            self.versions = Versions(source, model, self.store, on_change=self.triage_worker.wake)
+            self.versions = Versions(source, model, self.store, precision, on_change=self._follow_terms)
             self.review_queue = ReviewQueue(self.store, self.labels, self.current)
-            self.batcher = Batcher(self._predict)
-            self.triage_worker.start()
-            cleanup.callback(self.triage_worker.stop)
+            self.triage_worker = TriageWorker(self.store, self.current)
+            self.estimator = Estimator(self.store, self.current)
+            for worker in (self.triage_worker, self.estimator):
+                worker.start()
+                cleanup.callback(worker.stop)
             self._cleanup = cleanup.pop_all()
 
     def __enter__(self) -> Self:
@@ -61,21 +70,26 @@ class Service:
         """Return the model in use."""
         return self.versions.current
 
+    def read(self, name: str, content: bytes, options: ReadOptions) -> ReadFile:
+        """Read a file as `bring` would, and keep nothing."""
+        served = self.current()
+        read = read_file(name, content, options, served.model)
+        # A model of vectors refuses texts here, and the other way round.
+        served.predict(read.documents.take([0]), PLAIN)
+        return read
+
     def bring(self, name: str, content: bytes, options: ReadOptions, precision: float | None = None) -> Job:
         """Make a job of a file. It is triaged in the background."""
         if precision is None:
             precision = self.precision
         _check_precision(precision)
-        served = self.current()
-        documents, notes = read_file(name, content, options, served.model)
-        # A model of vectors refuses texts here, before they are stored, and the other way round.
-        triage(served, documents.take([0]), precision)
+        documents, given, notes = self.read(name, content, options)
         reading = {
             "options": options.model_dump(mode="json", exclude_defaults=True),
-            "remembered": served.model.text_columns,
+            "remembered": self.current().model.text_columns,
         }
-        job_id = self.store.jobs.add(name, content, reading, notes, precision, documents)
-        self.triage_worker.wake()
+        job_id = self.store.jobs.add(name, content, reading, notes, precision, documents, given)
+        self._follow_terms()
         return self.store.jobs.get(job_id)
 
     def bring_once(self, file: Path, options: ReadOptions) -> Job:
@@ -91,15 +105,23 @@ class Service:
         """Triage a job again, for this precision."""
         _check_precision(precision)
         self.store.jobs.set_precision(job_id, precision)
-        self.triage_worker.wake()
+        self._follow_terms()
         return self.store.jobs.get(job_id)
 
-    def delete(self, job_id: int) -> None:
-        """Erase a job, and the versions that learned from it. If one of those is in use, the run itself takes over."""
+    def delete(self, job_id: int, forget: bool) -> None:
+        """Delete a job, but keep its answered documents to learn from. One that has none is erased.
+
+        Args:
+            forget: Whether to erase those too, with the versions that learned from them. If one of those is in use,
+                the run itself takes over. The job may have been deleted before.
+        """
         with self._versions_lock:
-            job = self.store.jobs.get(job_id)
+            job = self.store.jobs.get(job_id, even_if_deleted=forget)
             if self.versions.is_updating:
                 raise Conflict("the update that is under way may hold this job's texts. Delete it once that has ended")
+            if job.answers and not forget:
+                delete_job(self.store, job)
+                return
             if self.current().version in _versions_trained_on(self.store, job):
                 self.versions.choose(0)
             erase_job(self.store, job)
@@ -113,6 +135,9 @@ class Service:
         with self._versions_lock:
             self.versions.choose(version)
 
+    def _follow_terms(self) -> None:
+        self.triage_worker.follow_terms()
+
     def _predict(self, documents: Documents, options: PredictOptions) -> list[Prediction]:
         predictions = self.current().predict(documents, options)
         if options.why and not self._show_training_texts:
@@ -125,6 +150,15 @@ class Service:
 
 def _check_precision(precision: float) -> None:
     validate(PredictOptions, {"precision": precision})
+    if precision < _LOWEST_PRECISION:
+        raise InputError(f"a precision of {precision:g} is under 1%, and would file anything. For 95%, give 0.95")
+
+
+def delete_job(store: Store, job: Job) -> None:
+    """Delete a job's file and its unanswered documents, and what the versions' reports quote of it."""
+    _remove_from_reports(store, job)
+    store.jobs.keep_only_answers(job.id)
+    store.compact()
 
 
 def erase_job(store: Store, job: Job) -> None:
@@ -134,22 +168,25 @@ def erase_job(store: Store, job: Job) -> None:
     """
     store.models.delete(_versions_trained_on(store, job))
     _delete_unlisted_versions(store)
+    _remove_from_reports(store, job)
+    store.jobs.erase(job.id)
+    store.compact()
+
+
+def _remove_from_reports(store: Store, job: Job) -> None:
     document_ids = store.documents.names(job.id)
     for version, report in store.models.reports_since(job.created).items():
         store.models.set_report(version, _without_examples(report, document_ids))
-    store.jobs.delete(job.id)
-    store.compact()
 
 
 def _versions_trained_on(store: Store, job: Job) -> set[int]:
     """Return the versions, of any run, that learned from the job. Each keeps the texts that it learned from."""
-    has_answers = store.documents.has_answers(job.id)
     versions = set()
     for version, report in store.models.reports_since(job.created).items():
         if "jobs" in report:
             if job.id in report["jobs"]:
                 versions.add(version)
-        elif has_answers:  # A stored report may not list its jobs.
+        elif job.answers:  # A stored report may not list its jobs.
             versions.add(version)
     return versions
 

@@ -6,6 +6,7 @@ An update runs in a process of its own, so that the server's threads never wait 
 import multiprocessing
 import os
 import signal
+import sqlite3
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -16,19 +17,24 @@ from typing import Any, NamedTuple
 from htc_gym.encoders.cache import read_only_cache
 from htc_gym.model.model import Model
 from htc_gym.review.diff import diff_models
+from htc_gym.review.progress import is_worth_updating
 from htc_gym.runs.folder import digest
 from htc_gym.runs.results import UpdateCheck
 from htc_gym.server.errors import Conflict, NotFound, describe_failure
 from htc_gym.server.served import ServedModel
-from htc_gym.server.store import Document, Store
+from htc_gym.server.store import Document, Job, Store
 from htc_gym.training.feedback import Feedback
-from htc_gym.training.safeguard import compare, is_clearly_worse, refusal
+from htc_gym.training.safeguard import compare, compare_out_of_fold, is_clearly_worse, refusal, verdict
 from htc_gym.training.update import update_model
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
 
 _MAX_DOCUMENTS_COMPARED = 2000
+_MAX_UNLABELLED = 20_000
 _MAX_LABELS_IN_REPORT = 30
+_INTERRUPTED = (
+    "The last update was interrupted when the server stopped. The model is as it was, and every answer is kept"
+)
 
 
 class Source(NamedTuple):
@@ -49,7 +55,8 @@ class UpdateTask(NamedTuple):
     run: Source
     in_use: Source
     out: Path
-    answered: Sequence[Document]
+    answered: Sequence[Document]  # The latest answer comes last
+    unlabelled: Sequence[Document]  # The rest of their files, which a model with few labels learns from too
     sample: Sequence[Document]
 
 
@@ -65,15 +72,19 @@ class Versions:
         failure: What went wrong with the last update, or with opening the chosen version.
     """
 
-    def __init__(self, source: Source, model: Model, store: Store, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self, source: Source, model: Model, store: Store, precision: float, on_change: Callable[[], None]
+    ) -> None:
         self._source = source
+        self._precision = precision
         self._store = store
         self._on_change = on_change
         self._run_checksum = digest(source.folder / "run.json")
         self._original = ServedModel(model, self._run_checksum, 0)
+        self._original.warm_up(precision)
         self.current = self._original
         self.is_updating = False
-        self.failure: str | None = None
+        self.failure = store.models.failure(self._run_checksum)
 
         chosen = store.models.chosen(self._run_checksum)
         try:
@@ -87,6 +98,17 @@ class Versions:
         updates = self._store.models.made_from(self._run_checksum)
         return [*updates, {"version": 0}]
 
+    def unlearned(self) -> int:
+        """Return how many answered documents the model in use has not learned."""
+        report = self._store.models.report(self.current.version)
+        return self._store.documents.answered_since(report.get("last_revision", 0), report.get("jobs", []))
+
+    def would_update_pay(self, job: Job) -> bool:
+        model = self.current.model
+        if self.is_updating or not model.config.keep_documents:
+            return False
+        return is_worth_updating(model, self.unlearned(), job.counts["waiting"])
+
     def choose(self, version: int) -> None:
         if version not in [entry["version"] for entry in self.all()]:
             raise NotFound(f"there is no version {version} of this run")
@@ -96,20 +118,19 @@ class Versions:
     def start_update(self) -> None:
         """Begin a new version in the background. It takes over when it is ready."""
         self._require_no_update()
-        answered = []
-        for document in self._store.documents.answered():
-            if document.work.confirmed or document.work.has_yes_or_no:
-                answered.append(document)
+        answered = self._store.documents.answered()
         if not answered:
             raise Conflict("there are no answers to learn from yet")
-        sample = self._store.documents.untouched(_MAX_DOCUMENTS_COMPARED)
-        if not sample:
-            sample = answered
+        unlabelled = self._store.documents.untouched(_MAX_UNLABELLED, {document.job for document in answered})
+        all_jobs = [job.id for job in self._store.jobs.all()]
+        sample = self._store.documents.untouched(_MAX_DOCUMENTS_COMPARED, all_jobs) or answered
 
         version = self._store.models.last_version() + 1
         while self._folder(version).exists():  # An update that was killed may have left it.
             version += 1
-        task = UpdateTask(self._source, self._source_of(self.current.version), self._folder(version), answered, sample)
+        in_use = self._source_of(self.current.version)
+        task = UpdateTask(self._source, in_use, self._folder(version), answered, unlabelled, sample)
+        self._store.models.set_failure(self._run_checksum, _INTERRUPTED)
         self.is_updating = True
         self.failure = None
         threading.Thread(target=self._update, args=(task, version), daemon=True).start()
@@ -124,6 +145,8 @@ class Versions:
             self._use(served)
         except Exception as error:
             self.failure = f"The update failed, and the model is as it was: {describe_failure(error)}"
+            with suppress(sqlite3.Error):
+                self._store.models.set_failure(self._run_checksum, self.failure)
         finally:
             self.is_updating = False
 
@@ -134,13 +157,16 @@ class Versions:
     def _use(self, served: ServedModel) -> None:
         self._store.models.choose(self._run_checksum, served.version)
         self.current = served
-        self.failure = None
         self._on_change()
+        self._store.models.set_failure(self._run_checksum, None)
+        self.failure = None
 
     def _open(self, version: int) -> ServedModel:
         if version == 0:
             return self._original
-        return ServedModel(self._source_of(version).load(), self._run_checksum, version, self._original)
+        served = ServedModel(self._source_of(version).load(), self._run_checksum, version, self._original)
+        served.warm_up(self._precision)
+        return served
 
     def _source_of(self, version: int) -> Source:
         if version == 0:
@@ -197,15 +223,18 @@ def _exit_with_server(pipe: Connection) -> None:
 def _run_update(task: UpdateTask) -> dict[str, Any]:
     run = task.run.load()
     with read_only_cache():  # An entry would keep a job's texts after the job is deleted.
-        updated = update_model(run, feedback_from(task.answered), allow_worse=True)
+        updated = update_model(run, feedback_from([*task.unlabelled, *task.answered]), allow_worse=True)
     update = updated.results.update
     assert update is not None
     _require_no_worse(update.check)
     # The update starts from the run, so it has not yet been compared with the version that it would replace.
     in_use = run
+    check = update.check
     if task.in_use != task.run:
         in_use = task.in_use.load()
-        _require_no_worse(compare(in_use, updated))
+        check = compare(in_use, updated)
+    check = check or compare_out_of_fold(in_use, updated)
+    _require_no_worse(check)
 
     updated.save(task.out)
     if update.retrained:
@@ -215,6 +244,9 @@ def _run_update(task: UpdateTask) -> dict[str, Any]:
     changes = diff_models(in_use, updated, Document.join(task.sample))
     return {
         "jobs": sorted({document.job for document in task.answered}),
+        "last_revision": task.answered[-1].work.revision,
+        "verdict": verdict(check),
+        "check": None if check is None else check.model_dump(),
         "documents": len(task.answered),
         "confirmed": sum(document.work.confirmed for document in task.answered),
         "held_out": update.held_out,

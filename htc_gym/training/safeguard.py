@@ -1,7 +1,7 @@
 """The last defence of an update: comparing it with the model that it would replace, on held-out documents."""
 
 import math
-from typing import TypeGuard
+from typing import Literal, TypeGuard
 
 import numpy as np
 from scipy import sparse
@@ -18,6 +18,7 @@ from htc_gym.utils.errors import InputError
 # A fall in Samples-F1 is clear if it is this large, and this many standard errors: a one-sided test at 1%.
 _MIN_FALL = 0.02
 _STANDARD_ERRORS = 2.33
+_STANDARD_ERRORS_TO_DIFFER = 1.64
 # So many documents show a fall of a few points, and keep a small update quick.
 _MAX_DOCUMENTS = 500
 # New labels seem unrelated to their texts if the model keeps less than this share of its lead over chance on them.
@@ -59,12 +60,30 @@ def compare(old: Model, new: Model, changes: LabelChanges | None = None) -> Upda
         before = old.taxonomy.deepest(in_old_labels) @ changes.certain()
     after = new.predict_with_gold(split).predicted
 
-    gold = target_labels(new.taxonomy, new.config, split.gold)
+    return _check(before, after, target_labels(new.taxonomy, new.config, split.gold))
+
+
+def compare_out_of_fold(old: Model, new: Model) -> UpdateCheck | None:
+    """As `compare`, for runs that grow by `pick` and have no dev split: on the random rows that the new one learned."""
+    sample = new.validation
+    if sample.size < _FEWEST_DRAWN or old.trained_on is None:
+        return None
+    learned = old.answered.take(np.flatnonzero(np.isin(old.answered.hashes, old.trained_on)))
+    _, rows, old_rows = np.intersect1d(sample.hashes, learned.hashes, return_indices=True)
+    unseen = np.flatnonzero(~np.isin(sample.hashes, old.trained_on))
+    before = sparse.vstack([learned.logits[old_rows], old.answers(sample.split.documents.take(unseen))], format="csr")
+    sample = sample.take(np.concatenate([rows, unseen]))
+    if sample.size < _FEWEST_DRAWN:
+        return None
+    return _check(stored(before), sample.predicted, target_labels(new.taxonomy, new.config, sample.split.gold))
+
+
+def _check(before: sparse.csr_array, after: sparse.csr_array, gold: sparse.csr_array) -> UpdateCheck:
     old_scores = _f1(before, gold)
     new_scores = _f1(after, gold)
-    standard_error = np.std(new_scores - old_scores, ddof=1) / math.sqrt(len(split))
+    standard_error = np.std(new_scores - old_scores, ddof=1) / math.sqrt(len(old_scores))
     return UpdateCheck(
-        documents=len(split), before=old_scores.mean(), after=new_scores.mean(), standard_error=standard_error
+        documents=len(old_scores), before=old_scores.mean(), after=new_scores.mean(), standard_error=standard_error
     )
 
 
@@ -72,6 +91,16 @@ def is_clearly_worse(check: UpdateCheck | None) -> TypeGuard[UpdateCheck]:
     if check is None:
         return False
     return check.before - check.after > max(_MIN_FALL, _STANDARD_ERRORS * check.standard_error)
+
+
+def verdict(check: UpdateCheck | None) -> Literal["better", "worse", "same", "unknown"]:
+    """Say how the new model compares with the old one. A difference that chance may explain counts as none."""
+    if check is None:
+        return "unknown"
+    gain = check.after - check.before
+    if abs(gain) <= _STANDARD_ERRORS_TO_DIFFER * check.standard_error:
+        return "same"
+    return "better" if gain > 0 else "worse"
 
 
 def refusal(check: UpdateCheck, advice: str) -> WorseUpdate:

@@ -162,6 +162,19 @@ def update_model(
     return new
 
 
+def with_feedback_noted(model: Model, feedback: Feedback, taken_back: Documents) -> Model:
+    """Return the model with the feedback in its record and its corpus, but with nothing learned from it.
+
+    That takes a moment, and is all that `pick` and `estimate` need to count the feedback in.
+    """
+    if not len(feedback.documents) and not len(taken_back):
+        return model
+    data = _new_data(model, feedback, model.taxonomy, None, taken_back or None, may_be_empty=True)
+    if data.corpus is None:
+        return model.with_record(data.record)
+    return adjusted(model, model.config, model.agent.encoder, data.corpus, data.learned, data.record)
+
+
 def _is_due(model: Model, data: _NewData, adjusted_count: int) -> bool:
     """Whether adjusting would no longer be as good as training again. It cannot forget a document at all."""
     size = model.data_info.documents["train"]

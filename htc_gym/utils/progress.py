@@ -2,8 +2,10 @@
 
 import logging
 import sys
+import threading
 import traceback
 from collections.abc import Iterable, Iterator, Sequence, Sized
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from htc_gym.utils.errors import printable
@@ -25,6 +27,25 @@ def _make_printable(record: logging.LogRecord) -> bool:
 
 log = logging.getLogger("htc_gym")
 log.addFilter(_make_printable)
+
+
+@contextmanager
+def captured_log() -> Iterator[list[str]]:
+    """Collect what this thread logs, and keep it out of the log."""
+    messages = []
+    this_thread = threading.get_ident()
+
+    def capture(record: logging.LogRecord) -> bool:
+        if record.thread != this_thread:
+            return True
+        messages.append(record.getMessage())
+        return False
+
+    log.addFilter(capture)
+    try:
+        yield messages
+    finally:
+        log.removeFilter(capture)
 
 
 def track(items: Iterable[T], description: str) -> Iterable[T]:

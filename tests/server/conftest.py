@@ -13,8 +13,8 @@ def shared_server(asking_run, tmp_path_factory):
 def server(shared_server):
     """A server with no jobs."""
     yield shared_server
-    for job in shared_server.call("GET", "jobs")["jobs"]:
-        shared_server.call("DELETE", f"jobs/{job['id']}")
+    for job in shared_server.call("GET", "jobs")["jobs"] + shared_server.call("GET", "jobs/deleted")["jobs"]:
+        shared_server.call("DELETE", f"jobs/{job['id']}?forget=true")
 
 
 @pytest.fixture(autouse=True)

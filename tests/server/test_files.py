@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from htc_gym.corpus import Documents
-from htc_gym.server.files import export_sheet
+from htc_gym.server.export import export_sheet
 from htc_gym.server.places import find_places
 from htc_gym.server.store import Store
 from htc_gym.utils.errors import InputError
@@ -27,7 +27,7 @@ def reading(request, monkeypatch):
         raise InputError("cannot tell which column holds the texts")
 
     if request.param == "refused":
-        monkeypatch.setattr("htc_gym.server.files.layout_of", refuse)
+        monkeypatch.setattr("htc_gym.server.export.layout_of", refuse)
 
 
 @pytest.fixture
@@ -40,7 +40,8 @@ def export(tmp_path, reading):
             read_with = {"options": {}, "remembered": ["text"]}
             job = store.jobs.add(name, content, read_with, list(notes), 0.9, Documents(ids, texts))
             predictions = [{"scores": {"d2": position}, "review": False} for position in range(len(ids))]
-            store.jobs.record_triage(store.jobs.get(job), "model", 0, predictions, None)
+            store.jobs.record_triage(store.jobs.get(job), 0, predictions, None)
+            store.jobs.finish_triage(store.jobs.get(job))
             return export_sheet(store, store.jobs.get(job), MODEL, None).content
 
     return exported

@@ -128,7 +128,7 @@ def test_a_bad_file_is_refused_by_its_own_name_and_leaves_no_job(server, query, 
 
 
 def test_a_file_of_too_many_documents_is_refused(server, monkeypatch):
-    monkeypatch.setattr("htc_gym.server.files.MAX_DOCUMENTS_IN_FILE", 2)
+    monkeypatch.setattr("htc_gym.server.uploads.MAX_DOCUMENTS_IN_FILE", 2)
     reply = server.post("/v1/jobs?name=a.txt", content=b"w1\nw2\nw3")
     assert (reply.status_code, "more than 2 documents" in reply.text) == (413, True)
 

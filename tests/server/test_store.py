@@ -11,7 +11,7 @@ import httpx2
 import pytest
 
 from htc_gym import InputError, Taxonomy
-from htc_gym.server.files import results
+from htc_gym.server.export import results
 from htc_gym.server.store import Store
 from tests.helpers import SHOP, refuse
 from tests.server.servers import Reviewer, command, in_thread, sheet, wait_for

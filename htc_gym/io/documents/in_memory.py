@@ -17,7 +17,7 @@ from htc_gym.io.documents.label_cells import Separators, labels_in, level_path, 
 from htc_gym.io.documents.rows import Rows
 from htc_gym.io.documents.table_rows import rows_of, text_in
 from htc_gym.io.options import ReadOptions, Request
-from htc_gym.io.tables.records import cell_of
+from htc_gym.io.tables.records import cell_of, table_of
 from htc_gym.io.tables.table import Table, column_name
 from htc_gym.taxonomy import Label, Taxonomy, marked
 from htc_gym.utils.errors import InputError
@@ -32,6 +32,13 @@ def documents_of(X: Any, options: ReadOptions, remembered: Sequence[str] = ()) -
     documents, _ = _read_documents(X, options, remembered)
     documents.check_lengths("X")
     return documents
+
+
+def documents_in_records(records: Sequence[dict[str, Any]], remembered: Sequence[str]) -> Documents:
+    """The documents in records with named fields, which are read as the lines of a JSON file would be."""
+    table = table_of(Path("records"), enumerate(records, 1))
+    request = Request(ReadOptions(), labelled=False, remembered=remembered)
+    return next(rows_of([table], request, quiet=True)).documents
 
 
 def _read_documents(X: Any, options: ReadOptions, remembered: Sequence[str]) -> tuple[Documents, list[str]]:

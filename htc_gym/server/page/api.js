@@ -9,9 +9,34 @@ export class Refusal extends Error {
   }
 }
 
-// Each tab is a reviewer of its own, and stays the same one when it is reloaded.
-sessionStorage.reviewer ??= crypto.getRandomValues(new Uint32Array(3)).join("-");
-export const reviewer = sessionStorage.reviewer;
+// Each tab is a reviewer of its own, and stays the same one when it is reloaded. A duplicate of a tab gets a copy of
+// its storage, so the name is there only while no page is using it.
+export const reviewer = sessionStorage.leftBy ?? crypto.getRandomValues(new Uint32Array(3)).join("-");
+sessionStorage.removeItem("leftBy");
+addEventListener("pageshow", () => sessionStorage.removeItem("leftBy"));
+addEventListener("pagehide", () => sessionStorage.setItem("leftBy", reviewer));
+
+const SLOW_MILLISECONDS = 500;
+let slowRequests = 0;
+
+/** Wait for a request, and say on the page that it is slow, if it is. */
+async function showingIfSlow(pending) {
+  let isSlow = false;
+  const count = (change) => {
+    slowRequests += change;
+    document.getElementById("slow").hidden = slowRequests === 0;
+  };
+  const timer = setTimeout(() => {
+    isSlow = true;
+    count(1);
+  }, SLOW_MILLISECONDS);
+  try {
+    return await pending;
+  } finally {
+    clearTimeout(timer);
+    if (isSlow) count(-1);
+  }
+}
 
 /** Send a request with the token, asking for that if need be. `body` is a file, or else is sent as JSON. */
 export async function send(method, path, body, options = {}) {
@@ -25,7 +50,7 @@ export async function send(method, path, body, options = {}) {
 
   let response;
   try {
-    response = await fetch(path, init);
+    response = await showingIfSlow(fetch(path, init));
   } catch {
     throw new Refusal("The server did not reply.", 0);
   }
@@ -72,7 +97,7 @@ function askForToken(wasWrong) {
       h("label", {}, "Token", input),
       h("button.primary", {}, "Go on"),
     );
-    const dialog = openDialog(h("dialog", { "aria-label": "Token", onclose }, form));
+    const dialog = openDialog(h("dialog.token", { "aria-label": "Token", onclose }, form));
   });
   return pendingToken;
 }

@@ -1,11 +1,16 @@
 // The OpenAPI page: every route of openapi.json, with a form that tries it.
-import { send } from "./api.js";
+import { call, request, send } from "./api.js";
 import { fill, h, table } from "./dom.js";
 
 const SHOWN_CHARACTERS = 20_000;
-const BLANK_VALUES = { string: "", integer: 0, boolean: true, array: [] };
+const READY_MILLISECONDS = 200;
 const apiResponse = await fetch("openapi.json");
 const api = await apiResponse.json();
+const upload = api.paths["/v1/jobs"].post;
+const EXAMPLE_FILE = upload.requestBody.content["application/octet-stream"].example;
+const EXAMPLE_NAME = upload.parameters.find(({ name }) => name === "name").schema.examples[0];
+const practiceJobs = []; // The examples act on the last of these, and never on someone's real file.
+const openDocument = {}; // The `row` and the `revision` that the last reply gave
 
 /** Follow a schema's reference, if it is one. */
 function resolve(schema) {
@@ -20,17 +25,17 @@ function prose(text = "") {
 }
 
 function typeOf(schema) {
-  const { anyOf, items, type, enum: choices } = resolve(schema);
+  const { anyOf, items, type, enum: choices } = resolve(schema) ?? {};
   if (anyOf) return anyOf.map(typeOf).join(" or ");
   if (choices) return choices.join(", ");
   if (items) return `list of ${typeOf(items)}`;
-  return type;
+  return type ?? "any";
 }
 
 function exampleOf(schema) {
   if (schema.examples?.length) return schema.examples[0];
   const example = {};
-  for (const name of schema.required ?? []) example[name] = BLANK_VALUES[schema.properties[name].type] ?? null;
+  for (const name of schema.required ?? []) example[name] = openDocument[name] ?? schema.properties[name].examples[0];
   return example;
 }
 
@@ -47,18 +52,61 @@ function bodyRows(schema) {
   return [...names].map((name) => fieldCells(name, schema.properties[name], required.includes(name)));
 }
 
-function bodyInput(content, schema) {
-  if (!content) return null;
-  if (!schema) return h("input", { type: "file", required: true, "aria-label": "Body" });
-  const example = JSON.stringify(exampleOf(schema), null, 2);
-  return h("textarea", { rows: 7, spellcheck: "false", "aria-label": "Body" }, example);
+/** Return a table's row for each field of a reply, and of the objects inside it. Each kind of object comes once. */
+function replyRows(schema, prefix = "", firstPaths = new Map()) {
+  const fields = Object.entries(schema?.properties ?? {});
+  return fields.flatMap(([name, field]) => {
+    const path = prefix + name;
+    const cells = fieldCells(path, field, false);
+    const reference = [field, field.items, ...(field.anyOf ?? [])].find((part) => part?.$ref);
+    if (!reference) return [cells];
+    if (firstPaths.has(reference.$ref)) {
+      cells[2].push(" Its fields are those of ", h("code", {}, firstPaths.get(reference.$ref)), ".");
+      return [cells];
+    }
+    firstPaths.set(reference.$ref, path);
+    return [cells, ...replyRows(resolve(reference), `${path}.`, firstPaths)];
+  });
 }
 
+function bodyInput(content, schema) {
+  if (!content) return null;
+  if (!schema) return h("input", { type: "file", "aria-label": "Body" });
+  return h("textarea", { rows: 7, spellcheck: "false", "aria-label": "Body" });
+}
+
+function parameterInput({ name, required, schema }) {
+  if (name === "job" && required) return h("input", { "aria-label": name, placeholder: "a practice job" });
+  return h("input", { required, "aria-label": name, value: schema.examples?.[0] });
+}
+
+async function practiceJob() {
+  const jobs = (await call("GET", "jobs")).jobs;
+  let job = jobs.find(({ id }) => id === practiceJobs.at(-1));
+  if (!job) {
+    job = await call("POST", `jobs?name=${EXAMPLE_NAME}`, new Blob([EXAMPLE_FILE]));
+    practiceJobs.push(job.id);
+    Object.assign(openDocument, { row: 0, revision: 0 });
+  }
+  while (job.sorted < job.documents && !job.failure) {
+    await new Promise((resolve) => setTimeout(resolve, READY_MILLISECONDS));
+    job = await call("GET", `jobs/${job.id}`);
+  }
+  return job.id;
+}
+
+addEventListener("pagehide", () => {
+  for (const id of practiceJobs) {
+    request("DELETE", `jobs/${id}?forget=true`, undefined, { keepalive: true }).catch(() => {});
+  }
+});
+
 /** Return the relative URL of a route, with what was typed for its parameters. */
-function urlOf(path, parameters, inputs) {
+async function urlOf(path, parameters, inputs) {
   const query = new URLSearchParams();
   for (const [index, parameter] of parameters.entries()) {
-    const value = inputs[index].value;
+    let value = inputs[index].value;
+    if (parameter.in === "path" && !value) value = await practiceJob();
     if (parameter.in === "path") path = path.replace(`{${parameter.name}}`, encodeURIComponent(value));
     else if (value) query.append(parameter.name, value);
   }
@@ -67,7 +115,10 @@ function urlOf(path, parameters, inputs) {
 
 async function responseText(response) {
   const isJson = response.headers.get("Content-Type") === "application/json" && response.status !== 204;
-  const text = isJson ? JSON.stringify(await response.json(), null, 2) : await response.text();
+  const reply = isJson ? await response.json() : await response.text();
+  if (reply.document) Object.assign(openDocument, { row: reply.document.row, revision: reply.document.revision });
+  if (response.status === 201 && reply.name === EXAMPLE_NAME) practiceJobs.push(reply.id);
+  const text = isJson ? JSON.stringify(reply, null, 2) : reply;
   return `${response.status} ${response.statusText}\n${text.slice(0, SHOWN_CHARACTERS)}`;
 }
 
@@ -75,15 +126,22 @@ function routeCard(method, path, operation) {
   const parameters = operation.parameters ?? [];
   const content = operation.requestBody?.content;
   const schema = resolve(content?.["application/json"]?.schema);
-  const inputs = parameters.map(({ name, required }) => h("input", { required, "aria-label": name }));
+  const inputs = parameters.map(parameterInput);
   const body = bodyInput(content, schema);
   const output = h("pre", { hidden: true, "aria-live": "polite" });
+
+  /** Bring the example up to date. The box shows its default value only until someone types in it. */
+  function showExample() {
+    if (schema) body.defaultValue = JSON.stringify(exampleOf(schema), null, 2);
+  }
 
   async function onsubmit(event) {
     event.preventDefault();
     try {
-      const payload = schema ? JSON.parse(body.value) : body?.files[0];
-      const response = await send(method, urlOf(path, parameters, inputs), payload);
+      const url = await urlOf(path, parameters, inputs);
+      showExample();
+      const payload = schema ? JSON.parse(body.value) : body && (body.files[0] ?? new Blob([EXAMPLE_FILE]));
+      const response = await send(method, url, payload);
       fill(output, await responseText(response));
     } catch (error) {
       fill(output, error.message);
@@ -96,6 +154,8 @@ function routeCard(method, path, operation) {
     inputs[index],
   ]);
   const fieldRows = bodyRows(schema);
+  const success = Object.entries(operation.responses).find(([status]) => status.startsWith("2"))[1];
+  const replyFields = replyRows(resolve(success.content?.["application/json"]?.schema));
   const form = h(
     "form.stack.tight",
     { onsubmit },
@@ -105,9 +165,10 @@ function routeCard(method, path, operation) {
     body,
     h("div", {}, h("button.primary", {}, "Send")),
     output,
+    replyFields.length > 0 && table(["Field of the reply", "Type", "Meaning"], replyFields),
   );
   const title = [h("span.tag", {}, method), h("code", {}, path), h("span.quiet", {}, operation.summary)];
-  return h("details.card.route", {}, h("summary", {}, title), form);
+  return h("details.card.route", { ontoggle: showExample }, h("summary", {}, title), form);
 }
 
 const cardsByTag = {};

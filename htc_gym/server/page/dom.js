@@ -52,9 +52,19 @@ function tableRow(values) {
   return h("tr", {}, cells);
 }
 
-export function chips(names) {
-  if (!names.length) return h("i.quiet", {}, "no label");
-  return names.map((name) => h("span.chip", {}, name));
+/** A label's name and its code. */
+export function nameAndCode({ name, code }) {
+  return [h("bdi.name", {}, name), code && h("span.code", {}, code)];
+}
+
+export function chips(labels) {
+  if (!labels.length) return h("i.quiet", {}, "no label");
+  return labels.map((label) => h("span.chip", {}, nameAndCode(label)));
+}
+
+/** Have the page's frame and its view ask the server for news at once. */
+export function refreshNow() {
+  dispatchEvent(new Event("refresh"));
 }
 
 export const number = (value) => value.toLocaleString("en");
@@ -72,6 +82,27 @@ export function toast(message) {
   fill(box, message && h("p", {}, message));
   clearTimeout(toastTimer);
   toastTimer = setTimeout(() => fill(box), TOAST_MILLISECONDS);
+}
+
+/** Show a form in a dialog, and call `submit` with its data if it is sent. */
+export function openForm(title, submit, ...children) {
+  function onsubmit(event) {
+    event.preventDefault();
+    dialog.close();
+    submit(new FormData(event.target));
+  }
+  const form = h("form.stack", { onsubmit }, h("h2", {}, title), children);
+  const dialog = openDialog(h("dialog", { "aria-label": title }, form));
+  return dialog;
+}
+
+export function cancelButton() {
+  return h("button", { type: "button", onclick: (event) => event.target.closest("dialog").close() }, "Cancel");
+}
+
+/** A radio button or a checkbox with its words. */
+export function tickBox(type, attributes, ...words) {
+  return h("label.tick", {}, h("input", { type, ...attributes }), h("span", {}, words));
 }
 
 /** Show a dialog that leaves the page when it is closed. */

@@ -1,26 +1,20 @@
-// The first view: bringing a file, and the list of those brought.
+// The first view: the files that have been brought, and deleting one.
 import { call } from "./api.js";
-import { count, fill, h, number, rounded, toast, when } from "./dom.js";
-import { askForPrecision, jobHeader } from "./progress.js";
+import { cancelButton, count, fill, h, onChange, openForm, refreshNow, tickBox, when } from "./dom.js";
+import { plainWords, reportFailure } from "./failures.js";
+import { askForPrecision } from "./precision.js";
+import { jobHeader } from "./progress.js";
+import { uploadArea } from "./uploads.js";
 
-const READING_OPTIONS = {
-  text_column: "Text column",
-  pair_column: "Second text of a pair",
-  id_column: "Id column",
-  header_row: "Header row, or 0 for none",
-  sheet: "Sheet",
-  delimiter: "Delimiter",
-  encoding: "Encoding",
-  format: "Format",
-};
-const INTRODUCTION =
-  "Drop a CSV, Excel, Parquet, JSON or text file here. The model files what it is sure of, and asks you about the rest.";
+// An estimate is costly, so only the newest files get one here. Any other gets its own when it is opened.
+const FILES_ESTIMATED = 5;
 
 export function filesView(root) {
-  const form = uploadForm();
+  const uploads = uploadArea();
   const list = h("div.stack");
+  const kept = h("div");
   const cards = new Map();
-  fill(root, form.element, list);
+  fill(root, uploads.element, list, kept);
 
   function showJobs(jobs) {
     for (const [id, card] of cards) {
@@ -37,106 +31,34 @@ export function filesView(root) {
     }
   }
 
+  const showDeleted = onChange((deleted) => {
+    const caption = h("h2.caption", {}, "Answers kept from deleted files");
+    fill(kept, deleted.length > 0 && h("section.card.stack.tight.kept", {}, caption, deleted.map(keptRow)));
+  });
+
   return {
     async refresh(status) {
-      form.show(status);
-      const { jobs } = await call("GET", "jobs");
+      uploads.show(status);
+      const [{ jobs }, deleted] = await Promise.all([call("GET", "jobs"), call("GET", "jobs/deleted")]);
       showJobs(jobs);
-      return jobs.some((job) => job.sorted < job.documents);
+      showDeleted(deleted.jobs);
+      const newest = jobs.slice(0, FILES_ESTIMATED).map((job) => cards.get(job.id));
+      const outcomes = await Promise.allSettled(newest.map((card) => card.refreshProgress(status)));
+      return outcomes.some(({ value }) => value) || jobs.some((job) => job.sorted < job.documents && !job.failure);
     },
   };
 }
 
-/** Return the `element`, and `show(status)`, which gives it the server's limit and default precision. */
-function uploadForm() {
-  const picker = h("input", { type: "file", hidden: true, onchange: () => upload(picker.files[0]) });
-  const button = h("button.primary", { type: "button", onclick: () => picker.click() }, "Choose a file");
-  const precision = h("input", { type: "number", min: 1, max: 99.9, step: "any" });
-  const problem = h("div", { role: "alert" });
-  const fields = h(
-    "div.fields",
-    {},
-    h("label", {}, "Precision to promise, in %", precision),
-    Object.entries(READING_OPTIONS).map(readingField),
-  );
-  const options = h("details", {}, h("summary", {}, "Precision and reading options"), fields);
-  const listeners = {
-    onsubmit: (event) => event.preventDefault(),
-    ondragover: (event) => highlight(event, true),
-    ondragleave: (event) => highlight(event, false),
-    ondrop: (event) => {
-      highlight(event, false);
-      upload(event.dataTransfer.files[0]);
-    },
-  };
-  const form = h(
-    "form.card.drop",
-    listeners,
-    h("h1", {}, "Bring a file of documents"),
-    h("p.quiet", {}, INTRODUCTION),
-    picker,
-    button,
-    problem,
-    options,
-  );
-  let maxBytes = Infinity;
-
-  function highlight(event, isOver) {
-    event.preventDefault();
-    form.classList.toggle("over", isOver);
-  }
-
-  function queryFor(file) {
-    const query = new URLSearchParams({ name: file.name });
-    for (const [name, value] of new FormData(form)) {
-      if (value) query.append(name, value);
-    }
-    if (precision.value) query.set("precision", rounded(precision.value / 100, 6));
-    return query;
-  }
-
-  async function upload(file) {
-    if (!file || button.ariaBusy) return;
-    fill(problem);
-    button.ariaBusy = "true";
-    try {
-      if (file.size > maxBytes) {
-        const limit = number(maxBytes);
-        throw new Error(`${file.name} is larger than ${limit} bytes, which is the limit. Split or compress it`);
-      }
-      const job = await call("POST", `jobs?${queryFor(file)}`, file);
-      location.hash = `#/jobs/${job.id}`;
-      toast(job.notes.join("\n"));
-    } catch (error) {
-      fill(problem, h("p.notice.bad", {}, error.message));
-      const namesAnOption = /--\w|precision/.test(error.message);
-      if (namesAnOption) options.open = true;
-    }
-    button.ariaBusy = null;
-    picker.value = "";
-  }
-
-  function show(status) {
-    maxBytes = status.upload_bytes;
-    precision.placeholder = rounded(100 * status.precision, 2);
-  }
-  return { element: form, show };
-}
-
-function readingField([name, label]) {
-  return h("label", {}, label, h("input", { name, placeholder: "detected", spellcheck: "false" }));
-}
-
-/** Return the `element`, and `show(job)`, which brings it up to date. */
+/** Return the `element`, with `show(job)` and `refreshProgress(status)`, which bring it up to date. */
 function jobCard(job) {
   const header = jobHeader(job.id, h("a.button.primary", { href: `#/jobs/${job.id}` }, "Review"));
-  const notes = job.notes.map((note) => h("p.quiet", {}, note));
+  const notes = job.notes.map((note) => h("p.quiet", {}, plainWords(note)));
   const about = h("p.quiet", {}, `${count(job.documents, "document")} · ${when(job.created)}`);
   const tools = h(
     "div.tools",
     {},
     h("button.plain", { onclick: () => askForPrecision(job.id, job.precision) }, "Change the precision"),
-    h("button.plain", { onclick: () => deleteJob(job) }, "Delete"),
+    h("button.plain", { onclick: () => askToDelete(job, false) }, "Delete"),
   );
   const element = h("article.card.stack.tight", {}, header.element, notes, h("div.row", {}, about, tools));
 
@@ -144,12 +66,44 @@ function jobCard(job) {
     job = latest;
     header.show(job);
   }
-  return { element, show };
+  return { element, show, refreshProgress: header.refreshProgress };
 }
 
-async function deleteJob(job) {
-  const also = "every answer about it, and every version of the model that learned from those";
-  if (!confirm(`Delete ${job.name}, with ${also}? This cannot be undone.`)) return;
-  await call("DELETE", `jobs/${job.id}`).catch((error) => toast(error.message));
-  dispatchEvent(new Event("refresh"));
+function keptRow(job) {
+  const button = h("button.plain", { onclick: () => askToDelete(job, true) }, "Erase");
+  return h("div.row", {}, h("p", {}, `${job.name}: ${count(job.answers, "answered document")}`), button);
+}
+
+async function askToDelete(job, isDeleted) {
+  const fail = (error) => reportFailure(`${job.name} was not deleted: ${error.message}.`);
+  const versions = await call("GET", "models").catch(fail);
+  if (!versions) return;
+  const taught = versions.models.filter((model) => model.jobs?.includes(job.id)).length;
+  const answers = `the answers about ${count(job.answers, "document")}`;
+  const erasing = `Erase ${answers}${taught ? `, and ${count(taught, "version")} of the model` : ""}.`;
+  const keeping =
+    `Keep ${answers}, with their texts, so that the model goes on learning from them. ` +
+    (taught ? "The versions that learned from the file also keep its other texts." : "");
+
+  const alsoVersions = taught > 0 && ` It erases ${count(taught, "version")} of the model, made from undone answers.`;
+  let choice = h("p", {}, "It has no answers, so none goes with it.", alsoVersions);
+  if (isDeleted) choice = h("p", {}, erasing);
+  else if (job.answers) {
+    choice = [
+      tickBox("radio", { name: "forget", value: "false", checked: true }, keeping),
+      tickBox("radio", { name: "forget", value: "true" }, erasing),
+    ];
+  }
+
+  async function submit(data) {
+    await call("DELETE", `jobs/${job.id}?forget=${data.get("forget") ?? isDeleted}`).catch(fail);
+    refreshNow();
+  }
+  openForm(
+    isDeleted ? `Erase what is left of ${job.name}?` : `Delete ${job.name}?`,
+    submit,
+    choice,
+    h("p.quiet", {}, isDeleted ? "This cannot be undone." : "The file cannot be exported afterwards."),
+    h("div.tools", {}, cancelButton(), h("button.primary", {}, isDeleted ? "Erase" : "Delete the file")),
+  );
 }

@@ -1,10 +1,11 @@
 // The page's frame: which view is shown, and the polling that keeps it current.
 //
-// A view is a function of the element to draw in, and of the job and the row in the address. It returns an object with
+// A view is a function of the element to draw in, and of what the address names. It returns an object with
 // `refresh(status)`, which gives true if the view expects a change soon, and perhaps with `leave()`.
 import { call } from "./api.js";
 import { documentsView } from "./documents.js";
 import { count, fill, h, onChange, refill } from "./dom.js";
+import { showFailures } from "./failures.js";
 import { filesView } from "./files.js";
 import { modelsView } from "./models.js";
 import { reviewView } from "./review.js";
@@ -20,29 +21,32 @@ let view;
 let pollTimer;
 let latestPoll = 0;
 
-const showBanners = onChange((...messages) => {
-  const banners = messages.filter(Boolean).map((message) => h("p.notice", {}, message));
-  fill(document.getElementById("banners"), banners);
+const showBanner = onChange((message) => {
+  fill(document.getElementById("banners"), message && h("p.notice", {}, message));
 });
 
-/** Return the `name` of the view that the address asks for, with its `jobId` and `row` if it has them. */
+/** Return the `name` of the view that the address asks for, with any `jobId`, `row` and `query`. */
 function parseAddress() {
   if (location.hash === "#/model") return { name: "Model" };
-  const match = location.hash.match(/^#\/jobs\/(?<jobId>\d+)(?:\/(?<part>documents|rows)\/?(?<row>\d+)?)?$/);
+  const [path, query] = location.hash.split("?");
+  const match = path.match(/^#\/jobs\/(?<jobId>\d+)(?:\/(?<part>documents|rows)\/?(?<row>\d+)?)?$/);
   if (!match) return { name: "Files" };
   const { jobId, part, row } = match.groups;
   const name = part === "documents" ? "Documents" : "Review";
-  return { name, jobId, row };
+  return { name, jobId, row, query: new URLSearchParams(query) };
 }
 
 function route() {
   view?.leave?.();
-  const { name, jobId, row } = parseAddress();
+  document.querySelector("dialog:not(.token)")?.close();
+  const address = parseAddress();
+  const { name, jobId } = address;
   if (jobId) sessionStorage.job = jobId;
   const root = h("div.stack");
   fill(main, root);
   main.focus({ preventScroll: true });
-  view = VIEWS[name](root, jobId, row);
+  view = VIEWS[name](root, address);
+  scrollTo(0, 0);
   document.title = `${name} · htc-gym`;
   showLinks(name);
   poll();
@@ -53,7 +57,8 @@ function showLinks(currentName) {
   const links = [link("Files", "#/")];
   if (sessionStorage.job) {
     const jobAddress = `#/jobs/${sessionStorage.job}`;
-    links.push(link("Review", jobAddress), link("Documents", `${jobAddress}/documents`));
+    const lastListed = sessionStorage.listed?.startsWith(`${jobAddress}/`) && sessionStorage.listed;
+    links.push(link("Review", jobAddress), link("Documents", lastListed || `${jobAddress}/documents`));
   }
   links.push(link("Model", "#/model"), link("API", "docs"));
   refill(document.querySelector("nav"), links);
@@ -74,15 +79,16 @@ async function poll() {
   try {
     const status = await call("GET", "status");
     showRun(status);
+    showFailures(status);
     const expectsChange = await view.refresh(status);
     isBusy = expectsChange || status.updating;
-    showBanners(status.failure, status.updating && UPDATING);
+    showBanner(status.updating && UPDATING);
   } catch (error) {
     if (error.status === 404 && thisPoll === latestPoll) {
       forgetJob();
       return;
     }
-    showBanners(error.status === 0 ? NO_REPLY : error.message);
+    showBanner(error.status === 0 ? NO_REPLY : error.message);
   }
   if (thisPoll === latestPoll) pollTimer = setTimeout(poll, isBusy ? BUSY_POLL_MILLISECONDS : IDLE_POLL_MILLISECONDS);
 }
@@ -94,6 +100,7 @@ function forgetJob() {
   route();
 }
 
+history.scrollRestoration = "manual"; // A view has nothing to scroll until the server has replied.
 addEventListener("hashchange", route);
 addEventListener("pagehide", () => view.leave?.());
 addEventListener("pageshow", route);

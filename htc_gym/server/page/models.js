@@ -1,6 +1,7 @@
 // Updating the model, seeing what that changed, and going back.
 import { call } from "./api.js";
-import { count, fill, h, number, onChange, refill, table, toast, when } from "./dom.js";
+import { count, fill, h, nameAndCode, number, onChange, refill, refreshNow, table, when } from "./dom.js";
+import { reportFailure } from "./failures.js";
 
 const METRICS = { micro_f1: "Micro-F1", macro_f1: "Macro-F1", samples_f1: "Samples-F1" };
 const INTRODUCTION =
@@ -12,32 +13,40 @@ export function modelsView(root) {
   const updateButton = h("button.primary", { onclick }, "Update the model");
   const title = h("div.row", {}, h("h1", {}, "Teach the model"), updateButton);
   const list = h("div.stack");
-  fill(root, h("section.card.stack.tight", {}, title, h("p.quiet", {}, INTRODUCTION)), list);
+  const news = h("p.news");
+  fill(root, h("section.card.stack.tight", {}, title, h("p.quiet", {}, INTRODUCTION), news), list);
 
   const showVersions = onChange(({ models, in_use }) => {
-    const cards = models.map((model, index) => versionCard(model, in_use, index === 0));
+    const cards = models.map((model) => versionCard(model, in_use));
     refill(list, cards);
   });
   return {
     async refresh(status) {
       updateButton.ariaBusy = status.updating ? "true" : null;
+      fill(news, newsOf(status));
       showVersions(await call("GET", "models"));
     },
   };
 }
 
+function newsOf({ updating, unlearned }) {
+  if (updating) return "It is learning now.";
+  if (!unlearned) return "There are no new answers to learn from.";
+  return `It has not yet learned the answers about ${count(unlearned, "document")}.`;
+}
+
 /** Send a request, and show the button as busy until the reply. */
-async function sendChange(button, method, path, body) {
+export async function sendChange(button, method, path, body) {
   if (button.ariaBusy) return;
   button.ariaBusy = "true";
-  await call(method, path, body).catch((error) => toast(`Not done: ${error.message}.`));
+  await call(method, path, body).catch((error) => reportFailure(`Not done: ${error.message}.`));
   button.ariaBusy = null;
-  dispatchEvent(new Event("refresh"));
+  refreshNow();
 }
 
 const nameOf = (version) => (version ? `version ${version}` : "the original run");
 
-function versionCard(model, inUse, isNewest) {
+function versionCard(model, inUse) {
   const { version } = model;
   const heading = h("h2", {}, version ? `Version ${version}` : "The original run");
   const title = h("div.row", {}, heading, versionChoice(version, inUse));
@@ -48,12 +57,30 @@ function versionCard(model, inUse, isNewest) {
     when(model.created);
   const details = h(
     "details.stack",
-    { open: isNewest },
+    {},
     h("summary", {}, "What changed"),
     scoresSection(model.scores),
     changesSection(model.changes, model.names, model.compared_with),
   );
-  return h("article.card.stack.tight", {}, title, h("p.quiet", {}, learnedFrom), heldOutNote(model.held_out), details);
+  const about = [verdictOf(model), h("p.quiet", {}, learnedFrom), heldOutNote(model.held_out)];
+  return h("article.card.stack.tight", {}, title, about, details);
+}
+
+/** Say whether a version is better than the one before it. One from an earlier release has no verdict. */
+function verdictOf({ verdict, check, compared_with }) {
+  if (!verdict) return null;
+  const before = nameOf(compared_with);
+  if (!check) {
+    const cause = "Too few of the labelled documents are a fair sample.";
+    return h("p.verdict", {}, h("b", {}, `Whether it is better than ${before} cannot be said yet. `), cause);
+  }
+  const words = { better: "Better than", worse: "Worse than", same: "About as good as" };
+  const points = (score) => Math.round(100 * score);
+  const figures =
+    `It scores ${points(check.after)} out of 100, against ${points(check.before)}, ` +
+    `on ${count(check.documents, "document")} whose labels neither was allowed to use.`;
+  const caveat = verdict === "same" && points(check.after) !== points(check.before) && " Chance may explain that gap.";
+  return h(`p.verdict.${verdict}`, {}, h("b", {}, `${words[verdict]} ${before}. `), figures, caveat);
 }
 
 function versionChoice(version, inUse) {
@@ -73,7 +100,7 @@ function heldOutNote(heldOut) {
 
 function scoresSection({ before, after }) {
   const splits = Object.keys(after).filter((split) => split in before);
-  if (!splits.length) return h("p.quiet", {}, "The run has no held-out documents, so there are no scores to compare.");
+  if (!splits.length) return null;
   const points = (score) => (100 * score).toFixed(1);
   const rows = splits.map((split) => {
     const cells = Object.keys(METRICS).map((key) => `${points(before[split][key])} → ${points(after[split][key])}`);
@@ -102,7 +129,7 @@ function changesSection({ documents, changed, labels, examples }, names, compare
 
 function labelRow(label) {
   return [
-    label.name,
+    nameAndCode({ name: label.name, code: label.code?.endsWith(label.name) ? null : label.code }),
     number(label.before),
     number(label.after),
     h("span.gained", {}, label.gained > 0 && `+${label.gained}`),

@@ -1,39 +1,69 @@
-// A job's progress, and its export. Every view of a job has these at the top.
-import { call, request } from "./api.js";
-import { count, fill, h, number, onChange, openDialog, percent, rounded, toast } from "./dom.js";
+// How far a job has come, and what to do next. Every view of a job has this at the top.
+import { call } from "./api.js";
+import { count, fill, h, number, onChange, percent, refill } from "./dom.js";
+import { download, exportControls } from "./export.js";
+import { plainWords } from "./failures.js";
+import { sendChange } from "./models.js";
+import { askForPrecision, setPrecision } from "./precision.js";
 
 const STATES = { filed: "filed by the model", reviewed: "reviewed", waiting: "waiting" };
-const EXPORT_FORMATS = { "": "Auto", csv: "CSV", tsv: "TSV", xlsx: "Excel", jsonl: "JSON Lines" };
-const PRECISION_ADVICE =
-  "The more you ask, the more documents wait for review. Those that someone has worked on stay as they are.";
 
-/** Return the `element`, and `show(job)`, which draws a job in it. `tools` are more buttons. */
+/**
+ * Return the `element`, `show(job)`, which draws a job in it, and `refreshProgress(status)`, which asks for the
+ * estimate and gives true if a newer one is on its way. `tools` are more buttons.
+ */
 export function jobHeader(jobId, ...tools) {
+  let shownJob;
   const title = h("h1");
   const barParts = new Map(Object.keys(STATES).map((state) => [state, h(`span.${state}`)]));
   const figures = h("ul.figures");
+  const outlook = h("div.outlook");
   const notes = h("div.notes");
+  const exporting = exportControls(jobId, () => shownJob?.sorted === shownJob?.documents);
   const element = h(
     "section.job",
     { "aria-label": "Progress" },
-    h("div.row", {}, title, h("div.tools", {}, tools, exportControls(jobId))),
+    h("div.row", {}, title, h("div.tools", {}, tools, exporting)),
     h("div.bar", { "aria-hidden": "true" }, ...barParts.values()),
     figures,
+    outlook,
     notes,
   );
 
-  const showRefusal = onChange((precision, refusal) => {
+  const showWhyNoneFiled = onChange((precision, sentences) => {
     const button = h("button.plain", { onclick: () => askForPrecision(jobId, precision) }, "Try another precision");
-    fill(notes, refusal && h("p.notice", {}, `Every document waits for review, because ${refusal}. `, button));
+    const [first, ...rest] = sentences;
+    const more = h("p", {}, rest.join(" "), " ", button);
+    fill(notes, first && h("details.notice", {}, h("summary", {}, `Nothing is filed, because ${first}`), more));
   });
   const show = onChange((job) => {
+    shownJob = job;
     fill(title, job.name);
     title.title = job.name;
     for (const [state, part] of barParts) part.style.width = percent(job[state] / job.documents);
     fill(figures, jobFigures(job));
-    showRefusal(job.precision, job.refusal);
+    showWhyNoneFiled(job.precision, whyNoneFiled(job));
   });
-  return { element, show };
+  const showOutlook = onChange((words, step, unlearned, precision) => {
+    refill(outlook, h("p.estimate", {}, words), h("p.next", {}, nextStep(jobId, step, unlearned, precision)));
+  });
+
+  async function refreshProgress(status) {
+    const progress = await call("GET", `jobs/${jobId}/progress`);
+    if (!shownJob) return true;
+    const step = status.updating && progress.next_step === "review" ? "learning" : progress.next_step;
+    showOutlook(estimateWords(progress, shownJob), step, progress.unlearned, shownJob.precision);
+    return !progress.is_current && !shownJob.failure;
+  }
+  return { element, show, refreshProgress };
+}
+
+/** Return the sentences that say why the model has filed nothing, or none if it has. */
+function whyNoneFiled(job) {
+  if (!job.waiting) return [];
+  if (job.refusal) return `${plainWords(job.refusal)}.`.split(/(?<=\.) /);
+  if (job.filed || job.sorted < job.documents) return [];
+  return [`the model is not sure enough of any document for ${percent(job.precision, 3)} precision.`];
 }
 
 function jobFigures(job) {
@@ -42,63 +72,53 @@ function jobFigures(job) {
   if (!job.refusal) captions.filed = `filed at ${percent(job.precision, 3)} precision`;
 
   const figures = Object.entries(captions).map(([state, caption]) => figure(state, number(job[state]), caption));
-  if (job.sorted < job.documents) {
+  if (job.sorted < job.documents && !job.failure) {
     const progress = `The model has read ${number(job.sorted)} of ${count(job.documents, "document")}`;
-    figures.push(h("li.triaging", {}, progress));
+    figures.push(h("li.triaging.working", {}, progress));
   }
-  figures.push(figure("questions", job.questions_a_document?.toFixed(1) ?? "–", "questions a document"));
+  if (job.reviewed) figures.push(figure("questions", job.questions_a_document.toFixed(1), "questions a document"));
   if (job.reviewers > 1) figures.push(figure("people", job.reviewers, "people at work"));
   return figures;
 }
 
-export function askForPrecision(jobId, currentPrecision) {
-  const value = rounded(100 * currentPrecision, 4);
-  const input = h("input", { type: "number", min: 1, max: 99.999, step: "any", required: true, value });
-
-  async function onsubmit(event) {
-    event.preventDefault();
-    dialog.close();
-    const precision = rounded(input.value / 100, 6);
-    await call("PATCH", `jobs/${jobId}`, { precision }).catch((error) => toast(error.message));
-    dispatchEvent(new Event("refresh"));
+function estimateWords({ estimate, why_no_estimate, reviews_left }, job) {
+  if (why_no_estimate) return `There is no estimate: ${why_no_estimate}.`;
+  if (job.failure) return `The model gave up reading this file: ${job.failure}.`;
+  if (!estimate) return "How many rows are right is being worked out.";
+  if (estimate.accuracy === null) {
+    const missing = Math.min(estimate.missing_labels, job.waiting);
+    if (!missing) return "Too few labelled documents are like these to say how many rows are right.";
+    return `How many rows are right can be said after about ${count(missing, "more review")}.`;
   }
-
-  const form = h(
-    "form.stack",
-    { onsubmit },
-    h("h2", {}, "How often must filed labels be right?"),
-    h("p.quiet", {}, PRECISION_ADVICE),
-    h("label", {}, "Precision, in %", input),
-    h("button.primary", {}, "Sort again"),
-  );
-  const dialog = openDialog(h("dialog", { "aria-label": "Precision" }, form));
-  input.select();
+  // Rounding outwards keeps a file that may have a mistake from showing 100 to 100.
+  const interval = `${Math.floor(100 * estimate.low)} to ${Math.ceil(100 * estimate.high)}`;
+  const right = `About ${percent(estimate.accuracy, 0)} of the rows are right (${interval}).`;
+  const [fewest, most] = reviews_left.map((reviews) => Math.min(roughly(reviews), job.waiting));
+  if (!most) return right;
+  const range = fewest === most ? "about" : fewest ? `about ${number(fewest)} to` : "up to";
+  return `${right} Reaching ${percent(job.precision, 3)} takes ${range} ${count(most, "more review")}.`;
 }
 
-function exportControls(jobId) {
-  const options = Object.entries(EXPORT_FORMATS).map(([value, name]) => h("option", { value }, name));
-  const select = h("select", { "aria-label": "Format of the export" }, options);
-  const button = h("button.export", { onclick }, "Export");
+const roughly = (value) => Number(value.toPrecision(2));
 
-  async function onclick() {
-    if (button.ariaBusy) return;
-    button.ariaBusy = "true";
-    await download(jobId, select.value);
-    button.ariaBusy = null;
-  }
-  return h("span.joined", {}, button, select);
-}
-
-/** Save a job's export. A plain link could not send the token, nor show a refusal. */
-export async function download(jobId, format) {
-  const query = format ? `?format=${format}` : "";
-  try {
-    const response = await request("GET", `jobs/${jobId}/export${query}`);
-    const encodedName = response.headers.get("Content-Disposition").split("''")[1];
-    const href = URL.createObjectURL(await response.blob());
-    h("a", { href, download: decodeURIComponent(encodedName) }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60_000);
-  } catch (error) {
-    toast(error.message);
+function nextStep(jobId, step, unlearned, precision) {
+  const button = (name, onclick) => h("button.plain", { "data-id": step, onclick }, name);
+  switch (step) {
+    case "retry":
+      return ["Next: ", button("Try again", () => setPrecision(jobId, precision))];
+    case "update":
+      return [
+        "Next: ",
+        button("Update the model", (event) => sendChange(event.currentTarget, "POST", "models")),
+        ` on ${count(unlearned, "new answer")}.`,
+      ];
+    case "export":
+      return ["Next: ", button("Download the finished file", () => download(jobId))];
+    case "learning":
+      return "Next: go on reviewing while the model learns.";
+    case "review":
+      return "Next: review.";
+    default:
+      return null;
   }
 }

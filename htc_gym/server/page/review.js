@@ -1,38 +1,51 @@
-// The review: one document, one question, and the keys that answer it.
+// The review: one document, the labels to choose from, one question, and the keys that answer.
 import { call, request, reviewer } from "./api.js";
 import { chips, fill, h, onChange, refill, toast } from "./dom.js";
-import { download, jobHeader } from "./progress.js";
+import { download } from "./export.js";
+import { commandKey, inputGate } from "./input.js";
+import { jobHeader } from "./progress.js";
 import { searchLabels } from "./search.js";
 import { treeView } from "./tree.js";
-import { documentHeading, documentText, endingWords, questionWording } from "./turn.js";
+import { choiceWords, documentHeading, documentText, endingWords, labelsSoFar, questionWording } from "./turn.js";
 
-const TOOLS = { u: "Undo", s: "Skip", "/": "Find a label", a: "Accept all" };
+const TOOLS = { u: "Undo", s: "Skip", "/": "Find a label" };
+const TYPED = "Those keys were taken for typing, and did nothing. To search, press / first.";
 
-/** `firstRow` is the document to open first, if the address names one. */
-export function reviewView(root, jobId, firstRow) {
+/** `row` is the document to open first, if the address names one. */
+export function reviewView(root, { jobId, row: firstRow }) {
   const header = jobHeader(jobId);
-  const tree = treeView(edit);
+  const gate = inputGate(showReady);
+  const tree = treeView((event, label, applies) => gate.allows(event) && edit(label, applies, false));
   const heading = h("div.row");
   const text = h("div.text", { tabindex: 0 });
   const wording = h("div.wording", { "aria-live": "polite" });
+  const soFar = h("div.so-far");
   const answers = h("div.answers");
   const tools = h("div.tools");
+  const choices = h("section.card.choices", { "aria-label": "Likeliest labels" });
   const lastFiled = h("p.last");
   const ending = h("div.card.ending", { hidden: true });
-  const cards = [
+  const workspace = h(
+    "div.workspace",
+    { hidden: true },
     h("section.card.document", { "aria-label": "Document" }, heading, text),
-    h("section.card.question", { "aria-label": "Question" }, wording, h("div.controls", {}, answers, tools)),
-  ];
-  const workspace = h("div.workspace", { hidden: true }, h("div.stack", {}, cards), tree.element);
+    h("section.card.question", { "aria-label": "Question" }, wording, h("div.controls", {}, answers, soFar, tools)),
+    choices,
+    tree.element,
+  );
   let turn; // The server's reply to the last action
   let status;
   let isSending = false;
   let hasLeft = false;
   fill(root, header.element, workspace, ending);
   root.classList.add("review");
-  if (firstRow) history.replaceState(null, "", `#/jobs/${jobId}`);
 
   // Acting
+
+  /** Whether a label joins the others, or replaces them. It is as the model has it, until the reviewer says. */
+  function takesSeveral() {
+    return JSON.parse(sessionStorage[`several/${jobId}`] ?? turn.several);
+  }
 
   /** Return the function of each key that does something at this moment. */
   function commands() {
@@ -40,12 +53,14 @@ export function reviewView(root, jobId, firstRow) {
     if (turn?.can_undo) byKey.u = () => act("undo");
     if (!turn?.document) return byKey;
 
-    const answer = (reply) => act("answer", { label: turn.question.id, reply });
+    const answer = (reply) => act("answer", { label: turn.question.id, reply, several: takesSeveral() });
     const accept = () => act("confirm", { labels: turn.labels });
-    const search = () => searchLabels(turn.labels, edit);
     byKey.a = accept;
     byKey.s = () => act("skip");
+    byKey.m = toggleSeveral;
     byKey["/"] = search;
+    byKey[0] = () => act("confirm", { labels: [] });
+    for (const [index, label] of turn.choices.entries()) byKey[index + 1] = () => choose(label.id);
     if (turn.question) {
       byKey.y = () => answer(true);
       byKey.n = () => answer(false);
@@ -62,19 +77,41 @@ export function reviewView(root, jobId, firstRow) {
     return turn.lacks_agent && status.questions !== "none";
   }
 
-  function edit(label, applies) {
-    act("edit", { label, applies });
+  function choose(label) {
+    if (takesSeveral()) edit(label, !turn.labels.includes(label), false);
+    else act("confirm", { labels: [label] });
   }
 
-  /** Send an action. Keys pressed before the reply are dropped, since they answer a question that no one has seen. */
-  async function act(action, details = {}) {
+  function search() {
+    const { row } = turn.document;
+    searchLabels({ job: jobId, row }, turn.labels, (label, applies) => {
+      // A quick typist has not seen the best match yet, so it is only set, and shown to be filed.
+      if (isSending || turn.document?.row !== row) toast("The document changed meanwhile, so nothing was set.");
+      else edit(label.id, applies, true);
+    });
+  }
+
+  function edit(label, applies, isNews) {
+    act("edit", { label, applies, several: takesSeveral() }, isNews);
+  }
+
+  function toggleSeveral() {
+    sessionStorage[`several/${jobId}`] = !takesSeveral();
+    showControls();
+  }
+
+  /** Send an action. No input counts until the reply has been seen, unless that is no news. */
+  async function act(action, details = {}, isNews = true) {
     if (isSending) return;
     isSending = true;
+    gate.close();
+    workspace.ariaBusy = "true";
     const body = { reviewer, ...details };
     if (action !== "next" && action !== "undo") {
       body.row = turn.document.row;
       body.revision = turn.document.revision;
     }
+    const hadDocument = Boolean(turn?.document);
     try {
       const reply = await call("POST", `jobs/${jobId}/${action}`, body);
       if (action === "skip" && reply.document?.row === body.row) toast("No other document is free.");
@@ -86,8 +123,10 @@ export function reviewView(root, jobId, firstRow) {
       if (error.status) toast(`Not done: ${error.message}.`);
       else toast("The server did not reply, so that may not have been saved.");
       if (isConflict && action !== "undo") await reopen();
+      isNews = true;
     } finally {
       isSending = false;
+      gate.open(isNews && (hadDocument || Boolean(turn?.document)));
     }
   }
 
@@ -113,33 +152,75 @@ export function reviewView(root, jobId, firstRow) {
   }
 
   function onKey(event) {
-    const isTyping = event.target.matches?.("input, textarea") || document.querySelector("dialog[open]");
-    if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
-    const command = commands()[commandKey(event)];
-    if (!command) return;
-    event.preventDefault();
-    if (!event.repeat && !isSending) command();
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    if (event.key === "Enter" && event.repeat) event.preventDefault(); // It would click the same button on and on.
+    if (event.target.matches?.("input, textarea, select") || document.querySelector("dialog[open]")) {
+      if (event.key.length === 1 && !event.target.closest?.("dialog.search")) gate.stray(event);
+      return;
+    }
+    const key = commandKey(event);
+    const command = commands()[key];
+    const wasTyping = gate.isTyping(event) && !event.repeat;
+    if (command) {
+      event.preventDefault();
+      if (gate.allows(event)) command();
+      else if (wasTyping) toast(TYPED);
+    } else if (event.key.length === 1 && (event.key !== " " || wasTyping)) {
+      gate.stray(event);
+    }
   }
 
   // Drawing
 
-  function commandButton(key, name, classes = "") {
-    const attributes = {
+  function commandButton(key, content, classes = "", attributes = {}) {
+    const own = {
       "data-id": key,
       "aria-keyshortcuts": key,
       disabled: !commands()[key],
-      onclick: () => commands()[key]?.(),
+      onclick: (event) => gate.allows(event) && commands()[key]?.(),
     };
     const shortcut = h("kbd", { "aria-hidden": "true" }, key.toUpperCase());
-    return h(`button${classes}`, attributes, h("span", {}, name), shortcut);
+    const words = typeof content === "string" ? h("span", {}, content) : content;
+    return h(`button${classes}`, { ...own, ...attributes }, words, shortcut);
   }
 
   function answerButtons() {
     if (turn.question) {
-      return [commandButton("y", "Yes", ".yes"), commandButton("n", "No", ".no"), commandButton("d", "Don't know")];
+      const yes = takesSeveral() || turn.question.children ? "Yes" : "Yes, file it";
+      return [commandButton("y", yes, ".yes"), commandButton("n", "No", ".no"), commandButton("d", "Don't know")];
     }
     if (isAwaitingAgent()) return [commandButton("a", "Accept", ".yes"), commandButton("/", "Set labels")];
     return [commandButton("y", "Yes, file it", ".yes"), commandButton("n", "No, set labels", ".no")];
+  }
+
+  function choiceButtons() {
+    const several = takesSeveral();
+    const caption = several ? "Set each that applies, and then accept" : "Choose the label to file it under";
+    const buttons = turn.choices.map((label, index) => {
+      const isSet = turn.labels.includes(label.id);
+      const attributes = { title: label.description, "aria-pressed": several && String(isSet) };
+      return commandButton(String(index + 1), choiceWords(label), ".choice", attributes);
+    });
+    return [
+      h(
+        "div.row",
+        {},
+        h("h2.caption", {}, caption),
+        commandButton("m", "Several labels", ".plain", { "aria-pressed": String(several) }),
+      ),
+      buttons,
+      commandButton("0", h("span.title", {}, "No label applies"), ".choice.none"),
+    ];
+  }
+
+  function showControls() {
+    refill(answers, answerButtons());
+    // What Accept would file stands beside it, since the tree may be off the screen.
+    const accepting = [h("span.chips", {}, labelsSoFar(turn)), commandButton("a", "Accept", ".plain")];
+    refill(soFar, turn.question && [h("span.quiet", {}, "So far"), accepting]);
+    refill(choices, choiceButtons());
+    const toolButtons = Object.entries(TOOLS).map(([key, name]) => commandButton(key, name, ".plain"));
+    refill(tools, toolButtons);
   }
 
   function showTurn(reply, action) {
@@ -152,47 +233,46 @@ export function reviewView(root, jobId, firstRow) {
     turn = reply;
     header.show(turn.job);
     if (turn.finished) {
-      fill(lastFiled, h("span.quiet", {}, "The last one was filed under "), chips(turn.finished.names));
+      fill(lastFiled, h("span.quiet", {}, "The last one was filed under "), chips(turn.finished.deepest));
     } else if (action === "undo" || action === "skip") {
       fill(lastFiled);
     }
 
     workspace.hidden = !turn.document;
     ending.hidden = Boolean(turn.document);
+    workspace.dataset.shown = turn.document ? `${turn.document.row}/${turn.document.revision}` : "";
+    const address = turn.document ? `#/jobs/${jobId}/rows/${turn.document.row}` : `#/jobs/${jobId}`;
+    if (location.hash !== address) history.replaceState(null, "", address);
     if (turn.document) {
-      workspace.dataset.turn = `${turn.document.row}/${turn.document.revision}`;
       showDocument(isNewDocument);
     } else {
-      workspace.dataset.turn = "";
-      const isTriaged = turn.job.sorted === turn.job.documents;
-      showEnding(endingWords(turn.job), isTriaged, turn.job.reviewed > 0, turn.can_undo);
+      showEnding(endingWords(turn.job), turn.job.sorted === turn.job.documents, turn.can_undo);
       ending.append(lastFiled);
     }
     if (hadFocus && document.activeElement === document.body) root.parentElement.focus({ preventScroll: true });
   }
 
-  function showDocument(isNewDocument) {
-    if (isNewDocument) {
-      document.querySelector("dialog.search")?.close();
-      fillWithoutShrinking(text, documentText(turn.document));
-    }
-    fill(heading, documentHeading(turn.document));
-    fillWithoutShrinking(wording, questionWording(turn, isAwaitingAgent(), status));
-    refill(answers, answerButtons());
-    const toolButtons = Object.entries(TOOLS).map(([key, name]) => commandButton(key, name, ".plain"));
-    refill(tools, toolButtons);
-    tree.show(turn.tree, turn.question?.id, isNewDocument);
-    tree.element.append(lastFiled);
-    if (isNewDocument && heading.getBoundingClientRect().top < 0) scrollTo(0, 0);
+  function showReady() {
+    workspace.ariaBusy = null;
+    workspace.dataset.turn = workspace.dataset.shown ?? "";
   }
 
-  const showEnding = onChange(({ title, detail }, isTriaged, hasAnswers, canUndo) => {
-    const buttons = [];
-    if (isTriaged) {
-      buttons.push(h("button.primary", { "data-id": "sheet", onclick: () => download(jobId) }, "Take the sheet back"));
-      if (hasAnswers) buttons.push(h("a.button", { "data-id": "model", href: "#/model" }, "Update the model"));
-    }
-    if (canUndo) buttons.push(commandButton("u", "Undo"));
+  function showDocument(isNewDocument) {
+    if (isNewDocument) fillWithoutShrinking(text, documentText(turn.document));
+    fill(heading, documentHeading(turn.document));
+    fillWithoutShrinking(wording, questionWording(turn, isAwaitingAgent(), status));
+    showControls();
+    tree.show(turn.tree, turn.question?.id, isNewDocument);
+    tree.element.append(lastFiled);
+    const isCovered = text.getBoundingClientRect().bottom > wording.parentElement.getBoundingClientRect().top;
+    if (isNewDocument && (isCovered || heading.getBoundingClientRect().top < 0)) heading.parentElement.scrollIntoView();
+  }
+
+  const showEnding = onChange(({ title, detail }, isTriaged, canUndo) => {
+    const buttons = [
+      isTriaged && h("button.primary", { "data-id": "sheet", onclick: () => download(jobId) }, "Take the sheet back"),
+      canUndo && commandButton("u", "Undo"),
+    ];
     refill(ending, h("h2", {}, title), h("p.quiet", {}, detail), h("div.tools", {}, buttons));
   });
 
@@ -200,18 +280,20 @@ export function reviewView(root, jobId, firstRow) {
 
   async function refresh(newStatus) {
     const questionsChanged = newStatus.questions !== status?.questions;
+    const isSearching = Boolean(document.querySelector("dialog.search"));
     status = newStatus;
     if (!turn && firstRow) {
       await act("next", { row: Number(firstRow) });
     } else if (!turn?.document) {
       await act("next");
-    } else if (turn.lacks_agent && (questionsChanged || status.questions === "ready")) {
+    } else if (turn.lacks_agent && !isSearching && (questionsChanged || status.questions === "ready")) {
       await act("next", { row: turn.document.row });
     } else if (!isSending) {
       await refreshOpenTurn();
     }
-    if (!turn || turn.job.sorted < turn.job.documents) return true;
-    return Boolean(turn.document) && isAwaitingAgent();
+    const isEstimating = await header.refreshProgress(status);
+    if (!turn || (turn.job.sorted < turn.job.documents && !turn.job.failure)) return true;
+    return turn.document ? isAwaitingAgent() : isEstimating;
   }
 
   async function refreshOpenTurn() {
@@ -232,15 +314,6 @@ export function reviewView(root, jobId, firstRow) {
 
   addEventListener("keydown", onKey);
   return { refresh, leave };
-}
-
-/** Return the key of `commands` that a key press stands for. */
-function commandKey(event) {
-  if (event.key === "?") return "d";
-  // On a layout with no Latin letters, the key's place counts.
-  const isNonAsciiLetter = /^[^ -~]$/.test(event.key);
-  const key = isNonAsciiLetter ? event.code.replace("Key", "") : event.key;
-  return key.toLowerCase();
 }
 
 function fillWithoutShrinking(element, content) {

@@ -1,14 +1,17 @@
 // Finding any label of the taxonomy, by typing or by walking down it.
 import { call } from "./api.js";
-import { fill, h, number, openDialog } from "./dom.js";
-import { nameAndId, pathOf } from "./turn.js";
+import { fill, h, nameAndCode, number, openDialog } from "./dom.js";
+import { pathOf } from "./turn.js";
 
-/** `placed` are the ids of the document's labels. `choose(label, applies)` is called once, or never. */
-export function searchLabels(placed, choose) {
+/**
+ * `about` has the `job` and `row` of the document, if there is one, and `placed` the ids of its labels.
+ * `choose(label, applies)` is called once, or never.
+ */
+export function searchLabels(about, placed, choose) {
   const input = h("input", {
     type: "text",
     role: "combobox",
-    placeholder: "Type part of a name, or an id",
+    placeholder: "Type a word, or a code",
     maxlength: 200,
     spellcheck: "false",
     autofocus: true,
@@ -39,7 +42,7 @@ export function searchLabels(placed, choose) {
 
   /** Fetch the matches, and show them unless a later search has begun meanwhile. */
   function load() {
-    const query = new URLSearchParams({ query: input.value });
+    const query = new URLSearchParams({ ...about, query: input.value });
     if (ancestors.length) query.set("under", ancestors.at(-1).id);
     const thisLoad = call("GET", `labels?${query}`)
       .catch((error) => ({ labels: [], total: 0, problem: error.message }))
@@ -64,7 +67,7 @@ export function searchLabels(placed, choose) {
     return h(
       "li",
       { id: `found-${index}`, role: "option", onclick: () => pick(label, true), onmousemove: () => activate(index) },
-      h("div", {}, h("p", {}, nameAndId(label)), pathOf(label), description),
+      h("div", {}, h("p", {}, nameAndCode(label)), pathOf(label), description),
       placed.includes(label.id) && optionButton(`Remove ${label.name}`, "Remove", () => pick(label, false)),
       label.children > 0 && optionButton(`Open ${label.name}`, `${number(label.children)} ›`, () => goDown(label)),
     );
@@ -85,7 +88,7 @@ export function searchLabels(placed, choose) {
   function pick(label, applies) {
     if (!label || !dialog.open) return;
     dialog.close();
-    choose(label.id, applies);
+    choose(label, applies);
   }
 
   function showChildren() {
@@ -113,7 +116,7 @@ export function searchLabels(placed, choose) {
     if (event.key === "ArrowUp") return () => move(-1);
     if (event.key === "ArrowRight" && isCaretAtEnd) return () => goDown(labels[activeIndex]);
     if (event.key === "ArrowLeft" && !input.value) return goUp;
-    if (event.key === "Enter") return () => pick(labels[activeIndex], !event.shiftKey);
+    if (event.key === "Enter" && !event.repeat) return () => pick(labels[activeIndex], !event.shiftKey);
     return null;
   }
 

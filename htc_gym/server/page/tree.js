@@ -1,5 +1,5 @@
 // A document's labels as a tree. Each row keeps its element from answer to answer, so that it can be seen to move.
-import { fill, h } from "./dom.js";
+import { fill, h, nameAndCode } from "./dom.js";
 
 const ANSWER_MARKS = {
   yes: { sign: "✓", meaning: "yes" },
@@ -8,7 +8,7 @@ const ANSWER_MARKS = {
 };
 const MOTION = { duration: 220, easing: "ease-out" };
 
-/** Return the `element`, and `show`, which draws the server's `tree` in it. `edit(label, applies)` changes a label. */
+/** Return the `element`, and `show`, which draws the server's `tree` in it. `edit` takes a click on a label. */
 export function treeView(edit) {
   const list = h("ul.tree");
   const emptyNote = h("p.quiet", {}, "No label yet.");
@@ -59,10 +59,10 @@ function animate(rows, oldPlaces) {
 function treeRow(edit) {
   let shownNode;
   const mark = h("span.mark", { role: "img" });
-  const name = h("bdi.name");
+  const name = h("span.title");
   const level = h("span");
   const figure = h("span.figure");
-  const toggle = h("button.plain", { onclick: () => edit(shownNode.id, shownNode.score === null) });
+  const toggle = h("button.plain", { onclick: (event) => edit(event, shownNode.id, shownNode.score === null) });
   const element = h("li", {}, mark, name, h("span.meter", {}, level), figure, toggle);
 
   function show(node, isAsked) {
@@ -77,7 +77,7 @@ function treeRow(edit) {
     const { sign, meaning } = markOf(node, isAsked);
     fill(mark, sign);
     mark.ariaLabel = meaning;
-    fill(name, node.name);
+    fill(name, nameAndCode(node));
     fill(figure, isPlaced && `${Math.round(100 * node.score)}%`);
     level.style.width = `${100 * (node.score ?? 0)}%`;
     fill(toggle, isPlaced ? "−" : "+");

@@ -1,14 +1,14 @@
-// The words of one turn: the document and the question about it, or why there is none.
-import { chips, count, h, number } from "./dom.js";
+// The words of one turn: the document, the question about it and the labels to choose from, or why there is none.
+import { chips, count, h, nameAndCode, number, percent } from "./dom.js";
 
 const REASONS = { empty: "It has no text", unfamiliar: "Unlike anything in training" };
 const STATES = { filed: "Filed by the model", reviewed: "Already reviewed" };
 const PREPARING =
   "The questions are being prepared. The first time, that takes about as long as training did. " +
-  "Meanwhile you can accept or set labels.";
+  "Meanwhile you can choose, accept or set labels.";
 
-export function documentHeading({ id, state, reason }) {
-  const remark = STATES[state] ?? REASONS[reason];
+export function documentHeading({ id, state, source, reason }) {
+  const remark = STATES[source === "person" ? "reviewed" : state] ?? REASONS[reason];
   return [h("h2.caption", {}, "Document ", h("span.id", {}, id)), remark && h("span.tag", {}, remark)];
 }
 
@@ -21,14 +21,15 @@ export function documentText({ text, pair, is_cut }) {
 }
 
 /** Return the `title` and the `detail` that say why a job has no document for this reviewer. */
-export function endingWords({ sorted, documents, waiting, reviewed }) {
+export function endingWords({ sorted, documents, filed, waiting, reviewed, failure }) {
+  if (failure) return { title: "The model gave up reading", detail: "The rows that it had not read stay as they are." };
   if (sorted < documents) {
     return { title: "The model is reading", detail: "Anything that needs you will appear here." };
   }
   if (waiting) {
     return { title: "The rest is in other hands", detail: `Others have the last ${count(waiting, "document")} open.` };
   }
-  const detail = `The model filed ${count(documents - reviewed, "document")}, and people reviewed ${number(reviewed)}.`;
+  const detail = `The model filed ${count(filed, "document")}, and people reviewed ${number(reviewed)}.`;
   return { title: "Nothing is waiting", detail };
 }
 
@@ -41,13 +42,22 @@ export function pathOf(label) {
   return h("p.path", {}, steps);
 }
 
-/** A label's name, and its id too unless that ends with the name. */
-export function nameAndId(label) {
-  const name = h("bdi.name", {}, label.name);
-  if (label.id.endsWith(label.name)) return name;
-  return [name, h("span.id", {}, label.id)];
+/** What a choice's button shows. A parent of the same name says nothing, so the nearest other one is given. */
+export function choiceWords(label) {
+  const parent = label.path.findLast((name) => name !== label.name);
+  const [name, code] = nameAndCode(label);
+  return [
+    h("span.title", {}, name, h("span.under", {}, code, parent && h("bdi.parent", {}, parent))),
+    h("span.figure", {}, label.probability < 0.01 ? "<1%" : percent(label.probability, 0)),
+  ];
 }
 
+/** The labels that accepting would file it under. */
+export function labelsSoFar({ deepest, stops_short }) {
+  return [chips(deepest), stops_short && h("span.tag", {}, "Documents are filed further down")];
+}
+
+// The label comes before its path and its description, which may be long enough to scroll.
 function askAboutLabel(turn) {
   const { question } = turn;
   const questionNumber = Object.keys(turn.document.answers).length + 1;
@@ -57,25 +67,23 @@ function askAboutLabel(turn) {
   ];
   return [
     h("h2.caption", {}, `Question ${questionNumber}: does this label apply?`),
-    pathOf(question),
-    h("p.label", {}, nameAndId(question)),
-    h("div.about", {}, about),
+    h("p.label", {}, nameAndCode(question)),
+    h("div.context", { tabindex: 0 }, pathOf(question), h("div.about", {}, about)),
   ];
 }
 
 function askAboutAll(turn, isAwaitingAgent, status) {
-  const isEdited = turn.document.is_edited;
-  const hasLabels = turn.names.length > 0;
+  const hasLabels = turn.deepest.length > 0;
+  const labels = hasLabels && h("p.chips", {}, labelsSoFar(turn));
   return [
-    h("h2.caption", {}, isEdited ? "Add or remove more labels, or file it" : "One question for the whole document"),
+    h("h2.caption", {}, "One question for the whole document"),
     h("p.label", {}, hasLabels ? "Is this right, and complete?" : "Does no label apply?"),
-    hasLabels && h("p.chips", {}, chips(turn.names)),
-    whyNoQuestion(turn, isAwaitingAgent, status),
+    h("div.context", { tabindex: 0 }, labels, whyNoQuestion(turn, isAwaitingAgent, status)),
   ];
 }
 
 function whyNoQuestion(turn, isAwaitingAgent, status) {
-  if (isAwaitingAgent) return h("p.about.preparing", {}, PREPARING);
+  if (isAwaitingAgent) return h("p.about.working", {}, PREPARING);
   if (turn.lacks_agent) return h("p.about", {}, `This model cannot choose questions: ${status.why_no_questions}`);
   return null;
 }

@@ -1,4 +1,4 @@
-"""Bringing a file, looking through its documents, and exporting it."""
+"""A job's progress, looking through its documents, exporting it and deleting it."""
 
 import json
 import re
@@ -10,123 +10,170 @@ from urllib.parse import quote
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
-from htc_gym.io.options import ReadOptions
-from htc_gym.server.files import export_sheet, results
-from htc_gym.server.routes import MAX_INTEGER, AppService, AsciiJson, Body, JobId, job_json
+from htc_gym.server.export import export_sheet, results
+from htc_gym.server.progress import next_step, reviews_left
+from htc_gym.server.routes import MAX_INTEGER, AppService, AsciiJson, Body, JobId, on_whole_file
+from htc_gym.server.routes.replies import (
+    DeletedJob,
+    DeletedJobs,
+    Jobs,
+    JobSummary,
+    ListedDocument,
+    ListedDocuments,
+    Progress,
+    deepest_labels,
+    job_json,
+)
+from htc_gym.server.search import find_documents
 from htc_gym.server.service import Service
-from htc_gym.server.store import Document, State
-from htc_gym.utils.errors import InputError
-from htc_gym.utils.validation import validate
+from htc_gym.server.store import Document, Source, State
 
 router = APIRouter(prefix="/v1/jobs", tags=["Jobs"])
 
-_FILE_BODY = {"required": True, "content": {"application/octet-stream": {"schema": {"format": "binary"}}}}
 _EXCERPT_CHARACTERS = 300
 _LINES_PER_CHUNK = 1000
 
 
-class Upload(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    name: str = Field(min_length=1, max_length=255, description="The file's name, whose ending tells its format.")
-    precision: float | None = Field(None, description="The precision to promise. The default is the server's.")
-    text_column: list[str] = Field([], description="This and those below are detected, as by `htc-gym predict`.")
-    pair_column: str | None = None
-    id_column: str | None = None
-    header_row: int | None = None
-    delimiter: str | None = None
-    sheet: list[str] = []
-    first_index: int | None = None
-    encoding: str | None = None
-    format: str | None = None
-
-
 class Promise(Body):
-    precision: float
+    precision: float = Field(description="From 0.01 to under 1.", examples=[0.9])
 
 
-@router.post("", status_code=201, openapi_extra={"requestBody": _FILE_BODY})
-async def bring_a_file(upload: Annotated[Upload, Query()], request: Request, service: AppService) -> AsciiJson:
-    """The body is any file that `htc-gym predict` reads. The job is ready when `sorted` reaches `documents`."""
-    if re.search(r"[/\\\x00-\x1f]", upload.name):
-        raise InputError(f"name must be a file's name, such as tickets.csv, and not a path: {upload.name!r}")
-    if request.headers.get("content-type", "").startswith("multipart/"):
-        raise InputError("send the file itself as the body, and not in a form")
-    options = validate(ReadOptions, upload.model_dump(exclude={"name", "precision"}, exclude_defaults=True))
-    content = await request.body()
-    job = await run_in_threadpool(service.bring, upload.name, content, options, upload.precision)
-    reply = await run_in_threadpool(job_json, service, job)
-    return AsciiJson(reply, 201)
+class Listing(BaseModel):
+    state: State | None = Field(None, description="Only those in this state.")
+    query: str = Field("", max_length=200, description="Only those with each of these words in their text or id.")
+    label: str | None = Field(None, max_length=2000, description="Only those under this label's id, name or path.")
+    source: Source | None = Field(None, description="Only those whose labels are from this source.")
+    start: int = Field(0, ge=0, le=MAX_INTEGER, description="How many to pass over.")
+    count: int = Field(50, ge=1, le=200, description="How many to give.")
+
+    @property
+    def is_search(self) -> bool:
+        return bool(self.query or self.label or self.source)
 
 
-@router.get("")
+class Export(BaseModel):
+    format: Literal["csv", "tsv", "xlsx", "jsonl"] | None = Field(None, description="The default suits the file.")
+    guesses: bool = Field(False, description="Give a row that waits the model's best guess, and not only sure labels.")
+
+
+@router.get("", response_model=Jobs)
 def list_jobs(service: AppService) -> AsciiJson:
     """Every job, newest first."""
-    return AsciiJson({"jobs": [job_json(service, job) for job in service.store.jobs.all()]})
+    return AsciiJson(Jobs(jobs=[job_json(service, job) for job in service.store.jobs.all()]))
 
 
-@router.get("/{job}")
+@router.get("/deleted", response_model=DeletedJobs)
+def list_deleted_jobs(service: AppService) -> AsciiJson:
+    """The deleted jobs whose answers are kept."""
+    jobs = [DeletedJob(id=job.id, name=job.name, answers=job.answers) for job in service.store.jobs.deleted()]
+    return AsciiJson(DeletedJobs(jobs=jobs))
+
+
+@router.get("/{job}", response_model=JobSummary)
 def show_job(job: JobId, service: AppService) -> AsciiJson:
     """How many documents are `filed`, `waiting` and `reviewed`. `refusal` says why no precision can be promised."""
     return AsciiJson(job_json(service, service.store.jobs.get(job)))
 
 
-@router.patch("/{job}")
+@router.get("/{job}/progress", response_model=Progress)
+def show_progress(job: JobId, service: AppService) -> AsciiJson:
+    """How many of the rows are right, and what to do next. Asking starts a new estimate, if the last is out of date."""
+    stored_job = service.store.jobs.get(job)
+    estimate, is_current = service.estimator.latest(stored_job)
+    figures = None if estimate is None else estimate.figures
+    progress = Progress(
+        estimate=figures,
+        why_no_estimate=None if estimate is None else estimate.problem,
+        is_current=is_current,
+        reviews_left=reviews_left(stored_job, figures),
+        unlearned=service.versions.unlearned(),
+        next_step=next_step(stored_job, figures, service.versions.would_update_pay(stored_job)),
+    )
+    return AsciiJson(progress)
+
+
+@router.patch("/{job}", response_model=JobSummary)
 def change_precision(job: JobId, body: Promise, service: AppService) -> AsciiJson:
-    """Promise another precision. The documents that no one has touched are triaged again."""
+    """Promise another precision. What was filed is taken back at once, and triaged again."""
     return AsciiJson(job_json(service, service.set_precision(job, body.precision)))
 
 
+@router.get("/{job}/documents", response_model=ListedDocuments)
+async def list_documents(
+    job: JobId, listing: Annotated[Listing, Query()], request: Request, service: AppService
+) -> AsciiJson:
+    """Some of a job's documents, in the file's order. With `state` alone, they are in the order of the queue."""
+    if listing.is_search:
+        return AsciiJson(await on_whole_file(request, lambda: _listed(service, job, listing)))
+    return AsciiJson(await run_in_threadpool(_listed, service, job, listing))
+
+
+@router.get("/{job}/export", response_class=Response)
+async def export(job: JobId, wanted: Annotated[Export, Query()], request: Request, service: AppService) -> Response:
+    """The file as it was brought, with columns for the labels as they stand now. `jsonl` has the answers too."""
+    return await on_whole_file(request, lambda: _exported(service, job, wanted))
+
+
 @router.delete("/{job}", status_code=204)
-def delete_job(job: JobId, service: AppService) -> None:
-    """Erase a job with its answers, and the versions of the model that learned from them, which hold its texts."""
-    service.delete(job)
-
-
-@router.get("/{job}/documents")
-def list_documents(
+def delete_job(
     job: JobId,
     service: AppService,
-    state: State | None = None,
-    start: Annotated[int, Query(ge=0, le=MAX_INTEGER)] = 0,
-    count: Annotated[int, Query(ge=1, le=200)] = 50,
-) -> AsciiJson:
-    """Some of a job's documents, each with the start of its text and the names of its deepest labels."""
-    stored_job = service.store.jobs.get(job)
-    if state is None:
-        documents = service.store.documents.rows(job, start, count)
-        total = stored_job.size
+    forget: Annotated[
+        bool, Query(description="Erase the answers too, and the versions that learned from them. It works later too.")
+    ] = False,
+) -> None:
+    """Delete a job. The documents that people answered are kept, so that updates go on learning from them."""
+    service.delete(job, forget)
+
+
+def _listed(service: Service, job_id: int, listing: Listing) -> ListedDocuments:
+    store = service.store
+    job = store.jobs.get(job_id)
+    if listing.is_search:
+        label = service.labels.resolve(listing.label) if listing.label else None
+        documents = []
+        total = 0
+        found = find_documents(store, job, listing.state, listing.query, label, listing.source)
+        for total, document in enumerate(found, 1):
+            if listing.start < total <= listing.start + listing.count:
+                documents.append(document)
+    elif listing.state is None:
+        documents = store.documents.rows(job.id, listing.start, listing.count)
+        total = job.size
     else:
-        documents = service.store.documents.in_state(job, state, start, count)
-        total = stored_job.counts[state]
-    return AsciiJson({"documents": [_summary(service, document) for document in documents], "total": total})
+        documents = store.documents.in_state(job.id, listing.state, listing.start, listing.count)
+        total = job.counts[listing.state]
+    return ListedDocuments(documents=[_summary(service, document) for document in documents], total=total)
 
 
-@router.get("/{job}/export")
-def export(job: JobId, service: AppService, format: Literal["csv", "tsv", "xlsx", "jsonl"] | None = None) -> Response:
-    """The file as it was brought, with columns for the labels as they stand now. `jsonl` has the answers too."""
-    stored_job = service.store.jobs.get(job)
-    if format == "jsonl":
-        chunks = _json_line_chunks(results(service.store, stored_job))
-        headers = _download_headers(stored_job.name, ".jsonl")
-        return StreamingResponse(chunks, headers=headers, media_type="application/x-ndjson")
-    suffix = None if format is None else f".{format}"
-    exported = export_sheet(service.store, stored_job, service.current().model, suffix)
-    headers = _download_headers(stored_job.name, exported.suffix)
-    return Response(exported.content, headers=headers, media_type="application/octet-stream")
-
-
-def _summary(service: Service, document: Document) -> dict[str, Any]:
+def _summary(service: Service, document: Document) -> ListedDocument:
     text = document.content.get("text")
-    return {
-        "row": document.row,
-        "id": document.name,
-        "text": None if text is None else text[:_EXCERPT_CHARACTERS],
-        "state": document.work.state,
-        "names": service.labels.deepest_names(document.scores),
-    }
+    deepest = deepest_labels(service, document.scores)
+    return ListedDocument(
+        row=document.row,
+        id=document.name,
+        text=None if text is None else text[:_EXCERPT_CHARACTERS],
+        state=document.work.state,
+        source=document.source,
+        names=[label["name"] for label in deepest],
+        deepest=deepest,
+    )
+
+
+def _exported(service: Service, job_id: int, wanted: Export) -> Response:
+    job = service.store.jobs.get(job_id)
+    served = service.current()
+    guesser = served if wanted.guesses else None
+    if wanted.format == "jsonl":
+        chunks = _json_line_chunks(results(service.store, job, guesser))
+        headers = _download_headers(job.name, ".jsonl")
+        return StreamingResponse(chunks, headers=headers, media_type="application/x-ndjson")
+    suffix = None if wanted.format is None else f".{wanted.format}"
+    exported = export_sheet(service.store, job, served.model, suffix, guesser)
+    headers = _download_headers(job.name, exported.suffix)
+    return Response(exported.content, headers=headers, media_type="application/octet-stream")
 
 
 def _json_line_chunks(records: Iterator[dict[str, Any]]) -> Iterator[str]:

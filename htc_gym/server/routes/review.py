@@ -1,59 +1,74 @@
 """A reviewer's actions, and the search for a label."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Query
 from pydantic import Field
 from starlette.background import BackgroundTask
 
 from htc_gym.server.review_queue import Session, Turn
-from htc_gym.server.routes import MAX_INTEGER, AppService, AsciiJson, Body, JobId, job_json
+from htc_gym.server.routes import EXAMPLE_LABEL, MAX_INTEGER, AppService, AsciiJson, Body, JobId, replies
+from htc_gym.server.routes.replies import deepest_labels, job_json, label_json, named_label
 from htc_gym.server.service import Service
 from htc_gym.server.store import Document, Step
 
 router = APIRouter(prefix="/v1", tags=["Review"])
 
 _MAX_CHARACTERS_SHOWN = 100_000
-_Number = Annotated[int, Field(ge=0, le=MAX_INTEGER)]
-_LabelName = Annotated[str, Field(max_length=2000, description="A label's id, name or path.")]
+_LabelName = Annotated[str, Field(max_length=2000, description="A label's id, name or path.", examples=[EXAMPLE_LABEL])]
+_Several = Annotated[
+    bool | None, Field(description="Whether the document may have labels on several paths. The default is the model's.")
+]
 
 
 class Reviewer(Body):
-    reviewer: str = Field(min_length=1, max_length=100, description="Any name that no one else is using.")
+    reviewer: str = Field(
+        min_length=1, max_length=100, description="Any name that no one else is using.", examples=["first"]
+    )
 
 
 class Opening(Reviewer):
-    row: _Number | None = Field(None, description="A document to open, counted from 0.")
+    row: int | None = Field(None, ge=0, le=MAX_INTEGER, description="A document to open, counted from 0.")
 
 
 class Holding(Reviewer):
-    row: _Number
+    row: int = Field(ge=0, le=MAX_INTEGER, description="The document, counted from 0.", examples=[0])
 
 
 class Action(Holding):
-    revision: _Number = Field(description="That of the document as it was shown. If it has changed, the reply is 409.")
+    revision: int = Field(
+        ge=0,
+        le=MAX_INTEGER,
+        description="That of the document as it was shown. If it has changed, the reply is 409.",
+        examples=[0],
+    )
 
 
 class Answer(Action):
     label: _LabelName
-    reply: bool | None = Field(description='null is "don\'t know".')
+    reply: bool | None = Field(description='Whether it applies. null is "don\'t know".', examples=[False])
+    several: _Several = None
 
 
 class Edit(Action):
     label: _LabelName
-    applies: bool
+    applies: bool = Field(description="True sets the label, and false removes it.", examples=[True])
+    several: _Several = None
 
 
 class Confirmation(Action):
-    labels: list[_LabelName] = Field(max_length=2000, description="All of them. Ancestors are added.")
+    labels: list[_LabelName] = Field(
+        max_length=2000,
+        description="All of them, or none if none applies. Ancestors are added.",
+        examples=[[EXAMPLE_LABEL]],
+    )
 
 
-@router.post("/jobs/{job}/next")
+@router.post("/jobs/{job}/next", response_model=replies.Turn)
 def next_document(job: JobId, body: Opening, service: AppService) -> AsciiJson:
     """Take a document that no one else has, or go on with your own.
 
-    This and the actions below reply with a turn: the `document`, which is null if none is free, its `question`, its
-    `labels` so far, their `tree`, and the `job`. The reply comes only once the action is on the disk.
+    This and the actions below reply with a turn. The reply comes only once the action is on the disk.
     """
     service.current().prepare_questions_in_background()
     session = Session(job, body.reviewer)
@@ -61,25 +76,28 @@ def next_document(job: JobId, body: Opening, service: AppService) -> AsciiJson:
     return _reply(service, session, turn)
 
 
-@router.post("/jobs/{job}/answer")
+@router.post("/jobs/{job}/answer", response_model=replies.Turn)
 def answer(job: JobId, body: Answer, service: AppService) -> AsciiJson:
-    """Answer a question. If that settles the document, it is under `finished`, and the turn is for the next."""
+    """Answer a question. With one label a document, a yes to a leaf finishes it, and the turn is for the next."""
     session = Session(job, body.reviewer)
     step = Step(body.label, body.reply, asked=True)
-    turn = service.review_queue.step(session, body.row, body.revision, step)
+    turn = service.review_queue.step(session, body.row, body.revision, step, body.several)
     return _reply(service, session, turn)
 
 
-@router.post("/jobs/{job}/edit")
+@router.post("/jobs/{job}/edit", response_model=replies.Turn)
 def edit(job: JobId, body: Edit, service: AppService) -> AsciiJson:
-    """Add or remove a label. That ends the questions about this document, which then needs confirming."""
+    """Set or remove a label. That ends the questions about this document, which then needs confirming.
+
+    With one label a document, a new one replaces the old. Removing one removes the ancestors that only it brought.
+    """
     session = Session(job, body.reviewer)
     step = Step(body.label, body.applies, asked=False)
-    turn = service.review_queue.step(session, body.row, body.revision, step)
+    turn = service.review_queue.step(session, body.row, body.revision, step, body.several)
     return _reply(service, session, turn)
 
 
-@router.post("/jobs/{job}/confirm")
+@router.post("/jobs/{job}/confirm", response_model=replies.Turn)
 def confirm(job: JobId, body: Confirmation, service: AppService) -> AsciiJson:
     """Finish a document with exactly these labels."""
     session = Session(job, body.reviewer)
@@ -87,7 +105,7 @@ def confirm(job: JobId, body: Confirmation, service: AppService) -> AsciiJson:
     return _reply(service, session, turn)
 
 
-@router.post("/jobs/{job}/skip")
+@router.post("/jobs/{job}/skip", response_model=replies.Turn)
 def skip(job: JobId, body: Action, service: AppService) -> AsciiJson:
     """Send a document to the end of the queue. It keeps its answers."""
     session = Session(job, body.reviewer)
@@ -95,7 +113,7 @@ def skip(job: JobId, body: Action, service: AppService) -> AsciiJson:
     return _reply(service, session, turn)
 
 
-@router.post("/jobs/{job}/undo")
+@router.post("/jobs/{job}/undo", response_model=replies.Turn)
 def undo(job: JobId, body: Reviewer, service: AppService) -> AsciiJson:
     """Take back your last action, and open the document that it was on."""
     session = Session(job, body.reviewer)
@@ -115,56 +133,73 @@ def leave(job: JobId, body: Reviewer, service: AppService) -> None:
     service.review_queue.leave(Session(job, body.reviewer))
 
 
-@router.get("/labels")
+@router.get("/labels", response_model=replies.FoundLabels)
 def search_labels(
     service: AppService,
-    query: Annotated[str, Query(max_length=200, description="Parts of names, synonyms and ids.")] = "",
+    query: Annotated[
+        str, Query(max_length=200, description="Words of names, synonyms and descriptions, or an id.")
+    ] = "",
     under: Annotated[str | None, Query(max_length=2000, description="Look only below this label.")] = None,
-    count: Annotated[int, Query(ge=1, le=200)] = 50,
+    count: Annotated[int, Query(ge=1, le=200, description="How many to give.")] = 50,
+    job: Annotated[int | None, Query(ge=0, le=MAX_INTEGER, description="With `row`, a document to search for.")] = None,
+    row: Annotated[int, Query(ge=0, le=MAX_INTEGER, description="Of equal matches, its likeliest come first.")] = 0,
 ) -> AsciiJson:
     """The labels that match best. With no query they are those at the top, or directly below `under`."""
-    matches, total = service.labels.search(query, under, count)
-    return AsciiJson({"labels": [service.labels.describe(label) for label in matches], "total": total})
+    served = service.current()
+    scores = None if job is None else served.all_scores(service.store.documents.get(job, row))
+    matches, total = service.label_search.find(query, under, count, served.model.assignable_labels, scores)
+    return AsciiJson(replies.FoundLabels(labels=[label_json(service, label) for label in matches], total=total))
 
 
 def _reply(service: Service, session: Session, turn: Turn) -> AsciiJson:
-    labels = service.labels
-    reply: dict[str, Any] = {
-        "job": job_json(service, service.store.jobs.get(session.job)),
-        "can_undo": service.store.documents.last_change(session.job, session.reviewer) is not None,
-        "finished": None,
-        "document": None,
-    }
+    job = service.store.jobs.get(session.job)
+    service.triage_worker.keep_in_order(job)
+    reply = replies.Turn(
+        job=job_json(service, job),
+        can_undo=service.store.documents.last_change(session.job, session.reviewer) is not None,
+        finished=None,
+        document=None,
+    )
     if turn.finished is not None:
-        reply["finished"] = {"id": turn.finished.name, "names": labels.deepest_names(turn.finished.scores)}
-    if turn.document is not None and turn.next_question is not None:
-        question = turn.next_question.question
-        scores = turn.next_question.scores
+        deepest = deepest_labels(service, turn.finished.scores)
+        names = [label["name"] for label in deepest]
+        reply["finished"] = replies.Finished(id=turn.finished.name, names=names, deepest=deepest)
+    if turn.document is not None and turn.next_question is not None and turn.choices is not None:
+        question, scores, reply["lacks_agent"] = turn.next_question
         reply["document"] = _document_json(turn.document)
-        reply["question"] = None if question is None else labels.describe(question)
-        reply["lacks_agent"] = turn.next_question.lacks_agent
+        reply["question"] = None if question is None else label_json(service, question)
+        reply["choices"] = [
+            label_json(service, label) | {"probability": probability} for label, probability in turn.choices.items()
+        ]
+        reply["several"] = not service.current().has_one_path
         reply["labels"] = list(scores)
-        reply["names"] = labels.deepest_names(scores)
-        reply["tree"] = labels.tree(scores, turn.document.work.answers, question)
+        reply["deepest"] = deepest_labels(service, scores)
+        reply["names"] = [label["name"] for label in reply["deepest"]]
+        reply["stops_short"] = not all(label_json(service, label["id"])["assignable"] for label in reply["deepest"])
+        reply["tree"] = [
+            replies.TreeNode(**named_label(service, label), depth=depth, score=score, answer=answer)
+            for label, depth, score, answer in service.labels.tree(scores, turn.document.work.answers, question)
+        ]
     return AsciiJson(reply, background=BackgroundTask(service.review_queue.prefetch, turn))
 
 
-def _document_json(document: Document) -> dict[str, Any]:
+def _document_json(document: Document) -> replies.OpenDocument:
     text = document.content.get("text")
     pair = document.content.get("pair")
     work = document.work
-    return {
-        "row": document.row,
-        "revision": work.revision,
-        "id": document.name,
-        "text": _shown_part(text),
-        "pair": _shown_part(pair),
-        "is_cut": _shown_part(text) != text or _shown_part(pair) != pair,
-        "state": work.state,
-        "reason": document.review_reason,
-        "answers": work.answers,
-        "is_edited": work.is_edited,
-    }
+    return replies.OpenDocument(
+        row=document.row,
+        revision=work.revision,
+        id=document.name,
+        text=_shown_part(text),
+        pair=_shown_part(pair),
+        is_cut=_shown_part(text) != text or _shown_part(pair) != pair,
+        state=work.state,
+        source=document.source,
+        reason=document.review_reason,
+        answers=work.answers,
+        is_edited=work.is_edited,
+    )
 
 
 def _shown_part(text: str | None) -> str | None:

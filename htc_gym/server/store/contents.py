@@ -12,9 +12,13 @@ import numpy as np
 from scipy import sparse
 
 from htc_gym.corpus import Documents
+from htc_gym.model.record import MODEL, PERSON
+from htc_gym.model.scope import are_blank
+from htc_gym.model.triage import UNSURE
 from htc_gym.taxonomy import indicator, marked
 
 State = Literal["new", "filed", "waiting", "reviewed"]
+Source = Literal["model", "person"]
 Content = dict[str, Any]
 """A document as JSON: its `text` and any `pair`, or else the `indices` and `values` of its vector and any `gaps`."""
 
@@ -32,6 +36,10 @@ class Job:
     refusal: str | None
     sorted_by: str  # The `triage_key` of the first `sorted` rows
     sorted: int
+    failure: str | None
+    starts: int
+    deleted: bool
+    answers: int  # How many documents people have said something about
     counts: dict[str, int]  # How many documents are in each state
     questions: int  # How many were asked about the reviewed documents
 
@@ -39,9 +47,9 @@ class Job:
     def size(self) -> int:
         return sum(self.counts.values())
 
-    def rows_triaged_by(self, model_key: str) -> int:
-        """Return how many rows this model has triaged, for the job's present precision."""
-        return self.sorted if self.sorted_by == self.triage_key(model_key) else 0
+    @property
+    def is_triaged(self) -> bool:
+        return self.sorted == self.size
 
     def triage_key(self, model_key: str) -> str:
         return f"{model_key}/{self.precision}"
@@ -80,11 +88,16 @@ class Work:
 
     @property
     def answers(self) -> dict[str, bool | None]:
-        return {step.label: step.reply for step in self.steps}
+        """What a person has said of single labels, unless they have since given labels that contradict it."""
+        answers = {step.label: step.reply for step in self.steps}
+        if self.scores is None or not (self.confirmed or self.is_edited):
+            return answers
+        return {label: reply for label, reply in answers.items() if reply in (None, label in self.scores)}
 
     @property
-    def has_yes_or_no(self) -> bool:
-        return any(reply is not None for reply in self.answers.values())
+    def is_answered(self) -> bool:
+        """Whether there is anything to learn from."""
+        return self.confirmed or any(reply is not None for reply in self.answers.values())
 
     @property
     def questions(self) -> int:
@@ -99,7 +112,7 @@ class Work:
     @property
     def takes_questions(self) -> bool:
         """Questions are only for a document that waits, and end once it is edited."""
-        return self.state == "waiting" and not self.is_edited
+        return self.state in ("new", "waiting") and not self.is_edited
 
 
 @dataclass(frozen=True)
@@ -110,27 +123,55 @@ class Document:
     content: Content
     prediction: dict[str, Any] | None  # None until it is triaged
     work: Work
+    copied: dict[str, float] | None = None  # If no one has touched it: the labels that a copy of its text was given
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether a person has given its text all its labels."""
+        return self.work.confirmed or self.copied is not None
+
+    @property
+    def needs_review(self) -> bool:
+        return self.work.state in ("new", "waiting")
+
+    @property
+    def source(self) -> Source:
+        if self.is_settled:
+            return PERSON
+        if self.work.steps or self.prediction is None or self.work.state == "new":
+            return MODEL
+        return self.prediction.get("source", MODEL)  # The run itself may have a person's labels for it.
 
     @property
     def scores(self) -> dict[str, float]:
         """Its labels: a person's if there are any, and otherwise those that the model is sure of."""
         if self.work.scores is not None:
             return self.work.scores
+        if self.copied is not None:
+            return self.copied
         if self.prediction is None:
             return {}
         return self.prediction.get("scores", {})
 
     @property
     def review_reason(self) -> str | None:
-        if self.prediction is None:
+        if not self.needs_review:
             return None
-        return self.prediction.get("review_reason")
+        if self.prediction is None or self.work.state == "new":
+            return "unread"
+        return self.prediction.get("review_reason", UNSURE)
 
     @staticmethod
     def join(documents: Sequence["Document"]) -> Documents:
         """Return stored documents in the form that a model reads."""
         ids = [document.name for document in documents]
         return from_contents(ids, [document.content for document in documents])
+
+
+def text_hashes(documents: Documents) -> list[int | None]:
+    """Return what tells copies, as SQLite can hold it. Blank rows are no copies of each other."""
+    hashes = documents.hashes().view(np.int64).tolist()
+    return [None if is_blank else value for value, is_blank in zip(hashes, are_blank(documents), strict=True)]
 
 
 def to_contents(documents: Documents) -> Iterator[Content]:

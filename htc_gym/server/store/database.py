@@ -5,7 +5,7 @@ import json
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -13,10 +13,11 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from htc_gym.io.output import PRIVATE_FILE, close_to_others
+from htc_gym.server.store.contents import from_contents, text_hashes
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.errors import InputError
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"HTCg")
 # The errors that come from the file's surroundings, and say nothing of its contents
 _ACCESS_ERRORS = ("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_BUSY", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_PERM")
@@ -41,7 +42,7 @@ class Database:
                 cleanup.enter_context(file_lock)
                 if not real_path.exists():
                     real_path.touch(PRIVATE_FILE)  # SQLite gives its journal the same mode.
-                self._connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+                self._connection = _connect(path)
                 cleanup.callback(self._connection.close)
                 self._connection.row_factory = sqlite3.Row
                 self._set_up(taxonomy)
@@ -111,7 +112,7 @@ class Database:
         if verdict != "ok":
             raise self._damaged(" ".join(verdict.split()))
 
-        with closing(sqlite3.connect(":memory:")) as reference:
+        with closing(_connect(":memory:")) as reference:
             reference.executescript(_migration_script(0, version))
             missing = _schema_names(reference) - _schema_names(self._connection)
         if missing:
@@ -137,6 +138,22 @@ class Database:
         return InputError(
             f"{self.path} is damaged, or is not a review store ({cause}). Restore a copy, or give another --store"
         )
+
+
+def decoded(row: sqlite3.Row, json_columns: Sequence[str]) -> dict[str, Any]:
+    fields = dict(row)
+    for column in json_columns:
+        fields[column] = json.loads(fields[column])
+    return fields
+
+
+def _connect(path: Path | str) -> sqlite3.Connection:
+    def text_hash(content: str) -> int | None:
+        return text_hashes(from_contents([""], [json.loads(content)]))[0]
+
+    connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+    connection.create_function("text_hash", 1, text_hash)
+    return connection
 
 
 def _digest(taxonomy: Taxonomy) -> str:

@@ -11,7 +11,7 @@ from htc_gym import InputError
 from htc_gym.io.documents.corpus_files import read_corpus
 from htc_gym.io.documents.stream import read_rows
 from htc_gym.io.options import ReadOptions
-from htc_gym.server.files import export_sheet
+from htc_gym.server.export import export_sheet
 from tests.helpers import refuse, shop_rows, succeed
 from tests.io.reading import to_predict
 from tests.server.servers import in_thread

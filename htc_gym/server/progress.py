@@ -1,0 +1,158 @@
+"""A job as the labelling loop sees it: `pick` orders its queue, and `estimate` says how far it has come."""
+
+import time
+from collections.abc import Callable
+from itertools import chain
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from htc_gym.corpus import Documents
+from htc_gym.model.model import Model
+from htc_gym.model.random_rows import draws
+from htc_gym.review.estimate import estimate_file
+from htc_gym.review.pick import pick_documents
+from htc_gym.server.access import MAX_CHARACTERS_TRACKED, MAX_DOCUMENTS_TRACKED
+from htc_gym.server.errors import NotFound, describe_failure
+from htc_gym.server.served import ServedModel
+from htc_gym.server.store import Document, Job, Store
+from htc_gym.server.worker import Worker
+from htc_gym.training.feedback import Feedback
+from htc_gym.training.update import with_feedback_noted
+from htc_gym.utils.progress import captured_log
+
+NextStep = Literal["retry", "wait", "update", "review", "export"]
+
+PICKS = 150
+_MOST_CANDIDATES = 10_000
+# After an estimate the next waits this many times as long as it took, which leaves the cores to the reviewers.
+_REST_PER_SECOND = 2
+_MOST_SECONDS_OF_REST = 30
+_TOO_LARGE = (
+    f"the file has more than {MAX_DOCUMENTS_TRACKED:,} documents or {MAX_CHARACTERS_TRACKED:,} characters. "
+    "Its queue is in the file's order, and `htc-gym estimate` can estimate it"
+)
+
+
+class _Snapshot(NamedTuple):
+    """A job's N documents at one moment."""
+
+    documents: Documents
+    is_settled: np.ndarray  # Bool (N,): by a person
+    is_waiting: np.ndarray  # Bool (N,)
+    model: Model  # The one in use, told of exactly the labels that people have given these documents
+
+
+class Estimate(NamedTuple):
+    """What `estimate` said of a job, or why it could say nothing."""
+
+    triage_key: str
+    history_mark: tuple[int, ...]
+    figures: dict[str, Any] | None
+    problem: str | None
+
+
+def order_queue(store: Store, job: Job, served: ServedModel) -> None:
+    """Put what `pick` would give next at the front of the job's queue."""
+    if not job.counts["waiting"] or _is_too_large(store, job):
+        return
+    with served.in_use, captured_log():
+        documents, _, is_waiting, model = _snapshot(store, job, served)
+        rows = np.arange(len(documents))
+        if is_waiting.sum() > _MOST_CANDIDATES:
+            # The lowest draws are a random part of the file, and hold every row that its sample will need.
+            all_draws = draws(documents)
+            rows = np.flatnonzero(all_draws <= np.sort(all_draws[is_waiting])[_MOST_CANDIDATES])
+        picks = pick_documents(model, documents.take(rows), PICKS, among=is_waiting[rows])
+    store.documents.put_first(job.id, rows[picks.rows].tolist())
+
+
+class Estimator(Worker):
+    """Estimates the accuracy of the jobs that someone is looking at."""
+
+    def __init__(self, store: Store, current_model: Callable[[], ServedModel]) -> None:
+        super().__init__()
+        self._store = store
+        self._current_model = current_model
+        self._estimates: dict[int, Estimate] = {}
+        self._wanted: set[int] = set()
+
+    def latest(self, job: Job) -> tuple[Estimate | None, bool]:
+        """Return the last estimate for the job's model and precision, and whether it counts every answer so far.
+
+        If it does not, a new one is made in the background.
+        """
+        estimate = self._estimates.get(job.id)
+        if estimate is not None and estimate.triage_key != job.sorted_by:
+            estimate = None
+        is_current = estimate is not None and estimate.history_mark == self._store.documents.history_mark(job.id)
+        if job.is_triaged and not is_current:
+            self._wanted.add(job.id)
+            self.wake()
+        return estimate, is_current
+
+    def _step(self) -> bool:
+        if not self._wanted:
+            return False
+        job_id = self._wanted.pop()
+        started = time.perf_counter()
+        try:
+            self._estimate(self._store.jobs.get(job_id))
+        except NotFound:
+            self._estimates.pop(job_id, None)
+        self._stopped.wait(min(_REST_PER_SECOND * (time.perf_counter() - started), _MOST_SECONDS_OF_REST))
+        return True
+
+    def _estimate(self, job: Job) -> None:
+        served = self._current_model()
+        estimate = Estimate(job.triage_key(served.key), self._store.documents.history_mark(job.id), None, None)
+        if job.id in self._estimates and self._estimates[job.id][:2] == estimate[:2]:
+            return
+        if _is_too_large(self._store, job):
+            self._estimates[job.id] = estimate._replace(problem=_TOO_LARGE)
+            return
+        try:
+            with served.in_use, captured_log():
+                documents, is_settled, _, model = _snapshot(self._store, job, served)
+                estimate = estimate._replace(figures=estimate_file(model, documents, job.precision, is_settled))
+        except Exception as error:
+            if self._stopped.is_set():
+                return
+            estimate = estimate._replace(problem=describe_failure(error))
+        self._estimates[job.id] = estimate
+
+
+def reviews_left(job: Job, figures: dict[str, Any] | None) -> list[int] | None:
+    """Return how many more reviews get as many of the job's rows right as its precision asks: at least, and at most."""
+    if figures is None or figures["more_labels"] is None:
+        return None
+    return [min(count, job.counts["waiting"]) for count in figures["more_labels"]]
+
+
+def next_step(job: Job, figures: dict[str, Any] | None, would_update_pay: bool) -> NextStep:
+    if job.failure is not None:
+        return "retry"
+    if not job.is_triaged:
+        return "wait"
+    if not job.counts["waiting"] or (figures is not None and figures["low"] >= job.precision):
+        return "export"
+    return "update" if would_update_pay else "review"
+
+
+def _is_too_large(store: Store, job: Job) -> bool:
+    if job.size > MAX_DOCUMENTS_TRACKED:
+        return True
+    return sum(store.documents.lengths(job.id, 0, job.size)) > MAX_CHARACTERS_TRACKED
+
+
+def _snapshot(store: Store, job: Job, served: ServedModel) -> _Snapshot:
+    stored = list(chain.from_iterable(store.documents.batches(job.id, job.size)))
+    documents = Document.join(stored)
+    is_settled = np.array([document.is_settled for document in stored])
+    is_waiting = np.array([document.work.state == "waiting" for document in stored])
+
+    settled = sorted(np.flatnonzero(is_settled).tolist(), key=lambda row: stored[row].work.revision)
+    feedback = Feedback(documents.take(settled), [list(stored[row].scores) for row in settled], is_chosen=True)
+    is_taken_back = served.has_learned(documents) & ~np.isin(documents.hashes(), feedback.documents.hashes())
+    model = with_feedback_noted(served.model, feedback, documents.take(np.flatnonzero(is_taken_back)))
+    return _Snapshot(documents, is_settled, is_waiting, model)

@@ -1,0 +1,19 @@
+-- Version 2 of the review store. Once it is released, never change this file. `text_hash` is in database.py.
+
+ALTER TABLE jobs ADD failure TEXT;                        -- Why sorting gave up on it
+ALTER TABLE jobs ADD starts INTEGER NOT NULL DEFAULT 0;   -- How often sorting has begun, and been killed or not ended
+ALTER TABLE jobs ADD deleted INTEGER NOT NULL DEFAULT 0;  -- If so, only its answered documents are left, to learn from
+
+ALTER TABLE documents ADD hash INTEGER;                         -- The same for copies of a text. Null for a blank one
+ALTER TABLE documents ADD answered INTEGER NOT NULL DEFAULT 0;  -- Whether it is confirmed, or has a yes or a no
+UPDATE documents SET
+    hash = text_hash(content),
+    answered = confirmed OR EXISTS (SELECT 1 FROM json_each(steps) WHERE json_extract(value, '$[1]') IS NOT NULL);
+
+DROP INDEX touched;
+CREATE INDEX answered ON documents (job, revision) WHERE answered;
+CREATE INDEX copies ON documents (hash);
+CREATE INDEX confirmed_copies ON documents (hash) WHERE confirmed;
+
+-- Why a run's last update gave no version. The row is written when the update starts, in case the server is killed.
+CREATE TABLE failed_updates (run TEXT PRIMARY KEY, message TEXT NOT NULL);
