@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -146,13 +145,19 @@ def _is_too_large(store: Store, job: Job) -> bool:
 
 
 def _snapshot(store: Store, job: Job, served: ServedModel) -> _Snapshot:
-    stored = list(chain.from_iterable(store.documents.batches(job.id, job.size)))
-    documents = Document.join(stored)
-    is_settled = np.array([document.is_settled for document in stored])
-    is_waiting = np.array([document.work.state == "waiting" for document in stored])
+    # Only the settled documents are kept as objects. All of a large job's would make each garbage collection slow.
+    parts = []
+    settled = []
+    is_waiting = np.zeros(job.size, bool)
+    for batch in store.documents.batches(job.id, job.size):
+        parts.append(Document.join(batch))
+        settled += [document for document in batch if document.is_settled]
+        is_waiting[[document.row for document in batch if document.work.state == "waiting"]] = True
+    documents = Documents.join(parts)
 
-    settled = sorted(np.flatnonzero(is_settled).tolist(), key=lambda row: stored[row].work.revision)
-    feedback = Feedback(documents.take(settled), [list(stored[row].scores) for row in settled], is_chosen=True)
+    settled.sort(key=lambda document: document.work.revision)
+    rows = [document.row for document in settled]
+    feedback = Feedback(documents.take(rows), [list(document.scores) for document in settled], is_chosen=True)
     is_taken_back = served.has_learned(documents) & ~np.isin(documents.hashes(), feedback.documents.hashes())
     model = with_feedback_noted(served.model, feedback, documents.take(np.flatnonzero(is_taken_back)))
-    return _Snapshot(documents, is_settled, is_waiting, model)
+    return _Snapshot(documents, np.isin(np.arange(job.size), rows), is_waiting, model)

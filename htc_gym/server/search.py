@@ -52,10 +52,11 @@ class LabelSearch:
         for word, *_, stem in sorted(forms, key=lambda each: -len(each[0])):  # The longest leaves the fewest to check.
             positions = [at for at in positions if word in terms[at] or stem in terms[at] or stem in descriptions[at]]
         matches = sorted(named.union(positions))
+        exact_names = {names[at] for at in named}  # A parent's code also finds its child of the same name.
         phrase = " ".join(words)
 
         def quality(at: int) -> tuple[float, ...]:
-            is_exact = at in named or f"| {phrase} |" in terms[at]
+            is_exact = names[at] in exact_names or f"| {phrase} |" in terms[at]
             needs_no_description = all(word in terms[at] or stem in terms[at] for word, *_, stem in forms)
             is_the_name = names[at] == f" {phrase}"
             in_name = sum(_letters_found(each, names[at]) for each in forms)

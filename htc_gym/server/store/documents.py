@@ -10,7 +10,7 @@ from htc_gym.server.errors import NotFound
 from htc_gym.server.store.contents import Document, State, Work
 from htc_gym.server.store.database import Database, decoded
 
-_ROWS_PER_QUERY = 2000
+_ROWS_PER_QUERY = 500
 _IS_UNTOUCHED = "revision = 0 AND NOT documents.confirmed"
 _HAS_JOB = "NOT (SELECT deleted FROM jobs WHERE id = job)"
 # The labels that a copy of a document's text was last given: in its own file, or else in any other, once the model in
