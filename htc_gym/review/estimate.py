@@ -117,10 +117,14 @@ def estimate_file(
     more_labels = None
     if can_tell:
         mistakes = (1 - right.probabilities) * answers.copies
+        # Of the rows that the training file has, people mend the wrong ones at best, and any at worst.
+        is_wrong = ~are_right_at(known_labels, known_gold, model.taxonomy, model.taxonomy.depth)
+        at_best = np.append(mistakes, is_wrong)
+        at_worst = np.append(mistakes, np.full(len(is_wrong), is_wrong.sum() / max(len(is_wrong), 1)))
         # The fewest are for a file at the top of its interval and a model that learns fast, the most for the reverse.
         more_labels = [
-            _labels_to_mend(progress, mistakes, (1 - target) / max(1 - high, 1e-9), len(corpus.train)),
-            _labels_to_mend(progress, mistakes, (1 - target) / max(1 - low, 1e-9), None),
+            _labels_to_mend(progress, at_best, (1 - target) / max(1 - high, 1e-9), len(corpus.train)),
+            _labels_to_mend(progress, at_worst, (1 - target) / max(1 - low, 1e-9), None),
         ]
     return {
         "accuracy": levels[-1]["accuracy"],

@@ -123,6 +123,13 @@ def test_a_file_that_people_have_finished_needs_no_sample(rounds):
     assert [estimate[key] for key in ("accuracy", "low", "high", "more_labels")] == [1, 1, 1, [0, 0]]
 
 
+def test_the_runs_own_documents_that_it_gets_wrong_count_among_the_labels_needed():
+    model = HTCClassifier(taxonomy=JOB, agent="svm").fit(TEXTS, GOLD)
+    wrong = round((1 - accuracy(model, TEXTS, GOLD)) * len(TEXTS))
+    fewest, most = model.estimate(TEXTS, target=1)["more_labels"]
+    assert 0 < wrong <= fewest < most
+
+
 @pytest.mark.parametrize("agent", ["self-critical", "svm"])
 def test_a_trained_run_judges_a_new_file_by_its_held_out_documents_unless_that_is_unlike_them(agent):
     model = HTCClassifier(taxonomy=JOB, agent=agent).fit(TEXTS, GOLD)

@@ -16,7 +16,7 @@ from scipy import sparse
 
 import htc_gym
 from htc_gym.io.documents.corpus_files import read_corpus
-from tests.helpers import SHOP, shop_rows, succeed, write_corpus
+from tests.helpers import SHOP, shop_rows, succeed, write_corpus, write_jsonl
 from tests.job import JOB, job_file
 from tests.scripts.running import (
     ROOT,
@@ -215,13 +215,32 @@ def test_benchmark_scale_opens_the_report():
 
 @needs_chromium
 def test_benchmark_serve(shop_run, large_shop):
-    flags = ["--clients", 2, "--seconds", 0.3, "--waiting", 60, "--presses", 3]
-    [requests], [presses] = tables(run_script("benchmark_serve.py", shop_run, large_shop / "test.jsonl", *flags))
+    flags = ["--clients", 2, "--seconds", 0.3, "--waiting", 60, "--presses", 3, "--first", 5]
+    printed = run_script("benchmark_serve.py", shop_run, large_shop / "test.jsonl", *flags)
+    [first], [requests], beside, [presses] = tables(printed)
+    assert (first[0], number(first[3]) >= 1, len(beside)) == ("5", True, 4)
     same, sent = numbers(requests[4])
     assert same == sent >= 2
     assert presses[:2] == ["60", "3"]
     assert_between(0, 3, presses[2])
     assert 0 < number(presses[3]) <= number(presses[4]) <= number(presses[5])
+
+
+@needs_chromium
+def test_benchmark_page(tmp_path):
+    # Twelve labels, of which nine are on keys. The texts name none, so some must be searched for.
+    labels = [f"{letter}-label" for letter in "abcdefghijkl"]
+    (tmp_path / "taxonomy.tsv").write_text("parent\tchild\n" + "".join(f"\t{label}\n" for label in labels))
+    write_jsonl(
+        tmp_path / "file.jsonl",
+        [{"id": label, "text": f"word{at}", "labels": [label]} for at, label in enumerate(labels)],
+    )
+    succeed("train", "--taxonomy", tmp_path / "taxonomy.tsv", "--out", tmp_path / "run", "--device", "cpu")
+    ([[reviewed, keys, searched, right, *_]],) = tables(
+        run_script("benchmark_page.py", tmp_path / "run", tmp_path / "file.jsonl")
+    )
+    assert (reviewed, searched, right) == ("12 of 12", "25%", "12")
+    assert number(keys) > 1
 
 
 def test_benchmark_embedding(shop, bert):

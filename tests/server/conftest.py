@@ -1,5 +1,7 @@
 import pytest
 
+from htc_gym.server import updating
+from tests.server.pages import browser, visit  # noqa: F401
 from tests.server.servers import in_thread
 
 
@@ -15,6 +17,12 @@ def server(shared_server):
     yield shared_server
     for job in shared_server.call("GET", "jobs")["jobs"] + shared_server.call("GET", "jobs/deleted")["jobs"]:
         shared_server.call("DELETE", f"jobs/{job['id']}?forget=true")
+
+
+@pytest.fixture
+def quick_updates(monkeypatch):
+    """Updates run in a thread, which spares the seconds that a new process takes to import."""
+    monkeypatch.setattr(updating, "update_in_subprocess", updating._run_update)
 
 
 @pytest.fixture(autouse=True)

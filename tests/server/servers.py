@@ -67,9 +67,26 @@ class Client(httpx2.Client):
 
         return wait_for(finished_job)
 
-    def results(self, job):
-        lines = self.get(f"/v1/jobs/{job}/export?format=jsonl").text.splitlines()
+    def results(self, job, **query):
+        lines = self.get(f"/v1/jobs/{job}/export", params={"format": "jsonl", **query}).text.splitlines()
         return [json.loads(line) for line in lines]
+
+    def progress(self, job):
+        """Wait until the estimate counts every answer, and return the job's progress."""
+
+        def current_progress():
+            progress = self.call("GET", f"jobs/{job}/progress")
+            return progress if progress["is_current"] else None
+
+        return wait_for(current_progress)
+
+    def update(self):
+        self.call("POST", "models")
+        wait_for(lambda: not self.call("GET", "status")["updating"])
+        assert self.call("GET", "status")["failure"] is None
+
+    def labels_of(self, text):
+        return self.call("POST", "predict", json={"texts": [text]})["predictions"][0]["labels"]
 
 
 class Reviewer:
@@ -96,6 +113,10 @@ class Reviewer:
 
     def attempt(self, action, **details):
         return self.client.post(f"/v1/jobs/{self.job}/{action}", json=self.body(action, **details))
+
+    def give(self, row, *labels):
+        self.act("next", row=row)
+        return self.act("confirm", labels=labels)
 
     def finish(self, gold):
         """Settle the open document truthfully, and return its id."""

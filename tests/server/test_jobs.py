@@ -1,14 +1,17 @@
 import csv
+import errno
 import gzip
 import io
 import json
 import random
+from pathlib import Path
 
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from tests.asking import vague_rows
 from tests.helpers import succeed
 from tests.server.servers import PRECISION, Reviewer, in_thread, sheet
 
@@ -17,6 +20,10 @@ ROWS = [{"ref": "=1+1", "text": "w1 w1 f2"}, {"ref": "007", "text": "w5 w6 f3"}]
 
 def table_of(reply):
     return list(csv.DictReader(io.StringIO(reply.content.decode("utf-8-sig"))))
+
+
+def listed(server, job, **query):
+    return [each["id"] for each in server.call("GET", f"jobs/{job}/documents", params=query)["documents"]]
 
 
 def workbook():
@@ -46,8 +53,83 @@ def test_a_job_is_triaged_as_the_command_triages_it(server, asking_run, tmp_path
     assert [[each[key] for key in ("id", "labels", "review")] for each in server.results(job["id"])] == [
         [each[key] for key in ("id", "labels", "review")] for each in expected
     ]
-    listed = server.call("GET", f"jobs/{job['id']}/documents", params={"state": "waiting", "start": 1, "count": 3})
-    assert [each["id"] for each in listed["documents"]] == [each["id"] for each in expected if each["review"]][1:4]
+    queue = listed(server, job["id"], state="waiting", count=80)
+    assert sorted(queue) == sorted(each["id"] for each in expected if each["review"])
+    assert listed(server, job["id"], state="waiting", start=1, count=3) == queue[1:4]
+
+
+def test_a_file_unlike_the_held_out_documents_has_nothing_filed(server):
+    content = "\n".join(" ".join([row["text"]] * 6) for row in vague_rows(120, 3))
+    job = server.bring(content.encode(), "long.txt")
+    assert (job["filed"], "the promise is withdrawn" in job["refusal"]) == (0, True)
+    assert "shifted" in {each["review_reason"] for each in server.results(job["id"])}
+
+
+def test_documents_are_found_by_word_id_label_and_source(server):
+    job = server.bring("id,text\nA-1,w1 Crème f1\nA-2,w5 creme f2\nB-1,w9 f3\n".encode())["id"]
+    reviewer = Reviewer(server, job)
+    reviewer.give(1, "d2")
+    reviewer.give(2, "c0")
+    assert listed(server, job, query="CREME") == ["A-1", "A-2"]
+    assert listed(server, job, query="creme", start=1) == ["A-2"]
+    assert listed(server, job, query="b-1") == ["B-1"]
+    assert listed(server, job, source="person") == ["A-2", "B-1"]
+    assert listed(server, job, source="person", label="d") == ["A-2"]
+    assert listed(server, job, query="creme", state="reviewed") == ["A-2"]
+    assert "unknown label" in server.get(f"/v1/jobs/{job}/documents?label=z9").text
+
+
+def test_rows_that_wait_get_the_best_guess_on_request(server):
+    content, _ = sheet(30)
+    job = server.bring(content)["id"]
+    texts = [row["text"] for row in csv.DictReader(io.StringIO(content.decode()))]
+    guesses = [each["labels"] for each in server.call("POST", "predict", json={"texts": texts})["predictions"]]
+    with_guesses = server.results(job, guesses=True)
+    assert [each["labels"] for each in with_guesses] == guesses != [each["labels"] for each in server.results(job)]
+    assert [each["review"] for each in with_guesses] == [each["review"] for each in server.results(job)]
+
+
+def preview(server, content, name="a.csv", **query):
+    return server.call("POST", "previews", params={"name": name, **query}, content=content)
+
+
+def test_a_preview_shows_the_columns_and_keeps_nothing(server):
+    shown = preview(server, sheet(20)[0])
+    roles = {column["title"]: column["role"] for column in shown["columns"]}
+    assert (shown["documents"], shown["problem"], roles) == (20, None, {"id": "id", "owner": None, "text": "text"})
+    assert shown["columns"][1]["cells"] == ["desk 0", "desk 1", "desk 2", "desk 0", "desk 1"]
+    assert [column["role"] for column in preview(server, sheet(20)[0], text_column="owner")["columns"]][1] == "text"
+    assert server.call("GET", "jobs")["jobs"] == []
+
+
+def test_a_preview_of_an_ambiguous_file_offers_its_readings(server):
+    content = b"a,b\nw1 f1 and some more,w2 f2 and some more\nw3 f1 and the rest,w4 f2 and the rest\n"
+    shown = preview(server, content)
+    assert ("--" in shown["problem"], "htc-gym-" in shown["problem"], len(shown["columns"])) == (False, False, 2)
+    chosen = dict(shown["readings"][1]["options"])
+    assert [column["role"] for column in preview(server, content, **chosen)["columns"]] == [None, "text"]
+
+
+def test_a_sheets_own_labels_stand_unless_they_are_set_aside(server):
+    content = b"text,labels\nw1 f1,d2\nw2 f2,\nw3 f3,c0\n"
+    shown = preview(server, content)
+    assert (shown["labelled"], shown["columns"][1]["role"]) == (2, "labels")
+    job = server.bring(content)
+    first, second, _ = server.results(job["id"])
+    assert (first["labels"], first["source"], second["source"], job["answers"]) == (["d", "d2"], "person", "model", 2)
+    assert server.bring(content, label_column="none")["answers"] == 0
+
+
+def test_a_full_disk_is_named(server, monkeypatch):
+    job = server.bring(sheet(20)[0])["id"]
+
+    def no_room(path, content):
+        raise OSError(errno.ENOSPC, "No space left on device", str(path))
+
+    monkeypatch.setattr(Path, "write_bytes", no_room)
+    for reply in (server.post("/v1/jobs?name=a.txt", content=b"w1"), server.get(f"/v1/jobs/{job}/export")):
+        assert reply.status_code == 507
+        assert reply.json() == {"detail": "the server cannot use its disk: No space left on device"}
 
 
 def test_everything_waits_where_no_promise_can_be_made(server):
@@ -117,6 +199,7 @@ def test_reading_options_and_remarks_pass_through(server):
         ({"name": "a.csv", "text_column": "body"}, b"id,text\n1,w1\n", "body"),
         ({"name": "a.txt", "encoding": "klingon"}, b"w1", "unknown encoding"),
         ({"name": "a.txt", "precision": 95}, b"w1", "precision"),
+        ({"name": "a.txt", "precision": 0.0095}, b"w1", "For 95%, give 0.95"),
         ({}, b"w1", "name"),
     ],
 )

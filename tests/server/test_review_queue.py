@@ -131,10 +131,63 @@ def test_labels_can_be_set_directly_even_on_a_filed_document(server, job):
     for label in reviewer.act("next", row=row)["labels"]:
         reviewer.act("edit", label=label, applies=False)
     assert reviewer.act("edit", label="a0", applies=True)["labels"] == ["a", "b", "a0"]
-    assert (reviewer.act("edit", label="b", applies=False)["labels"], reviewer.turn["question"]) == (["a"], None)
+    assert (reviewer.act("edit", label="b", applies=False)["labels"], reviewer.turn["question"]) == ([], None)
     assert "unknown label 'z9'" in reviewer.attempt("confirm", labels=["z9"]).text
     assert reviewer.act("confirm", labels=["a"])["finished"]["names"] == ["a"]
     assert server.results(job)[row]["scores"] == {"a": 1.0}
+
+
+def test_no_answer_finishes_a_document_that_may_have_more_labels(server, job):
+    reviewer = Reviewer(server, job)
+    for _ in range(10):
+        name = reviewer.document["id"]
+        while reviewer.turn["question"]:
+            label = reviewer.turn["question"]["id"]
+            assert reviewer.act("answer", label=label, reply=label in GOLD[name])["finished"] is None
+        reviewer.act("skip")
+    assert {each["source"] for each in server.results(job)} == {"model"}
+
+
+def test_with_one_label_a_document_a_new_one_replaces_the_old(server, job):
+    reviewer = Reviewer(server, job)
+    row = reviewer.document["row"]
+    reviewer.act("answer", label="c", reply=True, several=False)
+    assert reviewer.act("edit", label="d1", applies=True, several=False)["labels"] == ["d", "d1"]
+    assert reviewer.document["answers"] == {"d1": True}
+    assert reviewer.act("answer", label="c2", reply=True, several=False)["finished"]["names"] == ["c2"]
+    result = server.results(job)[row]
+    assert (result["labels"], result["source"], result["answers"]) == (["c", "c2"], "person", {"c": True, "c2": True})
+    assert reviewer.turn["job"]["questions_a_document"] == 2
+
+
+def test_the_choices_are_the_likeliest_labels_and_follow_the_answers_but_not_the_edits(server, job):
+    reviewer = Reviewer(server, job)
+
+    def choices():
+        return [label["id"] for label in reviewer.turn["choices"]]
+
+    body = {"texts": [reviewer.document["text"]], "top_k": 12}
+    top = server.call("POST", "predict", json=body)["predictions"][0]["top"]
+    assert choices() == top[:9]
+    reviewer.act("answer", label="c", reply=False)
+    left = [label for label in top if not label.startswith("c")]
+    assert choices() == left
+    reviewer.act("edit", label=left[1], applies=True)
+    reviewer.act("edit", label=left[0], applies=False)
+    assert choices() == left
+
+
+def test_one_review_settles_the_copies_in_its_file_until_it_is_undone(server):
+    content = b"id,text\n1,w1 f1\n2,w1  f1\n3,w2 f2\n4,\n5,\n"
+    job, other = (server.bring(content, precision=0.999)["id"] for _ in range(2))
+    before = server.results(job)
+    reviewer = Reviewer(server, job)
+    reviewer.give(3)
+    assert reviewer.give(1, "d2")["job"]["waiting"] == 2
+    assert [each["source"] for each in server.results(job)] == ["person", "person", "model", "person", "model"]
+    assert (server.results(job)[0]["labels"], server.results(other)) == (["d", "d2"], before)
+    reviewer.act("undo")
+    assert server.results(job)[:3] == before[:3]
 
 
 def test_only_confirmed_labels_are_taught_as_whole(server, job):

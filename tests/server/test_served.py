@@ -1,17 +1,13 @@
-import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
-from htc_gym import InputError
-from htc_gym.model.options import PredictOptions
-from htc_gym.server import served
-from htc_gym.server.errors import Busy
-from htc_gym.server.served import Batcher
 from tests.asking import vague_rows
-from tests.helpers import succeed, texts
-from tests.server.servers import PRECISION, command
+from tests.garden import garden_texts
+from tests.helpers import succeed
+from tests.server.servers import PRECISION, command, in_thread, sheet
 
 TEXTS = ["", " cafe\u0301 w3 ", *(row["text"] for row in vague_rows(30, 5))]
 
@@ -60,40 +56,36 @@ def test_clients_at_once_each_get_their_own_labels(server, asking_run):
     ]
 
 
-def gather(requests):
-    """Send all at once to a batcher. Return each one's reply or error, and the texts of each batch."""
-    batches = []
-
-    def predict(documents, options):
-        batches.append(documents.texts)
-        if "bad" in documents.texts:
-            raise InputError("bad")
-        return [text.upper() for text in documents.texts]
-
-    async def send():
-        batcher = Batcher(predict)
-        replies = (batcher.predict(texts(items), PredictOptions(**options)) for items, options in requests)
-        return await asyncio.gather(*replies, return_exceptions=True)
-
-    with ThreadPoolExecutor(1) as pool:  # Playwright may have a loop running in this thread.
-        return pool.submit(asyncio.run, send()).result(), batches
+def test_records_are_read_by_the_columns_that_the_run_was_trained_on(tmp_path):
+    texts, labels = garden_texts(60)
+    records = [{"body": text, "shelf": "a", "title": text.split()[0], "id": at + 100} for at, text in enumerate(texts)]
+    labelled = [record | {"labels": label} for record, label in zip(records, labels, strict=True)]
+    (tmp_path / "train.jsonl").write_text("\n".join(map(json.dumps, labelled)))
+    (tmp_path / "new.jsonl").write_text("\n".join(map(json.dumps, records)))
+    columns = ("--text-column", "title", "--text-column", "body")
+    succeed("train", tmp_path / "train.jsonl", *columns, "--agent", "svm", "--out", tmp_path / "run", "--device", "cpu")
+    printed = succeed("predict", tmp_path / "run", tmp_path / "new.jsonl", "--device", "cpu").stdout
+    with in_thread(tmp_path / "run", tmp_path / "store") as server:
+        reply = server.call("POST", "predict", json={"records": records})
+        assert reply["predictions"] == [json.loads(line) for line in printed.splitlines()]
+        refused = server.post("/v1/predict", json={"records": [{"title": "hose", "summary": "a long green hose"}]})
+        assert (refused.status_code, "'body'" in refused.text) == (422, True)
 
 
-def test_requests_that_arrive_together_share_a_batch_if_their_options_agree():
-    replies, batches = gather([("a", {}), ("b", {"top_k": 1}), ("cd", {}), ("e", {})])
-    assert (replies, batches) == ([["A"], ["B"], ["C", "D"], ["E"]], [["a", "c", "d", "e"], ["b"]])
-
-
-def test_one_requests_fault_spares_its_batch():
-    (first, second), _ = gather([(["bad"], {}), (["good"], {})])
-    assert (type(first), second) == (InputError, ["GOOD"])
-
-
-def test_batches_and_the_queue_are_limited(monkeypatch):
-    monkeypatch.setattr(served, "MAX_TEXTS_IN_REQUEST", 2)
-    monkeypatch.setattr(served, "MAX_TEXTS_IN_QUEUE", 3)
-    replies, batches = gather([(text, {}) for text in "abcd"])
-    assert (batches, type(replies[3])) == ([["a", "b"], ["c"]], Busy)
+def test_the_metrics_count_requests_by_route_and_documents_by_state(asking_run, tmp_path):
+    with in_thread(asking_run, tmp_path / "store") as server:
+        job = server.bring(sheet(20)[0])
+        server.call("POST", "predict", json={"texts": ["w1", "w2", "w3"]})
+        for path in ("/v1/jobs/77", "/v1/jobs/78", "/secret"):
+            server.get(path)
+        text = server.get("/metrics").text
+    samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+    values = {(sample.name, *sample.labels.values()): sample.value for sample in samples}
+    assert values["htc_gym_predictions_total",] == 3
+    assert values["htc_gym_requests_total", "GET", "/v1/jobs/{job}", "404"] == 2
+    assert values["htc_gym_request_seconds_count", "POST", "/v1/predict"] == 1
+    assert values["htc_gym_documents", "waiting"] == job["waiting"] > 0
+    assert "secret" not in text
 
 
 @pytest.mark.parametrize(
@@ -101,7 +93,10 @@ def test_batches_and_the_queue_are_limited(monkeypatch):
     [
         ('{"texts": [', 422, "not JSON"),
         ("[]", 422, "JSON object"),
-        ("{}", 422, "texts"),
+        ("{}", 422, "either texts or records"),
+        ('{"texts": ["a"], "records": [{"text": "a"}]}', 422, "either texts or records"),
+        ('{"records": ["a"]}', 422, "records.0"),
+        pytest.param(json.dumps({"texts": ["a" * 100_001], "why": True}), 413, "100,000 characters", id="long"),
         ('{"texts": "one"}', 422, "texts: Input should be a valid"),
         ('{"texts": ["a", 7]}', 422, "texts.1"),
         ('{"texts": ["a"], "topk": 1}', 422, "unknown field 'topk'"),

@@ -35,12 +35,6 @@ def marked_sheet(word, seed):
     return "\n".join([header, *(f"{line} {word}" for line in lines)]).encode()
 
 
-def update(server):
-    server.call("POST", "models")
-    wait_for(lambda: not server.call("GET", "status")["updating"])
-    assert server.call("GET", "status")["failure"] is None
-
-
 def versions_of(server):
     found = server.call("GET", "models")
     return found["in_use"], [each["version"] for each in found["models"]]
@@ -60,7 +54,7 @@ def test_versions_are_private_and_go_with_the_job_that_they_learned_from(asking_
         taught = server.bring(marked_sheet("zebrafinch", 7))["id"]
         untouched = server.bring(marked_sheet("yellowhammer", 8))["id"]
         Reviewer(server, taught).act("confirm", labels=["a1"])
-        update(server)
+        server.update()
         with server.service.store.writing() as sql:
             sql.execute("UPDATE jobs SET notes = '[\"changed\"]'")
             assert (tmp_path / "store-journal").exists()
@@ -70,6 +64,8 @@ def test_versions_are_private_and_go_with_the_job_that_they_learned_from(asking_
         assert (holding(tmp_path, "yellowhammer"), versions_of(server)) == ([], (1, [1, 0]))
         assert {"store", "documents.safetensors"} <= set(holding(tmp_path, "zebrafinch"))
         server.call("DELETE", f"jobs/{taught}")
+        assert (versions_of(server), server.service.store.path.read_bytes().count(b"zebrafinch")) == ((1, [1, 0]), 1)
+        server.call("DELETE", f"jobs/{taught}?forget=true")
         assert (holding(tmp_path, "zebrafinch"), versions_of(server)) == ([], (0, [0]))
         assert server.service.store.models.last_version() == 1
 
@@ -152,7 +148,7 @@ def test_nothing_stays_of_an_answer_that_was_learned_and_then_undone(shop, tmp_p
         job = server.bring(b"zebrafinch mud\nzebrafinch peg\n", "a.txt", precision=0.999)["id"]
         reviewer = Reviewer(server, job)
         reviewer.act("confirm", labels=["boots"])
-        update(server)
+        server.update()
         reviewer.act("undo")
         assert "encoder.json" in holding(tmp_path, "zebrafinch")
         server.call("DELETE", f"jobs/{job}")

@@ -12,7 +12,7 @@ import pytest
 
 from htc_gym import InputError, Taxonomy
 from htc_gym.server.export import results
-from htc_gym.server.store import Store
+from htc_gym.server.store import Document, Store
 from tests.helpers import SHOP, refuse
 from tests.server.servers import Reviewer, command, in_thread, sheet, wait_for
 
@@ -38,6 +38,18 @@ def test_the_released_store_opens_whole(store):
         assert opened.models.made_from(expected["run"]) == expected["models"]
         assert opened.models.chosen(expected["run"]) == 1
         assert [each.row for each in opened.documents.next_waiting(job.id, [], 9)] == expected["queue"]
+
+
+def test_the_released_store_is_migrated_to_what_a_new_one_would_hold(store, tmp_path):
+    with Store(store, Taxonomy(SHOP)) as opened, Store(tmp_path / "new", Taxonomy(SHOP)) as new:
+        documents = opened.documents.rows(1, 0, 6)
+        new.jobs.add("shop.csv", b"", {}, [], 0.7, Document.join(documents))
+        for query in ("SELECT hash FROM documents ORDER BY row", "SELECT sql FROM sqlite_master ORDER BY name"):
+            assert list(map(tuple, opened.read(query))) == list(map(tuple, new.read(query)))
+        answered = [document.row for document in documents if document.work.is_answered]
+        assert sorted(document.row for document in opened.documents.answered()) == answered != []
+    with Store(store, Taxonomy(SHOP)) as again:
+        assert (again.read_value("PRAGMA user_version"), again.documents.rows(1, 0, 6)) == (2, documents)
 
 
 def test_work_goes_on_in_the_released_store(store):

@@ -140,7 +140,9 @@ function routeCard(method, path, operation) {
     try {
       const url = await urlOf(path, parameters, inputs);
       showExample();
-      const payload = schema ? JSON.parse(body.value) : body && (body.files[0] ?? new Blob([EXAMPLE_FILE]));
+      let payload;
+      if (schema) payload = JSON.parse(body.value);
+      else if (body) payload = body.files[0] ?? new Blob([EXAMPLE_FILE]);
       const response = await send(method, url, payload);
       fill(output, await responseText(response));
     } catch (error) {
