@@ -231,7 +231,10 @@ class Office(RuleBasedStateMachine):
             predictions = self.models[version].predict(Documents(texts, texts), PredictOptions(precision=precision))
         except CannotPromise:
             return [None] * len(texts)
-        return [None if each["review"] or each["source"] != "model" else each["labels"] for each in predictions]
+        # No promise covers a text that it has learned an answer about, even one that was undone since.
+        return [
+            None if each["review"] or each["id"] in self.learned[version] else each["labels"] for each in predictions
+        ]
 
     def chosen(self, file, row, version):
         """The labels that a person gave this row, or else a copy of it. None if they gave none."""
