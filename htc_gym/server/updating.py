@@ -226,15 +226,15 @@ def _run_update(task: UpdateTask) -> dict[str, Any]:
         updated = update_model(run, feedback_from([*task.unlabelled, *task.answered]), allow_worse=True)
     update = updated.results.update
     assert update is not None
-    _require_no_worse(update.check)
+    against_run = update.check or compare_out_of_fold(run, updated)
+    _require_no_worse(against_run)
     # The update starts from the run, so it has not yet been compared with the version that it would replace.
     in_use = run
-    check = update.check
+    against_in_use = against_run
     if task.in_use != task.run:
         in_use = task.in_use.load()
-        check = compare(in_use, updated)
-    check = check or compare_out_of_fold(in_use, updated)
-    _require_no_worse(check)
+        against_in_use = compare(in_use, updated) or compare_out_of_fold(in_use, updated)
+        _require_no_worse(against_in_use)
 
     updated.save(task.out)
     if update.retrained:
@@ -245,8 +245,8 @@ def _run_update(task: UpdateTask) -> dict[str, Any]:
     return {
         "jobs": sorted({document.job for document in task.answered}),
         "last_revision": task.answered[-1].work.revision,
-        "verdict": verdict(check),
-        "check": None if check is None else check.model_dump(),
+        "against_previous": _comparison(against_in_use),
+        "against_run": _comparison(against_run),
         "documents": len(task.answered),
         "confirmed": sum(document.work.confirmed for document in task.answered),
         "held_out": update.held_out,
@@ -271,6 +271,10 @@ def feedback_from(documents: Sequence[Document]) -> Feedback:
             labels.append(None)
             answers.append(document.work.answers)
     return Feedback(Document.join(documents), labels, answers, is_chosen=True)
+
+
+def _comparison(check: UpdateCheck | None) -> dict[str, Any] | None:
+    return None if check is None else {"verdict": verdict(check), **check.model_dump()}
 
 
 def _require_no_worse(check: UpdateCheck | None) -> None:

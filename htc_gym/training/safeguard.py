@@ -93,10 +93,8 @@ def is_clearly_worse(check: UpdateCheck | None) -> TypeGuard[UpdateCheck]:
     return check.before - check.after > max(_MIN_FALL, _STANDARD_ERRORS * check.standard_error)
 
 
-def verdict(check: UpdateCheck | None) -> Literal["better", "worse", "same", "unknown"]:
+def verdict(check: UpdateCheck) -> Literal["better", "worse", "same"]:
     """Say how the new model compares with the old one. A difference that chance may explain counts as none."""
-    if check is None:
-        return "unknown"
     gain = check.after - check.before
     if abs(gain) <= _STANDARD_ERRORS_TO_DIFFER * check.standard_error:
         return "same"

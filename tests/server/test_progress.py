@@ -70,7 +70,7 @@ def test_a_job_with_no_labels_is_led_to_its_export(bare_run, tmp_path, quick_upd
         assert 0 < before["reviews_left"][0] <= before["reviews_left"][1] <= 400
 
         server.update()
-        assert server.call("GET", "models")["models"][0]["verdict"] == "better"
+        assert server.call("GET", "models")["models"][0]["against_run"]["verdict"] == "better"
         assert server.progress(job)["unlearned"] == 0
         while (step := server.progress(job)["next_step"]) != "export":
             if step == "update":

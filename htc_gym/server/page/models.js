@@ -62,25 +62,29 @@ function versionCard(model, inUse) {
     scoresSection(model.scores),
     changesSection(model.changes, model.names, model.compared_with),
   );
-  const about = [verdictOf(model), h("p.quiet", {}, learnedFrom), heldOutNote(model.held_out)];
+  const about = [verdicts(model), h("p.quiet", {}, learnedFrom), heldOutNote(model.held_out)];
   return h("article.card.stack.tight", {}, title, about, details);
 }
 
-/** Say whether a version is better than the one before it. One from an earlier release has no verdict. */
-function verdictOf({ verdict, check, compared_with }) {
-  if (!verdict) return null;
-  const before = nameOf(compared_with);
-  if (!check) {
+/** Say whether a version is better than the one before it, and than the run. Those of 0.2.0 have no comparisons. */
+function verdicts({ against_previous, against_run, compared_with }) {
+  if (against_previous === undefined) return null;
+  return [verdict(against_previous, nameOf(compared_with)), compared_with > 0 && verdict(against_run, nameOf(0))];
+}
+
+function verdict(comparison, other) {
+  if (!comparison) {
     const cause = "Too few of the labelled documents are a fair sample.";
-    return h("p.verdict", {}, h("b", {}, `Whether it is better than ${before} cannot be said yet. `), cause);
+    return h("p.verdict", {}, h("b", {}, `Whether it is better than ${other} cannot be said yet. `), cause);
   }
   const words = { better: "Better than", worse: "Worse than", same: "About as good as" };
-  const points = (score) => Math.round(100 * score);
+  const [before, after] = [comparison.before, comparison.after].map((score) => Math.round(100 * score));
   const figures =
-    `It scores ${points(check.after)} out of 100, against ${points(check.before)}, ` +
-    `on ${count(check.documents, "document")} whose labels neither was allowed to use.`;
-  const caveat = verdict === "same" && points(check.after) !== points(check.before) && " Chance may explain that gap.";
-  return h(`p.verdict.${verdict}`, {}, h("b", {}, `${words[verdict]} ${before}. `), figures, caveat);
+    `It scores ${after} out of 100, against ${before}, ` +
+    `on ${count(comparison.documents, "document")} whose labels neither was allowed to use.`;
+  const caveat = comparison.verdict === "same" && after !== before && " Chance may explain that gap.";
+  const judgement = h("b", {}, `${words[comparison.verdict]} ${other}. `);
+  return h(`p.verdict.${comparison.verdict}`, {}, judgement, figures, caveat);
 }
 
 function versionChoice(version, inUse) {

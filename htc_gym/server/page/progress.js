@@ -96,7 +96,7 @@ function estimateWords({ estimate, why_no_estimate, reviews_left }, job) {
   const [fewest, most] = reviews_left.map((reviews) => Math.min(roughly(reviews), job.waiting));
   if (!most) return right;
   const range = fewest === most ? "about" : fewest ? `about ${number(fewest)} to` : "up to";
-  return `${right} Reaching ${percent(job.precision, 3)} takes ${range} ${count(most, "more review")}.`;
+  return `${right} Being sure of ${percent(job.precision, 3)} takes ${range} ${count(most, "more review")}.`;
 }
 
 const roughly = (value) => Number(value.toPrecision(2));

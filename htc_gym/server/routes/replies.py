@@ -227,6 +227,14 @@ class Status(TypedDict):
     failed_jobs: Annotated[list[JobSummary], means("The jobs that the model gave up reading.")]
 
 
+class Comparison(TypedDict):
+    verdict: Annotated[Literal["better", "worse", "same"], means("`same` if chance may explain the difference.")]
+    documents: Annotated[int, means("How many held-out documents it rests on.")]
+    before: Annotated[float, means("The other model's Samples-F1.")]
+    after: Annotated[float, means("This version's.")]
+    standard_error: Annotated[float, means("That of the difference.")]
+
+
 class Version(TypedDict, total=False):
     version: Annotated[int, means("Its number. 0 is the run itself, which has no other field.")]
     created: Annotated[str, means("When it was made, in UTC.")]
@@ -236,8 +244,8 @@ class Version(TypedDict, total=False):
     confirmed: Annotated[int, means("How many of those had all their labels.")]
     held_out: Annotated[int, means("How many of those the run keeps for scoring.")]
     compared_with: Annotated[int, means("The version that was in use before it.")]
-    verdict: Annotated[str, means("`better`, `worse`, `same` or `unknown`, against that version.")]
-    check: Annotated[dict[str, float] | None, means("Samples-F1 `before` and `after`, on held-out `documents`.")]
+    against_previous: Annotated[Comparison | None, means("How it does against that one. Null if nothing can show it.")]
+    against_run: Annotated[Comparison | None, means("The same, against the run itself.")]
     scores: Annotated[dict[str, Any], means("The scores of each held-out split, for the run and for this version.")]
     changes: Annotated[dict[str, Any], means("As `htc-gym diff` gives them, on documents that no one had touched.")]
     names: Annotated[dict[str, str], means("The names of the labels in the examples of `changes`.")]
