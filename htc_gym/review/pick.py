@@ -18,6 +18,7 @@ from htc_gym.corpus import Documents
 from htc_gym.encoders.base import in_parts
 from htc_gym.evidence import TermSpace
 from htc_gym.model.model import Model
+from htc_gym.model.record import Origin
 from htc_gym.review.progress import Progress
 from htc_gym.review.shared import end_probabilities, expected_f1, nearest, ranked, unit_vectors
 from htc_gym.sparse.products import dense_product
@@ -69,8 +70,8 @@ def pick_documents(model: Model, documents: Documents, count: int, among: np.nda
         model: Any model that predicts. It need not have been trained on any document.
         documents: The documents to pick from.
         count: How many to pick. If fewer are left, all are picked.
-        among: Bool `(N,)`: the rows that may be picked. If that leaves out a text with no labels, none is drawn at
-            random, since a part of a file gives no sample of it.
+        among: Bool `(N,)`: the rows that need labels. A part of a file gives no sample of it, so random rows are drawn
+            from all. If that would add rows for a run that has a dev split in their place, none is drawn.
 
     Raises:
         InputError: If `count` is not a positive whole number, or the model cannot read this kind of document.
@@ -80,25 +81,28 @@ def pick_documents(model: Model, documents: Documents, count: int, among: np.nda
     model.agent.encoder.transform(documents.take(range(min(len(documents), 1))))  # It refuses the wrong kind by name.
     progress = Progress(model, documents)
     _report_passed_over(model, progress, len(documents), count)
-    is_offered = ~progress.has_labels
-    if among is not None:
-        is_offered &= among[progress.rows]
-    rows = progress.rows[is_offered]
-    if not len(rows):
+    rows = progress.open_rows
+    is_needed = np.ones(len(rows), bool) if among is None else among[rows]
+    if not is_needed.any():
         return Picks([], [])
+
+    # The open rows are in the order of their draws.
+    quota = 0
+    if is_needed.all() or not model.data_info.documents["dev"] or Origin.RANDOM in model.record.origins:
+        quota = min(progress.random_quota(count), len(rows))
+    is_offered = is_needed | (np.arange(len(rows)) < quota)
+    rows = rows[is_offered]
 
     pool = documents.take(rows)
     probabilities = _probabilities(model, pool)
     ends = end_probabilities(probabilities, model.assignable_labels, model.taxonomy)
-    doubts = _doubts(model, probabilities, ends, len(progress.rows)) * progress.copies[is_offered]
+    doubts = _doubts(model, probabilities, ends, len(progress.rows)) * progress.copies[~progress.has_labels][is_offered]
     doubts *= _share_unlike_kept(model, pool)
     vectors, labelled = _vectors_with_labelled(model, pool)
     if model.config.paths != "one":
         doubts *= (1 + row_lengths(vectors)) ** _POWER_OF_LENGTH
 
-    # The open rows are in the order of their draws.
-    quota = progress.random_quota(count) if len(rows) == len(progress.open_rows) else 0
-    drawn = np.arange(min(quota, len(rows)))
+    drawn = np.arange(quota)
     others = np.arange(len(drawn), len(rows))
     labelled = sparse.vstack([labelled, vectors[drawn]], format="csr")
     best = others[choose_batch(vectors[others], doubts[others], labelled, min(count, len(rows)) - len(drawn))]

@@ -38,7 +38,7 @@ class _Snapshot(NamedTuple):
 
     documents: Documents
     is_settled: np.ndarray  # Bool (N,): by a person
-    is_waiting: np.ndarray  # Bool (N,)
+    is_waiting: np.ndarray  # Bool (N,): for another reason than being drawn at random
     model: Model  # The one in use, told of exactly the labels that people have given these documents
 
 
@@ -56,13 +56,15 @@ def order_queue(store: Store, job: Job, served: ServedModel) -> None:
     if not job.counts["waiting"] or _is_too_large(store, job):
         return
     with served.in_use, captured_log():
-        documents, _, is_waiting, model = _snapshot(store, job, served)
+        documents, is_settled, is_waiting, model = _snapshot(store, job, served)
         rows = np.arange(len(documents))
         if is_waiting.sum() > _MOST_CANDIDATES:
             # The lowest draws are a random part of the file, and hold every row that its sample will need.
             all_draws = draws(documents)
             rows = np.flatnonzero(all_draws <= np.sort(all_draws[is_waiting])[_MOST_CANDIDATES])
-        picks = pick_documents(model, documents.take(rows), PICKS, among=is_waiting[rows])
+        # The random rows are a share of the count, so a short queue gets few.
+        count = PICKS if is_waiting.sum() == (~is_settled).sum() else int(np.clip(is_waiting.sum(), 1, PICKS))
+        picks = pick_documents(model, documents.take(rows), count, among=is_waiting[rows])
     store.documents.put_first(job.id, rows[picks.rows].tolist())
 
 
@@ -152,7 +154,8 @@ def _snapshot(store: Store, job: Job, served: ServedModel) -> _Snapshot:
     for batch in store.documents.batches(job.id, job.size):
         parts.append(Document.join(batch))
         settled += [document for document in batch if document.is_settled]
-        is_waiting[[document.row for document in batch if document.work.state == "waiting"]] = True
+        for document in batch:
+            is_waiting[document.row] = document.work.state == "waiting" and document.review_reason != "drawn"
     documents = Documents.join(parts)
 
     settled.sort(key=lambda document: document.work.revision)

@@ -27,7 +27,7 @@ from htc_gym.training.feedback import Feedback
 from htc_gym.training.safeguard import compare, compare_out_of_fold, is_clearly_worse, refusal, verdict
 from htc_gym.training.update import update_model
 from htc_gym.utils.errors import InputError
-from htc_gym.utils.progress import log
+from htc_gym.utils.progress import captured_log, log
 
 _MAX_DOCUMENTS_COMPARED = 2000
 _MAX_UNLABELLED = 20_000
@@ -208,7 +208,9 @@ def _subprocess_main(pipe: Connection) -> None:
     if hasattr(os, "nice"):
         os.nice(5)
     try:
-        pipe.send(_run_update(task))
+        with captured_log():  # Training's remarks would repeat with every update.
+            report = _run_update(task)
+        pipe.send(report)
     except Exception as error:
         pipe.send(describe_failure(error))
 

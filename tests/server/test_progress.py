@@ -2,9 +2,12 @@
 
 import random
 
+import numpy as np
 import pytest
 
 import htc_gym
+from htc_gym.corpus import Documents
+from htc_gym.model.random_rows import draws
 from htc_gym.server import progress
 from tests.helpers import succeed
 from tests.server.servers import Reviewer, in_thread, sheet
@@ -79,6 +82,21 @@ def test_a_job_with_no_labels_is_led_to_its_export(bare_run, tmp_path, quick_upd
                 review(reviewer, 25)
         assert share_right(server, job) >= 0.9
         assert server.call("GET", f"jobs/{job}")["reviewed"] < 300
+
+
+@pytest.mark.slow
+def test_the_random_sample_goes_on_through_documents_that_could_be_filed(bare_run, tmp_path, quick_updates):
+    with in_thread(bare_run, tmp_path / "store") as server:
+        job = server.bring(CONTENT, "a.txt", precision=0.7)["id"]
+        reviewer = Reviewer(server, job)
+        review(reviewer, 99)
+        server.update()
+        assert server.triaged(job)["filed"] > 0
+        results = server.results(job)
+        drawn = [row for row, each in enumerate(results) if each.get("review_reason") == "drawn"]
+        in_order = np.argsort(draws(Documents(TEXTS, TEXTS))).tolist()
+        assert drawn
+        assert all(results[row]["state"] != "filed" for row in in_order[: max(map(in_order.index, drawn))])
 
 
 def test_the_estimate_of_an_untouched_job_is_the_models_own(server, asking_run):

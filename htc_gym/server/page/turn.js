@@ -1,7 +1,11 @@
 // The words of one turn: the document, the question about it and the labels to choose from, or why there is none.
 import { chips, count, h, nameAndCode, number, percent } from "./dom.js";
 
-const REASONS = { empty: "It has no text", unfamiliar: "Unlike anything in training" };
+const REASONS = {
+  empty: "It has no text",
+  unfamiliar: "Unlike anything in training",
+  drawn: "Drawn at random, to check the model",
+};
 const STATES = { filed: "Filed by the model", reviewed: "Already reviewed" };
 const PREPARING =
   "The questions are being prepared. The first time, that takes about as long as training did. " +

@@ -153,7 +153,7 @@ class OpenDocument(TypedDict):
     is_cut: Annotated[bool, means("Whether a text is longer than what is given here.")]
     state: _State
     source: _Source
-    reason: Annotated[str | None, means("Why it waits, as in a prediction's `review_reason`.")]
+    reason: Annotated[str | None, means("Why it waits: a prediction's `review_reason`, or `drawn` or `unread`.")]
     answers: Annotated[dict[str, bool | None], means("What has been said of single labels.")]
     is_edited: Annotated[bool, means("Whether a person has set or removed a label.")]
 

@@ -124,6 +124,7 @@ class Document:
     prediction: dict[str, Any] | None  # None until it is triaged
     work: Work
     copied: dict[str, float] | None = None  # If no one has touched it: the labels that a copy of its text was given
+    is_drawn: bool = False
 
     @property
     def is_settled(self) -> bool:
@@ -159,7 +160,7 @@ class Document:
             return None
         if self.prediction is None or self.work.state == "new":
             return "unread"
-        return self.prediction.get("review_reason", UNSURE)
+        return self.prediction.get("review_reason", "drawn" if self.is_drawn else UNSURE)
 
     @staticmethod
     def join(documents: Sequence["Document"]) -> Documents:

@@ -98,13 +98,21 @@ class DocumentTable:
         return 1 + max(last_row, self._database.read_value(query, job))
 
     def put_first(self, job: int, rows: Sequence[int]) -> None:
-        """Put these rows at the front of the queue, in place of those that were. A skipped one stays at the end."""
+        """Put these rows at the front of the queue, in place of those that were. A skipped one stays at the end.
+
+        Any that would be filed was drawn at random, and waits too.
+        """
         with self._database.writing() as sql:
             sql.execute(f"UPDATE documents SET place = row WHERE job = ? AND place < 0 AND {_IS_UNTOUCHED}", (job,))
+            earlier = [row["row"] for row in sql.execute("SELECT row FROM documents WHERE job = ? AND drawn", (job,))]
+            sql.execute("UPDATE documents SET drawn = 0 WHERE job = ? AND drawn", (job,))
             sql.executemany(
-                "UPDATE documents SET place = ? WHERE job = ? AND row = ? AND place <= row",
+                """UPDATE documents SET place = ?, drawn = NOT ifnull(json_extract(prediction, '$.review'), 1)
+                WHERE job = ? AND row = ? AND place <= row""",
                 ((place, job, row) for place, row in enumerate(rows, -len(rows))),
             )
+            changed = json.dumps([*earlier, *rows])
+            derive_states(sql, "job = ? AND row IN (SELECT value FROM json_each(?))", job, changed)
 
     # What people do
 
@@ -150,7 +158,7 @@ def derive_states(sql: sqlite3.Connection, clause: str, *values: Any) -> None:
     state = f"""CASE
         WHEN {_COPIED} IS NOT NULL THEN 'reviewed'
         WHEN prediction = 'null' THEN 'new'
-        WHEN json_extract(prediction, '$.review') THEN 'waiting'
+        WHEN drawn OR json_extract(prediction, '$.review') THEN 'waiting'
         WHEN (SELECT sorted FROM jobs WHERE id = job) < (SELECT sum(documents) FROM tallies WHERE job = documents.job)
             THEN 'new'
         ELSE 'filed' END"""
@@ -167,6 +175,7 @@ def _document(row: sqlite3.Row) -> Document:
         prediction=fields["prediction"],
         work=Work.from_fields(fields),
         copied=fields["copied"],
+        is_drawn=bool(fields["drawn"]),
     )
 
 

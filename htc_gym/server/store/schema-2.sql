@@ -6,6 +6,7 @@ ALTER TABLE jobs ADD deleted INTEGER NOT NULL DEFAULT 0;  -- If so, only its ans
 
 ALTER TABLE documents ADD hash INTEGER;                         -- The same for copies of a text. Null for a blank one
 ALTER TABLE documents ADD answered INTEGER NOT NULL DEFAULT 0;  -- Whether it is confirmed, or has a yes or a no
+ALTER TABLE documents ADD drawn INTEGER NOT NULL DEFAULT 0;     -- Whether it waits only as part of the random sample
 UPDATE documents SET
     hash = text_hash(content),
     answered = confirmed OR EXISTS (SELECT 1 FROM json_each(steps) WHERE json_extract(value, '$[1]') IS NOT NULL);
