@@ -91,7 +91,11 @@ class TriageWorker(Worker):
                 self._order(self._jobs_to_order.pop(), served)
             elif unfinished:
                 # The fewest rows come first, so that a small file does not wait for a large one.
-                self._go_on_with(min(unfinished, key=lambda job: job.size - job.sorted), served)
+                job = min(unfinished, key=lambda job: job.size - job.sorted)
+                try:
+                    self._go_on_with(job, served)
+                except MemoryError as error:
+                    self._give_up(job, describe_failure(error))
             else:
                 return False
         return True
@@ -100,7 +104,7 @@ class TriageWorker(Worker):
         reading = self._readings.get(job.id)
         if reading is None:
             if job.starts >= _MOST_STARTS:
-                self._store.jobs.fail(job, _KILLED)
+                self._give_up(job, _KILLED)
                 return
             self._store.jobs.set_starts(job.id, job.starts + 1)
         if reading is None or reading.triage_key != job.sorted_by or (reading.next_row and not job.sorted):
@@ -127,8 +131,7 @@ class TriageWorker(Worker):
             # Half as many may fit in memory. Any other fault is narrowed down to its document.
             reading.batch_size = count // 2
             if not reading.batch_size:
-                self._store.jobs.fail(job, f"at document {documents[0].name!r:.60}, {describe_failure(error)}")
-                del self._readings[job.id]
+                self._give_up(job, f"at document {documents[0].name!r:.60}, {describe_failure(error)}")
             return
         if self._store.jobs.record_triage(job, reading.next_row, predictions, refusal):
             reading.next_row += count
@@ -147,6 +150,10 @@ class TriageWorker(Worker):
         self._order(job.id, served)
         self._store.jobs.finish_triage(job)
         del self._readings[job.id]
+
+    def _give_up(self, job: Job, reason: str) -> None:
+        self._store.jobs.fail(job, reason)
+        self._readings.pop(job.id, None)
 
     def _order(self, job_id: int, served: ServedModel) -> None:
         job = self._store.jobs.get(job_id)

@@ -55,6 +55,15 @@ def test_nothing_stays_filed_once_its_terms_change(asking_run, tmp_path, quick_u
         assert [each["review"] for each in server.results(job)] == [True] * 50
 
 
+def test_a_refusal_outlasts_a_precision_that_is_set_again_as_triage_ends(server, monkeypatch):
+    def set_again(store, job, served):
+        monkeypatch.undo()
+        server.service.set_precision(job.id, job.precision)
+
+    monkeypatch.setattr(triage_worker, "order_queue", set_again)
+    assert "0.9999" in server.bring(sheet(20)[0], precision=0.9999)["refusal"]
+
+
 def test_a_file_that_runs_out_of_memory_fails_alone_and_can_be_tried_again(asking_run, tmp_path, monkeypatch):
     triage = ServedModel.triage
     attempts = []

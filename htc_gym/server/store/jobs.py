@@ -110,10 +110,11 @@ class JobTable:
     def record_triage(self, job: Job, start: int, predictions: Sequence[dict[str, Any]], refusal: str | None) -> bool:
         """Keep the predictions of the rows from `start` on, and file none. Return False if the terms have changed."""
         end = start + len(predictions)
+        sorted_rows = min(end, job.size - 1)  # `finish_triage` counts the last.
         with self._database.writing() as sql:
             is_current = sql.execute(
                 "UPDATE jobs SET sorted = max(sorted, ?), refusal = ? WHERE id = ? AND sorted_by = ? AND NOT deleted",
-                (min(end, job.size - 1), refusal, job.id, job.sorted_by),
+                (sorted_rows, refusal, job.id, job.sorted_by),
             ).rowcount
             if is_current:
                 sql.executemany(
@@ -124,10 +125,11 @@ class JobTable:
         return bool(is_current)
 
     def finish_triage(self, job: Job) -> None:
-        """File the documents that need no review, unless the terms have changed meanwhile."""
+        """File the documents that need no review, unless triage has been cleared meanwhile."""
         with self._database.writing() as sql:
-            query = "UPDATE jobs SET sorted = ?, starts = 0 WHERE id = ? AND sorted_by = ? AND NOT deleted"
-            if sql.execute(query, (job.size, job.id, job.sorted_by)).rowcount:
+            query = """UPDATE jobs SET sorted = sorted + 1, starts = 0
+                WHERE id = ? AND sorted_by = ? AND sorted = ? AND NOT deleted"""
+            if sql.execute(query, (job.id, job.sorted_by, job.size - 1)).rowcount:
                 derive_states(sql, "job = ? AND state = 'new'", job.id)
 
     def set_starts(self, job: int, starts: int) -> None:
