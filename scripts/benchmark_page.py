@@ -85,7 +85,6 @@ def review(page: Page, client: Client, reviewer: Reviewer, gold: dict[str, str],
             page.locator(".next [data-id=update]").click()
             page.wait_for_selector("#banners .notice")
             wait_until_ready(client)
-            print(page.locator(".figures").inner_text().replace("\n", ", "), page.locator(".estimate").inner_text())
             updates += 1
         turn = reviewer.settle(turn, gold[turn["document"]["id"]])
     return updates
