@@ -56,6 +56,14 @@ def test_measuring():
         measure([sys.executable, "-S", "-c", "raise SystemExit(3)"], stdout=None)
 
 
+def test_serving(tmp_path, monkeypatch):
+    """The benchmarks of the server show that it starts one. If it cannot, it gives the server's own reason."""
+    monkeypatch.syspath_prepend(SCRIPTS)
+    serving = runpy.run_path(str(SCRIPTS / "serving.py"))["serving"]
+    with pytest.raises(SystemExit, match="no such run folder"), serving(tmp_path / "missing", tmp_path / "store"):
+        pass
+
+
 def test_benchmark(shop, bert, short_training):
     """LibMultiLabel and napkinXC are left out, since they need an environment of their own."""
     flags = ["--peers", "svc", "svc-characters", "--ours", "default", "frozen", "--model", bert, "--seeds", 1]

@@ -184,11 +184,24 @@ def test_accepting_twice_files_one_document(visit, server, twice):
 def test_what_is_typed_while_a_reply_is_pending_answers_nothing(visit, server):
     page = open_page(visit, server)
     held = held_requests(page, "**/confirm")
+    page.evaluate("addEventListener('keydown', (event) => { window.lastKeyAt = event.timeStamp; })")
     with page.expect_request("**/confirm"):
         page.keyboard.type("1/da")
     held[0].continue_()
-    page.keyboard.type("nnyasunday1", delay=120)
+    expect(page.locator(".figures .reviewed b")).to_have_text("1")
+    ready(page)
+    # The typing goes on without a break, until well after the reply. The times are set, so a busy machine adds none.
+    page.evaluate(
+        """() => {
+            const end = performance.now() + 1000;
+            for (let at = 0; window.lastKeyAt < end; at += 1) {
+                const event = new KeyboardEvent("keydown", { key: "nnyasunday1"[at % 11] });
+                dispatchEvent(Object.defineProperty(event, "timeStamp", { value: window.lastKeyAt + 200 }));
+            }
+        }"""
+    )
     expect(page.locator("#toast")).to_contain_text("taken for typing")
+    ready(page)
     assert actions(server) == 1
 
 
