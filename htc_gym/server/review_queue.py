@@ -225,12 +225,11 @@ def _answers_that_narrow(served: ServedModel, work: Work) -> dict[str, bool | No
     """
     if work.confirmed:
         return {}  # It is open again to be corrected.
-    standing = work.answers
     index = served.model.taxonomy.index
     answers = {}
-    for label, reply, asked in work.steps:
+    for label, reply, asked, is_overruled in work.steps:
         is_heading = reply and not served.model.assignable_labels[index[label]]
-        if label in standing and standing[label] == reply and (asked or is_heading):
+        if not is_overruled and (asked or is_heading):
             answers[label] = reply
     return answers
 
@@ -255,8 +254,8 @@ def _after_step(served: ServedModel, labels: Labels, document: Document, step: S
     elif step.reply is not None:
         affirmed = [label for label, reply in document.work.answers.items() if reply]
         scores = labels.without_label(scores, step.label, affirmed)
-    return replace(work, scores=scores)
+    return work.with_labels(scores)
 
 
 def _confirmed(work: Work, scores: dict[str, float]) -> Work:
-    return replace(work, state="reviewed", confirmed=True, scores=scores)
+    return replace(work.with_labels(scores), state="reviewed", confirmed=True)

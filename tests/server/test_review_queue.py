@@ -156,7 +156,7 @@ def test_with_one_label_a_document_a_new_one_replaces_the_old(server, job):
     assert reviewer.document["answers"] == {"d1": True}
     assert reviewer.act("answer", label="c2", reply=True, several=False)["finished"]["names"] == ["c2"]
     result = server.results(job)[row]
-    assert (result["labels"], result["source"], result["answers"]) == (["c", "c2"], "person", {"c": True, "c2": True})
+    assert (result["labels"], result["source"], result["answers"]) == (["c", "c2"], "person", {"c2": True})
     assert reviewer.turn["job"]["questions_a_document"] == 2
 
 

@@ -4,7 +4,7 @@ The fields are columns of the schema, which describes them. Its word for triage 
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 from typing import Any, Literal, NamedTuple, Self
 
@@ -61,6 +61,7 @@ class Step(NamedTuple):
     label: str
     reply: bool | None  # None is "don't know".
     asked: bool  # False if they set the label themselves
+    is_overruled: bool = False  # Whether they have since given labels that contradict it
 
 
 @dataclass(frozen=True)
@@ -88,11 +89,16 @@ class Work:
 
     @property
     def answers(self) -> dict[str, bool | None]:
-        """What a person has said of single labels, unless they have since given labels that contradict it."""
-        answers = {step.label: step.reply for step in self.steps}
-        if self.scores is None or not (self.confirmed or self.is_edited):
-            return answers
-        return {label: reply for label, reply in answers.items() if reply in (None, label in self.scores)}
+        latest = {step.label: step for step in self.steps}
+        return {label: step.reply for label, step in latest.items() if not step.is_overruled}
+
+    def with_labels(self, scores: dict[str, float]) -> Self:
+        """Return it with labels that a person has set, which overrule any answer that they contradict."""
+        steps = []
+        for step in self.steps:
+            agrees = step.reply in (None, step.label in scores)
+            steps.append(step if agrees else step._replace(is_overruled=True))
+        return replace(self, scores=scores, steps=tuple(steps))
 
     @property
     def is_answered(self) -> bool:

@@ -4,6 +4,7 @@ ALTER TABLE jobs ADD failure TEXT;                        -- Why sorting gave up
 ALTER TABLE jobs ADD starts INTEGER NOT NULL DEFAULT 0;   -- How often sorting has begun, and been killed or not ended
 ALTER TABLE jobs ADD deleted INTEGER NOT NULL DEFAULT 0;  -- If so, only its answered documents are left, to learn from
 
+-- Each of a document's `steps` may now have a fourth item: whether labels that were given later overrule it.
 ALTER TABLE documents ADD hash INTEGER;                         -- The same for copies of a text. Null for a blank one
 ALTER TABLE documents ADD answered INTEGER NOT NULL DEFAULT 0;  -- Whether it is confirmed, or has a yes or a no
 ALTER TABLE documents ADD drawn INTEGER NOT NULL DEFAULT 0;     -- Whether it waits only as part of the random sample
