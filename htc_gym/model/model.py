@@ -349,13 +349,18 @@ class Model:
         """Those of `answered` that are a fair sample."""
         return self.answered.fair_part(self.record, self.taxonomy)
 
+    @property
+    def needs_random_rows(self) -> bool:
+        """Whether it is measured by the rows that `pick` draws, and not by a dev split alone."""
+        return not self.data_info.documents["dev"] or Origin.RANDOM in self.record.origins
+
     def thresholds(self, precision: float) -> PrecisionThresholds:
         """Return the thresholds that reach a precision, or raise `CannotPromise`."""
         record = self._record_for_promises
         if record is None:
             raise PrecisionLimit().refusal(precision, self._why_no_record())
         sizes = self.data_info.documents
-        by_pick = self.agent.cross_validates and (not sizes["dev"] or Origin.RANDOM in self.record.origins)
+        by_pick = self.agent.cross_validates and self.needs_random_rows
         all_count = record.limit.documents > sizes["dev"]
         return record.thresholds(precision, Labelled(sum(sizes.values()), by_pick, all_count))
 

@@ -18,7 +18,6 @@ from htc_gym.corpus import Documents
 from htc_gym.encoders.base import in_parts
 from htc_gym.evidence import TermSpace
 from htc_gym.model.model import Model
-from htc_gym.model.record import Origin
 from htc_gym.review.progress import Progress
 from htc_gym.review.shared import end_probabilities, expected_f1, nearest, ranked, unit_vectors
 from htc_gym.sparse.products import dense_product
@@ -88,7 +87,7 @@ def pick_documents(model: Model, documents: Documents, count: int, among: np.nda
 
     # The open rows are in the order of their draws.
     quota = 0
-    if is_needed.all() or not model.data_info.documents["dev"] or Origin.RANDOM in model.record.origins:
+    if is_needed.all() or model.needs_random_rows:
         quota = min(progress.random_quota(count), len(rows))
     is_offered = is_needed | (np.arange(len(rows)) < quota)
     rows = rows[is_offered]

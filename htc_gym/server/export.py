@@ -16,7 +16,7 @@ from htc_gym.model.model import Model
 from htc_gym.server.places import IdsAndTexts, find_places
 from htc_gym.server.served import ServedModel
 from htc_gym.server.store import Document, Job, Store
-from htc_gym.server.uploads import open_stream, temporary_file
+from htc_gym.server.uploads import temporary_file
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import captured_log
 
@@ -90,9 +90,13 @@ def _locate(path: Path, job: Job, stored: IdsAndTexts, model: Model) -> _Located
     layout is detected. They are then searched for in the file's raw rows, with what the job's notes say about it.
     """
     options = ReadOptions(**job.reading["options"])
-    text_columns = job.reading["remembered"]
+
+    def open_stream(reading: ReadOptions) -> RowStream:
+        # The columns are those of the run that the job was brought to, which may not be this one.
+        return RowStream(path, reading, labelled=False, remembered=job.reading["remembered"], taxonomy=model.taxonomy)
+
     with suppress(InputError):
-        stream = open_stream(path, options, model, text_columns)
+        stream = open_stream(options)
         layouts = layout_of(stream)
         placed = chain.from_iterable(layout.documents for layout in layouts.values())
         if stored == [(document.id, document.text) for document in placed]:
@@ -104,7 +108,7 @@ def _locate(path: Path, job: Job, stored: IdsAndTexts, model: Model) -> _Located
         options = options.model_copy(update={"encoding": encoding_note[1]})
     for change in _READINGS_TO_TRY:
         with suppress(InputError):
-            stream = open_stream(path, options.model_copy(update=change), model, text_columns)
+            stream = open_stream(options.model_copy(update=change))
             source = source_of(stream)
             found_layouts = _search_raw_rows(stream, source, stored, notes)
             if found_layouts:

@@ -17,6 +17,7 @@ from htc_gym.corpus import Documents
 from htc_gym.model.options import Prediction, PredictOptions
 from htc_gym.server.access import MAX_CHARACTERS_EXPLAINED, MAX_CHARACTERS_IN_QUEUE, MAX_TEXTS_IN_QUEUE
 from htc_gym.server.errors import Busy, Stopping, TooLarge
+from htc_gym.utils.arrays import weighed_chunks
 
 Predict = Callable[[Documents, PredictOptions], list[Prediction]]
 
@@ -61,7 +62,7 @@ class Predictor:
         lane.texts += len(documents)
         lane.characters += characters
         try:
-            for rows in _parts(costs):
+            for rows in weighed_chunks(costs, len(documents), _COST_OF_BATCH):
                 if self._is_stopped:
                     raise Stopping("the server is stopping")
                 yield await lane.predict(documents.take(rows), options, costs[rows].sum())
@@ -75,12 +76,6 @@ class Predictor:
             labels += round(min(1 / options.threshold, self._label_count))
         costs = _COST_OF_TEXT + lengths.astype(np.int64) + _COST_OF_LABEL * min(labels, self._label_count)
         return costs * _VARIANTS_FOR_WHY if options.why else costs
-
-
-def _parts(costs: np.ndarray) -> list[np.ndarray]:
-    """Split the rows into runs that each cost about one batch, or are a single text."""
-    part_numbers = (costs.cumsum() - 1) // _COST_OF_BATCH
-    return np.split(np.arange(len(costs)), np.flatnonzero(np.diff(part_numbers)) + 1)
 
 
 class _Part(NamedTuple):

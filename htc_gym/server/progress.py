@@ -14,7 +14,7 @@ from htc_gym.review.pick import pick_documents
 from htc_gym.server.access import MAX_CHARACTERS_TRACKED, MAX_DOCUMENTS_TRACKED
 from htc_gym.server.errors import NotFound, describe_failure
 from htc_gym.server.served import ServedModel
-from htc_gym.server.store import Document, Job, Store
+from htc_gym.server.store import DRAWN, Document, Job, Store
 from htc_gym.server.worker import Worker
 from htc_gym.training.feedback import Feedback
 from htc_gym.training.update import with_feedback_noted
@@ -107,8 +107,9 @@ class Estimator(Worker):
     def _estimate(self, job: Job) -> None:
         served = self._current_model()
         estimate = Estimate(job.triage_key(served.key), self._store.documents.history_mark(job.id), None, None)
-        if job.id in self._estimates and self._estimates[job.id][:2] == estimate[:2]:
-            return
+        last = self._estimates.get(job.id)
+        if last is not None and last.triage_key == estimate.triage_key and last.history_mark == estimate.history_mark:
+            return  # It was asked for again while it was being made.
         if _is_too_large(self._store, job):
             self._estimates[job.id] = estimate._replace(problem=_TOO_LARGE)
             return
@@ -155,7 +156,7 @@ def _snapshot(store: Store, job: Job, served: ServedModel) -> _Snapshot:
         parts.append(Document.join(batch))
         settled += [document for document in batch if document.is_settled]
         for document in batch:
-            is_waiting[document.row] = document.work.state == "waiting" and document.review_reason != "drawn"
+            is_waiting[document.row] = document.work.state == "waiting" and document.review_reason != DRAWN
     documents = Documents.join(parts)
 
     settled.sort(key=lambda document: document.work.revision)

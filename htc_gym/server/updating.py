@@ -103,11 +103,11 @@ class Versions:
         report = self._store.models.report(self.current.version)
         return self._store.documents.answered_since(report.get("last_revision", 0), report.get("jobs", []))
 
-    def would_update_pay(self, job: Job) -> bool:
+    def would_update_pay(self, job: Job, unlearned: int) -> bool:
         model = self.current.model
         if self.is_updating or not model.config.keep_documents:
             return False
-        return is_worth_updating(model, self.unlearned(), job.counts["waiting"])
+        return is_worth_updating(model, unlearned, job.counts["waiting"])
 
     def choose(self, version: int) -> None:
         if version not in [entry["version"] for entry in self.all()]:

@@ -4,7 +4,7 @@ import os
 import re
 import tempfile
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
@@ -18,6 +18,7 @@ from htc_gym.io.options import ReadOptions
 from htc_gym.io.output import PRIVATE_FILE
 from htc_gym.io.tables.table import HEADER_WITHIN_ROWS, Table
 from htc_gym.io.text import filled_lines
+from htc_gym.model.files import open_texts
 from htc_gym.model.model import Model
 from htc_gym.model.own_labels import own_labels
 from htc_gym.server.access import MAX_CHARACTERS_IN_FILE, MAX_DOCUMENTS_IN_FILE
@@ -50,7 +51,7 @@ def read_file(name: str, content: bytes, options: ReadOptions, model: Model) -> 
     document_count = 0
     character_count = 0
     with temporary_file(name, content) as path, captured_log() as notes:
-        stream = open_stream(path, options, model, model.text_columns)
+        stream = open_texts(model, path, options)
         if _has_too_many_rows(stream):
             raise too_large
         for rows in stream:
@@ -74,7 +75,7 @@ def first_rows(name: str, content: bytes, options: ReadOptions, model: Model, ha
     table = None
     roles: dict[int, str] = {}
     with temporary_file(name, content) as path, captured_log(), suppress(InputError):
-        stream = open_stream(path, options, model, model.text_columns)
+        stream = open_texts(model, path, options)
         table = stream.first_table()
         if table is not None and table.rows:
             request = stream.request._replace(labelled=has_labels, may_lack_labels=True)
@@ -99,10 +100,6 @@ def _has_too_many_rows(stream: RowStream) -> bool:
     _, rows = document_rows(stream.path, stream.text, stream.request)
     filled_rows = (cells for _, cells in rows if any(cells))
     return any(islice(filled_rows, max_rows, None))
-
-
-def open_stream(path: Path, options: ReadOptions, model: Model, text_columns: Sequence[str]) -> RowStream:
-    return RowStream(path, options, labelled=False, remembered=text_columns, taxonomy=model.taxonomy)
 
 
 @contextmanager

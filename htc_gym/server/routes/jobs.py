@@ -83,13 +83,14 @@ def show_progress(job: JobId, service: AppService) -> AsciiJson:
     stored_job = service.store.jobs.get(job)
     estimate, is_current = service.estimator.latest(stored_job)
     figures = None if estimate is None else estimate.figures
+    unlearned = service.versions.unlearned()
     progress = Progress(
         estimate=figures,
         why_no_estimate=None if estimate is None else estimate.problem,
         is_current=is_current,
         reviews_left=reviews_left(stored_job, figures),
-        unlearned=service.versions.unlearned(),
-        next_step=next_step(stored_job, figures, service.versions.would_update_pay(stored_job)),
+        unlearned=unlearned,
+        next_step=next_step(stored_job, figures, service.versions.would_update_pay(stored_job, unlearned)),
     )
     return AsciiJson(progress)
 

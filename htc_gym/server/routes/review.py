@@ -11,6 +11,7 @@ from htc_gym.server.routes import EXAMPLE_LABEL, MAX_INTEGER, AppService, AsciiJ
 from htc_gym.server.routes.replies import deepest_labels, job_json, label_json, named_label
 from htc_gym.server.service import Service
 from htc_gym.server.store import Document, Step
+from htc_gym.taxonomy import without_parents
 
 router = APIRouter(prefix="/v1", tags=["Review"])
 
@@ -165,17 +166,19 @@ def _reply(service: Service, session: Session, turn: Turn) -> AsciiJson:
         names = [label["name"] for label in deepest]
         reply["finished"] = replies.Finished(id=turn.finished.name, names=names, deepest=deepest)
     if turn.document is not None and turn.next_question is not None and turn.choices is not None:
-        question, scores, reply["lacks_agent"] = turn.next_question
+        served = service.current()
+        question, scores, lacks_agent = turn.next_question
+        reply["lacks_agent"] = lacks_agent
         reply["document"] = _document_json(turn.document)
         reply["question"] = None if question is None else label_json(service, question)
         reply["choices"] = [
             label_json(service, label) | {"probability": probability} for label, probability in turn.choices.items()
         ]
-        reply["several"] = not service.current().has_one_path
+        reply["several"] = not served.has_one_path
         reply["labels"] = list(scores)
         reply["deepest"] = deepest_labels(service, scores)
         reply["names"] = [label["name"] for label in reply["deepest"]]
-        reply["stops_short"] = not all(label_json(service, label["id"])["assignable"] for label in reply["deepest"])
+        reply["stops_short"] = not served.model.assignable_labels[without_parents(served.model.taxonomy, scores)].all()
         reply["tree"] = [
             replies.TreeNode(**named_label(service, label), depth=depth, score=score, answer=answer)
             for label, depth, score, answer in service.labels.tree(scores, turn.document.work.answers, question)

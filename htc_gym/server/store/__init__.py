@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from htc_gym.server.store.contents import Document, Job, Source, State, Step, Work
+from htc_gym.server.store.contents import DRAWN, Document, Job, Source, State, Step, Work
 from htc_gym.server.store.database import Database
 from htc_gym.server.store.documents import DocumentTable
 from htc_gym.server.store.jobs import JobTable
 from htc_gym.server.store.models import ModelTable
 
-__all__ = ["Document", "Job", "Source", "State", "Step", "Store", "Work"]
+__all__ = ["DRAWN", "Document", "Job", "Source", "State", "Step", "Store", "Work"]
 
 
 class Store(Database):

@@ -17,6 +17,10 @@ from htc_gym.model.scope import are_blank
 from htc_gym.model.triage import UNSURE
 from htc_gym.taxonomy import indicator, marked
 
+# Why a document waits, besides the reasons of triage.
+UNREAD = "unread"
+DRAWN = "drawn"
+
 State = Literal["new", "filed", "waiting", "reviewed"]
 Source = Literal["model", "person"]
 Content = dict[str, Any]
@@ -165,8 +169,8 @@ class Document:
         if not self.needs_review:
             return None
         if self.prediction is None or self.work.state == "new":
-            return "unread"
-        return self.prediction.get("review_reason", "drawn" if self.is_drawn else UNSURE)
+            return UNREAD
+        return self.prediction.get("review_reason", DRAWN if self.is_drawn else UNSURE)
 
     @staticmethod
     def join(documents: Sequence["Document"]) -> Documents:
