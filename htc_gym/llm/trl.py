@@ -4,7 +4,7 @@ from typing import Any
 
 from htc_gym.envs.env import HTCEnv
 from htc_gym.envs.task import Source, Task, task_settings
-from htc_gym.llm.text_env import TextInterface
+from htc_gym.envs.text import TextInterface
 from htc_gym.utils.errors import InputError
 
 _ONE_TURN_INSTRUCTIONS = "Reply with the name of every label that applies, one a line."
