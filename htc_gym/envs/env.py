@@ -77,6 +77,7 @@ class HTCEnv(gym.Env[Observation, np.int64]):
         if render_mode not in (None, *self.metadata["render_modes"]):
             raise unknown("render_mode", str(render_mode), self.metadata["render_modes"])
         task = Task.of(settings)
+        self.config = task.config
         self.taxonomy = task.taxonomy
         self.encoder = task.encoder
         self.documents = task.split(split).documents
@@ -128,7 +129,7 @@ class HTCEnv(gym.Env[Observation, np.int64]):
         self._paid = 0.0
         self._episode.restart()
         self._revise_belief()
-        return self._observe(), {"action_mask": self._episode.mask.copy()}
+        return self.observe(), {"action_mask": self._episode.mask.copy()}
 
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         action = int(action) if isinstance(action, _INTEGERS) else _one_action(action)
@@ -150,11 +151,26 @@ class HTCEnv(gym.Env[Observation, np.int64]):
         info: dict[str, Any] = {"action_mask": episode.mask.copy()}
         if episode.done:
             info |= self._end_info(self.row, illegal)
-        return self._observe(), reward, episode.done, False, info
+        return self.observe(), reward, episode.done, False, info
 
     def action_masks(self) -> np.ndarray:
         """The legal actions, one bool for each, under the name that sb3-contrib looks for."""
         return self._episode.mask.astype(bool)
+
+    def observe(self) -> Observation:
+        """Return the present observation, in new arrays."""
+        observation = self._episode.observe()
+        for key, value in self._document.items():
+            observation[key] = value.copy()
+        return observation
+
+    @property
+    def is_finished(self) -> bool:
+        return self._episode.done
+
+    def allow_stop(self) -> None:
+        """Make STOP legal now despite `min_labels`, for a wrapper that cuts an episode short and wants its score."""
+        self._episode.legal[self._episode.stop] = 1
 
     def get_state(self) -> Snapshot:
         """Return a small copy of all that `step` and `reset` change. It holds the document's gold labels."""
@@ -172,7 +188,7 @@ class HTCEnv(gym.Env[Observation, np.int64]):
         self._episode.set_state(episode_state)
         self._order.remaining = remaining
         self.np_random.bit_generator.state = rng_state
-        return self._observe(), {"action_mask": self._episode.mask.copy()}
+        return self.observe(), {"action_mask": self._episode.mask.copy()}
 
     def render(self) -> Any:
         if self.render_mode is None or self.row is None:
@@ -193,12 +209,6 @@ class HTCEnv(gym.Env[Observation, np.int64]):
     @cached_property
     def _observe_document(self) -> Observer:
         return self.encoder.observer(self._features, NUMPY)
-
-    def _observe(self) -> Observation:
-        observation = self._episode.observe()
-        for key, value in self._document.items():
-            observation[key] = value.copy()
-        return observation
 
     def _act(self, action: int) -> float:
         """Take a legal action, and return its reward."""

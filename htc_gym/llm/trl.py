@@ -73,10 +73,11 @@ class TextTask:
             replies = [line for line in _text_of(completion).splitlines() if line.strip()]
             self._env.reset(options={"document": row})
             step_rewards = []
-            for reply in [*replies, "STOP"]:
+            for reply in replies:
                 _, reward, _, _, _ = self._env.step(reply)
                 step_rewards.append(reward)
-            rewards.append(sum(step_rewards))
+            _, final_reward, _, _, _ = self._env.truncate()
+            rewards.append(sum(step_rewards) + final_reward)
         return rewards
 
     def environment(self) -> "Filing":
@@ -86,7 +87,8 @@ class TextTask:
         return FilingWithQuestions(self._new_env())
 
     def _new_env(self) -> TextInterface:
-        return TextInterface(HTCEnv(self._split, task=self._task), self._choices)
+        # An invalid line or tool call is skipped, however many there are.
+        return TextInterface(HTCEnv(self._split, task=self._task), self._choices, patience=None)
 
 
 class Filing:
@@ -106,7 +108,8 @@ class Filing:
         return _with_instructions(prompt, _TOOL_INSTRUCTIONS)
 
     def get_reward(self) -> float:
-        self._reply("STOP")
+        _, reward, _, _, _ = self._env.truncate()
+        self._earned += reward
         return self._earned
 
     def file(self, label: str) -> str:
@@ -118,7 +121,8 @@ class Filing:
         return self._reply(f"FILE {label}")
 
     def _reply(self, line: str) -> str:
-        prompt, reward, _, _, info = self._env.step(line)
+        # On a line of its own, a part of the tool's argument could be read as another command.
+        prompt, reward, _, _, info = self._env.step(" ".join(line.splitlines()))
         self._earned += reward
         if "invalid_reply" in info:
             return info["invalid_reply"]
