@@ -34,8 +34,10 @@ from htc_gym.model.shift import FEWEST_COMPARED
 from htc_gym.model.sources import input_files
 from htc_gym.model.triage import withdraw
 from htc_gym.review.audit import Audit, audit_corpus, for_audit
+from htc_gym.review.consult import Chooser, Consultation
 from htc_gym.review.diff import diff_models
 from htc_gym.review.estimate import USUAL_TARGET, estimate_file
+from htc_gym.review.kept_answers import KeptAnswers
 from htc_gym.review.pick import pick_documents
 from htc_gym.review.questions import Review, start_reviews
 from htc_gym.runs.guard import require_safe_output
@@ -139,12 +141,13 @@ class HTCClassifier(BaseEstimator):
         retrain: bool | None = None,
         allow_worse: bool = False,
         by: str = "",
+        source: str = "person",
         take_back: Any = None,
     ) -> "HTCClassifier":
         """Learn from new or corrected documents, or follow a taxonomy that has changed. This model stays as it is.
 
         Args:
-            X: N documents, of the kind that `fit` was given.
+            X: N documents, of the kind that `fit` was given. With none, it learns from what `consult` brought.
             y: All the labels of each, in any form that `fit` takes. A row may be None.
             answers: For each document, a dict that says of single labels whether they apply, as `Review.answers` does.
             taxonomy: The new taxonomy, in any form that the constructor takes. `y` and `answers` then use its labels.
@@ -153,11 +156,13 @@ class HTCClassifier(BaseEstimator):
             retrain: Whether to train again on all the documents that the model keeps, or only adjust it to these. By
                 default it is adjusted while that is as good.
             allow_worse: Whether to return the new model even if it is clearly worse on held-out documents.
-            by: The name of the person who gave `y` and `answers`, for `history`.
+            by: The name of whoever gave `y` and `answers`, for `history`.
+            source: "person", or "llm" if `y` is from a language model that you asked yourself. Its labels are then
+                weighed as those of `consult` are, so include its answers for some documents whose labels are known.
             take_back: Documents whose latest labels or answers are withdrawn. What was said before stands again.
 
         Returns:
-            The updated classifier. It predicts these documents as they were labelled or answered.
+            The updated classifier. It predicts these documents as a person labelled or answered them.
 
         Raises:
             NotFittedError: If it has not been fitted.
@@ -174,10 +179,9 @@ class HTCClassifier(BaseEstimator):
             changed_flags = () if flags == stored.flags else flags
             taxonomy = read_new_taxonomy(taxonomy, stored, changed_flags)
             parameters["taxonomy"] = taxonomy
-        feedback = feedback_in_memory(X, y, answers, old, taxonomy, self.levels)
+        feedback = feedback_in_memory(X, y, answers, str(by), source, old, taxonomy, self.levels)
         if feedback is not None:
             self._check_width(X, feedback.documents)
-            feedback = replace(feedback, by=str(by))
         taken_back = None if take_back is None else self._documents(take_back)
         model = update_model(
             old, feedback, taxonomy, mapping, retrain, score=False, allow_worse=allow_worse, taken_back=taken_back
@@ -506,6 +510,42 @@ class HTCClassifier(BaseEstimator):
         terms = self._model.interviewers.terms(cost, budget, error)
         return next(start_reviews(self._model, documents, terms))
 
+    def consult(self, X: Any, llm: Chooser, *, precision: float | None = None) -> "HTCClassifier":
+        """Let a language model review the documents that the model is unsure of. This model stays as it is.
+
+        It is first measured on documents whose labels are known. Its answers are kept on disk as they come, so after
+        a failure or an interrupt the same call goes on from there.
+
+        Args:
+            X: N texts, or pairs of texts.
+            llm: An `htc_gym.llm.LanguageModel`.
+            precision: The one that you will predict with, if any. It is then also asked where a confirmation could
+                have a document filed.
+
+        Returns:
+            The classifier with those answers. `predict`, `pick` and `estimate` combine them with the model's
+            probabilities as far as they proved right, and `update` learns from the sure ones.
+
+        Raises:
+            NotFittedError: If it has not been fitted.
+            LanguageModelError: If the endpoint fails.
+            InputError: If `X` cannot be read or holds vectors, or the answers cannot be kept.
+        """
+        check_is_fitted(self)
+        validate(PredictOptions, {"precision": precision})
+        with KeptAnswers(llm.identity, self._model) as keeper:
+            consultation = Consultation(self._model, self._documents(X), llm, keeper, precision)
+            consultation.run()
+        log.info("%s", llm.usage)
+        return type(self)(**self.get_params(deep=False))._adopt(consultation.result())
+
+    @property
+    def llm_(self) -> dict[str, Any] | None:
+        """What is known of the language model that was consulted, or None. docs/llm-review.md lists the keys."""
+        check_is_fitted(self)
+        llm = self._model.llm
+        return None if llm is None else {"name": llm.answers.name, "answers": len(llm.answers), **llm.verdict._asdict()}
+
     def pick(self, X: Any, count: int) -> list[int]:
         """Choose the documents that are most worth labelling next.
 
@@ -578,7 +618,7 @@ class HTCClassifier(BaseEstimator):
             ('day shift', ['Shoes'])
         """
         check_is_fitted(self)
-        return [self._model.record.history(key, self._model.taxonomy) for key in self._documents(X).hashes()]
+        return [self._model.history(key) for key in self._documents(X).hashes()]
 
     def diff(self, new: "HTCClassifier", X: Any, examples: int = 10) -> dict[str, Any]:
         """Show what would change if another model replaced this one. A label that was only renamed is no change.

@@ -9,11 +9,13 @@ import argparse
 import logging
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from measuring import print_cells, print_head
+from simulated_llm import Endpoint, answering, parents_of, simulated
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_union
 from sklearn.svm import LinearSVC
@@ -22,6 +24,7 @@ from htc_gym import HTCClassifier
 from htc_gym.corpus import Split
 from htc_gym.io.documents.corpus_files import read_corpus
 from htc_gym.levels import corpus_at_level
+from htc_gym.llm import LanguageModel
 from htc_gym.taxonomy import Taxonomy, leaves
 
 TARGET = 0.95
@@ -39,6 +42,7 @@ class Round(NamedTuple):
     accuracy: float  # Of the whole file
     estimate: dict[str, Any] | None = None
     seconds: float = 0.0
+    calls: int = 0  # To the language model, so far
 
 
 def drawn_file(split: Split, taxonomy: Taxonomy, size: int, seed: int) -> File:
@@ -67,22 +71,36 @@ def baseline_rounds(file: File, step: int, seed: int) -> Iterator[Round]:
         is_labelled[np.argsort(np.where(is_labelled[:size], np.inf, margins))[:step]] = True
 
 
-def our_rounds(file: File, step: int, seed: int, encoder: str | None) -> Iterator[Round]:
+@contextmanager
+def simulated_llm(file: File, accuracy: float | None, seed: int) -> Iterator[LanguageModel | None]:
+    if accuracy is None:
+        yield None
+        return
+    gold = {text: [file.taxonomy.labels[label]] for text, label in zip(file.texts, file.gold, strict=True)}
+    with Endpoint(answering(simulated(gold, accuracy, parents_of(file.taxonomy), seed))) as endpoint:
+        yield LanguageModel("simulated", endpoint.url)
+
+
+def our_rounds(file: File, step: int, seed: int, encoder: str | None, llm: LanguageModel | None) -> Iterator[Round]:
     """A row is right if `predict` gives exactly its label, with the ancestors."""
     taxonomy = file.taxonomy
     gold = [{taxonomy.labels[label] for label in taxonomy.lineage[[own]].indices} for own in file.gold]
     model = HTCClassifier(taxonomy=taxonomy, encoder=encoder, seed=seed).fit(file.texts)
+    if llm is not None:
+        model = model.consult(file.texts, llm)
     labelled = 0
     estimate = None
     seconds = 0.0
     while True:
         is_right = [set(labels) == own for labels, own in zip(model.predict(file.texts), gold, strict=True)]
-        yield Round(labelled, float(np.mean(is_right)), estimate, seconds)
+        yield Round(labelled, float(np.mean(is_right)), estimate, seconds, llm.calls if llm else 0)
         started = time.perf_counter()
         rows = model.pick(file.texts, step)
         if not rows:
             return
         model = model.update([file.texts[row] for row in rows], [taxonomy.labels[file.gold[row]] for row in rows])
+        if llm is not None:
+            model = model.consult(file.texts, llm)
         estimate = model.estimate(file.texts, TARGET)
         seconds = time.perf_counter() - started
         labelled += len(rows)
@@ -137,6 +155,7 @@ def main() -> None:
     parser.add_argument("--step", type=int, default=150, help="How many rows are labelled a round")
     parser.add_argument("--level", type=int, help="The level to code at")
     parser.add_argument("--encoder", help="Such as evidence:MODEL. The baseline stays as it is")
+    parser.add_argument("--llm", type=float, metavar="A", help="Ask first a simulated language model this often right")
     parser.add_argument("--rounds", action="store_true", help="Also print each round")
     arguments = parser.parse_args()
     logging.getLogger("htc_gym").setLevel(logging.ERROR)
@@ -152,11 +171,13 @@ def main() -> None:
             file = drawn_file(corpus.split(arguments.split), corpus.taxonomy, arguments.rows, seed)
             size = len(file.texts)
             baseline.append(labels_at_target(until_target(baseline_rounds(file, arguments.step, seed))) / size)
-            jobs.append(until_target(our_rounds(file, arguments.step, seed, arguments.encoder), WIDTH_AFTER))
+            with simulated_llm(file, arguments.llm, seed) as llm:
+                jobs.append(until_target(our_rounds(file, arguments.step, seed, arguments.encoder, llm), WIDTH_AFTER))
             ours.append(labels_at_target(jobs[-1]) / size)
             for own in jobs[-1][1:] if arguments.rounds else []:
                 shown = [own.estimate and own.estimate[key] for key in ("accuracy", "low", "high", "more_labels")]
-                print(f"{own.labelled} labels, {own.accuracy:.3f} right, {own.seconds:.1f} s:", *shown, flush=True)
+                effort = f"{own.labelled} labels, {own.calls} calls, {own.seconds:.1f} s"
+                print(f"{effort}, {own.accuracy:.3f} right:", *shown, flush=True)
         seconds = [own.seconds for rounds in jobs for own in rounds[1:]]
         shares = [f"{np.mean(baseline):.3f}", f"{np.mean(ours):.3f}", f"{np.mean(ours) / np.mean(baseline):.2f}"]
         by_seed = ", ".join(f"{share:.3f}" for share in ours)

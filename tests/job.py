@@ -33,3 +33,8 @@ def after_round(model, count, texts, gold):
 
 def accuracy(model, texts, gold):
     return np.mean([set(found) == {own[0], own} for found, own in zip(model.predict(texts), gold, strict=True)])
+
+
+def gold_of(*files):
+    """Return each text's labels, as a simulated language model takes them."""
+    return {text: [label] for texts, gold in files for text, label in zip(texts, gold, strict=True)}

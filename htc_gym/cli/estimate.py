@@ -51,7 +51,9 @@ def estimate(
 
 
 def _estimate_lines(result: dict[str, Any]) -> Iterator[str]:
-    rows = f"{result['documents']:,} rows: {result['by_person']:,} by people and {result['by_model']:,} by the model."
+    by_llm = f", {result['by_llm']:,} by the language model" if result["by_llm"] else ""
+    rows = f"{result['documents']:,} rows: {result['by_person']:,} by people{by_llm}"
+    rows += f" and {result['by_model']:,} by the model."
     if result["accuracy"] is None:
         yield f"{rows} How many are right cannot be said yet."
         yield f"Label {result['missing_labels']:,} more from `htc-gym pick`, which draws some at random, and update."
@@ -100,4 +102,4 @@ def history(
     model = Model.load(run, device or "auto", trust_code, model_folder)
     for rows in open_texts(model, file, options):
         for name, key in zip(rows.documents.ids, rows.documents.hashes(), strict=True):
-            click.echo(json.dumps({"id": name, "history": model.record.history(key, model.taxonomy)}))
+            click.echo(json.dumps({"id": name, "history": model.history(key)}))

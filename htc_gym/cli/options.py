@@ -2,9 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+
+from htc_gym.utils.errors import InputError
+
+if TYPE_CHECKING:
+    from htc_gym.llm.client import LanguageModel
 
 Decorator = Callable[[Any], Any]
 # Each may be repeated, since a value such as `groups.csv:code` is for one of several files.
@@ -92,6 +97,14 @@ model_folder_option = click.option(
 loading_options = combine_options(device_option, trust_option, model_folder_option)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
+llm_options = combine_options(
+    click.option("--llm", metavar="MODEL", help="A language model to be the first reviewer. It needs --llm-url."),
+    click.option("--llm-url", metavar="URL", help="Its OpenAI-compatible endpoint, to which texts are sent."),
+    click.option("--llm-calls", type=click.IntRange(0), metavar="N", help="The most calls. The default is no limit."),
+    click.option("--llm-parallel", type=click.IntRange(1), metavar="N", help="Calls at once. The default is 8."),
+    click.option("--llm-timeout", type=click.IntRange(1), metavar="S", help="Seconds a call. The default is 120."),
+)
+
 taxonomy_options = combine_options(
     click.option(
         "--taxonomy",
@@ -145,6 +158,21 @@ def typed_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
         if value not in (None, ()):
             settings[key] = list(value) if isinstance(value, tuple) else value
     return settings
+
+
+def pop_llm(flags: dict[str, Any]) -> "LanguageModel | None":
+    """Take the `llm_options` out of the flags, and return the language model that they name, if they do."""
+    name = flags.pop("llm")
+    url = flags.pop("llm_url")
+    keys = {"max_calls": "llm_calls", "parallel": "llm_parallel", "timeout": "llm_timeout"}
+    options = typed_flags({key: flags.pop(flag) for key, flag in keys.items()})
+    if name is None and url is None and not options:
+        return None
+    if name is None or url is None:
+        raise InputError("a language model needs both --llm MODEL and --llm-url URL. There is no default address")
+    from htc_gym.llm.client import LanguageModel
+
+    return LanguageModel(name, url, **options)
 
 
 def gather_settings(

@@ -9,19 +9,24 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from htc_gym.cli.options import PATH, loading_options, text_options, typed_flags
+from htc_gym.cli.options import PATH, llm_options, loading_options, pop_llm, text_options, typed_flags
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log, printable
 
 if TYPE_CHECKING:
+    from htc_gym.config.settings import AskConfig
     from htc_gym.corpus import Documents
+    from htc_gym.llm.client import LanguageModel
+    from htc_gym.model.model import Model
     from htc_gym.review.questions import Review
-    from htc_gym.taxonomy import Taxonomy
 
 _KEYS = "y yes, n no, ? don't know, u undo, s skip the rest of this document, q quit"
 _REPLIES = {"y": True, "yes": True, "n": False, "no": False, "?": None}
 _LONGEST_TEXT = 3000
 _WIDTH = 100
+
+_Result = tuple[dict[str, Any], dict[str, Any]]
+"""A document's prediction, and what its reviewer said."""
 
 
 @click.command()
@@ -31,6 +36,7 @@ _WIDTH = 100
 @click.option("--budget", type=int, help="The most questions about one document. The default is the run's, or 12.")
 @click.option("--error", type=float, help="The probability of a wrong answer. The default is the run's, or 0.")
 @click.option("--out", type=PATH, metavar="FILE", help="Also write the labels to a file, as predict does.")
+@llm_options
 @loading_options
 @text_options
 def review(
@@ -49,6 +55,8 @@ def review(
 
     Each document's labels and answers are printed as a JSON line as soon as it is done. After q or Ctrl-C, the
     remaining documents are labelled without questions.
+
+    With --llm, a language model is asked in your place, and trusted as far as it proves right on RUN's own documents.
     """
     from htc_gym.corpus import Documents
     from htc_gym.io.export.predictions import check_documents_fit, check_output, write_predictions
@@ -56,18 +64,19 @@ def review(
     from htc_gym.model.files import open_texts
     from htc_gym.model.model import Model
     from htc_gym.model.sources import input_files
-    from htc_gym.review.questions import start_reviews
     from htc_gym.runs.folder import run_files
     from htc_gym.runs.guard import require_safe_output
     from htc_gym.utils.validation import validate
 
-    if str(file) == "-":
+    llm = pop_llm(flags)
+    if llm is not None and (cost, budget, error) != (None, None, None):
+        raise InputError("--cost, --budget and --error are for yes/no questions. With --llm, --llm-calls is the limit")
+    if llm is None and str(file) == "-":
         raise InputError("your answers come from standard input, so the documents must be in a file")
     if out is not None:
         check_output(out)
     model = Model.load(run, device or "auto", trust_code, model_folder)
     require_safe_output(out, [file, *run_files(run), *input_files(model.config)])
-    terms = model.interviewers.terms(cost, budget, error)
     options = validate(ReadOptions, typed_flags(flags))
     # The whole file is read first, so that a fault in its last line cannot end a review that is under way.
     stream = open_texts(model, file, options)
@@ -76,42 +85,91 @@ def review(
     if out is not None:
         check_documents_fit(out, [documents])
 
+    reviewer = _Terminal(model, documents, model.interviewers.terms(cost, budget, error))
+    first_reviewer = None if llm is None else _FirstReviewer(model, documents, llm)
+
     def batches() -> Iterator[tuple[Documents, list[dict[str, Any]]]]:
-        terminal = _Terminal(model.taxonomy, documents)
-        results = []
-        for row, dialogue in enumerate(start_reviews(model, documents, terms)):
-            terminal.conduct(dialogue, row)
-            scores = dialogue.scores
-            prediction = {"id": documents.ids[row], "labels": list(scores), "scores": scores, "source": dialogue.source}
-            results.append(prediction)
-            line = prediction | {"answers": dialogue.answers}
+        predictions = []
+        for row, (prediction, said) in enumerate((first_reviewer or reviewer).results()):
+            predictions.append(prediction)
+            line: dict[str, Any] = prediction | {"answers": {}}
             # The texts let `update` learn from these lines.
             if documents.texts is not None:
                 line["text"] = documents.texts[row]
             if documents.text_pairs:
                 line["text_pair"] = documents.text_pairs[row]
-            click.echo(json.dumps(line))
-        log.info("Labelled %d document(s), with %d answer(s)", len(documents), terminal.answered)
-        yield documents, results
+            click.echo(json.dumps(line | said))
+        yield documents, predictions
 
     # The file is opened before the first question, so that a place that cannot be written costs no answers.
     if out is None:
         list(batches())
     else:
         write_predictions(out, batches(), model.taxonomy)
+    if first_reviewer is not None and first_reviewer.failure is not None:
+        raise InputError(f"{first_reviewer.failure}. The answers so far are used and kept: run this again to go on")
+
+
+class _FirstReviewer:
+    """Has a language model review the documents. If that is cut short, the model labels the rest alone."""
+
+    def __init__(self, model: "Model", documents: "Documents", llm: "LanguageModel") -> None:
+        self.failure: InputError | None = None
+        self._model = model
+        self._documents = documents
+        self._llm = llm
+
+    def results(self) -> Iterator[_Result]:
+        from htc_gym.llm.client import LanguageModelError
+        from htc_gym.model.record import LLM
+        from htc_gym.review.consult import Consultation
+        from htc_gym.review.kept_answers import KeptAnswers
+        from htc_gym.training.llm_lines import entries_for
+
+        with KeptAnswers(self._llm.identity, self._model) as keeper:
+            consultation = Consultation(self._model, self._documents, self._llm, keeper)
+            try:
+                consultation.run()
+            except KeyboardInterrupt:
+                log.info("Stopped. The answers so far are used and kept")
+            except LanguageModelError as error:
+                if not consultation.has_answers:
+                    raise
+                self.failure = error
+        log.info("%s", self._llm.usage)
+        model = consultation.result()
+        entries = entries_for(model, self._documents)
+        by_llm = 0
+        for row, prediction in enumerate(model.predict(self._documents)):
+            by_llm += prediction["source"] == LLM
+            yield prediction, {"llm": entries[row]} if row in entries else {}
+        log.info("Labelled %d document(s), %d of them by %s", len(self._documents), by_llm, self._llm.name)
 
 
 class _Terminal:
     """Shows documents and questions on standard error, and reads the answers from standard input."""
 
-    def __init__(self, taxonomy: "Taxonomy", documents: "Documents") -> None:
+    def __init__(self, model: "Model", documents: "Documents", terms: "AskConfig") -> None:
         self.answered = 0
         self._has_quit = False
-        self._taxonomy = taxonomy
+        self._model = model
+        self._documents = documents
+        self._terms = terms
+        self._taxonomy = model.taxonomy
         self._ids = documents.ids
         self._texts = documents.full_texts() if documents.texts is not None else [""] * len(documents)
 
-    def conduct(self, review: "Review", row: int) -> None:
+    def results(self) -> Iterator[_Result]:
+        from htc_gym.review.questions import start_reviews
+
+        for row, dialogue in enumerate(start_reviews(self._model, self._documents, self._terms)):
+            self._conduct(dialogue, row)
+            scores = dialogue.scores
+            prediction = {"id": self._ids[row], "labels": list(scores), "scores": scores, "source": dialogue.source}
+            yield prediction, {"answers": dialogue.answers}
+        log.info("Labelled %d document(s), with %d answer(s)", len(self._ids), self.answered)
+
+    def _conduct(self, review: "Review", row: int) -> None:
         """Put a document's questions to the person, unless it has none or they have quit."""
         if self._has_quit or review.question is None:
             return

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from htc_gym.cli.options import PATH, loading_options, text_options, typed_flags
+from htc_gym.cli.options import PATH, llm_options, loading_options, pop_llm, text_options, typed_flags
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
 
@@ -24,6 +24,7 @@ from htc_gym.utils.progress import log
 @click.option("--allow-host", multiple=True, metavar="NAME", help="A name that clients use for it. May be repeated.")
 @click.option("--show-training-texts", is_flag=True, help="Let `why` give every client the nearest training texts.")
 @click.option("--open", "opens_page", is_flag=True, help="Open the review page in a browser.")
+@llm_options
 @loading_options
 @text_options
 def serve(
@@ -45,6 +46,8 @@ def serve(
     """Serve predictions over HTTP, and a page on which people review documents.
 
     FILE is brought for review, as it could be on the page. The options for reading apply to it.
+
+    With --llm, a language model first reviews what waits, in every file that is brought.
     """
     from htc_gym.server.access import Access
 
@@ -60,12 +63,16 @@ def serve(
     from htc_gym.server.updating import Source
     from htc_gym.utils.validation import validate
 
+    llm = pop_llm(flags)
     options = validate(ReadOptions, typed_flags(flags))
     if store is None:
         store = Path(f"{run.resolve()}.review.sqlite")
     source = Source(run, device or "auto", trust_code, model_folder)
     listening.tune_process()
-    with listening.listen(host, port) as listener, Service(source, store, precision, show_training_texts) as service:
+    with (
+        listening.listen(host, port) as listener,
+        Service(source, store, precision, show_training_texts, llm) as service,
+    ):
         page = listening.address_of(listener)
         if file is not None:
             page += f"#/jobs/{service.bring_once(file, options).id}"

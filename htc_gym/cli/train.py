@@ -2,7 +2,6 @@
 
 import json
 import textwrap
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -191,7 +190,7 @@ def update(
         documents = ReadOptions(path_separator=options.path_separator or config.path_separator)
         stored = TaxonomyOptions(language or config.language, own_flags(dict(config)), documents)
         new_taxonomy = read_new_taxonomy(list(taxonomy), stored, own_flags(typed)) if taxonomy else None
-        feedback = None if new is None else replace(feedback_in_file(new, options, model, new_taxonomy), by=by)
+        feedback = None if new is None else feedback_in_file(new, options, model, new_taxonomy, by)
         taken_back = None
         if take_back is not None:
             taken_back = open_texts(model, take_back, options, whole=True).first_batch.documents
@@ -218,6 +217,7 @@ def _describe_update(report: "UpdateReport") -> str:
     counts = [
         (report.new, "new document(s) were learned"),
         (report.at_random, "of the documents were drawn at random, and show how often the model is right"),
+        (report.from_llm, "document(s) are learned with a language model's labels"),
         (report.taken_back, "document(s) had their latest labels taken back"),
         (report.relabelled, "document(s) that the run had were relabelled"),
         (report.held_out, "document(s) are in dev or test: they are predicted as corrected, but are not learned from"),

@@ -134,6 +134,14 @@ def assignable_labels(taxonomy: Taxonomy, gold: list[sparse.csr_array]) -> np.nd
     return assignable
 
 
+def end_probabilities(probabilities: sparse.csr_array, assignable: np.ndarray, taxonomy: Taxonomy) -> sparse.csr_array:
+    """Return the `(N, L)` probability that a path ends at each assignable label: its own, less its children's."""
+    of_children = probabilities @ taxonomy.parents
+    ends = ((probabilities - of_children).maximum(0) * assignable).tocsr()
+    ends.eliminate_zeros()
+    return ends
+
+
 def implying_labels(taxonomy: Taxonomy, assignable: np.ndarray) -> np.ndarray:
     """Return `(L,)`: the highest label from which each follows with certainty, which for most labels is itself.
 

@@ -3,12 +3,13 @@
 Shapes use N for documents and L for labels.
 """
 
+import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -18,38 +19,51 @@ from htc_gym.agents.registry import agent_class
 from htc_gym.belief.belief import Belief
 from htc_gym.config.settings import AskConfig, TrainConfig
 from htc_gym.corpus import Corpus, Documents, Split
-from htc_gym.encoders.base import Features
+from htc_gym.encoders.base import Features, in_parts
 from htc_gym.encoders.registry import make_encoder, with_model_folder
 from htc_gym.envs.asking import document_keys
 from htc_gym.envs.rules import target_labels
 from htc_gym.evidence import TermSpace, training_gold
 from htc_gym.metrics import Tally
 from htc_gym.model.asking import Interviewers
-from htc_gym.model.backoff import assignable_labels, implying_labels
+from htc_gym.model.backoff import assignable_labels, end_probabilities, implying_labels
 from htc_gym.model.calibration import Calibration
 from htc_gym.model.full_codes import with_full_codes
 from htc_gym.model.held_out import answered_in, dev_record_of
+from htc_gym.model.llm_answers import WeighedAnswers
 from htc_gym.model.options import PLAIN, Prediction, PredictOptions
-from htc_gym.model.promises import Labelled, PrecisionLimit
+from htc_gym.model.promises import CannotPromise, Labelled, PrecisionLimit
 from htc_gym.model.ranking import DECIMALS, Ranker, Ranking, rounded
 from htc_gym.model.reasons import Explainer
-from htc_gym.model.record import LabelRecord, Origin
+from htc_gym.model.record import LLM, MODEL, LabelRecord, Origin, positions_of
 from htc_gym.model.scope import Similarity, are_blank, familiarity_threshold, without_blanks
 from htc_gym.model.shift import ShiftWatch
 from htc_gym.model.sources import CorpusLookup, read_training_corpus, user_code
-from htc_gym.model.thresholds import NO_DEV_RECORD, DevRecord, PrecisionThresholds, restore_dev_record
-from htc_gym.model.triage import Triage, TriageContext
-from htc_gym.model.validation import OutOfFold, Validation
+from htc_gym.model.thresholds import (
+    NO_DEV_RECORD,
+    NO_PROMISE,
+    NONE_FILED,
+    DevRecord,
+    PrecisionThresholds,
+    restore_dev_record,
+)
+from htc_gym.model.triage import Triage, TriageContext, llm_threshold
+from htc_gym.model.validation import OutOfFold, OwnView, Validation
 from htc_gym.runs.documents import KeptDocuments
 from htc_gym.runs.folder import SavedRun, read_run, require_unused, write_run
 from htc_gym.runs.guard import locked
 from htc_gym.runs.results import DataInfo, Results
 from htc_gym.runs.store import State
-from htc_gym.sparse.rows import with_values
+from htc_gym.sparse.rows import largest, with_values
 from htc_gym.taxonomy import Taxonomy, indicator, leaves
 from htc_gym.utils.errors import InputError, is_out_of_memory
 from htc_gym.utils.processes import distributed_map
 from htc_gym.utils.progress import log, track
+
+# A reviewer chooses among this many of a document's likeliest labels.
+CANDIDATES = 20
+# For an encoder that gives no shortlists
+_SHORTLIST_SIZE = 32
 
 
 class PredictionsWithGold(NamedTuple):
@@ -81,7 +95,8 @@ class Model:
 
     Attributes:
         calibration: Turns the agent's logits into probabilities.
-        record: Who has said what about particular documents.
+        record: What people have said about particular documents.
+        llm: What a language model has said, weighed. None if none has been asked.
         out_of_fold: Its answers for some of the documents that it learned, made without their labels.
         dev_record: How it did on held-out documents, which promises rest on. None if that was not recorded.
         data_info: What it remembers of its training data.
@@ -95,6 +110,7 @@ class Model:
     agent: Agent
     calibration: Calibration = field(default_factory=Calibration)
     record: LabelRecord = field(default_factory=LabelRecord.empty)
+    llm: WeighedAnswers | None = None
     out_of_fold: OutOfFold | None = None
     dev_record: DevRecord | None = None
     data_info: DataInfo = field(default_factory=DataInfo)
@@ -119,6 +135,17 @@ class Model:
     def with_record(self, record: LabelRecord) -> Self:
         """Return a copy that follows another record. Its promises rest on the same documents as before."""
         return replace(self, record=record, dev_record=self._record_for_promises)
+
+    def with_llm(self, llm: WeighedAnswers | None) -> Self:
+        """Return a copy that follows other answers of a language model. Nothing that is cached depends on those."""
+        new = copy.copy(self)
+        object.__setattr__(new, "llm", llm)
+        return new
+
+    def history(self, key: np.uint64) -> list[dict[str, Any]]:
+        """Return what has been said about the document with this hash: by people, and then by a language model."""
+        entries = self.record.history(key, self.taxonomy)
+        return entries if self.llm is None else entries + self.llm.answers.history(key, self.taxonomy)
 
     # Predicting
 
@@ -147,7 +174,7 @@ class Model:
     def check_options(self, options: PredictOptions) -> None:
         """Raise `CannotPromise` if the options ask for a precision that this model cannot promise."""
         if options.precision is not None:
-            self.thresholds(options.precision)
+            self._thresholds_before_llm(options.precision)
 
     def shift_watch(self) -> ShiftWatch:
         """Return what compares one file with the held-out documents."""
@@ -164,6 +191,39 @@ class Model:
         parts = [batch.logits for batch in self._decide(documents, record or LabelRecord.empty(), features)]
         return sparse.vstack(parts, format="csr") if parts else sparse.csr_array((0, len(self.taxonomy)))
 
+    def shortlists(self, documents: Documents, features: Features | None = None) -> sparse.csr_array:
+        """Return the model's own `(N, L)` probabilities of each document's likeliest labels."""
+        encoder = self.agent.encoder
+        if encoder.gives_shortlists:
+            if features is None:
+                features = in_parts(encoder.transform, documents, "weighing evidence")
+            return sparse.csr_array(features)
+        ranker = Ranker(self.agent, self.calibration, LabelRecord.empty())
+        parts = [sparse.csr_array((0, len(self.taxonomy)), dtype=np.float32)]
+        for rows in documents.batch_rows(ranker.documents_per_batch):
+            scores = sparse.csr_array(rounded(ranker.all_probabilities(documents.take(rows))), dtype=np.float32)
+            parts.append(largest(scores, _SHORTLIST_SIZE))
+        return sparse.vstack(parts, format="csr")
+
+    def own_view(self, documents: Documents, features: Features | None = None) -> OwnView:
+        """Return the labels that it gives by itself, and the likeliest ones to file each document under."""
+        if not len(documents):
+            return OwnView(self.answers(documents), self.answers(documents))
+        shortlists = self.shortlists(documents, features)
+        if self.agent.encoder.gives_shortlists:
+            features = shortlists
+        ends = end_probabilities(shortlists, self.assignable_labels, self.taxonomy)
+        return OwnView(self.answers(documents, features), largest(ends, CANDIDATES).astype(np.float32))
+
+    def held_out_view(self, documents: Documents) -> OwnView:
+        """As `own_view`, but out of fold for the documents that it has learned, as far as it kept that."""
+        if self.out_of_fold is None:
+            return self.own_view(documents)
+        learned, positions = positions_of(documents.hashes(), self.out_of_fold.keys)
+        others = np.setdiff1d(np.arange(len(documents)), learned)
+        both = OwnView.join([self.out_of_fold.view.take(positions), self.own_view(documents.take(others))])
+        return both.take(np.argsort(np.concatenate([learned, others])))
+
     def all_scores(self, documents: Documents) -> np.ndarray:
         """Return the `(N, L)` probabilities of all labels, whether or not they are placed."""
         scores = np.empty((len(documents), len(self.taxonomy)))
@@ -174,7 +234,7 @@ class Model:
 
     def ranker(self, wanted: np.ndarray | None = None, depth: int = 0) -> Ranker:
         """Return what ranks all labels, or at least the likeliest `depth` of the bool `(L,)` wanted ones."""
-        return Ranker(self.agent, self.calibration, self.record, wanted, depth)
+        return Ranker(self.agent, self.calibration, self.record, self.llm, wanted, depth)
 
     def _ranker_for(self, options: PredictOptions) -> Ranker | None:
         if options.threshold is None and options.top_k is None:
@@ -231,22 +291,31 @@ class Model:
     ) -> list[Prediction]:
         """Turn the agent's decisions for one batch into what the options ask for."""
         documents = _take(all_documents, batch.rows)
+        scores = self.scores(batch.logits)
         if options.threshold is not None and batch.ranking is not None:
             scores = batch.ranking.at_least(options.threshold, len(self.taxonomy))
-        else:
-            scores = self.scores(batch.logits)
+        elif self.llm is not None and options.precision is not None:
+            scores = self.llm.with_own(documents, scores)
+        elif self.llm is not None:
+            scores = self.llm.with_given(documents, scores)
 
         review_reasons = None
         if options.precision is not None:
             triage = Triage(self.triage_context, documents, scores, self.record)
             if watch is not None:
                 triage.show_to(watch)
-            scores, review_reasons = triage.with_promise(self.thresholds(options.precision))
+            thresholds = self._thresholds_before_llm(options.precision)
+            result = triage.with_promise(thresholds)
+            if self.llm is not None:
+                result = triage.after_llm(result, self.llm, thresholds, options.precision)
+            scores, review_reasons = result
         elif options.threshold is not None or always_flag:
             triage = Triage(self.triage_context, documents, scores, self.record)
             scores, review_reasons = triage.without_promise(drop_empty=options.threshold is not None)
 
-        sources = self.record.sources_of(documents, scores)
+        sources = self.sources_of(documents, scores)
+        if options.precision is not None:
+            sources[(sources == LLM) & (review_reasons != "")] = MODEL  # Such a document keeps only the model's labels.
         label_ids = self.taxonomy.labels
         all_labels = scores.indices.tolist()
         all_scores = scores.data.tolist()
@@ -273,6 +342,13 @@ class Model:
                 prediction["why"] = self._explainer.reasons(documents.take([row]), explained)
             predictions.append(prediction)
         return predictions
+
+    def sources_of(self, documents: Documents, scores: sparse.csr_array) -> np.ndarray:
+        """Return who each document's labels are from, given their `(N, L)` scores."""
+        sources = self.record.sources_of(documents, scores)
+        if self.llm is not None:
+            sources[self.llm.are_theirs(documents)] = LLM
+        return sources
 
     def scores(self, logits: sparse.csr_array) -> sparse.csr_array:
         """Return `(N, L)` probabilities, with an entry for each label placed, even if that is 0."""
@@ -363,6 +439,15 @@ class Model:
         by_pick = self.agent.cross_validates and self.needs_random_rows
         all_count = record.limit.documents > sizes["dev"]
         return record.thresholds(precision, Labelled(sum(sizes.values()), by_pick, all_count))
+
+    def _thresholds_before_llm(self, precision: float) -> PrecisionThresholds:
+        """As `thresholds`, except that a language model may keep a promise which the model alone cannot."""
+        try:
+            return self.thresholds(precision)
+        except CannotPromise:
+            if self.llm is None or llm_threshold(self.triage_context, self.llm, NO_PROMISE, precision) == NONE_FILED:
+                raise
+            return NO_PROMISE
 
     @cached_property
     def _record_for_promises(self) -> DevRecord | None:
@@ -485,8 +570,10 @@ class Model:
             state["belief"] = agent.belief.get_state()
         if len(self.record):
             state["label_record"] = self.record.get_state()
+        if self.llm is not None:
+            state["llm"] = self.llm.get_state()
         if self.out_of_fold is not None:
-            state["out_of_fold"] = self.out_of_fold._asdict()
+            state["out_of_fold"] = self.out_of_fold.get_state()
         if self.dev_record is not None:
             state["dev_record"] = self.dev_record.get_state()
         if self.stored_assignable is not None:
@@ -531,7 +618,8 @@ class Model:
                 record=LabelRecord.from_state(state["label_record"])
                 if "label_record" in state
                 else LabelRecord.empty(),
-                out_of_fold=OutOfFold(**state["out_of_fold"]) if "out_of_fold" in state else None,
+                out_of_fold=OutOfFold.from_state(state["out_of_fold"]) if "out_of_fold" in state else None,
+                llm=WeighedAnswers.from_state(state["llm"]) if "llm" in state else None,
                 dev_record=dev_record,
                 data_info=run.data_info,
                 documents=run.documents,

@@ -9,6 +9,7 @@ from htc_gym.agents.base import Agent, Decisions
 from htc_gym.corpus import Documents
 from htc_gym.encoders.base import Features
 from htc_gym.model.calibration import Calibration
+from htc_gym.model.llm_answers import WeighedAnswers
 from htc_gym.model.record import LabelRecord
 from htc_gym.model.scope import are_blank
 from htc_gym.utils.arrays import chunks
@@ -70,6 +71,7 @@ class Ranker(NamedTuple):
     agent: Agent
     calibration: Calibration
     record: LabelRecord
+    llm: WeighedAnswers | None = None
     wanted: np.ndarray | None = None
     depth: int = 0
 
@@ -132,7 +134,10 @@ class Ranker(NamedTuple):
             margin[features.nonzero()] = 0
             probabilities = probabilities - margin + margin * blend.clip(min=1e-12)
         probabilities[are_blank(documents)] = 0
-        return self.record.overrule_probabilities(documents, taxonomy.cap_by_parents(probabilities), taxonomy)
+        probabilities = taxonomy.cap_by_parents(probabilities)
+        if self.llm is not None:
+            self.llm.combine_probabilities(documents, probabilities)
+        return self.record.overrule_probabilities(documents, probabilities, taxonomy)
 
     def _deep_enough(self, documents: Documents, probabilities: np.ndarray, labels: np.ndarray) -> Ranking:
         """Rank the shortlists, and all labels for the few documents that are corrected, blank or listed too short."""
@@ -140,6 +145,8 @@ class Ranker(NamedTuple):
         needs_all = (self.wanted[labels].sum(1) < self.depth) | are_blank(documents)
         corrected_rows, _ = self.record.find(documents)
         needs_all[corrected_rows] = True
+        if self.llm is not None:
+            needs_all[self.llm.find_used(documents)[0]] = True
         if not needs_all.any():
             return Ranking(probabilities, labels)
 

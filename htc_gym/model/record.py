@@ -1,4 +1,7 @@
-"""The record of who said what about which document, and when. It overrules the model on those documents."""
+"""The record of which person said what about which document, and when. It overrules the model on those documents.
+
+llm_answers.py holds the part that a language model said.
+"""
 
 from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime
@@ -27,11 +30,20 @@ class Origin(IntEnum):
     RANDOM = 3  # `pick` drew it at random
 
 
+def positions_of(keys: np.ndarray, ascending: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows of the `keys` that are among the `ascending` ones, and the first position of each in those."""
+    if not len(ascending):
+        return np.zeros(0, np.int64), np.zeros(0, np.int64)
+    positions = np.searchsorted(ascending, keys).clip(max=len(ascending) - 1)
+    rows = np.flatnonzero(ascending[positions] == keys)
+    return rows, positions[rows]
+
+
 @dataclass(frozen=True, eq=False)
 class LabelRecord:
     """M entries, each of which is what someone said about one document. A document is known by its hash.
 
-    A document's entries come together, and the first of them stands: a person's latest, or else the latest.
+    A document's entries come together, the latest first, and that one stands.
 
     Attributes:
         keys: Uint64 `(M,)` hashes, ascending.
@@ -40,7 +52,6 @@ class LabelRecord:
         complete: Bool `(M,)`: whether `yes` is all of a document's labels, and not only single answers.
         held_out: Bool `(M,)`: whether a document is in dev or test, where it must be scored as if it were unknown.
         origins: Int8 `(M,)`: each document's `Origin`.
-        sources: `(M,)` strings: `PERSON` or `LLM`.
         names: `(M,)` strings: who it was, or "" if no name was given.
         times: Int64 `(M,)`: seconds since 1970, or 0 if that is not known.
     """
@@ -51,7 +62,6 @@ class LabelRecord:
     complete: np.ndarray
     held_out: np.ndarray
     origins: np.ndarray
-    sources: np.ndarray
     names: np.ndarray
     times: np.ndarray
 
@@ -66,7 +76,6 @@ class LabelRecord:
             "complete": (True, bool),
             "held_out": (False, bool),
             "origins": (Origin.CHOSEN, np.int8),
-            "sources": (PERSON, object),
             "names": ("", object),
             "times": (0, np.int64),
         }
@@ -102,18 +111,13 @@ class LabelRecord:
         return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     def get_state(self) -> State:
-        state = dict(vars(self))
-        for column in ("sources", "names"):
-            values, positions = np.unique(state[column], return_inverse=True)
-            state[column] = {"values": values.tolist(), "positions": positions}
-        return state
+        values, positions = np.unique(self.names, return_inverse=True)
+        return vars(self) | {"names": {"values": values.tolist(), "positions": positions}}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        columns = dict(state)
-        for column in ("sources", "names"):
-            columns[column] = np.array(state[column]["values"], object)[state[column]["positions"]]
-        return cls(**columns)
+        names = np.array(state["names"]["values"], object)[state["names"]["positions"]]
+        return cls(**state | {"names": names})
 
     # Changing it
 
@@ -129,14 +133,14 @@ class LabelRecord:
             parts = [getattr(later, field.name), getattr(self, field.name)]
             columns[field.name] = sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
         both = LabelRecord(**columns)
-        return both.take(np.lexsort((both.sources != PERSON, both.keys)))
+        return both.take(np.argsort(both.keys, kind="stable"))
 
     def _repeated_by(self, later: "LabelRecord") -> np.ndarray:
         rows, positions = self.find_keys(later.keys)
         new = later.take(rows)
         old = self.take(positions)
         has_other_labels = row_lengths((new.yes != old.yes) + (new.no != old.no)) > 0
-        is_by_another = (new.sources != old.sources) | ((new.names != old.names) & (new.names != "")) | (old.times == 0)
+        is_by_another = ((new.names != old.names) & (new.names != "")) | (old.times == 0)
         is_repeated = np.zeros(len(later), bool)
         is_repeated[rows] = ~has_other_labels & ~is_by_another & (new.complete == old.complete)
         return is_repeated
@@ -164,17 +168,13 @@ class LabelRecord:
         return self.find_keys(documents.hashes() if len(self) else self.keys)
 
     def find_keys(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if not len(self):
-            return np.zeros(0, np.int64), np.zeros(0, np.int64)
-        positions = np.searchsorted(self.keys, keys).clip(max=len(self) - 1)
-        rows = np.flatnonzero(self.keys[positions] == keys)
-        return rows, positions[rows]
+        return positions_of(keys, self.keys)
 
     def are_settled(self, documents: Documents) -> np.ndarray:
         """Return bool `(N,)`: whether a person has given all of each document's labels."""
         rows, positions = self.find(documents)
         is_settled = np.zeros(len(documents), bool)
-        is_settled[rows] = self.complete[positions] & (self.sources[positions] == PERSON)
+        is_settled[rows] = self.complete[positions]
         return is_settled
 
     def origins_of(self, documents: Documents) -> np.ndarray:
@@ -192,7 +192,7 @@ class LabelRecord:
             placed = stored(scores)[rows]
             are_all_confirmed = (row_lengths(placed) > 0) & (row_lengths(placed > self.yes[positions]) == 0)
             is_theirs = self.complete[positions] | are_all_confirmed
-            sources[rows[is_theirs]] = self.sources[positions[is_theirs]]
+            sources[rows[is_theirs]] = PERSON
         return sources
 
     def history(self, key: np.uint64, taxonomy: Taxonomy) -> list[dict[str, Any]]:
@@ -202,7 +202,7 @@ class LabelRecord:
             seconds = int(self.times[position])
             entries.append(
                 {
-                    "source": self.sources[position],
+                    "source": PERSON,
                     "by": self.names[position] or None,
                     "time": datetime.fromtimestamp(seconds, UTC).isoformat() if seconds else None,
                     "at_random": bool(self.origins[position] == Origin.RANDOM),

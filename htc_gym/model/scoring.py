@@ -58,7 +58,7 @@ class RankingScorer:
         self._unknown_ranked = (leaves(self._taxonomy) & counted)[known:]
         self._unknown_pooled = counted[known:]
         self._tally = RankingTally(ranked, counted[:known], depths)
-        self._ranker = model.ranker(ranked, max(depths))._replace(record=model.record.for_scoring())
+        self._ranker = model.ranker(ranked, max(depths))._replace(record=model.record.for_scoring(), llm=None)
 
     def predict(
         self, split: Split, ask: AskConfig | None = None, features: Callable[[], Features] | None = None

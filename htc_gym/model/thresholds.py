@@ -17,7 +17,7 @@ _SUMMARY_LEVELS = (np.r_[100:500:50, 500:1000:10, 975, 985, 995, 999] / 1000).to
 _PENALTIES = np.r_[0, np.geomspace(0.05, 100, 250)].tolist()
 _HIGHER_TARGETS = 50
 _FILING_THRESHOLDS = 200
-_NONE_FILED = 2.0  # Above any probability
+NONE_FILED = 2.0  # Above any probability
 _CACHE_SIZE = 64
 # A refusal looks at sets of labels of at least these shares of the largest set.
 _COVERAGES = 0.7 ** np.arange(12)
@@ -28,6 +28,10 @@ class PrecisionThresholds(NamedTuple):
 
     backoff: BackoffParams
     min_filed: float  # A document goes to review if any of its labels has a lower probability than this
+
+
+NO_PROMISE = PrecisionThresholds(BackoffParams(penalty=1e6, target=NONE_FILED), NONE_FILED)
+"""Those under which the model gives no label at all."""
 
 
 class _Outcomes(NamedTuple):
@@ -178,7 +182,7 @@ class DevPredictions:
         """Return the lowest threshold at which the documents that keep all their labels reach the precision."""
         is_whole = self.finished & (kept == self.order.sizes) & (kept > 0)
         if not is_whole.any():
-            return _NONE_FILED
+            return NONE_FILED
         lowest = self.order.at_last(self.order.probabilities, kept)
         thresholds = np.unique(np.quantile(lowest[is_whole], np.linspace(0, 1, _FILING_THRESHOLDS), method="lower"))
         filed = kept * (is_whole & (lowest >= thresholds[:, None]))
@@ -189,7 +193,7 @@ class DevPredictions:
         is_credible = has_passed | (outcomes.expected >= precision) | (outcomes.bounds(RISK / 10) >= precision)
         passing = np.flatnonzero(is_credible & (outcomes.bounds() >= precision))
         if not passing.size:
-            return _NONE_FILED
+            return NONE_FILED
         if passing[0] == 0:
             return float(min(thresholds[0], precision))
         return float(thresholds[passing[0]])
@@ -256,6 +260,26 @@ DevRecord = DevPredictions | DevSummary
 
 NO_DEV_RECORD = DevSummary(PrecisionLimit(), {}, None)
 """That of a run with no held-out documents, which refuses every promise."""
+
+
+def lowest_passing(confidences: np.ndarray, right: np.ndarray, counts: np.ndarray, precision: float) -> float:
+    """Return the lowest confidence from which on N distinct documents' labels reach a precision, or `NONE_FILED`.
+
+    Args:
+        right: `(N,)`: how many of each document's deepest labels are right.
+        counts: `(N,)`: how many it has.
+    """
+    thresholds = np.unique(confidences[confidences > 0])
+    is_filed = confidences >= thresholds[:, None]
+    totals = is_filed @ counts
+    outcomes = _Outcomes(
+        precisions=is_filed @ right / totals,
+        expected=is_filed @ (confidences * counts) / totals,
+        sizes=totals**2 / (is_filed @ counts**2),
+    )
+    # One of many thresholds may pass by luck, so the probabilities must agree with it.
+    passing = thresholds[(outcomes.bounds() >= precision) & (outcomes.expected >= precision)]
+    return float(passing.min(initial=NONE_FILED))
 
 
 def _profile_in(state: State) -> Profile | None:

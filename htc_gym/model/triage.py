@@ -8,13 +8,14 @@ from scipy import sparse
 from htc_gym.corpus import Documents
 from htc_gym.evidence import TermSpace
 from htc_gym.model.backoff import BackoffOrder, with_implied
+from htc_gym.model.llm_answers import WeighedAnswers
 from htc_gym.model.options import Prediction
 from htc_gym.model.record import PERSON, LabelRecord
 from htc_gym.model.scope import Similarity, are_empty, are_vague
 from htc_gym.model.shift import ShiftWatch
-from htc_gym.model.thresholds import PrecisionThresholds
+from htc_gym.model.thresholds import NONE_FILED, PrecisionThresholds, lowest_passing
 from htc_gym.model.validation import confidences
-from htc_gym.sparse.rows import row_numbers, stored
+from htc_gym.sparse.rows import kept, row_lengths, row_numbers, stored, values_on, with_rows
 from htc_gym.taxonomy import Taxonomy, marked
 
 # Why a document needs review.
@@ -96,7 +97,7 @@ class Triage:
     def with_promise(self, thresholds: PrecisionThresholds) -> TriageResult:
         """Back off as the thresholds say, and flag each document that loses a label, is too unsure or is vague."""
         count = len(self._documents)
-        order = BackoffOrder.of(with_implied(self._scores, self._context.implying), self._context.taxonomy)
+        order = _backoff_order(self._context, self._scores)
         rows = order.rows
         (steps_kept,) = order.kept([thresholds.backoff])
         steps_kept[self.out_of_scope != ""] = 0
@@ -113,6 +114,29 @@ class Triage:
         if len(filed):
             result.reasons[filed[self._are_vague(filed, result)]] = UNSURE
         return result
+
+    def after_llm(
+        self, result: TriageResult, llm: WeighedAnswers, thresholds: PrecisionThresholds, precision: float
+    ) -> TriageResult:
+        """Let a language model be the first reviewer of the model's `result`.
+
+        It sends a filed document that it disputes to review. Of those and the others that would wait, it files the
+        ones above a threshold of its own. So each of the two groups that are filed reaches the precision by itself.
+        """
+        context = self._context
+        rows, positions = llm.find_used(self._documents)
+        if not len(rows):
+            return result
+        given = llm.given[positions]
+        is_filed = (result.reasons[rows] == "") & _are_undisputed(context, llm, positions, thresholds)
+        confidence = confidences(given, context.taxonomy, context.assignable)
+        is_filed |= (confidence >= llm_threshold(context, llm, thresholds, precision)) & (self.out_of_scope[rows] == "")
+
+        # A document that waits keeps only the labels that both stand by.
+        is_kept = is_filed[row_numbers(given)] | values_on(given, result.labels[rows])
+        reasons = result.reasons.copy()
+        reasons[rows] = np.where(is_filed, "", np.where(reasons[rows] == "", UNSURE, reasons[rows]))
+        return TriageResult(with_rows(result.scores, rows, kept(given, is_kept)), reasons)
 
     def _are_vague(self, rows: np.ndarray, result: TriageResult) -> np.ndarray:
         deepest_scores = result.scores[rows] * self._context.taxonomy.deepest(result.labels[rows])
@@ -140,6 +164,47 @@ class Triage:
         result.reasons[(result.reasons == "") & (~is_sure | stops_short | has_no_label)] = UNSURE
         result.reasons[self._is_settled] = ""
         return result
+
+
+def pass_thresholds(context: TriageContext, scores: sparse.csr_array, thresholds: PrecisionThresholds) -> np.ndarray:
+    """Return bool `(N,)`: whether these scores are high enough to have each document filed."""
+    order = _backoff_order(context, scores)
+    (steps_kept,) = order.kept([thresholds.backoff])
+    return (steps_kept == order.sizes) & (order.at_last(order.probabilities, steps_kept) >= thresholds.min_filed)
+
+
+def _backoff_order(context: TriageContext, scores: sparse.csr_array) -> BackoffOrder:
+    return BackoffOrder.of(with_implied(scores, context.implying), context.taxonomy)
+
+
+def _are_undisputed(
+    context: TriageContext, llm: WeighedAnswers, positions: np.ndarray, thresholds: PrecisionThresholds
+) -> np.ndarray:
+    """Return whether the model's labels stay, and the language model either chose them or left them sure enough."""
+    given = llm.given[positions]
+    are_same = row_lengths(stored(given) != stored(llm.own[positions])) == 0
+    are_sure = confidences(given, context.taxonomy, context.assignable) >= thresholds.min_filed
+    return are_same & (llm.is_theirs[positions] | are_sure)
+
+
+def llm_threshold(
+    context: TriageContext, llm: WeighedAnswers, thresholds: PrecisionThresholds, precision: float
+) -> float:
+    """Return the language model's threshold, from the held-out documents that the model's promise does not file."""
+    if not llm.verdict.is_trusted:
+        return NONE_FILED
+    positions = np.flatnonzero(llm.is_held_out)
+    is_filed = pass_thresholds(context, llm.own[positions], thresholds)
+    positions = positions[~(is_filed & _are_undisputed(context, llm, positions, thresholds))]
+
+    given = llm.given[positions]
+    deepest = context.taxonomy.deepest(stored(given))
+    return lowest_passing(
+        confidences(given, context.taxonomy, context.assignable),
+        right=(deepest * llm.gold[positions]).sum(axis=1),
+        counts=deepest.sum(axis=1),
+        precision=precision,
+    )
 
 
 def withdraw(predictions: list[Prediction]) -> None:

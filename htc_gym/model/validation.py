@@ -5,6 +5,7 @@ those count too, as far as they are a fair sample. Shapes use N for documents an
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from scipy import sparse
 from htc_gym.corpus import Documents, Split
 from htc_gym.metrics import are_right_at
 from htc_gym.model.record import LabelRecord, Origin
+from htc_gym.runs.store import State
 from htc_gym.sparse.rows import row_lengths, stored
 from htc_gym.taxonomy import Taxonomy
 
@@ -21,21 +23,42 @@ MOST_OUT_OF_FOLD = 3000
 _STANDARD_ERRORS = 1.96
 
 
+class OwnView(NamedTuple):
+    """What a model makes of N documents by itself."""
+
+    logits: sparse.csr_array  # (N, L), with an entry for each label placed
+    ends: sparse.csr_array  # (N, L): the probabilities of the likeliest labels to file each document under directly
+
+    def take(self, rows: np.ndarray) -> "OwnView":
+        return OwnView(self.logits[rows], self.ends[rows])
+
+    @staticmethod
+    def join(views: Sequence["OwnView"]) -> "OwnView":
+        return OwnView(*(sparse.vstack(parts, format="csr") for parts in zip(*views, strict=True)))
+
+
 class OutOfFold(NamedTuple):
-    """What a model would have answered for N distinct documents, had it not learned them."""
+    """What a model would have made of N distinct documents, had it not learned them."""
 
     keys: np.ndarray  # Uint64 (N,) hashes, ascending
-    logits: sparse.csr_array  # (N, L), with an entry for each label placed
+    view: OwnView
 
     @classmethod
-    def of(cls, documents: Documents, logits: sparse.csr_array, earlier: "OutOfFold | None" = None) -> Self:
-        """Return the answers for these documents, and any `earlier` ones, which count where both have a document."""
+    def of(cls, documents: Documents, view: OwnView, earlier: "OutOfFold | None" = None) -> Self:
+        """Return the view of these documents, and any `earlier` one, which counts where both have a document."""
         keys = documents.hashes()
         if earlier is not None:
             keys = np.concatenate([earlier.keys, keys])
-            logits = sparse.vstack([earlier.logits, logits], format="csr")
+            view = OwnView.join([earlier.view, view])
         keys, rows = np.unique(keys, return_index=True)
-        return cls(keys, logits[rows])
+        return cls(keys, view.take(rows))
+
+    def get_state(self) -> State:
+        return {"keys": self.keys, **self.view._asdict()}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        return cls(state["keys"], OwnView(state["logits"], state["ends"]))
 
     def answers_for(self, split: Split, record: LabelRecord) -> "Validation":
         """Return those of the split's documents that it has, unless their gold is partly a guess."""
@@ -44,7 +67,8 @@ class OutOfFold(NamedTuple):
         rows, positions = record.find(split.documents)
         is_usable[rows] &= record.complete[positions] | (record.origins[positions] == Origin.TRAINING_FILE)
         rows = np.flatnonzero(is_usable)
-        return Validation(split.take(rows), self.logits[self.keys.searchsorted(hashes[rows])], np.ones(len(rows), bool))
+        logits = self.view.logits[self.keys.searchsorted(hashes[rows])]
+        return Validation(split.take(rows), logits, np.ones(len(rows), bool))
 
 
 class Validation(NamedTuple):

@@ -14,9 +14,9 @@ from htc_gym.corpus import SPLITS, Corpus, Documents, RowNumber, Split
 from htc_gym.encoders.registry import encoder_class
 from htc_gym.envs.task import Task
 from htc_gym.evidence import copy_keys
-from htc_gym.model.backoff import assignable_labels
+from htc_gym.model.backoff import assignable_labels, end_probabilities
 from htc_gym.review.doubt import doubt_log_odds, settle_copies
-from htc_gym.review.shared import end_probabilities, expected_f1, ranked, unit_vectors
+from htc_gym.review.shared import expected_f1, ranked, unit_vectors
 from htc_gym.taxonomy import Taxonomy, indicator, marked
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log

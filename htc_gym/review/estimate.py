@@ -15,7 +15,7 @@ from scipy import sparse, special
 from htc_gym.corpus import SPLITS, Corpus, Documents, Split
 from htc_gym.metrics import are_right_at
 from htc_gym.model.model import Model
-from htc_gym.model.record import PERSON, Origin
+from htc_gym.model.record import LLM, MODEL, PERSON, Origin, positions_of
 from htc_gym.model.scope import are_blank
 from htc_gym.model.shift import Profile
 from htc_gym.model.validation import Validation, agree, confidences
@@ -26,6 +26,8 @@ from htc_gym.utils.errors import InputError
 
 USUAL_TARGET = 0.95
 _FEWEST_SAMPLED = 20
+# A language model is asked only about the unsure ones among those.
+_FEWEST_SAMPLED_WITH_LLM = 10
 # A file's own sample of this size needs no help from other documents.
 _ENOUGH_SAMPLED = 150
 # Of fewer rows that the file came with, a comparison would not show that they are its easy ones.
@@ -55,6 +57,27 @@ class _Evidence(NamedTuple):
 
     sample: Validation  # A fair sample of the whole file, or of documents like it
     picked: Validation  # The file's other labelled documents
+
+
+class _Judged(NamedTuple):
+    """Labels whose truth is known."""
+
+    scores: sparse.csr_array  # (N, L), with an entry for each label placed
+    gold: sparse.csr_array
+
+    @property
+    def size(self) -> int:
+        return self.gold.shape[0]
+
+
+class _Group(NamedTuple):
+    """The answers that come about in one way, by the model alone or with a language model, and the evidence on that."""
+
+    answers: _Answers
+    could_be: np.ndarray  # Bool (N,): the texts that the sample stands for
+    is_member: np.ndarray  # Bool (N,): those of them that are answered in this way
+    sample: _Judged
+    picked: _Judged
 
 
 class _RightRows(NamedTuple):
@@ -91,21 +114,28 @@ def estimate_file(
     # 1. Set aside the rows that people have labelled, and those whose labels the training file has.
     rest = documents.take(np.flatnonzero(~is_empty & ~is_given))
     scores = model.scores(model.answers(rest, record=model.record))
-    by_model = np.flatnonzero(model.record.sources_of(rest, scores) != PERSON)
+    given = scores
+    if model.llm is not None:
+        given = model.llm.with_given(rest, scores)
+        scores = model.llm.with_own(rest, scores)
+    sources = model.sources_of(rest, given)
+    by_model = np.flatnonzero(sources != PERSON)
     known_rows, known_gold = _known_gold(model, corpus, rest.take(by_model))
-    known_labels = stored(scores[by_model[known_rows]])
+    known_labels = stored(given[by_model[known_rows]])
 
     # 2. Judge the others by the evidence, at each level. Without any, all that is known is that some may be right.
     progress = Progress(model, documents)
     answers = _distinct_answers(rest, scores, np.delete(by_model, known_rows), documents.take(progress.skipped_rows))
-    evidence = _evidence(model, progress, documents, answers) if len(answers.copies) else None
-    can_tell = evidence is not None or not len(answers.copies)
+    groups = _groups(model, progress, documents, answers) if len(answers.copies) else None
+    can_tell = groups is not None or not len(answers.copies)
     right = _RightRows(0, 0, answers.copies.sum(), np.zeros(0))
     levels: list[dict[str, Any]] = []
     for level in range(1, model.taxonomy.depth + 1):
         sure = size - len(by_model) + are_right_at(known_labels, known_gold, model.taxonomy, level).sum()
-        if evidence is not None:
-            right = _right_rows(model, answers, evidence, level)
+        if groups is not None:
+            parts = [_right_rows(model, group, level) for group in groups]
+            # The groups' errors come from the same sample, so their intervals add up.
+            right = _RightRows(*map(sum, zip(*parts, strict=True)))
         accuracy, low, high = (float(sure + count) / size for count in right[:3])
         levels.append({"level": level, "accuracy": accuracy if can_tell else None, "low": low, "high": high})
     if can_tell:
@@ -132,10 +162,11 @@ def estimate_file(
         "high": high,
         "documents": size,
         "by_person": size - len(by_model),
-        "by_model": len(by_model),
+        "by_llm": int((sources == LLM).sum()),
+        "by_model": int((sources == MODEL).sum()),
         "empty": int(is_empty.sum()),
         "levels": levels,
-        "held_out": 0 if evidence is None else evidence.sample.size,
+        "held_out": 0 if groups is None else groups[0].sample.size,
         "missing_labels": 0 if can_tell else _labels_until_sampled(progress),
         "target": float(target),
         "more_labels": more_labels,
@@ -154,6 +185,30 @@ def _known_gold(model: Model, corpus: Corpus, documents: Documents) -> tuple[np.
 def _distinct_answers(documents: Documents, scores: sparse.csr_array, rows: np.ndarray, skipped: Documents) -> _Answers:
     keys, first, copies = np.unique(documents.hashes()[rows], return_index=True, return_counts=True)
     return _Answers(documents.take(rows[first]), scores[rows[first]], copies, np.isin(keys, skipped.hashes()))
+
+
+def _groups(model: Model, progress: Progress, documents: Documents, answers: _Answers) -> list[_Group] | None:
+    """Divide the answers by how they come about. Return None if there is too little evidence on some of them."""
+    evidence = _evidence(model, progress, documents, answers)
+    if evidence is None:
+        return None
+    everyone = np.ones(len(answers.copies), bool)
+    alone = _Group(answers, everyone, everyone, *(_Judged(model.scores(e.logits), e.split.gold) for e in evidence))
+    llm = model.llm
+    if llm is None:
+        return [alone]
+    is_combined = np.isin(np.arange(len(everyone)), llm.find_used(answers.documents)[0])
+    if not is_combined.any():
+        return [alone]
+
+    judged = []
+    for labelled in evidence:
+        rows, positions = positions_of(labelled.hashes, llm.answers.keys)
+        judged.append(_Judged(llm.given[positions], labelled.split.gold[rows]))
+    if not llm.verdict.is_trusted or judged[0].size < _FEWEST_SAMPLED_WITH_LLM:
+        return None
+    combined = answers._replace(scores=llm.with_given(answers.documents, answers.scores))
+    return [alone._replace(is_member=~is_combined), _Group(combined, is_combined, is_combined, *judged)]
 
 
 def _evidence(model: Model, progress: Progress, documents: Documents, answers: _Answers) -> _Evidence | None:
@@ -191,30 +246,32 @@ def _profile(model: Model, documents: Documents, scores: sparse.csr_array) -> Pr
     return Profile.of(documents, confidences(scores, model.taxonomy, model.assignable_labels))
 
 
-def _right_rows(model: Model, answers: _Answers, evidence: _Evidence, level: int) -> _RightRows:
-    """Estimate how many rows of the answers are right down to a level."""
+def _right_rows(model: Model, group: _Group, level: int) -> _RightRows:
+    """Estimate how many rows of the group are right down to a level. The other texts get a probability of 0."""
 
     def bins_of(scores: sparse.csr_array) -> np.ndarray:
         logits = special.logit(confidences(scores, model.taxonomy, model.assignable_labels, level))
         return np.abs(logits.clip(_SCORE_LOGITS[0], _SCORE_LOGITS[-1])[:, None] - _SCORE_LOGITS).argmin(axis=1)
 
-    def outcomes(labelled: Validation) -> np.ndarray:
-        own_bins = bins_of(model.scores(labelled.logits))
-        is_right = are_right_at(labelled.predicted, labelled.split.gold, model.taxonomy, level)
+    def outcomes(labelled: _Judged) -> np.ndarray:
+        own_bins = bins_of(labelled.scores)
+        is_right = are_right_at(stored(labelled.scores), labelled.gold, model.taxonomy, level)
         return np.stack([_by_bin(own_bins, is_right), _by_bin(own_bins, ~is_right)])
 
+    answers = group.answers
     bins = bins_of(answers.scores)
-    copies = answers.copies
+    copies = answers.copies * group.is_member
     rng = np.random.default_rng(0)
-    curves = _plausible_curves(outcomes(evidence.sample), outcomes(evidence.picked), _by_bin(bins), rng)
+    curves = _plausible_curves(outcomes(group.sample), outcomes(group.picked), _by_bin(bins[group.could_be]), rng)
 
     # Even with the curve known, each text is right or wrong by chance, and all its copies with it.
     expected = curves @ _by_bin(bins, copies)
     totals = rng.normal(expected, np.sqrt(curves * (1 - curves) @ _by_bin(bins, copies**2.0)))
     low, high = np.quantile(totals, [0.025, 0.975])
-    probabilities = curves.mean(axis=0)[bins]
+    probabilities = curves.mean(axis=0)[bins] * group.is_member
     # People skip the hardest rows. So the low end allows that the model is wrong on that whole share of the file.
-    low -= copies.sum() * probabilities[answers.is_skipped].sum() / (evidence.sample.size + answers.is_skipped.sum())
+    is_skipped = answers.is_skipped & group.could_be
+    low -= copies.sum() * curves.mean(axis=0)[bins[is_skipped]].sum() / (group.sample.size + is_skipped.sum())
     return _RightRows(expected.mean(), max(math.floor(low), 0), min(math.ceil(high), copies.sum()), probabilities)
 
 
@@ -251,6 +308,8 @@ def _labels_until_sampled(progress: Progress) -> int:
     """Return how many rows from `pick` must be labelled before there is an estimate."""
     left = len(progress.open_rows)
     missing = _FEWEST_SAMPLED - progress.sample_size
+    if missing <= 0:  # The sample has too few rows that the language model has answered.
+        missing = _FEWEST_SAMPLED_WITH_LLM
     return next((count for count in range(1, left) if progress.random_quota(count) >= missing), left)
 
 

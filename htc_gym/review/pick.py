@@ -17,12 +17,12 @@ from torch import Tensor
 from htc_gym.corpus import Documents
 from htc_gym.encoders.base import in_parts
 from htc_gym.evidence import TermSpace
+from htc_gym.model.backoff import end_probabilities
 from htc_gym.model.model import Model
 from htc_gym.review.progress import Progress
-from htc_gym.review.shared import end_probabilities, expected_f1, nearest, ranked, unit_vectors
+from htc_gym.review.shared import expected_f1, nearest, ranked, unit_vectors
 from htc_gym.sparse.products import dense_product
-from htc_gym.sparse.rows import largest, row_lengths
-from htc_gym.utils.arrays import chunks
+from htc_gym.sparse.rows import row_lengths
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
 
@@ -44,9 +44,6 @@ _PICKS_A_PART = 1000
 # Each part is compared with this many labelled documents, the nearest of so many.
 _MOST_COMPARED = 3000
 _MOST_LABELLED = 16_000
-# For an encoder that gives no shortlists
-_SHORTLIST_SIZE = 32
-_BATCH_SIZE = 512
 
 _MAX_SUGGESTIONS = 3
 _MIN_SUGGESTED_PROBABILITY = 0.02
@@ -93,7 +90,9 @@ def pick_documents(model: Model, documents: Documents, count: int, among: np.nda
     rows = rows[is_offered]
 
     pool = documents.take(rows)
-    probabilities = _probabilities(model, pool)
+    probabilities = model.shortlists(pool)
+    if model.llm is not None:
+        probabilities = model.llm.with_shortlists(pool, probabilities)
     ends = end_probabilities(probabilities, model.assignable_labels, model.taxonomy)
     doubts = _doubts(model, probabilities, ends, len(progress.rows)) * progress.copies[~progress.has_labels][is_offered]
     doubts *= _share_unlike_kept(model, pool)
@@ -135,18 +134,6 @@ def _spread_among(drawn: np.ndarray, best: np.ndarray) -> np.ndarray:
 
 
 # What the model knows of the documents
-
-
-def _probabilities(model: Model, documents: Documents) -> sparse.csr_array:
-    """Return the `(N, L)` probabilities of each document's likeliest labels."""
-    encoder = model.agent.encoder
-    if encoder.gives_shortlists:
-        return sparse.csr_array(in_parts(encoder.transform, documents, "weighing evidence"))
-    shortlists = []
-    for rows in chunks(np.arange(len(documents)), _BATCH_SIZE):
-        scores = sparse.csr_array(model.all_scores(documents.take(rows)), dtype=np.float32)
-        shortlists.append(largest(scores, _SHORTLIST_SIZE))
-    return sparse.vstack(shortlists, format="csr")
 
 
 def _doubts(model: Model, probabilities: sparse.csr_array, ends: sparse.csr_array, file_size: int) -> np.ndarray:

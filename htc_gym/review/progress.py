@@ -28,15 +28,14 @@ def is_worth_updating(model: Model, new_labels: int, rows_left: int) -> bool:
 
 
 def is_labelled(model: Model, documents: Documents) -> np.ndarray:
-    """Return bool `(N,)`: whether the model was given labels or answers for each document, in any split."""
-    known_hashes = [model.record.keys]
-    if model.trained_on is not None:
-        known_hashes.append(model.trained_on)
-    is_known = np.isin(documents.hashes(), np.concatenate(known_hashes))
+    """Return bool `(N,)`: whether people gave the model labels or answers for each document, in any split."""
+    is_known = np.isin(documents.hashes(), model.record.keys)
     corpus = model.training_corpus
     if corpus is not None:
         corpus_keys = [copy_keys(corpus.split(name).documents) for name in SPLITS]
         is_known |= np.isin(copy_keys(documents), np.concatenate(corpus_keys))
+    elif model.trained_on is not None:
+        is_known |= np.isin(documents.hashes(), model.trained_on)
     return is_known
 
 

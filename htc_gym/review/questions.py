@@ -12,9 +12,11 @@ from htc_gym.config.settings import AskConfig
 from htc_gym.corpus import Documents
 from htc_gym.encoders.base import Features
 from htc_gym.model.full_codes import full_codes, stops_short
+from htc_gym.model.llm_answers import SHARE_OF_OTHERS
 from htc_gym.model.model import Model
 from htc_gym.model.record import MODEL, PERSON
 from htc_gym.model.scope import are_blank
+from htc_gym.sparse.rows import values_on, with_values
 from htc_gym.training.feedback import check_reply
 from htc_gym.utils.errors import InputError
 
@@ -168,12 +170,20 @@ class Review:
         return answers
 
 
+def _with_llm_scores(evidence: sparse.csr_array, scores: sparse.csr_array) -> sparse.csr_array:
+    """Return the evidence with the scores that a language model has had a say in. Each row keeps its shortlist."""
+    values = values_on(evidence, scores)
+    return with_values(evidence, np.where(values > 0, values, evidence.data * SHARE_OF_OTHERS).astype(evidence.dtype))
+
+
 def start_reviews(model: Model, documents: Documents, terms: AskConfig) -> Iterator[Review]:
     """Yield a new review for each document."""
     agent = model.interviewers.for_reviewer(terms.error_rates)
     for rows in documents.batch_rows(_BATCH_SIZE):
         batch = documents.take(rows)
         features: Any = agent.encoder.transform(batch)
+        if model.llm is not None and agent.encoder.gives_shortlists:
+            features = _with_llm_scores(features, model.llm.with_shortlists(batch, features))
         corrected_rows, positions = model.record.find(batch)
         correction_of_row = dict(zip(corrected_rows, positions, strict=True))
         for row, is_blank in enumerate(are_blank(batch)):

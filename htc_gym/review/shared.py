@@ -15,7 +15,6 @@ from htc_gym.corpus import Documents
 from htc_gym.encoders.terms import TERMS
 from htc_gym.encoders.vectoriser import fit_joined
 from htc_gym.sparse.products import Products
-from htc_gym.taxonomy import Taxonomy
 from htc_gym.utils.arrays import chunks
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import track
@@ -59,14 +58,6 @@ def ranked(probabilities: sparse.csr_array) -> Iterator[tuple[np.ndarray, np.nda
     for start, end in pairwise(probabilities.indptr):
         order = start + np.argsort(-probabilities.data[start:end], kind="stable")
         yield probabilities.indices[order], probabilities.data[order]
-
-
-def end_probabilities(probabilities: sparse.csr_array, assignable: np.ndarray, taxonomy: Taxonomy) -> sparse.csr_array:
-    """Return the `(N, L)` probability that a path ends at each assignable label: its own, less its children's."""
-    of_children = probabilities @ taxonomy.parents
-    ends = ((probabilities - of_children).maximum(0) * assignable).tocsr()
-    ends.eliminate_zeros()
-    return ends
 
 
 def expected_f1(probabilities: np.ndarray) -> np.ndarray:

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 from scipy import sparse
 
+from htc_gym.model.backoff import end_probabilities
 from htc_gym.model.model import Model
-from htc_gym.review.shared import end_probabilities, ranked
+from htc_gym.review.shared import ranked
 
 
 def shortlist(model: Model, scores: np.ndarray, answers: Mapping[str, bool | None], count: int) -> dict[str, float]:

@@ -194,7 +194,6 @@ def _label_record(corrections: State) -> State:
     zeros = np.zeros(len(corrections["keys"]), np.int64)
     return corrections | {
         "origins": np.full(len(zeros), _CHOSEN, np.int8),
-        "sources": {"values": ["person"], "positions": zeros},
         "names": {"values": [""], "positions": zeros},
         "times": zeros,
     }

@@ -13,6 +13,7 @@ from htc_gym.io.export.source_cells import Layout, Source, has_own_rows, layout_
 from htc_gym.io.options import ReadOptions
 from htc_gym.io.output import PRIVATE_FILE
 from htc_gym.model.model import Model
+from htc_gym.model.options import Prediction
 from htc_gym.server.places import IdsAndTexts, find_places
 from htc_gym.server.served import ServedModel
 from htc_gym.server.store import Document, Job, Store
@@ -71,13 +72,14 @@ def results(store: Store, job: Job, guesser: ServedModel | None = None) -> Itera
         if guesser is not None and unsure:
             guesses = dict(zip((document.row for document in unsure), guesser.guesses(unsure), strict=True))
         for document in batch:
-            yield _result(document, guesses.get(document.row, document.scores))
+            yield _result(document, guesses.get(document.row))
 
 
-def _result(document: Document, scores: dict[str, float]) -> dict[str, Any]:
+def _result(document: Document, guess: Prediction | None) -> dict[str, Any]:
     work = document.work
+    scores = document.scores if guess is None else guess["scores"]
     result: dict[str, Any] = {"id": document.name, "labels": list(scores), "scores": scores}
-    result |= {"source": document.source, "review": document.needs_review}
+    result |= {"source": document.source if guess is None else guess["source"], "review": document.needs_review}
     if document.needs_review:
         result["review_reason"] = document.review_reason
     return result | {"state": work.state, "answers": work.answers, "confirmed": work.confirmed}

@@ -213,7 +213,7 @@ def _next_question(served: ServedModel, document: Document) -> NextQuestion:
         return next_question
     scores = work.scores
     if scores is None:  # Its stored prediction has only the sure labels, and a reviewer is better served by a guess.
-        scores = served.guesses([document])[0]
+        scores = served.guesses([document])[0]["scores"]
     return NextQuestion(None, scores, lacks_agent=True)
 
 

@@ -8,6 +8,7 @@ from typing import Generic, Literal, NamedTuple, TypeVar
 import numpy as np
 
 from htc_gym.corpus import Documents
+from htc_gym.model.llm_answers import WeighedAnswers
 from htc_gym.model.model import Model
 from htc_gym.model.options import PLAIN, Prediction, PredictOptions
 from htc_gym.model.promises import CannotPromise
@@ -64,9 +65,8 @@ class ServedModel:
         self._original = original
         self._for_review = model if original is None else model.with_record(original.model.record)
         self._terms = self._for_review.interviewers.terms()
-        self._scores = _Cache[np.ndarray](_CACHED_DOCUMENTS)
-        self._reviews = _Cache[Review](_CACHED_DOCUMENTS)
-        self._next_questions = _Cache[NextQuestion](_CACHED_QUESTIONS)
+        self._by_job: dict[int, Model] = {}  # With a language model's answers as they were last weighed for the job
+        self._clear_caches()
         self._preparation_lock = threading.Lock()
 
     @property
@@ -86,19 +86,35 @@ class ServedModel:
 
     # For a review
 
+    def llm_of(self, job: int) -> WeighedAnswers | None:
+        """Return a language model's answers as they were last weighed for a job, or else by this version's update."""
+        return self._for_job(job).llm
+
+    def follow_llm(self, job: int, llm: WeighedAnswers) -> None:
+        self._by_job[job] = self._for_job(job).with_llm(llm)
+        self._clear_caches()
+
+    def suggestion(self, document: Document) -> list[str] | None:
+        """Return the ids that a language model chose. None if it was not asked, or has proved to be of no use."""
+        llm = self.llm_of(document.job)
+        if llm is None:
+            return None
+        _, positions = llm.find_used(Document.join([document]))
+        return llm.answers.at(positions[0], self.model.taxonomy).chosen if len(positions) else None
+
     def triage(
-        self, documents: Documents, precision: float, watch: ShiftWatch | None = None
+        self, job: int, documents: Documents, precision: float, watch: ShiftWatch | None = None
     ) -> tuple[list[Prediction], str | None]:
         """Return the predictions at a precision, and why it cannot be promised, if it cannot. All then need review."""
         options = PredictOptions(precision=precision)
         refusal = None
         with self.in_use:
             try:
-                self.model.check_options(options)
+                self._for_job(job).check_options(options)
             except CannotPromise as error:
                 options = PLAIN
                 refusal = str(error)
-            predictions = list(self._for_review.predict(documents, options, always_flag=True, watch=watch))
+            predictions = list(self._for_job(job).predict(documents, options, always_flag=True, watch=watch))
         # No promise covers a text that it has learned. The answer settles it, if that still stands.
         for row in np.flatnonzero(self.has_learned(documents)):
             predictions[row] |= {"review": True, "review_reason": UNSURE, "learned": True}
@@ -113,17 +129,17 @@ class ServedModel:
         )
         return own > of_run
 
-    def guesses(self, documents: Sequence[Document]) -> list[dict[str, float]]:
-        """Return the scores of the labels that it would give each document, however unsure it is."""
+    def guesses(self, documents: Sequence[Document]) -> list[Prediction]:
+        """Return the labels that it would give each of one job's documents, however unsure it is."""
         with self.in_use:
-            return [prediction["scores"] for prediction in self._for_review.predict(Document.join(documents))]
+            return list(self._for_job(documents[0].job).predict(Document.join(documents)))
 
     def all_scores(self, document: Document) -> np.ndarray:
         """Return the `(L,)` probabilities of all labels."""
 
         def compute() -> np.ndarray:
             with self.in_use:
-                return self._for_review.all_scores(Document.join([document]))[0]
+                return self._for_job(document.job).all_scores(Document.join([document]))[0]
 
         return self._scores.get((document.job, document.row), compute)
 
@@ -137,7 +153,7 @@ class ServedModel:
             return None
 
         def start() -> Review:
-            return next(start_reviews(self._for_review, Document.join([document]), self._terms))
+            return next(start_reviews(self._for_job(document.job), Document.join([document]), self._terms))
 
         def replay() -> NextQuestion:
             with self.in_use:
@@ -166,6 +182,14 @@ class ServedModel:
     def prepare_questions_in_background(self) -> None:
         if self.questions == "preparing" and not self._preparation_lock.locked():
             threading.Thread(target=self.prepare_questions, daemon=True).start()
+
+    def _for_job(self, job: int) -> Model:
+        return self._by_job.get(job, self._for_review)
+
+    def _clear_caches(self) -> None:
+        self._scores = _Cache[np.ndarray](_CACHED_DOCUMENTS)
+        self._reviews = _Cache[Review](_CACHED_DOCUMENTS)
+        self._next_questions = _Cache[NextQuestion](_CACHED_QUESTIONS)
 
     def _borrow_from_original(self) -> None:
         """Reuse the original's beliefs, if this is an update that did not train again."""

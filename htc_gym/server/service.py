@@ -10,9 +10,11 @@ from htc_gym.corpus import Documents
 from htc_gym.io.options import ReadOptions
 from htc_gym.io.output import PRIVATE_FOLDER, close_to_others
 from htc_gym.model.options import PLAIN, Prediction, PredictOptions
+from htc_gym.review.consult import Chooser
 from htc_gym.runs.folder import delete_run, require_outside_runs
 from htc_gym.server.errors import Conflict
 from htc_gym.server.labels import Labels
+from htc_gym.server.llm_worker import LLMWorker
 from htc_gym.server.predictor import Predictor
 from htc_gym.server.progress import Estimator
 from htc_gym.server.review_queue import ReviewQueue
@@ -22,6 +24,7 @@ from htc_gym.server.store import Job, Store
 from htc_gym.server.triage_worker import TriageWorker
 from htc_gym.server.updating import Source, Versions
 from htc_gym.server.uploads import ReadFile, read_file
+from htc_gym.training.retrain import require_corpus
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.validation import validate
 
@@ -34,11 +37,21 @@ class Service:
     Args:
         precision: For the files that are brought without one.
         show_training_texts: Whether `why` may give callers the nearest documents that the model learned from.
+        llm: The language model that is the first reviewer, if one is. Nothing else can name one.
     """
 
-    def __init__(self, source: Source, store: Path, precision: float = 0.95, show_training_texts: bool = False) -> None:
+    def __init__(
+        self,
+        source: Source,
+        store: Path,
+        precision: float = 0.95,
+        show_training_texts: bool = False,
+        llm: Chooser | None = None,
+    ) -> None:
         _check_precision(precision)
         model = source.load()
+        if llm is not None:
+            require_corpus(model, "A language model as the first reviewer")
         require_outside_runs(store)
         self.name = source.folder.resolve().name
         self.precision = precision
@@ -53,9 +66,15 @@ class Service:
             close_to_others(self.store.models_folder)
             self.versions = Versions(source, model, self.store, precision, on_change=self._follow_terms)
             self.review_queue = ReviewQueue(self.store, self.labels, self.current)
-            self.triage_worker = TriageWorker(self.store, self.current)
+            self.triage_worker = TriageWorker(self.store, self.current, self._offer_to_llm)
             self.estimator = Estimator(self.store, self.current)
-            for worker in (self.triage_worker, self.estimator):
+            self.llm_worker = None
+            if llm is not None:
+                self.llm_worker = LLMWorker(self.store, self.current, llm, self.triage_worker.order)
+            if llm is not None or self.store.llm_answers.last_id():
+                for job in self.store.jobs.all():
+                    self.triage_worker.order(job.id)
+            for worker in filter(None, (self.triage_worker, self.estimator, self.llm_worker)):
                 worker.start()
                 cleanup.callback(worker.stop)
             self._cleanup = cleanup.pop_all()
@@ -134,6 +153,10 @@ class Service:
     def choose_version(self, version: int) -> None:
         with self._versions_lock:
             self.versions.choose(version)
+
+    def _offer_to_llm(self, job: Job) -> None:
+        if self.llm_worker is not None:
+            self.llm_worker.offer(job)
 
     def _follow_terms(self) -> None:
         self.triage_worker.follow_terms()

@@ -11,7 +11,7 @@ from itertools import accumulate
 from htc_gym.model.shift import ShiftWatch
 from htc_gym.model.triage import withdraw
 from htc_gym.server.errors import NotFound, describe_failure
-from htc_gym.server.progress import PICKS, order_queue
+from htc_gym.server.progress import ANSWERS_A_ROUND, order_queue
 from htc_gym.server.served import ServedModel
 from htc_gym.server.store import Document, Job, Store
 from htc_gym.server.worker import Worker
@@ -25,8 +25,6 @@ _MAX_BATCH_CHARACTERS = 2**22
 # A job that was being read each time that the server was killed may be what ran it out of memory.
 _MOST_STARTS = 3
 _KILLED = f"the server was killed {_MOST_STARTS} times while it read this file. It may have run out of memory"
-# The next picks are made before the last ones have run out.
-_ANSWERS_A_ROUND = 2 * PICKS // 3
 
 
 @dataclass
@@ -40,10 +38,17 @@ class _Reading:
 
 
 class TriageWorker(Worker):
-    """Keeps every job triaged by the model in use, and its queue in order. A job that fails holds up no other."""
+    """Keeps every job triaged by the model in use, and its queue in order. A job that fails holds up no other.
 
-    def __init__(self, store: Store, current_model: Callable[[], ServedModel]) -> None:
+    Args:
+        on_ordered: Called with a job each time that its queue has been put in order.
+    """
+
+    def __init__(
+        self, store: Store, current_model: Callable[[], ServedModel], on_ordered: Callable[[Job], None] = lambda _: None
+    ) -> None:
         super().__init__()
+        self._on_ordered = on_ordered
         self._store = store
         self._current_model = current_model
         self._readings: dict[int, _Reading] = {}
@@ -63,10 +68,14 @@ class TriageWorker(Worker):
     def keep_in_order(self, job: Job) -> None:
         """Have the next documents of a job picked, if people are nearly through the last ones."""
         before = self._answers_when_ordered.get(job.id)
-        if job.is_triaged and (before is None or abs(job.answers - before) >= _ANSWERS_A_ROUND):
+        if job.is_triaged and (before is None or abs(job.answers - before) >= ANSWERS_A_ROUND):
             self._answers_when_ordered[job.id] = job.answers
-            self._jobs_to_order.add(job.id)
-            self.wake()
+            self.order(job.id)
+
+    def order(self, job_id: int) -> None:
+        """Have a job's queue put in order again, if it is triaged. Any other is when its triage ends."""
+        self._jobs_to_order.add(job_id)
+        self.wake()
 
     def stop(self) -> None:
         super().stop()
@@ -88,7 +97,9 @@ class TriageWorker(Worker):
         unfinished = [job for job in jobs if not job.is_triaged and job.failure is None]
         with suppress(NotFound):  # The job may be deleted at any moment.
             if self._jobs_to_order:
-                self._order(self._jobs_to_order.pop(), served)
+                job_id = self._jobs_to_order.pop()
+                if self._store.jobs.get(job_id).is_triaged:
+                    self._order(job_id, served)
             elif unfinished:
                 # The fewest rows come first, so that a small file does not wait for a large one.
                 job = min(unfinished, key=lambda job: job.size - job.sorted)
@@ -126,7 +137,7 @@ class TriageWorker(Worker):
         try:
             with served.in_use:
                 reading.watch = reading.watch or served.model.shift_watch()
-            predictions, refusal = served.triage(Document.join(documents), job.precision, reading.watch)
+            predictions, refusal = served.triage(job.id, Document.join(documents), job.precision, reading.watch)
         except Exception as error:
             # Half as many may fit in memory. Any other fault is narrowed down to its document.
             reading.batch_size = count // 2
@@ -164,3 +175,4 @@ class TriageWorker(Worker):
             raise
         except Exception as error:
             log.warning("The queue of %s stays in the file's order: %s", job.name, describe_failure(error))
+        self._on_ordered(job)

@@ -10,17 +10,22 @@ import sqlite3
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from htc_gym.encoders.cache import read_only_cache
+from htc_gym.model.llm_answers import LLMFeedback
 from htc_gym.model.model import Model
 from htc_gym.review.diff import diff_models
 from htc_gym.review.progress import is_worth_updating
 from htc_gym.runs.folder import digest
 from htc_gym.runs.results import UpdateCheck
 from htc_gym.server.errors import Conflict, NotFound, describe_failure
+from htc_gym.server.progress import llm_feedback
 from htc_gym.server.served import ServedModel
 from htc_gym.server.store import Document, Job, Store
 from htc_gym.training.feedback import Feedback
@@ -58,6 +63,7 @@ class UpdateTask(NamedTuple):
     answered: Sequence[Document]  # The latest answer comes last
     unlabelled: Sequence[Document]  # The rest of their files, which a model with few labels learns from too
     sample: Sequence[Document]
+    llm: LLMFeedback | None = None
 
 
 class Versions:
@@ -103,11 +109,23 @@ class Versions:
         report = self._store.models.report(self.current.version)
         return self._store.documents.answered_since(report.get("last_revision", 0), report.get("jobs", []))
 
+    def unlearned_from_llm(self, job: Job) -> int:
+        """Return how many sure labels from a language model the model in use has not learned."""
+        served = self.current
+        llm = served.llm_of(job.id)
+        if llm is None or llm is served.model.llm:
+            return 0
+        # Every update makes some more labels sure. Only new answers are a reason for another.
+        is_new = np.ones(len(llm.answers), bool)
+        if served.model.llm is not None and served.model.llm.verdict.is_trusted:
+            is_new = ~np.isin(llm.answers.keys, served.model.llm.answers.keys)
+        return int((llm.is_sure & llm.applies & ~llm.is_held_out & is_new).sum())
+
     def would_update_pay(self, job: Job, unlearned: int) -> bool:
         model = self.current.model
         if self.is_updating or not model.config.keep_documents:
             return False
-        return is_worth_updating(model, unlearned, job.counts["waiting"])
+        return is_worth_updating(model, unlearned + self.unlearned_from_llm(job), job.counts["waiting"])
 
     def choose(self, version: int) -> None:
         if version not in [entry["version"] for entry in self.all()]:
@@ -119,9 +137,10 @@ class Versions:
         """Begin a new version in the background. It takes over when it is ready."""
         self._require_no_update()
         answered = self._store.documents.answered()
-        if not answered:
+        jobs = {document.job for document in answered} | self._store.llm_answers.jobs()
+        if not jobs:
             raise Conflict("there are no answers to learn from yet")
-        unlabelled = self._store.documents.untouched(_MAX_UNLABELLED, {document.job for document in answered})
+        unlabelled = self._store.documents.untouched(_MAX_UNLABELLED, jobs)
         all_jobs = [job.id for job in self._store.jobs.all()]
         sample = self._store.documents.untouched(_MAX_DOCUMENTS_COMPARED, all_jobs) or answered
 
@@ -129,7 +148,8 @@ class Versions:
         while self._folder(version).exists():  # An update that was killed may have left it.
             version += 1
         in_use = self._source_of(self.current.version)
-        task = UpdateTask(self._source, in_use, self._folder(version), answered, unlabelled, sample)
+        llm = llm_feedback(self._store)
+        task = UpdateTask(self._source, in_use, self._folder(version), answered, unlabelled, sample, llm)
         self._store.models.set_failure(self._run_checksum, _INTERRUPTED)
         self.is_updating = True
         self.failure = None
@@ -225,7 +245,8 @@ def _exit_with_server(pipe: Connection) -> None:
 def _run_update(task: UpdateTask) -> dict[str, Any]:
     run = task.run.load()
     with read_only_cache():  # An entry would keep a job's texts after the job is deleted.
-        updated = update_model(run, feedback_from([*task.unlabelled, *task.answered]), allow_worse=True)
+        feedback = replace(feedback_from([*task.unlabelled, *task.answered]), llm=task.llm)
+        updated = update_model(run, feedback, allow_worse=True)
     update = updated.results.update
     assert update is not None
     against_run = update.check or compare_out_of_fold(run, updated)
@@ -245,13 +266,14 @@ def _run_update(task: UpdateTask) -> dict[str, Any]:
 
     changes = diff_models(in_use, updated, Document.join(task.sample))
     return {
-        "jobs": sorted({document.job for document in task.answered}),
-        "last_revision": task.answered[-1].work.revision,
+        "jobs": sorted({document.job for document in (*task.answered, *task.unlabelled)}),
+        "last_revision": task.answered[-1].work.revision if task.answered else 0,
         "against_previous": _comparison(against_in_use),
         "against_run": _comparison(against_run),
         "documents": len(task.answered),
         "confirmed": sum(document.work.confirmed for document in task.answered),
         "held_out": update.held_out,
+        "from_llm": update.from_llm,
         "scores": {"before": update.before, "after": update.after},
         "changes": changes | {"labels": changes["labels"][:_MAX_LABELS_IN_REPORT]},
         "names": _label_names(changes["examples"], updated),

@@ -71,6 +71,13 @@ def values_at(matrix: sparse.csr_array, columns: np.ndarray) -> np.ndarray:
     return matrix[rows, columns.copy()].toarray()
 
 
+def values_on(layout: sparse.csr_array, matrix: sparse.csr_array) -> np.ndarray:
+    """Return the values of `matrix` at the stored entries of `layout`."""
+    if not layout.nnz:
+        return np.zeros(0, matrix.dtype)
+    return matrix[row_numbers(layout), layout.indices]
+
+
 def take_rows(matrix: sparse.csr_array, rows: np.ndarray) -> CsrParts:
     """Return a copy of `matrix[rows]`."""
     if len(rows) > _FEW_ROWS:

@@ -19,10 +19,15 @@ from htc_gym.model.validation import MOST_OUT_OF_FOLD, OutOfFold
 _ENOUGH_DEV = 1000
 
 
-def with_out_of_fold(model: Model, corpus: Corpus, features: Callable[[str], Features]) -> Model:
-    """Return a copy that keeps its answers for the documents which it learns. `features` gives those of a split."""
+def with_out_of_fold(model: Model, corpus: Corpus, from_llm: Documents, features: Callable[[str], Features]) -> Model:
+    """Return a copy that keeps its answers for the documents which it learns.
+
+    Args:
+        from_llm: The documents that it learns with a language model's labels.
+        features: Gives those of a split. In train, the ones of `from_llm` come last.
+    """
     out_of_fold = None
-    if model.agent.cross_validates and len(corpus.train):
+    if model.agent.cross_validates and len(corpus.train) + len(from_llm):
         documents = corpus.train.documents
         rows = np.arange(len(documents))
         if len(corpus.dev) >= _ENOUGH_DEV:
@@ -31,11 +36,12 @@ def with_out_of_fold(model: Model, corpus: Corpus, features: Callable[[str], Fea
         agreed = LabelRecord.of_training_rows(corpus.train.take(rows), model.taxonomy).keys
         rows = rows[np.isin(documents.hashes()[rows], agreed)]
         rows = rows[first_drawn(documents.take(rows))]
-        documents = documents.take(rows)
-        out_of_fold = OutOfFold.of(documents, model.answers(documents, features("train")[rows]))
+        documents = Documents.join([documents.take(rows), from_llm])
+        rows = np.concatenate([rows, len(corpus.train) + np.arange(len(from_llm))])
+        out_of_fold = OutOfFold.of(documents, model.own_view(documents, features("train")[rows]))
     if model.config.refit and len(corpus.dev) and not model.agent.reads_gold:
-        logits = model.answers(corpus.dev.documents, features("dev"))
-        out_of_fold = OutOfFold.of(corpus.dev.documents, logits, out_of_fold)
+        view = model.own_view(corpus.dev.documents, features("dev"))
+        out_of_fold = OutOfFold.of(corpus.dev.documents, view, out_of_fold)
     return replace(model, out_of_fold=out_of_fold)
 
 

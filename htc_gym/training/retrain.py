@@ -15,6 +15,7 @@ from htc_gym.runs.results import Results
 from htc_gym.training.calibrate import first_drawn
 from htc_gym.training.remap_labels import LabelChanges
 from htc_gym.training.train import split_sizes, train
+from htc_gym.training.weighing import sure_labels
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
 
@@ -46,7 +47,7 @@ def adjusted(
         # The old model has not seen the new documents, and differs little from this one.
         unseen = learned.documents.take(np.flatnonzero(~np.isin(learned.documents.hashes(), model.trained_on)))
         unseen = unseen.take(first_drawn(unseen))
-        out_of_fold = OutOfFold.of(unseen, model.answers(unseen), out_of_fold)
+        out_of_fold = OutOfFold.of(unseen, model.own_view(unseen), out_of_fold)
     return Model(
         agent=agent,
         record=record,
@@ -66,9 +67,14 @@ def can_retrain(model: Model) -> bool:
 
 
 def retrained(
-    model: Model, config: TrainConfig, corpus: Corpus | None, changes: LabelChanges | None, record: LabelRecord
+    model: Model,
+    config: TrainConfig,
+    corpus: Corpus | None,
+    changes: LabelChanges | None,
+    record: LabelRecord,
+    from_llm: Split | None = None,
 ) -> Model:
-    """Return a model that is trained from the start on `corpus`, or else on the old model's own."""
+    """Return a model that is trained from the start on `corpus`, or else on the old model's own, as `train` does."""
     if corpus is None:
         corpus = require_corpus(model, "This update trains the model again, which")
     if config.reward.function is not None and not model.trusts_code:
@@ -78,7 +84,7 @@ def retrained(
         )
     # The limits are marked as set, so that training does not infer them again from documents among which are odd ones.
     limits = config.model_dump(include={"paths", "min_labels"})
-    new = train(config.model_copy(update=limits), corpus=corpus, record=record)
+    new = train(config.model_copy(update=limits), corpus=corpus, record=record, from_llm=from_llm)
 
     old_info = model.data_info
     renamed = changes.renamed() if changes else {}
@@ -97,7 +103,8 @@ def stripped(model: Model) -> Model:
         raise InputError(f"A copy without documents is trained on those of the run, but {why_missing}")
     if len(model.record):
         log.info("The copy learns from what people have said about single documents, but cannot look it up")
-    return retrained(model, model.config.model_copy(update={"keep_documents": False}), corpus, None, model.record)
+    config = model.config.model_copy(update={"keep_documents": False})
+    return retrained(model, config, corpus, None, model.record, sure_labels(model.llm, corpus))
 
 
 def require_corpus(model: Model, need: str) -> Corpus:

@@ -5,22 +5,30 @@ from dataclasses import replace
 import numpy as np
 
 from htc_gym.corpus import SPLITS, Corpus, Documents, Split
+from htc_gym.model.llm_answers import LLMAnswers
 from htc_gym.model.record import LabelRecord, Origin
 from htc_gym.sparse.rows import with_rows
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import list_first_few, log
 
 
-def take_back(documents: Documents, record: LabelRecord, corpus: Corpus) -> tuple[LabelRecord, Corpus, int]:
-    """Return the record and the corpus without the latest word on each document, and the number that had one.
+def take_back(
+    documents: Documents, record: LabelRecord, llm: LLMAnswers | None, corpus: Corpus
+) -> tuple[LabelRecord, LLMAnswers | None, Corpus, int]:
+    """Return the three without the word that stands on each document, and the number of documents that had one.
 
-    A document of which nobody else has given all the labels becomes unlabelled.
+    A document of which nobody else has given all the labels becomes unlabelled. A language model's answer goes only if
+    no person has said anything.
 
     Raises:
         InputError: If none of the documents has a label or an answer.
     """
     known_keys = [record.keys, *(corpus.split(name).documents.hashes() for name in SPLITS)]
     is_known = np.isin(documents.hashes(), np.concatenate(known_keys))
+    if llm is not None:
+        is_withdrawn = np.isin(llm.keys, documents.hashes()[~is_known])
+        is_known |= np.isin(documents.hashes(), llm.keys)
+        llm = llm.take(np.flatnonzero(~is_withdrawn))
     if not is_known.any():
         raise InputError("there is nothing to take back: the run has no label or answer for any of these texts")
     if not is_known.all():
@@ -45,7 +53,7 @@ def take_back(documents: Documents, record: LabelRecord, corpus: Corpus) -> tupl
     is_original = (record.origins[positions] == Origin.TRAINING_FILE) & (record.times[positions] == 0)
     scored_keys = np.concatenate([dev.documents.hashes(), test.documents.hashes()])
     is_scored = np.isin(record.keys[positions], scored_keys)
-    return record.without(positions[is_original & is_scored]), corpus, len(keys)
+    return record.without(positions[is_original & is_scored]), llm, corpus, len(keys)
 
 
 def _restored(split: Split, keys: np.ndarray, record: LabelRecord, corpus: Corpus) -> tuple[Split, Documents]:

@@ -43,12 +43,17 @@ from htc_gym.utils.validation import validate
 
 
 def train(
-    config: TrainConfig, out: Path | None = None, corpus: Corpus | None = None, record: LabelRecord | None = None
+    config: TrainConfig,
+    out: Path | None = None,
+    corpus: Corpus | None = None,
+    record: LabelRecord | None = None,
+    from_llm: Split | None = None,
 ) -> Model:
     """Train on `corpus`, or else on the data that `config` names.
 
     With `out`, the run is written to that folder, and training resumes from any checkpoints in it. The caller holds
-    the folder's lock. `record` is that of the model which this one replaces, if it does.
+    the folder's lock. `record` is that of the model which this one replaces, if it does. `from_llm` has labels
+    for some of the corpus's unlabelled documents. They are learned, but never become the corpus's gold.
     """
     started = time.perf_counter()
     if out is not None and not folder.is_unfinished(out):
@@ -57,13 +62,16 @@ def train(
     # 1. Load the corpus, and adopt the limits that all its training documents fit.
     if corpus is None:
         corpus = load_corpus(config)
-    _report_corpus(corpus)
+    if from_llm is None:
+        from_llm = corpus.train.take(np.arange(0))
+    learned = _with_labelled(corpus, from_llm)
+    _report_corpus(learned)
     sources = source_digests(config)
     inferred = infer_limits(config, corpus.taxonomy, corpus.train.gold)
     config = config.model_copy(update=inferred)
 
     # 2. Fit the encoder. The run is begun only afterwards, so that bad data or settings leave nothing behind.
-    task, agent = _encode(config, corpus)
+    task, agent = _encode(config, learned)
     config = agent.config
     data_info = DataInfo(
         documents=split_sizes(corpus),
@@ -79,7 +87,7 @@ def train(
     barrier()
 
     # 3. Fit the agent.
-    model = _new_model(agent, corpus, data_info, record)
+    model = _new_model(agent, corpus, learned, data_info, record)
     curves = None if out is None else out / folder.CURVES
     checkpoints = None if out is None else out / folder.CHECKPOINTS
     with closing(Tracker(curves, checkpoints)) as tracker:
@@ -92,7 +100,7 @@ def train(
             tracker.log(eval_tags(stages[-1].dev), 0)
 
     # 4. Calibrate its scores on the held-out documents.
-    model = with_out_of_fold(model, corpus, task.features)
+    model = with_out_of_fold(model, corpus, from_llm.documents, task.features)
     model = calibrated(model, corpus, task.features("dev") if len(corpus.dev) else None)
     seconds = time.perf_counter() - started
 
@@ -103,7 +111,7 @@ def train(
 
     # 6. If asked, encode and fit again on more splits. The dev scores and the calibration stay those of the first fit.
     if config.refit:
-        model = replace(model, agent=_refit(agent.config_for_refit(stages), config, corpus, checkpoints))
+        model = replace(model, agent=_refit(agent.config_for_refit(stages), config, learned, checkpoints))
     if len(corpus.test) and config.refit == "dev":
         test_scores = all_measures(model, corpus.test)
     stage_results = [StageResult(**stage._asdict()) for stage in stages]
@@ -185,6 +193,15 @@ def _load_finished(out: Path, stored: TrainConfig, device: str, model_folder: Pa
     return model
 
 
+def _with_labelled(corpus: Corpus, labelled: Split) -> Corpus:
+    """Return the corpus with some of its unlabelled documents labelled, at the end of train."""
+    unlabelled = corpus.unlabelled_documents
+    if not len(labelled) or unlabelled is None:
+        return corpus
+    rest = unlabelled.take(np.flatnonzero(~np.isin(unlabelled.hashes(), labelled.documents.hashes())))
+    return replace(corpus, train=Split.join([corpus.train, labelled]), unlabelled_documents=rest or None)
+
+
 def _report_corpus(corpus: Corpus) -> None:
     sizes = " / ".join(f"{len(corpus.split(name)):,}" for name in SPLITS)
     log.info("%s train / dev / test documents, %d labels", sizes, len(corpus.taxonomy))
@@ -217,11 +234,11 @@ def _encode(config: TrainConfig, corpus: Corpus) -> tuple[Task, Agent]:
     return task, agent
 
 
-def _new_model(agent: Agent, corpus: Corpus, data_info: DataInfo, record: LabelRecord | None) -> Model:
-    """Return a model of the agent with as much of the corpus as the run may keep."""
+def _new_model(agent: Agent, corpus: Corpus, learned: Corpus, data_info: DataInfo, record: LabelRecord | None) -> Model:
+    """Return a model of the agent, which learns `learned`, with as much of the corpus as the run may keep."""
     learned_splits = agent.config.learned_splits
     if agent.config.keep_documents:
-        trained_on = np.frombuffer(corpus.trained_on(learned_splits), "<u8")
+        trained_on = np.frombuffer(learned.trained_on(learned_splits), "<u8")
         if record is None:
             record = LabelRecord.of_partly_labelled(corpus)
         return Model(

@@ -11,9 +11,11 @@ from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import Corpus, Documents, Split
 from htc_gym.encoders.base import Encoder
 from htc_gym.levels import taxonomy_at_level
+from htc_gym.model.llm_answers import LLMAnswers
 from htc_gym.model.model import Model
 from htc_gym.model.record import LabelRecord, Origin
 from htc_gym.model.scoring import all_measures
+from htc_gym.model.validation import OutOfFold
 from htc_gym.runs.results import Scores, StageResult, UpdateCheck, UpdateReport
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.training.calibrate import calibrated
@@ -26,6 +28,7 @@ from htc_gym.training.remap_labels import LabelChanges, remap_corpus, remap_reco
 from htc_gym.training.retrain import adjusted, can_retrain, require_corpus, retrained
 from htc_gym.training.safeguard import compare, is_clearly_worse, refusal, require_related
 from htc_gym.training.take_back import take_back
+from htc_gym.training.weighing import labelled_for_model, sure_labels, with_answers
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import list_first_few, log
 
@@ -34,6 +37,7 @@ _MAX_ADJUSTED_SHARE = 0.2
 _ALWAYS_ADJUSTED = 50
 # A round of picked rows changes what the unlabelled texts teach, so a model of up to this many is trained again on it.
 _MOST_RETRAINED_EACH_ROUND = 5000
+_NO_KEYS = np.zeros(0, np.uint64)
 _HOW_LIMIT_IS_BROKEN = {"min_labels": "have no label", "paths": "have labels on several paths"}
 
 
@@ -44,6 +48,7 @@ class _NewData(NamedTuple):
     changes: LabelChanges | None  # None if the taxonomy is the old model's
     corpus: Corpus | None  # The old corpus with the feedback. None if the old one cannot be had
     record: LabelRecord  # The old ones with the feedback
+    llm: LLMAnswers | None  # Likewise
     feedback: MergedFeedback
     counts: SplitCounts
     taken_back: int
@@ -58,6 +63,14 @@ class _NewData(NamedTuple):
         """The feedback that was drawn at random, and has all its labels."""
         record = self.feedback.record
         return self.feedback.split.take(np.flatnonzero(record.complete & (record.origins == Origin.RANDOM)))
+
+
+class _FromLLM(NamedTuple):
+    """The labels from a language model that are sure enough to learn."""
+
+    sure: Split
+    new: Split  # Those that the old model has not learned
+    withdrawn: int  # How many it has learned that are no longer among them
 
 
 class _Outcome(NamedTuple):
@@ -111,23 +124,24 @@ def update_model(
     odd_ids = _report_odd_documents(config, data)
 
     # 3. Adjust the model, or train it again.
-    adjusted_count = len(data.learned)
+    from_llm = _from_llm(model, data)
+    adjusted_count = len(data.learned) + len(from_llm.new) + from_llm.withdrawn
     if model.results.update is not None:
         adjusted_count += model.results.update.adjusted
-    if retrain is None and data.corpus is not None and _is_due(model, data, adjusted_count):
+    if retrain is None and data.corpus is not None and _is_due(model, data, from_llm, adjusted_count):
         retrain = True
     encoder = None
     if not (retrain or changes or lifted):
-        encoder = _adjusted_encoder(model, data.learned)
+        encoder = _adjusted_encoder(model, _joined(data.learned, from_llm.new))
     if encoder is None and retrain is False:
         cause = "a change of taxonomy" if changes else f"this run of the {config.encoder} encoder"
         raise InputError(f"{cause} needs training again, so it cannot be only adjusted")
-    outcome = _make_model(model, config, data, encoder)
+    outcome = _make_model(model, config, data, from_llm, encoder)
 
     # 4. Never hand back a model that is clearly worse than the old one.
     if is_clearly_worse(outcome.check) and not outcome.is_retrained and may_retrain:
         log.info("Adjusting made the model clearly worse, so it is trained again")
-        outcome = _make_model(model, config, data, None)
+        outcome = _make_model(model, config, data, from_llm, None)
     if is_clearly_worse(outcome.check) and not allow_worse:
         raise refusal(outcome.check, "If that is meant, pass --allow-worse, or allow_worse=True in Python")
 
@@ -146,6 +160,7 @@ def update_model(
         unlabelled=len(data.feedback.unlabelled),
         at_random=len(data.drawn),
         taken_back=data.taken_back,
+        from_llm=len(from_llm.sure),
         retrained=outcome.is_retrained,
         adjusted=0 if outcome.is_retrained else adjusted_count,
         lifted=lifted,
@@ -159,6 +174,9 @@ def update_model(
     new = replace(new, results=new.results.model_copy(update={"update": report}))
     if not outcome.is_retrained:
         new.interviewers.borrow(model.interviewers)
+    new = with_answers(new, data.llm)
+    if new.llm is not None:
+        log.info("%s", new.llm.verdict.describe(new.llm.answers.name))
     return new
 
 
@@ -167,18 +185,47 @@ def with_feedback_noted(model: Model, feedback: Feedback, taken_back: Documents)
 
     That takes a moment, and is all that `pick` and `estimate` need to count the feedback in.
     """
-    if not len(feedback.documents) and not len(taken_back):
+    if not len(feedback.documents) and not len(taken_back) and feedback.llm is None:
         return model
     data = _new_data(model, feedback, model.taxonomy, None, taken_back or None, may_be_empty=True)
-    if data.corpus is None:
-        return model.with_record(data.record)
-    return adjusted(model, model.config, model.agent.encoder, data.corpus, data.learned, data.record)
+    return model.with_record(data.record) if data.corpus is None else _noted(model, data)
 
 
-def _is_due(model: Model, data: _NewData, adjusted_count: int) -> bool:
+def _noted(model: Model, data: _NewData) -> Model:
+    noted = adjusted(model, model.config, model.agent.encoder, data.corpus, data.learned, data.record)
+    return with_answers(noted, data.llm)
+
+
+def _from_llm(model: Model, data: _NewData) -> _FromLLM:
+    """Weigh the language model's answers by all that people have said, and see what that leaves to learn."""
+    nothing = data.learned.take(np.arange(0))
+    if data.corpus is None or data.llm is None:
+        return _FromLLM(nothing, nothing, 0)
+    if data.changes is not None:
+        # The old model cannot weigh answers in the new labels, so what was sure before is carried over.
+        sure = nothing
+        if model.agent.cross_validates:
+            before = sure_labels(model.llm, replace(data.corpus, taxonomy=model.taxonomy))
+            sure = before.take(np.flatnonzero(np.isin(before.documents.hashes(), data.llm.keys)))
+        if len(sure):
+            sure = Split(sure.documents, sure.gold @ data.changes.direct())
+            sure = sure.take(np.flatnonzero(sure.gold.sum(axis=1)))
+        return _FromLLM(sure if len(sure) else nothing, nothing, 0)
+    noted = _noted(model, data)
+    sure = sure_labels(noted.llm, data.corpus)
+    learned = np.setdiff1d(_NO_KEYS if model.trained_on is None else model.trained_on, labelled_for_model(noted))
+    new = sure.take(np.flatnonzero(~np.isin(sure.documents.hashes(), learned)))
+    return _FromLLM(sure, new, len(learned) - (len(sure) - len(new)))
+
+
+def _joined(split: Split, more: Split) -> Split:
+    return Split.join([split, more]) if len(more) else split
+
+
+def _is_due(model: Model, data: _NewData, from_llm: _FromLLM, adjusted_count: int) -> bool:
     """Whether adjusting would no longer be as good as training again. It cannot forget a document at all."""
     size = model.data_info.documents["train"]
-    if data.taken_back:
+    if data.taken_back or from_llm.withdrawn > len(from_llm.sure):
         return True
     if Origin.RANDOM in data.record.origins and size <= _MOST_RETRAINED_EACH_ROUND:
         return adjusted_count >= _ALWAYS_ADJUSTED
@@ -191,17 +238,24 @@ def _new_data(
     taxonomy = taxonomy_at_level(_with_new_paths(taxonomy, feedback), model.config.level)
     corpus = model.training_corpus
     record = model.record
+    llm = None if model.llm is None else model.llm.answers
+    if llm is not None or feedback.llm is not None:
+        require_corpus(model, "Learning from a language model")
     taken_back_count = 0
     if taken_back is not None:
-        record, corpus, taken_back_count = take_back(taken_back, record, require_corpus(model, "Taking labels back"))
+        corpus = require_corpus(model, "Taking labels back")
+        record, llm, corpus, taken_back_count = take_back(taken_back, record, llm, corpus)
     changes = None
     if taxonomy is not model.taxonomy or mapping is not None:
         old_counts = label_counts(require_corpus(model, "A change of taxonomy"))
         changes = LabelChanges(model.taxonomy, taxonomy, mapping, old_counts)
         record = remap_record(record, changes)
+        llm = None if llm is None else llm.remapped(changes.direct())
+    if feedback.llm is not None:
+        llm = _with_later_answers(llm, LLMAnswers.of(feedback.llm.name, feedback.llm.answers, taxonomy))
 
     merged = merge_feedback(feedback, taxonomy, record)
-    if not (len(merged.split) or changes or taken_back_count or may_be_empty):
+    if not (len(merged.split) or changes or taken_back_count or llm or may_be_empty):
         raise InputError("there is nothing to learn: no document has a label or an answer, and no taxonomy is given")
     old_to_new = sparse.eye_array(len(taxonomy), format="csr")
     if changes is not None and corpus is not None:
@@ -215,7 +269,18 @@ def _new_data(
         merged, record = with_origins(merged, record, corpus, model, feedback.is_chosen)
         record = with_training_labels(record, merged, corpus)
         corpus, merged, counts = add_to_corpus(corpus, merged, model.config.learned_splits, model.agent.cross_validates)
-    return _NewData(taxonomy, changes, corpus, record.followed_by(merged.record), merged, counts, taken_back_count)
+    record = record.followed_by(merged.record)
+    return _NewData(taxonomy, changes, corpus, record, llm, merged, counts, taken_back_count)
+
+
+def _with_later_answers(earlier: LLMAnswers | None, later: LLMAnswers) -> LLMAnswers:
+    if earlier is None:
+        return later
+    if earlier.name and not later.name:
+        raise InputError(f"the run has answers from {earlier.name}, so name the language model of these, with --by")
+    if earlier.name != later.name:
+        log.warning("The answers of %s are set aside: a run follows one language model", earlier.name or "the last one")
+    return earlier.followed_by(later)
 
 
 def _with_new_paths(taxonomy: Taxonomy, feedback: Feedback) -> Taxonomy:
@@ -296,12 +361,20 @@ def _adjusted_encoder(model: Model, learned: Split) -> Encoder | None:
     return model.agent.encoder.updated(learned)
 
 
-def _make_model(old: Model, config: TrainConfig, data: _NewData, adjusted_encoder: Encoder | None) -> _Outcome:
+def _make_model(
+    old: Model, config: TrainConfig, data: _NewData, from_llm: _FromLLM, adjusted_encoder: Encoder | None
+) -> _Outcome:
     """Build a model on the adjusted encoder, or with none train one again, and compare it with the old one."""
     if adjusted_encoder is None:
-        new = retrained(old, config, data.corpus, data.changes, data.record)
+        new = retrained(old, config, data.corpus, data.changes, data.record, from_llm.sure)
     else:
-        new = adjusted(old, config, adjusted_encoder, data.corpus, data.learned, data.record)
+        new = adjusted(old, config, adjusted_encoder, data.corpus, _joined(data.learned, from_llm.new), data.record)
+    # Its view of a document that it has learned from the language model is an echo. The old model's will do instead.
+    documents = from_llm.sure.documents
+    has_view = np.isin(documents.hashes(), _NO_KEYS if new.out_of_fold is None else new.out_of_fold.keys)
+    if not has_view.all():
+        documents = documents.take(np.flatnonzero(~has_view))
+        new = replace(new, out_of_fold=OutOfFold.of(documents, old.held_out_view(documents), new.out_of_fold))
     return _Outcome(new, adjusted_encoder is None, compare(old, new, data.changes))
 
 

@@ -63,6 +63,11 @@ def count_documents(batches: Iterable[Batch], description: str) -> Iterator[Batc
             bar.update(len(batch))
 
 
+def progress_bar(total: int, description: str) -> Any:
+    """As `track`, for work whose parts end in any order. Return the `tqdm`, to `update` and to `close`."""
+    return _bar(total=total, desc=printable(description), disable=not _shows_bars())
+
+
 def _shows_bars() -> bool:
     return is_main_process() and sys.stderr is not None and sys.stderr.isatty()
 

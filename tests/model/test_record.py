@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import htc_gym
 from htc_gym import HTCClassifier, InputError
-from htc_gym.model.record import LLM, PERSON, LabelRecord
+from htc_gym.model.record import LabelRecord
 from htc_gym.taxonomy import indicator, marked
 from tests.garden import write_taxonomy
 from tests.helpers import refuse, succeed
@@ -33,7 +33,7 @@ def rows_of(file):
     return list(csv.DictReader(file.read_text(encoding="utf-8-sig").splitlines()))
 
 
-_WORDS = st.tuples(st.integers(0, 2), st.integers(0, 3), st.sampled_from([PERSON, LLM]))
+_WORDS = st.tuples(st.integers(0, 2), st.integers(0, 3), st.sampled_from(["day shift", "night shift"]))
 
 
 @given(st.lists(st.one_of(_WORDS, st.integers(0, 2)), max_size=12))
@@ -45,14 +45,14 @@ def test_a_persons_latest_word_stands_through_any_history(steps):
             record = record.without(record.find_keys(np.array([step], np.uint64))[1])
             del words[step][:1]
             continue
-        key, label, source = step
-        entry = LabelRecord.of(np.array([key], np.uint64), indicator([[label]], 4), sources=source, times=time)
+        key, label, name = step
+        entry = LabelRecord.of(np.array([key], np.uint64), indicator([[label]], 4), names=name, times=time)
         record = record.followed_by(entry)
-        if words[key][:1] != [(label, source)]:
-            words[key] = sorted([(label, source), *words[key]], key=lambda word: word[1] != PERSON)
+        if words[key][:1] != [(label, name)]:
+            words[key].insert(0, (label, name))
     record = LabelRecord.from_state(record.get_state())
     for key, expected in words.items():
-        assert [(*marked(record.yes, at), record.sources[at]) for at in np.flatnonzero(record.keys == key)] == expected
+        assert [(*marked(record.yes, at), record.names[at]) for at in np.flatnonzero(record.keys == key)] == expected
 
 
 def test_a_word_is_recorded_with_its_name_and_time_and_can_be_taken_back(model, tmp_path):

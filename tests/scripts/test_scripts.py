@@ -300,6 +300,36 @@ def test_benchmark_job(tmp_path):
     assert row[5] == "4 of 4"
 
 
+def test_benchmark_job_with_a_language_model(tmp_path):
+    items, gold = job_file(400, clarity=0.4)
+    rows = [{"text": text, "labels": [label]} for text, label in zip(items, gold, strict=True)]
+    folder = write_corpus(tmp_path / "job", JOB.edges, train=rows[:20], test=rows[20:])
+    (row,) = only_table("benchmark_job.py", folder, "--seeds", 1, "--step", 100, "--llm", 0.9)
+    assert number(row[3]) < 0.6
+
+
+def test_benchmark_llm(tmp_path):
+    items, gold = job_file(700, clarity=0.4)
+    rows = [{"text": text, "labels": [label]} for text, label in zip(items, gold, strict=True)]
+    folder = write_corpus(tmp_path / "job", JOB.edges, train=rows[:100], dev=rows[100:400], test=rows[400:])
+    none, good, _, _, random = only_table("benchmark_llm.py", folder, "--seeds", 1)
+    assert number(good[1]) > number(none[1]) + 15
+    assert (random[1], random[-1]) == (none[1], "60")
+
+
+def test_simulated_llm():
+    script = runpy.run_path(str(SCRIPTS / "simulated_llm.py"))
+    labels = [str(label) for label in range(9)]
+    gold = {f"text {row}": [labels[row % 9]] for row in range(900)}
+
+    def are_right(choose):
+        return np.array([choose(text, labels) == own for text, own in gold.items()]).reshape(100, 9)
+
+    assert are_right(script["simulated"](gold, 0.9)).mean() == pytest.approx(0.9, abs=0.03)
+    assert are_right(script["at_random"]()).mean() == pytest.approx(1 / 9, abs=0.03)
+    assert sorted(are_right(script["blind_to_a_third"](gold)).mean(axis=0)) == [0] * 3 + [1] * 6
+
+
 def test_benchmark_pick(shop, short_training):
     flags = ["--plans", "24:0", "12:1", "0:1", "--rows", 24, "--seeds", 1]
     rows = only_table("benchmark_pick.py", short_training(shop), *flags)

@@ -33,7 +33,7 @@ def read_answers(table: Table, request: Request) -> AnswerRows:
     columns = [answers_column]
     if answers_column is None:
         columns = [table.first(names.LABELS), table.first(names.VERDICTS)]
-    without_answers = _emptied(table, {*columns, table.first(["labels"]), table.first(["scores"])})
+    without_answers = _emptied(table, {*columns, *(table.first([name]) for name in ("labels", "scores", "llm"))})
     rows = next(rows_of([without_answers], request._replace(labelled=False)))
 
     answers = []

@@ -7,7 +7,8 @@ import { jobHeader } from "./progress.js";
 import { searchLabels } from "./search.js";
 
 const STATES = { "": "All", filed: "Filed", reviewed: "Reviewed", waiting: "Waiting" };
-const SOURCES = { "": "From anyone", person: "From a person", model: "From the model" };
+const SOURCES = { "": "From anyone", person: "From a person", llm: "From the language model", model: "From the model" };
+const BY = { person: "by a person", llm: "by the language model", model: "by the model" };
 const PAGE_SIZE = 50;
 const TYPING_MILLISECONDS = 250;
 
@@ -86,7 +87,7 @@ export function documentsView(root, { jobId, query }) {
     const link = h(
       "a",
       { href: `#/jobs/${jobId}/rows/${row}`, "data-id": `row ${row}` },
-      h(`span.state.${state}`, {}, state, h("span.source", {}, source === "person" ? "by a person" : "by the model")),
+      h(`span.state.${state}`, {}, state, h("span.source", {}, BY[source])),
       h("span.excerpt", { dir: "auto" }, h("span.id", {}, id), " ", text),
       h("span.chips", {}, chips(deepest)),
     );

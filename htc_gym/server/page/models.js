@@ -52,9 +52,10 @@ function versionCard(model, inUse) {
   const title = h("div.row", {}, heading, versionChoice(version, inUse));
   if (!version) return h("article.card", {}, title);
 
+  const fromLLM = model.from_llm ? `, and from ${number(model.from_llm)} that the language model labelled` : "";
   const learnedFrom =
-    `Learned from ${count(model.documents, "document")}, ${number(model.confirmed)} of them confirmed in full · ` +
-    when(model.created);
+    `Learned from ${count(model.documents, "document")}, ${number(model.confirmed)} of them confirmed in full` +
+    `${fromLLM} · ${when(model.created)}`;
   const details = h(
     "details.stack",
     {},

@@ -18,6 +18,7 @@ export function jobHeader(jobId, ...tools) {
   const barParts = new Map(Object.keys(STATES).map((state) => [state, h(`span.${state}`)]));
   const figures = h("ul.figures");
   const outlook = h("div.outlook");
+  const firstReviewer = h("p.quiet.first-reviewer");
   const notes = h("div.notes");
   const exporting = exportControls(jobId, () => shownJob?.sorted === shownJob?.documents);
   const element = h(
@@ -27,6 +28,7 @@ export function jobHeader(jobId, ...tools) {
     h("div.bar", { "aria-hidden": "true" }, ...barParts.values()),
     figures,
     outlook,
+    firstReviewer,
     notes,
   );
 
@@ -48,12 +50,16 @@ export function jobHeader(jobId, ...tools) {
     refill(outlook, h("p.estimate", {}, words), h("p.next", {}, nextStep(jobId, step, unlearned, precision)));
   });
 
+  const showFirstReviewer = onChange((words) => fill(firstReviewer, words));
+
   async function refreshProgress(status) {
     const progress = await call("GET", `jobs/${jobId}/progress`);
     if (!shownJob) return true;
     const step = status.updating && progress.next_step === "review" ? "learning" : progress.next_step;
-    showOutlook(estimateWords(progress, shownJob), step, progress.unlearned, shownJob.precision);
-    return !progress.is_current && !shownJob.failure;
+    const unlearned = progress.unlearned + (progress.llm?.unlearned ?? 0);
+    showOutlook(estimateWords(progress, shownJob), step, unlearned, shownJob.precision);
+    showFirstReviewer(firstReviewerWords(progress.llm));
+    return (!progress.is_current || Boolean(progress.llm?.is_asking)) && !shownJob.failure;
   }
   return { element, show, refreshProgress };
 }
@@ -97,6 +103,17 @@ function estimateWords({ estimate, why_no_estimate, reviews_left }, job) {
   if (!most) return right;
   const range = fewest === most ? "about" : fewest ? `about ${number(fewest)} to` : "up to";
   return `${right} Being sure of ${percent(job.precision, 3)} takes ${range} ${count(most, "more review")}.`;
+}
+
+function firstReviewerWords(llm) {
+  if (!llm) return null;
+  const sentences = [
+    llm.is_asking && `${llm.name} is reviewing first, and what it settles leaves the queue`,
+    llm.problem && `${llm.name} has stopped, and is asked again later: ${llm.problem}`,
+    llm.verdict,
+    llm.usage,
+  ];
+  return `${sentences.filter(Boolean).join(". ")}.`;
 }
 
 const roughly = (value) => Number(value.toPrecision(2));

@@ -6,7 +6,15 @@ import { commandKey, inputGate } from "./input.js";
 import { jobHeader } from "./progress.js";
 import { searchLabels } from "./search.js";
 import { treeView } from "./tree.js";
-import { choiceWords, documentHeading, documentText, endingWords, labelsSoFar, questionWording } from "./turn.js";
+import {
+  choiceWords,
+  documentHeading,
+  documentText,
+  endingWords,
+  labelsSoFar,
+  questionWording,
+  suggestionWords,
+} from "./turn.js";
 
 const TOOLS = { u: "Undo", s: "Skip", "/": "Find a label" };
 const TYPED = "Those keys were taken for typing, and did nothing. To search, press / first.";
@@ -208,6 +216,7 @@ export function reviewView(root, { jobId, row: firstRow }) {
         h("h2.caption", {}, caption),
         commandButton("m", "Several labels", ".plain", { "aria-pressed": String(several) }),
       ),
+      suggestionWords(turn.suggestion),
       buttons,
       commandButton("0", h("span.title", {}, "No label applies"), ".choice.none"),
     ];

@@ -7,12 +7,14 @@ const REASONS = {
   drawn: "Drawn at random, to check the model",
 };
 const STATES = { filed: "Filed by the model", reviewed: "Already reviewed" };
+const FILED_BY_LLM = "Filed by the language model";
 const PREPARING =
   "The questions are being prepared. The first time, that takes about as long as training did. " +
   "Meanwhile you can choose, accept or set labels.";
 
 export function documentHeading({ id, state, source, reason }) {
-  const remark = STATES[source === "person" ? "reviewed" : state] ?? REASONS[reason];
+  const isFiledByLLM = source === "llm" && state === "filed";
+  const remark = isFiledByLLM ? FILED_BY_LLM : (STATES[source === "person" ? "reviewed" : state] ?? REASONS[reason]);
   return [h("h2.caption", {}, "Document ", h("span.id", {}, id)), remark && h("span.tag", {}, remark)];
 }
 
@@ -54,6 +56,13 @@ export function choiceWords(label) {
     h("span.title", {}, name, h("span.under", {}, code, parent && h("bdi.parent", {}, parent))),
     h("span.figure", {}, label.probability < 0.01 ? "<1%" : percent(label.probability, 0)),
   ];
+}
+
+/** What the language model chose, if it was asked. */
+export function suggestionWords(suggestion) {
+  if (!suggestion) return null;
+  const words = suggestion.length ? "The language model suggests " : "The language model found that no label applies";
+  return h("p.suggestion", {}, h("span.quiet", {}, words), chips(suggestion));
 }
 
 /** The labels that accepting would file it under. */

@@ -13,7 +13,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
 from htc_gym.server.export import export_sheet, results
-from htc_gym.server.progress import next_step, reviews_left
+from htc_gym.server.progress import follow_llm, next_step, reviews_left
 from htc_gym.server.routes import MAX_INTEGER, AppService, AsciiJson, Body, JobId, on_whole_file
 from htc_gym.server.routes.replies import (
     DeletedJob,
@@ -24,6 +24,7 @@ from htc_gym.server.routes.replies import (
     ListedDocuments,
     Progress,
     deepest_labels,
+    first_reviewer_json,
     job_json,
 )
 from htc_gym.server.search import find_documents
@@ -90,6 +91,7 @@ def show_progress(job: JobId, service: AppService) -> AsciiJson:
         is_current=is_current,
         reviews_left=reviews_left(stored_job, figures),
         unlearned=unlearned,
+        llm=first_reviewer_json(service, stored_job),
         next_step=next_step(stored_job, figures, service.versions.would_update_pay(stored_job, unlearned)),
     )
     return AsciiJson(progress)
@@ -166,6 +168,7 @@ def _summary(service: Service, document: Document) -> ListedDocument:
 def _exported(service: Service, job_id: int, wanted: Export) -> Response:
     job = service.store.jobs.get(job_id)
     served = service.current()
+    follow_llm(service.store, job, served)  # So that the file is the one that the estimate describes
     guesser = served if wanted.guesses else None
     if wanted.format == "jsonl":
         chunks = _json_line_chunks(results(service.store, job, guesser))

@@ -69,7 +69,7 @@ class JobSummary(TypedDict):
     documents: Annotated[int, means("How many it has.")]
     sorted: Annotated[int, means("How many the model has read. None is filed until this reaches `documents`.")]
     new: Annotated[int, means("The documents that are neither filed nor flagged yet.")]
-    filed: Annotated[int, means("Those that meet the precision.")]
+    filed: Annotated[int, means("Those that meet the precision, by the model or a language model.")]
     waiting: Annotated[int, means("Those that wait for review.")]
     reviewed: Annotated[int, means("Those that a person has settled, and the copies of their texts.")]
     answers: Annotated[int, means("Those about which a person has said something that an update can learn.")]
@@ -91,6 +91,15 @@ class DeletedJobs(TypedDict):
     jobs: Annotated[list[DeletedJob], means("Newest first.")]
 
 
+class FirstReviewer(TypedDict):
+    name: Annotated[str, means("The language model's name.")]
+    is_asking: Annotated[bool, means("Whether it has more of this job to review.")]
+    problem: Annotated[str | None, means("Why it stopped. It is asked again later.")]
+    verdict: Annotated[str | None, means("How it did on labelled documents, in words. Null before its first answers.")]
+    usage: Annotated[str | None, means("The calls and tokens since the server started. Null if it is not being asked.")]
+    unlearned: Annotated[int, means("How many new labels of its own are sure enough for an update to learn.")]
+
+
 class Progress(TypedDict):
     estimate: Annotated[
         dict[str, Any] | None,
@@ -102,6 +111,7 @@ class Progress(TypedDict):
         list[int] | None, means("The fewest and the most reviews until the share of right rows reaches the precision.")
     ]
     unlearned: Annotated[int, means("How many answered documents the model in use has not learned.")]
+    llm: Annotated[FirstReviewer | None, means("The language model that reviews first, if one does or did.")]
     next_step: Annotated[NextStep, means("What is most useful now.")]
 
 
@@ -181,6 +191,9 @@ class Turn(TypedDict):
     question: NotRequired[Annotated[Label | None, means("The label to say yes or no to, if one is worth asking.")]]
     lacks_agent: NotRequired[Annotated[bool, means("Whether there is no question because none can be chosen yet.")]]
     choices: NotRequired[Annotated[list[Label], means("Up to nine of the likeliest labels, best first.")]]
+    suggestion: NotRequired[
+        Annotated[list[NamedLabel] | None, means("What a language model chose, if anything. Null if none counts.")]
+    ]
     several: NotRequired[Annotated[bool, means("Whether the model gives a document labels on several paths.")]]
     labels: NotRequired[Annotated[list[str], means("The ids of its labels so far, with their ancestors.")]]
     names: NotRequired[_Names]
@@ -243,6 +256,7 @@ class Version(TypedDict, total=False):
     documents: Annotated[int, means("How many answered documents it was given.")]
     confirmed: Annotated[int, means("How many of those had all their labels.")]
     held_out: Annotated[int, means("How many of those the run keeps for scoring.")]
+    from_llm: Annotated[int, means("How many other documents it learned with a language model's labels.")]
     compared_with: Annotated[int, means("The version that was in use before it.")]
     against_previous: Annotated[Comparison | None, means("How it does against that one. Null if nothing can show it.")]
     against_run: Annotated[Comparison | None, means("The same, against the run itself.")]
@@ -287,6 +301,25 @@ def job_json(service: Service, job: Job) -> JobSummary:
         answers=job.answers,
         questions_a_document=round(job.questions / reviewed, 2) if reviewed else None,
         reviewers=len(service.review_queue.leases.holders(job.id)),
+    )
+
+
+def first_reviewer_json(service: Service, job: Job) -> FirstReviewer | None:
+    worker = service.llm_worker
+    weighed = service.current().llm_of(job.id)
+    if worker is not None:
+        name = worker.llm.name
+    elif weighed is not None:
+        name = weighed.answers.name
+    else:
+        return None
+    return FirstReviewer(
+        name=name,
+        is_asking=worker is not None and worker.is_asking(job),
+        problem=None if worker is None else worker.problem,
+        verdict=None if weighed is None else weighed.verdict.describe(weighed.answers.name),
+        usage=None if worker is None else worker.llm.usage,
+        unlearned=service.versions.unlearned_from_llm(job),
     )
 
 

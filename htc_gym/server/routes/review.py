@@ -174,6 +174,8 @@ def _reply(service: Service, session: Session, turn: Turn) -> AsciiJson:
         reply["choices"] = [
             label_json(service, label) | {"probability": probability} for label, probability in turn.choices.items()
         ]
+        suggestion = served.suggestion(turn.document)
+        reply["suggestion"] = None if suggestion is None else [named_label(service, label) for label in suggestion]
         reply["several"] = not served.has_one_path
         reply["labels"] = list(scores)
         reply["deepest"] = deepest_labels(service, scores)

@@ -6,6 +6,7 @@ from htc_gym.server.store.contents import DRAWN, Document, Job, Source, State, S
 from htc_gym.server.store.database import Database
 from htc_gym.server.store.documents import DocumentTable
 from htc_gym.server.store.jobs import JobTable
+from htc_gym.server.store.llm_answers import LLMAnswerTable
 from htc_gym.server.store.models import ModelTable
 
 __all__ = ["DRAWN", "Document", "Job", "Source", "State", "Step", "Store", "Work"]
@@ -24,6 +25,10 @@ class Store(Database):
     @property
     def documents(self) -> DocumentTable:
         return DocumentTable(self)
+
+    @property
+    def llm_answers(self) -> LLMAnswerTable:
+        return LLMAnswerTable(self)
 
     @property
     def models(self) -> ModelTable:

@@ -22,7 +22,7 @@ UNREAD = "unread"
 DRAWN = "drawn"
 
 State = Literal["new", "filed", "waiting", "reviewed"]
-Source = Literal["model", "person"]
+Source = Literal["model", "llm", "person"]
 Content = dict[str, Any]
 """A document as JSON: its `text` and any `pair`, or else the `indices` and `values` of its vector and any `gaps`."""
 
@@ -151,7 +151,7 @@ class Document:
             return PERSON
         if self.work.steps or self.prediction is None or self.work.state == "new":
             return MODEL
-        return self.prediction.get("source", MODEL)  # The run itself may have a person's labels for it.
+        return self.prediction.get("source", MODEL)  # A language model's, or a person's that the run itself has
 
     @property
     def scores(self) -> dict[str, float]:

@@ -91,6 +91,12 @@ class DocumentTable:
             ORDER BY place LIMIT ?"""
         return self._select(clause, job, job, json.dumps(list(taken)), count)
 
+    def unsure_rows(self, job: int) -> list[int]:
+        """Return the rows that wait for another reason than being drawn at random."""
+        query = """SELECT row FROM documents WHERE job = ? AND state = 'waiting'
+            AND NOT (drawn AND NOT ifnull(json_extract(prediction, '$.review'), 1))"""
+        return [row["row"] for row in self._database.read(query, job)]
+
     def end_of_queue(self, job: int) -> int:
         """Return a place after every other. Places start as row numbers."""
         last_row = self._database.read_value("SELECT max(row) FROM documents WHERE job = ?", job)

@@ -10,6 +10,7 @@ from htc_gym.server.errors import NotFound
 from htc_gym.server.store.contents import Job, State, text_hashes, to_contents
 from htc_gym.server.store.database import Database, decoded
 from htc_gym.server.store.documents import derive_states
+from htc_gym.server.store.llm_answers import delete_llm_answers
 
 
 class JobTable:
@@ -78,6 +79,7 @@ class JobTable:
         with self._database.writing() as sql:
             query = "SELECT DISTINCT hash FROM documents WHERE job = ? AND confirmed"
             hashes = [row["hash"] for row in sql.execute(query, (job,))]
+            delete_llm_answers(sql, job, keep_answered=False)
             sql.execute("DELETE FROM jobs WHERE id = ?", (job,))
             derive_states(sql, "hash IN (SELECT value FROM json_each(?))", json.dumps(hashes))
 
@@ -87,6 +89,7 @@ class JobTable:
             sql.execute("UPDATE jobs SET deleted = 1, notes = '[]', failure = NULL WHERE id = ?", (job,))
             sql.execute("DELETE FROM files WHERE job = ?", (job,))
             sql.execute("DELETE FROM history WHERE job = ?", (job,))
+            delete_llm_answers(sql, job, keep_answered=True)
             sql.execute("DELETE FROM documents WHERE job = ? AND NOT answered", (job,))
             sql.execute(
                 """UPDATE tallies SET documents =
@@ -123,6 +126,18 @@ class JobTable:
                 )
                 derive_states(sql, "job = ? AND row >= ? AND row < ?", job.id, start, end)
         return bool(is_current)
+
+    def revise_triage(self, job: Job, predictions: Mapping[int, dict[str, Any]], refusal: str | None) -> None:
+        """Replace the predictions of some rows, unless the terms have changed."""
+        with self._database.writing() as sql:
+            query = "UPDATE jobs SET refusal = ? WHERE id = ? AND sorted_by = ? AND sorted >= ? AND NOT deleted"
+            if sql.execute(query, (refusal, job.id, job.sorted_by, job.size - 1)).rowcount:
+                sql.executemany(
+                    "UPDATE documents SET prediction = ? WHERE job = ? AND row = ?",
+                    ((json.dumps(prediction), job.id, row) for row, prediction in predictions.items()),
+                )
+                clause = "job = ? AND row IN (SELECT value FROM json_each(?))"
+                derive_states(sql, clause, job.id, json.dumps(list(predictions)))
 
     def finish_triage(self, job: Job) -> None:
         """File the documents that need no review, unless triage has been cleared meanwhile."""

@@ -19,3 +19,14 @@ CREATE INDEX confirmed_copies ON documents (hash) WHERE confirmed;
 
 -- Why a run's last update gave no version. The row is written when the update starts, in case the server is killed.
 CREATE TABLE failed_updates (run TEXT PRIMARY KEY, message TEXT NOT NULL);
+
+-- What language models chose: about the jobs' texts, and about the run's labelled documents, which measure them.
+CREATE TABLE llm_answers (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    name TEXT NOT NULL,                                 -- The language model's
+    hash INTEGER NOT NULL,                              -- The text's
+    offered TEXT NOT NULL CHECK (json_valid(offered)),  -- Label ids
+    chosen TEXT NOT NULL CHECK (json_valid(chosen)),
+    time INTEGER NOT NULL,                              -- Seconds since 1970
+    UNIQUE (hash, name)
+);

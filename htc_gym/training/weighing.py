@@ -1,0 +1,175 @@
+"""Weighing a language model's answers: measuring it on the labelled documents, and combining it with the model.
+
+Every change of the model, or of the labels that people have given, weighs all the answers again.
+Shapes use M for the answered documents and L for labels.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from htc_gym.corpus import SPLITS, Corpus, Documents, Split
+from htc_gym.evidence import copy_keys
+from htc_gym.metrics import ratio
+from htc_gym.model.llm_answers import LLMAnswers, Verdict, WeighedAnswers
+from htc_gym.model.model import Model
+from htc_gym.model.ranking import DECIMALS
+from htc_gym.model.record import positions_of
+from htc_gym.model.trust import FEWEST_MEASURED, Candidates, Trust, Truth, seems_random
+from htc_gym.model.validation import OwnView
+from htc_gym.sparse.rows import row_lengths, stored, values_on, with_rows, with_values
+
+# Labels are learned from if each, and each one that was passed over, is this likely to be as it should.
+SURE_ENOUGH = 0.8
+
+
+class Weighing(NamedTuple):
+    answers: WeighedAnswers
+    trust: Trust
+
+
+def with_answers(model: Model, answers: LLMAnswers | None) -> Model:
+    """Return the model with these answers, as far as it has their texts, in place of any that it had."""
+    corpus = model.training_corpus
+    if answers is None or corpus is None:
+        return model.with_llm(None)
+    documents = answered_documents(answers, texts_of(corpus))
+    if not len(documents):
+        return model.with_llm(None)
+    return model.with_llm(weigh(model, answers, documents, model.held_out_view(documents)).answers)
+
+
+def texts_of(corpus: Corpus) -> list[Documents]:
+    parts = [corpus.split(name).documents for name in SPLITS]
+    return [*parts, corpus.unlabelled_documents] if corpus.unlabelled_documents else parts
+
+
+def answered_documents(answers: LLMAnswers, parts: list[Documents]) -> Documents:
+    """Return one copy of each of the documents that has an answer, in the order of the answers."""
+    found = Documents.join([part.take(positions_of(part.hashes(), answers.keys)[0].tolist()) for part in parts])
+    return found.take(np.unique(found.hashes(), return_index=True)[1])
+
+
+def candidates_of(model: Model, view: OwnView, offered: sparse.csr_array, chosen: sparse.csr_array) -> Candidates:
+    placed = model.taxonomy.deepest(stored(view.logits)).multiply(model.assignable_labels).tocsr()
+    placed.eliminate_zeros()
+    return Candidates.of(view.ends, placed, offered, chosen)
+
+
+def weigh(model: Model, answers: LLMAnswers, documents: Documents, view: OwnView) -> Weighing:
+    """Weigh the answers about `documents`, which are from `answered_documents`. `view` is the model's held-out one."""
+    taxonomy = model.taxonomy
+    answers = answers.take(positions_of(documents.hashes(), answers.keys)[1])
+    candidates = candidates_of(model, view, answers.offered, answers.chosen)
+    own = model.scores(view.logits)
+
+    # 1. Measure it on every labelled document for which the model has a held-out answer, whoever chose that.
+    rows, known_rows = positions_of(model.answered.hashes, answers.keys)
+    is_known = np.isin(np.arange(len(answers)), known_rows)
+    gold = with_rows(sparse.csr_array(own.shape, dtype=bool), known_rows, model.answered.split.gold[rows])
+    gold = taxonomy.close(gold)
+    is_right = values_on(candidates.priors, taxonomy.deepest(gold))
+    has_one_path = model.config.paths == "one"
+    # An odd document with several labels has no place in a choice of one.
+    is_fitted = (is_known & ((candidates.totals(is_right) <= 1) | (not has_one_path)))[candidates.rows]
+    truth = Truth(is_right & is_fitted, ~is_right & is_fitted)
+    is_measured = is_known.sum() >= FEWEST_MEASURED
+    if is_measured:
+        trust = Trust.fit(candidates, truth, has_one_path)
+    else:
+        trust = Trust.assumed(len(taxonomy), has_one_path)
+        truth = Truth.unknown(candidates)
+
+    # 2. Combine its answers with the model's.
+    probabilities = trust.probabilities(candidates, truth)
+    is_given = trust.decide(candidates, probabilities)
+    scores, labels = _scores_and_labels(model, candidates, probabilities, is_given, own)
+
+    # 3. Use them only if that does no harm.
+    if is_measured:
+        outputs = [taxonomy.close(answers.chosen), stored(own), labels]
+        f1 = [_f1(output[np.flatnonzero(is_known)], gold[np.flatnonzero(is_known)]) for output in outputs]
+        accuracy, alone, together = (float((values == 1).mean()) for values in f1)
+        is_used = trust.beats_chance and f1[2].sum() >= f1[1].sum()
+        verdict = Verdict(int(is_known.sum()), accuracy, alone, together, bool(is_used))
+    else:
+        is_used = not can_measure(model) and not seems_random(candidates)
+        verdict = Verdict(int(is_known.sum()), None, None, None, is_used)
+
+    is_changed = row_lengths(labels != stored(own)) > 0
+    is_agreed = (candidates.totals(is_given & candidates.is_chosen) > 0) | (row_lengths(labels + answers.chosen) == 0)
+    is_theirs = (is_changed | is_agreed) & verdict.is_used
+    is_doubtful = np.where(is_given, probabilities, 1 - probabilities) < SURE_ENOUGH
+    is_sure = is_theirs & (candidates.totals(is_doubtful) == 0) & (candidates.totals(is_given) > 0) & verdict.is_trusted
+    weighed = WeighedAnswers(
+        answers=answers,
+        verdict=verdict,
+        own=own,
+        given=with_values(labels, values_on(labels, scores)) if verdict.is_used else own,
+        scores=scores,
+        applies=~np.isin(answers.keys, labelled_for_model(model)),
+        is_theirs=is_theirs,
+        is_sure=is_sure,
+        is_held_out=np.isin(answers.keys, model.validation.hashes),
+        gold=gold,
+    )
+    return Weighing(weighed, trust)
+
+
+def can_measure(model: Model) -> bool:
+    return len(np.unique(model.answered.hashes)) >= FEWEST_MEASURED
+
+
+def sure_labels(weighed: WeighedAnswers | None, corpus: Corpus) -> Split:
+    """Return those of the corpus's unlabelled documents whose labels from the language model may be learned."""
+    unlabelled = corpus.unlabelled_documents
+    if weighed is None or not unlabelled:
+        return corpus.train.take(np.arange(0))
+    rows, positions = weighed.find(unlabelled)
+    documents = unlabelled.take(rows[weighed.is_sure[positions]])
+    positions = positions[weighed.is_sure[positions]]
+    # An encoder takes texts that differ only in case for one, so these must not touch a labelled document's labels.
+    keys, firsts = np.unique(copy_keys(documents), return_index=True)
+    firsts = firsts[~np.isin(keys, np.concatenate([copy_keys(corpus.split(name).documents) for name in SPLITS]))]
+    return Split(documents.take(firsts), corpus.taxonomy.deepest(stored(weighed.given[positions[firsts]])))
+
+
+def labelled_for_model(model: Model) -> np.ndarray:
+    """Return the hashes of the documents whose labels from people the model has learned, or is overruled by."""
+    corpus = model.training_corpus
+    splits = [] if corpus is None else [corpus.split(name) for name in model.config.learned_splits]
+    return np.concatenate([model.record.keys, *(split.documents.hashes() for split in splits)])
+
+
+def _scores_and_labels(
+    model: Model, candidates: Candidates, probabilities: np.ndarray, is_given: np.ndarray, own: sparse.csr_array
+) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """Return the `(M, L)` scores of the candidates and their ancestors, and the bool labels to give."""
+    taxonomy = model.taxonomy
+    config = model.config
+    # A score of 1 is a person's alone.
+    highest = 1 - 10.0**-DECIMALS
+    probabilities = probabilities.clip(10.0**-DECIMALS, highest)
+    labels = taxonomy.close(candidates.matrix(is_given))
+    if config.paths == "one":
+        scores = candidates.matrix(probabilities) @ taxonomy.lineage
+    else:
+        # A label applies unless none of the candidates below it does.
+        scores = -(candidates.matrix(np.log1p(-probabilities)) @ taxonomy.lineage).expm1()
+        # A path that the model left unfinished was no candidate, and stays.
+        unfinished = taxonomy.close(taxonomy.deepest(stored(own)).multiply(~model.assignable_labels))
+        labels = labels + unfinished
+        scores = scores.maximum(own.multiply(unfinished))
+
+    counts = row_lengths(labels)
+    breaks_limit = np.flatnonzero((counts < config.min_labels) | (counts > (config.max_labels or len(taxonomy))))
+    labels = with_rows(labels, breaks_limit, stored(own[breaks_limit]))
+    labels.sort_indices()
+    return with_values(scores, scores.data.clip(max=highest).round(DECIMALS)), labels
+
+
+def _f1(labels: sparse.csr_array, gold: sparse.csr_array) -> np.ndarray:
+    """Return each document's F1, which is 1 if it rightly has no label."""
+    sizes = labels.sum(axis=1) + gold.sum(axis=1)
+    return ratio(2 * (labels * gold).sum(axis=1), sizes) + (sizes == 0)
