@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from htc_gym.sparse.rows import row_lengths, row_numbers, with_values
+from htc_gym.sparse.rows import largest, row_lengths, row_numbers, stored, with_values
 from htc_gym.taxonomy import Taxonomy, leaves
 
 # Probabilities are summed as integer multiples of 1 / UNITS, so that no result depends on the rest of its batch.
@@ -140,6 +140,22 @@ def end_probabilities(probabilities: sparse.csr_array, assignable: np.ndarray, t
     ends = ((probabilities - of_children).maximum(0) * assignable).tocsr()
     ends.eliminate_zeros()
     return ends
+
+
+def likeliest_ends(
+    shortlists: sparse.csr_array, assignable: np.ndarray, taxonomy: Taxonomy, count: int
+) -> sparse.csr_array:
+    """Return the `(N, L)` `end_probabilities` of up to `count` labels a document.
+
+    In a deep taxonomy, most of a shortlist is ancestors. So what an ancestor's listed children leave of its
+    probability is shared out among the other labels below it, if those are few.
+    """
+    below = (taxonomy.lineage.T * assignable).tocsr().astype(np.float32)
+    sizes = below.sum(axis=1)
+    left_over = end_probabilities(shortlists, ~assignable & (sizes <= count), taxonomy)
+    shared_out = (left_over / sizes.clip(min=1)).tocsr() @ below
+    unlisted = shared_out - shared_out * stored(shortlists)
+    return largest(end_probabilities(shortlists, assignable, taxonomy) + unlisted, count).astype(np.float32)
 
 
 def implying_labels(taxonomy: Taxonomy, assignable: np.ndarray) -> np.ndarray:

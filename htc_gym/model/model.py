@@ -26,7 +26,7 @@ from htc_gym.envs.rules import target_labels
 from htc_gym.evidence import TermSpace, training_gold
 from htc_gym.metrics import Tally
 from htc_gym.model.asking import Interviewers
-from htc_gym.model.backoff import assignable_labels, end_probabilities, implying_labels
+from htc_gym.model.backoff import assignable_labels, implying_labels, likeliest_ends
 from htc_gym.model.calibration import Calibration
 from htc_gym.model.full_codes import with_full_codes
 from htc_gym.model.held_out import answered_in, dev_record_of
@@ -61,7 +61,7 @@ from htc_gym.utils.processes import distributed_map
 from htc_gym.utils.progress import log, track
 
 # A reviewer chooses among this many of a document's likeliest labels.
-CANDIDATES = 20
+_CANDIDATES = 20
 # For an encoder that gives no shortlists
 _SHORTLIST_SIZE = 32
 
@@ -212,8 +212,8 @@ class Model:
         shortlists = self.shortlists(documents, features)
         if self.agent.encoder.gives_shortlists:
             features = shortlists
-        ends = end_probabilities(shortlists, self.assignable_labels, self.taxonomy)
-        return OwnView(self.answers(documents, features), largest(ends, CANDIDATES).astype(np.float32))
+        ends = likeliest_ends(shortlists, self.assignable_labels, self.taxonomy, _CANDIDATES)
+        return OwnView(self.answers(documents, features), ends)
 
     def held_out_view(self, documents: Documents) -> OwnView:
         """As `own_view`, but out of fold for the documents that it has learned, as far as it kept that."""

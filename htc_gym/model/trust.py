@@ -14,6 +14,8 @@ from htc_gym.sparse.rows import kept, row_numbers, stored, values_on, with_value
 
 FEWEST_MEASURED = 20
 _LEAST_PROBABILITY = 1e-4
+# Where a document may have several labels, a disputed one is given from this probability on. F1 favours under a half.
+_THRESHOLD = 0.35
 _LEAST_REST = 2e-3
 # Its hit rate must be this many standard errors above what chance gives.
 _STANDARD_ERRORS = 3.0
@@ -182,7 +184,7 @@ class Trust(NamedTuple):
         """Return bool `(C,)`: the labels to give. What the model and the language model agree on stands."""
         if not self.has_one_path:
             is_disputed = candidates.is_offered & (candidates.is_placed != candidates.is_chosen)
-            return np.where(is_disputed, probabilities > 0.5, candidates.is_placed)
+            return np.where(is_disputed, probabilities > _THRESHOLD, candidates.is_placed)
         has_label = candidates.totals(candidates.is_placed | candidates.is_chosen) > 0
         is_agreed = candidates.is_placed & candidates.is_chosen
         return (candidates.ranks(probabilities + is_agreed) == 0) & has_label[candidates.rows]

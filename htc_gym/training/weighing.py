@@ -157,8 +157,9 @@ def _scores_and_labels(
     else:
         # A label applies unless none of the candidates below it does.
         scores = -(candidates.matrix(np.log1p(-probabilities)) @ taxonomy.lineage).expm1()
-        # A path that the model left unfinished was no candidate, and stays.
-        unfinished = taxonomy.close(taxonomy.deepest(stored(own)).multiply(~model.assignable_labels))
+        # A path that the model left unfinished stays, unless the language model had a say in what is below it.
+        unfinished = taxonomy.deepest(stored(own)).multiply(~model.assignable_labels)
+        unfinished = taxonomy.close(unfinished > taxonomy.close(candidates.matrix(candidates.is_offered)))
         labels = labels + unfinished
         scores = scores.maximum(own.multiply(unfinished))
 

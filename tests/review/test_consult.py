@@ -180,8 +180,8 @@ def test_documents_may_have_several_labels():
     consulted = consulted_with(model, simulated(dict(zip(texts, gold, strict=True)), 0.9), texts[400:])
 
     def exact(model):
-        found = [sorted(label for label in labels if label in LEAVES) for labels in model.predict(texts[400:])]
-        return np.mean([labels == own for labels, own in zip(found, gold[400:], strict=True)])
+        closed = [{*own, *(label[0] for label in own)} for own in gold[400:]]
+        return np.mean([set(labels) == own for labels, own in zip(model.predict(texts[400:]), closed, strict=True)])
 
     assert exact(consulted) > exact(model) + 0.3
     estimate = consulted.estimate(texts[400:])
