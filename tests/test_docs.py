@@ -1,3 +1,4 @@
+import json
 import re
 import subprocess
 from pathlib import Path
@@ -6,6 +7,7 @@ import pytest
 
 from htc_gym.cli import main
 from htc_gym.config.settings import RewardConfig, TrainConfig
+from scripts.simulated_llm import Endpoint, completion, offered_in
 from tests.helpers import SHOP, cli, shop_rows, succeed, write_corpus
 from tests.job import LEAVES, job_file
 
@@ -16,6 +18,7 @@ EXAMPLE = re.compile(r"```(python|sh|toml)\n(.*?)```", re.DOTALL)
 CODE_BLOCK = re.compile(r"```.*?```", re.DOTALL)
 # These install packages, run the tests or serve a page.
 NOT_RUN = re.compile(r"^(scripts/(demo|test)|\. |python -m venv|tensorboard).*", re.MULTILINE)
+EXAMPLE_URL = "http://127.0.0.1:8080/v1"
 SHORT = ["--set", "epochs=1", "--set", "rl_epochs=1", "--set", "hidden_size=16"]
 
 
@@ -89,9 +92,16 @@ def write_industries(folder):
     write_corpus(folder, list(dict.fromkeys(edges)), train=rows[:20], dev=rows[20:40], test=rows[40:])
 
 
+@pytest.fixture
+def endpoint():
+    """Stands in for the endpoint that the examples name. It gives the last of what it is offered."""
+    with Endpoint(lambda request: completion(json.dumps({"labels": offered_in(request)[-1:]}))) as endpoint:
+        yield endpoint
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [name for name, page in PAGES.items() if EXAMPLE.search(read(page))])
-def test_a_pages_examples_run_in_order(page, bert, tmp_path, monkeypatch):
+def test_a_pages_examples_run_in_order(page, bert, endpoint, tmp_path, monkeypatch):
     """With a tiny corpus and model in place of those that they name."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
@@ -113,7 +123,7 @@ def test_a_pages_examples_run_in_order(page, bert, tmp_path, monkeypatch):
     for name in ("products.csv", "tickets.csv"):
         (tmp_path / name).write_text(products + products.partition("\n")[2] * 5)
     names = {}
-    for language, code in EXAMPLE.findall(read(PAGES[page])):
+    for language, code in EXAMPLE.findall(read(PAGES[page]).replace(EXAMPLE_URL, endpoint.url)):
         file_name = re.match(r"# (\w+\.py)\n", code)
         if file_name:
             (tmp_path / file_name[1]).write_text(code)

@@ -4,18 +4,44 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from htc_gym.corpus import Corpus
+from htc_gym.corpus import Corpus, Documents
 from htc_gym.encoders.base import Features
 from htc_gym.evidence import TermSpace
-from htc_gym.model.backoff import BackoffOrder, implying_labels, with_implied
+from htc_gym.model.backoff import BackoffOrder, implying_labels, likeliest_ends, with_implied
+from htc_gym.model.record import positions_of
 from htc_gym.model.scope import Similarity, are_empty, familiarity_threshold
 from htc_gym.model.shift import Profile
 from htc_gym.model.thresholds import DevPredictions
-from htc_gym.model.validation import Validation, confidences
+from htc_gym.model.validation import OwnView, Validation, confidences
 from htc_gym.sparse.rows import with_values
 
 if TYPE_CHECKING:
     from htc_gym.model.model import Model
+
+# A language model chooses among this many of a document's likeliest labels.
+_CANDIDATES = 20
+
+
+def own_view(model: "Model", documents: Documents, features: Features | None = None) -> OwnView:
+    """Return the labels that the model gives by itself, and the likeliest ones to file each document under."""
+    if not len(documents):
+        nothing = model.answers(documents)
+        return OwnView(nothing, nothing)
+    shortlists = model.shortlists(documents, features)
+    if model.agent.encoder.gives_shortlists:
+        features = shortlists
+    ends = likeliest_ends(shortlists, model.assignable_labels, model.taxonomy, _CANDIDATES)
+    return OwnView(model.answers(documents, features), ends)
+
+
+def held_out_view(model: "Model", documents: Documents) -> OwnView:
+    """As `own_view`, but out of fold for the documents that the model has learned, as far as it kept that."""
+    if model.out_of_fold is None:
+        return own_view(model, documents)
+    learned, positions = positions_of(documents.hashes(), model.out_of_fold.keys)
+    others = np.setdiff1d(np.arange(len(documents)), learned)
+    both = OwnView.join([model.out_of_fold.view.take(positions), own_view(model, documents.take(others))])
+    return both.take(np.argsort(np.concatenate([learned, others])))
 
 
 def answered_in(model: "Model", corpus: Corpus, dev_features: Features | None = None) -> Validation:

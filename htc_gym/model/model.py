@@ -26,7 +26,7 @@ from htc_gym.envs.rules import target_labels
 from htc_gym.evidence import TermSpace, training_gold
 from htc_gym.metrics import Tally
 from htc_gym.model.asking import Interviewers
-from htc_gym.model.backoff import assignable_labels, implying_labels, likeliest_ends
+from htc_gym.model.backoff import assignable_labels, implying_labels
 from htc_gym.model.calibration import Calibration
 from htc_gym.model.full_codes import with_full_codes
 from htc_gym.model.held_out import answered_in, dev_record_of
@@ -35,7 +35,7 @@ from htc_gym.model.options import PLAIN, Prediction, PredictOptions
 from htc_gym.model.promises import CannotPromise, Labelled, PrecisionLimit
 from htc_gym.model.ranking import DECIMALS, Ranker, Ranking, rounded
 from htc_gym.model.reasons import Explainer
-from htc_gym.model.record import LLM, MODEL, LabelRecord, Origin, positions_of
+from htc_gym.model.record import LLM, MODEL, LabelRecord, Origin
 from htc_gym.model.scope import Similarity, are_blank, familiarity_threshold, without_blanks
 from htc_gym.model.shift import ShiftWatch
 from htc_gym.model.sources import CorpusLookup, read_training_corpus, user_code
@@ -48,7 +48,7 @@ from htc_gym.model.thresholds import (
     restore_dev_record,
 )
 from htc_gym.model.triage import Triage, TriageContext, llm_threshold
-from htc_gym.model.validation import OutOfFold, OwnView, Validation
+from htc_gym.model.validation import OutOfFold, Validation
 from htc_gym.runs.documents import KeptDocuments
 from htc_gym.runs.folder import SavedRun, read_run, require_unused, write_run
 from htc_gym.runs.guard import locked
@@ -60,8 +60,6 @@ from htc_gym.utils.errors import InputError, is_out_of_memory
 from htc_gym.utils.processes import distributed_map
 from htc_gym.utils.progress import log, track
 
-# A reviewer chooses among this many of a document's likeliest labels.
-_CANDIDATES = 20
 # For an encoder that gives no shortlists
 _SHORTLIST_SIZE = 32
 
@@ -204,25 +202,6 @@ class Model:
             scores = sparse.csr_array(rounded(ranker.all_probabilities(documents.take(rows))), dtype=np.float32)
             parts.append(largest(scores, _SHORTLIST_SIZE))
         return sparse.vstack(parts, format="csr")
-
-    def own_view(self, documents: Documents, features: Features | None = None) -> OwnView:
-        """Return the labels that it gives by itself, and the likeliest ones to file each document under."""
-        if not len(documents):
-            return OwnView(self.answers(documents), self.answers(documents))
-        shortlists = self.shortlists(documents, features)
-        if self.agent.encoder.gives_shortlists:
-            features = shortlists
-        ends = likeliest_ends(shortlists, self.assignable_labels, self.taxonomy, _CANDIDATES)
-        return OwnView(self.answers(documents, features), ends)
-
-    def held_out_view(self, documents: Documents) -> OwnView:
-        """As `own_view`, but out of fold for the documents that it has learned, as far as it kept that."""
-        if self.out_of_fold is None:
-            return self.own_view(documents)
-        learned, positions = positions_of(documents.hashes(), self.out_of_fold.keys)
-        others = np.setdiff1d(np.arange(len(documents)), learned)
-        both = OwnView.join([self.out_of_fold.view.take(positions), self.own_view(documents.take(others))])
-        return both.take(np.argsort(np.concatenate([learned, others])))
 
     def all_scores(self, documents: Documents) -> np.ndarray:
         """Return the `(N, L)` probabilities of all labels, whether or not they are placed."""

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from htc_gym.corpus import Documents
+from htc_gym.model.held_out import held_out_view
 from htc_gym.model.llm_answers import Answer, LLMAnswers
 from htc_gym.model.model import Model
 from htc_gym.model.promises import CannotPromise
@@ -123,7 +124,7 @@ class Consultation:
         pool = Documents.join(parts)
         self._keys, first_rows = np.unique(pool.hashes(), return_index=True)
         self._pool = pool.take(first_rows)
-        self._view = model.held_out_view(self._pool)
+        self._view = held_out_view(model, self._pool)
         self._answers = earlier.followed_by(LLMAnswers.of(llm.name, keeper.find(self._keys), model.taxonomy))
         self._new: list[Answer] = []
 

@@ -116,9 +116,12 @@ def unsure_rows(store: Store, job: Job) -> np.ndarray:
     return np.isin(np.arange(job.size), store.documents.unsure_rows(job.id))
 
 
-def llm_feedback(store: Store) -> LLMFeedback | None:
+def llm_feedback(store: Store, model: Model) -> LLMFeedback | None:
+    """Return the store's answers from a language model. A run that keeps no documents cannot weigh them."""
     name = store.llm_answers.latest_name()
-    return None if name is None else LLMFeedback(name, store.llm_answers.by(name))
+    if name is None or model.training_corpus is None:
+        return None
+    return LLMFeedback(name, store.llm_answers.by(name))
 
 
 class Estimator(Worker):
@@ -215,7 +218,7 @@ def take_snapshot(store: Store, job: Job, served: ServedModel) -> Snapshot:
     settled.sort(key=lambda document: document.work.revision)
     rows = [document.row for document in settled]
     is_labelled = np.isin(documents.hashes(), documents.hashes()[rows])
-    llm = llm_feedback(store)
+    llm = llm_feedback(store, served.model)
     llm_keys = np.array([answer.key for answer in llm.answers] if llm else [], np.uint64)
     llm_rows = np.flatnonzero(np.isin(documents.hashes(), llm_keys) & ~is_labelled).tolist()
     labels = [*(list(document.scores) for document in settled), *[None] * len(llm_rows)]

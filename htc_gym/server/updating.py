@@ -148,7 +148,7 @@ class Versions:
         while self._folder(version).exists():  # An update that was killed may have left it.
             version += 1
         in_use = self._source_of(self.current.version)
-        llm = llm_feedback(self._store)
+        llm = llm_feedback(self._store, self._original.model)
         task = UpdateTask(self._source, in_use, self._folder(version), answered, unlabelled, sample, llm)
         self._store.models.set_failure(self._run_checksum, _INTERRUPTED)
         self.is_updating = True

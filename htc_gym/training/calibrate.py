@@ -9,7 +9,7 @@ from htc_gym.corpus import Corpus, Documents
 from htc_gym.encoders.base import Features
 from htc_gym.envs.rules import target_labels
 from htc_gym.model.calibration import Calibration
-from htc_gym.model.held_out import answered_in, dev_record_of
+from htc_gym.model.held_out import answered_in, dev_record_of, own_view
 from htc_gym.model.model import Model
 from htc_gym.model.random_rows import draws
 from htc_gym.model.record import LabelRecord, Origin
@@ -38,9 +38,9 @@ def with_out_of_fold(model: Model, corpus: Corpus, from_llm: Documents, features
         rows = rows[first_drawn(documents.take(rows))]
         documents = Documents.join([documents.take(rows), from_llm])
         rows = np.concatenate([rows, len(corpus.train) + np.arange(len(from_llm))])
-        out_of_fold = OutOfFold.of(documents, model.own_view(documents, features("train")[rows]))
+        out_of_fold = OutOfFold.of(documents, own_view(model, documents, features("train")[rows]))
     if model.config.refit and len(corpus.dev) and not model.agent.reads_gold:
-        view = model.own_view(corpus.dev.documents, features("dev"))
+        view = own_view(model, corpus.dev.documents, features("dev"))
         out_of_fold = OutOfFold.of(corpus.dev.documents, view, out_of_fold)
     return replace(model, out_of_fold=out_of_fold)
 

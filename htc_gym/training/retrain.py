@@ -7,15 +7,16 @@ import numpy as np
 from htc_gym.config.settings import TrainConfig
 from htc_gym.corpus import Corpus, Split
 from htc_gym.encoders.base import Encoder
+from htc_gym.model.held_out import own_view
 from htc_gym.model.model import Model
 from htc_gym.model.record import LabelRecord
 from htc_gym.model.validation import OutOfFold
 from htc_gym.runs.documents import KeptDocuments
 from htc_gym.runs.results import Results
 from htc_gym.training.calibrate import first_drawn
+from htc_gym.training.llm_labels import sure_labels
 from htc_gym.training.remap_labels import LabelChanges
 from htc_gym.training.train import split_sizes, train
-from htc_gym.training.weighing import sure_labels
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import log
 
@@ -47,7 +48,7 @@ def adjusted(
         # The old model has not seen the new documents, and differs little from this one.
         unseen = learned.documents.take(np.flatnonzero(~np.isin(learned.documents.hashes(), model.trained_on)))
         unseen = unseen.take(first_drawn(unseen))
-        out_of_fold = OutOfFold.of(unseen, model.own_view(unseen), out_of_fold)
+        out_of_fold = OutOfFold.of(unseen, own_view(model, unseen), out_of_fold)
     return Model(
         agent=agent,
         record=record,
@@ -104,7 +105,7 @@ def stripped(model: Model) -> Model:
     if len(model.record):
         log.info("The copy learns from what people have said about single documents, but cannot look it up")
     config = model.config.model_copy(update={"keep_documents": False})
-    return retrained(model, config, corpus, None, model.record, sure_labels(model.llm, corpus))
+    return retrained(model, config, corpus, None, model.record, sure_labels(model, corpus))
 
 
 def require_corpus(model: Model, need: str) -> Corpus:

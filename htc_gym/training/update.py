@@ -15,20 +15,20 @@ from htc_gym.model.llm_answers import LLMAnswers
 from htc_gym.model.model import Model
 from htc_gym.model.record import LabelRecord, Origin
 from htc_gym.model.scoring import all_measures
-from htc_gym.model.validation import OutOfFold
 from htc_gym.runs.results import Scores, StageResult, UpdateCheck, UpdateReport
 from htc_gym.taxonomy import Taxonomy
 from htc_gym.training.calibrate import calibrated
 from htc_gym.training.feedback import Feedback
 from htc_gym.training.health import label_counts
 from htc_gym.training.inferred_limits import breaking_limits, limits_to_lift
+from htc_gym.training.llm_labels import LLMLabels, with_later_answers, with_views
 from htc_gym.training.merge_feedback import MergedFeedback, SplitCounts, add_to_corpus, merge_feedback, with_guesses
 from htc_gym.training.origins import with_origins, with_training_labels
 from htc_gym.training.remap_labels import LabelChanges, remap_corpus, remap_record
 from htc_gym.training.retrain import adjusted, can_retrain, require_corpus, retrained
 from htc_gym.training.safeguard import compare, is_clearly_worse, refusal, require_related
 from htc_gym.training.take_back import take_back
-from htc_gym.training.weighing import labelled_for_model, sure_labels, with_answers
+from htc_gym.training.weighing import with_answers
 from htc_gym.utils.errors import InputError
 from htc_gym.utils.progress import list_first_few, log
 
@@ -37,7 +37,6 @@ _MAX_ADJUSTED_SHARE = 0.2
 _ALWAYS_ADJUSTED = 50
 # A round of picked rows changes what the unlabelled texts teach, so a model of up to this many is trained again on it.
 _MOST_RETRAINED_EACH_ROUND = 5000
-_NO_KEYS = np.zeros(0, np.uint64)
 _HOW_LIMIT_IS_BROKEN = {"min_labels": "have no label", "paths": "have labels on several paths"}
 
 
@@ -63,14 +62,6 @@ class _NewData(NamedTuple):
         """The feedback that was drawn at random, and has all its labels."""
         record = self.feedback.record
         return self.feedback.split.take(np.flatnonzero(record.complete & (record.origins == Origin.RANDOM)))
-
-
-class _FromLLM(NamedTuple):
-    """The labels from a language model that are sure enough to learn."""
-
-    sure: Split
-    new: Split  # Those that the old model has not learned
-    withdrawn: int  # How many it has learned that are no longer among them
 
 
 class _Outcome(NamedTuple):
@@ -124,7 +115,7 @@ def update_model(
     odd_ids = _report_odd_documents(config, data)
 
     # 3. Adjust the model, or train it again.
-    from_llm = _from_llm(model, data)
+    from_llm = _llm_labels(model, data)
     adjusted_count = len(data.learned) + len(from_llm.new) + from_llm.withdrawn
     if model.results.update is not None:
         adjusted_count += model.results.update.adjusted
@@ -132,7 +123,7 @@ def update_model(
         retrain = True
     encoder = None
     if not (retrain or changes or lifted):
-        encoder = _adjusted_encoder(model, _joined(data.learned, from_llm.new))
+        encoder = _adjusted_encoder(model, from_llm.after(data.learned))
     if encoder is None and retrain is False:
         cause = "a change of taxonomy" if changes else f"this run of the {config.encoder} encoder"
         raise InputError(f"{cause} needs training again, so it cannot be only adjusted")
@@ -196,33 +187,15 @@ def _noted(model: Model, data: _NewData) -> Model:
     return with_answers(noted, data.llm)
 
 
-def _from_llm(model: Model, data: _NewData) -> _FromLLM:
-    """Weigh the language model's answers by all that people have said, and see what that leaves to learn."""
-    nothing = data.learned.take(np.arange(0))
+def _llm_labels(model: Model, data: _NewData) -> LLMLabels:
     if data.corpus is None or data.llm is None:
-        return _FromLLM(nothing, nothing, 0)
+        return LLMLabels.none(data.learned)
     if data.changes is not None:
-        # The old model cannot weigh answers in the new labels, so what was sure before is carried over.
-        sure = nothing
-        if model.agent.cross_validates:
-            before = sure_labels(model.llm, replace(data.corpus, taxonomy=model.taxonomy))
-            sure = before.take(np.flatnonzero(np.isin(before.documents.hashes(), data.llm.keys)))
-        if len(sure):
-            sure = Split(sure.documents, sure.gold @ data.changes.direct())
-            sure = sure.take(np.flatnonzero(sure.gold.sum(axis=1)))
-        return _FromLLM(sure if len(sure) else nothing, nothing, 0)
-    noted = _noted(model, data)
-    sure = sure_labels(noted.llm, data.corpus)
-    learned = np.setdiff1d(_NO_KEYS if model.trained_on is None else model.trained_on, labelled_for_model(noted))
-    new = sure.take(np.flatnonzero(~np.isin(sure.documents.hashes(), learned)))
-    return _FromLLM(sure, new, len(learned) - (len(sure) - len(new)))
+        return LLMLabels.carried_over(model, data.corpus, data.llm, data.changes)
+    return LLMLabels.of(_noted(model, data), data.corpus)
 
 
-def _joined(split: Split, more: Split) -> Split:
-    return Split.join([split, more]) if len(more) else split
-
-
-def _is_due(model: Model, data: _NewData, from_llm: _FromLLM, adjusted_count: int) -> bool:
+def _is_due(model: Model, data: _NewData, from_llm: LLMLabels, adjusted_count: int) -> bool:
     """Whether adjusting would no longer be as good as training again. It cannot forget a document at all."""
     size = model.data_info.documents["train"]
     if data.taken_back or from_llm.withdrawn > len(from_llm.sure):
@@ -252,7 +225,7 @@ def _new_data(
         record = remap_record(record, changes)
         llm = None if llm is None else llm.remapped(changes.direct())
     if feedback.llm is not None:
-        llm = _with_later_answers(llm, LLMAnswers.of(feedback.llm.name, feedback.llm.answers, taxonomy))
+        llm = with_later_answers(llm, LLMAnswers.of(feedback.llm.name, feedback.llm.answers, taxonomy))
 
     merged = merge_feedback(feedback, taxonomy, record)
     if not (len(merged.split) or changes or taken_back_count or llm or may_be_empty):
@@ -271,16 +244,6 @@ def _new_data(
         corpus, merged, counts = add_to_corpus(corpus, merged, model.config.learned_splits, model.agent.cross_validates)
     record = record.followed_by(merged.record)
     return _NewData(taxonomy, changes, corpus, record, llm, merged, counts, taken_back_count)
-
-
-def _with_later_answers(earlier: LLMAnswers | None, later: LLMAnswers) -> LLMAnswers:
-    if earlier is None:
-        return later
-    if earlier.name and not later.name:
-        raise InputError(f"the run has answers from {earlier.name}, so name the language model of these, with --by")
-    if earlier.name != later.name:
-        log.warning("The answers of %s are set aside: a run follows one language model", earlier.name or "the last one")
-    return earlier.followed_by(later)
 
 
 def _with_new_paths(taxonomy: Taxonomy, feedback: Feedback) -> Taxonomy:
@@ -362,19 +325,14 @@ def _adjusted_encoder(model: Model, learned: Split) -> Encoder | None:
 
 
 def _make_model(
-    old: Model, config: TrainConfig, data: _NewData, from_llm: _FromLLM, adjusted_encoder: Encoder | None
+    old: Model, config: TrainConfig, data: _NewData, from_llm: LLMLabels, adjusted_encoder: Encoder | None
 ) -> _Outcome:
     """Build a model on the adjusted encoder, or with none train one again, and compare it with the old one."""
     if adjusted_encoder is None:
         new = retrained(old, config, data.corpus, data.changes, data.record, from_llm.sure)
     else:
-        new = adjusted(old, config, adjusted_encoder, data.corpus, _joined(data.learned, from_llm.new), data.record)
-    # Its view of a document that it has learned from the language model is an echo. The old model's will do instead.
-    documents = from_llm.sure.documents
-    has_view = np.isin(documents.hashes(), _NO_KEYS if new.out_of_fold is None else new.out_of_fold.keys)
-    if not has_view.all():
-        documents = documents.take(np.flatnonzero(~has_view))
-        new = replace(new, out_of_fold=OutOfFold.of(documents, old.held_out_view(documents), new.out_of_fold))
+        new = adjusted(old, config, adjusted_encoder, data.corpus, from_llm.after(data.learned), data.record)
+    new = with_views(new, old, from_llm.sure.documents)
     return _Outcome(new, adjusted_encoder is None, compare(old, new, data.changes))
 
 

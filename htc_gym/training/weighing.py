@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from htc_gym.corpus import SPLITS, Corpus, Documents, Split
-from htc_gym.evidence import copy_keys
+from htc_gym.corpus import SPLITS, Corpus, Documents
 from htc_gym.metrics import ratio
+from htc_gym.model.held_out import held_out_view
 from htc_gym.model.llm_answers import LLMAnswers, Verdict, WeighedAnswers
 from htc_gym.model.model import Model
 from htc_gym.model.ranking import DECIMALS
@@ -21,7 +21,7 @@ from htc_gym.model.validation import OwnView
 from htc_gym.sparse.rows import row_lengths, stored, values_on, with_rows, with_values
 
 # Labels are learned from if each, and each one that was passed over, is this likely to be as it should.
-SURE_ENOUGH = 0.8
+_SURE_ENOUGH = 0.8
 
 
 class Weighing(NamedTuple):
@@ -37,7 +37,7 @@ def with_answers(model: Model, answers: LLMAnswers | None) -> Model:
     documents = answered_documents(answers, texts_of(corpus))
     if not len(documents):
         return model.with_llm(None)
-    return model.with_llm(weigh(model, answers, documents, model.held_out_view(documents)).answers)
+    return model.with_llm(weigh(model, answers, documents, held_out_view(model, documents)).answers)
 
 
 def texts_of(corpus: Corpus) -> list[Documents]:
@@ -94,13 +94,13 @@ def weigh(model: Model, answers: LLMAnswers, documents: Documents, view: OwnView
         is_used = trust.beats_chance and f1[2].sum() >= f1[1].sum()
         verdict = Verdict(int(is_known.sum()), accuracy, alone, together, bool(is_used))
     else:
-        is_used = not can_measure(model) and not seems_random(candidates)
+        is_used = not _can_measure(model) and not seems_random(candidates)
         verdict = Verdict(int(is_known.sum()), None, None, None, is_used)
 
     is_changed = row_lengths(labels != stored(own)) > 0
     is_agreed = (candidates.totals(is_given & candidates.is_chosen) > 0) | (row_lengths(labels + answers.chosen) == 0)
     is_theirs = (is_changed | is_agreed) & verdict.is_used
-    is_doubtful = np.where(is_given, probabilities, 1 - probabilities) < SURE_ENOUGH
+    is_doubtful = np.where(is_given, probabilities, 1 - probabilities) < _SURE_ENOUGH
     is_sure = is_theirs & (candidates.totals(is_doubtful) == 0) & (candidates.totals(is_given) > 0) & verdict.is_trusted
     weighed = WeighedAnswers(
         answers=answers,
@@ -117,22 +117,8 @@ def weigh(model: Model, answers: LLMAnswers, documents: Documents, view: OwnView
     return Weighing(weighed, trust)
 
 
-def can_measure(model: Model) -> bool:
+def _can_measure(model: Model) -> bool:
     return len(np.unique(model.answered.hashes)) >= FEWEST_MEASURED
-
-
-def sure_labels(weighed: WeighedAnswers | None, corpus: Corpus) -> Split:
-    """Return those of the corpus's unlabelled documents whose labels from the language model may be learned."""
-    unlabelled = corpus.unlabelled_documents
-    if weighed is None or not unlabelled:
-        return corpus.train.take(np.arange(0))
-    rows, positions = weighed.find(unlabelled)
-    documents = unlabelled.take(rows[weighed.is_sure[positions]])
-    positions = positions[weighed.is_sure[positions]]
-    # An encoder takes texts that differ only in case for one, so these must not touch a labelled document's labels.
-    keys, firsts = np.unique(copy_keys(documents), return_index=True)
-    firsts = firsts[~np.isin(keys, np.concatenate([copy_keys(corpus.split(name).documents) for name in SPLITS]))]
-    return Split(documents.take(firsts), corpus.taxonomy.deepest(stored(weighed.given[positions[firsts]])))
 
 
 def labelled_for_model(model: Model) -> np.ndarray:

@@ -88,7 +88,7 @@ def test_of_two_lone_documents_the_one_with_more_doubt_or_more_copies_is_picked(
             rows = [by_text[text] for text in documents.texts]
             return sparse.csr_array([[row.get(label, 0.0) for label in model.taxonomy.labels] for row in rows])
 
-        monkeypatch.setattr(pick, "_probabilities", probabilities)
+        monkeypatch.setattr(Model, "shortlists", probabilities)
         return pool[pick_documents(model, texts(pool), 1).rows[0]]
 
     for better, other in (("aaa bbb", "ccc ddd"), ("ccc ddd", "aaa bbb")):

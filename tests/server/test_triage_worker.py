@@ -20,9 +20,9 @@ def test_a_job_is_triaged_alike_in_batches_of_few_characters(server, monkeypatch
     sizes = []
     triage = ServedModel.triage
 
-    def counted(served, documents, *rest):
+    def counted(served, job, documents, *rest):
         sizes.append(len(documents))
-        return triage(served, documents, *rest)
+        return triage(served, job, documents, *rest)
 
     monkeypatch.setattr(ServedModel, "triage", counted)
     monkeypatch.setattr(triage_worker, "_MAX_BATCH_CHARACTERS", 1)
@@ -68,11 +68,11 @@ def test_a_file_that_runs_out_of_memory_fails_alone_and_can_be_tried_again(askin
     triage = ServedModel.triage
     attempts = []
 
-    def in_little_memory(served, documents, *rest):
+    def in_little_memory(served, job, documents, *rest):
         if len(documents) > 4 or "huge" in documents.texts:
             attempts.append(len(documents))
             raise MemoryError
-        return triage(served, documents, *rest)
+        return triage(served, job, documents, *rest)
 
     monkeypatch.setattr(ServedModel, "triage", in_little_memory)
     with in_thread(asking_run, tmp_path / "store") as server:
