@@ -118,7 +118,8 @@ class Verdict(NamedTuple):
     """What the documents with known labels showed of a language model."""
 
     measured_on: int  # How many of them it answered
-    accuracy: float | None  # The share of those on which it chose exactly the right labels. None if they are too few
+    held_out: int  # How many of those are a fair sample, and give the shares below. If 0, all of them do
+    accuracy: float | None  # The share on which it chose exactly the right labels. None if too few are known
     alone: float | None  # The share that the model gets right by itself
     together: float | None  # The share that both together get right
     is_used: bool
@@ -135,7 +136,8 @@ class Verdict(NamedTuple):
             if not self.is_used:
                 return f"{unknown}, and nothing else speaks for it. Its answers change nothing"
             return f"{unknown}. Its answers are used on trust, and are not learned until people have labelled more"
-        measured = f"{name} was right on {self.accuracy:.0%} of {self.measured_on:,} labelled documents"
+        documents = f"{self.held_out:,} held-out" if self.held_out else f"{self.measured_on:,} picked"
+        measured = f"{name} was right on {self.accuracy:.0%} of {documents} documents"
         measured += f", and the model on {self.alone:.0%}"
         if not self.is_used:
             return f"{measured}. It adds nothing to the model, so its answers change nothing"

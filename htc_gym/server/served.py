@@ -145,7 +145,9 @@ class ServedModel:
 
     def choices(self, document: Document, answers: Mapping[str, bool | None]) -> dict[str, float]:
         """Return the likeliest labels that agree with these answers, with their probabilities."""
-        return shortlist(self._for_review, self.all_scores(document), answers, _CHOICES)
+        return shortlist(
+            self._for_review, self.all_scores(document), answers, _CHOICES, self.suggestion(document) or []
+        )
 
     def next_question(self, document: Document, answers: Mapping[str, bool | None]) -> NextQuestion | None:
         """Return what follows these answers about a document, or None while there is no agent to ask questions."""

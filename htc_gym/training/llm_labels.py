@@ -16,7 +16,7 @@ from htc_gym.model.llm_answers import LLMAnswers
 from htc_gym.model.model import Model
 from htc_gym.model.record import positions_of
 from htc_gym.model.validation import OutOfFold
-from htc_gym.sparse.rows import stored
+from htc_gym.sparse.rows import row_lengths, stored
 from htc_gym.training.remap_labels import LabelChanges
 from htc_gym.training.weighing import labelled_for_model
 from htc_gym.utils.errors import InputError
@@ -90,6 +90,12 @@ def with_views(new: Model, old: Model, learned: Documents) -> Model:
 def with_later_answers(earlier: LLMAnswers | None, later: LLMAnswers) -> LLMAnswers:
     if earlier is None:
         return later
+    # A sheet may only repeat the labels that came of an earlier answer, whose own candidates say more.
+    with_candidates = earlier.keys[row_lengths(earlier.offered) > 0]
+    if later.name in ("", earlier.name):
+        later = later.take(np.flatnonzero((row_lengths(later.offered) > 0) | ~np.isin(later.keys, with_candidates)))
+    if not len(later):
+        return earlier
     if earlier.name and not later.name:
         raise InputError(f"the run has answers from {earlier.name}, so name the language model of these, with --by")
     if earlier.name != later.name:

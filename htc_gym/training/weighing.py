@@ -18,7 +18,8 @@ from htc_gym.model.ranking import DECIMALS
 from htc_gym.model.record import positions_of
 from htc_gym.model.trust import FEWEST_MEASURED, Candidates, Trust, Truth, seems_random
 from htc_gym.model.validation import OwnView
-from htc_gym.sparse.rows import row_lengths, stored, values_on, with_rows, with_values
+from htc_gym.sparse.rows import row_lengths, row_numbers, stored, values_on, with_rows, with_values
+from htc_gym.taxonomy import Taxonomy
 
 # Labels are learned from if each, and each one that was passed over, is this likely to be as it should.
 _SURE_ENOUGH = 0.8
@@ -87,15 +88,17 @@ def weigh(model: Model, answers: LLMAnswers, documents: Documents, view: OwnView
     scores, labels = _scores_and_labels(model, candidates, probabilities, is_given, own)
 
     # 3. Use them only if that does no harm.
+    is_held_out = np.isin(answers.keys, model.validation.hashes)
     if is_measured:
-        outputs = [taxonomy.close(answers.chosen), stored(own), labels]
-        f1 = [_f1(output[np.flatnonzero(is_known)], gold[np.flatnonzero(is_known)]) for output in outputs]
-        accuracy, alone, together = (float((values == 1).mean()) for values in f1)
-        is_used = trust.beats_chance and f1[2].sum() >= f1[1].sum()
-        verdict = Verdict(int(is_known.sum()), accuracy, alone, together, bool(is_used))
+        by_llm, alone, together = (_f1(each, gold) for each in (taxonomy.close(answers.chosen), stored(own), labels))
+        is_used = trust.beats_chance and bool(together[is_known].sum() >= alone[is_known].sum())
+        # Picked rows are the hardest, so their shares would mislead.
+        held_out = int(is_held_out.sum()) if is_held_out.sum() >= FEWEST_MEASURED else 0
+        shares = [float((f1[is_held_out if held_out else is_known] == 1).mean()) for f1 in (by_llm, alone, together)]
+        verdict = Verdict(int(is_known.sum()), held_out, shares[0], shares[1], shares[2], is_used)
     else:
         is_used = not _can_measure(model) and not seems_random(candidates)
-        verdict = Verdict(int(is_known.sum()), None, None, None, is_used)
+        verdict = Verdict(int(is_known.sum()), 0, None, None, None, is_used)
 
     is_changed = row_lengths(labels != stored(own)) > 0
     is_agreed = (candidates.totals(is_given & candidates.is_chosen) > 0) | (row_lengths(labels + answers.chosen) == 0)
@@ -111,7 +114,7 @@ def weigh(model: Model, answers: LLMAnswers, documents: Documents, view: OwnView
         applies=~np.isin(answers.keys, labelled_for_model(model)),
         is_theirs=is_theirs,
         is_sure=is_sure,
-        is_held_out=np.isin(answers.keys, model.validation.hashes),
+        is_held_out=is_held_out,
         gold=gold,
     )
     return Weighing(weighed, trust)
@@ -139,7 +142,13 @@ def _scores_and_labels(
     probabilities = probabilities.clip(10.0**-DECIMALS, highest)
     labels = taxonomy.close(candidates.matrix(is_given))
     if config.paths == "one":
-        scores = candidates.matrix(probabilities) @ taxonomy.lineage
+        # If no candidate is right, an ancestor may be, as far as the model gave it more than its candidates had.
+        rest_before = (1 - candidates.totals(candidates.priors.data)).clip(min=1 - highest)
+        rest_after = (1 - candidates.totals(probabilities)).clip(min=0)
+        beyond = (own - candidates.priors @ taxonomy.lineage).maximum(0)
+        beyond -= beyond * stored(candidates.priors)
+        beyond = (beyond / rest_before[:, None]).tocsr().minimum(1) * rest_after[:, None]
+        scores = _raised_by_descendants(candidates.matrix(probabilities) @ taxonomy.lineage + beyond, taxonomy)
     else:
         # A label applies unless none of the candidates below it does.
         scores = -(candidates.matrix(np.log1p(-probabilities)) @ taxonomy.lineage).expm1()
@@ -154,6 +163,18 @@ def _scores_and_labels(
     labels = with_rows(labels, breaks_limit, stored(own[breaks_limit]))
     labels.sort_indices()
     return with_values(scores, scores.data.clip(max=highest).round(DECIMALS)), labels
+
+
+def _raised_by_descendants(scores: sparse.csr_array, taxonomy: Taxonomy) -> sparse.csr_array:
+    """Return `(M, L)` scores, which have an entry for every ancestor, with none below that of a descendant."""
+    scores = sparse.csr_array(scores)
+    scores.sort_indices()
+    rows = row_numbers(scores)
+    entries, ancestors = taxonomy.lineage[scores.indices].nonzero()
+    keys = rows * len(taxonomy) + scores.indices
+    values = scores.data.copy()
+    np.maximum.at(values, keys.searchsorted(rows[entries] * len(taxonomy) + ancestors), scores.data[entries])
+    return with_values(scores, values)
 
 
 def _f1(labels: sparse.csr_array, gold: sparse.csr_array) -> np.ndarray:

@@ -86,6 +86,20 @@ def test_its_scores_are_probabilities(consulted):
     is_right = np.array([label in row["labels"] for row, label in zip(details, GOLD, strict=True)])
     for is_in in (scores < 0.9, scores >= 0.9):
         assert is_right[is_in].mean() == pytest.approx(scores[is_in].mean(), abs=0.1)
+    assert all(row["scores"][row["labels"][-1][0]] >= row["scores"][row["labels"][-1]] for row in details)
+
+
+def test_a_parent_keeps_its_score_when_only_its_children_are_in_doubt():
+    taxonomy = Taxonomy([(group, f"{group}{number}") for group in "ab" for number in range(60)])
+    rng = np.random.default_rng(0)
+    gold = [f"{'ab'[row % 2]}{rng.integers(60)}" for row in range(500)]
+    texts = [f"of group{label[0]} lot {row}" for row, label in enumerate(gold)]
+    model = HTCClassifier(taxonomy=taxonomy, settings={"level": 2}).fit(texts[:400], gold[:400])
+    consulted = consulted_with(model, simulated(gold_of((texts, gold)), 0.9), texts[400:])
+    scores = consulted.predict_scores(texts[400:])
+    assert "llm" in sources(consulted, texts[400:])
+    assert np.mean([own[label[0]] for own, label in zip(scores, gold[400:], strict=True)]) > 0.9
+    assert np.mean([min(own.values()) for own in scores]) < 0.6
 
 
 @pytest.mark.parametrize("choose", [at_random(), lambda _, offered: offered[:1], lambda *_: [], simulated(ALL_GOLD, 0)])
@@ -300,7 +314,14 @@ def test_another_language_model_takes_over(consulted, caplog):
     assert (other.llm_["name"], set(sources(other))) == ("other", {"model"})
     assert "mock are set aside" in caplog.text
     with pytest.raises(htc_gym.InputError, match="name the language model"):
-        consulted.update(TEXTS[:1], GOLD[:1], source="llm")
+        consulted.update(["a new text"], GOLD[:1], source="llm")
+
+
+def test_labels_that_only_repeat_its_answers_do_not_replace_them(consulted):
+    texts = [text for text, source in zip(TEXTS, sources(consulted), strict=True) if source == "llm"]
+    repeated = consulted.update(texts, consulted.predict(texts), source="llm")
+    assert repeated.history(texts) == consulted.history(texts)
+    assert repeated.predict_details(texts) == consulted.update().predict_details(texts)
 
 
 # The commands

@@ -77,6 +77,9 @@ def test_people_get_what_is_still_unsure_with_its_suggestion(run, tmp_path, endp
         assert (
             [label["id"] for label in turn["suggestion"]] == [turn["choices"][0]["id"]] == results[row]["labels"][-1:]
         )
+        for other in (int(each["id"]) for each in results if each["state"] == "waiting"):
+            turn = person.act("next", row=other)
+            assert {label["id"] for label in turn["suggestion"]} <= {label["id"] for label in turn["choices"]}
         person.give(row, "c3")
         assert client.results(1)[row]["source"] == "person"
         person.act("undo")
