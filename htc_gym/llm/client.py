@@ -244,6 +244,8 @@ class LanguageModel:
         count = self._failures_in_a_row
         self._failures_in_a_row = 0
         quoted = _without_key(reply.detail or reply.text)
+        if reason == _INVALID:
+            reason += ", so the endpoint may be ignoring response_format"
         return LanguageModelError(
             f"{count} calls in a row to {self.name} gave no answer. The last: {reason} ({quoted})"
         )

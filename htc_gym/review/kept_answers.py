@@ -14,7 +14,7 @@ from htc_gym.model.llm_answers import Answer
 from htc_gym.model.model import Model
 from htc_gym.utils.errors import InputError
 
-# Once it is released, a change of this table takes a new file name, and a migration.
+# A change of this table takes a new file name, and a migration.
 _FILE = "llm-answers-1.sqlite"
 _TABLE = """CREATE TABLE IF NOT EXISTS answers (
     scope TEXT, hash INTEGER, offered TEXT NOT NULL, chosen TEXT NOT NULL, time INTEGER NOT NULL,

@@ -1,6 +1,6 @@
 """Turns what an earlier release stored into today's form, as it is read. No other module knows an old format.
 
-Format 1 is that of release 0.1.0, and format 2 that of 0.2.0. Nothing here writes to the run's folder.
+Formats 1, 2 and 3 are those of releases 0.1.0, 0.2.0 and 0.3.0. Nothing here writes to the run's folder.
 """
 
 from collections import defaultdict
@@ -20,7 +20,14 @@ _FORMAT_1_SETTINGS = {"split_by": "row", "blank_means_none": True, "join_sheets"
 _FORMAT_2_SETTINGS = {"verdict_column": "none", "missing_value": [""], "sorts_topics": False}
 # Format 1 does not say which limits were inferred, so any may have been.
 _FORMAT_1_RESULTS = {"inferred_limits": ["min_labels", "paths"]}
-_FORMAT_2_UPDATE_REPORT: dict[str, Any] = {"odd": [], "lifted": {}, "check": None, "at_random": 0, "taken_back": 0}
+_FORMAT_2_UPDATE_REPORT: dict[str, Any] = {
+    "odd": [],
+    "lifted": {},
+    "check": None,
+    "at_random": 0,
+    "taken_back": 0,
+    "from_llm": 0,
+}
 _CHOSEN = 2  # `Origin.CHOSEN`
 _WORD_ID_ENCODERS = ("word-ids", "textcnn", "han", "bow-cnn", "hlstm", "graph-cnn")
 _PRETRAINED_ENCODERS = ("evidence", "frozen", "sequence", "token")

@@ -60,7 +60,7 @@ class UpdateReport(_Record):
     unlabelled: int
     at_random: int  # Documents that `pick` drew at random
     taken_back: int
-    from_llm: int = 0  # Documents whose labels from a language model it has learned
+    from_llm: int  # Documents whose labels from a language model it has learned
     retrained: bool
     adjusted: int  # Documents that have been learned by adjusting since the last full training
     lifted: dict[str, Any]  # The new value of each limit that was lifted

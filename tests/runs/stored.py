@@ -6,6 +6,8 @@ from htc_gym.corpus import SPLITS
 from htc_gym.io.documents.corpus_files import read_corpus
 from tests.helpers import succeed
 
+STORED_IDENTITY = "stored"  # In place of the hash of a language model's name and address
+
 
 def released_scores(folder, name):
     """What a run of format 1 gave for each text. A blank one got labels then, which was a fault: now it gets none."""
@@ -20,6 +22,11 @@ def corpus_summary(folder):
         "documents": [len(corpus.split(name)) for name in SPLITS] + [len(corpus.unlabelled_documents or [])],
         "taxonomy": repr([taxonomy.edges, taxonomy.names, taxonomy.descriptions, taxonomy.synonyms]),
     }
+
+
+def history(run):
+    """Who said what about each document that the language model was given."""
+    return list(map(json.loads, succeed("history", run, "reviewed.jsonl", "--device", "cpu").stdout.splitlines()))
 
 
 def new_documents(run):

@@ -1,6 +1,6 @@
 """Writes small runs and corpus folders for later versions to be held to. Run it once, when a format is released.
 
-python -m tests.runs.write_stored tests/runs/format-2
+python -m tests.runs.write_stored tests/runs/format-3
 """
 
 import json
@@ -13,19 +13,26 @@ from contextlib import chdir, suppress
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
+
+from htc_gym.datasets.home import data_home
 from htc_gym.evidence.signals import low_dimensional
 from htc_gym.evidence.solvers import perceptrons
+from htc_gym.llm import LanguageModel
+from htc_gym.model.random_rows import draws
 from htc_gym.runs.folder import CURVES, LOCK
 from htc_gym.runs.migrate import FORMAT_VERSION
 from htc_gym.runs.tracking import Checkpoints
+from scripts.simulated_llm import Endpoint, answering, simulated
 from tests.asking import EDGES, LEAVES, vague_rows
-from tests.helpers import cli, succeed, write_jsonl
-from tests.runs.stored import corpus_summary, predictions
+from tests.helpers import cli, succeed, texts, write_jsonl
+from tests.runs.stored import STORED_IDENTITY, corpus_summary, history, predictions
 
 README = f"""\
 Runs of format {FORMAT_VERSION}, and the generated corpus folders `texts` and `genes` that they were trained on.
 `expected.json` is what each run predicted when it was written, and what each corpus held. `bert` is a tiny model with
-random weights. `unfinished` was stopped after its first checkpoint. `../write_stored.py` made them all.
+random weights. `unfinished` was stopped after its first checkpoint. `consulted` has learned from `reviewed.jsonl`, the
+choices of a simulated language model, which the `llm-answers` file keeps too. `../write_stored.py` made them all.
 
 Every later version must open them and give the same. Never write them again: a new format gets a folder of its own.
 """
@@ -36,6 +43,7 @@ RUNS = {
     "siblings": "texts --set encoder_options.among_siblings=true --refit-dev",
     "hard-negatives": "texts --set encoder_options.hard_negatives=true",
     "fine-tuned": "texts --encoder evidence:bert --set encoder_options.fine_tune=true --set keep_documents=false",
+    "sentences": "texts --encoder evidence:bert",
     "table": "genes",
     "ask": "texts --set ask=0.04",
     "ask-rule": "texts --set ask=0.04 --agent ask-voi",
@@ -83,6 +91,23 @@ def write_updated():
             succeed("update", old, write_jsonl(Path(scratch, "new.jsonl"), rows), "--out", new, "--device", "cpu")
 
 
+def write_consulted():
+    """A run that holds random rows and a language model's answers, and the other two places that hold such answers."""
+    rows = vague_rows(80, 5)
+    gold = {row["text"]: row["labels"] for row in rows + vague_rows(TRAIN, 0) + vague_rows(DEV, 1)}
+    gold |= {text: [LEAVES[number]] for number, text in enumerate(NEW_TEXTS)}
+    with tempfile.TemporaryDirectory() as scratch, Endpoint(answering(simulated(gold, 0.9))) as endpoint:
+        file = write_jsonl(Path(scratch, "file.jsonl"), [{"text": text} for text in [*list(gold)[:80], *NEW_TEXTS]])
+        with mock.patch.object(LanguageModel, "identity", STORED_IDENTITY):
+            printed = succeed("review", "default", file, "--llm", "simulated", "--llm-url", endpoint.url).stdout
+        Path("reviewed.jsonl").write_text(printed)
+        succeed("update", "default", "reviewed.jsonl", "--out", f"{scratch}/run", "--device", "cpu")
+        drawn = np.argsort(draws(texts([row["text"] for row in rows])))[:12]
+        labelled = write_jsonl(Path(scratch, "drawn.jsonl"), [rows[row] for row in drawn])
+        succeed("update", f"{scratch}/run", labelled, "--by", "a script", "--out", "consulted", "--device", "cpu")
+    shutil.copy(next(data_home().glob("llm-answers-*")), ".")
+
+
 def write_unfinished():
     def save_and_stop(checkpoints, name, state, save=Checkpoints.save):
         save(checkpoints, name, state)
@@ -113,11 +138,13 @@ def write(folder):
             for name, arguments in RUNS.items():
                 succeed("train", *arguments.split(), "--out", name, *SMALL)
         write_updated()
+        write_consulted()
         write_unfinished()
         leave_out_this_machine(folder)
         expected = {
             "corpora": {name: corpus_summary(Path(name)) for name in ("texts", "genes")},
-            "runs": {name: predictions(Path(name)) for name in [*RUNS, "updated"]},
+            "runs": {name: predictions(Path(name)) for name in [*RUNS, "updated", "consulted"]},
+            "history": history(Path("consulted")),
         }
         Path("expected.json").write_text(json.dumps(expected) + "\n")
         Path("README.md").write_text(README)

@@ -14,6 +14,7 @@ from htc_gym import InputError, Taxonomy
 from htc_gym.server.export import results
 from htc_gym.server.store import Document, Store
 from tests.helpers import SHOP, refuse
+from tests.server import write_stored
 from tests.server.servers import Reviewer, command, in_thread, sheet, wait_for
 
 RELEASED = Path(__file__).with_name("store-1")
@@ -60,6 +61,20 @@ def test_work_goes_on_in_the_released_store(store):
         while reviewer.turn["can_undo"]:
             reviewer.act("undo")
         assert [(each["answers"], each["confirmed"]) for each in server.results(1)] == [({}, False)] * 6
+
+
+def test_the_store_of_schema_2_opens_whole_and_work_goes_on_in_it(tmp_path):
+    folder = Path(__file__).with_name("store-2")
+    store = Path(shutil.copy(folder / "review.sqlite", tmp_path))
+    expected = json.loads((folder / "expected.json").read_text(encoding="utf-8"))
+    assert write_stored.contents(store) == expected
+    with in_thread(write_stored.RUN, store) as server:
+        server.triaged(2)
+        assert "llm" in {result["source"] for result in server.results(2, guesses=True)}
+        reviewer = Reviewer(server, 2, "first")
+        while reviewer.turn["can_undo"]:
+            reviewer.act("undo")
+        assert [(each["answers"], each["confirmed"]) for each in server.results(2)] == [({}, False)] * 16
 
 
 def run_sql(script):

@@ -1,4 +1,4 @@
--- Version 2 of the review store. Once it is released, never change this file. `text_hash` is in database.py.
+-- Version 2 of the review store. Never change this file. `text_hash` is in database.py.
 
 ALTER TABLE jobs ADD failure TEXT;                        -- Why sorting gave up on it
 ALTER TABLE jobs ADD starts INTEGER NOT NULL DEFAULT 0;   -- How often sorting has begun, and been killed or not ended
