@@ -127,6 +127,7 @@ class Consultation:
         self._view = held_out_view(model, self._pool)
         self._answers = earlier.followed_by(LLMAnswers.of(llm.name, keeper.find(self._keys), model.taxonomy))
         self._new: list[Answer] = []
+        self._is_asked = np.zeros(len(self._keys), bool)
 
         offered = stored(self._view.ends)
         self._candidates = candidates_of(model, self._view, offered, sparse.csr_array(offered.shape, dtype=bool))
@@ -153,14 +154,15 @@ class Consultation:
             rows = np.flatnonzero(self._is_open)
             self._ask(rows[np.argsort(draws(self._pool.take(rows)), kind="stable")][:_FIRST_LOOK])
 
-        weighing = self._weigh()
-        if weighing is None or not weighing.answers.verdict.is_used:
-            return
-        rows = np.flatnonzero(self._is_open & self._can_change(weighing.trust))
-        self._ask(rows[np.argsort(self._confidence[rows], kind="stable")])
-        weighing = self._weigh()
-        assert weighing is not None
-        self._ask(self._outdated(weighing), again=True)
+        # Answers about the file's own held-out documents change the trust, and with it what is worth asking.
+        while True:
+            weighing = self._weigh()
+            if weighing is None or not weighing.answers.verdict.is_used:
+                return
+            rows = np.flatnonzero(self._is_open & self._can_change(weighing.trust))
+            has_asked = self._ask(rows[np.argsort(self._confidence[rows], kind="stable")])
+            if not has_asked and not self._ask(self._outdated(weighing), again=True):
+                return
 
     @property
     def has_answers(self) -> bool:
@@ -187,11 +189,14 @@ class Consultation:
         by_labels = np.clip(_MEASURED_A_LABEL * self._model.assignable_labels.sum(), _FEWEST_MEASURED, _MOST_MEASURED)
         return int(min(by_labels, self._is_open.sum()))
 
-    def _ask(self, rows: np.ndarray, again: bool = False, share_of_cap: float = 1.0) -> None:
+    def _ask(self, rows: np.ndarray, again: bool = False, share_of_cap: float = 1.0) -> bool:
+        """Ask about those with no answer, or `again` about any, but about none twice. Return whether there were any."""
+        rows = rows[~self._is_asked[rows]]
         if not again:
             rows = rows[~np.isin(self._keys[rows], self._answers.keys)]
         if self._llm.calls_left is not None and share_of_cap < 1:
             rows = rows[: int(share_of_cap * self._llm.calls_left)]
+        self._is_asked[rows] = True
         taxonomy = self._model.taxonomy
         texts = self._pool.full_texts()
         # In the taxonomy's order, since a language model that knew the ranking would add less to it.
@@ -207,6 +212,7 @@ class Consultation:
             answer = Answer(int(self._keys[rows[position]]), ids, chosen, int(time.time()))
             self._new.append(answer)
             self._keeper.add(answer)
+        return len(rows) > 0
 
     def _weigh(self) -> Weighing | None:
         self._answers = self._answers.followed_by(LLMAnswers.of(self._llm.name, self._new, self._model.taxonomy))

@@ -110,12 +110,22 @@ def _sources_in(table: Table, rows: Rows) -> list[str] | None:
         column = table.first([name])
         if column is None:
             continue
-        by_line = {(line, str(line)): str(cells[column] or PERSON).lower() for line, cells in table.rows}
-        sources = [by_line.get((line, str(line)), PERSON) for line in rows.lines]
+        # Rows of joined sheets may share a number, but not its text, which names the sheet.
+        by_line = {str(line): str(cells[column] or PERSON).lower() for line, cells in table.rows}
+        sources = [by_line.get(str(line), PERSON) for line in rows.lines]
         # In a returned sheet the column speaks of the predicted labels alone, and the user's own may be the ones read.
         is_about_labels = name == "source" or any("predicted" in title for title in rows.label_columns.label_column)
-        if is_about_labels and LLM in sources and set(sources) <= {PERSON, LLM, MODEL}:
-            return sources
+        if not is_about_labels or LLM not in sources:
+            continue
+        for line, source in zip(rows.lines, sources, strict=True):
+            if source not in (PERSON, LLM, MODEL):
+                raise line_error(
+                    rows.path,
+                    line,
+                    f"{table.shown([column])} is {source[:60]!r}, and in other rows 'llm'. If it says who gave the "
+                    "labels, write person, llm or model. If it means something else, rename the column",
+                )
+        return sources
     return None
 
 

@@ -11,7 +11,16 @@ import htc_gym
 from htc_gym import HTCClassifier, Taxonomy
 from htc_gym.datasets.home import data_home
 from htc_gym.llm import LanguageModel, LanguageModelError
-from scripts.simulated_llm import Endpoint, Response, answering, at_random, blind_to_a_third, document_in, simulated
+from scripts.simulated_llm import (
+    Endpoint,
+    Response,
+    answering,
+    at_random,
+    blind_to_a_third,
+    completion,
+    document_in,
+    simulated,
+)
 from tests.helpers import cli, refuse, succeed, write_jsonl
 from tests.job import JOB, LEAVES, accuracy, after_round, gold_of, job_file, labelled, started
 
@@ -131,6 +140,22 @@ def test_it_is_asked_only_about_unsure_documents_and_only_once(model):
         again = LanguageModel("mock", llm.endpoint.url)
         assert model.consult(TEXTS, again).predict_details(TEXTS) == first.predict_details(TEXTS)
         assert again.calls == 0
+
+
+def test_a_document_whose_reply_is_unusable_keeps_the_models_labels_and_is_asked_about_once_a_run(model):
+    def with_refusals(request):
+        return completion(None, refusal="No") if document_in(request).startswith("a1") else answering(GOOD)(request)
+
+    with reviewer(GOOD) as llm:
+        llm.endpoint.respond = with_refusals
+        consulted = model.consult(TEXTS, llm)
+        assert len({document_in(request) for request in llm.endpoint.requests}) == llm.calls
+        refused = [text for text in TEXTS if text.startswith("a1")]
+        assert consulted.predict_details(refused) == model.predict_details(refused)
+        again = LanguageModel("mock", llm.endpoint.url)
+        llm.endpoint.respond = answering(GOOD)
+        assert "llm" in sources(model.consult(TEXTS, again), refused)
+    assert again.calls == pytest.approx(llm.unusable["refused"], abs=5)
 
 
 def test_under_a_cap_the_least_sure_documents_come_first(model):
@@ -391,9 +416,13 @@ def test_its_rows_in_a_sheet_are_not_stored_as_a_persons(run, file, tmp_path):
     assert sources(htc_gym.load(tmp_path / "run2")).tolist() == ["person"] + ["model"] * 399
 
 
-def test_a_column_that_only_happens_to_be_called_source_changes_nothing(run, tmp_path):
-    rows = [{"text": TEXTS[row], "labels": [GOLD[row]], "source": ("llm", "forum")[row % 2]} for row in range(10)]
-    succeed("update", run, write_jsonl(tmp_path / "new.jsonl", rows), "--out", tmp_path / "run2")
+def test_a_source_column_that_may_mean_something_else_is_refused_and_any_other_ignored(run, tmp_path):
+    def update(*values):
+        rows = [{"text": TEXTS[row], "labels": [GOLD[row]], "source": values[row % 2]} for row in range(10)]
+        return "update", run, write_jsonl(tmp_path / "new.jsonl", rows), "--out", tmp_path / "run2"
+
+    refuse("line 2: 'source' is 'forum'", *update("llm", "forum"))
+    succeed(*update("mail", "forum"))
     assert set(sources(htc_gym.load(tmp_path / "run2"), TEXTS[:10])) == {"person"}
 
 
