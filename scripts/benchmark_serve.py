@@ -140,7 +140,7 @@ def fill_store(path: Path, run: Path, texts: list[str], waiting: int) -> None:
     distinct = [f"{text} {row}" for row, text in enumerate(repeated(texts, waiting))]
     documents = Documents([str(row) for row in range(waiting)], distinct)
     first_copies = documents.take(np.arange(min(len(texts), waiting)))
-    predictions, refusal = served.triage(first_copies, OUT_OF_REACH)
+    predictions, refusal = served.triage(1, first_copies, OUT_OF_REACH)
     with Store(path, served.model.taxonomy) as store:
         job_id = store.jobs.add("a.jsonl", json_lines(documents.texts), {}, [], OUT_OF_REACH, documents)
         store.jobs.clear_triage(store.jobs.get(job_id), served.key)

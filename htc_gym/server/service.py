@@ -70,6 +70,7 @@ class Service:
             self.estimator = Estimator(self.store, self.current)
             self.llm_worker = None
             if llm is not None:
+                self.store.llm_answers.make_latest(llm.name)
                 self.llm_worker = LLMWorker(self.store, self.current, llm, self.triage_worker.order)
             if llm is not None or self.store.llm_answers.last_id():
                 for job in self.store.jobs.all():

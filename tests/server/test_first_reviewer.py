@@ -106,6 +106,23 @@ def test_a_useless_one_files_nothing_and_suggests_nothing(run, tmp_path, endpoin
     assert len(endpoint.requests) == 60
 
 
+def test_going_back_to_an_earlier_one_brings_back_its_answers_for_nothing(run, tmp_path, endpoint):
+    with serving(run, tmp_path, endpoint) as client:
+        client.bring(SHEET, precision=0.95)
+        first = reviewed_first(client, 1)
+    calls = len(endpoint.requests)
+    with (
+        Endpoint(answering(at_random())) as other,
+        in_thread(run, tmp_path / "store", llm=LanguageModel("other", other.url)) as client,
+    ):
+        wait_for(lambda: "other was right" in (client.progress(1)["llm"]["verdict"] or ""))
+        assert {row["source"] for row in reviewed_first(client, 1)} == {"model"}
+        assert client.call("GET", "jobs/1")["filed"] == 0
+    with serving(run, tmp_path, endpoint) as client:
+        assert reviewed_first(client, 1) == first
+    assert len(endpoint.requests) == calls
+
+
 def test_no_caller_can_name_an_endpoint_or_spend_a_call_on_a_prediction(run, tmp_path, endpoint):
     with serving(run, tmp_path) as client:
         chosen = {"llm": "mock", "llm_url": endpoint.url}

@@ -17,6 +17,15 @@ class LLMAnswerTable:
         rows = self._database.read("SELECT name FROM llm_answers ORDER BY id DESC LIMIT 1")
         return rows[0]["name"] if rows else None
 
+    def make_latest(self, name: str) -> None:
+        """Put a language model's earlier answers back in use, if it has any."""
+        with self._database.writing() as sql:
+            sql.execute(
+                """INSERT OR REPLACE INTO llm_answers (name, hash, offered, chosen, time)
+                SELECT name, hash, offered, chosen, time FROM llm_answers WHERE name = ? LIMIT 1""",
+                (name,),
+            )
+
     def by(self, name: str) -> list[Answer]:
         query = "SELECT hash, offered, chosen, time FROM llm_answers WHERE name = ?"
         return [from_columns(*row) for row in self._database.read(query, name)]
