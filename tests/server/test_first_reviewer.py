@@ -46,6 +46,7 @@ def reviewed_first(client, job):
 
     client.triaged(job)
     wait_for(is_done)
+    wait_for(lambda: client.call("GET", "status")["questions"] != "preparing")  # Its thread must not outlive the tests.
     return client.results(job, guesses=True)
 
 

@@ -70,6 +70,7 @@ def test_the_store_of_schema_2_opens_whole_and_work_goes_on_in_it(tmp_path):
     assert write_stored.contents(store) == expected
     with in_thread(write_stored.RUN, store) as server:
         server.triaged(2)
+        wait_for(lambda: server.call("GET", "status")["questions"] != "preparing")
         assert "llm" in {result["source"] for result in server.results(2, guesses=True)}
         reviewer = Reviewer(server, 2, "first")
         while reviewer.turn["can_undo"]:
