@@ -132,6 +132,11 @@ class Tally:
         return {"qwk": kappa, "smd": mean_difference / deviation}
 
 
+def f1_by_document(predicted: sparse.csr_array, gold: sparse.csr_array) -> np.ndarray:
+    """Return `(N,)`, given bool `(N, L)` labels. It is 0 for a document that has none in either."""
+    return ratio(2 * (predicted * gold).sum(axis=1), predicted.sum(axis=1) + gold.sum(axis=1))
+
+
 def are_right_at(predicted: sparse.csr_array, gold: sparse.csr_array, taxonomy: Taxonomy, level: int) -> np.ndarray:
     """Return bool `(N,)`: whether the `(N, L)` labels and their ancestors are exactly the gold ones down to a level."""
     differences = taxonomy.close(predicted) != taxonomy.close(gold)

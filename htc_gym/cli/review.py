@@ -85,12 +85,15 @@ def review(
     if out is not None:
         check_documents_fit(out, [documents])
 
-    reviewer = _Terminal(model, documents, model.interviewers.terms(cost, budget, error))
-    first_reviewer = None if llm is None else _FirstReviewer(model, documents, llm)
+    reviewer: _Terminal | _FirstReviewer
+    if llm is None:
+        reviewer = _Terminal(model, documents, model.interviewers.terms(cost, budget, error))
+    else:
+        reviewer = _FirstReviewer(model, documents, llm)
 
     def batches() -> Iterator[tuple[Documents, list[dict[str, Any]]]]:
         predictions = []
-        for row, (prediction, said) in enumerate((first_reviewer or reviewer).results()):
+        for row, (prediction, said) in enumerate(reviewer.results()):
             predictions.append(prediction)
             line: dict[str, Any] = prediction | {"answers": {}}
             # The texts let `update` learn from these lines.
@@ -106,8 +109,8 @@ def review(
         list(batches())
     else:
         write_predictions(out, batches(), model.taxonomy)
-    if first_reviewer is not None and first_reviewer.failure is not None:
-        raise InputError(f"{first_reviewer.failure}. The answers so far are used and kept: run this again to go on")
+    if isinstance(reviewer, _FirstReviewer) and reviewer.failure is not None:
+        raise InputError(f"{reviewer.failure}. The answers so far are used and kept: run this again to go on")
 
 
 class _FirstReviewer:

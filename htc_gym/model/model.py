@@ -270,13 +270,14 @@ class Model:
     ) -> list[Prediction]:
         """Turn the agent's decisions for one batch into what the options ask for."""
         documents = _take(all_documents, batch.rows)
-        scores = self.scores(batch.logits)
         if options.threshold is not None and batch.ranking is not None:
             scores = batch.ranking.at_least(options.threshold, len(self.taxonomy))
-        elif self.llm is not None and options.precision is not None:
-            scores = self.llm.with_own(documents, scores)
-        elif self.llm is not None:
-            scores = self.llm.with_given(documents, scores)
+        elif self.llm is None:
+            scores = self.scores(batch.logits)
+        elif options.precision is not None:
+            scores = self.llm.with_own(documents, self.scores(batch.logits))
+        else:
+            scores = self.llm.with_given(documents, self.scores(batch.logits))
 
         review_reasons = None
         if options.precision is not None:

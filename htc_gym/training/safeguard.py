@@ -8,7 +8,7 @@ from scipy import sparse
 
 from htc_gym.corpus import Split
 from htc_gym.envs.rules import target_labels
-from htc_gym.metrics import ratio
+from htc_gym.metrics import f1_by_document
 from htc_gym.model.model import Model
 from htc_gym.runs.results import UpdateCheck
 from htc_gym.sparse.rows import stored
@@ -79,8 +79,8 @@ def compare_out_of_fold(old: Model, new: Model) -> UpdateCheck | None:
 
 
 def _check(before: sparse.csr_array, after: sparse.csr_array, gold: sparse.csr_array) -> UpdateCheck:
-    old_scores = _f1(before, gold)
-    new_scores = _f1(after, gold)
+    old_scores = f1_by_document(before, gold)
+    new_scores = f1_by_document(after, gold)
     standard_error = np.std(new_scores - old_scores, ddof=1) / math.sqrt(len(old_scores))
     return UpdateCheck(
         documents=len(old_scores), before=old_scores.mean(), after=new_scores.mean(), standard_error=standard_error
@@ -117,12 +117,12 @@ def require_related(old: Model, drawn: Split) -> None:
     if len(drawn) < _FEWEST_DRAWN or old.validation.size < _FEWEST_DRAWN:
         return
     taxonomy = old.taxonomy
-    before = _f1(old.validation.predicted, taxonomy.close(old.validation.split.gold))
+    before = f1_by_document(old.validation.predicted, taxonomy.close(old.validation.split.gold))
     predicted = stored(old.answers(drawn.documents))
     gold = taxonomy.close(drawn.gold)
-    now = _f1(predicted, gold)
+    now = f1_by_document(predicted, gold)
     by_chance = np.mean(
-        [_f1(predicted, gold[np.roll(np.arange(len(drawn)), step)]) for step in range(1, _FEWEST_DRAWN)]
+        [f1_by_document(predicted, gold[np.roll(np.arange(len(drawn)), step)]) for step in range(1, _FEWEST_DRAWN)]
     )
     standard_error = before.std() * math.sqrt(1 / len(before) + 1 / len(now))
     has_lost_its_skill = now.mean() - by_chance < _SKILL_LEFT * (before.mean() - by_chance)
@@ -155,7 +155,3 @@ def _held_out_from_both(old: Model, new: Model) -> Split | None:
         if len(rows) > 1:
             return split.take(rows[np.argsort(hashes[rows], kind="stable")[:_MAX_DOCUMENTS]])
     return None
-
-
-def _f1(predicted: sparse.csr_array, gold: sparse.csr_array) -> np.ndarray:
-    return ratio(2 * (predicted * gold).sum(axis=1), predicted.sum(axis=1) + gold.sum(axis=1))

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from htc_gym.corpus import SPLITS, Corpus, Documents
-from htc_gym.metrics import ratio
+from htc_gym.metrics import f1_by_document
 from htc_gym.model.held_out import held_out_view
 from htc_gym.model.llm_answers import LLMAnswers, Verdict, WeighedAnswers
 from htc_gym.model.model import Model
@@ -179,5 +179,4 @@ def _raised_by_descendants(scores: sparse.csr_array, taxonomy: Taxonomy) -> spar
 
 def _f1(labels: sparse.csr_array, gold: sparse.csr_array) -> np.ndarray:
     """Return each document's F1, which is 1 if it rightly has no label."""
-    sizes = labels.sum(axis=1) + gold.sum(axis=1)
-    return ratio(2 * (labels * gold).sum(axis=1), sizes) + (sizes == 0)
+    return f1_by_document(labels, gold) + (labels.sum(axis=1) + gold.sum(axis=1) == 0)

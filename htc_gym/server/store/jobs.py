@@ -120,11 +120,7 @@ class JobTable:
                 (sorted_rows, refusal, job.id, job.sorted_by),
             ).rowcount
             if is_current:
-                sql.executemany(
-                    "UPDATE documents SET prediction = ? WHERE job = ? AND row = ?",
-                    ((json.dumps(prediction), job.id, row) for row, prediction in enumerate(predictions, start)),
-                )
-                derive_states(sql, "job = ? AND row >= ? AND row < ?", job.id, start, end)
+                _write_predictions(sql, job.id, dict(enumerate(predictions, start)))
         return bool(is_current)
 
     def revise_triage(self, job: Job, predictions: Mapping[int, dict[str, Any]], refusal: str | None) -> None:
@@ -132,12 +128,7 @@ class JobTable:
         with self._database.writing() as sql:
             query = "UPDATE jobs SET refusal = ? WHERE id = ? AND sorted_by = ? AND sorted >= ? AND NOT deleted"
             if sql.execute(query, (refusal, job.id, job.sorted_by, job.size - 1)).rowcount:
-                sql.executemany(
-                    "UPDATE documents SET prediction = ? WHERE job = ? AND row = ?",
-                    ((json.dumps(prediction), job.id, row) for row, prediction in predictions.items()),
-                )
-                clause = "job = ? AND row IN (SELECT value FROM json_each(?))"
-                derive_states(sql, clause, job.id, json.dumps(list(predictions)))
+                _write_predictions(sql, job.id, predictions)
 
     def finish_triage(self, job: Job) -> None:
         """File the documents that need no review, unless triage has been cleared meanwhile."""
@@ -164,6 +155,14 @@ class JobTable:
             FROM jobs WHERE {clause}"""
         rows = self._database.read(query, *values)
         return [Job(**decoded(row, ("reading", "notes", "counts"))) for row in rows]
+
+
+def _write_predictions(sql: sqlite3.Connection, job: int, by_row: Mapping[int, dict[str, Any]]) -> None:
+    sql.executemany(
+        "UPDATE documents SET prediction = ? WHERE job = ? AND row = ?",
+        ((json.dumps(prediction), job, row) for row, prediction in by_row.items()),
+    )
+    derive_states(sql, "job = ? AND row IN (SELECT value FROM json_each(?))", job, json.dumps(list(by_row)))
 
 
 def _clear_triage(sql: sqlite3.Connection, job: int, triage_key: str) -> None:
