@@ -190,7 +190,7 @@ class WeighedAnswers:
         return self.find(documents if self.verdict.is_used else documents.take([]))
 
     def with_own(self, documents: Documents, scores: sparse.csr_array) -> sparse.csr_array:
-        """Return the model's `(N, L)` scores as they would be, had it not learned from the language model."""
+        """Return the model's `(N, L)` scores, with the held-out ones where `with_given` would replace them."""
         rows, positions = self.find(documents)
         return with_rows(scores, rows, self.own[positions])
 

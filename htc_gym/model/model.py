@@ -35,7 +35,7 @@ from htc_gym.model.options import PLAIN, Prediction, PredictOptions
 from htc_gym.model.promises import CannotPromise, Labelled, PrecisionLimit
 from htc_gym.model.ranking import DECIMALS, Ranker, Ranking, rounded
 from htc_gym.model.reasons import Explainer
-from htc_gym.model.record import LLM, MODEL, LabelRecord, Origin
+from htc_gym.model.record import LLM, MODEL, LabelRecord, Origin, positions_of
 from htc_gym.model.scope import Similarity, are_blank, familiarity_threshold, without_blanks
 from htc_gym.model.shift import ShiftWatch
 from htc_gym.model.sources import CorpusLookup, read_training_corpus, user_code
@@ -54,7 +54,7 @@ from htc_gym.runs.folder import SavedRun, read_run, require_unused, write_run
 from htc_gym.runs.guard import locked
 from htc_gym.runs.results import DataInfo, Results
 from htc_gym.runs.store import State
-from htc_gym.sparse.rows import largest, with_values
+from htc_gym.sparse.rows import largest, with_rows, with_values
 from htc_gym.taxonomy import Taxonomy, indicator, leaves
 from htc_gym.utils.errors import InputError, is_out_of_memory
 from htc_gym.utils.processes import distributed_map
@@ -275,7 +275,7 @@ class Model:
         elif self.llm is None:
             scores = self.scores(batch.logits)
         elif options.precision is not None:
-            scores = self.llm.with_own(documents, self.scores(batch.logits))
+            scores = self.without_echo(documents, self.scores(batch.logits))
         else:
             scores = self.llm.with_given(documents, self.scores(batch.logits))
 
@@ -329,6 +329,25 @@ class Model:
         if self.llm is not None:
             sources[self.llm.are_theirs(documents)] = LLM
         return sources
+
+    def without_echo(self, documents: Documents, scores: sparse.csr_array) -> sparse.csr_array:
+        """Return its `(N, L)` scores as they would be, had it not learned these documents from a language model.
+
+        A promise rests on held-out scores, so it needs these even if that one's answers have since been set aside.
+        """
+        if self.out_of_fold is None:
+            return scores
+        rows, positions = positions_of(documents.hashes(), self.out_of_fold.keys)
+        is_echo = np.isin(self.out_of_fold.keys[positions], self._unlabelled_keys)
+        return with_rows(scores, rows[is_echo], self.scores(self.out_of_fold.view.logits[positions[is_echo]]))
+
+    @cached_property
+    def _unlabelled_keys(self) -> np.ndarray:
+        """The hashes of the corpus's documents that no person has answered about."""
+        corpus = self.training_corpus
+        if corpus is None or not corpus.unlabelled_documents:
+            return np.zeros(0, np.uint64)
+        return np.setdiff1d(corpus.unlabelled_documents.hashes(), self.record.keys)
 
     def scores(self, logits: sparse.csr_array) -> sparse.csr_array:
         """Return `(N, L)` probabilities, with an entry for each label placed, even if that is 0."""

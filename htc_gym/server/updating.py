@@ -250,14 +250,14 @@ def _run_update(task: UpdateTask) -> dict[str, Any]:
     update = updated.results.update
     assert update is not None
     against_run = update.check or compare_out_of_fold(run, updated)
-    _require_no_worse(against_run)
+    _require_no_worse(against_run, run, update.from_llm)
     # The update starts from the run, so it has not yet been compared with the version that it would replace.
     in_use = run
     against_in_use = against_run
     if task.in_use != task.run:
         in_use = task.in_use.load()
         against_in_use = compare(in_use, updated) or compare_out_of_fold(in_use, updated)
-        _require_no_worse(against_in_use)
+        _require_no_worse(against_in_use, in_use, update.from_llm)
 
     updated.save(task.out)
     if update.retrained:
@@ -301,9 +301,9 @@ def _comparison(check: UpdateCheck | None) -> dict[str, Any] | None:
     return None if check is None else {"verdict": verdict(check), **check.model_dump()}
 
 
-def _require_no_worse(check: UpdateCheck | None) -> None:
+def _require_no_worse(check: UpdateCheck | None, old: Model, from_llm: int) -> None:
     if is_clearly_worse(check):
-        raise refusal(check, "Look over the latest answers")
+        raise refusal(check, old, from_llm, "Look over the latest answers")
 
 
 def _label_names(examples: list[dict[str, Any]], model: Model) -> dict[str, str]:

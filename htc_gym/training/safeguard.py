@@ -101,11 +101,18 @@ def verdict(check: UpdateCheck) -> Literal["better", "worse", "same"]:
     return "better" if gain > 0 else "worse"
 
 
-def refusal(check: UpdateCheck, advice: str) -> WorseUpdate:
+def refusal(check: UpdateCheck, old: Model, from_llm: int, advice: str) -> WorseUpdate:
+    """Name the likely causes. `from_llm` is how many labels from a language model the new model has learned."""
+    causes = "The new labels may be wrong, shifted by a row, or given by other rules than the old ones"
+    had = 0 if old.results.update is None else old.results.update.from_llm
+    if from_llm < had / 2:
+        causes = (
+            f"It has {from_llm:,} labels from a language model, where the old one had {had:,}. If another language "
+            "model has taken over, go back to the earlier one. If not, look for wrong labels among the new ones"
+        )
     return WorseUpdate(
         f"the updated model is clearly worse: on {check.documents:,} held-out documents, Samples-F1 falls from "
-        f"{check.before:.3f} to {check.after:.3f}. The new labels may be wrong, shifted by a row, or given by other "
-        f"rules than the old ones. {advice}"
+        f"{check.before:.3f} to {check.after:.3f}. {causes}. {advice}"
     )
 
 

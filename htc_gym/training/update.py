@@ -134,7 +134,8 @@ def update_model(
         log.info("Adjusting made the model clearly worse, so it is trained again")
         outcome = _make_model(model, config, data, from_llm, None)
     if is_clearly_worse(outcome.check) and not allow_worse:
-        raise refusal(outcome.check, "If that is meant, pass --allow-worse, or allow_worse=True in Python")
+        advice = "If that is meant, pass --allow-worse, or allow_worse=True in Python"
+        raise refusal(outcome.check, model, len(from_llm.sure), advice)
 
     # 5. Score both models on the held-out documents, and say what was done.
     new = outcome.model

@@ -9,6 +9,7 @@ import pytest
 
 import htc_gym
 from htc_gym import HTCClassifier, Taxonomy
+from htc_gym.corpus import Documents
 from htc_gym.datasets.home import data_home
 from htc_gym.llm import LanguageModel, LanguageModelError
 from scripts.simulated_llm import (
@@ -340,6 +341,34 @@ def test_another_language_model_takes_over(consulted, caplog):
     assert "mock are set aside" in caplog.text
     with pytest.raises(htc_gym.InputError, match="name the language model"):
         consulted.update(["a new text"], GOLD[:1], source="llm")
+
+
+def test_what_was_learned_from_the_last_one_does_not_vouch_for_itself(consulted):
+    updated = consulted.update()
+    with reviewer(at_random(), "other") as llm:
+        other = updated.consult(TEXTS, llm)
+    llm = updated._model.llm
+    documents = Documents([""] * len(TEXTS), TEXTS)
+    rows, positions = llm.find(documents)
+    unlearned = llm.own[positions]
+    details = other.predict_details([TEXTS[row] for row in rows], precision=0.8)
+    filed = [(row, own["scores"]) for row, own in enumerate(details) if not own["review"]]
+    assert len(filed) > 20
+    for row, scores in filed:
+        assert scores == pytest.approx({label: unlearned[row, JOB.index[label]] for label in scores})
+
+
+def test_an_update_that_is_worse_without_the_last_ones_labels_says_so(tmp_path):
+    rows = [{"text": text, "labels": [label]} for text, label in zip(*KNOWN, strict=True)]
+    write_jsonl(tmp_path / "train.jsonl", rows[:40])
+    write_jsonl(tmp_path / "dev.jsonl", rows[40:])
+    succeed("train", tmp_path, "--out", tmp_path / "run")
+    updated = consulted_with(htc_gym.load(tmp_path / "run"), GOOD).update()
+    with reviewer(at_random(), "other") as llm:
+        other = updated.consult(TEXTS, llm)
+    count = updated._model.results.update.from_llm
+    with pytest.raises(htc_gym.WorseUpdate, match=f"has 0 labels from a language model, where the old one had {count}"):
+        other.update()
 
 
 def test_labels_that_only_repeat_its_answers_do_not_replace_them(consulted):
