@@ -275,7 +275,7 @@ class Model:
         elif self.llm is None:
             scores = self.scores(batch.logits)
         elif options.precision is not None:
-            scores = self.without_echo(documents, self.scores(batch.logits))
+            scores = self._without_echo(documents, self.scores(batch.logits))
         else:
             scores = self.llm.with_given(documents, self.scores(batch.logits))
 
@@ -330,7 +330,7 @@ class Model:
             sources[self.llm.are_theirs(documents)] = LLM
         return sources
 
-    def without_echo(self, documents: Documents, scores: sparse.csr_array) -> sparse.csr_array:
+    def _without_echo(self, documents: Documents, scores: sparse.csr_array) -> sparse.csr_array:
         """Return its `(N, L)` scores as they would be, had it not learned these documents from a language model.
 
         A promise rests on held-out scores, so it needs these even if that one's answers have since been set aside.
@@ -338,12 +338,12 @@ class Model:
         if self.out_of_fold is None:
             return scores
         rows, positions = positions_of(documents.hashes(), self.out_of_fold.keys)
-        is_echo = np.isin(self.out_of_fold.keys[positions], self._unlabelled_keys)
-        return with_rows(scores, rows[is_echo], self.scores(self.out_of_fold.view.logits[positions[is_echo]]))
+        echoes, _ = positions_of(self.out_of_fold.keys[positions], self._unlabelled_keys)
+        return with_rows(scores, rows[echoes], self.scores(self.out_of_fold.view.logits[positions[echoes]]))
 
     @cached_property
     def _unlabelled_keys(self) -> np.ndarray:
-        """The hashes of the corpus's documents that no person has answered about."""
+        """The hashes of the corpus's documents that no person has answered about, ascending."""
         corpus = self.training_corpus
         if corpus is None or not corpus.unlabelled_documents:
             return np.zeros(0, np.uint64)
